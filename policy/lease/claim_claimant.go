@@ -118,13 +118,15 @@ func (c *claimant) locate(b bid) (to *route, o *objection, wait bool) {
 		c.unroute(b.Topic)
 		to.target = ledger.Resource{}
 	}
-	if s := c.seats[to.target]; s != nil && c.claimed[to.target] == b.Topic {
+	// A seat that a placement has won again is given back, unless that placement settles on it.
+	placing := c.placement != nil && c.placement.route == to
+	if s := c.seats[to.target]; s != nil && c.claimed[to.target] == b.Topic && !placing {
 		if v, ok := c.view(); ok && s.admits(v, b.ProducerID) {
 			c.leaveLine(to)
 			return to, nil, false
 		}
 	}
-	if c.placement == nil || c.placement.route != to || c.placement.bid.rule.Topic != b.rule.Topic {
+	if !placing || c.placement.bid.rule.Topic != b.rule.Topic {
 		c.endPlacement()
 		c.placement = newPlacement(c, b, to)
 	}

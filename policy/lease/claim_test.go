@@ -283,3 +283,14 @@ func TestClaimRulesThatCannotWorkAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAClaimantThatLostItsSeatClaimsAgainOnTheSameConnection(t *testing.T) {
+	r := newClaimRig(t, lease.Rule{IdleTimeout: time.Second}, long)
+	p := r.a.idempotent("ann")
+	p.write(claimed(0, "a"), accepted)
+	partition := r.a.partitionOf("ann")
+	r.a.awaitLeases("ann:grace")
+	p.write(claimed(1, "b"), accepted)
+	p.write(claimed(2, "c"), accepted)
+	r.expectLog(ledger, partition, "a", "b", "c")
+}
