@@ -11,6 +11,7 @@ type ending struct {
 	clientEnded, brokerEnded bool // no more will be read from it
 	draining                 bool
 	served                   bool // the broker has let the client past ApiVersions and SASL
+	writesBlind              bool // the client has sent a write with acks=0, which it would not repeat
 }
 
 func (e *ending) end(reason closeReason, cause error) {

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -154,14 +155,41 @@ func TestAPeerThatNeverClosesIsNotWaitedForForever(t *testing.T) {
 	s.expectOpen(t, 0)
 }
 
-func TestAClientThatLeftUnreadRequestsBehindASilentBrokerIsNotKeptForever(t *testing.T) {
+func TestAClientThatLeftUnreadRequestsBehindASilentBrokerIsKeptOnlyForTheLinger(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, false, Config{Limits: Limits{IdleTimeout: 5 * brief}})
+	s := newStage(t, false, Config{Limits: Limits{LingerTimeout: 5 * brief}})
 	client := s.connect()
 	client.send(slices.Repeat(heartbeat(1, "g"), maxExchanges+1))
 	s.broker.accept().expect(slices.Repeat(heartbeat(1, "g"), maxExchanges))
 	must(t, client.Close())
 	s.expectOpen(t, 0)
+}
+
+func TestAHeldWriteWithoutAcksOutlastsTheLingerOfAClientThatLeft(t *testing.T) {
+	t.Parallel()
+	var released atomic.Bool
+	parked := make(chan *Conn, 2)
+	holding := on(kmsg.Produce, Whole, func(c *Conn, _ *Request) Verdict {
+		if released.Load() {
+			return Forward
+		}
+		parked <- c
+		return Park
+	})
+	s := newStage(t, false, Config{Limits: Limits{LingerTimeout: 2 * brief}, Interceptors: []Interceptor{holding}})
+	leave := func(acks int16) *Conn {
+		client := s.connect()
+		client.send(produce(1, acks, 100))
+		conn := <-parked
+		must(t, client.Close())
+		return conn
+	}
+	blind := leave(0)
+	leave(1)
+	s.expectOpen(t, 1)
+	released.Store(true)
+	blind.Resume(nil)
+	s.broker.accept().expect(produce(1, 0, 100))
 }
 
 func TestMetricsCountRequestsBytesAndCloses(t *testing.T) {

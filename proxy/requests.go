@@ -46,6 +46,7 @@ func (q *requests) judge() (verdict Verdict) {
 		e.key, e.version, e.correlationID = header.Key, header.Version, header.CorrelationID
 		e.expectsReply, e.began = expectsReply, c.shared.now
 		r.exchange, q.stage = e, 0
+		c.writesBlind = c.writesBlind || !expectsReply
 		c.shared.traffic.request(header.Key, q.size)
 		c.usage.request(header.ClientID, q.size)
 		if c.auth.underway && header.Key != kmsg.SASLAuthenticate {

@@ -48,6 +48,9 @@ func (l *link) sweep(elapsed time.Duration, limits *Limits, saslRequired bool) {
 		if t.quiet >= l.lingerLimit(limits) {
 			l.close(false)
 		}
+	case !present && !c.writesBlind && t.quiet >= limits.LingerTimeout:
+		// Its handlers may hold leases, and only unacknowledged writes are worth a longer wait.
+		l.abort(reasonClientClosed, fmt.Errorf("its last requests could not be passed on within %v; see limits.linger_timeout", limits.LingerTimeout))
 	case t.quiet >= limits.IdleTimeout:
 		l.abort(reasonIdle, fmt.Errorf("nothing passed for %v; see limits.idle_timeout", limits.IdleTimeout))
 	case t.inFrame >= limits.FrameTimeout:
