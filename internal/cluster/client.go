@@ -30,7 +30,9 @@ type Config struct {
 	Brokers []string
 	// Name keeps apart deployments that share a Kafka cluster. It may be empty.
 	Name string
-	// Options carry TLS and the proxy's identity.
+	// Dial is plain TCP if nil.
+	Dial Dialer
+	// Options carry the proxy's identity.
 	Options []kgo.Opt
 	Logger  *zap.Logger
 }
@@ -46,10 +48,11 @@ func CheckName(field, name string) error {
 // Client is the proxy's own way into the cluster. It opens no connection until
 // one is needed.
 type Client struct {
-	options []kgo.Opt
-	kafka   *kgo.Client
-	logger  *zap.Logger
-	prefix  string
+	options  []kgo.Opt
+	silences *silences
+	kafka    *kgo.Client
+	logger   *zap.Logger
+	prefix   string
 	// jobPrefix opens the transactional id of every job.
 	jobPrefix string
 	names     topicNames
@@ -70,7 +73,12 @@ func New(config Config) (*Client, error) {
 		c.prefix += config.Name + "."
 	}
 	c.jobPrefix = c.prefix + "job:"
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: probeTimeout}).DialContext
+	}
+	c.silences = newSilences(config.Dial)
 	c.options = append([]kgo.Opt{
+		kgo.Dialer(c.silences.dial), kgo.WithHooks(c.silences),
 		kgo.SeedBrokers(config.Brokers...),
 		kgo.ClientID("penstock"),
 		kgo.DisableClientMetrics(),
@@ -90,7 +98,10 @@ func New(config Config) (*Client, error) {
 }
 
 // Close ends the shared client, but not those made by NewKafka.
-func (c *Client) Close() { c.kafka.Close() }
+func (c *Client) Close() {
+	c.silences.stop()
+	c.kafka.Close()
+}
 
 // Kafka is the shared client. A fetch that waits would hold up its other users.
 func (c *Client) Kafka() *kgo.Client { return c.kafka }

@@ -136,7 +136,7 @@ func TestEachLoginUsesTheCurrentPassword(t *testing.T) {
 			current.Store(upstream)
 		}
 		use("wrong")
-		client, err := kgo.NewClient(append(ClientOptions(current.Load), kgo.SeedBrokers(kafka.ListenAddrs()...))...)
+		client, err := kgo.NewClient(append(ClientOptions(current.Load), kgo.Dialer(OwnDialer(current.Load)), kgo.SeedBrokers(kafka.ListenAddrs()...))...)
 		if err != nil {
 			t.Fatal(err)
 		}

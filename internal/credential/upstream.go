@@ -100,18 +100,23 @@ func (u *Upstream) ForwardedTLS() *tls.Config { return u.forwarded }
 // OwnTLS is the TLS of the proxy's own connections, or nil for plain text.
 func (u *Upstream) OwnTLS() *tls.Config { return u.own }
 
-// ClientOptions gives a Kafka client the proxy's own identity. Each new
-// connection asks current, so renewed credentials need no new client.
+// OwnDialer opens the proxy's own connections. Each one asks current, so
+// renewed certificates need no new client.
+func OwnDialer(current func() *Upstream) func(ctx context.Context, network, address string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		plain := &net.Dialer{Timeout: dialTimeout}
+		if secure := current().own; secure != nil {
+			return (&tls.Dialer{NetDialer: plain, Config: secure}).DialContext(ctx, network, address)
+		}
+		return plain.DialContext(ctx, network, address)
+	}
+}
+
+// ClientOptions gives a Kafka client the proxy's SASL identity, if it has one.
+// Each new connection asks current.
 func ClientOptions(current func() *Upstream) []kgo.Opt {
-	var options []kgo.Opt
-	if current().own != nil {
-		options = append(options, kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-			dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: current().own}
-			return dialer.DialContext(ctx, network, address)
-		}))
+	if current().Identity.SASL == nil {
+		return nil
 	}
-	if current().Identity.SASL != nil {
-		options = append(options, kgo.SASL(mechanism(func() *SASL { return current().Identity.SASL })))
-	}
-	return options
+	return []kgo.Opt{kgo.SASL(mechanism(func() *SASL { return current().Identity.SASL }))}
 }

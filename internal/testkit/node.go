@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kfake"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest"
 
@@ -47,7 +46,7 @@ func NewNode(t testing.TB, kafka *kfake.Cluster, adjust ...func(*control.Config)
 		Logger: zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel)),
 	}
 	var err error
-	n.Cluster, err = cluster.New(cluster.Config{Brokers: n.brokers, Logger: n.Logger, Options: []kgo.Opt{kgo.Dialer(n.dial)}})
+	n.Cluster, err = cluster.New(cluster.Config{Brokers: n.brokers, Logger: n.Logger, Dial: n.dial})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -84,10 +84,10 @@ func Start(source *config.Source, settings *config.Config, options Options) (*Se
 
 // NewCluster makes the proxy's own client. It does no I/O.
 func NewCluster(current func() *config.Config, logger *zap.Logger, more ...kgo.Opt) (*cluster.Client, error) {
-	identity := credential.ClientOptions(func() *credential.Upstream { return &current().Upstream.Credentials })
+	upstream := func() *credential.Upstream { return &current().Upstream.Credentials }
 	return cluster.New(cluster.Config{
 		Brokers: current().Upstream.Brokers, Name: current().Cluster.Name, Logger: logger.Named("cluster"),
-		Options: append(identity, more...),
+		Dial: credential.OwnDialer(upstream), Options: append(credential.ClientOptions(upstream), more...),
 	})
 }
 
