@@ -30,7 +30,7 @@ func TestRowsAreJudgedByTheRatioOfMedians(t *testing.T) {
 	small, large, single := rows[0].work, rows[1].work, rows[2].work
 	cpu := func(millis ...int64) (rounds []sample) {
 		for _, used := range millis {
-			rounds = append(rounds, sample{Seconds: 1, Requests: 1000, Bytes: 1 << 29, CPUNanos: used * 1e6, Allocations: 500, IdleAllocations: 200})
+			rounds = append(rounds, sample{Seconds: 1, Requests: 1000, Bytes: 1 << 29, CPUNanos: used * 1e6, Allocations: 300})
 		}
 		return rounds
 	}
@@ -71,21 +71,21 @@ func TestRowsAreJudgedByTheRatioOfMedians(t *testing.T) {
 func TestOnlyATargetOfNoCostIsExcusedByNoise(t *testing.T) {
 	for _, c := range []struct {
 		row    string
-		rounds []int64 // against a baseline of 100, or as many idle allocations
+		rounds []int64 // against a baseline of 100, if there is one
 		want   verdict
 	}{
 		{"many-leases", []int64{90, 100, 110}, met},
 		{"many-leases", []int64{99, 102, 110}, withinNoise},
 		{"many-leases", []int64{101, 102, 110}, missed},
-		{"allocs-small", []int64{99, 100, 101}, met},
-		{"allocs-small", []int64{99, 101, 102}, missed},
+		{"allocs-small", []int64{0, 0, 1}, met},
+		{"allocs-small", []int64{0, 1, 2}, missed},
 		{"stamp-small", []int64{99, 131, 131}, missed},
 	} {
 		r := mustSelect(t, c.row)[0]
 		subject := trial{r.work, r.subject}
 		all := samples{{r.work, r.baseline}: {{Requests: 1, CPUNanos: 100}}}
 		for _, cost := range c.rounds {
-			all[subject] = append(all[subject], sample{Requests: 1, CPUNanos: cost, Allocations: float64(cost), IdleAllocations: 100})
+			all[subject] = append(all[subject], sample{Requests: 1, CPUNanos: cost, Allocations: float64(cost)})
 		}
 		if got := all.judge(r).Verdict; got != c.want {
 			t.Errorf("%s with %v is %s, want %s", c.row, c.rounds, got, c.want)

@@ -15,8 +15,6 @@ type sample struct {
 	LoadCPUNanos int64   `json:"load_cpu_ns"` // of the generator and the sink
 	MedianMicros float64 `json:"median_latency_us"`
 	Allocations  float64 `json:"allocations"`
-	// IdleAllocations are those of the same process in an equal window with no load.
-	IdleAllocations float64 `json:"idle_allocations,omitempty"`
 
 	ResidentBytes float64 `json:"resident_bytes_per_connection,omitempty"`
 	HeapBytes     float64 `json:"heap_bytes_per_connection,omitempty"`
@@ -27,16 +25,13 @@ func (s sample) cpuMillisPerGiB() float64 {
 	return float64(s.CPUNanos) / 1e6 / (float64(s.Bytes) / (1 << 30))
 }
 func (s sample) allocationsPerRequest() float64 { return s.Allocations / float64(s.Requests) }
-func (s sample) netAllocationsPerRequest() float64 {
-	return (s.Allocations - s.IdleAllocations) / float64(s.Requests)
-}
-func (s sample) requestsPerSecond() float64  { return float64(s.Requests) / s.Seconds }
-func (s sample) mebibytesPerSecond() float64 { return float64(s.Bytes) / (1 << 20) / s.Seconds }
-func (s sample) proxyBusyPercent() float64   { return float64(s.CPUNanos) / 1e7 / s.Seconds }
-func (s sample) loadBusyPercent() float64    { return float64(s.LoadCPUNanos) / 1e7 / s.Seconds }
-func (s sample) medianMicros() float64       { return s.MedianMicros }
-func (s sample) residentKiB() float64        { return s.ResidentBytes / 1024 }
-func (s sample) heapKiB() float64            { return s.HeapBytes / 1024 }
+func (s sample) requestsPerSecond() float64     { return float64(s.Requests) / s.Seconds }
+func (s sample) mebibytesPerSecond() float64    { return float64(s.Bytes) / (1 << 20) / s.Seconds }
+func (s sample) proxyBusyPercent() float64      { return float64(s.CPUNanos) / 1e7 / s.Seconds }
+func (s sample) loadBusyPercent() float64       { return float64(s.LoadCPUNanos) / 1e7 / s.Seconds }
+func (s sample) medianMicros() float64          { return s.MedianMicros }
+func (s sample) residentKiB() float64           { return s.ResidentBytes / 1024 }
+func (s sample) heapKiB() float64               { return s.HeapBytes / 1024 }
 
 // samples holds each trial's samples in the order of the rounds.
 type samples map[trial][]sample

@@ -15,15 +15,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/bench"
-	"penstock/bench/internal/figure"
 	"penstock/bench/internal/lab"
 	"penstock/bench/internal/process"
 	"penstock/bench/internal/sink"
 )
 
 const (
-
-	// A count of allocations is off by a hundred or two, which vanishes among this many requests.
+	// The loops' timers allocate a little whatever the load, which vanishes among this many requests.
 	enoughRequests = 40_000
 	longestCount   = 3 * time.Minute
 )
@@ -44,11 +42,7 @@ func (r *rig) measure(ctx context.Context, t trial) (measured sample, err error)
 		}
 		measured.MedianMicros = result.Latency.P50
 		measured.Protocol = strings.TrimSpace(fmt.Sprintf("%s v%d %s", result.API, result.Version, result.TLS))
-		if t.work.counted {
-			window := time.Duration(measured.Seconds * float64(time.Second))
-			measured.IdleAllocations, err = s.countAllocations(ctx, func() error { return lab.Pause(ctx, window) })
-		}
-		return errors.Join(err, checkProtocol(t.work, result), checkStamps(t, result.ProducerIDs, s.sink.Producers()))
+		return errors.Join(checkProtocol(t.work, result), checkStamps(t, result.ProducerIDs, s.sink.Producers()))
 	})
 	return measured, err
 }
@@ -222,33 +216,18 @@ func (s *stage) measureWindow(ctx context.Context, window time.Duration) (sample
 	}, err
 }
 
-// countAllocations counts Penstock's allocations during a call. Reading the counter allocates too, so it is read
-// several times on either side, and the usual difference between two readings is taken off.
+// countAllocations counts those of Penstock's event loops during a call.
 func (s *stage) countAllocations(ctx context.Context, during func() error) (float64, error) {
 	if !s.work.counted {
 		return 0, during()
 	}
-	const settling, eachSide = 2, 2 // the first readings cost more than later ones
-	var (
-		last, counted float64
-		costs         []float64
-	)
-	for i := -settling - eachSide; i <= eachSide; i++ {
-		if i == 0 {
-			if err := during(); err != nil {
-				return 0, err
-			}
-		}
-		count, err := s.admin.Allocations(ctx)
-		switch {
-		case err != nil:
-			return 0, err
-		case i == 0:
-			counted = count - last
-		case i >= -eachSide:
-			costs = append(costs, count-last)
-		}
-		last = count
+	before, err := s.admin.LoopAllocations(ctx)
+	if err == nil {
+		err = during()
 	}
-	return counted - figure.SpreadOf(costs).Median, nil
+	if err != nil {
+		return 0, err
+	}
+	after, err := s.admin.LoopAllocations(ctx)
+	return after - before, err
 }

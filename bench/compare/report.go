@@ -51,17 +51,14 @@ func (all samples) details(t trial) []string {
 		return nil
 	}
 	median := func(of func(sample) float64) string { return figure.Number(all.spread(t, metric{of: of}).Median) }
-	busy, allocations := "", ""
+	busy := ""
 	if t.contender != direct {
 		busy = median(sample.proxyBusyPercent)
-	}
-	if t.work.counted {
-		allocations = median(sample.allocationsPerRequest)
 	}
 	return []string{
 		fmt.Sprintf("%s, %d × %d", t.work.title, t.work.connections, t.work.inFlight), string(t.contender),
 		median(sample.requestsPerSecond), median(sample.mebibytesPerSecond), median(sample.medianMicros),
-		busy, median(sample.loadBusyPercent), allocations, all[t][0].Protocol,
+		busy, median(sample.loadBusyPercent), all[t][0].Protocol,
 	}
 }
 
@@ -79,7 +76,7 @@ func (r report) markdown() string {
 
 	details := [][]string{{
 		"Work, connections × in flight", "Through", "Requests/s", "MiB/s", "Median µs",
-		"Proxy core %", "Load core %", "Raw allocations/request", "Protocol",
+		"Proxy core %", "Load core %", "Protocol",
 	}}
 	for _, t := range r.Trials {
 		if t.cells != nil {

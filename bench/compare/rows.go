@@ -81,7 +81,7 @@ type row struct {
 }
 
 const (
-	// none allows for the error of two counts of allocations: it is 400 in enoughRequests.
+	// none allows for what the loops allocate by the clock: it is 400 in enoughRequests.
 	none = 0.01
 	// noMore is a limit that a perfect result only equals, so noise alone can put a ratio above it.
 	noMore = 1
@@ -101,7 +101,7 @@ func allRows() []row {
 	perGiB := metric{name: "CPU per GiB", unit: "ms", of: sample.cpuMillisPerGiB}
 	latency := metric{name: "added median latency", unit: "µs", of: sample.medianMicros, added: true}
 	roundTrip := metric{name: "median latency", unit: "µs", of: sample.medianMicros}
-	allocations := metric{name: "allocations per request, less idle", of: sample.netAllocationsPerRequest}
+	allocations := metric{name: "allocations per request", of: sample.allocationsPerRequest}
 	resident := metric{name: "resident memory for each", unit: "KiB", of: sample.residentKiB}
 	heap := metric{name: "live heap and stacks for each", unit: "KiB", of: sample.heapKiB}
 

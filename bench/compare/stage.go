@@ -107,8 +107,7 @@ func (r *rig) startProxy(ctx context.Context, s *stage) ([]uint16, error) {
 		}
 		command, ports = []string{r.penstock, "serve", "--config", file}, []uint16{ports[0], adminPort}
 		if s.work.counted {
-			// The count comes with the heap profile, which costs the same each time only if it is empty.
-			command = append([]string{"env", "GODEBUG=memprofilerate=0"}, command...)
+			command = append([]string{"env", "GODEBUG=memprofilerate=1"}, command...)
 		}
 	}
 	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {

@@ -7,17 +7,15 @@
 package main
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"log"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"penstock/bench/internal/figure"
+	"penstock/bench/internal/lab"
 )
 
 // load is one run of ProducerPerformance. A rate of -1 is flat out.
@@ -60,10 +58,8 @@ type trial struct {
 }
 
 func run(rounds int, plotFile string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, time.Hour)
-	defer cancel()
+	ctx, end := lab.Begin(time.Hour)
+	defer end()
 	var r rig
 	defer r.Close()
 	if err := r.start(ctx); err != nil {

@@ -12,9 +12,6 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"penstock/bench/internal/figure"
@@ -62,10 +59,8 @@ func main() {
 }
 
 func run(rows []row, rounds int) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, time.Hour)
-	defer cancel()
+	ctx, end := lab.Begin(time.Hour)
+	defer end()
 	r := &rig{}
 	defer r.Close()
 	if err := r.SetUp(ctx, &r.Cleanups); err != nil {

@@ -14,10 +14,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -89,10 +86,8 @@ func main() {
 
 // run goes on after a row has failed, so that one fault does not cost the other rows' figures.
 func run(o options, bench *lab.Bench, rows []row) (failures error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, time.Hour)
-	defer cancel()
+	ctx, end := lab.Begin(time.Hour)
+	defer end()
 	var cleanups lab.Cleanups
 	defer cleanups.Close()
 	if err := bench.Prepare(ctx, &cleanups); err != nil {

@@ -14,11 +14,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"penstock/bench/internal/lab"
@@ -107,10 +105,8 @@ func parseSizes(list string) ([]int, error) {
 
 // run goes on after a row has failed, so that one fault does not cost the other rows' figures.
 func run(o options) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	ctx, cancel := context.WithTimeoutCause(ctx, o.timeout, fmt.Errorf("the run took longer than -timeout, %s", o.timeout))
-	defer cancel()
+	ctx, end := lab.Begin(o.timeout)
+	defer end()
 	r := &rig{options: o}
 	defer r.Close()
 	if err := r.setUp(ctx); err != nil {

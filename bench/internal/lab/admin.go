@@ -8,8 +8,11 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/google/pprof/profile"
 )
 
 const (
@@ -25,7 +28,7 @@ type Admin struct {
 
 // NewAdmin takes the address of admin.listen.
 func NewAdmin(address string) *Admin {
-	// Compression would make the cost of a scrape, in allocations, larger and less even.
+	// Compression would add to the cost of a scrape.
 	return &Admin{address, &http.Client{Transport: &http.Transport{DisableCompression: true}}}
 }
 
@@ -85,13 +88,34 @@ func (a *Admin) Collected(ctx context.Context, names ...string) (float64, error)
 	return a.Metrics(ctx, names...)
 }
 
-// Allocations reads the process's count of heap allocations. Unlike the one in /metrics, it is exact at any moment.
-func (a *Admin) Allocations(ctx context.Context) (float64, error) {
-	page, err := a.Get(ctx, "/debug/pprof/heap?debug=1")
+// LoopAllocations counts the heap allocations that the event loops have made, which is all that forwarding does.
+// The proxy must run with GODEBUG=memprofilerate=1, so that its heap profile has every one.
+func (a *Admin) LoopAllocations(ctx context.Context) (count float64, _ error) {
+	const loop = "penstock/proxy.(*loop).run"
+	body, err := a.Get(ctx, "/debug/pprof/heap?gc=1")
 	if err != nil {
 		return 0, err
 	}
-	return numberAfter(page, "# Mallocs =")
+	heap, err := profile.ParseData(body)
+	if err != nil {
+		return 0, err
+	}
+	objects, err := heap.SampleIndexByName("alloc_objects")
+	if err != nil {
+		return 0, err
+	}
+	for _, sample := range heap.Sample {
+		if slices.ContainsFunc(sample.Location, func(at *profile.Location) bool {
+			return slices.ContainsFunc(at.Line, func(line profile.Line) bool { return line.Function.Name == loop })
+		}) {
+			count += float64(sample.Value[objects])
+		}
+	}
+	if count == 0 || heap.Period != 1 {
+		// Opening a connection allocates, so a count of none would pass whatever the load did.
+		return 0, fmt.Errorf("the heap profile samples every %d bytes, and has %v allocations under %s", heap.Period, count, loop)
+	}
+	return count, nil
 }
 
 // SaveCPUProfile profiles the next ten seconds.

@@ -5,6 +5,9 @@ package lab
 import (
 	"context"
 	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 )
 
@@ -45,4 +48,11 @@ func Pause(ctx context.Context, duration time.Duration) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// Begin returns the context of a whole run. It ends at the limit, or on an interrupt.
+func Begin(limit time.Duration) (_ context.Context, end func()) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the run took longer than its limit of %s", limit))
+	return ctx, func() { cancel(); stop() }
 }
