@@ -3,6 +3,8 @@ package proxy
 import (
 	"net/netip"
 	"sync"
+
+	"penstock/internal/wake"
 )
 
 // census counts the open client connections, in all and by address. The two are
@@ -13,13 +15,13 @@ type census struct {
 	mu        sync.Mutex
 	total     int
 	byAddress map[netip.Addr]int
-	emptied   chan struct{} // gets a token when the last connection leaves
+	emptied   wake.Signal // sent when the last connection leaves
 }
 
 func newCensus(limits Limits) *census {
 	return &census{
 		limit: limits.MaxConnections, addressLimit: limits.MaxConnectionsPerAddress,
-		byAddress: map[netip.Addr]int{}, emptied: make(chan struct{}, 1),
+		byAddress: map[netip.Addr]int{}, emptied: wake.New(),
 	}
 }
 
@@ -43,7 +45,7 @@ func (c *census) leave() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.total--; c.total == 0 {
-		signal(c.emptied)
+		c.emptied.Send()
 	}
 }
 
@@ -62,13 +64,5 @@ func (c *census) leaveFrom(address netip.Addr) {
 	defer c.mu.Unlock()
 	if c.byAddress[address]--; c.byAddress[address] == 0 {
 		delete(c.byAddress, address)
-	}
-}
-
-// signal leaves a token in a channel of one, unless one is there.
-func signal(channel chan<- struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
 	}
 }

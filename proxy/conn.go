@@ -124,7 +124,8 @@ func (c *Conn) Resume(fn func()) {
 // Ask sends the proxy's own request, at the version set in it, on this client's
 // upstream connection, so that the broker judges it by the client's rights. It
 // goes before the request being decided. done runs on the loop, unless the
-// connection ends first, and then the parked frames are offered again.
+// connection ends first, and then the parked frames are offered again. A reply
+// must not be parked for the answer, which comes behind it.
 func (c *Conn) Ask(request kmsg.Request, done func(kmsg.Response)) {
 	c.asks = append(c.asks, ask{request, done})
 	c.sendAsks()

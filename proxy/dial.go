@@ -39,7 +39,7 @@ func (s *Server) dial(l *link) {
 	case known:
 		addresses = []string{address}
 	case l.conn.node == bootstrapNode || l.conn.scout != nil:
-		addresses = s.brokers.entrances()
+		addresses = s.brokers.clientEntrances()
 	default: // with no scout, nothing would notice that another broker had answered
 		l.dialFailed(reasonWrongBroker, fmt.Errorf("broker %d has lost its address since the client connected", l.conn.node))
 		return
@@ -58,7 +58,7 @@ func (s *Server) dial(l *link) {
 			if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" && !outOfDescriptors(err) {
 				s.brokers.refuse(node)
 			}
-			signal(s.rediscover) // the broker may have moved
+			s.rediscover.Send() // the broker may have moved
 			l.post(func() { l.dialFailed(reasonBrokerUnreachable, err) })
 			return
 		}

@@ -32,6 +32,7 @@ type directory struct {
 
 	mu      sync.Mutex
 	brokers map[int32]*broker
+	stuck   []string // seeds that accepted discovery's last connection, and did not answer on it
 	turn    int
 	closed  bool
 }
@@ -216,6 +217,24 @@ func (d *directory) entrances() []string {
 		}
 	}
 	return addresses
+}
+
+// clientEntrances also puts the stuck seeds last, which the cluster may know by
+// other names or not at all. Discovery goes on trying those in their turn.
+func (d *directory) clientEntrances() []string {
+	addresses := d.entrances()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return append(slices.DeleteFunc(addresses, func(address string) bool { return slices.Contains(d.stuck, address) }), d.stuck...)
+}
+
+func (d *directory) noteStuck(address string, stuck bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.stuck = slices.DeleteFunc(d.stuck, func(other string) bool { return other == address })
+	if stuck && slices.Contains(d.seeds, address) {
+		d.stuck = append(d.stuck, address)
+	}
 }
 
 // close stops listening. Replies in flight are still rewritten.

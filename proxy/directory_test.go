@@ -60,3 +60,18 @@ func TestABrokerThatTheClusterHasDroppedIsTriedLastUntilItIsBack(t *testing.T) {
 		t.Errorf("after its return, clients are sent to %q", got)
 	}
 }
+
+func TestASeedThatGivesDiscoveryNoAnswerIsTriedLastByClients(t *testing.T) {
+	frozen := &directory{seeds: []string{"a:1", "alias:1"}, log: zap.NewNop(), brokers: map[int32]*broker{}}
+	frozen.noteStuck("alias:1", true)
+	frozen.noteStuck("no-seed:1", true)
+	for range 2 {
+		if got := frozen.clientEntrances(); !slices.Equal(got, frozen.seeds) {
+			t.Errorf("clients are sent to %q", got)
+		}
+	}
+	frozen.noteStuck("alias:1", false)
+	if first, second := frozen.clientEntrances()[0], frozen.clientEntrances()[0]; first == second {
+		t.Errorf("after its answer, every client is sent to %s", first)
+	}
+}

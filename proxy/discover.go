@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
+	"penstock/internal/wake"
 	"penstock/wire"
 )
 
@@ -46,20 +47,10 @@ func (d *discovery) run(ctx context.Context) {
 			interval = discoveryRetry
 		}
 		// Failed dials ask for a round, but never more often than the retry pace.
-		if !wait(ctx, discoveryRetry, nil) || !wait(ctx, interval-discoveryRetry, s.rediscover) {
+		if !wake.Pause(ctx, discoveryRetry) || !s.rediscover.Wait(ctx, interval-discoveryRetry) {
 			return
 		}
 	}
-}
-
-func wait(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-wake:
-	case <-time.After(d):
-	}
-	return true
 }
 
 func (d *discovery) report(err error) {
@@ -99,7 +90,8 @@ func (d *discovery) consult(ctx context.Context, u upstream) error {
 	s := d.server
 	defer func() { _ = u.tcp.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = u.tcp.Close() })()
-	if _, err := d.request(u, kmsg.NewPtrApiVersionsRequest()); err != nil {
+	_, err := d.request(u, kmsg.NewPtrApiVersionsRequest())
+	if s.brokers.noteStuck(u.address, err != nil); err != nil {
 		return fmt.Errorf("the broker at %s: %w", u.address, err)
 	}
 	if s.config.Discover != nil {

@@ -44,7 +44,7 @@ const (
 	Forward Verdict = iota
 	// Park holds the frame and all behind it. The same handler is offered it
 	// again after every Conn.Resume and every answer to Conn.Ask, whatever they
-	// were for. The handler must see to it that one comes.
+	// were for and whatever Wants then says. The handler must see to it that one comes.
 	Park
 	// NeedWhole asks for an incomplete request again once it is complete.
 	NeedWhole

@@ -216,3 +216,16 @@ func TestMetricsCountRequestsBytesAndCloses(t *testing.T) {
 		t.Errorf("got %v, %v", problems, err)
 	}
 }
+
+func TestAConnectionToABrokerThatTakesNoBytesEndsWhenIdle(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, false, Config{Limits: Limits{IdleTimeout: 5 * brief}})
+	client, _ := s.pair()
+	flooded := make(chan struct{})
+	go func() {
+		defer close(flooded)
+		_, _ = client.Write(slices.Repeat(produce(1, 1, 1<<20), 64)) // It fails when the proxy gives up.
+	}()
+	s.expectOpen(t, 0)
+	<-flooded
+}

@@ -14,6 +14,9 @@ type requests struct {
 	stream
 	current Request // its exchange is nil between requests
 	stage   int     // the interceptor whose turn it is
+	// interest is that interceptor's, from when it parked the request. Its handler
+	// has state for the request, and must decide it even if nothing is wanted now.
+	interest Interest
 }
 
 func (q *requests) busy() bool {
@@ -45,7 +48,7 @@ func (q *requests) judge() (verdict Verdict) {
 		e := c.shared.exchanges.get()
 		e.key, e.version, e.correlationID = header.Key, header.Version, header.CorrelationID
 		e.expectsReply, e.began = expectsReply, c.shared.now
-		r.exchange, q.stage = e, 0
+		r.exchange, q.stage, q.interest = e, 0, Ignore
 		c.writesBlind = c.writesBlind || !expectsReply
 		c.shared.traffic.request(header.Key, q.size)
 		c.usage.request(header.ClientID, q.size)
@@ -80,13 +83,20 @@ func (q *requests) intercept() Verdict {
 	for interceptors := c.shared.interceptors; q.stage < len(interceptors); q.stage++ {
 		interest := interceptors[q.stage].Wants(r.exchange.key)
 		if interest == Ignore {
-			continue
+			if interest = q.interest; interest == Ignore {
+				continue
+			}
 		}
 		if interest == Whole && !q.complete() {
 			return NeedWhole
 		}
 		watching := len(r.exchange.watchers)
 		verdict := c.handler(q.stage).Request(r)
+		if verdict == Park {
+			q.interest = interest
+		} else if verdict != NeedWhole {
+			q.interest = Ignore
+		}
 		if verdict == NeedWhole && q.complete() {
 			return q.stream.fail(reasonMalformed, fmt.Errorf("a %s request: %w", r.Key().Name(), wire.ErrShort))
 		}

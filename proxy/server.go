@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"penstock/internal/wake"
+
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 )
@@ -39,7 +41,7 @@ type Server struct {
 	lastID       atomic.Uint64
 	saslRequired atomic.Bool
 	unreachable  atomic.Pointer[error]
-	rediscover   chan struct{}
+	rediscover   wake.Signal
 
 	// The server stops in this order: accepting, then running, then the loops.
 	accepting, running         context.Context
@@ -58,7 +60,7 @@ func Start(config Config) (*Server, error) {
 	config.Limits = config.Limits.withDefaults()
 	s := &Server{
 		config: config, log: cmp.Or(config.Logger, zap.NewNop()), started: time.Now(),
-		census: newCensus(config.Limits), rediscover: make(chan struct{}, 1),
+		census: newCensus(config.Limits), rediscover: wake.New(),
 	}
 	s.connectionLog = s.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 		const first, thereafter = 20, 1000
@@ -225,7 +227,7 @@ func (s *Server) stop() {
 
 func (s *Server) sweep() {
 	interval := s.config.Limits.sweepInterval()
-	for wait(s.running, interval, nil) {
+	for wake.Pause(s.running, interval) {
 		for _, l := range s.loops {
 			l.postOnce(&l.sweeping, func() {
 				for k := range l.links {

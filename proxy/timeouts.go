@@ -28,7 +28,8 @@ func (l *link) sweep(elapsed time.Duration, limits *Limits, saslRequired bool) {
 	// A JoinGroup or a Fetch may be silent for minutes. A client that has left
 	// waits for nothing, even if a pause keeps its last bytes from being read.
 	present := c.reason == reasonNone && !c.ClientHungUp()
-	waitingOnOthers := present && c.replies.out.empty() && (c.owesReplies() || c.requests.parked)
+	// A broker that takes no bytes also keeps the news of that from arriving.
+	waitingOnOthers := present && c.requests.out.empty() && c.replies.out.empty() && (c.owesReplies() || c.requests.parked)
 	t.quiet = runIf(!l.progressed && !waitingOnOthers, t.quiet, elapsed)
 	l.progressed = false
 

@@ -31,3 +31,6 @@ func (s Signal) Wait(ctx context.Context, atMost time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// Pause waits for d, and reports false if ctx has ended.
+func Pause(ctx context.Context, d time.Duration) bool { return Signal(nil).Wait(ctx, d) }
