@@ -98,8 +98,8 @@ func (b *Book) addInspection(config Inspection) (err error) {
 // Files is a digest of the templates and stylesheets.
 func (b *Book) Files() []byte { return b.files[:] }
 
-// use reports false if the book has been closed. Otherwise the caller closes it too.
-func (b *Book) use() bool {
+// Borrow keeps the book open until the caller closes it too. It reports false if it is closed.
+func (b *Book) Borrow() bool {
 	for users := b.users.Load(); users > 0; users = b.users.Load() {
 		if b.users.CompareAndSwap(users, users+1) {
 			return true

@@ -74,7 +74,7 @@ func (i *inspection) evaluate(ctx context.Context, record *kgo.Record, decoder f
 	ctx, cancel := context.WithTimeoutCause(ctx, i.book.limits.MaxRecordTime, i.book.limits.tooSlow())
 	defer cancel()
 	done := make(chan judgement, 1)
-	i.book.use() // an action that overstays must not find its plug-in closed
+	i.book.Borrow() // an action that overstays must not find its plug-in closed
 	go func() {
 		defer func() { _ = i.book.Close() }()
 		done <- i.judge(ctx, w)

@@ -62,7 +62,7 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	if findings := h.examineHere(); findings != nil {
 		return h.conclude(r, current, h.parts, findings)
 	}
-	if !current.use() {
+	if !current.Borrow() {
 		if h.shelf.Load() == current {
 			return h.filter.Refuse(r, map[int]cluster.Refusal{h.parts[0].place: retry(errStopping)})
 		}

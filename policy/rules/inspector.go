@@ -116,7 +116,7 @@ func (in *Inspector) Run(ctx context.Context) error {
 // borrow gives the book in force, which the caller releases. It fails once Run has ended.
 func (in *Inspector) borrow() (*shelf, error) {
 	for current := in.shelf.Load(); ; {
-		if current.use() {
+		if current.Borrow() {
 			return current, nil
 		}
 		// It was replaced a moment ago, unless it is still there.

@@ -144,6 +144,8 @@ func TestTextActions(t *testing.T) {
 		{fmt.Sprintf(lookup, ""), "c=se¦", "0 c=se;name=Sweden¦"}, {fmt.Sprintf(lookup, ""), "c=no¦", "-1"},
 		{fmt.Sprintf(lookup, ", default: ''"), "c=no¦", "0 c=no;name=¦"},
 		{`actions: [{lookup: {key: "##$body##", map: {1: one}}}]`, "¦\x00\x00\x00\x00\x071", "0 ¦\x00\x00\x00\x00\x07one"},
+		// A binary value may begin as a frame does.
+		{`actions: [{lookup: {key: "##$body##", map: {"\0\0\0\0\0\0\0*": answer}}}]`, "¦\x00\x00\x00\x00\x00\x00\x00*", "0 ¦answer"},
 		// A failure undoes the actions before it.
 		{`actions: [{format: {pieces: [{template: new}]}}, {parse: "(?P<x>old)"}]`, "¦old", "-1"},
 	})

@@ -24,9 +24,6 @@ func (b *Book) Shaper(config ListConfig, resultHeader bool) (*Shaper, error) {
 	return &Shaper{inspection{Inspection: Inspection{ResultHeader: resultHeader, Tombstones: pass}, book: b, list: list, light: list.Light()}}, err
 }
 
-// Borrow keeps the book open until the caller closes it too. It reports false if it is closed.
-func (b *Book) Borrow() bool { return b.use() }
-
 // Worker runs rules on one record after another, away from the event loops. It is
 // large, and belongs to one goroutine. An error that wraps format.ErrUnavailable
 // is no fault of the record.

@@ -73,13 +73,21 @@ func (w *Work) Body(ctx context.Context) ([]byte, error) {
 	switch {
 	case w.decoded || w.Value == nil:
 	case !w.Decoder.Remote(): // apart, since the scratch below would be allocated
-		_, w.body = format.Unframe(w.Value)
+		w.body = unframed(w.Value)
 	default:
 		var scratch []byte
 		w.body, w.undecodable = w.Decoder.JSON(ctx, &scratch, w.Value)
 	}
 	w.decoded = true
 	return w.body, w.undecodable
+}
+
+// unframed leaves a binary value whole, though it may begin as a registry's frame does.
+func unframed(value []byte) []byte {
+	if frame, body := format.Unframe(value); frame != nil && expr.IsJSON(body) {
+		return body
+	}
+	return value
 }
 
 // Indexed is the record for expressions. Those of several rulesets share what they read.
@@ -127,7 +135,10 @@ func (w *Work) Set(header string, value []byte) error {
 	}
 	var frame []byte
 	if !w.Decoder.Remote() {
-		frame, _ = format.Unframe(w.Value)
+		if !w.decoded {
+			w.body = unframed(w.Value)
+		}
+		frame = w.Value[:len(w.Value)-len(w.body)]
 	}
 	w.Value = append(append([]byte{}, frame...), value...)
 	w.body, w.decoded, w.undecodable = w.Value[len(frame):], true, nil
