@@ -126,3 +126,20 @@ func TestAMissingCalculatedTopicIsCreatedByTheBrokersOrFailsItsRecordAlone(t *te
 		}
 	}
 }
+
+func TestARouteLeavesRoomForWhatAnInspectionAdds(t *testing.T) {
+	s := suite.Begin(t)
+	source, out := s.Topic("in", 1), s.Topic("out", 1, "max.message.bytes=4096")
+	var values []string
+	for i := range 200 {
+		values = append(values, fmt.Sprintf(`{"n":%d}`, i))
+	}
+	newStreamWriter(t, s, source, "writer").write(0, values...).end(kgo.TryCommit)
+	p := s.StartProxy(`
+rulesets: [{name: any, match: /n >= 0}]
+inspect: [{topic: out-$ID, ruleset: any, result_header: true}]
+routes: [{name: route-$ID, source: in-$ID, start: earliest, rules: [{to: {kafka: {topic: out-$ID}}}]}]
+`)
+	awaitHandled(s, p, len(values), out)
+	expectCommitted(t, s, out, values...)
+}

@@ -25,7 +25,7 @@ type Fetch struct {
 	Wait time.Duration
 	// MaxBytes is 4 MiB unless set. The first batch comes whole in any case.
 	MaxBytes int32
-	// Client is for Read, which uses the shared one if it is nil.
+	// Client is for Follow, which uses the shared one if it is nil.
 	Client *kgo.Client
 	// End is set by Read, to the high watermark.
 	End int64
@@ -71,18 +71,38 @@ func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, 
 	return found, next, nil
 }
 
-// Read is Do for a caller that wants the data records alone. It follows a
-// leader that has moved, and updates f.Topic.
+// ErrReplaced means that a topic was deleted, and another has its name.
+var ErrReplaced = errors.New("the topic has been made again")
+
+// Follow is Do for a leader that may have moved. It updates f.Topic.
+func (c *Client) Follow(ctx context.Context, f *Fetch) (found kgo.FetchPartition, next int64, err error) {
+	for moved := true; moved; {
+		leader := f.Topic.Leaders[f.Partition]
+		err = WhileSettling(ctx, func() (err error) {
+			if found, next, err = f.Do(ctx, cmp.Or(f.Client, c.kafka)); err == nil {
+				return nil
+			}
+			switch now, failure := c.Describe(ctx, f.Topic.Name); {
+			case failure != nil:
+			case now.ID != f.Topic.ID:
+				return fmt.Errorf("read topic %s: %w", now.Name, ErrReplaced)
+			case len(now.Leaders) >= len(f.Topic.Leaders):
+				f.Topic = now
+			}
+			return err
+		})
+		// A dead leader's error is no Kafka error, and passes only once another has taken over.
+		moved = err != nil && !kerr.IsRetriable(err) && !errors.Is(err, ErrReplaced) && f.Topic.Leaders[f.Partition] != leader
+	}
+	return found, next, err
+}
+
+// Read is Follow for a caller that wants the data records alone.
 func (c *Client) Read(ctx context.Context, f *Fetch) (records []*kgo.Record, next int64, err error) {
-	err = WhileSettling(ctx, func() error {
-		found, after, err := f.Do(ctx, cmp.Or(f.Client, c.kafka))
-		if err == nil {
-			f.End = found.HighWatermark
-			records, next = slices.DeleteFunc(found.Records, func(r *kgo.Record) bool { return r.Attrs.IsControl() }), after
-		} else if now, failure := c.Describe(ctx, f.Topic.Name); failure == nil && now.ID == f.Topic.ID {
-			f.Topic = now
-		}
-		return err
-	})
-	return records, next, err
+	found, next, err := c.Follow(ctx, f)
+	if err != nil {
+		return nil, 0, err
+	}
+	f.End = found.HighWatermark
+	return slices.DeleteFunc(found.Records, func(r *kgo.Record) bool { return r.Attrs.IsControl() }), next, nil
 }

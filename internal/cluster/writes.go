@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +62,7 @@ type WriteFilter struct {
 	gate   *WriteGate
 	access *Access
 	holds  map[heldPartition]hold
+	swept  time.Time
 }
 
 type heldPartition struct {
@@ -81,6 +83,9 @@ type hold struct {
 func (f *WriteFilter) Request(r *proxy.Request) proxy.Verdict {
 	if f.access.asking {
 		return proxy.Park
+	}
+	if len(f.holds) > 0 {
+		f.sweep(time.Now())
 	}
 	refused := false
 	scan := wire.ScanProduce(r.Body(), r.Version())
@@ -104,6 +109,17 @@ func (f *WriteFilter) Request(r *proxy.Request) proxy.Verdict {
 		return r.Close(fmt.Errorf("malformed Produce request: %w", err))
 	}
 	return proxy.Forward
+}
+
+// sweep drops the holds whose retries went to other leaders.
+func (f *WriteFilter) sweep(now time.Time) {
+	if now.Sub(f.swept) < time.Second {
+		return
+	}
+	before := len(f.holds)
+	maps.DeleteFunc(f.holds, func(_ heldPartition, held hold) bool { return now.After(held.expires) })
+	f.gate.holding.Add(int64(len(f.holds) - before))
+	f.swept = now
 }
 
 // overtakes reports whether a batch follows one that is yet to be retried. If it

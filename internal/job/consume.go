@@ -141,7 +141,8 @@ func (s *Session) check(ctx context.Context, in *input) error {
 		return err
 	}
 	for _, l := range in.review(ends) {
-		found, next, err := s.fetch(ctx, s.Sources[l.source], &cluster.Fetch{Partition: l.partition, Offset: *l.next, Committed: true})
+		read := cluster.Fetch{Topic: s.Sources[l.source], Partition: l.partition, Offset: *l.next, Committed: true, Client: s.client}
+		found, next, err := s.task.runner.cluster.Follow(ctx, &read)
 		if errors.Is(err, kerr.OffsetOutOfRange) {
 			return err
 		}

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -46,7 +47,23 @@ func (s *Session) offer(ctx context.Context, records []*kgo.Record) (Refusals, e
 	}
 	patience, cancel := context.WithTimeout(ctx, deliveryPatience)
 	defer cancel()
-	return s.produce(ctx, patience, records)
+	for {
+		count := min(cmp.Or(s.flushRecords, len(records)), len(records))
+		refused, err := s.produce(ctx, patience, records[:count])
+		if records = records[count:]; err != nil || len(refused) > 0 || len(records) == 0 {
+			return refused, err
+		}
+	}
+}
+
+// ShrinkBatches halves the records that Deliver writes at a time, for the rest of the run, after
+// so many were too much for one batch. It reports false if they go one by one already.
+func (s *Session) ShrinkBatches(tooMany int) bool {
+	if s.flushRecords == 1 {
+		return false
+	}
+	s.flushRecords = max(min(cmp.Or(s.flushRecords, tooMany), tooMany)/2, 1)
+	return true
 }
 
 // produce waits for the fate of every record. Each is retried until patience ends.

@@ -99,8 +99,9 @@ type Runner struct {
 	owned                    prometheus.Gauge
 	records, failures, skips *prometheus.CounterVec
 
-	// tasks belongs to the goroutine of Run.
-	tasks map[string]*task
+	// These belong to the goroutine of Run. counted has the jobs that may have metrics.
+	tasks   map[string]*task
+	counted map[string]bool
 
 	mu        sync.Mutex
 	byFeature map[string][]Spec
@@ -118,7 +119,7 @@ func New(config Config) *Runner {
 	}
 	return &Runner{
 		cluster: config.Cluster, control: config.Control, logger: config.Logger, progress: newProgressStore(config.Cluster),
-		wake: wake.New(), tasks: map[string]*task{}, byFeature: map[string][]Spec{},
+		wake: wake.New(), tasks: map[string]*task{}, counted: map[string]bool{}, byFeature: map[string][]Spec{},
 		owned:    factory.NewGauge(prometheus.GaugeOpts{Name: "penstock_jobs_owned", Help: "Jobs that this proxy owns."}),
 		records:  counter("records_total", "Source records whose output was committed."),
 		failures: counter("failures_total", "Runs of a job that ended in an error."),

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
@@ -255,4 +256,18 @@ func TestAnInterruptedRebuildIsNotMistakenForTheOldOutput(t *testing.T) {
 	if rebuilds.Load() != 1 {
 		t.Errorf("%d rebuilds", rebuilds.Load())
 	}
+}
+
+func TestAJobsSeriesGoWithIt(t *testing.T) {
+	w := newWorld(t)
+	m := w.start(true, copyJob(copyRecords))
+	w.write(2, 2)
+	series := func() int {
+		count, err := testutil.GatherAndCount(m.Metrics, "penstock_job_records_total")
+		w.check(err)
+		return count
+	}
+	testkit.Eventually(t, "the job's series", func() bool { return series() == 1 })
+	m.Configure("test", nil)
+	testkit.Eventually(t, "the series to go", func() bool { return series() == 0 })
 }

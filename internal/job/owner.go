@@ -56,12 +56,13 @@ func (r *Runner) reconcile(ctx context.Context, specs map[string]Spec) bool {
 	r.stopTasks(func(t *task) bool {
 		return !runsHere(t.spec.Name) || t.owner != self || !sameWork(specs[t.spec.Name], t.spec)
 	})
+	r.dropSeries(specs)
 	if !acting {
 		return true // a change of standing wakes the runner
 	}
 	for job, spec := range specs {
 		if runsHere(job) && r.tasks[job] == nil {
-			r.tasks[job] = r.start(ctx, spec, self)
+			r.tasks[job], r.counted[job] = r.start(ctx, spec, self), true
 		}
 	}
 	r.owned.Set(float64(len(r.tasks)))
@@ -154,4 +155,16 @@ func (r *Runner) stopTasks(match func(*task) bool) {
 		<-t.done
 	}
 	r.owned.Set(float64(len(r.tasks)))
+}
+
+// dropSeries forgets the metrics of jobs that are no longer configured, once those have stopped.
+func (r *Runner) dropSeries(specs map[string]Spec) {
+	for job := range r.counted {
+		if _, kept := specs[job]; !kept {
+			r.records.DeleteLabelValues(job)
+			r.failures.DeleteLabelValues(job)
+			r.skips.DeleteLabelValues(job)
+			delete(r.counted, job)
+		}
+	}
 }

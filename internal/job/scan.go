@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -25,14 +26,22 @@ func (s *Session) Scan(ctx context.Context, topic cluster.Topic, visit func(*kgo
 	if err != nil {
 		return nil, err
 	}
-	read := cluster.Fetch{Committed: true, Wait: markerWait}
+	// The job's own client, since a fetch that waits would hold up the shared one.
+	read := cluster.Fetch{Committed: true, Wait: markerWait, Client: s.client}
+	if read.Topic, err = c.Describe(ctx, topic.Name); err != nil {
+		return nil, err
+	} else if !sameTopic(read.Topic, topic) {
+		return nil, ErrRestart
+	}
 	for partition, end := range ends {
 		read.Partition = int32(partition)
 		// An end that was listed earlier could leave out a key whose later record has since replaced it.
 		for stable := end; next[partition] < max(end, stable); {
 			read.Offset = next[partition]
-			found, after, err := s.fetch(ctx, topic, &read)
-			if err != nil {
+			found, after, err := c.Follow(ctx, &read)
+			if errors.Is(err, cluster.ErrReplaced) {
+				return nil, ErrRestart
+			} else if err != nil {
 				return nil, err
 			}
 			next[partition], stable = after, found.LastStableOffset
@@ -44,26 +53,6 @@ func (s *Session) Scan(ctx context.Context, topic cluster.Topic, visit func(*kgo
 		}
 	}
 	return next, nil
-}
-
-// fetch finds the leaders of the topic at its first use of read, and after an error.
-func (s *Session) fetch(ctx context.Context, topic cluster.Topic, read *cluster.Fetch) (found kgo.FetchPartition, next int64, err error) {
-	err = cluster.WhileSettling(ctx, func() (err error) {
-		if read.Topic.Name == "" {
-			if read.Topic, err = s.task.runner.cluster.Describe(ctx, topic.Name); err != nil {
-				return err
-			}
-			if !sameTopic(read.Topic, topic) {
-				return ErrRestart
-			}
-		}
-		// The job's own client, since a fetch that waits would hold up the shared one.
-		if found, next, err = read.Do(ctx, s.client); err != nil {
-			read.Topic = cluster.Topic{}
-		}
-		return err
-	})
-	return found, next, err
 }
 
 func isMarker(record *kgo.Record) bool { return record.Attrs.IsControl() }

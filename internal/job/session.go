@@ -47,6 +47,8 @@ type Session struct {
 	horizon   time.Time
 	caughtUp  bool
 	stalled   bool
+	// flushRecords, if set, is the most that Deliver writes at a time.
+	flushRecords int
 }
 
 // startOver makes the run a new build, from the sources' beginning.

@@ -32,12 +32,8 @@ func (r *Runner) Progress(ctx context.Context, name string) (Progress, error) {
 	return r.progress.read(ctx, name, true)
 }
 
-// Latest is Progress without the wait for open transactions, so it may trail.
-func (r *Runner) Latest(ctx context.Context, name string) (Progress, error) {
-	return r.progress.read(ctx, name, false)
-}
-
-// LatestOfEach is Latest for several jobs, of which none need have run.
+// LatestOfEach is Progress for several jobs, of which none need have run. It does
+// not wait for open transactions, so it may trail.
 func (r *Runner) LatestOfEach(ctx context.Context, names []string) ([]Progress, error) {
 	found := make([]Progress, len(names))
 	if _, err := r.cluster.Describe(ctx, r.progress.topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -47,7 +43,7 @@ func (r *Runner) LatestOfEach(ctx context.Context, names []string) ([]Progress, 
 	group.SetLimit(maxOpenRequests)
 	for i, name := range names {
 		group.Go(func() (err error) {
-			found[i], err = r.Latest(ctx, name)
+			found[i], err = r.progress.read(ctx, name, false)
 			return err
 		})
 	}
@@ -150,6 +146,9 @@ func (s *progressStore) fetch(ctx context.Context, job string, findLeader bool) 
 		p.topic = topic
 	}
 	found, p.next, err = cluster.Fetch{Topic: p.topic, Partition: index, Offset: p.next, Committed: true}.Do(ctx, s.cluster.Kafka())
+	if errors.Is(err, kerr.OffsetOutOfRange) {
+		*p = progressPartition{} // the log has lost its tail, and with it some of what was read
+	}
 	if p.stale = err != nil; p.stale {
 		return "", 0, found, err
 	}

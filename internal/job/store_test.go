@@ -1,8 +1,10 @@
 package job
 
 import (
+	"errors"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -45,4 +47,26 @@ func TestANewOwnerDoesNotTakeItsProgressFromAFormerLeader(t *testing.T) {
 		return &kmsg.FetchResponse{Version: fetch.Version, Topics: []kmsg.FetchResponseTopic{topic}}, nil, true
 	})
 	commitAndRead(20)
+}
+
+func TestProgressIsReadAgainFromALogThatHasLostItsTail(t *testing.T) {
+	kafka, ctx := testkit.Kafka(t, kfake.NumBrokers(1)), testkit.Context(t)
+	store := newProgressStore(testkit.NewNode(t, kafka).Cluster)
+	if err := store.ensure(ctx); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := store.read(ctx, "copy", true); err != nil {
+		t.Fatal(err)
+	}
+	// The reader has seen a commit that the broker no longer has.
+	lock := store.partitions[partitionOf("copy")]
+	p := <-lock
+	p.next, p.latest["copy"] = 7, encode(Progress{Format: format})
+	lock <- p
+	if _, err := store.read(ctx, "copy", true); !errors.Is(err, kerr.OffsetOutOfRange) {
+		t.Fatalf("the first read got %v", err)
+	}
+	if got, err := store.read(ctx, "copy", true); err != nil || got.Format != 0 {
+		t.Errorf("the second read got %+v, %v, want no progress", got, err)
+	}
 }

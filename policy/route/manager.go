@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/cluster"
 	"penstock/internal/control"
@@ -28,6 +29,7 @@ const (
 	// surveyInterval is how often the sources are looked at for new partitions.
 	surveyInterval = 2 * time.Second
 	surveyTimeout  = 10 * time.Second
+	surveyWidth    = 32
 	// maxJobs bounds the source partitions of all routes, which a proxy lists in one control record.
 	maxJobs = 1024
 )
@@ -131,10 +133,20 @@ func (m *Manager) Run(ctx context.Context) error {
 func (m *Manager) survey(ctx context.Context, plan *Plan) map[string]*fleet {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
+	// Side by side, so that one whose source is in trouble does not use up the others' time.
+	sources, failures := make([]cluster.Topic, len(plan.routes)), make([]error, len(plan.routes))
+	var establishing errgroup.Group
+	establishing.SetLimit(surveyWidth)
+	for i, route := range plan.routes {
+		establishing.Go(func() error {
+			sources[i], failures[i] = m.establish(ctx, route)
+			return nil
+		})
+	}
+	_ = establishing.Wait() // the failures are kept apart
 	fleets, room := map[string]*fleet{}, maxJobs
-	for _, route := range plan.routes {
-		f := m.renewFleet(route, plan.revision)
-		source, err := m.establish(ctx, route)
+	for i, route := range plan.routes {
+		f, source, err := m.renewFleet(route, plan.revision), sources[i], failures[i]
 		if err == nil {
 			f.partitions = len(source.Leaders)
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -74,8 +75,8 @@ func (m *Manager) addPartitions(ctx context.Context, s *Status, route *table.Rou
 		jobs[partition] = jobName(route, int32(partition))
 	}
 	stored, progressErr := m.deps.Jobs.LatestOfEach(ctx, jobs)
-	starts, startErr := m.deps.Cluster.Offsets(ctx, source, cluster.LogStart)
-	ends, endErr := m.deps.Cluster.Offsets(ctx, source, cluster.LastStable)
+	starts, startErr := m.deps.Cluster.Offsets(ctx, source.Led(), cluster.LogStart)
+	ends, endErr := m.deps.Cluster.Offsets(ctx, source.Led(), cluster.LastStable)
 	if err := cmp.Or(progressErr, startErr, endErr); err != nil {
 		return err
 	}
@@ -88,6 +89,9 @@ func (m *Manager) addPartitions(ctx context.Context, s *Status, route *table.Rou
 		}
 		job := m.deps.Jobs.StatusOf(name)
 		shown := PartitionStatus{Partition: int32(partition), Lag: max(ends[partition]-max(p.Next, starts[partition]), 0), Owner: job.OwnerAddress, Error: job.Error}
+		if source.Leaders[partition] < 0 {
+			shown.Error = fmt.Sprintf("partition %d of %s has no leader, so its lag is unknown", partition, source.Name)
+		}
 		s.Partitions, s.Lag, s.Error = append(s.Partitions, shown), s.Lag+shown.Lag, cmp.Or(s.Error, shown.Error)
 		s.Discarded, s.Ignored, s.RolledBack = s.Discarded+p.Discarded, s.Ignored+p.Ignored, s.RolledBack+p.RolledBack
 		for i := range s.Rules {

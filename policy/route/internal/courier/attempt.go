@@ -168,6 +168,7 @@ func explainRefusal(record *kgo.Record, refusal error) error {
 
 // findCulprit halves one partition's refused records, in transactions that it aborts.
 func (r *run) findCulprit(ctx context.Context, suspects []*item, refusal error) error {
+	together := len(suspects)
 	for len(suspects) > 1 {
 		half := suspects[:len(suspects)/2]
 		fault, err := r.rehearse(ctx, half)
@@ -190,7 +191,11 @@ func (r *run) findCulprit(ctx context.Context, suspects []*item, refusal error) 
 	if refusal != nil && !isRecordFault(refusal) {
 		return explainRefusal(it.Kafka, refusal)
 	} else if refusal == nil {
-		return fmt.Errorf("the topic %s refused a batch, and takes each of its records; its max.message.bytes may leave no room for what its inspection adds", it.Kafka.Topic)
+		// A full batch leaves no room for what the topic's inspection adds.
+		if r.session.ShrinkBatches(together) {
+			return nil
+		}
+		return fmt.Errorf("the topic %s refused a record, and then took it", it.Kafka.Topic)
 	}
 	it.failure = explainRefusal(it.Kafka, refusal)
 	return nil

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
@@ -143,14 +142,14 @@ func (r *run) begin(ctx context.Context) error {
 	r.progress = r.saved.keeping(r.route)
 	resumed := r.progress.SourceID == r.sourceID
 	if !resumed {
-		r.progress.SourceID, r.progress.Copied = r.sourceID, 0
+		r.progress.SourceID, r.progress.Copied, r.progress.CopyEnd = r.sourceID, 0, 0
 		if r.progress.Place, err = r.Start(source); err != nil {
 			return err
 		}
 	}
-	starts, startErr := r.Cluster.Offsets(ctx, source, cluster.LogStart)
+	starts, startErr := r.Cluster.Offsets(ctx, source.Only(r.Partition), cluster.LogStart)
 	reached := append(make([]int64, r.Partition), r.progress.Next)
-	ends, endErr := r.Cluster.Ends(ctx, source, reached)
+	ends, endErr := r.Cluster.Ends(ctx, source.Only(r.Partition), reached)
 	if err := errors.Join(startErr, endErr); err != nil {
 		return err
 	}
@@ -162,7 +161,8 @@ func (r *run) begin(ctx context.Context) error {
 		r.noteLoss(fmt.Errorf("partition %d of %s has lost %d offsets that the route had sent; it goes on from the end", r.Partition, source.Name, p.Next-end))
 	}
 	p.confine(start, end)
-	_, err = r.commit(ctx, r.progress, nil, nil)
+	// This is no recovery: whatever ended the last run may be just ahead.
+	_, err = r.store(ctx, r.progress, nil, nil)
 	return err
 }
 
@@ -171,21 +171,9 @@ func (r *run) noteLoss(cause error) {
 	r.progress.LastError = newLastError(cause)
 }
 
-// fetch follows a leader that has moved.
 func (r *run) fetch(ctx context.Context, offset int64) (found kgo.FetchPartition, next int64, err error) {
 	r.read.Offset = offset
-	err = cluster.WhileSettling(ctx, func() (err error) {
-		if found, next, err = r.read.Do(ctx, r.read.Client); err == nil {
-			return nil
-		}
-		if now, failure := r.Cluster.Describe(ctx, r.read.Topic.Name); failure == nil && now.ID != r.read.Topic.ID || errors.Is(err, kerr.OffsetOutOfRange) {
-			return fmt.Errorf("the source has changed: %v", err) //nolint:errorlint // it must not pass for one to retry here
-		} else if failure == nil && len(now.Leaders) >= len(r.read.Topic.Leaders) {
-			r.read.Topic = now
-		}
-		return err
-	})
-	return found, next, err
+	return r.Cluster.Follow(ctx, &r.read)
 }
 
 func (r *run) check(ctx context.Context) error {
@@ -222,8 +210,17 @@ func (r *run) carry(ctx context.Context, streams []stream.Stream, end int64) err
 	return nil
 }
 
-// commit stores progress with its output, unless a record of that is refused.
+// commit is store, which also ends the job's trouble.
 func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (job.Refusals, error) {
+	refused, err := r.store(ctx, progress, records, rolledBack)
+	if err == nil && len(refused) == 0 {
+		r.session.Recovered()
+	}
+	return refused, err
+}
+
+// store writes progress with its output, unless a record of that is refused.
+func (r *run) store(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (job.Refusals, error) {
 	r.session.Notes = progress.notes()
 	refused, err := r.session.Deliver(ctx, records, rolledBack)
 	if err != nil || len(refused) > 0 {
@@ -231,6 +228,5 @@ func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack
 	}
 	r.Metrics.count(r.saved.Counts, progress.Counts)
 	r.progress, r.saved, r.savedAt = progress.clone(), progress.clone(), time.Now()
-	r.session.Recovered()
 	return nil, nil
 }

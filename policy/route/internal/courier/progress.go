@@ -26,6 +26,8 @@ type Progress struct {
 	stream.Place
 	// Copied, if set, is the offset below which the next stream's records are in the errors topic.
 	Copied int64 `json:"copied,omitempty"`
+	// CopyEnd is that stream's last offset.
+	CopyEnd int64 `json:"copy_end,omitempty"`
 	Counts
 	LastError *LastError `json:"last_error,omitempty"`
 }
@@ -82,8 +84,9 @@ func (p Progress) clone() Progress {
 // confine moves the progress into the offsets that the source has.
 func (p *Progress) confine(start, end int64) {
 	p.From, p.Next = min(max(p.From, start), end), min(max(p.Next, start), end)
-	if p.Copied > end {
-		p.Copied = 0 // new records would pass for those that were copied
+	// New records would pass for those that were copied, or another stream for the one that has gone.
+	if p.Copied > end || max(p.CopyEnd, p.Copied) < start {
+		p.Copied, p.CopyEnd = 0, 0
 	}
 }
 

@@ -48,3 +48,12 @@ func TestARollbackUnderWayEndsOnlyIfTheSourceHasLostWhatItCopied(t *testing.T) {
 		}
 	}
 }
+
+func TestARollbackUnderWayEndsWhenTheLastOfItsStreamHasBeenDeleted(t *testing.T) {
+	for start, want := range map[int64]int64{30: 44, 50: 44, 60: 44, 61: 0} {
+		p := Progress{Place: stream.Place{From: 10, Next: 20}, Copied: 44, CopyEnd: 60}
+		if p.confine(start, 90); p.Copied != want {
+			t.Errorf("with the start at %d, the records below %d count as copied", start, p.Copied)
+		}
+	}
+}

@@ -121,7 +121,7 @@ func (r *run) pause(ctx context.Context, p *parcel) error {
 			policy, retries := r.policyFor(p, it)
 			r.noteFailure(it.explain(), it.sink, policy.Reaction)
 			r.session.Report(it.explain())
-			if ends, err := r.Cluster.Offsets(ctx, r.read.Topic, cluster.LastStable); err == nil {
+			if ends, err := r.Cluster.Offsets(ctx, r.read.Topic.Only(r.Partition), cluster.LastStable); err == nil {
 				r.showLag(ends[r.Partition])
 			}
 			cluster.Pause(ctx, policy.Backoff(retries))

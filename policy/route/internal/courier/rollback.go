@@ -66,8 +66,9 @@ func (r *run) reread(ctx context.Context, s *stream.Stream) (whole bool, _ error
 			continue
 		}
 		progress := r.progress.clone()
-		if progress.Copied, progress.RolledBack = next, progress.RolledBack+int64(len(records)); next > s.End {
-			progress.Copied, progress.Place = 0, s.After
+		progress.RolledBack += int64(len(records))
+		if progress.Copied, progress.CopyEnd = next, s.End; next > s.End {
+			progress.Copied, progress.CopyEnd, progress.Place = 0, 0, s.After
 		}
 		if _, err := r.commit(ctx, progress, nil, r.appendRolledBack(nil, s, records, cause)); err != nil {
 			return false, err
