@@ -98,15 +98,11 @@ func (c *claimant) readParts(request *kmsg.ProduceRequest, clientID string) []*p
 		for _, partition := range topic.Partitions {
 			p := &part{address: replyKey{topic.Topic, topic.TopicID, partition.Partition}}
 			p.bid = bid{rule: c.claims.find(name), clientID: clientID, acks: request.Acks, timeoutMillis: request.TimeoutMillis}
-			p.Resource, p.ProducerID = ledger.Resource{Topic: name, Partition: partition.Partition}, ledger.NoID
-			header, err := wire.ParseBatchHeader(partition.Records)
-			if p.flaw = err; err == nil && header.ProducerID >= 0 {
-				p.ProducerID, p.Epoch, p.Sequence = header.ProducerID, header.ProducerEpoch, header.BaseSequence
-				if header.Transactional() {
-					p.transactionalID = request.TransactionID
-					// Under the older protocol, AddPartitionsToTxn has chosen already.
-					p.underway = request.Version < claim.FirstImplicitVersion || p.Sequence != 0
-				}
+			var header wire.BatchHeader
+			if p.Batch, header, p.flaw = readBatch(name, partition); p.ProducerID != ledger.NoID && header.Transactional() {
+				p.transactionalID = request.TransactionID
+				// Under the older protocol, AddPartitionsToTxn has chosen already.
+				p.underway = request.Version < claim.FirstImplicitVersion || p.Sequence != 0
 			}
 			parts = append(parts, p)
 		}

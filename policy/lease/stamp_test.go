@@ -243,3 +243,19 @@ func TestStampsOutliveLeasesButNotTopics(t *testing.T) {
 		t.Errorf("kept after one sweep: %v; after two: %v", kept, still)
 	}
 }
+
+func TestANegativeSequenceIsRefusedAndTakesNoLease(t *testing.T) {
+	for name, b := range map[string]batch{"direct": at(-1, "a"), "claimed": claimed(-1, "a")} {
+		t.Run(name, func(t *testing.T) {
+			r := newClaimRig(t, lease.Rule{}, long)
+			p := r.a.idempotent("ann")
+			p.insist(b, kerr.InvalidRecord.Code)
+			expectText(t, p.write(b, kerr.InvalidRecord.Code), "negative sequence")
+			if got := r.a.metric("grants_total") + r.a.metric("stamp_changes_total"); got != 0 {
+				t.Errorf("got %v leases and stamps", got)
+			}
+			b.sequence = 0
+			p.through(r.a, 1).write(b, accepted)
+		})
+	}
+}

@@ -1,6 +1,8 @@
 package lease
 
 import (
+	"fmt"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -41,18 +43,29 @@ func readWrites(request *kmsg.ProduceRequest) []*write {
 	for _, topic := range request.Topics {
 		for i, partition := range topic.Partitions {
 			w := &write{address: replyKey{topic.Topic, topic.TopicID, partition.Partition}}
-			w.Resource, w.ProducerID = ledger.Resource{Topic: topic.Topic, Partition: partition.Partition}, ledger.NoID
-			header, err := wire.ParseBatchHeader(partition.Records)
-			if w.header, w.flaw = header, err; err == nil && header.ProducerID >= 0 {
-				w.contents = stamp.Summarize(header, partition.Records)
-				w.ProducerID, w.Epoch, w.Sequence = header.ProducerID, header.ProducerEpoch, header.BaseSequence
-				w.transactional = header.Transactional()
+			if w.Batch, w.header, w.flaw = readBatch(topic.Topic, partition); w.idempotent() {
+				w.contents, w.transactional = stamp.Summarize(w.header, partition.Records), w.header.Transactional()
 			}
 			topic.Partitions[i].Records = nil
 			writes = append(writes, w)
 		}
 	}
 	return writes
+}
+
+// readBatch places a partition's batch in its producer's stream. One that has a
+// flaw has no producer.
+func readBatch(topic string, partition kmsg.ProduceRequestTopicPartition) (b sequence.Batch, header wire.BatchHeader, flaw error) {
+	b.Resource, b.ProducerID = ledger.Resource{Topic: topic, Partition: partition.Partition}, ledger.NoID
+	switch header, flaw = wire.ParseBatchHeader(partition.Records); {
+	case flaw != nil || header.ProducerID < 0:
+	case header.BaseSequence < 0:
+		// A broker refuses it too, and no generation could cover it.
+		flaw = fmt.Errorf("it has a producer id and the negative sequence %d", header.BaseSequence)
+	default:
+		b.ProducerID, b.Epoch, b.Sequence = header.ProducerID, header.ProducerEpoch, header.BaseSequence
+	}
+	return b, header, flaw
 }
 
 func (w *write) idempotent() bool { return w.ProducerID != ledger.NoID }
