@@ -100,7 +100,7 @@ func (a *admission) advance(r *proxy.Request, now time.Time) proxy.Verdict {
 	if a.busy {
 		return proxy.Park
 	}
-	a.changed = a.log.Changed()
+	a.beginRound(now)
 	for _, step := range []func(time.Time) (wait bool){
 		a.checkRights, a.readLeases, a.planStamps, a.checkBars, a.checkRivals, a.checkOrder, a.awaitTurn, a.awaitGrace,
 		a.prepareStamps, a.takeSeats, a.awaitOusted,
@@ -114,6 +114,15 @@ func (a *admission) advance(r *proxy.Request, now time.Time) proxy.Verdict {
 		}
 	}
 	return a.forward(r)
+}
+
+// beginRound precedes each look at the request. Any step may send it round again,
+// so this is what bounds them all. It leaves time for a question after a full hold.
+func (a *admission) beginRound(now time.Time) {
+	a.changed = a.log.Changed()
+	if a.failure == nil && now.After(a.deadline.Add(questionTimeout)) {
+		a.failure = errors.New("the request could not be decided in time")
+	}
 }
 
 // checkRights comes first, so that a client learns nothing of a lease, and

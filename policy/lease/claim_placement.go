@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -65,10 +64,7 @@ func (p *placement) candidate(partition int32) *write {
 // advance returns neither an objection nor a wait once the route is set.
 func (p *placement) advance() (o *objection, wait bool) {
 	now := time.Now()
-	p.changed = p.log.Changed()
-	if now.After(p.deadline.Add(questionTimeout)) {
-		p.failure = errors.New("its leases keep changing")
-	}
+	p.beginRound(now)
 	// What would stop a write to the first partition would stop one to any.
 	probe := p.candidate(0)
 	p.writes = []*write{probe}

@@ -6,11 +6,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/control"
 	"penstock/internal/testkit"
 	"penstock/policy/lease"
 )
@@ -258,4 +260,23 @@ func TestANegativeSequenceIsRefusedAndTakesNoLease(t *testing.T) {
 			p.through(r.a, 1).write(b, accepted)
 		})
 	}
+}
+
+func TestARequestWhoseStampKeepsChangingIsToldToRetry(t *testing.T) {
+	r := newRig(t, long)
+	a := r.node()
+	p := a.idempotent("ann")
+	p.write(at(0, "a"), accepted)
+	// Each new generation asks where the last one ends, and then finds its plan void.
+	entry, _ := a.Control.State().Get("stamp/ledger/0")
+	touch := control.Command{Put: []control.Put{{Key: "stamp/ledger/0", Value: entry.Value}}}
+	r.kafka.ControlKey(int16(kmsg.ListOffsets), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.kafka.KeepControl()
+		if request.(*kmsg.ListOffsetsRequest).Topics[0].Topic == ledger {
+			r.kafka.SleepControl(func() { _, _ = a.Control.Apply(t.Context(), touch) })
+		}
+		return nil, nil, false
+	})
+	p.epoch, p.timeout = p.epoch+1, time.Millisecond
+	expectText(t, p.write(at(0, "b"), retry), "could not be decided in time")
 }
