@@ -37,6 +37,8 @@ type delivery struct {
 	parts, claimed, lifted []*part
 	// results has one for each lifted part, up to the first that failed.
 	results []claim.Result
+	// seatless are the leased parts that passed with no seat, having landed before.
+	seatless map[*part]bool
 }
 
 // courier holds a request while its claimed batches are written. So, as on a
@@ -70,10 +72,8 @@ func (c *courier) Request(r *proxy.Request) proxy.Verdict {
 			addResult(response, d.lifted[i].to, result)
 		}
 	}
-	// The rest was judged before the wait, by a proxy that may have lapsed since.
-	_, current := c.view()
 	last := d.results[len(d.results)-1]
-	if written(last) && (len(rest.Topics) > 0 && current || len(rest.Topics) == 0 && !r.ExpectsReply()) {
+	if written(last) && (len(rest.Topics) > 0 && c.stillAdmitted(d) || len(rest.Topics) == 0 && !r.ExpectsReply()) {
 		r.Replace(rest)
 		r.OnReply(editReply(addResults))
 		return proxy.Forward
@@ -85,6 +85,38 @@ func (c *courier) Request(r *proxy.Request) proxy.Verdict {
 		i := slices.Index(d.lifted, p)
 		return i >= 0 && i < len(d.results) && !kerr.IsRetriable(kerr.ErrorForCode(d.results[i].ErrorCode))
 	}))
+}
+
+// stillAdmitted reports whether the rest of a request may go on. It was judged
+// before the wait, in which the proxy may have lapsed or a lease been lost.
+func (c *courier) stillAdmitted(d *delivery) bool {
+	v, ok := c.view()
+	return ok && !slices.ContainsFunc(d.parts, func(p *part) bool {
+		s, needed := c.seatUnder(p)
+		return needed && !d.seatless[p] && (s == nil || !s.admits(v, p.ProducerID))
+	})
+}
+
+// seatUnder reports whether a part is a direct write under a lease, and returns
+// the connection's seat there, if it has one.
+func (c *courier) seatUnder(p *part) (s *seat, needed bool) {
+	rule := c.rules.Load().find(p.Topic)
+	if p.rule != nil || rule == nil || rule.shared() {
+		return nil, false
+	}
+	return c.seats[rule.leased(p.Resource)], true
+}
+
+// seatlessParts goes by what the seats said to the Manager, and not by the log,
+// which may have moved on already.
+func (c *courier) seatlessParts(d *delivery) map[*part]bool {
+	seatless := make(map[*part]bool)
+	for _, p := range d.parts {
+		if s, needed := c.seatUnder(p); needed && (s == nil || !s.listed || s.producerID != p.ProducerID) {
+			seatless[p] = true
+		}
+	}
+	return seatless
 }
 
 func written(result claim.Result) bool {
@@ -146,7 +178,7 @@ func (c *courier) send(r *proxy.Request, d *delivery) proxy.Verdict {
 		return proxy.Forward
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), holdFor(request))
-	c.cancel = cancel
+	c.cancel, d.seatless = cancel, c.seatlessParts(d)
 	go func(relay *claim.Relay) {
 		defer cancel()
 		results := c.claims.relayAll(ctx, relay, batches)

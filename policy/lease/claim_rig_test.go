@@ -1,6 +1,7 @@
 package lease_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -97,6 +98,39 @@ func (r *claimRig) failWrites(count int32, code int16) {
 		}}
 		return response, nil, true
 	})
+}
+
+// stallWrite holds the next write to the target at its broker. The function that
+// it returns waits for that write, runs meanwhile, and lets the write go on.
+func (r *claimRig) stallWrite() func(meanwhile func()) {
+	var stalled atomic.Bool
+	released, release := context.WithCancel(r.Context())
+	r.kafka.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.kafka.KeepControl()
+		if request.(*kmsg.ProduceRequest).Topics[0].Topic == ledger && !stalled.Swap(true) {
+			r.kafka.SleepControl(func() { <-released.Done() })
+		}
+		return nil, nil, false
+	})
+	return func(meanwhile func()) {
+		defer release()
+		testkit.Eventually(r, "a write to the target", stalled.Load)
+		meanwhile()
+	}
+}
+
+// leaseOpen gives the other topic a rule too, on both proxies.
+func (r *claimRig) leaseOpen(rule lease.Rule) {
+	rule.Topic, rule.Grace = open, &r.grace
+	r.a.reload(append(slices.Clone(r.config), rule))
+	r.b.reload(append(slices.Clone(r.config), rule))
+}
+
+func (n *node) revoke(topic string, partition int32) {
+	n.t.Helper()
+	if revoked, err := n.Revoke(testkit.Context(n.t), topic, partition, "test"); err != nil || len(revoked) == 0 {
+		n.t.Fatalf("revoked %v, %v", revoked, err)
+	}
 }
 
 func (p *producer) addToTransaction(topic string) int16 {

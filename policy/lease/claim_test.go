@@ -294,3 +294,37 @@ func TestAClaimantThatLostItsSeatClaimsAgainOnTheSameConnection(t *testing.T) {
 	p.write(claimed(2, "c"), accepted)
 	r.expectLog(ledger, partition, "a", "b", "c")
 }
+
+func TestTheRestOfARequestIsHeldBackIfItsLeaseGoesDuringTheClaimedWrite(t *testing.T) {
+	for name, c := range map[string]struct {
+		rule lease.Rule
+		lose func(*claimRig)
+	}{
+		"revoked": {lease.Rule{}, func(r *claimRig) { r.a.revoke(open, 0) }},
+		"fenced":  {lease.Rule{Mode: "fence", Fencing: new(false)}, func(r *claimRig) { r.a.plain("bob").write(batch{open, 1, 0, "b"}, accepted) }},
+		"idle":    {lease.Rule{IdleTimeout: time.Second}, func(r *claimRig) { r.a.awaitLeases("ann:held", "ann:grace") }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newClaimRig(t, lease.Rule{}, long)
+			c.rule.Scope = "topic"
+			r.leaseOpen(c.rule)
+			p, during := r.a.idempotent("ann"), r.stallWrite()
+			p.send(claimed(0, "a"), batch{open, 0, 0, "late"})
+			during(func() { c.lose(r) })
+			p.expect(accepted, retry)
+			r.expectLog(open, 0)
+		})
+	}
+}
+
+func TestALandedBatchBesideAClaimedOneIsAcknowledgedWithoutItsLease(t *testing.T) {
+	r := newClaimRig(t, lease.Rule{}, long)
+	r.leaseOpen(lease.Rule{})
+	p := r.a.idempotent("ann")
+	p.send(claimed(0, "a"), batch{open, 0, 0, "x"})
+	p.expect(accepted, accepted)
+	r.a.revoke(open, 0)
+	p.send(claimed(0, "a"), batch{open, 0, 0, "x"})
+	p.expect(accepted, accepted)
+	r.expectLog(open, 0, "x")
+}
