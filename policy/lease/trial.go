@@ -24,20 +24,37 @@ type trial struct {
 	asking map[ledger.Resource]bool
 }
 
-// Request decides a request under the enforced rules, and then observes it.
+// observation is a request that a trial has to judge.
+type observation struct {
+	producer ledger.Producer
+	// writable are its partitions to judge if no reply will name them.
+	writable []ledger.Resource
+}
+
+// Request decides a request under the enforced rules, and tries the others on it
+// if it goes on.
 func (t *trial) Request(r *proxy.Request) proxy.Verdict {
 	index, verdict := t.rules.Load(), proxy.Forward
+	var seen *observation
+	if index.tries {
+		seen = t.observe(index, r) // before a stamp hides the client's producer id
+	}
 	if index.enforces || t.counted {
 		verdict = t.handler.Request(r)
 	}
-	if index.tries && verdict == proxy.Forward {
-		t.observe(index, r)
+	switch {
+	case seen == nil || verdict != proxy.Forward:
+	case r.ExpectsReply():
+		t.judgeReply(r, seen.producer)
+	default:
+		t.judge(seen.producer, seen.writable)
 	}
 	return verdict
 }
 
-func (t *trial) observe(index *rules, r *proxy.Request) {
-	var batch wire.BatchHeader
+// observe returns nil if the request needs no closer look.
+func (t *trial) observe(index *rules, r *proxy.Request) *observation {
+	var batch wire.BatchHeader // the first that is doubtful, or else the last
 	var writable []ledger.Resource
 	scan, read, doubtful := wire.ScanProduce(r.Body(), r.Version()), false, false
 	for scan.Next() {
@@ -45,12 +62,14 @@ func (t *trial) observe(index *rules, r *proxy.Request) {
 		if err != nil {
 			continue
 		}
-		batch, read = header, true
+		if !doubtful {
+			batch, read = header, true
+		}
 		topic, answer := unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)), cluster.Granted // only looked up, never kept
 		if r.Version() >= firstVersionWithTopicIDs {
 			topic, answer = t.access.TopicName(scan.TopicID)
 		}
-		if answer == cluster.Granted && t.untroubled(index.match(topic), ledger.Resource{Topic: topic, Partition: scan.Partition}, batch.ProducerID) {
+		if answer == cluster.Granted && t.untroubled(index.match(topic), ledger.Resource{Topic: topic, Partition: scan.Partition}, header.ProducerID) {
 			continue
 		}
 		doubtful = true
@@ -60,17 +79,13 @@ func (t *trial) observe(index *rules, r *proxy.Request) {
 		}
 	}
 	if !read || !doubtful && scan.Err() == nil {
-		return
+		return nil
 	}
 	producer := t.identify(string(r.ClientID()), max(batch.ProducerID, ledger.NoID))
 	if batch.Transactional() {
 		producer.TransactionalID = ledger.Clip(string(scan.TransactionalID))
 	}
-	if !r.ExpectsReply() {
-		t.judge(producer, writable)
-		return
-	}
-	t.judgeReply(r, producer)
+	return &observation{producer, writable}
 }
 
 // untroubled reports whether a write needs no closer look. It does not allocate.

@@ -2,6 +2,7 @@ package lease_test
 
 import (
 	"bytes"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -100,4 +101,25 @@ func TestATrialLeaseNeedsAnAcceptedWriteAndBindsNobody(t *testing.T) {
 	a.reload(r.config(lease.Rule{}))
 	a.plain("cyd").write(at(0, "c"), accepted)
 	a.awaitLeases("cyd:held")
+}
+
+func TestATrialKnowsAProducerByItsOwnIDAndNotByAStamp(t *testing.T) {
+	tried := lease.Rule{Topic: open, Enforce: new(false)}
+	t.Run("beside a fenced topic", func(t *testing.T) {
+		a := newRig(t, long).node()
+		a.reload(lease.Config{tried, {Topic: ledger}})
+		ann := a.idempotent("ann")
+		ann.send(batch{open, 0, 0, "x"}, at(0, "a"))
+		ann.expect(accepted, accepted)
+		a.awaitLogLine("trial lease granted", "holder", fmt.Sprintf("producer id %d)", ann.id))
+	})
+	t.Run("on a topic that was fenced", func(t *testing.T) {
+		a := newRig(t, long).node()
+		a.reload(lease.Config{{Topic: open}})
+		ann := a.idempotent("ann")
+		ann.write(batch{open, 0, 0, "x"}, accepted)
+		a.reload(lease.Config{tried})
+		ann.write(batch{open, 0, 1, "y"}, accepted)
+		a.awaitLogLine("trial lease granted", "holder", fmt.Sprintf("producer id %d)", ann.id))
+	})
 }
