@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/control"
 	"penstock/internal/testkit"
 	"penstock/policy/lease"
 )
@@ -37,9 +38,9 @@ func newClaimRig(t *testing.T, rule lease.Rule, grace time.Duration) *claimRig {
 	return r
 }
 
-func (r *claimRig) serve(config lease.Config) *node {
+func (r *claimRig) serve(config lease.Config, adjust ...func(*control.Config)) *node {
 	r.Helper()
-	n := startNode(r.T, r.kafka, slices.Clone(config))
+	n := startNode(r.T, r.kafka, slices.Clone(config), adjust...)
 	n.address = n.Serve(n.Chain()...)
 	return n
 }

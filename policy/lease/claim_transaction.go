@@ -100,7 +100,10 @@ func (c *claimant) settleAdd(target ledger.Resource, code int16) {
 	switch {
 	case s == nil || s.proven:
 	case code == 0:
-		s.proven = true
+		// A proven seat's writes do not wait for an evicted holder's proxies.
+		v, ok := c.view()
+		lease, _, err := v.lease(s.key)
+		s.proven = ok && err == nil && lease != nil && lease.Settled(v.alive)
 	case code != kerr.ConcurrentTransactions.Code && isRejection(code):
 		c.withdraw([]*seat{s})
 	}

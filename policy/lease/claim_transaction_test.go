@@ -81,3 +81,22 @@ func TestAddPartitionsIsRefusedOrWaitsWhenEveryPartitionIsClaimed(t *testing.T) 
 		})
 	}
 }
+
+func TestATransactionalClaimantWaitsUntilTheRevokedHoldersProxyHasStopped(t *testing.T) {
+	r := newClaimRig(t, lease.Rule{}, long)
+	deaf := r.serve(r.config, mortal)
+	holder := deaf.idempotent("ann").through(deaf, 1)
+	for partition := range int32(3) {
+		holder.insist(batch{ledger, partition, 0, "a"}, accepted)
+	}
+	r.b.awaitLeases("ann:held", "ann:held", "ann:held")
+	p := r.claimingTransactor(r.b, "bob")
+	old, _ := deaf.Control.Self()
+	deaf.Cut()
+	r.b.revoke(ledger, 0)
+	p.check(kerr.ErrorForCode(p.addToTransaction(claimTopic)))
+	p.insist(claimed(0, "b"), accepted)
+	if r.b.Control.State().Alive(old) {
+		t.Error("the claimant wrote while a proxy that knew nothing of it was still a member")
+	}
+}
