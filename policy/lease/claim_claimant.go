@@ -130,6 +130,7 @@ func (c *claimant) locate(b bid) (to *route, o *objection, wait bool) {
 		c.endPlacement()
 		c.placement = newPlacement(c, b, to)
 	}
+	c.placement.bid = b // a reload may have changed its rule during the wait
 	if o, wait = c.placement.advance(); o != nil || wait {
 		return nil, o, wait
 	}

@@ -328,3 +328,14 @@ func TestALandedBatchBesideAClaimedOneIsAcknowledgedWithoutItsLease(t *testing.T
 	p.expect(accepted, accepted)
 	r.expectLog(open, 0, "x")
 }
+
+func TestAHeldClaimFollowsAReloadOfItsRule(t *testing.T) {
+	r := newClaimRig(t, lease.Rule{Mode: "wait"}, long)
+	r.fill()
+	p := r.b.idempotent("ann")
+	p.send(claimed(0, "a"))
+	r.b.awaitClaimLine(1)
+	r.config[0].Mode = "exclusive"
+	r.b.reload(r.config)
+	expectText(t, p.expect(refused), "has none to give")
+}
