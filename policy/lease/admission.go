@@ -59,18 +59,6 @@ type admission struct {
 	failure error
 }
 
-func newAdmission(h *handler, r *proxy.Request) (*admission, error) {
-	decoded, err := r.Decode()
-	if err != nil {
-		return nil, err
-	}
-	request, ok := decoded.(*kmsg.ProduceRequest)
-	if !ok {
-		return nil, fmt.Errorf("it decodes as %T", decoded)
-	}
-	return h.beginAdmission(request, string(r.ClientID())), nil
-}
-
 func (h *handler) beginAdmission(request *kmsg.ProduceRequest, clientID string) *admission {
 	a := &admission{
 		handler: h, request: request, writes: readWrites(request), clientID: clientID,

@@ -180,25 +180,3 @@ func (c *claimant) bidder(b bid) ledger.Producer {
 func rejection(why reason, code *kerr.Error, format string, args ...any) *objection {
 	return &objection{why, cluster.Refusal{Code: code.Code, Message: fmt.Sprintf(format, args...)}}
 }
-
-func decodeAs[T kmsg.Request](r *proxy.Request) (request T, err error) {
-	decoded, err := r.Decode()
-	request, ok := decoded.(T)
-	if !ok {
-		return request, fmt.Errorf("malformed %s request: %w", r.Key().Name(), err)
-	}
-	return request, nil
-}
-
-func editReply[T kmsg.Response](change func(T)) func(*proxy.Reply) proxy.Verdict {
-	return func(reply *proxy.Reply) proxy.Verdict {
-		decoded, err := reply.Decode()
-		response, ok := decoded.(T)
-		if !ok {
-			return reply.Close(err)
-		}
-		change(response)
-		reply.Replace(response)
-		return proxy.Forward
-	}
-}

@@ -128,28 +128,11 @@ func withoutClaimed(r *proxy.Request, d *delivery) (*kmsg.ProduceRequest, error)
 	if len(d.results) == len(d.parts) {
 		return &kmsg.ProduceRequest{Version: r.Version(), Acks: d.parts[0].acks}, nil
 	}
-	request, err := decodeAs[*kmsg.ProduceRequest](r)
-	if err != nil {
-		return nil, err
-	}
+	lifted := make(map[replyKey]bool, len(d.results))
 	for _, p := range d.lifted[:len(d.results)] {
-		lift(request, p.to)
+		lifted[p.to] = true
 	}
-	request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return len(t.Partitions) == 0 })
-	return request, nil
-}
-
-// lift takes one partition's records out of a request.
-func lift(request *kmsg.ProduceRequest, at replyKey) (records []byte, found bool) {
-	for i, topic := range request.Topics {
-		for j, partition := range topic.Partitions {
-			if (replyKey{topic.Topic, topic.TopicID, partition.Partition}) == at {
-				request.Topics[i].Partitions = slices.Delete(topic.Partitions, j, j+1)
-				return partition.Records, true
-			}
-		}
-	}
-	return nil, false
+	return without(r, lifted)
 }
 
 func (c *courier) send(r *proxy.Request, d *delivery) proxy.Verdict {
@@ -163,7 +146,7 @@ func (c *courier) send(r *proxy.Request, d *delivery) proxy.Verdict {
 	}
 	var batches []claim.Batch
 	for _, p := range d.claimed {
-		records, found := lift(request, p.to)
+		records, found := recordsAt(request, p.to)
 		if !found { // the Manager answers for a batch that had landed
 			d.parts = slices.DeleteFunc(d.parts, func(other *part) bool { return other == p })
 			continue

@@ -62,10 +62,6 @@ func (c *claimant) produce(r *proxy.Request) proxy.Verdict {
 	return proxy.Forward
 }
 
-func (k replyKey) names(topic kmsg.ProduceRequestTopic) bool {
-	return topic.Topic == k.topic && topic.TopicID == k.id && len(topic.Partitions) > 0
-}
-
 // passOthers lets a request that has nothing to do with claims stream on, with
 // no allocation. If it does not decide, the request is complete.
 func (c *claimant) passOthers(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
@@ -205,15 +201,6 @@ func readdress(claimed []*part) func(*proxy.Reply) proxy.Verdict {
 		}
 		putFinalErrorsFirst(response)
 	})
-}
-
-func addResult(response *kmsg.ProduceResponse, at replyKey, result claim.Result) {
-	result.Partition = at.partition
-	i := slices.IndexFunc(response.Topics, func(t kmsg.ProduceResponseTopic) bool { return t.Topic == at.topic && t.TopicID == at.id })
-	if i < 0 {
-		i, response.Topics = len(response.Topics), append(response.Topics, kmsg.ProduceResponseTopic{Topic: at.topic, TopicID: at.id})
-	}
-	response.Topics[i].Partitions = append(response.Topics[i].Partitions, result)
 }
 
 func sendOldestFirst(r ledger.Resource) objection {

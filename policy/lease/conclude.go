@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/cluster"
 	"penstock/internal/control"
@@ -121,22 +120,6 @@ func (a *admission) refuse(r *proxy.Request, now time.Time) proxy.Verdict {
 	})
 	putFinalErrorsFirst(response)
 	return r.Answer(response)
-}
-
-// putFinalErrorsFirst is for KafkaJS, which acts on a reply's first error alone.
-func putFinalErrorsFirst(response *kmsg.ProduceResponse) {
-	rank := func(p kmsg.ProduceResponseTopicPartition) int {
-		if p.ErrorCode == kerr.NotEnoughReplicas.Code {
-			return 1
-		}
-		return 0
-	}
-	byRank := func(a, b kmsg.ProduceResponseTopicPartition) int { return rank(a) - rank(b) }
-	for _, topic := range response.Topics {
-		slices.SortStableFunc(topic.Partitions, byRank)
-	}
-	response.Topics = slices.DeleteFunc(response.Topics, func(t kmsg.ProduceResponseTopic) bool { return len(t.Partitions) == 0 })
-	slices.SortStableFunc(response.Topics, func(a, b kmsg.ProduceResponseTopic) int { return byRank(a.Partitions[0], b.Partitions[0]) })
 }
 
 func (a *admission) reportRefusal(w *write, o objection, now time.Time) {

@@ -6,6 +6,8 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"penstock/internal/cluster"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/sequence"
@@ -43,10 +45,11 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		if !r.Complete() {
 			return proxy.NeedWhole
 		}
-		var err error
-		if h.pending, err = newAdmission(h, r); err != nil {
-			return r.Close(fmt.Errorf("malformed Produce request: %w", err))
+		request, err := decodeAs[*kmsg.ProduceRequest](r)
+		if err != nil {
+			return r.Close(err)
 		}
+		h.pending = h.beginAdmission(request, string(r.ClientID()))
 	}
 	verdict := h.pending.advance(r, time.Now())
 	if verdict != proxy.Park {

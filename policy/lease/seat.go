@@ -126,13 +126,6 @@ func (h *handler) watch(r *proxy.Request, writes map[replyKey]*seat) {
 	})
 }
 
-// replyKey names a partition as a request and its reply do: by name or by id.
-type replyKey struct {
-	topic     string
-	id        [16]byte
-	partition int32
-}
-
 func rejections(reply *proxy.Reply) map[replyKey]bool {
 	decoded, _ := reply.Decode()
 	response, ok := decoded.(*kmsg.ProduceResponse)

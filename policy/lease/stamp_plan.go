@@ -3,7 +3,6 @@ package lease
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -213,46 +212,24 @@ func (a *admission) penFor(w *write) *pen {
 
 // liftOut forwards a request without some batches, and acknowledges those itself.
 func liftOut(r *proxy.Request, found []*write) proxy.Verdict {
-	decoded, err := r.Decode()
-	request, ok := decoded.(*kmsg.ProduceRequest)
-	if !ok {
-		return r.Close(errors.Join(errors.New("malformed Produce request"), err))
-	}
 	lifted := make(map[replyKey]bool, len(found))
 	for _, w := range found {
 		lifted[w.address] = true
 	}
-	for i, topic := range request.Topics {
-		request.Topics[i].Partitions = slices.DeleteFunc(topic.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool {
-			return lifted[replyKey{topic.Topic, topic.TopicID, p.Partition}]
-		})
+	rest, err := without(r, lifted)
+	if err != nil {
+		return r.Close(err)
 	}
-	request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return len(t.Partitions) == 0 })
-	r.Replace(request)
-	r.OnReply(func(reply *proxy.Reply) proxy.Verdict {
-		decoded, err := reply.Decode()
-		response, ok := decoded.(*kmsg.ProduceResponse)
-		if !ok {
-			return reply.Close(errors.Join(errors.New("malformed Produce reply"), err))
-		}
-		reply.Replace(acknowledge(response, found))
-		return proxy.Forward
-	})
+	r.Replace(rest)
+	r.OnReply(editReply(func(response *kmsg.ProduceResponse) { acknowledge(response, found) }))
 	return proxy.Forward
 }
 
 func acknowledge(response *kmsg.ProduceResponse, found []*write) *kmsg.ProduceResponse {
 	for _, w := range found {
-		i := slices.IndexFunc(response.Topics, func(t kmsg.ProduceResponseTopic) bool {
-			return t.Topic == w.address.topic && t.TopicID == w.address.id
-		})
-		if i < 0 {
-			i = len(response.Topics)
-			response.Topics = append(response.Topics, kmsg.ProduceResponseTopic{Topic: w.address.topic, TopicID: w.address.id})
-		}
 		result := kmsg.NewProduceResponseTopicPartition()
-		result.Partition, result.BaseOffset = w.address.partition, w.history.offset
-		response.Topics[i].Partitions = append(response.Topics[i].Partitions, result)
+		result.BaseOffset = w.history.offset
+		addResult(response, w.address, result)
 	}
 	return response
 }

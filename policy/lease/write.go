@@ -1,8 +1,6 @@
 package lease
 
 import (
-	"fmt"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -12,8 +10,6 @@ import (
 	"penstock/policy/lease/internal/stamp"
 	"penstock/wire"
 )
-
-const firstVersionWithTopicIDs = 13
 
 // write is one partition's batch in a request that is being decided.
 type write struct {
@@ -51,21 +47,6 @@ func readWrites(request *kmsg.ProduceRequest) []*write {
 		}
 	}
 	return writes
-}
-
-// readBatch places a partition's batch in its producer's stream. One that has a
-// flaw has no producer.
-func readBatch(topic string, partition kmsg.ProduceRequestTopicPartition) (b sequence.Batch, header wire.BatchHeader, flaw error) {
-	b.Resource, b.ProducerID = ledger.Resource{Topic: topic, Partition: partition.Partition}, ledger.NoID
-	switch header, flaw = wire.ParseBatchHeader(partition.Records); {
-	case flaw != nil || header.ProducerID < 0:
-	case header.BaseSequence < 0:
-		// A broker refuses it too, and no generation could cover it.
-		flaw = fmt.Errorf("it has a producer id and the negative sequence %d", header.BaseSequence)
-	default:
-		b.ProducerID, b.Epoch, b.Sequence = header.ProducerID, header.ProducerEpoch, header.BaseSequence
-	}
-	return b, header, flaw
 }
 
 func (w *write) idempotent() bool { return w.ProducerID != ledger.NoID }
