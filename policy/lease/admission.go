@@ -189,7 +189,7 @@ func (a *admission) readLeases(now time.Time) bool {
 			err = a.judge(v, w, now)
 		}
 		if err != nil {
-			a.objections[w] = retry(reasonUnavailable, fmt.Sprintf("Penstock cannot decide who may write to %s: %v", w.Resource, err))
+			a.objections[w] = undecided(w.Resource, err)
 		}
 	}
 	return false
@@ -214,7 +214,7 @@ func (a *admission) checkOrder(now time.Time) bool {
 	for _, w := range a.writes {
 		standing := a.gaps.Check(w.Batch, now)
 		if standing == sequence.Ahead {
-			a.objections[w] = outOfOrder(w)
+			a.objections[w] = outOfOrder(w.Resource)
 		}
 		if standing == sequence.Unrelated && w.startsMidway() {
 			unexplained = append(unexplained, w)
@@ -227,14 +227,10 @@ func (a *admission) checkOrder(now time.Time) bool {
 	}
 	for _, w := range unexplained {
 		if !w.history.known {
-			a.objections[w] = outOfOrder(w)
+			a.objections[w] = outOfOrder(w.Resource)
 		}
 	}
 	return false
-}
-
-func outOfOrder(w *write) objection {
-	return retry(reasonSequence, fmt.Sprintf("an earlier batch for %s may have been refused; send the oldest first", w.Resource))
 }
 
 func (a *admission) selectWrites(keep func(*write) bool) []*write {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -203,7 +204,7 @@ func (c *courier) leaseCheck(p *part) func(retry bool) error {
 }
 
 func (c *courier) reportFailure(p *part, result claim.Result) {
-	if written(result) || !c.mayLog(reasonUnavailable) {
+	if written(result) || !c.mayLog(reasonUnavailable, time.Now()) {
 		return
 	}
 	c.report.logger.Warn("claimed write failed", zap.String("topic", p.target.Topic), zap.Int32("partition", p.target.Partition),

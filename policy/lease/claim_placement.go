@@ -121,7 +121,7 @@ func (p *placement) choose(now time.Time) (o *objection, wait bool) {
 	for i := range count {
 		w := p.candidate(int32((p.start%count + i) % count))
 		if err := p.judge(v, w, now); err != nil {
-			return new(retry(reasonUnavailable, fmt.Sprintf("Penstock cannot decide who may write to %s: %v", w.Resource, err))), false
+			return new(undecided(w.Resource, err)), false
 		}
 		switch {
 		case w.seated && p.claimed[w.Resource] == p.bid.Topic:
@@ -218,7 +218,7 @@ func (p *placement) takeFree(v view, found prospects, now time.Time) (o *objecti
 	case len(found.free) > 0 && p.bid.Sequence != 0 && !p.bid.oldest && !p.bid.rule.fencing():
 		// Its earlier batch may have been refused on another connection. Where
 		// there are stamps, the Manager sees to that.
-		return new(sendOldestFirst(p.bid.Resource)), false
+		return new(outOfOrder(p.bid.Resource)), false
 	case len(found.free) > 0 && p.bid.acks != 0 && p.conn.ClientHungUp():
 		return new(retry(reasonUnavailable, "the client has gone")), false
 	case len(found.free) > 0:

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -129,7 +128,7 @@ func (c *claimant) checkPart(p *part, parts []*part) (o *objection, wait bool) {
 		return rejection(reasonInvalid, kerr.PolicyViolation, "%s is claimed through %s; write there instead", p.Resource, via), false
 	}
 	if standing == sequence.Ahead {
-		return new(sendOldestFirst(p.Resource)), false
+		return new(outOfOrder(p.Resource)), false
 	}
 	return nil, false
 }
@@ -201,8 +200,4 @@ func readdress(claimed []*part) func(*proxy.Reply) proxy.Verdict {
 		}
 		putFinalErrorsFirst(response)
 	})
-}
-
-func sendOldestFirst(r ledger.Resource) objection {
-	return retry(reasonSequence, fmt.Sprintf("an earlier batch for %s may have been refused; send the oldest first", r.Topic))
 }

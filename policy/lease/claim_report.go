@@ -49,19 +49,8 @@ func newClaimReporter(metrics prometheus.Registerer, waiters func() int) *claimR
 
 func (c *claimant) reportRefusal(b bid, o objection) {
 	c.claims.report.refusals.WithLabelValues(string(o.reason)).Inc()
-	if c.mayLog(o.reason) {
+	if c.mayLog(o.reason, time.Now()) {
 		c.report.logger.Info("claim refused", zap.String("topic", ledger.Clip(b.Topic)), zap.Stringer("producer", c.bidder(b)),
 			zap.String("detail", o.Message), zap.String("reason", string(o.reason)), zap.Int16("code", o.Code))
 	}
-}
-
-// mayLog allows a connection one line for each run of one reason, and then one
-// in a while.
-func (c *claimant) mayLog(why reason) bool {
-	now := time.Now()
-	if why == c.loggedReason && now.Sub(c.loggedAt) < refusalLogInterval {
-		return false
-	}
-	c.loggedAt, c.loggedReason = now, why
-	return c.report.refusalLines.Allow()
 }

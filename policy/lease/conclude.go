@@ -135,8 +135,17 @@ func (h *handler) logRefusal(resource ledger.Resource, producer ledger.Producer,
 	if lease != nil && !lease.Free && o.reason != reasonUnavailable && o.reason != reasonSequence {
 		holder = &lease.Holder
 	}
-	if o.reason != h.loggedReason || now.Sub(h.loggedAt) >= refusalLogInterval {
-		h.loggedAt, h.loggedReason = now, o.reason
+	if h.mayLog(o.reason, now) {
 		h.report.refused(resource, producer, holder, o)
 	}
+}
+
+// mayLog allows a connection one line for each run of one reason, and then one
+// in a while.
+func (h *handler) mayLog(why reason, now time.Time) bool {
+	if why == h.loggedReason && now.Sub(h.loggedAt) < refusalLogInterval {
+		return false
+	}
+	h.loggedAt, h.loggedReason = now, why
+	return h.report.refusalLines.Allow()
 }

@@ -110,9 +110,6 @@ func (r *reporter) withdrawn(edits []edit) {
 }
 
 func (r *reporter) refused(resource ledger.Resource, producer ledger.Producer, holder *ledger.Producer, o objection) {
-	if !r.refusalLines.Allow() {
-		return
-	}
 	message, detail := "write refused", zap.String("detail", o.Message)
 	if resource.Trial {
 		message = "write would be refused"

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -90,7 +89,7 @@ func (p plan) keeps(old *pen) bool {
 func (a *admission) planStamp(v view, w *write, p *pen) {
 	record, position, err := v.stamp(stamp.Key(w.Resource))
 	if err != nil {
-		a.objections[w] = retry(reasonUnavailable, fmt.Sprintf("Penstock cannot decide who may write to %s: %v", w.Resource, err))
+		a.objections[w] = undecided(w.Resource, err)
 		return
 	}
 	if position != w.plan.position {

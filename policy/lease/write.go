@@ -1,6 +1,8 @@
 package lease
 
 import (
+	"fmt"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -86,4 +88,12 @@ func final(why reason, message string) objection {
 
 func retry(why reason, message string) objection {
 	return objection{why, cluster.Refusal{Code: kerr.NotEnoughReplicas.Code, Message: message}}
+}
+
+func undecided(partition ledger.Resource, cause error) objection {
+	return retry(reasonUnavailable, fmt.Sprintf("Penstock cannot decide who may write to %s: %v", partition, cause))
+}
+
+func outOfOrder(partition ledger.Resource) objection {
+	return retry(reasonSequence, fmt.Sprintf("an earlier batch for %s may have been refused; send the oldest first", partition))
 }
