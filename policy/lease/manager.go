@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -114,33 +113,4 @@ func (v view) lease(key string) (*ledger.Record, int64, error) {
 	}
 	record, err := ledger.Decode(entry.Value, entry.Generation)
 	return record, entry.Generation, err
-}
-
-// Governs lists the topics that the rules govern.
-func (c Config) Governs() []control.Scope {
-	var scopes []control.Scope
-	for _, rule := range c {
-		if rule.enforced() && (!rule.shared() || rule.RequireIdempotence || len(rule.Principals) > 0) {
-			scopes = append(scopes, control.Scope{Kind: control.LeasedTopic, Pattern: rule.Topic})
-		}
-		scopes = append(scopes, rule.claimScopes()...)
-	}
-	return scopes
-}
-
-// Needs lists the rights that the proxy's own identity uses for these rules:
-// to look up producers and transactions, and to fence a transactional holder.
-func (c Config) Needs() []cluster.ACL {
-	if len(c) == 0 {
-		return nil
-	}
-	needs := []cluster.ACL{{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "*", Operation: kmsg.ACLOperationDescribe}}
-	if slices.ContainsFunc(c, func(rule Rule) bool { return rule.fences() && rule.enforced() }) {
-		needs = append(needs, cluster.ACL{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "*", Operation: kmsg.ACLOperationWrite})
-	}
-	for _, rule := range c {
-		needs = append(needs, cluster.TopicACLs(string(rule.Topic), kmsg.ACLOperationRead)...)
-		needs = append(needs, rule.claimNeeds()...)
-	}
-	return needs
 }
