@@ -54,7 +54,7 @@ func jobName(topics dispatch.Topics) string { return "queue:" + topics.Queue }
 func (l *link) close() {
 	l.mu.Lock()
 	producer := l.producer
-	l.closed = true
+	l.producer, l.closed = nil, true
 	l.mu.Unlock()
 	if producer != nil {
 		producer.Close()
@@ -75,6 +75,21 @@ func (l *link) client() (_ *kgo.Client, err error) {
 	return l.producer, err
 }
 
+// discard has the next request written under a new producer id. Purging the topic
+// would restart the sequence under the old one, and the broker would acknowledge
+// new requests as duplicates.
+func (l *link) discard(producer *kgo.Client) {
+	l.mu.Lock()
+	current := l.producer == producer
+	if current {
+		l.producer = nil
+	}
+	l.mu.Unlock()
+	if current {
+		producer.Close()
+	}
+}
+
 // send returns once a request is safe in the log.
 func (l *link) send(ctx context.Context, request stored.Request) (offset int64, _ error) {
 	producer, err := l.client()
@@ -89,7 +104,7 @@ func (l *link) send(ctx context.Context, request stored.Request) (offset int64, 
 		if err == nil {
 			return record.Offset, nil
 		} else if ctx.Err() == nil {
-			producer.PurgeTopicsFromProducing(l.Log) // it may have been made again
+			l.discard(producer) // the log may have been made again
 		}
 	case <-ctx.Done(): // a record that may have reached a broker ignores its context
 		err = ctx.Err()
