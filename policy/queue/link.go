@@ -25,6 +25,8 @@ const (
 	syncWait = 3 * time.Second
 )
 
+var errClosed = errors.New("the subscription is gone, or the proxy is stopping")
+
 // link is one proxy's way to a queue's dispatcher, wherever that runs: requests go
 // into the queue's log, and the answers show in the dispatcher's state.
 type link struct {
@@ -66,7 +68,7 @@ func (l *link) client() (_ *kgo.Client, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
-		return nil, errors.New("the subscription is gone, or the proxy is stopping")
+		return nil, errClosed
 	}
 	if l.producer == nil {
 		l.producer, err = l.m.deps.Cluster.NewKafka(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -25,7 +26,7 @@ func (m *Manager) Pull(ctx context.Context, group string, pull groups.Pull) (mes
 	defer cancel()
 	defer context.AfterFunc(m.stopping, cancel)()
 	id := rand.Text()[:16]
-	entries, prefix, done, err := q.tail.await(ctx, q.link, id)
+	batch, done, err := q.tail.await(ctx, q.link, id)
 	if err != nil {
 		return nil, err
 	}
@@ -33,11 +34,15 @@ func (m *Manager) Pull(ctx context.Context, group string, pull groups.Pull) (mes
 	_, err = q.send(ctx, stored.Request{Verb: stored.Fill, ID: id, Count: pull.Count, TimeoutMillis: pull.Timeout.Milliseconds(), Dead: pull.DeadLetters})
 	for err == nil {
 		select {
-		case entry := <-entries:
-			if entry.End {
+		case entry, open := <-batch.entries:
+			switch {
+			case !open:
+				err = fmt.Errorf("read the batch: %w", batch.err)
+			case entry.End:
 				return messages, nil
+			default:
+				messages = append(messages, q.message(batch.prefix+strconv.FormatInt(entry.at, 10), entry.Job))
 			}
-			messages = append(messages, q.message(prefix+strconv.FormatInt(entry.at, 10), entry.Job))
 		case <-ctx.Done():
 			if err = q.silence(); m.stopping.Err() != nil {
 				err = errors.New("this proxy is stopping")

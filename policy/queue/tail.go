@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -19,14 +20,30 @@ const tailIdle = 30 * time.Second
 // tail reads what the dispatcher hands to consumers over HTTP, for those that
 // wait on this proxy. It runs only while they keep coming.
 type tail struct {
+	// mu guards a reading's waiters and used too.
 	mu      sync.Mutex
+	current *reading
+	closed  bool
+	ended   sync.WaitGroup
+}
+
+// reading is one unbroken run of a tail. The next begins at the log's end, so a
+// batch cannot go on from one to another.
+type reading struct {
+	stop context.CancelFunc
+	// prefix, which begins each id, is set before begun is closed, and err before over is.
+	prefix      string
+	err         error
+	begun, over chan struct{}
+
 	waiters map[string]chan handed
-	// prefix begins each id. It is empty while the tail is not running.
-	prefix string
-	stop   context.CancelFunc
-	used   time.Time
-	closed bool
-	ended  sync.WaitGroup
+	used    time.Time
+}
+
+// waiter is one batch's share of a reading. If that ends first, entries is closed.
+type waiter struct {
+	*reading
+	entries <-chan handed
 }
 
 // handed is an entry of the Handed partition.
@@ -39,31 +56,52 @@ type handed struct {
 func idPrefix(log cluster.Topic) string { return log.HexID()[:8] + "-" }
 
 // await gives the entries of one batch. Call it before asking for the batch.
-func (t *tail) await(ctx context.Context, l *link, pull string) (entries <-chan handed, prefix string, done func(), _ error) {
+func (t *tail) await(ctx context.Context, l *link, pull string) (_ waiter, done func(), err error) {
+	w, err := t.join(l, pull)
+	if err != nil {
+		return waiter{}, nil, err
+	}
+	done = func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(w.waiters, pull)
+		w.used = time.Now()
+	}
+	select {
+	case <-w.begun:
+		return w, done, nil
+	case <-w.over:
+		err = w.err
+	case <-ctx.Done():
+		err = fmt.Errorf("find the end of the queue's log: %w", ctx.Err())
+	}
+	done()
+	return waiter{}, nil, err
+}
+
+func (t *tail) join(l *link, pull string) (waiter, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
-		return nil, "", nil, errors.New("the subscription is gone, or the proxy is stopping")
+		return waiter{}, errClosed
 	}
-	if t.prefix == "" {
-		if err := t.start(ctx, l); err != nil {
-			return nil, "", nil, err
-		}
+	if t.current == nil {
+		ctx, stop := context.WithCancel(context.Background())
+		r := &reading{stop: stop, begun: make(chan struct{}), over: make(chan struct{}), waiters: map[string]chan handed{}}
+		t.current = r
+		t.ended.Go(func() { t.end(r, t.read(ctx, l, r)) })
 	}
-	waiter := make(chan handed, groups.MaxBatchMessages+1)
-	t.waiters[pull] = waiter
-	return waiter, t.prefix, func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		delete(t.waiters, pull)
-		t.used = time.Now()
-	}, nil
+	entries := make(chan handed, groups.MaxBatchMessages+1)
+	t.current.waiters[pull] = entries
+	return waiter{t.current, entries}, nil
 }
 
-func (t *tail) start(ctx context.Context, l *link) error {
+// read returns nil once the reading has been idle for long enough.
+func (t *tail) read(ctx context.Context, l *link, r *reading) error {
 	c := l.m.deps.Cluster
-	log, err := groups.Survey(ctx, c, l.Log)
-	if groups.IsMissing(err) {
+	attempt, cancel := context.WithTimeout(ctx, callTimeout)
+	log, err := groups.Survey(attempt, c, l.Log)
+	if cancel(); groups.IsMissing(err) {
 		return errors.Join(errors.New("the queue has not been set up"), l.silence())
 	} else if err != nil {
 		return err
@@ -72,45 +110,58 @@ func (t *tail) start(ctx context.Context, l *link) error {
 	if err != nil {
 		return err
 	}
-	running, stop := context.WithCancel(context.Background())
-	t.prefix, t.stop, t.used = idPrefix(log.Topic), stop, time.Now()
-	if t.waiters == nil {
-		t.waiters = map[string]chan handed{}
-	}
-	t.ended.Go(func() {
-		defer client.Close()
-		defer stop()
-		fetch := cluster.Fetch{Topic: log.Topic, Partition: stored.Handed, Offset: log.Ends[stored.Handed], Committed: true, Wait: time.Second, Client: client}
-		for more := true; more; {
-			records, next, err := c.Read(running, &fetch)
-			fetch.Offset, more = next, t.pass(records, err)
+	defer client.Close()
+	r.prefix = idPrefix(log.Topic)
+	close(r.begun)
+	fetch := cluster.Fetch{Topic: log.Topic, Partition: stored.Handed, Offset: log.Ends[stored.Handed], Committed: true, Wait: time.Second, Client: client}
+	for {
+		records, next, err := c.Read(ctx, &fetch)
+		if fetch.Offset = next; err != nil || !t.pass(r, records) {
+			return err
 		}
-	})
-	return nil
+	}
 }
 
-// pass reports whether to read on. After an error, those who wait run out of time.
-func (t *tail) pass(records []*kgo.Record, err error) bool {
+// pass reports whether to read on.
+func (t *tail) pass(r *reading, records []*kgo.Record) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, record := range records {
 		if job, err := stored.ReadEntry(record); err == nil {
 			select {
-			case t.waiters[job.Pull] <- handed{job, record.Offset}:
+			case r.waiters[job.Pull] <- handed{job, record.Offset}:
 			default: // it is another proxy's
 			}
 		}
 	}
-	if err != nil || len(t.waiters) == 0 && time.Since(t.used) > tailIdle {
-		t.prefix = ""
+	if len(r.waiters) == 0 && time.Since(r.used) > tailIdle {
+		t.current = nil
 	}
-	return t.prefix != ""
+	return t.current == r
+}
+
+// end fails the batches that still wait.
+func (t *tail) end(r *reading, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.current == r {
+		t.current = nil
+	}
+	if r.err = err; t.closed {
+		r.err = errClosed
+	}
+	r.stop()
+	close(r.over)
+	for _, entries := range r.waiters {
+		close(entries)
+	}
+	clear(r.waiters)
 }
 
 func (t *tail) close() {
 	t.mu.Lock()
-	if t.closed = true; t.stop != nil {
-		t.stop()
+	if t.closed = true; t.current != nil {
+		t.current.stop()
 	}
 	t.mu.Unlock()
 	t.ended.Wait()
