@@ -17,23 +17,36 @@ const (
 	maxGone   = 4096
 )
 
-// beginSweep takes out chosen dead letters at once, or begins on all of them.
-func (e *Engine) beginSweep(request stored.Request) error {
+// beginSweep notes a redrive or a purge, which the next steps carry out.
+func (e *Engine) beginSweep(request stored.Request) {
 	dead := &e.state.Dead
-	sweep := stored.Sweep{ID: request.ID, Redrive: request.Verb == stored.Redrive, Below: request.Below, Done: request.Offsets != nil}
 	if ended := slices.IndexFunc(dead.Sweeps, func(s stored.Sweep) bool { return s.Done }); len(dead.Sweeps) >= maxSweeps {
 		if ended < 0 {
-			return nil // its caller is told that the outcome is not known
+			return // its caller is told that the outcome is not known
 		}
 		dead.Sweeps = slices.Delete(dead.Sweeps, ended, ended+1)
 	}
+	sweep := stored.Sweep{ID: request.ID, Redrive: request.Verb == stored.Redrive}
+	if request.Offsets == nil {
+		sweep.Below = request.Below
+	} else {
+		sweep.Chosen = slices.DeleteFunc(slices.Sorted(slices.Values(request.Offsets)), func(offset int64) bool { return offset >= request.Below })
+		sweep.Done = len(sweep.Chosen) == 0
+	}
+	dead.Sweeps, e.awaited = append(dead.Sweeps, sweep), true
+}
+
+// sweepChosen takes out one step's worth of chosen letters.
+func (e *Engine) sweepChosen(sweep *stored.Sweep) error {
+	dead := &e.state.Dead
 	var ahead []*kgo.Record
-	for _, offset := range slices.Sorted(slices.Values(request.Offsets)) {
-		if offset < dead.Next || offset >= request.Below || stored.Covers(dead.Gone, offset) {
+	for bytes := 0; len(sweep.Chosen) > 0 && bytes < maxStepBytes; sweep.Chosen = sweep.Chosen[1:] {
+		offset := sweep.Chosen[0]
+		if offset < dead.Next || stored.Covers(dead.Gone, offset) {
 			continue
 		}
 		if len(dead.Gone) >= maxGone {
-			sweep.Error = fmt.Sprintf("letters have been picked out at %d places, which is the most; take out the oldest first", maxGone)
+			sweep.Chosen, sweep.Error = nil, fmt.Sprintf("letters have been picked out at %d places, which is the most; take out the oldest first", maxGone)
 			break
 		}
 		if len(ahead) == 0 || ahead[len(ahead)-1].Offset < offset {
@@ -43,13 +56,13 @@ func (e *Engine) beginSweep(request stored.Request) error {
 			}
 		}
 		if at := slices.IndexFunc(ahead, func(r *kgo.Record) bool { return r.Offset == offset }); at >= 0 {
-			if err := e.dispose(&sweep, ahead[at]); err != nil {
+			if err := e.dispose(sweep, ahead[at]); err != nil {
 				return err
 			}
-			dead.Gone = withOffset(dead.Gone, offset)
+			dead.Gone, bytes = withOffset(dead.Gone, offset), bytes+weight(ahead[at])
 		}
 	}
-	dead.Sweeps, e.awaited = append(dead.Sweeps, sweep), true
+	sweep.Done, e.changed, e.awaited = len(sweep.Chosen) == 0, true, true
 	_, err := e.firstLetter()
 	return err
 }
@@ -109,9 +122,13 @@ func (e *Engine) takeLetter() {
 	dead.Gone = slices.DeleteFunc(slices.Clone(dead.Gone), func(span stored.Span) bool { return span[1] <= dead.Next })
 }
 
-// sweep goes on with the first redrive or purge that has not ended.
+// sweep goes on with the first redrive or purge that has not ended. Chosen letters
+// do not wait for a sweep of all.
 func (e *Engine) sweep() error {
 	dead := &e.state.Dead
+	if at := slices.IndexFunc(dead.Sweeps, func(s stored.Sweep) bool { return len(s.Chosen) > 0 }); at >= 0 {
+		return e.sweepChosen(&dead.Sweeps[at])
+	}
 	at := slices.IndexFunc(dead.Sweeps, func(s stored.Sweep) bool { return !s.Done })
 	if at < 0 {
 		return nil

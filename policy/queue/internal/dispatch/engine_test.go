@@ -268,3 +268,31 @@ func TestAPausedQueueAsksForNoFurtherStep(t *testing.T) {
 		t.Errorf("got %+v, %v", step, err)
 	}
 }
+
+func TestChosenLettersAreRedrivenInBoundedStepsAcrossARestart(t *testing.T) {
+	const letters, size = 10, maxStepBytes / 2
+	w := newWorld(t, defaults)
+	w.paused = true
+	for offset := range int64(letters) {
+		w.append(stored.Job{Record: &kgo.Record{Topic: "source", Offset: offset, Value: make([]byte, size)}, Attempt: 1}.Letter("dead", "g", "why"))
+	}
+	state := w.stored()
+	state.Dead.Count = letters
+	w.state = stored.Encode(state)
+	w.restart()
+
+	w.request(stored.Request{Verb: stored.Redrive, ID: "some", Offsets: []int64{8, 0, 1, 3, 3, 4, 99}, Below: letters})
+	w.request(stored.Request{Verb: stored.Redrive, ID: "more", Offsets: []int64{4, 6, 7}, Below: letters})
+	for range letters {
+		before := w.stored().Retrying()
+		w.round(true)
+		if written := w.stored().Retrying() - before; written*size > maxStepBytes {
+			t.Fatalf("one step redrove %d letters of %d bytes", written, size)
+		}
+		w.restart()
+	}
+	sweeps := w.stored().Dead.Sweeps
+	if !slices.Equal(w.dead(), []int{2, 5, 9}) || sweeps[0].Count != 5 || sweeps[1].Count != 2 || !sweeps[0].Done || !sweeps[1].Done {
+		t.Errorf("the state is %s", w.state)
+	}
+}

@@ -27,7 +27,7 @@ func (e *Engine) apply(request Request) error {
 	case stored.Cancel:
 		e.cancel(request.ID)
 	case stored.Redrive, stored.Purge:
-		return e.beginSweep(request.Request)
+		e.beginSweep(request.Request)
 	case stored.Reset:
 		e.reset(request.Places)
 	default:

@@ -140,11 +140,13 @@ type Dead struct {
 type Sweep struct {
 	ID      string `json:"id"`
 	Redrive bool   `json:"redrive,omitempty"`
-	// Below is where it ends.
-	Below int64  `json:"below"`
-	Count int64  `json:"count"`
-	Done  bool   `json:"done,omitempty"`
-	Error string `json:"error,omitempty"`
+	// Chosen has the letters that it has yet to take, in order, if it was given
+	// some. Otherwise it takes all that lie before Below.
+	Chosen []int64 `json:"chosen,omitempty"`
+	Below  int64   `json:"below"`
+	Count  int64   `json:"count"`
+	Done   bool    `json:"done,omitempty"`
+	Error  string  `json:"error,omitempty"`
 }
 
 // Retrying counts the records that wait to be delivered again.
