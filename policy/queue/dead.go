@@ -24,7 +24,7 @@ func (m *Manager) DeadLetters(ctx context.Context, group string, from int64, vis
 	if err != nil || state.Dead.Count == 0 {
 		return err
 	}
-	log, err := groups.Survey(ctx, m.deps.Cluster, q.Dead)
+	log, err := q.survey(ctx, q.Dead, state)
 	for next := max(from, state.Dead.Next); err == nil; {
 		var records []*kgo.Record
 		if records, err = log.Next(ctx, m.deps.Cluster, 0, next); len(records) == 0 {
@@ -50,10 +50,11 @@ func (m *Manager) Sweep(ctx context.Context, group string, redrive bool, ids []i
 	if err != nil {
 		return 0, err
 	}
-	if _, err := q.sync(ctx, nil); err != nil {
+	state, err := q.sync(ctx, nil)
+	if err != nil {
 		return 0, fmt.Errorf("nothing was changed: %w", err)
 	}
-	log, err := groups.Survey(ctx, m.deps.Cluster, q.Dead)
+	log, err := q.survey(ctx, q.Dead, state)
 	if err != nil {
 		return 0, err
 	}

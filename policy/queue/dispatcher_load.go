@@ -23,20 +23,20 @@ func (d *dispatcher) load(ctx context.Context) error {
 	if began == nil {
 		return errors.Join(err, errors.New("the queue has been deleted"))
 	}
-	logs := map[string]groups.Log{}
-	d.topics = map[string]cluster.Topic{}
-	for _, name := range []string{d.Source, d.Queue, d.Dead, d.Log, d.Keys} {
-		if logs[name], err = groups.Survey(ctx, d.m.deps.Cluster, name); err != nil {
-			return err
-		}
-		d.topics[name] = logs[name].Topic
-	}
 	state, err := stateIn(d.session.Previous, began)
 	if err != nil {
 		return err
 	}
 	if state.Format == 0 {
 		state = stored.State{Read: slices.Clone(began.Offsets), Topics: map[string]string{d.Source: began.SourceID}}
+	}
+	logs := map[string]groups.Log{}
+	d.topics = map[string]cluster.Topic{}
+	for _, name := range []string{d.Source, d.Queue, d.Dead, d.Log, d.Keys} {
+		if logs[name], err = d.survey(ctx, name, state); err != nil {
+			return err
+		}
+		d.topics[name] = logs[name].Topic
 	}
 	d.fit(&state, logs)
 	stock := dispatch.Stock{
@@ -84,7 +84,11 @@ func (d *dispatcher) fit(state *stored.State, logs map[string]groups.Log) {
 	source := logs[d.Source]
 	state.Read = append(state.Read, make([]int64, max(len(source.Ends)-len(state.Read), 0))...)
 	for partition, end := range source.Ends {
-		state.Read[partition] = min(state.Read[partition], end)
+		if undone := state.Read[partition] - end; undone > 0 {
+			d.m.deps.Logger.Error("Kafka lost source records that a queue had read; it goes on from the source's end",
+				zap.String("group", d.group), zap.String("topic", d.Source), zap.Int("partition", partition), zap.Int64("offsets", undone))
+			state.Read[partition] = end
+		}
 	}
 }
 

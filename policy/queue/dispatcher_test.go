@@ -1,0 +1,58 @@
+package queue
+
+import (
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/groups"
+	"penstock/internal/testkit"
+)
+
+// depose moves a topic's only partition, and has its old leader give an end of 0 twice more.
+func (s *site) depose(topic string) {
+	s.must(s.kafka.MoveTopicPartition(topic, 0, (s.kafka.LeaderFor(topic, 0)+1)%3))
+	answers := 0
+	s.kafka.ControlKey(kmsg.ListOffsets.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		s.kafka.KeepControl()
+		list := request.(*kmsg.ListOffsetsRequest)
+		if asked := list.Topics[0]; answers == 2 || asked.Topic != topic || asked.Partitions[0].Timestamp != -1 || list.IsolationLevel != 0 {
+			return nil, nil, false
+		}
+		answers++
+		reply := list.ResponseKind().(*kmsg.ListOffsetsResponse)
+		reply.Topics = []kmsg.ListOffsetsResponseTopic{{Topic: topic, Partitions: []kmsg.ListOffsetsResponseTopicPartition{{}}}}
+		return reply, nil, true
+	})
+}
+
+// finish passes a verdict on a new record, and waits until it has been applied.
+func (s *site) finish(value string, verdict groups.Verdict) {
+	s.t.Helper()
+	s.produce(value)
+	_, err := s.m.Settle(testkit.Context(s.t), group, verdict, []string{s.expect(value).ID}, "")
+	s.must(err)
+	testkit.Eventually(s.t, "the verdict is applied", func() bool {
+		state, err := s.sync(testkit.Context(s.t), nil)
+		return err == nil && state.InFlight == 0
+	})
+}
+
+func TestADeposedLeaderOfTheSourceDoesNotRewindAQueue(t *testing.T) {
+	first := newSite(t, newKafka(t)).dispatching()
+	first.finish("old", groups.Ack)
+	first.node.Stop()
+	first.produce("new")
+	next := newSite(t, first.kafka)
+	next.depose(source)
+	next.dispatching().expect("new")
+}
+
+func TestADeposedLeaderHidesNoDeadLetters(t *testing.T) {
+	s := newSite(t, newKafka(t)).dispatching()
+	s.finish("bad", groups.Reject)
+	s.depose(s.Dead)
+	if count, err := s.m.Sweep(testkit.Context(t), group, false, nil); err != nil || count != 1 {
+		t.Fatalf("%d letters were purged (%v), want 1", count, err)
+	}
+}
