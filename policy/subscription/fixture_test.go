@@ -58,7 +58,8 @@ func startSite(node *testkit.Node, own *cluster.Client, config Config, tune ...f
 	for _, change := range tune {
 		change(&timing)
 	}
-	s.Manager = newManager(Deps{Cluster: own, Control: s.node.Control, Logger: zap.New(core), Metrics: s.node.Metrics}, timing)
+	kept := groups.New(groups.Deps{Cluster: own, Control: node.Control})
+	s.Manager = newManager(Deps{Cluster: own, Control: s.node.Control, Groups: kept, Logger: zap.New(core), Metrics: s.node.Metrics}, timing)
 	s.Configure(config)
 	s.node.Join()
 	s.node.Go(s.Run)

@@ -68,12 +68,16 @@ func (p *puller) wait(ctx context.Context, pause time.Duration) bool {
 }
 
 // repeat reads again what is still open. A record that compaction or retention
-// has taken meanwhile counts as acknowledged.
+// has taken meanwhile counts as acknowledged, and one whose topic is gone is dropped.
 func (p *puller) repeat(ctx context.Context, last batch.Batch) ([]groups.Message, error) {
 	var records []*kgo.Record
+	var gone []string
 	for _, part := range last.Parts {
 		log, err := groups.Survey(ctx, p.cluster, part.Topic)
-		if err != nil {
+		if groups.IsMissing(err) {
+			gone = append(gone, part.Topic)
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		for open := part.Open; len(open) > 0 && part.In(log.Topic) && slices.Max(open) >= log.Starts[part.Partition]; {
@@ -90,6 +94,7 @@ func (p *puller) repeat(ctx context.Context, last batch.Batch) ([]groups.Message
 	}
 	s, err := p.sit(ctx, p.group, p.rule, p.call.Consumer, func(now *batch.Batch) {
 		if now.ID == last.ID {
+			now.Disown(gone)
 			records = now.Repeat(records)
 		}
 	})

@@ -3,9 +3,12 @@ package subscription
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"penstock/internal/groups"
 	"penstock/policy/subscription/internal/batch"
@@ -78,7 +81,7 @@ func (m *Manager) Settle(ctx context.Context, group string, verdict groups.Verdi
 	progress := groups.Offsets{}
 	for _, part := range held.Parts {
 		topic, err := m.cluster.Describe(ctx, part.Topic)
-		if err != nil {
+		if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 			return nil, err
 		} else if part.In(topic) {
 			progress.Set(part.Topic, part.Partition, part.Progress())

@@ -100,6 +100,16 @@ func (b *Batch) Repeat(records []*kgo.Record) []*kgo.Record {
 	return records
 }
 
+// Disown keeps the parts from some topics from ever being committed. A topic may
+// only seem gone, to a broker that lags, and its records must then come again.
+func (b Batch) Disown(topics []string) {
+	for i := range b.Parts {
+		if slices.Contains(topics, b.Parts[i].Topic) {
+			b.Parts[i].TopicID = ""
+		}
+	}
+}
+
 // Claim takes out the ids that are this batch's, and acknowledges them if asked.
 func (b Batch) Claim(ids []string, acknowledge bool) (others []string) {
 	others = slices.Clone(ids)
