@@ -77,6 +77,8 @@ type Manager struct {
 	anySteered atomic.Bool
 	// working has the Work of each pause that this proxy is at work on.
 	working sync.Map
+	// unseating has the groups in which this proxy is ending a silent seat.
+	unseating sync.Map
 	// stale holds the marks that the last sweep found of no use, with their generations.
 	stale map[string]int64
 
@@ -158,14 +160,28 @@ func (m *Manager) Drain() { m.drainOnce.Do(func() { close(m.draining) }) }
 // A member's place is its own, so nothing else changes hands.
 func (m *Manager) Run(ctx context.Context) error {
 	stop := m.log.OnChange(m.answerQuestions)
-	sweeps, seconds := time.NewTicker(m.timing.sweep), time.NewTicker(time.Second)
+	// A sweep waits for coordinators, and the chores of each second must not.
+	var sweeping sync.WaitGroup
+	sweeping.Go(func() { m.keepSweeping(ctx) })
+	for cluster.Pause(ctx, time.Second) {
+		m.unseatSilent()
+		m.endOrphanedPauses()
+	}
+	sweeping.Wait()
+	stop()
+	m.Drain()
+	handOver, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTime)
+	defer cancel()
+	m.joins.finish(handOver)
+	m.upkeep.finish(handOver)
+	return nil
+}
+
+func (m *Manager) keepSweeping(ctx context.Context) {
+	sweeps := time.NewTicker(m.timing.sweep)
 	defer sweeps.Stop()
-	defer seconds.Stop()
 	for ctx.Err() == nil {
 		select {
-		case <-seconds.C:
-			m.unseatSilent(ctx)
-			m.endOrphanedPauses()
 		case <-sweeps.C:
 			m.sweep(ctx)
 			m.sweepMarks(ctx)
@@ -174,11 +190,4 @@ func (m *Manager) Run(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	stop()
-	m.Drain()
-	handOver, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTime)
-	defer cancel()
-	m.joins.finish(handOver)
-	m.upkeep.finish(handOver)
-	return nil
 }

@@ -112,7 +112,7 @@ func (m *Manager) Leave(ctx context.Context, group, consumer string) (seated boo
 }
 
 // unseatSilent ends the seats whose sessions have run out.
-func (m *Manager) unseatSilent(ctx context.Context) {
+func (m *Manager) unseatSilent() {
 	if _, acting := m.log.Self(); !acting {
 		return
 	}
@@ -122,8 +122,22 @@ func (m *Manager) unseatSilent(ctx context.Context) {
 		}
 		group := strings.TrimPrefix(key, keyPrefix)
 		if known, _ := membership.Decode(entry.Value); known.Lapsed(m.register.ages(group, known.Marks())) {
-			m.report.upkeep(group, m.reconcile(ctx, group, ""))
+			m.unseat(group)
 		}
+	}
+}
+
+// unseat does not wait for the group's coordinator, and asks it one thing at a time.
+func (m *Manager) unseat(group string) {
+	if _, busy := m.unseating.LoadOrStore(group, true); busy {
+		return
+	}
+	started := m.upkeep.start(func(ctx context.Context) {
+		defer m.unseating.Delete(group)
+		m.report.upkeep(group, m.reconcile(ctx, group, ""))
+	})
+	if !started {
+		m.unseating.Delete(group)
 	}
 }
 

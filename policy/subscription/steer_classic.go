@@ -152,6 +152,8 @@ func (m *Manager) giveAll(ctx context.Context, request *kmsg.SyncGroupRequest, r
 // askForRebalance is for a classic failover group in which several members have
 // partitions, as they may when the rule is new.
 func (m *Manager) askForRebalance(ctx context.Context, group string) error {
+	ctx, cancel := context.WithTimeout(ctx, m.timing.ticketLife)
+	defer cancel()
 	state := m.log.State()
 	roster, err := groups.Members(ctx, m.cluster.Kafka(), group)
 	readers := slices.DeleteFunc(roster.Members, func(member groups.Member) bool { return len(member.Assigned) == 0 })

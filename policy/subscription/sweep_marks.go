@@ -29,17 +29,18 @@ func (m *Manager) sweepMarks(ctx context.Context) {
 	if !m.log.Leads() {
 		return
 	}
-	rosters := map[string]groups.Roster{}
+	rosters := map[string]*groups.Roster{} // nil where the coordinator did not answer
 	judge := func(group, key string, useless func(groups.Roster) bool) {
-		roster, known := rosters[group]
-		if !known {
-			var err error
-			if roster, err = groups.Members(ctx, m.cluster.Kafka(), group); err != nil {
-				return
+		ctx, cancel := context.WithTimeout(ctx, m.timing.ticketLife)
+		defer cancel()
+		roster, asked := rosters[group]
+		if !asked {
+			if found, err := groups.Members(ctx, m.cluster.Kafka(), group); err == nil {
+				roster = &found
 			}
 			rosters[group] = roster
 		}
-		if entry, _ := state.Get(key); useless(roster) {
+		if entry, _ := state.Get(key); roster != nil && useless(*roster) {
 			if stale[key] = entry.Generation; m.stale[key] == entry.Generation {
 				m.report.upkeep(group, m.store(ctx, control.Set(state, key, "")))
 			}
