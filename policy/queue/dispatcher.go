@@ -55,6 +55,11 @@ type dispatcher struct {
 }
 
 func (q *queue) dispatch(ctx context.Context, session *job.Session) (err error) {
+	defer func() {
+		if q.m.find(q.group) == nil {
+			q.m.metrics.forget(q.group) // the last commit may have come after the watch ended
+		}
+	}()
 	d := &dispatcher{queue: q, session: session, unread: true, commits: map[int32]int64{}}
 	if d.client, err = q.m.deps.Cluster.NewKafka(); err != nil {
 		return err

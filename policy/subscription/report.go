@@ -31,8 +31,12 @@ type reporter struct {
 	limit      *rate.Limiter
 	suppressed atomic.Int64
 	joins      *prometheus.CounterVec
-	held       prometheus.Gauge
+	// counters has the series of joins that the rules in force have. It is replaced, never changed.
+	counters atomic.Pointer[map[series]prometheus.Counter]
+	held     prometheus.Gauge
 }
+
+type series struct{ rule, outcome string }
 
 func newReporter(deps Deps, members func() float64) *reporter {
 	metrics := promauto.With(deps.Metrics)
@@ -40,7 +44,7 @@ func newReporter(deps Deps, members func() float64) *reporter {
 		Name: "penstock_subscription_members",
 		Help: "Members of governed groups that are connected to this proxy.",
 	}, members)
-	return &reporter{
+	r := &reporter{
 		logger: cmp.Or(deps.Logger, zap.NewNop()),
 		limit:  rate.NewLimiter(rate.Every(time.Second), 20),
 		joins: metrics.NewCounterVec(prometheus.CounterOpts{
@@ -52,16 +56,25 @@ func newReporter(deps Deps, members func() float64) *reporter {
 			Help: "Joins that await a decision.",
 		}),
 	}
+	r.counters.Store(&map[series]prometheus.Counter{})
+	return r
 }
 
-// configure starts each series at zero, so that an alert sees its first rise.
+// configure starts each series at zero, so that an alert sees its first rise, and
+// deletes those of rules that have gone.
 func (r *reporter) configure(config Config) {
+	counters := map[series]prometheus.Counter{}
 	for _, rule := range config {
 		if rule.Type.IsQueue() {
 			continue
 		}
 		for _, outcome := range []string{admitted, refused, wouldRefuse, deferred, undecided} {
-			r.joins.WithLabelValues(string(rule.Group), outcome)
+			counters[series{string(rule.Group), outcome}] = r.joins.WithLabelValues(string(rule.Group), outcome)
+		}
+	}
+	for old := range *r.counters.Swap(&counters) {
+		if counters[old] == nil {
+			r.joins.DeleteLabelValues(old.rule, old.outcome)
 		}
 	}
 }
@@ -92,7 +105,10 @@ func (r *reporter) join(a *attempt, logged *string) {
 		outcome, level, message = wouldRefuse, zap.WarnLevel, "would refuse a second member of an exclusive group"
 		fields = append(fields, rival)
 	}
-	r.joins.WithLabelValues(string(a.rule.Group), outcome).Inc()
+	// The rule may have gone while the join was decided.
+	if counter := (*r.counters.Load())[series{string(a.rule.Group), outcome}]; counter != nil {
+		counter.Inc()
+	}
 	if line := outcome + " " + cmp.Or(a.decision.Rival.ID, a.applicant.ID); line != *logged && r.write(level, message, fields...) {
 		*logged = line
 	}
