@@ -36,7 +36,7 @@ type Message struct {
 // Verdict is what a consumer says of a delivery.
 type Verdict string
 
-// The verdicts.
+// The verdicts. A queue stores these words.
 const (
 	Ack    Verdict = "ack"
 	Nack   Verdict = "nack"

@@ -80,7 +80,7 @@ func (m *Manager) Settle(ctx context.Context, group string, verdict groups.Verdi
 		digits, ours := strings.CutPrefix(id, prefix)
 		if offset, err := strconv.ParseUint(digits, 10, 62); ours && err == nil {
 			known = append(known, id)
-			request.Verdicts = append(request.Verdicts, stored.Verdict{Lane: stored.OverHTTP, Below: int64(offset) + 1, Word: string(verdict), Reason: stored.Reason(reason)})
+			request.Verdicts = append(request.Verdicts, stored.Verdict{Lane: stored.OverHTTP, Below: int64(offset) + 1, Word: verdict, Reason: stored.Reason(reason)})
 		} else {
 			expired = append(expired, id)
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"penstock/internal/groups"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -95,13 +96,13 @@ func (e *Engine) judge(verdict stored.Verdict) {
 		return
 	}
 	switch verdict.Word {
-	case "ack":
+	case groups.Ack:
 		e.acknowledge(e.finish(l, d))
-	case "nack":
+	case groups.Nack:
 		e.fail(e.finish(l, d), cmp.Or(verdict.Reason, "a consumer nacked it"), false)
-	case "reject":
+	case groups.Reject:
 		e.bury(e.finish(l, d), cmp.Or(verdict.Reason, "a consumer rejected it"))
-	case "extend":
+	case groups.Extend:
 		if !d.since.IsZero() {
 			d.since = e.now
 		}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"penstock/internal/groups"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -136,7 +137,7 @@ func (x *trial) actOverHTTP() {
 		if x.odds(2) {
 			return false
 		}
-		x.request(stored.Request{Verb: stored.Judge, Verdicts: []stored.Verdict{{Lane: stored.OverHTTP, Below: j.at + 1, Word: x.verdict(j)}}})
+		x.request(stored.Request{Verb: stored.Judge, Verdicts: []stored.Verdict{{Lane: stored.OverHTTP, Below: j.at + 1, Word: groups.Verdict(x.verdict(j))}}})
 		return true
 	})
 	if id := fmt.Sprint("pull ", len(x.requests)); x.odds(2) {

@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"slices"
 
+	"penstock/internal/groups"
 	"penstock/policy/queue/internal/stored"
 )
 
 func (e *Engine) apply(request Request) error {
 	e.state.Requests, e.changed = request.Offset+1, true
 	// Only an extension is looked for afterwards; other verdicts can wait for a step's commit.
-	e.awaited = e.awaited || request.Verb == stored.Reset || slices.ContainsFunc(request.Verdicts, func(v stored.Verdict) bool { return v.Word == "extend" })
+	e.awaited = e.awaited || request.Verb == stored.Reset || slices.ContainsFunc(request.Verdicts, func(v stored.Verdict) bool { return v.Word == groups.Extend })
 	switch request.Verb {
 	case stored.Judge:
 		for _, verdict := range request.Verdicts {

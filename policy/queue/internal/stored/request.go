@@ -1,6 +1,10 @@
 package stored
 
-import "strings"
+import (
+	"strings"
+
+	"penstock/internal/groups"
+)
 
 // Verb is what a Request asks for.
 type Verb string
@@ -48,11 +52,10 @@ const OverHTTP = -1
 // Verdict is about the last delivery below an offset of a lane. Over HTTP, it is
 // about the one just below and no other.
 type Verdict struct {
-	Lane  int32 `json:"lane"`
-	Below int64 `json:"below"`
-	// Word is ack, nack, reject or extend.
-	Word   string `json:"word"`
-	Reason string `json:"reason,omitempty"`
+	Lane   int32          `json:"lane"`
+	Below  int64          `json:"below"`
+	Word   groups.Verdict `json:"word"`
+	Reason string         `json:"reason,omitempty"`
 }
 
 const maxReasonBytes = 1024
@@ -67,6 +70,6 @@ func Reason(text string) string {
 func ReadMetadata(metadata string) (verdict Verdict, found bool) {
 	// Python's confluent-kafka sends the end of its C string too.
 	word, reason, _ := strings.Cut(strings.TrimRight(metadata, "\x00"), ":")
-	word = strings.ToLower(strings.TrimSpace(word))
-	return Verdict{Word: word, Reason: Reason(reason)}, word == "nack" || word == "reject"
+	verdict = Verdict{Word: groups.Verdict(strings.ToLower(strings.TrimSpace(word))), Reason: Reason(reason)}
+	return verdict, verdict.Word == groups.Nack || verdict.Word == groups.Reject
 }

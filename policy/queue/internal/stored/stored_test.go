@@ -17,7 +17,7 @@ func TestCommitMetadataIsReadAsPeopleAndClientsWriteIt(t *testing.T) {
 	} {
 		got := ""
 		if verdict, found := ReadMetadata(metadata); found {
-			got = verdict.Word + "|" + verdict.Reason
+			got = string(verdict.Word) + "|" + verdict.Reason
 		}
 		if got != want {
 			t.Errorf("%q: got %q, want %q", metadata, got, want)
