@@ -1,6 +1,9 @@
 package groups
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Cause says whose move it is after an Error.
 type Cause int
@@ -23,4 +26,10 @@ func (e *Error) Error() string { return e.Message }
 // Refuse makes an Error.
 func Refuse(cause Cause, format string, args ...any) error {
 	return &Error{Cause: cause, Message: fmt.Sprintf(format, args...)}
+}
+
+// IsMissing reports whether err is an Error with the cause Missing.
+func IsMissing(err error) bool {
+	refusal, ok := errors.AsType[*Error](err)
+	return ok && refusal.Cause == Missing
 }

@@ -191,12 +191,3 @@ func (t Target) plan(log Log, partitions []int32, current, timed map[int32]int64
 	}
 	return moves, nil
 }
-
-func (l Log) has(partitions []int32) error {
-	for _, partition := range partitions {
-		if partition < 0 || int(partition) >= len(l.Ends) {
-			return Refuse(Invalid, "topic %s has no partition %d; its partitions are 0 to %d", l.Name, partition, len(l.Ends)-1)
-		}
-	}
-	return nil
-}

@@ -6,27 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"penstock/internal/cluster"
 )
-
-// readBytes is what one look into a partition asks for.
-const readBytes = 1 << 20
-
-// Next gives some of the committed records from an offset on, and none only if
-// there are none. Offsets that retention has taken are passed over.
-func (l *Log) Next(ctx context.Context, c *cluster.Client, partition int32, offset int64) ([]*kgo.Record, error) {
-	fetch := cluster.Fetch{Topic: l.Topic, Partition: partition, Offset: max(offset, l.Starts[partition]), Committed: true, MaxBytes: readBytes}
-	for fetch.Offset < l.Ends[partition] {
-		records, next, err := c.Read(ctx, &fetch)
-		if l.Topic = fetch.Topic; err != nil || len(records) > 0 || next == fetch.Offset {
-			return records, err
-		}
-		fetch.Offset = next
-	}
-	return nil, nil
-}
 
 // Blockage says which record to skip. What is left out must be beyond doubt.
 type Blockage struct {
