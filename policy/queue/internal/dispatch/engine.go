@@ -42,14 +42,14 @@ type Settings struct {
 	AckTimeout, Backoff, MaxBackoff time.Duration
 }
 
-// Reader gives some committed data records of a partition from an offset on, and
+// readFunc gives some committed data records of a partition from an offset on, and
 // the offset to read next. It may give none and not move, if a commit is not yet visible.
-type Reader func(topic string, partition int32, offset int64) (records []*kgo.Record, next int64, err error)
+type readFunc func(topic string, partition int32, offset int64) (records []*kgo.Record, next int64, err error)
 
 // Engine is one run of a dispatcher.
 type Engine struct {
 	Settings
-	read Reader
+	read readFunc
 	now  time.Time
 
 	// state holds what has no other home here. State fills in the rest.

@@ -25,7 +25,7 @@ type Stock struct {
 
 // Load makes an engine that goes on from the stock. Whatever is out has its whole
 // ack timeout again.
-func Load(settings Settings, read Reader, stock Stock, now time.Time) (*Engine, error) {
+func Load(settings Settings, read readFunc, stock Stock, now time.Time) (*Engine, error) {
 	e := &Engine{
 		Settings: settings, read: read, now: now, state: stock.State, members: map[string]*member{}, Tally: map[Outcome]int{},
 		changed: true, awaited: true, mustLook: true,

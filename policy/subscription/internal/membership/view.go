@@ -28,8 +28,8 @@ type View struct {
 	TicketLife time.Duration
 }
 
-// Lists reports whether the broker has a member with the given id.
-func (v View) Lists(id string) bool {
+// lists reports whether the broker has a member with the given id.
+func (v View) lists(id string) bool {
 	return slices.ContainsFunc(v.Listed, func(l Listed) bool { return l.ID == id })
 }
 
@@ -66,7 +66,7 @@ func (g Group) Reconcile(view View, finished string) Group {
 // listed by now, and finishes its ticket. If the member is known to be alive,
 // Confirm also answers the questions about it.
 func (g Group) Confirm(view View, member Member, alive bool) Group {
-	if !view.Lists(member.ID) {
+	if !view.lists(member.ID) {
 		return g.Reconcile(view, "")
 	}
 	g = slices.Clone(g)
