@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -34,6 +35,10 @@ type followers struct {
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	running sync.WaitGroup
+	// failing counts the leaders whose last fetch failed.
+	failing atomic.Int32
+	// doubted is since when the brokers have given nothing but older layouts. It is the supervisor's.
+	doubted time.Time
 }
 
 func (t *Table) follow(ctx context.Context, client *kgo.Client, r *replica, found layout) *followers {
@@ -66,6 +71,21 @@ func (f *followers) failed() <-chan struct{} {
 	return f.ctx.Done()
 }
 
+// yieldTo reports whether found should replace their layout. A broker that has
+// just thawed describes the past. But epochs do begin again in a restored cluster,
+// so an older layout wins once it has lasted, while the newer one does not work.
+func (f *followers) yieldTo(found layout, now time.Time) bool {
+	older, same := found.compare(f.layout)
+	switch {
+	case !older || f.failing.Load() == 0:
+		f.doubted = time.Time{}
+		return !older && !same
+	case f.doubted.IsZero():
+		f.doubted = now
+	}
+	return now.Sub(f.doubted) >= epochDoubt
+}
+
 // load brings the replica to Ready, again after each rebuild, and finds out
 // when an obstacle has gone.
 func (f *followers) load() {
@@ -77,8 +97,14 @@ func (f *followers) load() {
 }
 
 func (f *followers) followLeader(leader int32, partitions []int32) {
-	for f.ctx.Err() == nil {
+	for failing := false; f.ctx.Err() == nil; {
 		err := f.fetch(leader, partitions)
+		if err != nil && !failing {
+			f.failing.Add(1)
+		} else if err == nil && failing {
+			f.failing.Add(-1)
+		}
+		failing = err != nil
 		// Only the first partition that has data may exceed the byte limits.
 		partitions = append(partitions[1:], partitions[0])
 		if err != nil && f.ctx.Err() == nil {
@@ -98,6 +124,8 @@ func (f *followers) fetch(leader int32, partitions []int32) error {
 	for _, number := range partitions {
 		p := kmsg.NewFetchRequestTopicPartition()
 		p.Partition, p.PartitionMaxBytes = number, fetchPartitionBytes
+		// Without the epoch, a former leader goes on answering as a follower, and lags.
+		p.CurrentLeaderEpoch = f.layout.LeaderEpoch(number)
 		_, p.FetchOffset = f.replica.Span(number)
 		topic.Partitions, asked[number] = append(topic.Partitions, p), p.FetchOffset
 	}
@@ -122,12 +150,16 @@ func (f *followers) fetch(leader int32, partitions []int32) error {
 
 func (f *followers) apply(p *kmsg.FetchResponseTopicPartition, asked int64) error {
 	if p.ErrorCode == kerr.OffsetOutOfRange.Code {
-		return f.skipToStart(p.Partition, asked)
+		return f.outOfRange(p.Partition, asked)
 	}
 	options := kgo.ProcessFetchPartitionOpts{Offset: asked, IsolationLevel: kgo.ReadCommitted(), Partition: p.Partition}
 	found, next := kgo.ProcessFetchPartition(options, p, kgo.DefaultDecompressor(), nil)
 	if found.Err != nil {
 		return found.Err
+	}
+	if epoch, was := f.replica.fellShort.LoadAndDelete(p.Partition); was && epoch == f.layout.LeaderEpoch(p.Partition) {
+		f.lost(p.Partition, asked) // it was the leader after all, and its log has grown back with other records
+		return nil
 	}
 	if f.replica.heard(p.Partition) > f.layout.silence {
 		f.fail(errors.New("the topic was out of reach for longer than its tombstones are kept"))
@@ -149,15 +181,35 @@ func ClearsForRebuild(record *kgo.Record) bool {
 		record.Headers[0].Key == index.ReasonHeader && string(record.Headers[0].Value) == ReasonRebuild
 }
 
-func (f *followers) skipToStart(partition int32, asked int64) error {
-	starts, err := f.table.config.Cluster.Offsets(f.ctx, f.layout.Topic, cluster.LogStart)
+// outOfRange finds out whether the log now starts after the offset, or ends
+// before it, or the broker only lags and does not know that it was deposed.
+func (f *followers) outOfRange(partition int32, asked int64) error {
+	c := f.table.config.Cluster
+	starts, err := c.Offsets(f.ctx, f.layout.Topic, cluster.LogStart)
 	if err != nil {
 		return err
 	}
-	if starts[partition] <= asked {
-		f.fail(fmt.Errorf("partition %d has lost records below offset %d", partition, asked))
-	} else if err := f.replica.Apply(partition, nil, starts[partition], 0); err != nil {
-		f.fail(err)
+	if starts[partition] > asked {
+		f.replica.fellShort.Delete(partition)
+		if err := f.replica.Apply(partition, nil, starts[partition], 0); err != nil {
+			f.fail(err)
+		}
+		return nil
 	}
+	f.replica.fellShort.Store(partition, f.layout.LeaderEpoch(partition))
+	reached := make([]int64, len(starts))
+	reached[partition] = asked
+	ends, err := c.Ends(f.ctx, f.layout.Topic, reached)
+	if err != nil {
+		return err
+	}
+	if ends[partition] >= asked {
+		return kerr.OffsetOutOfRange
+	}
+	f.lost(partition, asked)
 	return nil
+}
+
+func (f *followers) lost(partition int32, asked int64) {
+	f.fail(fmt.Errorf("partition %d has lost records below offset %d", partition, asked))
 }

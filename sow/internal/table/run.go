@@ -23,6 +23,8 @@ const (
 	inspectInterval = 5 * time.Second
 	inspectTimeout  = 15 * time.Second
 	minSilence      = time.Minute
+	// epochDoubt is ample for a broker that has thawed to catch up with the metadata.
+	epochDoubt = 5 * time.Second
 )
 
 var errUnmade = errors.New("its topic does not exist yet; the maintainer creates it, on a proxy that has the jobs role")
@@ -33,6 +35,19 @@ type layout struct {
 	// silence is how long a reader may be cut off before compaction may have
 	// removed a tombstone that it has not seen.
 	silence time.Duration
+}
+
+// compare is for two layouts of one topic, whose partitions and epochs only grow.
+func (l layout) compare(to layout) (older, same bool) {
+	if len(l.Leaders) < len(to.Leaders) {
+		return true, false
+	}
+	same = l.silence == to.silence && slices.Equal(l.Leaders, to.Leaders)
+	for partition := range int32(len(to.Leaders)) {
+		gain := l.LeaderEpoch(partition) - to.LeaderEpoch(partition)
+		older, same = older || gain < 0, same && gain == 0
+	}
+	return older, same
 }
 
 // Run indexes the topic until ctx ends, and then lets the rows go. If ctx ends
@@ -107,7 +122,8 @@ func (t *Table) refollow(ctx context.Context, client *kgo.Client, following *fol
 	}
 	r.SetLimit(t.limit.Load())
 	r.Grow(len(found.Leaders))
-	if following != nil && following.layout.silence == found.silence && slices.Equal(following.layout.Leaders, found.Leaders) {
+	// Followers that have failed stay, until the supervisor has seen why.
+	if following != nil && (following.ctx.Err() != nil || !following.yieldTo(found, time.Now())) {
 		return following
 	}
 	following.stop()

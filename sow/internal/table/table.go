@@ -82,6 +82,8 @@ type replica struct {
 	// that is, while checked is one more than the count of rebuilds.
 	rebuilds, checked atomic.Int64
 	lastHeard         sync.Map // partition → time.Time
+	// fellShort has the partitions whose leader has just denied the index's end.
+	fellShort sync.Map // partition → leader epoch
 }
 
 // heard notes a good reply for a partition, and gives the time since the last.
