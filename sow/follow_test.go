@@ -151,3 +151,17 @@ func TestAnIndexGoesOnWhenLeaderEpochsBeginAgain(t *testing.T) {
 	})
 	w.proxy(Rule{Name: "prices"}).awaitLocalRows("prices", "a=1")
 }
+
+func TestAnIndexFollowsANewLeaderWhileItsTopicsSettingsCannotBeRead(t *testing.T) {
+	w := followedWorld(t)
+	n := w.proxy(Rule{Name: "prices"})
+	n.rows("prices")
+	w.answer(kmsg.DescribeConfigs, func(kmsg.Request) kmsg.Response {
+		return &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "prices", ErrorCode: kerr.UnknownServerError.Code,
+		}}}
+	})
+	w.moveLeader()
+	w.write("prices", 0, "a=2")
+	n.awaitLocalRows("prices", "a=2")
+}

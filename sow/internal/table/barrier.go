@@ -118,7 +118,7 @@ func (t *Table) tryCatchUp(ctx context.Context) error {
 		return err
 	}
 	if r == nil || r.topicID != topic.ID || r.Partitions() < len(topic.Leaders) {
-		if _, err := t.inspect(ctx); err != nil {
+		if _, err := t.readSettings(ctx); err != nil {
 			return err
 		}
 		t.nudges.Send()

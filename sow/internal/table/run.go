@@ -76,7 +76,11 @@ func (t *Table) supervise(ctx context.Context, client *kgo.Client) {
 	var following *followers
 	defer func() { following.stop() }()
 	for ctx.Err() == nil {
-		found, err := t.inspect(ctx)
+		found, err := t.inspect(ctx, func(topic cluster.Topic) {
+			if following != nil && following.layout.ID == topic.ID {
+				following = t.refollow(ctx, client, following, layout{topic, following.layout.silence})
+			}
+		})
 		_, unfit := errors.AsType[unfitError](err)
 		switch {
 		case ctx.Err() != nil:
@@ -172,24 +176,49 @@ func (t *Table) discard(cause error) {
 	}
 }
 
-func (t *Table) inspect(ctx context.Context) (layout, error) {
+// inspect shows described the leaders at once, and again at each nudge while it
+// waits for the settings: the broker that it asked may be the one that has failed.
+func (t *Table) inspect(ctx context.Context, described func(cluster.Topic)) (found layout, err error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	topic, err := t.describe(ctx)
-	if err != nil {
+	if found.Topic, err = t.describe(ctx); err != nil {
 		return layout{}, err
 	}
-	configs, err := t.config.Cluster.Configs(ctx, topic.Name)
+	var silence time.Duration
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		silence, err = t.readSettings(ctx)
+		read <- err
+	}()
+	for {
+		described(found.Topic)
+		select {
+		case err := <-read:
+			found.silence = silence
+			return found, err
+		case <-t.nudges:
+			cluster.Pause(ctx, retryInterval/10)
+		}
+		if now, err := t.describe(ctx); err == nil && now.ID == found.ID {
+			found.Topic = now
+		}
+	}
+}
+
+// readSettings refuses a topic that cannot be a table, and gives the layout's silence.
+func (t *Table) readSettings(ctx context.Context) (time.Duration, error) {
+	configs, err := t.config.Cluster.Configs(ctx, t.config.Name)
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
-		return layout{}, unfitError{errors.New("the proxy's identity lacks DescribeConfigs on its topic; see penstock check --connect")}
+		return 0, unfitError{errors.New("the proxy's identity lacks DescribeConfigs on its topic; see penstock check --connect")}
 	} else if err != nil {
-		return layout{}, err
+		return 0, err
 	}
 	if policy := configs["cleanup.policy"]; !strings.Contains(policy, "compact") {
-		return layout{}, unfitError{fmt.Errorf("its topic is not compacted (cleanup.policy is %q); set cleanup.policy=compact, or make a table of another name with this topic as its source", policy)}
+		return 0, unfitError{fmt.Errorf("its topic is not compacted (cleanup.policy is %q); set cleanup.policy=compact, or make a table of another name with this topic as its source", policy)}
 	}
 	retention, _ := strconv.ParseInt(configs["delete.retention.ms"], 10, 40) // saturates; 0 if it is absent
-	return layout{Topic: topic, silence: max(time.Duration(retention)*time.Millisecond, minSilence)}, nil
+	return max(time.Duration(retention)*time.Millisecond, minSilence), nil
 }
 
 func (t *Table) describe(ctx context.Context) (cluster.Topic, error) {
