@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"penstock/internal/testkit"
 )
@@ -164,4 +166,27 @@ func TestAnIndexFollowsANewLeaderWhileItsTopicsSettingsCannotBeRead(t *testing.T
 	w.moveLeader()
 	w.write("prices", 0, "a=2")
 	n.awaitLocalRows("prices", "a=2")
+}
+
+func TestAReadyTableIsLoggedAsReadyAndItsReasonGoesWithTheFault(t *testing.T) {
+	w := followedWorld(t)
+	core, logs := observer.New(zap.WarnLevel)
+	n := w.proxyWith(nodeOptions{logs: core}, Rule{Name: "prices"})
+	n.rows("prices")
+	// No round of catching up can succeed, so only the follower can tell that its fault is over.
+	w.answer(kmsg.ListOffsets, func(request kmsg.Request) kmsg.Response {
+		if request.(*kmsg.ListOffsetsRequest).Topics[0].Topic != "prices" {
+			return nil
+		}
+		refusal := []kmsg.ListOffsetsResponseTopicPartition{{ErrorCode: kerr.UnknownServerError.Code}}
+		return &kmsg.ListOffsetsResponse{Topics: []kmsg.ListOffsetsResponseTopic{{Topic: "prices", Partitions: refusal}}}
+	})
+	var mended atomic.Bool
+	w.refuseFetches(kerr.KafkaStorageError, func(kmsg.FetchRequestTopicPartition) bool { return !mended.Load() })
+	n.awaitState("ready", "KAFKA_STORAGE_ERROR")
+	mended.Store(true)
+	testkit.Eventually(t, "the reason to go", func() bool { return n.List()[0].Reason == "" })
+	if held := logs.FilterMessage("a table is held up").All(); len(held) != 1 || held[0].ContextMap()["state"] != "ready" {
+		t.Errorf("the log has %v", held)
+	}
 }

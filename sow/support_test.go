@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"penstock/internal/control"
 	"penstock/internal/format"
@@ -121,6 +123,7 @@ type node struct {
 type nodeOptions struct {
 	noTables, noJobs bool
 	limits           fetch.Limits
+	logs             zapcore.Core
 }
 
 func (w *world) proxy(rules ...Rule) *node {
@@ -133,6 +136,9 @@ func (w *world) proxyWith(options nodeOptions, rules ...Rule) *node {
 	n := &node{w: w, Node: testkit.NewNode(w.t, w.Cluster, func(c *control.Config) { c.RunsJobs = !options.noJobs })}
 	if options.limits == (fetch.Limits{}) {
 		options.limits = fetch.Limits{Pins: maxPins, PinAge: maxPinAge, SyncWait: testkit.Patience}
+	}
+	if options.logs != nil {
+		n.Logger = zap.New(options.logs)
 	}
 	n.jobs = job.New(job.Config{Cluster: n.Cluster, Control: n.Control, Logger: n.Logger, Metrics: n.Metrics})
 	n.Manager = newManager(Deps{Cluster: n.Cluster, Control: n.Control, Jobs: n.jobs, Registry: w.registry, Logger: n.Logger, Metrics: n.Metrics, HoldsTables: !options.noTables}, options.limits)

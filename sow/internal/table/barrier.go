@@ -88,9 +88,11 @@ func (t *Table) catchUp(ctx context.Context) error {
 		if cluster.Pause(ctx, retryInterval/5) {
 			continue
 		}
-		// A large table that is loading well merely runs out of time.
-		if state, _ := t.State(); errors.Is(ctx.Err(), context.DeadlineExceeded) && !errors.Is(err, errIndexing) && (state == Loading || state == Ready) {
-			t.report(Loading, err)
+		switch state, _ := t.State(); {
+		case errors.Is(err, errIndexing):
+			t.obstacles.clear(rounds) // a large table that is loading well merely runs out of time
+		case errors.Is(ctx.Err(), context.DeadlineExceeded) && (state == Loading || state == Ready):
+			t.report(rounds, Loading, err)
 		}
 		return ctx.Err()
 	}
@@ -131,9 +133,7 @@ func (t *Table) tryCatchUp(ctx context.Context) error {
 	if r.checked.Store(rebuilds + 1); !r.loaded() {
 		return errors.New("the table was rebuilt meanwhile")
 	}
-	if o := t.obstacle.Load(); o != nil && o.state == Loading {
-		t.obstacle.CompareAndSwap(o, nil)
-	}
+	t.obstacles.clear(rounds)
 	if !wasLoaded {
 		rows, bytes := r.Size()
 		t.config.Logger.Info("a table has loaded", zap.Int("rows", rows), zap.Int64("bytes", bytes))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -35,8 +34,6 @@ type followers struct {
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	running sync.WaitGroup
-	// failing counts the leaders whose last fetch failed.
-	failing atomic.Int32
 	// doubted is since when the brokers have given nothing but older layouts. It is the supervisor's.
 	doubted time.Time
 }
@@ -77,7 +74,7 @@ func (f *followers) failed() <-chan struct{} {
 func (f *followers) yieldTo(found layout, now time.Time) bool {
 	older, same := found.compare(f.layout)
 	switch {
-	case !older || f.failing.Load() == 0:
+	case !older || !f.table.obstacles.ofFollowers():
 		f.doubted = time.Time{}
 		return !older && !same
 	case f.doubted.IsZero():
@@ -87,28 +84,25 @@ func (f *followers) yieldTo(found layout, now time.Time) bool {
 }
 
 // load brings the replica to Ready, again after each rebuild, and finds out
-// when an obstacle has gone.
+// when a failed round would succeed.
 func (f *followers) load() {
 	for more := true; more; more = cluster.Pause(f.ctx, retryInterval) {
-		if !f.replica.loaded() || f.table.obstacle.Load() != nil {
+		if !f.replica.loaded() || f.table.obstacles.ofRounds() {
 			_ = f.table.Sync(f.ctx) // State has the reason for a failure
 		}
 	}
 }
 
 func (f *followers) followLeader(leader int32, partitions []int32) {
-	for failing := false; f.ctx.Err() == nil; {
+	defer f.table.obstacles.clear(witness(leader))
+	for f.ctx.Err() == nil {
 		err := f.fetch(leader, partitions)
-		if err != nil && !failing {
-			f.failing.Add(1)
-		} else if err == nil && failing {
-			f.failing.Add(-1)
-		}
-		failing = err != nil
 		// Only the first partition that has data may exceed the byte limits.
 		partitions = append(partitions[1:], partitions[0])
-		if err != nil && f.ctx.Err() == nil {
-			f.table.report(Loading, fmt.Errorf("read its topic from broker %d: %w", leader, err))
+		if err == nil {
+			f.table.obstacles.clear(witness(leader))
+		} else if f.ctx.Err() == nil {
+			f.table.report(witness(leader), Loading, fmt.Errorf("read its topic from broker %d: %w", leader, err))
 			f.table.nudges.Send()
 			cluster.Pause(f.ctx, retryInterval)
 		}

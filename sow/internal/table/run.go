@@ -57,7 +57,7 @@ func (t *Table) Run(ctx context.Context) {
 	background.Go(func() { t.barrier.run(ctx, t.catchUp) })
 	// A client of its own, since fetches to one broker wait in line.
 	if client, err := t.config.Cluster.NewKafka(); err != nil {
-		t.report(Blocked, err)
+		t.report(supervisor, Blocked, err)
 	} else {
 		t.supervise(ctx, client)
 		client.Close()
@@ -67,7 +67,7 @@ func (t *Table) Run(ctx context.Context) {
 	if errors.Is(context.Cause(ctx), ErrRebuilt) {
 		cause = ErrRebuilt
 	}
-	t.obstacle.Store(&obstacle{Stopped, cause})
+	t.obstacles.set(supervisor, Stopped, cause)
 	t.discard(cause)
 }
 
@@ -86,15 +86,16 @@ func (t *Table) supervise(ctx context.Context, client *kgo.Client) {
 		case ctx.Err() != nil:
 		case unfit:
 			following = following.stop()
-			t.report(Blocked, err)
+			t.report(supervisor, Blocked, err)
 			t.reload(err)
 		case errors.Is(err, errUnmade):
 			following = following.stop()
-			t.obstacle.Store(&obstacle{Loading, err}) // not worth a warning: every table begins so
+			t.obstacles.set(supervisor, Loading, err) // not worth a warning: every table begins so
 			t.reload(err)
 		case err != nil:
-			t.report(Loading, err)
+			t.report(supervisor, Loading, err)
 		default:
+			t.obstacles.clear(supervisor)
 			following = t.refollow(ctx, client, following, found)
 		}
 		interval := inspectInterval
@@ -121,7 +122,7 @@ func (t *Table) refollow(ctx context.Context, client *kgo.Client, following *fol
 		t.reload(errors.New("its topic was made again"))
 		r = &replica{Index: index.New(t.config.Budget, t.limit.Load()), id: rand.Text(), topicID: found.ID}
 		r.life, r.drop = context.WithCancelCause(ctx)
-		t.obstacle.Store(nil)
+		t.obstacles.clear(rounds)
 		t.replica.Store(r)
 	}
 	r.SetLimit(t.limit.Load())
@@ -159,12 +160,12 @@ func (t *Table) recoverFrom(ctx context.Context, cause error) {
 		return
 	}
 	cause = unfitError{fmt.Errorf("%w: %w", ErrStopped, cause)}
-	t.report(Stopped, cause)
+	t.report(supervisor, Stopped, cause)
 	t.discard(cause)
 	for !hasRoom() && ctx.Err() == nil {
 		t.nudges.Wait(ctx, time.Second)
 	}
-	t.obstacle.Store(nil)
+	t.obstacles.clear(supervisor)
 }
 
 func (t *Table) reload(cause error) { t.discard(fmt.Errorf("%w: %w", ErrReloaded, cause)) }

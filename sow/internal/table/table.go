@@ -62,12 +62,12 @@ type Config struct {
 
 // Table is one table on this proxy.
 type Table struct {
-	config   Config
-	limit    atomic.Int64
-	replica  atomic.Pointer[replica] // nil while there is no index
-	obstacle atomic.Pointer[obstacle]
-	nudges   wake.Signal
-	barrier  barrier
+	config    Config
+	limit     atomic.Int64
+	replica   atomic.Pointer[replica] // nil while there is no index
+	obstacles obstacles
+	nudges    wake.Signal
+	barrier   barrier
 }
 
 // replica is the index of one incarnation of the topic.
@@ -97,12 +97,6 @@ func (r *replica) heard(partition int32) time.Duration {
 
 func (r *replica) loaded() bool { return r.checked.Load() == r.rebuilds.Load()+1 }
 
-// obstacle is why a table is not moving.
-type obstacle struct {
-	state State
-	err   error
-}
-
 // unfitError is an obstacle that trying again at once would not remove.
 type unfitError struct{ error }
 
@@ -125,7 +119,7 @@ func (t *Table) SetLimit(limit int64) {
 // State also gives the reason for any state but Ready, and for a Ready table
 // whose rows have fallen behind.
 func (t *Table) State() (State, error) {
-	o := t.obstacle.Load()
+	o := t.obstacles.first()
 	if o != nil && o.state != Loading {
 		return o.state, o.err
 	}
@@ -139,17 +133,6 @@ func (t *Table) State() (State, error) {
 		return Loading, errLoading
 	}
 	return Loading, fmt.Errorf("%w: %w", errLoading, o.err)
-}
-
-func (t *Table) report(state State, err error) {
-	if before := t.obstacle.Swap(&obstacle{state, err}); before != nil && before.err.Error() == err.Error() {
-		return
-	}
-	level := zap.WarnLevel
-	if state == Stopped {
-		level = zap.ErrorLevel
-	}
-	t.config.Logger.Log(level, "a table is held up", zap.String("state", string(state)), zap.Error(err))
 }
 
 // Span is index.Index.Span, or zeros while there is no index.
