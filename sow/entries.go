@@ -102,16 +102,20 @@ func (m *Manager) newEntry(t *define.Table) entry {
 			Table: t, Cluster: m.deps.Cluster, Jobs: m.deps.Jobs, Registry: m.deps.Registry, Budget: &m.budget, Current: current,
 			Rejected: m.metrics.rejected.WithLabelValues(t.Name), Outdated: m.metrics.outdated.WithLabelValues(t.Name),
 		}
-		config.AwaitMaintainer = func(ctx context.Context) error {
-			// The definition may just have been changed through another proxy.
-			if _, err := m.deps.Control.Sync(ctx); err != nil {
-				return err
+		ifCurrent := func(await func(context.Context) error) func(context.Context) error {
+			return func(ctx context.Context) error {
+				// The definition may just have been changed through another proxy.
+				if _, err := m.deps.Control.Sync(ctx); err != nil {
+					return err
+				}
+				if !current() {
+					return table.ErrRebuilt
+				}
+				return await(ctx)
 			}
-			if !current() {
-				return table.ErrRebuilt
-			}
-			return m.deps.Jobs.Await(ctx, t.Job())
 		}
+		config.AwaitMaintainer = ifCurrent(func(ctx context.Context) error { return m.deps.Jobs.Await(ctx, t.Job()) })
+		config.AwaitBuilt = ifCurrent(e.maintainer.AwaitBuilt)
 	}
 	if before := m.entries[t.Name]; before.rows != nil && before.Revision == t.Revision {
 		e.rows = before.rows

@@ -88,7 +88,7 @@ func (r *run) awaitInputs(ctx context.Context) error {
 	for _, input := range r.Inputs() {
 		for input.Maintained() {
 			brief, cancel := context.WithTimeout(ctx, inputWait)
-			err := r.Jobs.Await(brief, input.Job())
+			err := r.awaitBuilt(brief, input)
 			if cancel(); err == nil {
 				break
 			}

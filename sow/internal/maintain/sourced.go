@@ -101,7 +101,9 @@ func (s *sourced) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, er
 		s.write(tombstone([]byte(key), index.ReasonExpired))
 	}
 	now := time.Now()
-	held := s.window.holds(s.conflated.bytes > 0 && s.conflated.bytes < maxConflatedBytes, now)
+	// Readers wait for a build to catch up, so that closes the window.
+	justBuilt := s.session.CaughtUp() && s.markBuilt()
+	held := s.window.holds(!justBuilt && s.conflated.bytes > 0 && s.conflated.bytes < maxConflatedBytes, now)
 	if s.session.Hold(held); !held {
 		s.out = s.conflated.drain(s.out)
 	}

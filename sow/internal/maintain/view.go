@@ -74,6 +74,7 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 		return nil, err
 	}
 	r.began = time.Now()
+	r.markBuilt()
 	if len(r.out) == 0 {
 		return v.step, nil
 	}

@@ -77,11 +77,12 @@ func (b *barrier) run(ctx context.Context, work func(context.Context) error) {
 // blocked or has stopped, and otherwise tries for as long as ctx lasts.
 func (t *Table) Sync(ctx context.Context) error { return t.barrier.join(ctx) }
 
-func (t *Table) catchUp(ctx context.Context) error {
+// catchUp is one round. await is nil for a table that has no maintainer.
+func (t *Table) catchUp(ctx context.Context, await func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, SyncTimeout)
 	defer cancel()
 	for {
-		err := t.tryCatchUp(ctx)
+		err := t.tryCatchUp(ctx, await)
 		if _, unfit := errors.AsType[unfitError](err); err == nil || unfit {
 			return err
 		}
@@ -98,7 +99,7 @@ func (t *Table) catchUp(ctx context.Context) error {
 	}
 }
 
-func (t *Table) tryCatchUp(ctx context.Context) error {
+func (t *Table) tryCatchUp(ctx context.Context, await func(context.Context) error) error {
 	if state, err := t.State(); state == Stopped {
 		return err
 	}
@@ -108,7 +109,7 @@ func (t *Table) tryCatchUp(ctx context.Context) error {
 		rebuilds = r.rebuilds.Load()
 	}
 	end := cluster.LastStable
-	if await := t.config.AwaitMaintainer; await != nil {
+	if await != nil {
 		if err := await(ctx); err != nil {
 			return err
 		}
@@ -129,12 +130,12 @@ func (t *Table) tryCatchUp(ctx context.Context) error {
 	if err := t.reach(ctx, r, topic, end); err != nil {
 		return err
 	}
-	wasLoaded := r.loaded()
-	if r.checked.Store(rebuilds + 1); !r.loaded() {
+	isNews := r.check(rebuilds)
+	if r.rebuilds.Load() != rebuilds {
 		return errors.New("the table was rebuilt meanwhile")
 	}
 	t.obstacles.clear(rounds)
-	if !wasLoaded {
+	if isNews {
 		rows, bytes := r.Size()
 		t.config.Logger.Info("a table has loaded", zap.Int("rows", rows), zap.Int64("bytes", bytes))
 	}

@@ -87,8 +87,11 @@ func (f *followers) yieldTo(found layout, now time.Time) bool {
 // when a failed round would succeed.
 func (f *followers) load() {
 	for more := true; more; more = cluster.Pause(f.ctx, retryInterval) {
-		if !f.replica.loaded() || f.table.obstacles.ofRounds() {
-			_ = f.table.Sync(f.ctx) // State has the reason for a failure
+		// State has the reason for a failure.
+		if !f.replica.loaded() {
+			_ = f.table.catchUp(f.ctx, f.table.config.AwaitBuilt)
+		} else if f.table.obstacles.ofRounds() {
+			_ = f.table.Sync(f.ctx)
 		}
 	}
 }

@@ -54,7 +54,9 @@ func (l layout) compare(to layout) (older, same bool) {
 // with the cause ErrRebuilt, so do the feeds.
 func (t *Table) Run(ctx context.Context) {
 	var background sync.WaitGroup
-	background.Go(func() { t.barrier.run(ctx, t.catchUp) })
+	background.Go(func() {
+		t.barrier.run(ctx, func(ctx context.Context) error { return t.catchUp(ctx, t.config.AwaitMaintainer) })
+	})
 	// A client of its own, since fetches to one broker wait in line.
 	if client, err := t.config.Cluster.NewKafka(); err != nil {
 		t.report(supervisor, Blocked, err)

@@ -58,6 +58,9 @@ type Config struct {
 	// AwaitMaintainer returns once the table's topic holds all that its source
 	// held at the call. It is nil for a table that is indexed in place.
 	AwaitMaintainer func(context.Context) error
+	// AwaitBuilt is set with it, and returns once the topic's present build has
+	// caught up at any time. Changes may have been kept back since.
+	AwaitBuilt func(context.Context) error
 }
 
 // Table is one table on this proxy.
@@ -96,6 +99,16 @@ func (r *replica) heard(partition int32) time.Duration {
 }
 
 func (r *replica) loaded() bool { return r.checked.Load() == r.rebuilds.Load()+1 }
+
+// check notes that the replica has caught up since it met so many rebuilds. Two
+// rounds may end in either order.
+func (r *replica) check(rebuilds int64) (isNews bool) {
+	for {
+		if before := r.checked.Load(); before > rebuilds || r.checked.CompareAndSwap(before, rebuilds+1) {
+			return before <= rebuilds
+		}
+	}
+}
 
 // unfitError is an obstacle that trying again at once would not remove.
 type unfitError struct{ error }

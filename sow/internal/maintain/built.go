@@ -1,0 +1,58 @@
+package maintain
+
+import (
+	"context"
+	"time"
+
+	"penstock/sow/internal/define"
+)
+
+const (
+	// builtNote names the last build that has caught up with its sources. Notes
+	// outlive a build, so a flag would not do.
+	builtNote = "built"
+
+	builtPause = 250 * time.Millisecond
+)
+
+// markBuilt is for when all the output so far will be committed with the notes, or before them.
+func (r *run) markBuilt() (isNews bool) {
+	isNews = r.session.Notes[builtNote] != r.session.Build()
+	r.session.Notes[builtNote] = r.session.Build()
+	return isNews
+}
+
+// AwaitBuilt returns once the table's topic is whole: its present build has
+// caught up at some time. Unlike Jobs.Await, it waits for no conflation window.
+func (m *Maintainer) AwaitBuilt(ctx context.Context) error { return m.awaitBuilt(ctx, m.Table) }
+
+func (m *Maintainer) awaitBuilt(ctx context.Context, t *define.Table) error {
+	if m.isBuilt(ctx, t) {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// A job that is current is built too, and one that is not says how far it is behind.
+	current := make(chan error, 1)
+	go func() { current <- m.Jobs.Await(ctx, t.Job()) }()
+	for {
+		select {
+		case err := <-current:
+			return err
+		case <-time.After(builtPause):
+		}
+		if m.isBuilt(ctx, t) {
+			return nil
+		}
+	}
+}
+
+func (m *Maintainer) isBuilt(ctx context.Context, t *define.Table) bool {
+	// Not Latest: the caller may have seen a rebuild's tombstones before their progress shows.
+	progress, err := m.Jobs.Progress(ctx, t.Job())
+	if err != nil || progress.Build == "" || progress.Notes[builtNote] != progress.Build || progress.Revision != t.Revision {
+		return false
+	}
+	output, err := m.Cluster.Describe(ctx, t.Name)
+	return err == nil && progress.Wrote(output) && progress.OutputPartitions == len(output.Leaders)
+}
