@@ -2,11 +2,14 @@ package sow
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/job"
@@ -60,4 +63,51 @@ func (n *node) progress() job.Progress {
 	progress, err := n.jobs.Progress(testkit.Context(n.w.t), "sow/orders.sow")
 	n.w.must(err)
 	return progress
+}
+
+func TestAWindowThatFillsWithinAStepIsWrittenOnceWithAllThatItHeld(t *testing.T) {
+	const rows = 42
+	w, rule := newWorld(t, 1), ordersTable()
+	w.topic("orders", 2, "delete")
+	var deltas []string
+	for id := range rows {
+		w.write("orders", 1, fmt.Sprintf(`={"id":%d,"v":0,"pad":"%s"}`, id, strings.Repeat("x", 900_000)))
+		deltas = append(deltas, fmt.Sprintf(`={"id":%d,"v":1}`, id))
+	}
+	first := w.proxy(rule)
+	first.query(Query{Tables: []string{rule.Name}, Select: "/v"})
+	first.Stop()
+
+	rule.Conflate = time.Hour
+	second := w.proxy(rule)
+	w.writeWith(merge, "orders", 0, `={"id":"held","v":1}`, "=oops")
+	testkit.Eventually(t, "the window to open", func() bool { return second.metric("penstock_sow_rejected_records_total", "") > 0 })
+	list := records("orders", 1, deltas...)
+	for _, record := range list {
+		record.Headers = []kgo.RecordHeader{{Key: "penstock-op", Value: []byte("merge")}}
+	}
+	w.begin(list)(kgo.TryCommit) // so that they come in one step
+	var offsets []int64
+	testkit.Eventually(t, "the window to fill", func() bool {
+		offsets = second.progress().Sources[0].Offsets
+		return offsets[1] > rows
+	})
+	if offsets[0] != 2 || offsets[1] >= 2*rows {
+		t.Fatalf("the progress is %v, and should cover the held records and only some of the step", offsets)
+	}
+	second.Stop()
+
+	third := w.proxy(ordersTable())
+	w.write("orders", 0, "=last")
+	if changed := third.query(Query{Tables: []string{rule.Name}, Filter: "/v = 1", Select: "/v"}); len(changed) != rows+1 {
+		t.Errorf("%d rows have their delta", len(changed))
+	}
+	same(t, texts(third.consume("orders.sow.errors").take(2)), "=oops", "=last")
+	written := map[string]bool{}
+	for _, record := range (consumer{w.client(kgo.ConsumeTopics(rule.Name), kgo.FetchIsolationLevel(kgo.ReadCommitted())), t}).take(2*rows + 1) {
+		written[fmt.Sprintf("%.20s", record.Value)] = true
+	}
+	if len(written) != 2*rows+1 {
+		t.Errorf("%d rows were written twice", 2*rows+1-len(written))
+	}
 }

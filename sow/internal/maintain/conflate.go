@@ -14,6 +14,33 @@ type conflation struct {
 	rows, errors []*kgo.Record
 	places       map[string]int
 	bytes        int
+	// last has the last offset in each source partition that the window's steps took.
+	last map[sourcePartition]int64
+}
+
+type sourcePartition struct {
+	topic  string
+	number int32
+}
+
+func (c *conflation) isFull() bool { return c.bytes >= maxConflatedBytes }
+
+// cover notes the input of a step whose progress is kept back.
+func (c *conflation) cover(in []*kgo.Record) {
+	if c.last == nil {
+		c.last = map[sourcePartition]int64{}
+	}
+	for _, record := range in {
+		c.last[sourcePartition{record.Topic, record.Partition}] = record.Offset
+	}
+}
+
+// covered gives records that stand for that input.
+func (c *conflation) covered() (last []*kgo.Record) {
+	for in, offset := range c.last {
+		last = append(last, &kgo.Record{Topic: in.topic, Partition: in.number, Offset: offset})
+	}
+	return last
 }
 
 func (c *conflation) add(row *kgo.Record) {

@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -83,9 +84,8 @@ func (s *sourced) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, er
 	for i, record := range in {
 		err := s.apply(ctx, record)
 		// A small delta gives a whole row, so the input does not bound the output.
-		if err == nil && s.memory.recall == keepsValues && s.outputIsFull() {
-			err = s.session.WriteThrough(ctx, in[:i+1], s.takeOutput())
-			clear(s.rows)
+		if err == nil && s.memory.recall == keepsValues && (s.outputIsFull() || s.conflated.isFull()) {
+			err = s.writeThrough(ctx, in[:i+1])
 		}
 		if err != nil {
 			return nil, err
@@ -103,12 +103,24 @@ func (s *sourced) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, er
 	now := time.Now()
 	// Readers wait for a build to catch up, so that closes the window.
 	justBuilt := s.session.CaughtUp() && s.markBuilt()
-	held := s.window.holds(!justBuilt && s.conflated.bytes > 0 && s.conflated.bytes < maxConflatedBytes, now)
-	if s.session.Hold(held); !held {
+	held := s.window.holds(!justBuilt && s.conflated.bytes > 0 && !s.conflated.isFull(), now)
+	if s.session.Hold(held); held {
+		s.conflated.cover(in)
+	} else {
 		s.out = s.conflated.drain(s.out)
 	}
 	s.session.WakeAt(earliest(expiryWake(s.memory.nextDeadline(), now), s.window.due))
 	return s.takeOutput(), s.uses(s.memory.bytes)
+}
+
+// writeThrough commits all the output so far, with the progress up to the step's
+// first records. It closes the window, so the progress must pass the window's
+// earlier steps too, or their deltas would be applied again after a failure.
+func (s *sourced) writeThrough(ctx context.Context, done []*kgo.Record) error {
+	done = append(s.conflated.covered(), done...)
+	s.out, s.window.due = s.conflated.drain(s.out), time.Time{}
+	defer clear(s.rows)
+	return s.session.WriteThrough(ctx, done, s.takeOutput())
 }
 
 func (s *sourced) apply(ctx context.Context, record *kgo.Record) (err error) {
@@ -123,6 +135,7 @@ func (s *sourced) apply(ctx context.Context, record *kgo.Record) (err error) {
 		}
 	}
 	var row *kgo.Record
+	kept := len(s.rows)
 	if fault == nil {
 		row, fault = s.row(record, json)
 	}
@@ -136,6 +149,10 @@ func (s *sourced) apply(ctx context.Context, record *kgo.Record) (err error) {
 		s.Outdated.Inc()
 	default:
 		s.write(row)
+	}
+	// A merged value that is not in the output would otherwise stay, unweighed, until the step ends.
+	if fault != nil || row == nil || s.Conflate > 0 {
+		s.rows = slices.Delete(s.rows, kept, len(s.rows))
 	}
 	return nil
 }
