@@ -141,6 +141,13 @@ func (f *Feed) end(cause error) {
 	f.ready.Send()
 }
 
+// Err says why the feed has ended, even if it still has unread batches.
+func (f *Feed) Err() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.err
+}
+
 // Ready has a value whenever Poll may have news.
 func (f *Feed) Ready() <-chan struct{} { return f.ready }
 

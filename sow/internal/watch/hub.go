@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"penstock/internal/expr"
 	"penstock/sow/internal/index"
@@ -23,9 +24,10 @@ type hub struct {
 	stop    context.CancelCauseFunc
 	users   int // under the service's lock
 
-	mu        sync.Mutex
-	following bool
-	members   []*member
+	feed atomic.Pointer[index.Feed] // nil until the first member joins
+
+	mu      sync.Mutex
+	members []*member
 
 	before, after query.Lens // the goroutine's own
 }
@@ -45,6 +47,14 @@ func newHub(service *Service, table Table) *hub {
 	return h
 }
 
+// ended says why the hub takes no more members. It may still be draining its feed.
+func (h *hub) ended() error {
+	if feed := h.feed.Load(); feed != nil && h.life.Err() == nil {
+		return feed.Err()
+	}
+	return context.Cause(h.life)
+}
+
 // join takes the snapshot under the lock, so no later change can pass unseen.
 func (h *hub) join(m *member) (snapshot index.Snapshot, err error) {
 	h.mu.Lock()
@@ -52,12 +62,15 @@ func (h *hub) join(m *member) (snapshot index.Snapshot, err error) {
 	switch {
 	case h.life.Err() != nil:
 		err = context.Cause(h.life)
-	case h.following:
-		snapshot, err = h.table.Rows.Snapshot()
+	case h.feed.Load() != nil:
+		// In this order: a feed that is still open is of the snapshot's index, so their Seqs compare.
+		if snapshot, err = h.table.Rows.Snapshot(); err == nil {
+			err = h.ended()
+		}
 	default:
 		var feed *index.Feed
 		if snapshot, feed, err = h.table.Rows.Follow(maxFeedBytes); err == nil {
-			h.following = true
+			h.feed.Store(feed)
 			go h.run(feed)
 		}
 	}

@@ -99,7 +99,7 @@ func (s *Service) enter(table Table, w *Watcher) *hub {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h := s.hubs[table.Rows]
-	if h == nil || h.life.Err() != nil {
+	if h == nil || h.ended() != nil {
 		h = newHub(s, table)
 		s.hubs[table.Rows] = h
 	}
