@@ -115,6 +115,5 @@ func (m *Manager) snapshot(e entry) (index.Snapshot, error) {
 }
 
 func (m *Manager) readable(e entry) query.Table {
-	decoder := format.Decoder{Format: e.Format, Registry: m.deps.Registry}
-	return query.Table{Name: e.Name, Decoder: decoder, Remote: decoder.Remote()}
+	return query.Table{Name: e.Name, Decoder: format.Decoder{Format: e.Format, Registry: m.deps.Registry}}
 }

@@ -42,13 +42,13 @@ type Catalog struct {
 	edition  control.Entry
 	Rules    map[string]define.Rule
 	Rebuilds map[string]define.Rebuild
-	// Unreadable says why a table's stored entries cannot be used.
-	Unreadable map[string]error
+	// unreadable says why a table's stored entries cannot be used.
+	unreadable map[string]error
 }
 
 // Read never fails as a whole, so that one entry cannot stop the other tables.
 func Read(state *control.State) *Catalog {
-	c := &Catalog{Rules: map[string]define.Rule{}, Rebuilds: map[string]define.Rebuild{}, Unreadable: map[string]error{}}
+	c := &Catalog{Rules: map[string]define.Rule{}, Rebuilds: map[string]define.Rebuild{}, unreadable: map[string]error{}}
 	c.edition, _ = state.Get(editionKey)
 	for key, entry := range state.Range(Prefix) {
 		c.add(key, entry.Value)
@@ -68,7 +68,7 @@ func (c *Catalog) add(key, text string) {
 			rule, err = define.ParseRule("definition", value.Rule)
 		}
 		if rule.Name = name; err != nil {
-			c.Unreadable[name] = fmt.Errorf("its stored definition cannot be read: %w", err)
+			c.unreadable[name] = fmt.Errorf("its stored definition cannot be read: %w", err)
 			return
 		}
 		c.Rules[name] = rule
@@ -77,7 +77,7 @@ func (c *Catalog) add(key, text string) {
 			err = errors.New("it is damaged")
 		}
 		if err != nil {
-			c.Unreadable[name] = fmt.Errorf("its stored request for a rebuild cannot be read: %w", err)
+			c.unreadable[name] = fmt.Errorf("its stored request for a rebuild cannot be read: %w", err)
 			return
 		}
 		c.Rebuilds[name] = *value.Rebuild
@@ -133,7 +133,7 @@ func put(key string, value stored) control.Put {
 // catalog that fit in with them. misfits says why the others do not. A name in
 // the config hides the catalog's.
 func (c *Catalog) Compile(config []define.Rule) (tables []*define.Table, misfits map[string]error) {
-	misfits = maps.Clone(c.Unreadable)
+	misfits = maps.Clone(c.unreadable)
 	var waiting []define.Rule
 	for _, name := range slices.Sorted(maps.Keys(c.Rules)) {
 		if !slices.ContainsFunc(config, func(rule define.Rule) bool { return rule.Name == name }) {
@@ -154,7 +154,7 @@ func (c *Catalog) Compile(config []define.Rule) (tables []*define.Table, misfits
 				return false
 			}
 			tables, taken = more, append(taken, rule)
-			if c.Unreadable[rule.Name] == nil {
+			if c.unreadable[rule.Name] == nil {
 				delete(misfits, rule.Name)
 			}
 			return true

@@ -16,8 +16,8 @@ const (
 	ReasonDeleted = "deleted"
 	ReasonExpired = "expired"
 	ReasonMatch   = "match"
-	// ReasonTruncated means that the broker deleted the row's record.
-	ReasonTruncated = "truncated"
+	// reasonTruncated means that the broker deleted the row's record.
+	reasonTruncated = "truncated"
 )
 
 const changeOverhead = 64
@@ -148,11 +148,8 @@ func (f *Feed) Err() error {
 	return f.err
 }
 
-// Ready has a value whenever Poll may have news.
-func (f *Feed) Ready() <-chan struct{} { return f.ready }
-
-// Poll gives the next batch, or why the feed has ended, or neither.
-func (f *Feed) Poll() (*Batch, error) {
+// poll gives the next batch, or why the feed has ended, or neither.
+func (f *Feed) poll() (*Batch, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.unread) == 0 {
@@ -160,16 +157,13 @@ func (f *Feed) Poll() (*Batch, error) {
 	}
 	batch := f.unread[0]
 	f.unread[0], f.unread, f.bytes = nil, f.unread[1:], f.bytes-batch.bytes
-	if len(f.unread) > 0 || f.err != nil {
-		f.ready.Send()
-	}
 	return batch, nil
 }
 
-// Next is Poll that waits.
+// Next waits for the next batch, or the end of the feed.
 func (f *Feed) Next(ctx context.Context) (*Batch, error) {
 	for {
-		if batch, err := f.Poll(); batch != nil || err != nil {
+		if batch, err := f.poll(); batch != nil || err != nil {
 			return batch, err
 		}
 		select {

@@ -161,7 +161,7 @@ func (x *Index) trim(p *partition, start int64) {
 	for oldest, ok := p.rows.Min(); ok && oldest.row.Offset() < start; oldest, ok = p.rows.Min() {
 		p.rows.Delete(oldest)
 		x.rows.Delete(keyed(oldest.row))
-		x.note(Change{Old: oldest.row, Reason: ReasonTruncated})
+		x.note(Change{Old: oldest.row, Reason: reasonTruncated})
 		x.size -= cost(oldest.row)
 	}
 	if p.tombstone != "" && p.tombstone.Offset() < start {

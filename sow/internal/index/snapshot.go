@@ -25,9 +25,6 @@ func (x *Index) snapshot() Snapshot { return Snapshot{rows: x.rows.Copy(), seq: 
 // batches whose Seq is no higher.
 func (s Snapshot) Seq() uint64 { return s.seq }
 
-// Len counts the rows.
-func (s Snapshot) Len() int { return s.rows.Len() }
-
 // Rows yields the rows in the order of their keys, after skipping some.
 func (s Snapshot) Rows(skip int) iter.Seq[Row] {
 	return func(yield func(Row) bool) {

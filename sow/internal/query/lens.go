@@ -14,8 +14,6 @@ import (
 type Table struct {
 	Name    string
 	Decoder format.Decoder
-	// Remote is set if decoding may wait for the schema registry.
-	Remote bool
 }
 
 // Record is a row as a reader sees it.

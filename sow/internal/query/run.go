@@ -125,7 +125,7 @@ func (r *run) scan(ctx context.Context, source *Source, found func(index.Row), b
 
 func (r *run) scanPage(ctx context.Context, source *Source, rows iter.Seq[index.Row], found func(index.Row), between func() error) error {
 	turns := r.limits.turns
-	if source.Remote {
+	if source.Decoder.Remote() {
 		turns = r.limits.remoteTurns
 	}
 	seen := 0 // more than zero while the turn is held

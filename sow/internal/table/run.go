@@ -170,7 +170,7 @@ func (t *Table) recoverFrom(ctx context.Context, cause error) {
 	t.obstacles.clear(supervisor)
 }
 
-func (t *Table) reload(cause error) { t.discard(fmt.Errorf("%w: %w", ErrReloaded, cause)) }
+func (t *Table) reload(cause error) { t.discard(fmt.Errorf("%w: %w", errReloaded, cause)) }
 
 func (t *Table) discard(cause error) {
 	if r := t.replica.Swap(nil); r != nil {

@@ -33,7 +33,7 @@ var (
 	ErrRebuilt  = errors.New("the table is being rebuilt")
 	ErrDropped  = errors.New("the table is no longer held by this proxy")
 	ErrStopped  = errors.New("the table has stopped")
-	ErrReloaded = errors.New("the table is being loaded afresh")
+	errReloaded = errors.New("the table is being loaded afresh")
 )
 
 // State is what a table can do at present.

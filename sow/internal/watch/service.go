@@ -45,8 +45,7 @@ type Table struct {
 
 // Service holds a proxy's watchers. It is safe for any goroutine.
 type Service struct {
-	maxBacklog, maxTotal int64
-	total                atomic.Int64
+	total atomic.Int64
 
 	mu       sync.Mutex // taken before a hub's, which is taken before a backlog's
 	hubs     map[Followed]*hub
@@ -55,7 +54,7 @@ type Service struct {
 
 // New registers its metrics, unless registry is nil.
 func New(registry prometheus.Registerer) *Service {
-	s := &Service{maxBacklog: maxBacklogBytes, maxTotal: maxTotalBytes, hubs: map[Followed]*hub{}, watchers: map[*Watcher]struct{}{}}
+	s := &Service{hubs: map[Followed]*hub{}, watchers: map[*Watcher]struct{}{}}
 	metrics := promauto.With(registry)
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "penstock_sow_watchers", Help: "Open watches."}, func() float64 {
 		s.mu.Lock()
@@ -127,12 +126,12 @@ func (s *Service) leave(w *Watcher) {
 
 // shed ends the watchers that are furthest behind, until the rest fit.
 func (s *Service) shed() {
-	if s.total.Load() <= s.maxTotal {
+	if s.total.Load() <= maxTotalBytes {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.total.Load() > s.maxTotal {
+	for s.total.Load() > maxTotalBytes {
 		var slowest *Watcher
 		var most int64
 		for w := range s.watchers {
@@ -144,6 +143,6 @@ func (s *Service) shed() {
 			return
 		}
 		slowest.End(fmt.Errorf("%w: the changes that await this proxy's watchers passed %d MiB, and this one had the most; read faster, or narrow the filter",
-			ErrSlow, s.maxTotal>>20))
+			ErrSlow, maxTotalBytes>>20))
 	}
 }

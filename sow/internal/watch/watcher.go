@@ -70,9 +70,9 @@ func (w *Watcher) offer(p pending) {
 	if !w.options.Delta || !p.had {
 		p.before = nil
 	}
-	if waiting := w.backlog.add(p); waiting > w.service.maxBacklog && w.options.Conflate == 0 {
+	if waiting := w.backlog.add(p); waiting > maxBacklogBytes && w.options.Conflate == 0 {
 		w.End(fmt.Errorf("%w: over %d MiB of changes awaited it; read faster, narrow the filter, or ask for conflate",
-			ErrSlow, w.service.maxBacklog>>20))
+			ErrSlow, maxBacklogBytes>>20))
 	}
 }
 
