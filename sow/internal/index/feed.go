@@ -15,7 +15,8 @@ const ReasonHeader = "penstock-reason"
 const (
 	ReasonDeleted = "deleted"
 	ReasonExpired = "expired"
-	ReasonMatch   = "match"
+	// ReasonMatch is for a row that is still in its table, and has left a view or a watch.
+	ReasonMatch = "match"
 	// reasonTruncated means that the broker deleted the row's record.
 	reasonTruncated = "truncated"
 )

@@ -139,7 +139,7 @@ func (v *viewer) input(ctx context.Context, from *define.Table, record *kgo.Reco
 	in.Record = record
 	if record.Value == nil {
 		reason, _ := krecord.LastHeader(record.Headers, index.ReasonHeader)
-		in.Reason = view.Reason(index.KnownReason(reason))
+		in.Reason = index.KnownReason(reason)
 	} else if view.ReadsValues(v.Table) {
 		in.JSON, in.Fault, err = v.decode(ctx, from.Format, record.Value)
 	}
@@ -180,7 +180,7 @@ func (v *viewer) collect(ctx context.Context) error {
 	for change := range v.engine.Changes() {
 		row := &kgo.Record{Key: []byte(change.Key), Value: change.Value, Headers: change.Headers, Timestamp: change.Timestamp}
 		if change.Value == nil {
-			row = tombstone(row.Key, string(change.Reason))
+			row = tombstone(row.Key, change.Reason)
 		}
 		v.out = append(v.out, v.place(row))
 		if err := v.spill(ctx); err != nil {

@@ -19,20 +19,11 @@ import (
 	"penstock/internal/expr"
 	"penstock/internal/krecord"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/index"
 )
 
 // ErrFull means that the state has outgrown its limit. The Engine must be dropped.
 var ErrFull = errors.New("the view's state is full")
-
-// Reason says why a row left.
-type Reason string
-
-// A row leaves because its source row was deleted, grew too old, or changed.
-const (
-	Deleted Reason = "deleted"
-	Expired Reason = "expired"
-	Match   Reason = "match"
-)
 
 // ReadsValues reports whether a view needs its source's values decoded.
 func ReadsValues(view *define.Table) bool {
@@ -46,7 +37,7 @@ type Input struct {
 	JSON  []byte
 	Fault error
 	// Reason goes with a tombstone.
-	Reason Reason
+	Reason string
 }
 
 // Engine holds one view's state.
@@ -87,7 +78,7 @@ func New(view *define.Table, maxRowBytes int, reject func(*kgo.Record, error)) *
 	if view.Grouping != nil {
 		e.groups = newGroups(view.GroupBy, view.Grouping, &e.used)
 		if len(view.GroupBy) == 0 {
-			e.outputs.touch(totalKey, true, Deleted)
+			e.outputs.touch(totalKey, true, index.ReasonDeleted)
 		}
 	}
 	return e
@@ -108,7 +99,7 @@ func (e *Engine) checkSize() error {
 func (e *Engine) Adopt(record *kgo.Record) error {
 	key := string(record.Key)
 	e.outputs.publish(Change{Key: key, Value: record.Value, Headers: record.Headers})
-	e.outputs.touch(key, e.groups != nil && e.groups.has(key), Deleted)
+	e.outputs.touch(key, e.groups != nil && e.groups.has(key), index.ReasonDeleted)
 	return e.checkSize()
 }
 
@@ -121,7 +112,7 @@ func (e *Engine) Apply(in Input) error {
 	default:
 		r := newRow(in.Record)
 		e.admit(r, in)
-		e.place(r.key, r.partition, r, Match)
+		e.place(r.key, r.partition, r, index.ReasonMatch)
 	}
 	return e.checkSize()
 }
@@ -184,7 +175,7 @@ func (e *Engine) checkRow(size int) error {
 }
 
 // place makes r, which may be nil, the row that a partition has for a key.
-func (e *Engine) place(key string, partition int32, r *row, reason Reason) {
+func (e *Engine) place(key string, partition int32, r *row, reason string) {
 	if r != nil && r.share == (share{}) && r.held == nil && e.view.From.Maintained() {
 		r = nil // it gives nothing, and a maintained table has no other row of the key to hide
 	}
@@ -218,7 +209,7 @@ func (e *Engine) cost(r *row) int {
 }
 
 // shift replaces what a key gives to the view.
-func (e *Engine) shift(key string, before, after share, reason Reason) {
+func (e *Engine) shift(key string, before, after share, reason string) {
 	if e.groups == nil {
 		e.outputs.touch(key, after.output != nil, reason)
 		return
@@ -240,7 +231,7 @@ func (e *Engine) shift(key string, before, after share, reason Reason) {
 // Trim forgets the source's rows that lie below their partition's log start.
 func (e *Engine) Trim(starts []int64) error {
 	for _, r := range e.source.below(starts) {
-		e.place(r.key, r.partition, nil, Deleted)
+		e.place(r.key, r.partition, nil, index.ReasonDeleted)
 	}
 	return e.checkSize()
 }
@@ -253,7 +244,7 @@ func (e *Engine) Expire(now time.Time) time.Time {
 		if due := time.UnixMilli(oldest.timestamp).Add(e.view.TTL); due.After(now) {
 			return due
 		}
-		e.place(oldest.key, oldest.partition, nil, Expired)
+		e.place(oldest.key, oldest.partition, nil, index.ReasonExpired)
 	}
 	return time.Time{}
 }

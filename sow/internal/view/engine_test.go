@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/index"
 )
 
 func TestARowEntersAndLeavesAFilterWithTheReason(t *testing.T) {
@@ -24,7 +25,7 @@ func TestARowEntersAndLeavesAFilterWithTheReason(t *testing.T) {
 
 	r.left(`k={"q":9}`).writes(`k={"q":9}`)
 	expiry := r.input("left", "k")
-	expiry.Reason = Expired
+	expiry.Reason = index.ReasonExpired
 	r.must(r.Apply(expiry))
 	r.writes("k expired")
 }

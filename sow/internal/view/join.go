@@ -14,6 +14,7 @@ import (
 	"penstock/internal/expr"
 	"penstock/internal/krecord"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/index"
 )
 
 var errNoObject = errors.New("a join adds a field to the row, and the value is not a JSON object")
@@ -169,6 +170,6 @@ func (e *Engine) rejoin(r *row) {
 	r.share = after
 	e.used.add(r.cost())
 	if e.source[r.key] == r {
-		e.shift(r.key, before, after, Match)
+		e.shift(r.key, before, after, index.ReasonMatch)
 	}
 }

@@ -20,7 +20,7 @@ type Change struct {
 	// Value is nil if the row has left, for Reason.
 	Value   []byte
 	Headers []kgo.RecordHeader
-	Reason  Reason
+	Reason  string
 	// Timestamp is the source row's, and zero for a group or a tombstone.
 	Timestamp time.Time
 }
@@ -40,7 +40,7 @@ type outputs struct {
 type due struct {
 	key    string
 	turn   int64
-	reason Reason
+	reason string
 }
 
 func newOutputs(used *meter) outputs {
@@ -49,7 +49,7 @@ func newOutputs(used *meter) outputs {
 
 // touch notes that a key may have changed. It forgets a row that came and went
 // unpublished, so that a long history of such rows takes no memory.
-func (o *outputs) touch(key string, present bool, reason Reason) {
+func (o *outputs) touch(key string, present bool, reason string) {
 	_, pending := o.pending[key]
 	if !present {
 		if _, published := o.published[key]; !published {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/index"
 )
 
 const (
@@ -165,7 +166,7 @@ func (s *simulation) must(err error) {
 }
 
 func (s *simulation) feed(to *modelTopic, record *kgo.Record) {
-	in := Input{Record: record, JSON: record.Value, Reason: Deleted}
+	in := Input{Record: record, JSON: record.Value, Reason: index.ReasonDeleted}
 	if to == &s.left {
 		s.must(s.engine.Apply(in))
 	} else if s.view.Join != nil {

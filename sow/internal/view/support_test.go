@@ -11,6 +11,7 @@ import (
 
 	"penstock/internal/setting"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/index"
 )
 
 const testRowBytes = 1000
@@ -63,7 +64,7 @@ func newRig(t *testing.T, rule define.Rule) *rig {
 func (r *rig) input(topic, text string) Input {
 	r.offset++
 	key, value, hasValue := strings.Cut(text, "=")
-	in := Input{Record: &kgo.Record{Topic: topic, Key: []byte(key), Offset: r.offset, Timestamp: time.UnixMilli(r.offset)}, Reason: Deleted}
+	in := Input{Record: &kgo.Record{Topic: topic, Key: []byte(key), Offset: r.offset, Timestamp: time.UnixMilli(r.offset)}, Reason: index.ReasonDeleted}
 	if hasValue {
 		in.Value, in.JSON = []byte(value), []byte(value)
 	}
@@ -107,7 +108,7 @@ func (r *rig) writes(want ...string) {
 	var got []string
 	for change := range r.Changes() {
 		if change.Value == nil {
-			got = append(got, change.Key+" "+string(change.Reason))
+			got = append(got, change.Key+" "+change.Reason)
 		} else {
 			got = append(got, change.Key+"="+string(change.Value))
 		}

@@ -12,9 +12,6 @@ import (
 	"penstock/sow/internal/query"
 )
 
-// reasonMatch removes a row that is still in the table, and no longer matches.
-const reasonMatch = "match"
-
 // hub reads one table's feed for all of its watchers. It keeps nothing about
 // rows: a watcher has a row exactly if that row matches its filter.
 type hub struct {
@@ -127,7 +124,7 @@ func (h *hub) dispatch(batch uint64, change *index.Change) error {
 	}
 	// The rows are shared by every watcher that they concern.
 	var row, before *version
-	reason := reasonMatch
+	reason := index.ReasonMatch
 	if change.New == "" {
 		reason = change.Reason
 	}
