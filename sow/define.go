@@ -193,7 +193,7 @@ func (m *Manager) Rebuild(ctx context.Context, name string, acceptLoss bool, all
 		case allow(e.Rule) != nil:
 			return control.Command{}, allow(e.Rule)
 		case e.misfit != nil:
-			return control.Command{}, &TableError{name, e.misfit}
+			return control.Command{}, &TableError{Table: name, Err: e.misfit}
 		case e.maintainer == nil:
 			return control.Command{}, conflictf("the table %s is indexed in place, so there is nothing to rebuild it from", name)
 		case acceptLoss:
@@ -206,7 +206,7 @@ func (m *Manager) Rebuild(ctx context.Context, name string, acceptLoss bool, all
 func (m *Manager) checkLoss(ctx context.Context, e entry) error {
 	sources, err := m.deps.Jobs.Sources(ctx, e.maintainer.Spec())
 	if err != nil {
-		return &TableError{e.Name, err}
+		return &TableError{Table: e.Name, Err: err}
 	}
 	progress, err := m.deps.Jobs.Progress(ctx, e.Job())
 	if err == nil {
@@ -215,7 +215,7 @@ func (m *Manager) checkLoss(ctx context.Context, e entry) error {
 	if _, lossy := errors.AsType[*maintain.LossError](err); lossy {
 		return conflictf("%w; to go on all the same, use --accept-loss, or accept_loss in the API", err)
 	} else if err != nil {
-		return &TableError{e.Name, err}
+		return &TableError{Table: e.Name, Err: err}
 	}
 	return nil
 }

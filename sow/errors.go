@@ -17,15 +17,7 @@ type ParameterError = query.ParameterError
 type UnavailableError = query.UnavailableError
 
 // TableError says why a table cannot be read just now. It may name the table's sources.
-type TableError struct {
-	Table string
-	Err   error
-}
-
-func (e *TableError) Error() string {
-	return fmt.Sprintf("the table %s cannot be read: %v", e.Table, e.Err)
-}
-func (e *TableError) Unwrap() error { return e.Err }
+type TableError = query.TableError
 
 // ConflictError is a sound request that the present state of things rules out.
 type ConflictError struct{ error }

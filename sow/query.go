@@ -105,7 +105,7 @@ func (m *Manager) queryPast(ctx context.Context, pin *query.Pin, plan *query.Pla
 		} else if _, unfit := errors.AsType[history.UnfitError](err); unfit {
 			return ConflictError{err}
 		} else if err != nil {
-			return &TableError{e.Name, err}
+			return &TableError{Table: e.Name, Err: err}
 		}
 		sources[i] = query.Source{Table: m.readable(e), Copies: true, Pages: pagesOf(past, e.Name, q.Key)}
 	}
@@ -125,7 +125,7 @@ func pagesOf(past *history.Past, name string, key *string) func(context.Context,
 		return func(yield func(iter.Seq[index.Row], error) bool) {
 			for rows, err := range past.Pages(ctx, wanted) {
 				if _, public := errors.AsType[*UnavailableError](err); err != nil && !public {
-					err = &TableError{name, err}
+					err = &TableError{Table: name, Err: err}
 				}
 				if !yield(rows, err) {
 					return

@@ -69,7 +69,7 @@ func (m *Manager) reachOne(ctx context.Context, name string, consistency Consist
 		}
 		switch state, reason := m.state(e); {
 		case e.rows == nil || state == table.Stopped:
-			return entry{}, &TableError{name, reason}
+			return entry{}, &TableError{Table: name, Err: reason}
 		case consistency == Local:
 			return e, nil
 		}
@@ -102,7 +102,7 @@ func (m *Manager) unreadable(e entry, cause error) error {
 	if _, failure := m.maintainerFailure(e); failure != nil {
 		cause = fmt.Errorf("%w; %w", cause, failure)
 	}
-	return &TableError{e.Name, cause}
+	return &TableError{Table: e.Name, Err: cause}
 }
 
 // snapshot never gives the rows of a table that is still loading.

@@ -83,9 +83,6 @@ func (m *Manager) Watch(ctx context.Context, q Query, options WatchOptions) (_ *
 }
 
 func explainWatch(err error) error {
-	if of, ok := errors.AsType[*watch.TableError](err); ok {
-		return &TableError{of.Table, of.Err}
-	}
 	if errors.Is(err, watch.ErrSlow) {
 		return &UnavailableError{Err: err}
 	}

@@ -16,6 +16,17 @@ type Table struct {
 	Decoder format.Decoder
 }
 
+// TableError says why a table cannot be read just now. It may name the table's sources.
+type TableError struct {
+	Table string
+	Err   error
+}
+
+func (e *TableError) Error() string {
+	return fmt.Sprintf("the table %s cannot be read: %v", e.Table, e.Err)
+}
+func (e *TableError) Unwrap() error { return e.Err }
+
 // Record is a row as a reader sees it.
 type Record struct {
 	Table string

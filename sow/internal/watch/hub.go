@@ -94,7 +94,7 @@ func (h *hub) run(feed *index.Feed) {
 	defer h.mu.Unlock()
 	h.stop(err)
 	for _, m := range h.members {
-		m.watcher.End(&TableError{h.table.Name, err})
+		m.watcher.End(&query.TableError{Table: h.table.Name, Err: err})
 	}
 }
 

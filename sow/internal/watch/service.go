@@ -78,21 +78,12 @@ func (s *Service) Open(ctx context.Context, tables []Table, options Options) (*W
 		snapshot, err := h.join(m)
 		if err != nil {
 			w.Close()
-			return nil, nil, &TableError{table.Name, err}
+			return nil, nil, &query.TableError{Table: table.Name, Err: err}
 		}
 		sources[i] = query.InMemory(table.Table, snapshot.Rows(0))
 	}
 	return w, sources, nil
 }
-
-// TableError says why a table cannot be watched, or no longer.
-type TableError struct {
-	Table string
-	Err   error
-}
-
-func (e *TableError) Error() string { return e.Err.Error() }
-func (e *TableError) Unwrap() error { return e.Err }
 
 func (s *Service) enter(table Table, w *Watcher) *hub {
 	s.mu.Lock()
