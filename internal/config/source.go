@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"penstock/internal/credential"
 	"penstock/internal/setting/strict"
 	"penstock/policy/rules"
 )
@@ -32,6 +33,8 @@ type Source struct {
 
 	seen digests // of the files read since the last Load began
 	last digests // of the same files at the last call of Changed
+	// ruleFiles are the templates and stylesheets of the last good Load, by the names that the rules give.
+	ruleFiles map[string][]byte
 }
 
 // digests holds a hash by path, and zero for a file that could not be read.
@@ -53,18 +56,20 @@ func (s *Source) Load(accept func(*Config) error) (*Config, error) {
 			return nil, fmt.Errorf("%s: %w", s.Path, err)
 		}
 	}
-	config, err := s.parse(text, accept)
+	ruleFiles := map[string][]byte{}
+	config, err := s.parse(text, ruleFiles, accept)
 	if err == nil {
-		s.Text = text
+		s.Text, s.ruleFiles = text, ruleFiles
 	}
 	return config, err
 }
 
-// Renew loads the text of the last good Load again, with the certificates and
-// secrets as they are now. It keeps them fresh while the config file is bad.
-func (s *Source) Renew() (*Config, error) { return s.parse(s.Text, nil) }
+// Renew loads the text and the rule files of the last good Load again, with the
+// certificates and secrets as they are now. It keeps those fresh while the config is bad.
+func (s *Source) Renew() (*Config, error) { return s.parse(s.Text, s.ruleFiles, nil) }
 
-func (s *Source) parse(text []byte, accept func(*Config) error) (*Config, error) {
+// parse reads only the rule files that ruleFiles lacks, and adds them to it.
+func (s *Source) parse(text []byte, ruleFiles map[string][]byte, accept func(*Config) error) (*Config, error) {
 	document := strict.New(s.Path)
 	if text != nil {
 		var err error
@@ -79,7 +84,7 @@ func (s *Source) parse(text []byte, accept func(*Config) error) (*Config, error)
 	if err := document.Decode(config, os.LookupEnv); err != nil {
 		return nil, err
 	}
-	err := config.validate(s.readNamed, s.Plugins)
+	err := config.validate(s.readNamed, s.readOnce(ruleFiles), s.Plugins)
 	if err == nil && accept != nil {
 		err = accept(config)
 	}
@@ -101,6 +106,19 @@ func (s *Source) Changed() bool {
 	settled := maps.Equal(now, s.last)
 	s.last = now
 	return settled && !maps.Equal(now, s.seen)
+}
+
+func (s *Source) readOnce(kept map[string][]byte) credential.ReadFile {
+	return func(path string) ([]byte, error) {
+		if content, known := kept[path]; known {
+			return content, nil
+		}
+		content, err := s.readNamed(path)
+		if err == nil {
+			kept[path] = content
+		}
+		return content, err
+	}
 }
 
 func (s *Source) readNamed(path string) ([]byte, error) {

@@ -192,6 +192,42 @@ func TestASwapOfSymbolicLinksIsSeenOnceItHasSettled(t *testing.T) {
 	}
 }
 
+func TestARenewalTakesNewCertificatesAndKeepsTheOldRuleFiles(t *testing.T) {
+	const text = minimal + "tls: {cert: a.crt, key: a.key}\nrulesets: [{name: r, actions: [{template: t.txt}]}]\ninspect: [{topic: a, ruleset: r}]\n"
+	f, authority := newFolder(t), pki.NewAuthority(t)
+	f.writePair("a", authority.Issue(t, "first"))
+	f.write("t.txt", "old")
+	source := f.source(text)
+	running, err := source.Load(nil)
+	must(t, err)
+	for name, change := range map[string]struct{ config, template string }{
+		"mistake":  {text + "lisen: a", "new"},
+		"restart":  {text + "loops: 3", "new"},
+		"template": {text, "not\x00text"},
+	} {
+		f.write("p.yaml", change.config)
+		f.write("t.txt", change.template)
+		f.writePair("a", authority.Issue(t, name))
+		if _, err := source.Load(running.CanBecome); err == nil {
+			t.Fatalf("%s: the change was taken", name)
+		}
+		renewed, err := source.Renew()
+		must(t, err)
+		if body, subject := bodyFrom(t, renewed), renewed.TLS.Leaf().Subject.CommonName; body != "old" || subject != name || renewed.Fingerprint() != running.Fingerprint() {
+			t.Errorf("%s: got the body %q, the certificate %q and the fingerprint %s for %s", name, body, subject, renewed.Fingerprint(), running.Fingerprint())
+		}
+	}
+	f.write("p.yaml", text)
+	f.write("t.txt", "new")
+	_, err = source.Load(running.CanBecome)
+	must(t, err)
+	renewed, err := source.Renew()
+	must(t, err)
+	if body := bodyFrom(t, renewed); body != "new" {
+		t.Errorf("after a good load the body is %q", body)
+	}
+}
+
 func TestAFileThatAppearsOrReturnsIsAChange(t *testing.T) {
 	f := newFolder(t)
 	source := f.source(minimal + "admin: {tokens: [{name: a, token_file: late}]}")

@@ -26,7 +26,7 @@ const (
 
 // validate fills in defaults, reads the files that the config names, and
 // reports the first mistake.
-func (c *Config) validate(read credential.ReadFile, plugins []rules.Plugin) (err error) {
+func (c *Config) validate(read, readRuleFile credential.ReadFile, plugins []rules.Plugin) (err error) {
 	for _, section := range []struct {
 		key   string
 		check func() error
@@ -51,7 +51,7 @@ func (c *Config) validate(read credential.ReadFile, plugins []rules.Plugin) (err
 	if err := c.validateListener(); err != nil {
 		return err
 	}
-	if c.book, err = c.Rules.Compile(rules.Materials{ReadFile: c.readRuleFiles(read), Plugins: plugins, HasRegistry: c.SchemaRegistry != nil}); err != nil {
+	if c.book, err = c.Rules.Compile(rules.Materials{ReadFile: c.readRuleFiles(readRuleFile), Plugins: plugins, HasRegistry: c.SchemaRegistry != nil}); err != nil {
 		return err
 	}
 	c.plan, err = c.Routes.Compile(route.Surroundings{Book: c.book, Leases: c.Leases, HasRegistry: c.SchemaRegistry != nil, Feeds: c.feeds()})
