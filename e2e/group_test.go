@@ -169,6 +169,8 @@ func TestGroupsAreManagedFromTheCommandLine(t *testing.T) {
 	run(2, "has no partition 2", "reset", g.name, "--to-earliest", "--partitions", "0,2")
 	run(2, "takes a time such as", "reset", g.name, "--to-datetime", "yesterday")
 	run(2, "at least one of the flags", "reset", g.name)
+	run(2, "topic is empty", "reset", g.name, "--to-earliest", "--topic", "")
+	run(2, "topic is empty", "skip", g.name, "--topic", "", "--partition", "1")
 	run(1, "unread records in 2 partitions", "skip", g.name)
 	run(0, g.topic+" 1 5 6", "skip", g.name, "--partition", "1")
 	user.expectOffsets("5/6+1 6/6+0")

@@ -32,10 +32,21 @@ func (t *textOrNumber) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
+// chosenTopic gives "" for all of a group's topics. An empty name, as from a
+// variable that is not set, must not widen a change to those.
+func chosenTopic(given *string) (string, error) {
+	if given == nil {
+		return "", nil
+	} else if *given == "" {
+		return "", refuse(http.StatusBadRequest, "topic is empty; name one, or leave it out to take all of the group's")
+	}
+	return *given, nil
+}
+
 func (s *Server) resetGroup(c *call) error {
 	var body struct {
 		target
-		Topic      string  `json:"topic"`
+		Topic      *string `json:"topic"`
 		Partitions []int32 `json:"partitions"`
 		DryRun     bool    `json:"dry_run"`
 	}
@@ -51,28 +62,36 @@ func (s *Server) resetGroup(c *call) error {
 	if err != nil {
 		return err
 	}
-	g, err := c.group(s.deps.Groups.Open, body.Topic)
+	topic, err := chosenTopic(body.Topic)
 	if err != nil {
 		return err
 	}
-	moves, err := g.Reset(c.request.Context(), body.Topic, body.Partitions, to, body.DryRun)
+	g, err := c.group(s.deps.Groups.Open, topic)
+	if err != nil {
+		return err
+	}
+	moves, err := g.Reset(c.request.Context(), topic, body.Partitions, to, body.DryRun)
 	return c.answerMoves(moves, body.DryRun, err)
 }
 
 func (s *Server) skipRecord(c *call) error {
 	var body struct {
-		Topic     string `json:"topic"`
-		Partition *int32 `json:"partition"`
-		Offset    *int64 `json:"offset"`
+		Topic     *string `json:"topic"`
+		Partition *int32  `json:"partition"`
+		Offset    *int64  `json:"offset"`
 	}
 	if err := c.decodeOptional(&body); err != nil {
 		return err
 	}
-	g, err := c.group(s.deps.Groups.Open, body.Topic)
+	topic, err := chosenTopic(body.Topic)
 	if err != nil {
 		return err
 	}
-	moves, err := g.Skip(c.request.Context(), body.Topic, body.Partition, body.Offset)
+	g, err := c.group(s.deps.Groups.Open, topic)
+	if err != nil {
+		return err
+	}
+	moves, err := g.Skip(c.request.Context(), topic, body.Partition, body.Offset)
 	return c.answerMoves(moves, false, err)
 }
 

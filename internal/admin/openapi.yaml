@@ -250,7 +250,11 @@ paths:
             schema:
               type: object
               required: [strategy]
-              properties: {<<: *target, topic: *text, partitions: &partitions {type: array, items: *partition}, dry_run: *off}
+              properties:
+                <<: *target
+                topic: &chosenTopic {type: string, minLength: 1, description: Left out for all of the group's topics}
+                partitions: &partitions {type: array, items: *partition}
+                dry_run: *off
       responses: &moved
         "200": {description: Where each partition goes, content: {application/json: {schema: {$ref: "#/components/schemas/Moves"}}}}
         default: *problem
@@ -261,7 +265,7 @@ paths:
       tags: [groups]
       summary: Moves one partition past its first uncommitted record; with an offset, past that one or none
       x-role: admin
-      requestBody: {content: {application/json: {schema: {type: object, properties: {topic: *text, partition: *partition, offset: *count}}}}}
+      requestBody: {content: {application/json: {schema: {type: object, properties: {topic: *chosenTopic, partition: *partition, offset: *count}}}}}
       responses: *moved
   /v1/groups/{group}/pause:
     parameters: [*group]

@@ -44,7 +44,7 @@ export function openReset({ group, partitions: places }, refresh) {
   /** @param {boolean} dryRun */
   async function send(dryRun) {
     const body = {
-      topic: topic.value, partitions: parsePartitions(partitions.value), strategy: strategy.value,
+      topic: topic.value || undefined, partitions: parsePartitions(partitions.value), strategy: strategy.value,
       value: value.disabled ? "" : value.value.trim(), dry_run: dryRun,
     };
     return /** @type {Move[]} */ ((await call("POST", path`v1/groups/${group}/reset`, { body })).partitions);
