@@ -81,7 +81,7 @@ func decodeBody(read func() ([]byte, error), into any) error {
 }
 
 // checkFields refuses what encoding/json lets through: it ignores the case of
-// names, and keeps the last of two.
+// names, keeps the last of two, and makes a zero of a null in a list or a map.
 func checkFields(value gjson.Result, target reflect.Type, path string) error {
 	for target.Kind() == reflect.Pointer {
 		target = target.Elem()
@@ -90,7 +90,7 @@ func checkFields(value gjson.Result, target reflect.Type, path string) error {
 	case reflect.PointerTo(target).Implements(reflect.TypeFor[json.Unmarshaler]()):
 	case kind == reflect.Slice && value.IsArray():
 		for i, element := range value.Array() {
-			if err := checkFields(element, target.Elem(), fmt.Sprintf("%s[%d]", path, i)); err != nil {
+			if err := checkElement(element, target.Elem(), fmt.Sprintf("%s[%d]", path, i)); err != nil {
 				return err
 			}
 		}
@@ -100,21 +100,31 @@ func checkFields(value gjson.Result, target reflect.Type, path string) error {
 	return nil
 }
 
+// checkElement is checkFields where a null cannot stand for a field that is left out.
+func checkElement(value gjson.Result, target reflect.Type, path string) error {
+	holdsNull := slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Map}, target.Kind())
+	if value.Type == gjson.Null && !holdsNull {
+		return refuse(http.StatusBadRequest, "%s must be %s, and is null", path, describeType(target))
+	}
+	return checkFields(value, target, path)
+}
+
 func checkMembers(object gjson.Result, target reflect.Type, path string) error {
 	fields, seen := fieldsOf(target), map[string]bool{}
 	for name, member := range object.ForEach {
 		field, known := fields[name.Str]
+		check := checkFields
 		switch {
 		case seen[name.Str]:
 			return refuse(http.StatusBadRequest, "%s has the field %q twice", path, name.Str)
 		case target.Kind() == reflect.Map:
-			field = target.Elem()
+			field, check = target.Elem(), checkElement
 		case !known:
 			return refuse(http.StatusBadRequest, "%s has the unknown field %q; it takes %s",
 				path, name.Str, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 		seen[name.Str] = true
-		if err := checkFields(member, field, path+"."+name.Str); err != nil {
+		if err := check(member, field, path+"."+name.Str); err != nil {
 			return err
 		}
 	}

@@ -44,6 +44,8 @@ func TestABodyIsReadStrictly(t *testing.T) {
 		strings.Repeat(" ", 201):          "admin.max_body_bytes",
 
 		`{"records":[{"headers":{"h":"","h":""}}]}`: `body.records[0].headers has the field "h" twice`,
+		`{"records":[{"headers":{"h":null}}]}`:      "body.records[0].headers.h must be a string, and is null",
+		`{"records":[{"partition":null},null]}`:     "body.records[1] must be an object, and is null",
 	} {
 		if _, err := decodeSample(t, text); err == nil || !strings.Contains(asProblem(err).Detail, want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)

@@ -13,6 +13,7 @@ func TestAMoveThatNamesNothingIsRefusedAndNotWidened(t *testing.T) {
 		{"reset", `{"strategy":"to-latest","topic":""}`, "topic is empty"},
 		{"skip", `{"topic":""}`, "topic is empty"},
 		{"reset", `{"strategy":"to-latest","partitions":[]}`, "partitions is empty"},
+		{"reset", `{"strategy":"to-latest","partitions":[1,null]}`, "body.partitions[1] must be a whole number"},
 	} {
 		answer := httptest.NewRecorder()
 		s.http.Handler.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodPost, s.url+"/v1/groups/g/"+c.route, strings.NewReader(c.body)))
