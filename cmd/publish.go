@@ -108,6 +108,9 @@ func (f *lineFormat) readFlags(command *cobra.Command) error {
 		if err != nil {
 			return fmt.Errorf("--key-from: %w", err)
 		}
+		if uses := part.Uses(); uses.Metadata || uses.Now {
+			return fmt.Errorf("--key-from: %s reads more than the value, which is all that a line has; write a topic or a header as text, such as 'orders'", part)
+		}
 		f.keyExpression = append(f.keyExpression, part)
 	}
 	f.headers = map[string]string{}

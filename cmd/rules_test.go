@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 )
@@ -17,5 +18,15 @@ func TestRulesTestSaysWhenAMissComesOfBrokenJSON(t *testing.T) {
 	const note = "; the value is not JSON (invalid character '}'"
 	if rows := strings.Split(out.String(), "\n"); len(rows) != 6 || !strings.Contains(rows[3], note) || strings.Count(out.String(), "not JSON") != 1 {
 		t.Errorf("only the third line should have %q:\n%s", note, &out)
+	}
+}
+
+func TestAKeyThatNeedsMoreThanTheValueIsRefused(t *testing.T) {
+	trial := []string{"rules", "test", "--ruleset", "paid", "--config", writeFile(t, "rulesets: [{name: paid, match: /amount > 0}]")}
+	publish := append([]string{"publish", "orders"}, answering(t, http.StatusOK, "{}")[2:]...)
+	for _, command := range [][]string{trial, publish} {
+		for _, key := range []string{"KEY()", "HEADER('h')", "TOPIC()", "PARTITION()", "TIMESTAMP()", "/id + NOW()"} {
+			expectRun(t, append(command, "--key-from", "/id", "--key-from", key), exitUsage, "reads more than the value")
+		}
 	}
 }
