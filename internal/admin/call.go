@@ -20,7 +20,10 @@ import (
 type call struct {
 	http.ResponseWriter
 	request *http.Request
-	caller  *Token
+	// A reload reads caller, authorization, ticket and began on its own goroutine,
+	// so they are fixed at admission. A handler may replace request.
+	caller        *Token
+	authorization string
 	// ticket, if the caller bore one, had to be good when the call began.
 	ticket  string
 	began   time.Time

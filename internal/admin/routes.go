@@ -123,7 +123,8 @@ func admit(config *Config, r route, c *call) error {
 	}
 	err := config.checkHost(c.request)
 	if err == nil {
-		if r.ticket && c.request.Header.Get("Authorization") == "" {
+		c.authorization = c.request.Header.Get("Authorization")
+		if r.ticket && c.authorization == "" {
 			c.ticket, c.began = c.request.URL.Query().Get("ticket"), time.Now()
 		}
 		c.caller, err = c.identify(config.Tokens)

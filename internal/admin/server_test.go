@@ -292,6 +292,16 @@ func TestAStreamOutlivesTheTimeoutButNotItsToken(t *testing.T) {
 	}
 }
 
+func TestAReloadDoesNotReadTheRequestThatAHandlerOwns(t *testing.T) {
+	s := startTestServer(t, Config{Tokens: threeTokens()})
+	s.with(route{access: reader, stream: true, handle: func(c *call) error {
+		c.request = c.request.Clone(c.request.Context())
+		c.request.Header = nil
+		s.Configure(*s.config.Load())
+		return c.request.Context().Err()
+	}}).expect(200, "", "GET /", readToken)
+}
+
 func TestOnlyLoopbackMayGoWithoutTokens(t *testing.T) {
 	for listen, open := range map[string]bool{
 		"": true, "localhost:1": true, "[::1]:1": true, ":1": false, "0.0.0.0:1": false, "[::]:1": false, "192.0.2.1:1": false, "host.example:1": false,

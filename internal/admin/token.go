@@ -67,13 +67,13 @@ func (t *Token) coversPattern(wanted setting.Pattern) bool {
 
 func (t *Token) coversAll() bool { return t.Topics == nil || slices.Contains(t.Topics, "*") }
 
-// identify finds the token that a request bears. With no tokens configured,
-// which only a loopback listener allows, everybody is an admin.
-func identify(tokens []Token, request *http.Request) (*Token, error) {
+// identify finds the token in an Authorization header. With no tokens
+// configured, which only a loopback listener allows, everybody is an admin.
+func identify(tokens []Token, authorization string) (*Token, error) {
 	if len(tokens) == 0 {
 		return &Token{Name: "anonymous", Role: RoleAdmin}, nil
 	}
-	scheme, presented, _ := strings.Cut(request.Header.Get("Authorization"), " ")
+	scheme, presented, _ := strings.Cut(authorization, " ")
 	if !strings.EqualFold(scheme, "Bearer") {
 		return nil, refuse(http.StatusUnauthorized, "a token is required, in the header 'Authorization: Bearer TOKEN'")
 	}
