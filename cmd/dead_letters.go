@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -19,7 +20,7 @@ func newDeadLettersCommand() *cobra.Command {
 	purge := &cobra.Command{Use: "purge GROUP [ID...]", Short: "Delete dead letters: those named, or all", Args: groupAndIDs}
 	return newCommandGroup("dead-letters", "Show, redrive or purge the records that a queue has given up on",
 		withRemote(list, func(ctx context.Context, api *remote, args []string) error {
-			return printList(ctx, api, groupPath(args[0], "dead-letters"), givenFlags(list, "limit", "from"), "dead_letters", letterView())
+			return listLetters(ctx, api, args[0], givenFlags(list, "limit", "from"))
 		}),
 		withRemote(redrive, redriveLetters), withRemote(purge, purgeLetters),
 	)
@@ -30,6 +31,17 @@ func groupAndIDs(_ *cobra.Command, args []string) error {
 		return usagef("name a group, and then any ids; none may be empty")
 	}
 	return nil
+}
+
+func listLetters(ctx context.Context, api *remote, group string, query url.Values) error {
+	var next string
+	err := printAnswer(ctx, api, http.MethodGet, groupPath(group, "dead-letters"), query, letterView(), func(answer *json.Decoder, each func(deadLetter) error) error {
+		return decodeList(answer, "dead_letters", each, map[string]any{"next": &next})
+	})
+	if err == nil && next != "" {
+		api.remark("there are more dead letters; go on with --from %s", next)
+	}
+	return err
 }
 
 func redriveLetters(ctx context.Context, api *remote, args []string) error {

@@ -145,6 +145,6 @@ func printMoves(ctx context.Context, api *remote, path string, request map[strin
 		},
 	}
 	return printBody(api, body, moves, func(answer *json.Decoder, each func(groups.Move) error) error {
-		return decodeList(answer, "partitions", each)
+		return decodeList(answer, "partitions", each, nil)
 	})
 }

@@ -34,7 +34,7 @@ func revokeLeases(ctx context.Context, api *remote, args []string) error {
 	}
 	path := apiPath(append([]string{"v1", "leases"}, args...)...)
 	return printAnswer(ctx, api, http.MethodDelete, path, nil, leaseView(), func(answer *json.Decoder, each func(lease.Lease) error) error {
-		return decodeList(answer, "revoked", each)
+		return decodeList(answer, "revoked", each, nil)
 	})
 }
 

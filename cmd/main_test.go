@@ -106,6 +106,22 @@ func TestOutputFormatsKeepAClientsTextAsText(t *testing.T) {
 	}
 }
 
+func TestACutListOfDeadLettersSaysHowToGoOn(t *testing.T) {
+	list := func(answer, format string) []string {
+		return append([]string{"dead-letters", "list", "mailers", "--output", format}, answering(t, http.StatusOK, answer)[2:]...)
+	}
+	const cut, whole = `{"dead_letters":[{"id":"6"}],"next":"7"}`, `{"dead_letters":[{"id":"6"}]}`
+	for _, format := range []string{"table", "values"} {
+		expectRun(t, list(cut, format), exitDone, "|penstock: there are more dead letters; go on with --from 7\n")
+	}
+	for _, args := range [][]string{list(whole, "table"), list(cut, "json")} {
+		if output := expectRun(t, args, exitDone, "6"); !strings.HasSuffix(output, "|") {
+			t.Errorf("%q printed %q", args, output)
+		}
+	}
+	expectRun(t, list(strings.TrimSuffix(whole, "}"), "table"), exitFailed, "the output is incomplete")
+}
+
 func TestABadAnswerFailsWithItsCause(t *testing.T) {
 	expectRun(t, answering(t, 200, `{"leases":[{"topic":"a"},`), exitFailed, "the output is incomplete")
 	expectRun(t, answering(t, 200, `{"leases":[{"topic":"a"}`), exitFailed, "the output is incomplete")

@@ -46,7 +46,7 @@ type view[T any] struct {
 // printList prints the list in one field of the API's answer, as it arrives.
 func printList[T any](ctx context.Context, api *remote, path string, query url.Values, field string, v view[T]) error {
 	return printAnswer(ctx, api, http.MethodGet, path, query, v, func(answer *json.Decoder, each func(T) error) error {
-		return decodeList(answer, field, each)
+		return decodeList(answer, field, each, nil)
 	})
 }
 
@@ -84,6 +84,13 @@ func printBody[T any](api *remote, body io.ReadCloser, v view[T], decode func(*j
 	return nil
 }
 
+// remark says on standard error what the table and values formats leave out of an answer.
+func (r *remote) remark(format string, args ...any) {
+	if r.format != formatJSON {
+		_, _ = fmt.Fprintln(r.errOut, "penstock:", printable(fmt.Sprintf(format, args...))) // there is nowhere else to report to
+	}
+}
+
 func decodeItem[T any](answer *json.Decoder, each func(T) error) error {
 	var item T
 	if err := answer.Decode(&item); err != nil {
@@ -92,31 +99,44 @@ func decodeItem[T any](answer *json.Decoder, each func(T) error) error {
 	return each(item)
 }
 
-func decodeList[T any](answer *json.Decoder, field string, each func(T) error) error {
+// decodeList also decodes the fields that others names, into the pointers that it has for them.
+func decodeList[T any](answer *json.Decoder, field string, each func(T) error, others map[string]any) error {
 	if err := expectToken(answer, '{'); err != nil {
 		return err
 	}
+	found := false
 	for answer.More() {
-		name, err := answer.Token()
+		token, err := answer.Token()
 		if err != nil {
 			return err
 		}
-		if name != field {
-			if err := answer.Decode(new(json.RawMessage)); err != nil {
-				return err
-			}
-			continue
-		}
-		err = expectToken(answer, '[')
-		for err == nil && answer.More() {
-			err = decodeItem(answer, each)
+		switch name, _ := token.(string); {
+		case name == field:
+			found, err = true, decodeItems(answer, each)
+		case others[name] != nil:
+			err = answer.Decode(others[name])
+		default:
+			err = answer.Decode(new(json.RawMessage))
 		}
 		if err != nil {
 			return err
 		}
-		return expectToken(answer, ']')
 	}
-	return fmt.Errorf("the answer has no %q list", field)
+	if !found {
+		return fmt.Errorf("the answer has no %q list", field)
+	}
+	return expectToken(answer, '}')
+}
+
+func decodeItems[T any](answer *json.Decoder, each func(T) error) error {
+	err := expectToken(answer, '[')
+	for err == nil && answer.More() {
+		err = decodeItem(answer, each)
+	}
+	if err != nil {
+		return err
+	}
+	return expectToken(answer, ']')
 }
 
 func expectToken(answer *json.Decoder, want json.Delim) error {

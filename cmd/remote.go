@@ -37,6 +37,7 @@ type remote struct {
 	client *http.Client
 	format outputFormat
 	out    io.Writer
+	errOut io.Writer
 }
 
 // withRemote gives command the flags that every command that talks to a proxy
@@ -62,7 +63,7 @@ func withRemote(command *cobra.Command, work func(ctx context.Context, api *remo
 			return usageError{err}
 		}
 		defer api.client.CloseIdleConnections()
-		api.out = command.OutOrStdout()
+		api.out, api.errOut = command.OutOrStdout(), command.ErrOrStderr()
 		if api.format, err = parseOutputFormat(output()); err != nil {
 			return usageError{err}
 		}
