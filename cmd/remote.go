@@ -35,9 +35,11 @@ type remote struct {
 	server *url.URL
 	token  string
 	client *http.Client
-	format outputFormat
-	out    io.Writer
-	errOut io.Writer
+	// patience is the longest wait for an answer to begin, and for each further part of it.
+	patience time.Duration
+	format   outputFormat
+	out      io.Writer
+	errOut   io.Writer
 }
 
 // withRemote gives command the flags that every command that talks to a proxy
@@ -89,10 +91,9 @@ func newRemote(server, token, caFile string) (*remote, error) {
 		return nil, errors.New("--token holds a space or a character that is not printable ASCII")
 	}
 	transport := &http.Transport{
-		Proxy:                 http.ProxyFromEnvironment,
-		DialContext:           (&net.Dialer{Timeout: connectTimeout}).DialContext,
-		TLSHandshakeTimeout:   connectTimeout,
-		ResponseHeaderTimeout: answerTimeout,
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout: connectTimeout,
 	}
 	if caFile != "" {
 		pem, err := config.AsUTF8(os.ReadFile(caFile))
@@ -106,7 +107,7 @@ func newRemote(server, token, caFile string) (*remote, error) {
 	}
 	// The API never redirects, and a token must not follow one that something else sends.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &remote{server: address, token: token, client: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	return &remote{server: address, token: token, patience: answerTimeout, client: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
 }
 
 // apiPath joins path segments, each of which may hold any text.
@@ -153,15 +154,64 @@ func (r *remote) send(ctx context.Context, method, path string, query url.Values
 	if r.token != "" {
 		request.Header.Set("Authorization", "Bearer "+r.token)
 	}
-	response, err := r.client.Do(request)
+	response, err := r.do(request)
 	if err != nil {
-		return nil, r.explainUnreachable(err)
+		return nil, err
 	}
 	if response.StatusCode/100 == 2 {
 		return response.Body, nil
 	}
 	defer func() { _ = response.Body.Close() }()
 	return nil, r.explainRefusal(response)
+}
+
+// do gives up on a proxy that falls silent, before its answer or within it.
+func (r *remote) do(request *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(request.Context())
+	body := &patientBody{api: r, changes: request.Method != http.MethodGet, cancel: cancel}
+	// Connecting has shorter limits, so when this one ends the proxy has been reached.
+	timer := time.AfterFunc(r.patience, cancel)
+	response, err := r.client.Do(request.WithContext(ctx))
+	if inTime := timer.Stop(); err != nil {
+		if cancel(); !inTime {
+			return nil, body.explainSilence()
+		}
+		return nil, r.explainUnreachable(err)
+	}
+	body.in, response.Body = response.Body, body
+	return response, nil
+}
+
+// patientBody counts only the time spent in Read, so a slow reader of the output loses nothing.
+type patientBody struct {
+	api     *remote
+	in      io.ReadCloser
+	changes bool
+	cancel  context.CancelFunc
+	silent  bool
+}
+
+func (b *patientBody) Read(into []byte) (int, error) {
+	timer := time.AfterFunc(b.api.patience, b.cancel)
+	n, err := b.in.Read(into)
+	// A JSON decoder may drop an error and read again.
+	if b.silent = !timer.Stop() || b.silent; b.silent {
+		err = b.explainSilence()
+	}
+	return n, err
+}
+
+func (b *patientBody) Close() error {
+	defer b.cancel()
+	return b.in.Close()
+}
+
+func (b *patientBody) explainSilence() error {
+	hint := "see the proxy's log"
+	if b.changes {
+		hint = "the change may be partly made, so check before you ask again"
+	}
+	return fmt.Errorf("%s was reached, and has been silent for %v; %s", b.api.server, b.api.patience, hint)
 }
 
 func (r *remote) explainUnreachable(err error) error {

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -23,8 +22,6 @@ const (
 	maxSilence = time.Minute
 )
 
-var errSilent = errors.New("the proxy has been silent for a minute")
-
 func newSowWatchCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "watch TABLE", Short: "Print a table's rows, and then every change", Args: oneTableOrPattern,
@@ -39,17 +36,16 @@ func newSowWatchCommand() *cobra.Command {
 	return withRemote(command, func(_ context.Context, api *remote, args []string) error {
 		interrupted, release := untilInterrupted(command)
 		defer release()
-		ctx, giveUp := context.WithCancelCause(interrupted)
-		defer giveUp(nil)
 		query := givenFlags(command, "tables", "filter", "select", "consistency", "snapshot", "delta", "conflate")
-		body, err := api.call(ctx, http.MethodGet, tablesPath(args)+"/watch", query)
+		body, err := api.call(interrupted, http.MethodGet, tablesPath(args)+"/watch", query)
 		if err == nil {
 			defer func() { _ = body.Close() }()
+			api.patience = maxSilence
 			out := bufio.NewWriter(api.out)
-			err = readEvents(patientReader{body, out, func() { giveUp(errSilent) }}, func(name string, data []byte) error {
+			err = readEvents(flushingReader{body, out}, func(name string, data []byte) error {
 				return printEvent(out, api.format, name, data)
 			})
-			err = cmp.Or(out.Flush(), context.Cause(ctx), err)
+			err = cmp.Or(out.Flush(), err)
 		}
 		if interrupted.Err() != nil {
 			return nil
@@ -58,18 +54,16 @@ func newSowWatchCommand() *cobra.Command {
 	})
 }
 
-// patientReader flushes the output before it waits, and calls silent if the wait is too long.
-type patientReader struct {
-	in     io.Reader
-	out    *bufio.Writer
-	silent func()
+// flushingReader flushes the output before it waits.
+type flushingReader struct {
+	in  io.Reader
+	out *bufio.Writer
 }
 
-func (r patientReader) Read(into []byte) (int, error) {
+func (r flushingReader) Read(into []byte) (int, error) {
 	if err := r.out.Flush(); err != nil {
 		return 0, err
 	}
-	defer time.AfterFunc(maxSilence, r.silent).Stop()
 	return r.in.Read(into)
 }
 
