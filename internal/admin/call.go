@@ -28,7 +28,9 @@ type call struct {
 	ticket  string
 	began   time.Time
 	timeout time.Duration
-	status  int // zero until the answer begins
+	// limit names what ends the request's context, if that is not admin.timeout.
+	limit  string
+	status int // zero until the answer begins
 	// allowed is true once the caller is known to have rights on the group in the path.
 	allowed bool
 	// notes go into the audit line, whatever the status.

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"net/http"
 	"slices"
@@ -46,6 +47,9 @@ func (s *Server) groupRoutes() []route {
 			ctx, cancel := context.WithTimeout(c.request.Context(), groupTimeout)
 			defer cancel()
 			c.request = c.request.WithContext(ctx)
+			if r.stream || c.timeout > groupTimeout {
+				c.limit = fmt.Sprintf("%.0f s", groupTimeout.Seconds())
+			}
 			if name := c.request.PathValue("group"); len(name) > math.MaxInt16 {
 				return refuse(http.StatusBadRequest, "a group id has at most %d bytes", math.MaxInt16)
 			}
@@ -68,7 +72,7 @@ func (c *call) explainGroup(err error) error {
 	if !c.allowed && !c.caller.coversAll() {
 		return refuse(http.StatusServiceUnavailable, "the group cannot be looked up just now; try again")
 	}
-	return refuse(http.StatusServiceUnavailable, "%v", err)
+	return refuse(http.StatusServiceUnavailable, "%s", c.reason(err))
 }
 
 // allowGroup demands rights on all of a group's topics, without naming one. A
@@ -140,7 +144,7 @@ func (s *Server) answerChanged(c *call, status int) error {
 		err = c.answerGroup(status, g)
 	}
 	if err != nil && c.status == 0 {
-		return refuse(http.StatusServiceUnavailable, "the change was made, but the group cannot be described just now: %v", err)
+		return refuse(http.StatusServiceUnavailable, "the change was made, but the group cannot be described just now: %s", c.reason(err))
 	}
 	return err
 }

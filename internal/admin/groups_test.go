@@ -1,10 +1,13 @@
 package admin
 
 import (
+	"context"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestAMoveThatNamesNothingIsRefusedAndNotWidened(t *testing.T) {
@@ -21,4 +24,15 @@ func TestAMoveThatNamesNothingIsRefusedAndNotWidened(t *testing.T) {
 			t.Errorf("%s %s: got %d %s", c.route, c.body, answer.Code, answer.Body)
 		}
 	}
+}
+
+func TestAGroupCallThatRunsOutOfTimeNamesTheLimit(t *testing.T) {
+	s := startTestServer(t, Config{Timeout: time.Second})
+	s.with(route{access: reader, handle: func(c *call) error {
+		<-c.request.Context().Done()
+		return c.explainGroup(fmt.Errorf("reading the offsets: %w", c.request.Context().Err()))
+	}}).expect(503, "reading the offsets: there was no result within admin.timeout", "GET /", "")
+	s.with(route{access: reader, stream: true, handle: func(c *call) error {
+		return c.explainGroup(context.DeadlineExceeded) // of some shorter wait
+	}}).expect(503, "there was no answer in time", "GET /", "")
 }

@@ -41,7 +41,7 @@ func (s *Server) listLeasedTopics(c *call) error {
 	}
 	topics, err := s.deps.LeasedTopics(c.request.Context())
 	if err != nil {
-		return refuse(http.StatusServiceUnavailable, "this proxy does not know the topics just now: %v", err)
+		return refuse(http.StatusServiceUnavailable, "this proxy does not know the topics just now: %s", c.reason(err))
 	}
 	return c.answer(map[string]any{"topics": slices.DeleteFunc(topics, func(t lease.Topic) bool { return !c.sees(t.Topic) })})
 }
@@ -65,7 +65,7 @@ func (s *Server) revokeLeases(c *call) error {
 	revoked, err := s.deps.Revoke(c.request.Context(), topic, int32(partition), c.caller.Name)
 	switch {
 	case err != nil:
-		return refuse(http.StatusServiceUnavailable, "%d leases were revoked, and others may or may not have been: %v; list them before you try again", len(revoked), err)
+		return refuse(http.StatusServiceUnavailable, "%d leases were revoked, and others may or may not have been: %s; list them before you try again", len(revoked), c.reason(err))
 	case len(revoked) == 0:
 		return refuse(http.StatusNotFound, "nobody holds a lease on %s", where)
 	}

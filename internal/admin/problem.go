@@ -1,11 +1,13 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 )
 
 // problem is an RFC 9457 problem document, and the error that leads to one.
@@ -40,6 +42,15 @@ func asProblem(err error) *problem {
 		return refuse(http.StatusServiceUnavailable, "the request was cut short; try again")
 	}
 	return refuse(http.StatusInternalServerError, "the request failed; the proxy's log has the reason")
+}
+
+// reason is the text of an error that the caller may see, with the limit named if time ran out.
+func (c *call) reason(err error) string {
+	late := "there was no answer in time"
+	if errors.Is(c.request.Context().Err(), context.DeadlineExceeded) {
+		late = "there was no result within " + cmp.Or(c.limit, "admin.timeout")
+	}
+	return strings.NewReplacer(context.DeadlineExceeded.Error(), late, context.Canceled.Error(), "the request was cut short").Replace(err.Error())
 }
 
 func (p *problem) write(w http.ResponseWriter) {

@@ -29,7 +29,7 @@ func (s *Server) listRoutes(c *call) error {
 		if errors.Is(err, routing.ErrUnknown) {
 			continue // a reload has just removed it
 		} else if err != nil {
-			return explainRoute(err)
+			return c.explainRoute(err)
 		}
 		visible = append(visible, status)
 	}
@@ -46,7 +46,7 @@ func (s *Server) describeRoute(c *call) error {
 	}
 	status, err := s.deps.Routes.Status(c.request.Context(), name)
 	if err != nil {
-		return explainRoute(err)
+		return c.explainRoute(err)
 	}
 	return c.answer(status)
 }
@@ -59,9 +59,9 @@ func (s *Server) allowRoute(c *call, name string) error {
 	return nil
 }
 
-func explainRoute(err error) error {
+func (c *call) explainRoute(err error) error {
 	if errors.Is(err, routing.ErrUnknown) {
 		return refuse(http.StatusNotFound, "%v", err)
 	}
-	return refuse(http.StatusServiceUnavailable, "the route's progress cannot be read just now: %v", err)
+	return refuse(http.StatusServiceUnavailable, "the route's progress cannot be read just now: %s", c.reason(err))
 }
