@@ -4,10 +4,12 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log"
 	"net"
 	"net/http"
 	"strconv"
@@ -84,14 +86,13 @@ func Start(config Config, deps Deps) (*Server, error) {
 	if deps.TLS != nil {
 		listener = tls.NewListener(listener, deps.TLS)
 	}
-	errorLog, _ := zap.NewStdLogAt(deps.Logger, zap.WarnLevel) // fails only for an unknown level
 	s.http = &http.Server{
 		Handler:           s.newMux(),
 		ReadHeaderTimeout: config.Timeout,
 		ReadTimeout:       config.Timeout,
 		WriteTimeout:      config.Timeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          errorLog,
+		ErrorLog:          log.New(errorLog{deps.Logger}, "", 0),
 		ConnContext:       withConn,
 		ConnState:         s.places.track,
 	}
@@ -102,6 +103,15 @@ func Start(config Config, deps Deps) (*Server, error) {
 		}
 	}()
 	return s, nil
+}
+
+// errorLog keeps net/http's text, which names the peer, out of the message. The
+// log is sampled by message, and strangers must not be able to fill the disk.
+type errorLog struct{ logger *zap.Logger }
+
+func (l errorLog) Write(line []byte) (int, error) {
+	l.logger.Warn("an HTTP connection failed", zap.ByteString("error", bytes.TrimSpace(line)))
+	return len(line), nil
 }
 
 // Addr is the address that the server listens on.

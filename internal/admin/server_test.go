@@ -3,6 +3,7 @@ package admin
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -202,6 +203,24 @@ func TestChangesAreAuditedByTheTokensName(t *testing.T) {
 	}
 	if want := "audit ops /v1/reload 200|audit viewer /v1/reload 403| <nil> /v1/reload 401"; strings.Join(got, "|") != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestFailedHandshakesShareOneMessageSoThatTheyAreSampled(t *testing.T) {
+	core, logs := observer.New(zap.WarnLevel)
+	server, err := Start(Config{Listen: "127.0.0.1:0", MaxConnections: 4}, Deps{
+		Logger: zap.New(core), Metrics: prometheus.NewRegistry(), TLS: &tls.Config{MinVersion: tls.VersionTLS12},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = server.Shutdown(context.Background()) })
+	for range 2 {
+		_, _ = io.ReadAll(dialAndSend(t, server.Addr(), "this is not TLS")) // it is logged before the close
+	}
+	entries := logs.All()
+	if len(entries) != 2 || entries[0].Message != entries[1].Message || !strings.Contains(fmt.Sprint(entries[0].ContextMap()["error"]), "TLS handshake error from 127.0.0.1:") {
+		t.Errorf("got %v", entries)
 	}
 }
 
