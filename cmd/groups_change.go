@@ -119,7 +119,7 @@ func newGroupsResetCommand() *cobra.Command {
 	command.Flags().Bool("dry-run", false, "show the new offsets, and change nothing")
 	target := addTargetFlags(command, true)
 	return withRemote(command, func(ctx context.Context, api *remote, args []string) error {
-		return printMoves(ctx, api, groupPath(args[0], "reset"), target(flagFields(command, "topic", "partitions", "dry-run")))
+		return printMoves(ctx, api, args[0], "reset", target(flagFields(command, "topic", "partitions", "dry-run")))
 	})
 }
 
@@ -129,12 +129,12 @@ func newGroupsSkipCommand() *cobra.Command {
 	command.Flags().Int32("partition", 0, "the record's partition, if several have unread records")
 	command.Flags().Int64("offset", 0, "skip only if the record has this offset")
 	return withRemote(command, func(ctx context.Context, api *remote, args []string) error {
-		return printMoves(ctx, api, groupPath(args[0], "skip"), flagFields(command, "topic", "partition", "offset"))
+		return printMoves(ctx, api, args[0], "skip", flagFields(command, "topic", "partition", "offset"))
 	})
 }
 
-func printMoves(ctx context.Context, api *remote, path string, request map[string]any) error {
-	body, err := api.send(ctx, http.MethodPost, path, nil, request)
+func printMoves(ctx context.Context, api *remote, group, route string, request map[string]any) error {
+	body, err := api.send(ctx, http.MethodPost, groupPath(group, route), nil, request)
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,16 @@ func printMoves(ctx context.Context, api *remote, path string, request map[strin
 			return []string{m.Topic, fmt.Sprint(m.Partition), offsetText(m.From), fmt.Sprint(m.To)}
 		},
 	}
-	return printBody(api, body, moves, func(answer *json.Decoder, each func(groups.Move) error) error {
-		return decodeList(answer, "partitions", each, nil)
+	var isNew, dryRun bool
+	err = printBody(api, body, moves, func(answer *json.Decoder, each func(groups.Move) error) error {
+		return decodeList(answer, "partitions", each, map[string]any{"new_group": &isNew, "dry_run": &dryRun})
 	})
+	switch {
+	case err != nil || !isNew:
+	case dryRun:
+		api.remark("there is no group %q, so this would create it", group)
+	default:
+		api.remark("there was no group %q, so this created it; if the name is misspelt, penstock groups delete removes it", group)
+	}
+	return err
 }

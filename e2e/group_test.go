@@ -183,6 +183,19 @@ func TestGroupsAreManagedFromTheCommandLine(t *testing.T) {
 	run(1, "there is no group", "delete", g.name)
 }
 
+func TestAResetSaysWhenItCreatesTheGroup(t *testing.T) {
+	g := newHourlyGroup(t)
+	for _, step := range []struct{ flag, remark string }{
+		{"--dry-run", "so this would create it"}, {"--dry-run=false", "so this created it"}, {"--dry-run=false", ""},
+	} {
+		out := g.one.Penstock("groups", "reset", g.name, "--topic", g.topic, "--to-latest", step.flag)
+		if out.Code != 0 || !strings.Contains(out.Stderr, step.remark) || (out.Stderr == "") != (step.remark == "") {
+			t.Fatalf("%s: got %+v, want the remark %q", step.flag, out, step.remark)
+		}
+	}
+	g.user(g.one).expectOffsets("6/6+0 6/6+0")
+}
+
 func TestABindingHoldsItsPlaceWhenKafkaDropsTheOffsets(t *testing.T) {
 	g := newGovernedGroup(t, suite.Begin(t), "")
 	user := g.user(g.one)

@@ -70,8 +70,9 @@ func (s *Server) resetGroup(c *call) error {
 	if err != nil {
 		return err
 	}
+	isNew := !g.Exists()
 	moves, err := g.Reset(c.request.Context(), topic, body.Partitions, to, body.DryRun)
-	return c.answerMoves(moves, body.DryRun, err)
+	return c.answerMoves(moves, body.DryRun, isNew, err)
 }
 
 func (s *Server) skipRecord(c *call) error {
@@ -91,16 +92,17 @@ func (s *Server) skipRecord(c *call) error {
 	if err != nil {
 		return err
 	}
+	isNew := !g.Exists()
 	moves, err := g.Skip(c.request.Context(), topic, body.Partition, body.Offset)
-	return c.answerMoves(moves, false, err)
+	return c.answerMoves(moves, false, isNew, err)
 }
 
-func (c *call) answerMoves(moves []groups.Move, dryRun bool, err error) error {
+func (c *call) answerMoves(moves []groups.Move, dryRun, isNew bool, err error) error {
 	if err != nil {
 		return err
 	}
 	c.notes = append(c.notes, zap.Bool("dry_run", dryRun), zap.Reflect("offsets", groups.Destinations(moves)))
-	return c.answer(map[string]any{"group": c.request.PathValue("group"), "dry_run": dryRun, "partitions": moves})
+	return c.answer(map[string]any{"group": c.request.PathValue("group"), "new_group": isNew, "dry_run": dryRun, "partitions": moves})
 }
 
 func (s *Server) pauseGroup(c *call) error  { return s.switchGroup(c, (*subscription.Manager).Pause) }

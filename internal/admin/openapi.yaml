@@ -781,9 +781,10 @@ components:
         problem: *text
     Moves:
       type: object
-      required: [group, dry_run, partitions]
+      required: [group, new_group, dry_run, partitions]
       properties:
         group: *text
+        new_group: {type: boolean, description: There was no such group before the call}
         dry_run: *flag
         partitions:
           type: array
