@@ -58,14 +58,6 @@ func appendKeyPart(dst []byte, value Value, index, count int) (_ []byte, err err
 	return dst, err
 }
 
-// Uses says what the expressions depend on.
-func (k Key) Uses() (uses Uses) {
-	for _, part := range k {
-		uses = uses.With(part.uses)
-	}
-	return uses
-}
-
 // String is the canonical text of the expressions.
 func (k Key) String() string { return join(k) }
 

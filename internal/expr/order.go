@@ -58,13 +58,5 @@ func (o Order) Compare(a, b []Value) int {
 	return 0
 }
 
-// Uses says what the expressions depend on.
-func (o Order) Uses() (uses Uses) {
-	for _, term := range o {
-		uses = uses.With(term.Expr.uses)
-	}
-	return uses
-}
-
 // String is the order's canonical text.
 func (o Order) String() string { return join(o) }
