@@ -132,7 +132,7 @@ func admit(config *Config, r route, c *call) error {
 	switch {
 	case err != nil:
 		return err
-	case r.access == admin && c.caller.Role != RoleAdmin:
+	case r.access == admin && c.caller.Role != roleAdmin:
 		return refuse(http.StatusForbidden, "the token %q may only read; this needs one with role admin", c.caller.Name)
 	case r.wholeProxy && !c.caller.coversAll():
 		return refuse(http.StatusForbidden, "the token %q is held to some topics; this route is about the whole proxy", c.caller.Name)

@@ -32,9 +32,9 @@ const (
 
 func threeTokens() []Token {
 	return []Token{
-		{Name: "ops", Token: adminToken, Role: RoleAdmin},
+		{Name: "ops", Token: adminToken, Role: roleAdmin},
 		{Name: "viewer", Token: readToken},
-		{Name: "orders", Token: ordersToken, Role: RoleAdmin, Topics: []setting.Pattern{"orders.*"}},
+		{Name: "orders", Token: ordersToken, Role: roleAdmin, Topics: []setting.Pattern{"orders.*"}},
 	}
 }
 

@@ -15,8 +15,8 @@ type Role string
 
 // The roles. An admin may also read.
 const (
-	RoleRead  Role = "read"
-	RoleAdmin Role = "admin"
+	roleRead  Role = "read"
+	roleAdmin Role = "admin"
 )
 
 const minTokenLength = 16
@@ -47,10 +47,10 @@ func (t *Token) validate() error {
 	}
 	for i, pattern := range t.Topics {
 		if err := setting.CheckTopicPattern("", pattern); err != nil {
-			return &setting.Error{Path: []any{"topics", i}, Problem: strings.TrimPrefix(err.Error(), ": ")}
+			return &setting.Error{Path: []any{"topics", i}, Problem: err.Error()}
 		}
 	}
-	return setting.Choose("role", &t.Role, RoleRead, RoleAdmin)
+	return setting.Choose("role", &t.Role, roleRead, roleAdmin)
 }
 
 func (t *Token) covers(topic string) bool {
@@ -71,7 +71,7 @@ func (t *Token) coversAll() bool { return t.Topics == nil || slices.Contains(t.T
 // configured, which only a loopback listener allows, everybody is an admin.
 func identify(tokens []Token, authorization string) (*Token, error) {
 	if len(tokens) == 0 {
-		return &Token{Name: "anonymous", Role: RoleAdmin}, nil
+		return &Token{Name: "anonymous", Role: roleAdmin}, nil
 	}
 	scheme, presented, _ := strings.Cut(authorization, " ")
 	if !strings.EqualFold(scheme, "Bearer") {
