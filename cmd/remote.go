@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +20,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"penstock/internal/config"
+	"penstock/internal/credential"
 )
 
 const (
@@ -96,14 +96,12 @@ func newRemote(server, token, caFile string) (*remote, error) {
 		TLSHandshakeTimeout: connectTimeout,
 	}
 	if caFile != "" {
-		pem, err := config.AsUTF8(os.ReadFile(caFile))
+		read := func(path string) ([]byte, error) { return config.AsUTF8(os.ReadFile(path)) }
+		authorities, err := credential.LoadAuthorities(read, "--ca", caFile)
 		if err != nil {
-			return nil, fmt.Errorf("--ca: %w", err)
+			return nil, err
 		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--ca: %s holds no PEM certificate", caFile)
-		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}
 	}
 	// The API never redirects, and a token must not follow one that something else sends.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
