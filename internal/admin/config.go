@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"net"
-	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -38,7 +37,7 @@ func (c *Config) Validate() error {
 	switch {
 	case err != nil:
 		return setting.Invalid("listen", "%q is not HOST:PORT, such as 127.0.0.1:19080", c.Listen)
-	case len(c.Tokens) == 0 && !IsLoopback(c.Listen):
+	case len(c.Tokens) == 0 && !setting.IsLoopback(c.Listen):
 		return setting.Invalid("listen", "%s can be reached from other machines, and the API shows record data; add admin.tokens, or listen on 127.0.0.1", c.Listen)
 	case c.MaxBodyBytes < 0:
 		return setting.Invalid("max_body_bytes", "must be more than zero")
@@ -76,13 +75,6 @@ func (c *Config) validateTokens() error {
 		}
 	}
 	return nil
-}
-
-// IsLoopback reports whether only this machine can reach a HOST:PORT.
-func IsLoopback(listen string) bool {
-	host, _, _ := net.SplitHostPort(listen)
-	address, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
 }
 
 // canonicalOrigin spells an origin as a browser sends it, or returns "".

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"penstock/internal/admin"
 	"penstock/internal/cluster"
 	"penstock/internal/credential"
 	"penstock/internal/setting"
@@ -106,7 +105,7 @@ func (c *Config) validateListener() error {
 		return err
 	}
 	for i, broker := range c.Upstream.Brokers {
-		if overlap(c.Listen, broker) && (broker == c.Listen || admin.IsLoopback(broker)) {
+		if overlap(c.Listen, broker) && (broker == c.Listen || setting.IsLoopback(broker)) {
 			return &setting.Error{Path: []any{"upstream", "brokers", i}, Problem: broker + " is the proxy's own address; name a broker, or listen on another port"}
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"penstock/internal/admin"
+	"penstock/internal/setting"
 )
 
 // Certificates returns the certificates that the proxy presents, by their key
@@ -57,11 +57,11 @@ func (c *Config) Warnings(now time.Time) []string {
 	}
 	if upstream := c.Upstream.Credentials.TLS; upstream != nil {
 		warn(upstream.InsecureSkipVerify, "upstream.tls.insecure_skip_verify is on, so anybody on the path can pose as a broker")
-		warn(c.TLS == nil && !admin.IsLoopback(c.Listen), "upstream.tls is on but tls is not, so clients' passwords and records reach the proxy unencrypted")
-		warn(upstream.Leaf() != nil && (c.TLS == nil || c.TLS.ClientCA == nil) && !admin.IsLoopback(c.Listen),
+		warn(c.TLS == nil && !setting.IsLoopback(c.Listen), "upstream.tls is on but tls is not, so clients' passwords and records reach the proxy unencrypted")
+		warn(upstream.Leaf() != nil && (c.TLS == nil || c.TLS.ClientCA == nil) && !setting.IsLoopback(c.Listen),
 			"upstream.tls.cert speaks for every client and tls.client_ca is not set; unless the brokers also ask for SASL, anybody who reaches the proxy has that certificate's rights")
 	}
-	warn(c.Admin.TLS == nil && !admin.IsLoopback(c.Admin.Listen), "admin.tls is not set, so tokens and records cross the network unencrypted")
+	warn(c.Admin.TLS == nil && !setting.IsLoopback(c.Admin.Listen), "admin.tls is not set, so tokens and records cross the network unencrypted")
 	for _, rule := range c.Subscriptions {
 		warn(!norm.NFC.IsNormalString(string(rule.Group)), "the group %+q has an accent as a character of its own, as macOS may paste it, and matches only clients that spell it so", rule.Group)
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"sync/atomic"
@@ -40,10 +39,8 @@ func (c *ClientCredentials) load(read ReadFile) error {
 	if err != nil || endpoint.Host == "" || endpoint.User != nil {
 		return setting.Invalid("token_url", "give the issuer's token endpoint as https://HOST/PATH, with no user or password in it")
 	}
-	address, _ := netip.ParseAddr(endpoint.Hostname())
-	local := address.IsLoopback() || endpoint.Hostname() == "localhost"
 	switch {
-	case endpoint.Scheme != "https" && (endpoint.Scheme != "http" || !local):
+	case endpoint.Scheme != "https" && (endpoint.Scheme != "http" || !setting.IsLoopback(endpoint.Host)):
 		return setting.Invalid("token_url", "use https, since the client secret travels in the request")
 	case c.ClientID == "":
 		return setting.Invalid("client_id", "one is required")
