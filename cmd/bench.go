@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"penstock/bench"
-	"penstock/internal/config"
 	"penstock/internal/credential"
 	"penstock/internal/setting"
 )
@@ -147,7 +146,7 @@ func (o *benchOptions) loadSecurity() error {
 		if failure, ok := errors.AsType[*fs.PathError](err); ok {
 			err = failure.Err // the path may be a secret that was given by mistake
 		}
-		return config.AsUTF8(content, err)
+		return setting.AsUTF8(content, err)
 	})
 	if mistake, ok := errors.AsType[*setting.Error](err); ok {
 		return fmt.Errorf("%s: %s", flagFor(mistake.Path), mistake.Problem)

@@ -19,8 +19,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"penstock/internal/config"
 	"penstock/internal/credential"
+	"penstock/internal/setting"
 )
 
 const (
@@ -96,7 +96,7 @@ func newRemote(server, token, caFile string) (*remote, error) {
 		TLSHandshakeTimeout: connectTimeout,
 	}
 	if caFile != "" {
-		read := func(path string) ([]byte, error) { return config.AsUTF8(os.ReadFile(path)) }
+		read := func(path string) ([]byte, error) { return setting.AsUTF8(os.ReadFile(path)) }
 		authorities, err := credential.LoadAuthorities(read, "--ca", caFile)
 		if err != nil {
 			return nil, err

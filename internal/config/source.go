@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"penstock/internal/credential"
+	"penstock/internal/setting"
 	"penstock/internal/setting/strict"
 	"penstock/policy/rules"
 )
@@ -123,7 +124,7 @@ func (s *Source) readOnce(kept map[string][]byte) credential.ReadFile {
 
 func (s *Source) readNamed(path string) ([]byte, error) {
 	if filepath.IsAbs(path) {
-		return AsUTF8(s.watch(path))
+		return setting.AsUTF8(s.watch(path))
 	}
 	folder := filepath.Dir(s.Path)
 	// Not Join, which would resolve ".." without regard to symbolic links.
@@ -133,7 +134,7 @@ func (s *Source) readNamed(path string) ([]byte, error) {
 			err = fmt.Errorf("%w (a relative path starts at %s)", err, absolute)
 		}
 	}
-	return AsUTF8(content, err)
+	return setting.AsUTF8(content, err)
 }
 
 func (s *Source) watch(path string) ([]byte, error) {

@@ -1,6 +1,7 @@
 // Package setting holds what every feature's config type needs in order to
 // validate itself without knowing about files: errors that name a field,
-// choices and name patterns. Everything in it is safe for any goroutine.
+// choices, name patterns, addresses and encodings. Everything in it is safe for
+// any goroutine.
 package setting
 
 import (

@@ -2,30 +2,25 @@ package strict
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"io"
 	"regexp"
 	"sort"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"penstock/internal/setting"
 )
 
 // plainText undoes what editors do to a file: UTF-16, a byte-order mark, CRLF,
 // and tabs left on empty lines.
 func plainText(content []byte) string {
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(content) >= 2 && len(content)%2 == 0 && order.Uint16(content) == 0xFEFF {
-			units := make([]uint16, len(content)/2)
-			for i := range units {
-				units[i] = order.Uint16(content[2*i:])
-			}
-			content = []byte(string(utf16.Decode(units)))
-		}
+	// UTF-16 of an odd length is cut short, and stays as it is to be refused.
+	if converted, err := setting.AsUTF8(content, nil); err == nil && len(content)%2 == 0 {
+		content = converted
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(bytes.TrimLeft(content, "\uFEFF")))
 	return regexp.MustCompile(`(?m)^ *\t[ \t]*$`).ReplaceAllString(text, "")
