@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"penstock/internal/cluster"
+	"penstock/internal/control"
 	"penstock/internal/credential"
 	"penstock/internal/setting"
 	"penstock/policy/route"
@@ -17,10 +18,9 @@ import (
 )
 
 const (
-	defaultListen           = "127.0.0.1:19092"
-	defaultHeartbeatTimeout = 10 * time.Second
-	minHeartbeatTimeout     = time.Second
-	defaultDrainTimeout     = 20 * time.Second
+	defaultListen       = "127.0.0.1:19092"
+	minHeartbeatTimeout = time.Second
+	defaultDrainTimeout = 20 * time.Second
 )
 
 // validate fills in defaults, reads the files that the config names, and
@@ -160,7 +160,7 @@ func (a *Admin) validate(read credential.ReadFile) error {
 }
 
 func (c *Cluster) validate() error {
-	if c.HeartbeatTimeout = cmp.Or(c.HeartbeatTimeout, defaultHeartbeatTimeout); c.HeartbeatTimeout < minHeartbeatTimeout {
+	if c.HeartbeatTimeout = cmp.Or(c.HeartbeatTimeout, control.DefaultHeartbeatTimeout); c.HeartbeatTimeout < minHeartbeatTimeout {
 		return setting.Invalid("heartbeat_timeout", "use at least %v, or a short pause will cost a proxy all that it holds", minHeartbeatTimeout)
 	}
 	if c.Roles == nil {
