@@ -95,6 +95,19 @@ func TestEachSectionsMistakesNameTheirLine(t *testing.T) {
 	}
 }
 
+func TestABlankIsRefusedWhereASingleValueMayStandForASection(t *testing.T) {
+	f := newFolder(t)
+	for text, want := range map[string]string{
+		"routes:\n  - name: a\n    on_sink_down:":      "p.yaml:4: routes[0].on_sink_down: is empty; give a value",
+		"routes:\n  - name: a\n    on_record_failure:": "p.yaml:4: routes[0].on_record_failure: is empty; give a value",
+		"rulesets:\n  - name: a\n    match: #x":        "p.yaml:4: rulesets[0].match: is empty",
+	} {
+		_, err := f.source(minimal + text).Load(nil)
+		f.expectError(err, want)
+	}
+	f.load(minimal + "log:\nadmin:\ncluster:\nroutes:")
+}
+
 func TestFlagsOverrideTheFileAndBrokersSplitAtCommas(t *testing.T) {
 	f := newFolder(t)
 	source := f.source(minimal + "listen: 127.0.0.1:1\nadvertise: file.example")

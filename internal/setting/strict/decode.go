@@ -83,17 +83,22 @@ func (d *decoder) value(node *yaml.Node, target reflect.Value, path []any) error
 }
 
 // setNull refuses a value that was left blank, where a guess could turn off a
-// safeguard unnoticed. A list or a section whose entries are gone is just empty.
+// safeguard unnoticed. A list or a section whose entries are gone is just empty,
+// unless the section may be written as a single value.
 func setNull(node *yaml.Node, target reflect.Value) error {
 	switch kind := target.Kind(); {
 	case kind == reflect.Slice:
 		target.Set(reflect.MakeSlice(target.Type(), 0, 0))
 	case kind == reflect.Pointer && isSection(target.Type().Elem()):
 		return errors.New("is empty; write {} to turn it on with the defaults, or remove the key")
-	case node.Value == "" && kind != reflect.Map && !isSection(target.Type()):
+	case node.Value == "" && kind != reflect.Map && takesSingleValue(target.Type()):
 		return errors.New("is empty; give a value, in quotes if it starts with '#' or '&', or remove the key")
 	}
 	return nil
+}
+
+func takesSingleValue(t reflect.Type) bool {
+	return !isSection(t) || slices.ContainsFunc(Fields(t), func(f Field) bool { return f.Short })
 }
 
 func isSection(t reflect.Type) bool {
