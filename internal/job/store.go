@@ -32,8 +32,12 @@ func (r *Runner) Progress(ctx context.Context, name string) (Progress, error) {
 	return r.progress.read(ctx, name, true)
 }
 
-// LatestOfEach is Progress for several jobs, of which none need have run. It does
-// not wait for open transactions, so it may trail.
+// Latest is Progress without the wait for open transactions, so it may trail.
+func (r *Runner) Latest(ctx context.Context, name string) (Progress, error) {
+	return r.progress.read(ctx, name, false)
+}
+
+// LatestOfEach is Latest for several jobs, of which none need have run.
 func (r *Runner) LatestOfEach(ctx context.Context, names []string) ([]Progress, error) {
 	found := make([]Progress, len(names))
 	if _, err := r.cluster.Describe(ctx, r.progress.topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -43,7 +47,7 @@ func (r *Runner) LatestOfEach(ctx context.Context, names []string) ([]Progress, 
 	group.SetLimit(maxOpenRequests)
 	for i, name := range names {
 		group.Go(func() (err error) {
-			found[i], err = r.progress.read(ctx, name, false)
+			found[i], err = r.Latest(ctx, name)
 			return err
 		})
 	}
