@@ -15,10 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"penstock/internal/expr"
+	"penstock/internal/krecord"
 	"penstock/internal/setting"
 )
-
-const opHeader, ttlHeader = "penstock-op", "penstock-ttl"
 
 // lineFormat turns a line into a record.
 type lineFormat struct {
@@ -115,14 +114,14 @@ func (f *lineFormat) readFlags(command *cobra.Command) error {
 	}
 	f.headers = map[string]string{}
 	if f.delta {
-		f.headers[opHeader] = "merge"
+		f.headers[krecord.OpHeader] = "merge"
 	} else if f.remove {
-		f.headers[opHeader] = "delete"
+		f.headers[krecord.OpHeader] = "delete"
 	}
 	if ttl, _ := flags.GetDuration("ttl"); ttl < 0 {
 		return errors.New("--ttl cannot be negative")
 	} else if flags.Changed("ttl") {
-		f.headers[ttlHeader] = ttl.String()
+		f.headers[krecord.TTLHeader] = ttl.String()
 	}
 	given, _ := flags.GetStringArray("header")
 	for _, header := range given {

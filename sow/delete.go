@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"penstock/internal/krecord"
 	"penstock/internal/publish"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/maintain"
@@ -72,7 +73,7 @@ func (e entry) tombstone(found Record) (topic string, tombstone publish.Record) 
 		return e.Name, tombstone
 	}
 	tombstone.Partition = publish.AnyPartition
-	tombstone.Headers = []publish.Header{{Key: maintain.OpHeader, Value: []byte(maintain.OpDelete)}, {Key: maintain.TableHeader, Value: []byte(e.Name)}}
+	tombstone.Headers = []publish.Header{{Key: krecord.OpHeader, Value: []byte(maintain.OpDelete)}, {Key: maintain.TableHeader, Value: []byte(e.Name)}}
 	// A rebuild merges partitions by time, and the row's producer may have a clock that is ahead.
 	written, err := strconv.ParseInt(string(found.Row.Header(maintain.TimeHeader)), 10, 64)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"iter"
 	"time"
 
-	"penstock/internal/cluster"
+	"penstock/internal/wake"
 	"penstock/sow/internal/history"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/maintain"
@@ -153,7 +153,7 @@ func (m *Manager) historyOf(ctx context.Context, e entry) (history.Table, error)
 		if kept.Since, whole = maintain.HistorySince(progress); whole {
 			return kept, nil
 		}
-		if !cluster.Pause(ctx, 20*time.Millisecond) {
+		if !wake.Pause(ctx, 20*time.Millisecond) {
 			return kept, m.unreadable(e, errors.Join(errors.New("its history has not begun yet"), err))
 		}
 	}

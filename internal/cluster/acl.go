@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"penstock/internal/wake"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -100,7 +102,7 @@ var errNotPermitted = errors.New("not among the authorized operations")
 func (c *Client) trySettled(ctx context.Context, need ACL) error {
 	for {
 		err := c.try(ctx, need)
-		if !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) || !Pause(ctx, 100*time.Millisecond) {
+		if !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) || !wake.Pause(ctx, 100*time.Millisecond) {
 			return err
 		}
 	}

@@ -142,15 +142,5 @@ func (c *Client) Discover(ctx context.Context) (map[int32]string, error) {
 	return nodes, nil
 }
 
-// Pause waits for d, and reports false if ctx ended first.
-func Pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 // Internal reports whether a topic has a name that Name could give.
 func (c *Client) Internal(topic string) bool { return strings.HasPrefix(topic, c.prefix) }

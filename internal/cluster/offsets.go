@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"penstock/internal/wake"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -89,7 +91,7 @@ func (c *Client) Ends(ctx context.Context, topic Topic, reached []int64) ([]int6
 	const doubts, interval = 8, 250 * time.Millisecond // each outlasts the client's cache of leaders
 	ends, epochs, err := c.offsets(ctx, topic, HighWatermark)
 	for tries := 0; err == nil && tries < doubts && endsBefore(ends, reached); tries++ {
-		if !Pause(ctx, interval) {
+		if !wake.Pause(ctx, interval) {
 			return nil, context.Cause(ctx)
 		}
 		later, laterEpochs, err := c.offsets(ctx, topic, HighWatermark)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"penstock/internal/wake"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -94,7 +96,7 @@ func (c *Client) Configs(ctx context.Context, name string) (map[string]string, e
 func WhileSettling(ctx context.Context, try func() error) error {
 	for tries := 0; ; tries++ {
 		err := try()
-		if !kerr.IsRetriable(err) || tries == 100 || !Pause(ctx, 50*time.Millisecond) {
+		if !kerr.IsRetriable(err) || tries == 100 || !wake.Pause(ctx, 50*time.Millisecond) {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"penstock/internal/cluster"
 )
@@ -112,4 +113,9 @@ func (l *Log) Sync(ctx context.Context) (*State, error) {
 		}
 	}
 	return nil, errors.Join(ErrUnavailable, err)
+}
+
+// Touches reports whether a key with the prefix may have changed.
+func (c Change) Touches(prefix string) bool {
+	return c.Reset || slices.ContainsFunc(c.Keys, func(key string) bool { return strings.HasPrefix(key, prefix) })
 }

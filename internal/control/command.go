@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -189,4 +190,9 @@ func (me *incarnation) fail(err error, match func(pending) bool) []verdict {
 		me.pending = me.pending[1:]
 	}
 	return verdicts
+}
+
+// And joins two commands, so that both take effect or neither.
+func (c Command) And(other Command) Command {
+	return Command{If: slices.Concat(c.If, other.If), Put: slices.Concat(c.Put, other.Put), Delete: slices.Concat(c.Delete, other.Delete)}
 }

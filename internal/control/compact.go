@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"penstock/internal/wake"
+
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
-
-	"penstock/internal/cluster"
 )
 
 const chunkBytes = 256 << 10
@@ -19,7 +19,7 @@ const chunkBytes = 256 << 10
 // compact keeps the log short. The oldest member does it, though it would do
 // no harm if two did.
 func (l *Log) compact(ctx context.Context) {
-	for cluster.Pause(ctx, l.heartbeatInterval()) {
+	for wake.Pause(ctx, l.heartbeatInterval()) {
 		l.mu.Lock()
 		id, acting := l.Self()
 		state, every := l.State(), l.snapshotEvery
@@ -38,7 +38,7 @@ func (l *Log) compact(ctx context.Context) {
 		}
 		if err := l.snapshot(ctx, id, state, from); err != nil && ctx.Err() == nil {
 			l.logger.Warn("could not shorten the control log", zap.Error(err))
-			cluster.Pause(ctx, l.config.HeartbeatTimeout)
+			wake.Pause(ctx, l.config.HeartbeatTimeout)
 		}
 	}
 }

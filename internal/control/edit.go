@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"penstock/internal/cluster"
+	"penstock/internal/wake"
 )
 
 // Edit applies the command that plan makes of the latest state, and asks plan
@@ -31,7 +31,7 @@ func (l *Log) Edit(ctx context.Context, plan func(self ProxyID, state *State) (C
 				return fmt.Errorf("the change may or may not have been made: %w; look before you try again", err)
 			}
 		}
-		if !cluster.Pause(ctx, 20*time.Millisecond) {
+		if !wake.Pause(ctx, 20*time.Millisecond) {
 			return fmt.Errorf("the change was not made: %w", cmp.Or(l.Ready(), err, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())))
 		}
 	}

@@ -3,7 +3,6 @@ package control
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -53,14 +52,4 @@ func (s Shelf[T]) Names(state *State) (names []string) {
 		names = append(names, strings.TrimPrefix(key, s.Prefix))
 	}
 	return names
-}
-
-// Touches reports whether a key with the prefix may have changed.
-func (c Change) Touches(prefix string) bool {
-	return c.Reset || slices.ContainsFunc(c.Keys, func(key string) bool { return strings.HasPrefix(key, prefix) })
-}
-
-// And joins two commands, so that both take effect or neither.
-func (c Command) And(other Command) Command {
-	return Command{If: slices.Concat(c.If, other.If), Put: slices.Concat(c.Put, other.Put), Delete: slices.Concat(c.Delete, other.Delete)}
 }

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
+	"penstock/internal/wake"
 
-	"penstock/internal/cluster"
+	"go.uber.org/zap"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 // Run looks after the bindings until ctx ends, on one proxy at a time.
 func (m *Manager) Run(ctx context.Context) error {
 	var watched []string
-	for cluster.Pause(ctx, m.interval) {
+	for wake.Pause(ctx, m.interval) {
 		var now []string
 		if m.deps.Control.Leads() {
 			now = keptGroups().Names(m.deps.Control.State())

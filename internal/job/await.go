@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"penstock/internal/cluster"
+	"penstock/internal/wake"
 )
 
 // Await returns once the job, as this proxy has it configured, has committed
@@ -41,7 +42,7 @@ func (r *Runner) await(ctx context.Context, name string, seen map[string]bool) e
 		if reason == nil || ctx.Err() == nil {
 			reason = err
 		}
-		if !cluster.Pause(ctx, delay) {
+		if !wake.Pause(ctx, delay) {
 			break
 		}
 	}

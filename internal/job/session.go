@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/internal/cluster"
+	"penstock/internal/wake"
 )
 
 const (
@@ -107,7 +108,7 @@ func (s *Session) Stall(ctx context.Context, cause error) error {
 		s.task.logger.Warn("a job is waiting", zap.Error(cause))
 		s.task.report(cause, false)
 	}
-	cluster.Pause(ctx, stallPause)
+	wake.Pause(ctx, stallPause)
 	return ctx.Err()
 }
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/cluster"
+	"penstock/internal/wake"
 )
 
 // Progress lives in a compacted topic, since a group's offsets would expire. An
@@ -120,7 +121,7 @@ func (s *progressStore) read(ctx context.Context, job string, final bool) (Progr
 			return Progress{}, nil
 		case next >= end:
 			return decodeProgress([]byte(value))
-		case next >= found.LastStableOffset && !cluster.Pause(ctx, 10*time.Millisecond):
+		case next >= found.LastStableOffset && !wake.Pause(ctx, 10*time.Millisecond):
 			return Progress{}, fmt.Errorf("wait for an open transaction on topic %s: %w", s.topic, ctx.Err())
 		}
 	}

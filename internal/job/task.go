@@ -18,6 +18,7 @@ import (
 
 	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/wake"
 )
 
 const (
@@ -27,8 +28,9 @@ const (
 	// can hold up readers, when no proxy takes the job over.
 	transactionTimeout = 30 * time.Second
 	// stepTimeout bounds each wait for the cluster, so that it shows as an error.
-	stepTimeout   = transactionTimeout + 15*time.Second
-	maxBatchBytes = 9 << 20
+	stepTimeout = transactionTimeout + 15*time.Second
+	// MaxBatchBytes is the largest batch that a job writes, which its own topics take.
+	MaxBatchBytes = 9 << 20
 	maxErrorBytes = 1024
 )
 
@@ -64,7 +66,7 @@ func (r *Runner) start(ctx context.Context, spec Spec, owner control.ProxyID) *t
 			} else if !errors.Is(err, ErrRestart) {
 				t.failed(err)
 			}
-			if !cluster.Pause(ctx, t.backoff) {
+			if !wake.Pause(ctx, t.backoff) {
 				break
 			}
 		}
@@ -112,7 +114,7 @@ func (t *task) run(ctx context.Context) (err error) {
 	c := t.runner.cluster
 	client, err := c.NewKafka(append([]kgo.Opt{
 		kgo.TransactionalID(c.TransactionalID(t.spec.Name)), kgo.TransactionTimeout(transactionTimeout),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(maxBatchBytes),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(MaxBatchBytes),
 		// Whole steps make the fewest requests. Workers bound what a step holds.
 		kgo.ManualFlushing(), kgo.MaxBufferedRecords(math.MaxInt32),
 		// gzip, the one codec that every client reads, would cost more than all the rest of a job.

@@ -11,10 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"penstock/internal/wake"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"penstock/internal/cluster"
 )
 
 const (
@@ -73,7 +73,7 @@ func (d *delivery) run(ctx, trying context.Context) *Error {
 			break
 		}
 		if len(d.setbacks) > 0 {
-			cluster.Pause(trying, backoff)
+			wake.Pause(trying, backoff)
 			backoff = min(2*backoff, maxBackoff)
 		}
 		if trying.Err() != nil {
@@ -110,7 +110,7 @@ func (d *delivery) plan(ctx context.Context) *Error {
 			return failf(Missing, "there is no topic %s, and the brokers did not create it", d.topic)
 		case d.stopping.Err() != nil:
 			return errStopping()
-		case !cluster.Pause(ctx, backoff):
+		case !wake.Pause(ctx, backoff):
 			return failf(Unavailable, "cannot write to %s: %v", d.topic, err)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/wake"
 	"penstock/policy/lease/internal/stamp"
 )
 
@@ -22,7 +22,7 @@ const (
 // sweepStamps deletes the records of deleted topics, until ctx ends.
 func (m *Manager) sweepStamps(ctx context.Context) {
 	var orphans map[string]int64
-	for cluster.Pause(ctx, sweepInterval) {
+	for wake.Pause(ctx, sweepInterval) {
 		orphans = m.sweep(ctx, orphans)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/wake"
 	"penstock/policy/lease/internal/ledger"
 )
 
@@ -121,7 +122,7 @@ func (m *Manager) fenceTransaction(ctx context.Context, id string, successors []
 		if response.ErrorCode != kerr.ConcurrentTransactions.Code {
 			return kerr.ErrorForCode(response.ErrorCode)
 		}
-		if !cluster.Pause(ctx, abortPoll) {
+		if !wake.Pause(ctx, abortPoll) {
 			return errors.New("its transaction is still being aborted")
 		}
 	}

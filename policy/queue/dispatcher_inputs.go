@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/job"
 	"penstock/internal/wake"
 	"penstock/policy/queue/internal/stored"
@@ -87,7 +86,7 @@ func (in *inputs) readSource(ctx context.Context, client *kgo.Client) error {
 
 // check ends the run when one of its topics has changed.
 func (d *dispatcher) check(ctx context.Context, ids map[string]string) error {
-	for cluster.Pause(ctx, checkInterval) {
+	for wake.Pause(ctx, checkInterval) {
 		if err := d.session.Check(ctx); err != nil {
 			return err
 		}
@@ -106,7 +105,7 @@ func (d *dispatcher) check(ctx context.Context, ids map[string]string) error {
 func (d *dispatcher) trim(ctx context.Context, in *inputs) {
 	var last *stored.State
 	var done kadm.Offsets
-	for ; cluster.Pause(ctx, trimInterval); last = in.committed.Load() {
+	for ; wake.Pause(ctx, trimInterval); last = in.committed.Load() {
 		if last == nil {
 			continue
 		}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/job"
+	"penstock/internal/wake"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
 )
@@ -157,7 +157,7 @@ func (l *link) ask(ctx context.Context, request stored.Request, answered func(st
 		if state, err = l.state(ctx); err == nil && answered(state, offset) {
 			return state, nil
 		}
-		if err != nil && ctx.Err() != nil || !cluster.Pause(ctx, statePoll) {
+		if err != nil && ctx.Err() != nil || !wake.Pause(ctx, statePoll) {
 			err = l.silence()
 		}
 	}

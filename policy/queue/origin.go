@@ -14,6 +14,7 @@ import (
 	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/groups"
+	"penstock/internal/wake"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
 	"penstock/policy/subscription"
@@ -171,7 +172,7 @@ func (m *Manager) Delete(ctx context.Context, group string) error {
 	topics := topicsOf(m.deps.Cluster, found.Source, found.QueueTopic)
 	// A dispatcher that was still running would make them again.
 	for m.deps.Jobs.StatusOf(jobName(topics)).Owner != "" {
-		if !cluster.Pause(ctx, 50*time.Millisecond) {
+		if !wake.Pause(ctx, 50*time.Millisecond) {
 			return errors.New("the queue's dispatcher has not stopped; some proxy may still have the subscription in its config")
 		}
 	}

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"go.uber.org/zap"
+	"penstock/internal/wake"
 
-	"penstock/internal/cluster"
+	"go.uber.org/zap"
 )
 
 const (
@@ -45,7 +45,7 @@ func (m *Manager) watch(ctx context.Context, l *link) {
 	l.tried.Store(true)
 	for round := 0; ctx.Err() == nil; round++ {
 		m.measure(ctx, l, round%roundsPerWarning == 0)
-		cluster.Pause(ctx, watchInterval)
+		wake.Pause(ctx, watchInterval)
 	}
 }
 

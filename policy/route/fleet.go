@@ -57,8 +57,8 @@ func storedName(route *table.Route) string {
 	return fmt.Sprintf("%s:%08x", route.Name, crc32.ChecksumIEEE([]byte(route.Source)))
 }
 
-func jobName(route *table.Route, partition int32) string {
-	return fmt.Sprintf("%s:%s:%d", feature, storedName(route), partition)
+func jobName(storedName string, partition int32) string {
+	return fmt.Sprintf("%s:%s:%d", feature, storedName, partition)
 }
 
 func (m *Manager) spec(f *fleet, partition int32) job.Spec {
@@ -73,7 +73,7 @@ func (m *Manager) spec(f *fleet, partition int32) job.Spec {
 		Route: func() (*table.Route, error) { return m.borrowLike(route) },
 	}
 	return job.Spec{
-		Name: jobName(route, partition), Settings: f.settings, Output: route.ErrorsTopic(),
+		Name: jobName(storedName(route), partition), Settings: f.settings, Output: route.ErrorsTopic(),
 		Options: []kgo.Opt{
 			kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID(fmt.Sprintf("penstock-route-%s-%d", route.Name, partition)),
 			kgo.ConnIdleTimeout(keptIdle), kgo.ProducerBatchMaxBytesFn(m.topics.BatchBytes),

@@ -203,7 +203,7 @@ func (m *Manager) Shutdown(ctx context.Context) error {
 	m.deps.Jobs.Configure(feature, nil)
 	m.mu.Unlock()
 	for m.countDriving(0) > 0 {
-		if !cluster.Pause(ctx, 10*time.Millisecond) {
+		if !wake.Pause(ctx, 10*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

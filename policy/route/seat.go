@@ -64,5 +64,5 @@ func (m *Manager) leased(topic string) (map[int32]bool, error) {
 // inUse is false once no proxy has the seat's route.
 func (m *Manager) inUse(s seat) bool {
 	return slices.ContainsFunc(m.plan.Load().routes, func(route *table.Route) bool { return storedName(route) == s.Route }) ||
-		m.deps.Jobs.StatusOf(fmt.Sprintf("%s:%s:%d", feature, s.Route, s.Partition)).Owner != ""
+		m.deps.Jobs.StatusOf(jobName(s.Route, s.Partition)).Owner != ""
 }

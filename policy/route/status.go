@@ -72,7 +72,7 @@ func (m *Manager) Status(ctx context.Context, name string) (Status, error) {
 func (m *Manager) addPartitions(ctx context.Context, s *Status, route *table.Route, source cluster.Topic) error {
 	jobs := make([]string, len(source.Leaders))
 	for partition := range jobs {
-		jobs[partition] = jobName(route, int32(partition))
+		jobs[partition] = jobName(storedName(route), int32(partition))
 	}
 	stored, progressErr := m.deps.Jobs.LatestOfEach(ctx, jobs)
 	starts, startErr := m.deps.Cluster.Offsets(ctx, source.Led(), cluster.LogStart)

@@ -31,7 +31,7 @@ func TestWhatFormat1StoredIsReadWhole(t *testing.T) {
 		t.Errorf("%v\n%s", err, diff)
 	}
 	route := &table.Route{Config: table.Config{Name: "split", Source: "payments"}}
-	if keys := jobName(route, 1) + " " + origins().Prefix + storedName(route) + " " + seats().Prefix; keys != "route:split:65d29b32:1 route/origin/split:65d29b32 route/seat/" {
+	if keys := jobName(storedName(route), 1) + " " + origins().Prefix + storedName(route) + " " + seats().Prefix; keys != "route:split:65d29b32:1 route/origin/split:65d29b32 route/seat/" {
 		t.Errorf("the keys are now %s", keys)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"penstock/internal/format"
+	"penstock/internal/krecord"
 	"penstock/policy/rules/internal/action"
 	"penstock/policy/rules/internal/ruleset"
 )
@@ -15,7 +16,6 @@ const (
 	ruleHeader           = "penstock-rule"
 	resultHeader         = "penstock-rc"
 	originalResultHeader = "penstock-original-rc"
-	operationHeader      = "penstock-op"
 )
 
 // inspection is a compiled Inspection.
@@ -40,7 +40,7 @@ func (i *inspection) judge(ctx context.Context, w *action.Work) (j judgement) {
 		return judgement{exempt: true}
 	}
 	if i.Deltas == pass {
-		if operation, _ := w.Header(operationHeader); string(operation) == "merge" || string(operation) == "delete" {
+		if operation, _ := w.Header(krecord.OpHeader); string(operation) == "merge" || string(operation) == "delete" {
 			return judgement{exempt: true}
 		}
 	}

@@ -163,7 +163,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	// A sweep waits for coordinators, and the chores of each second must not.
 	var sweeping sync.WaitGroup
 	sweeping.Go(func() { m.keepSweeping(ctx) })
-	for cluster.Pause(ctx, time.Second) {
+	for wake.Pause(ctx, time.Second) {
 		m.unseatSilent()
 		m.endOrphanedPauses()
 	}

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"penstock/internal/cluster"
 	"penstock/internal/groups"
+	"penstock/internal/wake"
 	"penstock/policy/subscription/internal/batch"
 	"penstock/policy/subscription/internal/membership"
 )
@@ -86,7 +86,7 @@ func (m *Manager) commit(ctx context.Context, group string, offsets groups.Offse
 		if last, _ := overrides().Get(m.log.State(), group); last.withheld() && roster.Protocol == groups.Classic && len(roster.Members) > 0 {
 			as = groups.Committer{Member: roster.Members[0].ID, Instance: roster.Members[0].Instance, Generation: last.Generation}
 		}
-		if err = groups.Commit(ctx, m.cluster, group, as, offsets); !groups.Outdated(err) || !cluster.Pause(ctx, lookInterval) {
+		if err = groups.Commit(ctx, m.cluster, group, as, offsets); !groups.Outdated(err) || !wake.Pause(ctx, lookInterval) {
 			return err
 		}
 	}

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/groups"
+	"penstock/internal/wake"
 )
 
 const (
@@ -187,7 +187,7 @@ func (m *Manager) watchMembers(ctx context.Context, group, what string, look fun
 				return err
 			}
 		}
-		if cluster.Pause(ctx, lookInterval) {
+		if wake.Pause(ctx, lookInterval) {
 			continue
 		}
 		if pending == nil {

@@ -13,6 +13,7 @@ import (
 
 	"penstock/internal/cluster"
 	"penstock/internal/groups"
+	"penstock/internal/wake"
 	"penstock/policy/subscription/internal/batch"
 )
 
@@ -63,7 +64,7 @@ func (p *puller) wait(ctx context.Context, pause time.Duration) bool {
 		return false
 	default:
 		left := time.Until(p.deadline)
-		return left > 0 && cluster.Pause(ctx, min(pause, left))
+		return left > 0 && wake.Pause(ctx, min(pause, left))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/groups"
+	"penstock/internal/wake"
 	"penstock/proxy"
 )
 
@@ -117,7 +118,7 @@ func (h *helm) await(r *proxy.Request, group string, work func(context.Context) 
 		next, err := work(ctx)
 		if h.report.upkeep(group, err); err != nil {
 			next = func(r *proxy.Request) proxy.Verdict { return failed(r, 0) }
-			cluster.Pause(ctx, h.timing.poll) // clients try again at once
+			wake.Pause(ctx, h.timing.poll) // clients try again at once
 		}
 		h.conn.Resume(func() { h.waiting, h.sequel = false, next })
 	})

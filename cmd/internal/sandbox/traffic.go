@@ -7,10 +7,10 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"penstock/internal/wake"
+
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
-
-	"penstock/internal/cluster"
 )
 
 const (
@@ -85,7 +85,7 @@ func (p producer) run(ctx context.Context, connect connector) error {
 		// A producer whose lease is revoked is refused, and keeps trying as a real one might.
 		client.ProduceSync(ctx, p.record(serial))
 		swell := 1 + 0.6*math.Sin(2*math.Pi*time.Since(began).Seconds()/swellPeriod.Seconds())
-		if !cluster.Pause(ctx, time.Duration(float64(p.interval)/swell)) {
+		if !wake.Pause(ctx, time.Duration(float64(p.interval)/swell)) {
 			return nil
 		}
 	}

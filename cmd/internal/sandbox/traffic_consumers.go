@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"penstock/internal/wake"
+
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"penstock/internal/cluster"
 )
 
 const (
@@ -56,7 +56,7 @@ func consume(ctx context.Context, connect connector, name, group, topic string, 
 	defer client.CloseAllowingRebalance()
 	for ctx.Err() == nil {
 		for record := range client.PollRecords(ctx, 1).RecordsAll() {
-			cluster.Pause(ctx, each)
+			wake.Pause(ctx, each)
 			// A commit fails while an operator pauses the group. The sample can spare that verdict.
 			_ = client.CommitRecords(kgo.PreCommitFnContext(ctx, func(commit *kmsg.OffsetCommitRequest) error {
 				commit.Topics[0].Partitions[0].Metadata = new(verdict(record))

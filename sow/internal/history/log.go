@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/cluster"
+	"penstock/internal/wake"
 )
 
 const fetchWait = 100 * time.Millisecond
@@ -56,7 +57,7 @@ func (l *log) fetch(parent context.Context, fetch cluster.Fetch) ([]*kgo.Record,
 		case err == nil:
 			err = errors.New("the broker gives no more of the topic's records")
 		}
-		if !cluster.Pause(ctx, fetchWait) {
+		if !wake.Pause(ctx, fetchWait) {
 			if parent.Err() != nil {
 				err = context.Cause(parent)
 			}

@@ -16,6 +16,7 @@ import (
 	"penstock/internal/format"
 	"penstock/internal/job"
 	"penstock/internal/setting"
+	"penstock/internal/wake"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
 )
@@ -110,7 +111,7 @@ func (m *Maintainer) checkRoom(ctx context.Context) error {
 func (m *Maintainer) open(ctx context.Context, session *job.Session) (job.Worker, error) {
 	// A run under a definition that is about to be replaced would rebuild for nothing.
 	if !m.Current() {
-		cluster.Pause(ctx, retryPause)
+		wake.Pause(ctx, retryPause)
 		return nil, job.ErrRestart
 	}
 	r := newRun(ctx, m, session)

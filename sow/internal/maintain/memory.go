@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
+	"penstock/internal/krecord"
 )
 
 // rememberedCost is what a row takes beside its bytes.
@@ -92,7 +93,7 @@ func (m *memory) learn(record *kgo.Record, lifetime time.Duration) {
 		case versionHeader:
 			row.version, _ = expr.FromJSON(header.Value)
 			row.version = row.version.Clone()
-		case ttlHeader:
+		case krecord.TTLHeader:
 			lifetime, _ = parseLifetime(header.Value)
 			row.ownTTL = string(header.Value)
 		case TimeHeader:

@@ -11,6 +11,7 @@ import (
 
 	"penstock/internal/cluster"
 	"penstock/internal/job"
+	"penstock/internal/wake"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/table"
 )
@@ -95,7 +96,7 @@ func (r *run) awaitInputs(ctx context.Context) error {
 			if failure := r.Jobs.StatusOf(input.Job()).Error; failure != "" {
 				_ = r.session.Stall(ctx, fmt.Errorf("it waits for the table %s: %s", input.Name, failure))
 			}
-			if !cluster.Pause(ctx, retryPause) {
+			if !wake.Pause(ctx, retryPause) {
 				return ctx.Err()
 			}
 		}

@@ -17,12 +17,9 @@ import (
 	"penstock/sow/internal/index"
 )
 
-// Producers set the first three. The maintainer stores the others on rows, so
+// Producers set the first. The maintainer stores the others on rows, so
 // their names and their forms must never change.
 const (
-	// OpHeader makes a record a delta or a delete.
-	OpHeader  = "penstock-op"
-	ttlHeader = "penstock-ttl"
 	// TableHeader keeps a record from every other table that has the same source.
 	TableHeader = "penstock-table"
 	// versionHeader is the row's version, as JSON.
@@ -36,7 +33,7 @@ const (
 
 const (
 	opMerge = "merge"
-	// OpDelete is the value of OpHeader that deletes.
+	// OpDelete is the value of krecord.OpHeader that deletes.
 	OpDelete = "delete"
 
 	maxLifetime     = 100 * 365 * 24 * time.Hour
@@ -48,9 +45,9 @@ func (s *sourced) recallFor(records []*kgo.Record) (needed recall) {
 	for _, record := range records {
 		for _, header := range record.Headers {
 			switch {
-			case header.Key == OpHeader && s.Format == format.JSON && spelled(header.Value) == opMerge:
+			case header.Key == krecord.OpHeader && s.Format == format.JSON && spelled(header.Value) == opMerge:
 				return keepsValues
-			case header.Key == ttlHeader:
+			case header.Key == krecord.TTLHeader:
 				needed = keepsStamps
 			}
 		}
@@ -63,10 +60,10 @@ func spelled(header []byte) string { return strings.ToLower(strings.TrimSpace(st
 // row is the table's record for one of the source's, whose value decodes to json.
 // It is nil for an update that is out of date.
 func (s *sourced) row(record *kgo.Record, json []byte) (*kgo.Record, error) {
-	header, _ := krecord.LastHeader(record.Headers, OpHeader)
+	header, _ := krecord.LastHeader(record.Headers, krecord.OpHeader)
 	op := spelled(header)
 	if op != "" && op != opMerge && op != OpDelete {
-		return nil, fmt.Errorf("the header %s is %.40q; use %s or %s", OpHeader, header, opMerge, OpDelete)
+		return nil, fmt.Errorf("the header %s is %.40q; use %s or %s", krecord.OpHeader, header, opMerge, OpDelete)
 	}
 	if op == OpDelete && len(record.Value) == 0 {
 		json = nil // a sample with no body leaves only the record's key
@@ -150,8 +147,8 @@ func (s *sourced) merge(row, delta *kgo.Record, old *remembered) error {
 	var before []byte
 	if old != nil {
 		_, before = format.Unframe(old.value)
-		if _, own := krecord.LastHeader(row.Headers, ttlHeader); !own && old.ownTTL != "" {
-			addHeader(row, ttlHeader, []byte(old.ownTTL))
+		if _, own := krecord.LastHeader(row.Headers, krecord.TTLHeader); !own && old.ownTTL != "" {
+			addHeader(row, krecord.TTLHeader, []byte(old.ownTTL))
 		}
 	}
 	frame, patch := format.Unframe(delta.Value)
@@ -166,7 +163,7 @@ func (s *sourced) merge(row, delta *kgo.Record, old *remembered) error {
 
 // stamp adds what the next owner, or a delete, must know of the row.
 func (s *sourced) stamp(row, record *kgo.Record) error {
-	if text, own := krecord.LastHeader(row.Headers, ttlHeader); own {
+	if text, own := krecord.LastHeader(row.Headers, krecord.TTLHeader); own {
 		if _, err := parseLifetime(text); err != nil {
 			return err
 		}
@@ -184,7 +181,7 @@ func (s *sourced) stamp(row, record *kgo.Record) error {
 func parseLifetime(text []byte) (time.Duration, error) {
 	lifetime, err := time.ParseDuration(spelled(text))
 	if err != nil || lifetime < 0 || lifetime > maxLifetime {
-		return 0, fmt.Errorf("the header %s is %.40q; use a time such as 30s or 2h, or 0 for ever", ttlHeader, text)
+		return 0, fmt.Errorf("the header %s is %.40q; use a time such as 30s or 2h, or 0 for ever", krecord.TTLHeader, text)
 	}
 	return lifetime, nil
 }
@@ -200,7 +197,7 @@ func checkSize(row *kgo.Record) error {
 func withoutOwnHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
 	own := func(header kgo.RecordHeader) bool {
 		switch header.Key {
-		case OpHeader, TableHeader, versionHeader, TopicHeader, TimeHeader, index.ReasonHeader:
+		case krecord.OpHeader, TableHeader, versionHeader, TopicHeader, TimeHeader, index.ReasonHeader:
 			return true
 		}
 		return false

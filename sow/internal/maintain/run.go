@@ -5,16 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/format"
 	"penstock/internal/job"
 	"penstock/internal/krecord"
+	"penstock/internal/wake"
 	"penstock/sow/internal/index"
 )
 
@@ -76,7 +75,7 @@ func (r *run) uses(bytes int64) error {
 		if r.Budget.Used() <= r.Budget.Limit() {
 			return nil
 		}
-		if !cluster.Pause(r.life, retryPause) {
+		if !wake.Pause(r.life, retryPause) {
 			return r.life.Err()
 		}
 	}
@@ -133,7 +132,6 @@ func (r *run) decode(ctx context.Context, of format.Format, value []byte) (json 
 	}
 }
 
-// reject uses the header names of Kafka's own dead letters (KIP-1191).
 func (r *run) reject(record *kgo.Record, cause error) {
 	r.Rejected.Inc()
 	out := &kgo.Record{Topic: r.Errors}
@@ -143,14 +141,7 @@ func (r *run) reject(record *kgo.Record, cause error) {
 	} else {
 		message += "; the record is too large to be copied here"
 	}
-	if record.Topic != "" {
-		out.Headers = append(out.Headers,
-			kgo.RecordHeader{Key: "__dlq.errors.topic", Value: []byte(record.Topic)},
-			kgo.RecordHeader{Key: "__dlq.errors.partition", Value: strconv.AppendInt(nil, int64(record.Partition), 10)},
-			kgo.RecordHeader{Key: "__dlq.errors.offset", Value: strconv.AppendInt(nil, record.Offset, 10)},
-		)
-	}
-	out.Headers = append(out.Headers, kgo.RecordHeader{Key: "__dlq.errors.message", Value: []byte(message)})
+	out.Headers = krecord.AppendObituary(out.Headers, record, []byte(message))
 	r.out = append(r.out, out)
 }
 

@@ -86,7 +86,7 @@ func (t *Table) catchUp(ctx context.Context, await func(context.Context) error) 
 		if _, unfit := errors.AsType[unfitError](err); err == nil || unfit {
 			return err
 		}
-		if cluster.Pause(ctx, retryInterval/5) {
+		if wake.Pause(ctx, retryInterval/5) {
 			continue
 		}
 		switch state, _ := t.State(); {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/cluster"
+	"penstock/internal/wake"
 	"penstock/sow/internal/index"
 )
 
@@ -86,7 +87,7 @@ func (f *followers) yieldTo(found layout, now time.Time) bool {
 // load brings the replica to Ready, again after each rebuild, and finds out
 // when a failed round would succeed.
 func (f *followers) load() {
-	for more := true; more; more = cluster.Pause(f.ctx, retryInterval) {
+	for more := true; more; more = wake.Pause(f.ctx, retryInterval) {
 		// State has the reason for a failure.
 		if !f.replica.loaded() {
 			_ = f.table.catchUp(f.ctx, f.table.config.AwaitBuilt)
@@ -107,7 +108,7 @@ func (f *followers) followLeader(leader int32, partitions []int32) {
 		} else if f.ctx.Err() == nil {
 			f.table.report(witness(leader), Loading, fmt.Errorf("read its topic from broker %d: %w", leader, err))
 			f.table.nudges.Send()
-			cluster.Pause(f.ctx, retryInterval)
+			wake.Pause(f.ctx, retryInterval)
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/internal/cluster"
+	"penstock/internal/wake"
 	"penstock/sow/internal/index"
 )
 
@@ -108,7 +109,7 @@ func (t *Table) supervise(ctx context.Context, client *kgo.Client) {
 		case <-ctx.Done():
 		case <-time.After(interval):
 		case <-t.nudges:
-			cluster.Pause(ctx, retryInterval/10)
+			wake.Pause(ctx, retryInterval/10)
 		case <-following.failed():
 			cause := context.Cause(following.ctx)
 			following = following.stop()
@@ -158,7 +159,7 @@ func (t *Table) recoverFrom(ctx context.Context, cause error) {
 	default:
 		t.config.Logger.Warn("loading a table afresh", zap.Error(cause))
 		t.reload(cause)
-		cluster.Pause(ctx, retryInterval)
+		wake.Pause(ctx, retryInterval)
 		return
 	}
 	cause = unfitError{fmt.Errorf("%w: %w", ErrStopped, cause)}
@@ -201,7 +202,7 @@ func (t *Table) inspect(ctx context.Context, described func(cluster.Topic)) (fou
 			found.silence = silence
 			return found, err
 		case <-t.nudges:
-			cluster.Pause(ctx, retryInterval/10)
+			wake.Pause(ctx, retryInterval/10)
 		}
 		if now, err := t.describe(ctx); err == nil && now.ID == found.ID {
 			found.Topic = now

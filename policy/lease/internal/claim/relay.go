@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"penstock/internal/cluster"
+	"penstock/internal/wake"
 )
 
 // FirstImplicitVersion is the Produce version from which a transactional write
@@ -96,7 +97,7 @@ func (r *Relay) Send(ctx context.Context, b Batch) Result {
 			}
 		}
 		delete(r.leaders, b.Topic)
-		if !cluster.Pause(ctx, backoff) {
+		if !wake.Pause(ctx, backoff) {
 			return undelivered(b, mayHaveLanded, err)
 		}
 	}

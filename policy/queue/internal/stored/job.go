@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"penstock/internal/krecord"
+
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -15,7 +17,6 @@ const (
 	idHeader       = "penstock-id"
 	attemptHeader  = "penstock-attempt"
 	envelopeHeader = "penstock-envelope"
-	deadPrefix     = "__dlq.errors."
 	deadHeaders    = 6
 )
 
@@ -102,7 +103,7 @@ func (j Job) Obituary(group, reason string) (headers []kgo.RecordHeader) {
 	for _, pair := range [deadHeaders][2]any{
 		{"topic", j.Topic}, {"partition", j.Partition}, {"offset", j.Offset}, {"group", group}, {"delivery.count", j.Attempt}, {"message", reason},
 	} {
-		headers = append(headers, kgo.RecordHeader{Key: fmt.Sprint(deadPrefix, pair[0]), Value: fmt.Append(nil, pair[1])})
+		headers = append(headers, kgo.RecordHeader{Key: fmt.Sprint(krecord.DeadPrefix, pair[0]), Value: fmt.Append(nil, pair[1])})
 	}
 	return headers
 }

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/internal/cluster"
+	"penstock/internal/wake"
 	"penstock/policy/route/internal/table"
 )
 
@@ -124,7 +125,7 @@ func (r *run) pause(ctx context.Context, p *parcel) error {
 			if ends, err := r.Cluster.Offsets(ctx, r.read.Topic.Only(r.Partition), cluster.LastStable); err == nil {
 				r.showLag(ends[r.Partition])
 			}
-			cluster.Pause(ctx, policy.Backoff(retries))
+			wake.Pause(ctx, policy.Backoff(retries))
 			break
 		}
 	}

@@ -8,16 +8,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/krecord"
 	"penstock/policy/route/internal/stream"
 )
 
 // maxCopyBytes leaves room for the headers within what a job writes in one batch.
 const maxCopyBytes = 8 << 20
 
-// appendRolledBack uses the header names of Kafka's own dead letters (KIP-1191). A
-// copy is stamped with the present, so that retention gives it its full time.
+// appendRolledBack stamps each copy with the present, so that retention gives it its full time.
 func (r *run) appendRolledBack(list []*kgo.Record, s *stream.Stream, records []*kgo.Record, cause error) []*kgo.Record {
-	number := func(n int64) []byte { return strconv.AppendInt(nil, n, 10) }
 	topic, reason := r.route.ErrorsTopic(), []byte(clip(cause.Error()))
 	for _, record := range records {
 		out, message := &kgo.Record{Topic: topic, Key: record.Key, Value: record.Value, Headers: slices.Clip(record.Headers)}, reason
@@ -26,12 +25,9 @@ func (r *run) appendRolledBack(list []*kgo.Record, s *stream.Stream, records []*
 		}
 		out.Headers = append(out.Headers,
 			kgo.RecordHeader{Key: "penstock-stream", Value: fmt.Appendf(nil, "%s:%d:%d", record.Topic, record.Partition, s.First)},
-			kgo.RecordHeader{Key: "penstock-timestamp", Value: number(record.Timestamp.UnixMilli())},
-			kgo.RecordHeader{Key: "__dlq.errors.topic", Value: []byte(record.Topic)},
-			kgo.RecordHeader{Key: "__dlq.errors.partition", Value: number(int64(record.Partition))},
-			kgo.RecordHeader{Key: "__dlq.errors.offset", Value: number(record.Offset)},
-			kgo.RecordHeader{Key: "__dlq.errors.message", Value: message},
+			kgo.RecordHeader{Key: "penstock-timestamp", Value: strconv.AppendInt(nil, record.Timestamp.UnixMilli(), 10)},
 		)
+		out.Headers = krecord.AppendObituary(out.Headers, record, message)
 		list = append(list, out)
 	}
 	return list

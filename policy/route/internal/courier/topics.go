@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/cluster"
+	"penstock/internal/job"
 )
 
 const (
@@ -21,9 +22,7 @@ const (
 	absenceLifetime = time.Second
 	// defaultBatchBytes is Kafka's own limit, for a topic whose settings may not be read.
 	defaultBatchBytes = 1 << 20
-	// mostBatchBytes is what the proxy's own topics take.
-	mostBatchBytes  = 9 << 20
-	leastBatchBytes = 512
+	leastBatchBytes   = 512
 )
 
 // Topics remembers what the routes of one proxy have learned of their Kafka
@@ -60,7 +59,7 @@ func NewTopics(c *cluster.Client) *Topics { return &Topics{cluster: c, known: ma
 // BatchBytes is the largest batch to write to a topic.
 func (t *Topics) BatchBytes(topic string) int32 {
 	if t.cluster.Owns(topic) {
-		return mostBatchBytes
+		return job.MaxBatchBytes
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -147,7 +146,7 @@ func (t *Topics) readSettings(ctx context.Context, f *facts) error {
 		return nil
 	}
 	if limit, err := strconv.ParseInt(settings["max.message.bytes"], 10, 32); err == nil {
-		f.maxBytes = int32(min(limit, mostBatchBytes))
+		f.maxBytes = int32(min(limit, job.MaxBatchBytes))
 	}
 	f.compacted = strings.Contains(settings["cleanup.policy"], "compact")
 	return err
