@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -139,7 +140,14 @@ func (s *Scenario) ReadAll(topic string, isolation client.Isolation) []client.Re
 	defer reader.Close()
 	var records []client.Record
 	for len(unread) > 0 {
-		fetches := reader.PollFetches(ctx)
+		poll, stop := context.WithTimeout(ctx, time.Second)
+		fetches := reader.PollFetches(poll)
+		if stop(); errors.Is(fetches.Err(), context.DeadlineExceeded) && ctx.Err() == nil {
+			// The topic may have been trimmed since its offsets were listed.
+			starts, _ := s.Admin.ListStartOffsets(ctx, topic)
+			maps.DeleteFunc(unread, func(partition int32, end int64) bool { return starts[topic][partition].Offset >= end })
+			continue
+		}
 		Must(s.t, fetches.Err())
 		for r := range fetches.RecordsAll() {
 			if r.Offset < unread[r.Partition] && !r.Attrs.IsControl() {
