@@ -2,8 +2,10 @@ package maintain
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
+	"penstock/internal/wake"
 	"penstock/sow/internal/define"
 )
 
@@ -27,24 +29,24 @@ func (r *run) markBuilt() (isNews bool) {
 func (m *Maintainer) AwaitBuilt(ctx context.Context) error { return m.awaitBuilt(ctx, m.Table) }
 
 func (m *Maintainer) awaitBuilt(ctx context.Context, t *define.Table) error {
-	if m.isBuilt(ctx, t) {
-		return nil
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	var built atomic.Bool
+	// Side by side, since isBuilt may wait for another job's transaction.
+	go func() {
+		for !m.isBuilt(ctx, t) {
+			if !wake.Pause(ctx, builtPause) {
+				return
+			}
+		}
+		built.Store(true)
+		cancel()
+	}()
 	// A job that is current is built too, and one that is not says how far it is behind.
-	current := make(chan error, 1)
-	go func() { current <- m.Jobs.Await(ctx, t.Job()) }()
-	for {
-		select {
-		case err := <-current:
-			return err
-		case <-time.After(builtPause):
-		}
-		if m.isBuilt(ctx, t) {
-			return nil
-		}
+	if err := m.Jobs.Await(ctx, t.Job()); err != nil && !built.Load() && !m.isBuilt(ctx, t) {
+		return err
 	}
+	return nil
 }
 
 func (m *Maintainer) isBuilt(ctx context.Context, t *define.Table) bool {
