@@ -39,7 +39,11 @@ func (c *Client) Describe(ctx context.Context, name string) (Topic, error) {
 	if err != nil {
 		return Topic{}, fmt.Errorf("describe topic %s: %w", name, err)
 	}
-	found := reply.Topics[0]
+	return c.Described(name, reply.Topics[0])
+}
+
+// Described reads a topic from a Metadata reply that has no error for it.
+func (c *Client) Described(name string, found kmsg.MetadataResponseTopic) (Topic, error) {
 	count := len(found.Partitions)
 	topic := Topic{Name: name, ID: found.TopicID, Leaders: make([]int32, count), epochs: make([]int32, count)}
 	for _, p := range found.Partitions {

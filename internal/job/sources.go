@@ -21,7 +21,6 @@ const (
 
 // Sources lists the topics that a job reads at present: once each, in the order
 // of spec.Sources, and by name within a glob. The job need not be configured.
-// To fetch from one of them, describe it first.
 func (r *Runner) Sources(ctx context.Context, spec Spec) ([]cluster.Topic, error) {
 	var topics []cluster.Topic
 	seen := map[string]bool{}
@@ -53,9 +52,12 @@ func (r *Runner) find(ctx context.Context, spec Spec, source Source) ([]cluster.
 		if listed.Topic == nil || listed.IsInternal || !source.Topic.Match(*listed.Topic) || r.reserved(spec, *listed.Topic) {
 			continue
 		}
-		topic := cluster.Topic{Name: *listed.Topic, ID: listed.TopicID, Leaders: make([]int32, len(listed.Partitions))}
 		if err := kerr.ErrorForCode(listed.ErrorCode); err != nil {
-			return nil, fmt.Errorf("describe topic %s: %w", topic.Name, err)
+			return nil, fmt.Errorf("describe topic %s: %w", *listed.Topic, err)
+		}
+		topic, err := r.cluster.Described(*listed.Topic, listed)
+		if err != nil {
+			return nil, err
 		}
 		admitted := true
 		if spec.Admits != nil {

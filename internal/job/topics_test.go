@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/cluster"
+	"penstock/internal/job"
 	"penstock/internal/testkit"
 )
 
@@ -88,4 +90,18 @@ func TestAJobThatIsAheadOfItsSourceMissesNoNewRecord(t *testing.T) {
 	})
 	w.write(4, 1)
 	w.expectCopies(second, 1)
+}
+
+func TestTheTopicsThatAGlobMatchesCanBeFetchedFrom(t *testing.T) {
+	w := newWorld(t)
+	spec, ctx := copyJob(copyRecords), testkit.Context(t)
+	spec.Sources = []job.Source{{Topic: "i*"}}
+	m := w.start(false, spec)
+	w.write(2, 2)
+	sources, err := m.Sources(ctx, spec)
+	w.check(err)
+	records, _, err := m.Cluster.Read(ctx, &cluster.Fetch{Topic: sources[0], Partition: 1})
+	if err != nil || len(records) != 1 {
+		t.Errorf("got %d records and %v, want one", len(records), err)
+	}
 }
