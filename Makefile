@@ -93,5 +93,5 @@ bench-queues: ## Measure queues and failover on Apache Kafka, beside share group
 bench-rules: ## Measure a route beside Kafka Streams, and inline validation beside a bare loop
 	go run ./bench/rules $(FLAGS)
 
-bench-producer: ## Run Java's ProducerPerformance directly, through HAProxy and through Penstock
+bench-producer: ## Run Java's ProducerPerformance directly, and through HAProxy, Kroxylicious and Penstock
 	go run ./bench/producer $(FLAGS)

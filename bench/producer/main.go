@@ -1,6 +1,6 @@
 //go:build linux
 
-// Producer runs Java's ProducerPerformance on Apache Kafka: directly, through HAProxy and through Penstock.
+// Producer runs Java's ProducerPerformance on Apache Kafka: directly, and through HAProxy, Kroxylicious and Penstock.
 // docs/performance.md gives the method.
 //
 // The producer, the proxies and the brokers are child processes. Trials run one at a time.
@@ -17,6 +17,9 @@ import (
 	"penstock/bench/internal/figure"
 	"penstock/bench/internal/lab"
 )
+
+// warmupRounds are not counted. They let Java compile the brokers' and Kroxylicious's hot code.
+const warmupRounds = 2
 
 // load is one run of ProducerPerformance. A rate of -1 is flat out.
 type load struct{ records, warmup, recordBytes, rate int }
@@ -68,14 +71,15 @@ func run(rounds int, plotFile string) error {
 	flatOut, paced, figures := columns()
 	results := map[trial][]result{}
 	for _, l := range []load{flatOut, paced} {
-		// The first turn only warms the brokers up. Each round starts with another path, so that none is always first.
-		for turn := -1; turn < rounds*len(r.paths); turn++ {
-			p := r.paths[max(0, turn+turn/len(r.paths))%len(r.paths)]
+		for turn := range (warmupRounds + rounds) * len(r.paths) {
+			// Each round starts with another path, so that none is always first.
+			round := turn / len(r.paths)
+			p := r.paths[(turn+round)%len(r.paths)]
 			found, err := r.produce(ctx, p, l)
 			if err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}
-			if log.Printf("%s, %+v: %+v", p.name, l, found); turn >= 0 {
+			if log.Printf("%s, %+v: %+v", p.name, l, found); round >= warmupRounds {
 				results[trial{p.name, l}] = append(results[trial{p.name, l}], found)
 			}
 		}

@@ -58,17 +58,24 @@ install_java() {
     -Dorg.slf4j.simpleLogger.defaultLogLevel=off -classpath "$classpath" Warmup
 }
 
+install_kroxylicious() {
+  copy_jars "$here/kroxylicious/pom.xml"
+  javac --release 17 -Xlint:all,-path,-classfile -Werror -proc:none -classpath "$dir/*" -d "$dir/classes" "$here"/kroxylicious/*.java
+  printf '%s' "$dir/classes:$dir/*" >"$dir/classpath"
+}
+
 component=${1:-}
 version=${2:-}
 if [ "$component" = kafka ] || [ "$component" = java ]; then version=${version:-4.4.0}; fi
 case $component in
   kafka | checkstyle) inputs=("$here/$component/pom.xml") ;;
   java) inputs=("$here"/java/*.java "$here/kafka/pom.xml") ;;
+  kroxylicious) inputs=("$here"/kroxylicious/{pom.xml,*.java}) ;;
   python | moto) inputs=("$here/$component/requirements.txt") ;;
   kafkajs) inputs=("$here/kafkajs/package-lock.json") ;;
   golangci-lint | nss-wrapper) inputs=(/dev/null) ;;
   *)
-    echo "usage: $0 kafka [VERSION] | java | golangci-lint VERSION | python | moto | kafkajs | checkstyle | nss-wrapper" >&2
+    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | kafkajs | checkstyle | nss-wrapper" >&2
     exit 2
     ;;
 esac

@@ -20,8 +20,9 @@ cp -R ../../internal/admin/console/{web,eslint.config.mjs,tsconfig.json} "$conso
 (cd "$console" && ../node_modules/.bin/eslint --max-warnings 0 && ../node_modules/.bin/tsc)
 
 # Installing compiles, with every warning an error.
+./install.sh kroxylicious >/dev/null
 java=$(./install.sh java)
 javac --release 17 -Xlint:all,-path -Werror -proc:none -classpath "$(cat "$java/classpath")" -d "$java/examples" "$workers"/java/*.java
 checkstyle=$(./install.sh checkstyle)
 java -XX:TieredStopAtLevel=1 -Dorg.checkstyle.google.severity=error -classpath "$checkstyle/*" \
-  com.puppycrawl.tools.checkstyle.Main -c /google_checks.xml java "$workers/java"
+  com.puppycrawl.tools.checkstyle.Main -c /google_checks.xml java kroxylicious/*.java "$workers/java"

@@ -66,17 +66,17 @@ func StartKafka(ctx context.Context, cores []int, folder string) (bootstrap stri
 // KafkaIsRunning reports whether StartKafka would use a cluster that is there already.
 func KafkaIsRunning() bool { return os.Getenv(brokersVariable) != "" }
 
-// InstallJava installs Kafka's jars and the tests' Java programs.
-func InstallJava(ctx context.Context) (classpath string, err error) {
+// InstallJars installs a Java component of e2e/programs/install.sh. "java" is Kafka's jars with the tests' programs.
+func InstallJars(ctx context.Context, component string) (classpath string, err error) {
 	root, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "penstock").Output()
 	if err != nil {
 		return "", fmt.Errorf("find the repository with go list: %w", err)
 	}
-	install := exec.CommandContext(ctx, filepath.Join(strings.TrimSpace(string(root)), "e2e", "programs", "install.sh"), "java")
+	install := exec.CommandContext(ctx, filepath.Join(strings.TrimSpace(string(root)), "e2e", "programs", "install.sh"), component)
 	install.Stderr = os.Stderr
 	folder, err := install.Output()
 	if err != nil {
-		return "", fmt.Errorf("install the Java programs, which need what `make test-kafka` needs: %w", err)
+		return "", fmt.Errorf("install %s, which needs what `make test-kafka` needs: %w", component, err)
 	}
 	jars, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(folder)), "classpath"))
 	return string(jars), err

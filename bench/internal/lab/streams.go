@@ -26,7 +26,7 @@ type Streams struct {
 
 // StartStreams starts the JVM, whose application then waits to be told to start.
 func (b *Bench) StartStreams(ctx context.Context, cleanups *Cleanups, class string) (*Streams, error) {
-	classpath, err := InstallJava(ctx)
+	classpath, err := InstallJars(ctx, "java")
 	if err != nil {
 		return nil, err
 	}

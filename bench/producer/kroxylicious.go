@@ -1,0 +1,46 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+
+	"penstock/bench/internal/lab"
+	"penstock/bench/internal/process"
+)
+
+// kroxyliciousConfig has no filters. It takes the cluster's address, and then its own.
+const kroxyliciousConfig = `
+virtualClusters:
+  - name: bench
+    targetCluster: {bootstrapServers: %q}
+    gateways:
+      - name: plain
+        portIdentifiesNode:
+          bootstrapAddress: %q
+          nodeIdRanges: [{name: brokers, start: 0, end: 3}]
+`
+
+func (r *rig) startKroxylicious(ctx context.Context) (p path, _ error) {
+	classpath, err := lab.InstallJars(ctx, "kroxylicious")
+	if err != nil {
+		return p, err
+	}
+	ports, err := lab.FreePorts()
+	if err != nil {
+		return p, err
+	}
+	p = path{name: "Kroxylicious", bootstrap: lab.OnLoopback(ports[0])}
+	command := exec.CommandContext(ctx, "java", "-classpath", classpath, "RunKroxylicious", fmt.Sprintf(kroxyliciousConfig, r.Bootstrap, p.bootstrap))
+	if p.proxy, err = process.Launch(command, filepath.Join(r.Folder, "kroxylicious.log")); err != nil {
+		return p, err
+	}
+	r.AtClose(p.proxy.Stop)
+	if err := lab.AwaitReady(ctx, p.proxy, nil, ports[:1]); err != nil {
+		return p, fmt.Errorf("%w\nKroxylicious's last output:\n%s", err, p.proxy.Output())
+	}
+	return p, nil
+}
