@@ -73,8 +73,9 @@ func (p *Producer) runSarama() {
 	config := sarama.NewConfig()
 	config.ClientID = p.config.Name
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, p
-	// sarama may ask a frozen broker three more times before it tries another, and by default waits 30 s for each.
-	config.Net.ReadTimeout = 15 * time.Second
+	// sarama may go back to a frozen broker twice. Each time it waits out the read timeout, and twice more for
+	// ApiVersions. With no proxy, that outlasts a test's patience.
+	config.Net.ReadTimeout, config.ApiVersionsRequest = 15*time.Second, false
 	config.Metadata.Full, config.Metadata.Retry.Max = false, 0
 	config.Producer.Return.Successes, config.Producer.RequiredAcks = true, sarama.WaitForAll
 	config.Producer.Partitioner = sarama.NewManualPartitioner
