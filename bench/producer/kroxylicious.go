@@ -34,7 +34,9 @@ func (r *rig) startKroxylicious(ctx context.Context) (p path, _ error) {
 		return p, err
 	}
 	p = path{name: "Kroxylicious", bootstrap: lab.OnLoopback(ports[0])}
-	command := exec.CommandContext(ctx, "java", "-classpath", classpath, "RunKroxylicious", fmt.Sprintf(kroxyliciousConfig, r.Bootstrap, p.bootstrap))
+	// AwaitReady sees only IPv4 sockets.
+	command := exec.CommandContext(ctx, "java", "-Djava.net.preferIPv4Stack=true", "-classpath", classpath,
+		"RunKroxylicious", fmt.Sprintf(kroxyliciousConfig, r.Bootstrap, p.bootstrap))
 	if p.proxy, err = process.Launch(command, filepath.Join(r.Folder, "kroxylicious.log")); err != nil {
 		return p, err
 	}

@@ -18,8 +18,8 @@ import (
 	"penstock/bench/internal/lab"
 )
 
-// warmupRounds are not counted. They let Java compile the brokers' and Kroxylicious's hot code.
-const warmupRounds = 2
+// warmupRuns go through Kroxylicious first, so that Java has compiled its hot code and the brokers'.
+const warmupRuns = 10
 
 // load is one run of ProducerPerformance. A rate of -1 is flat out.
 type load struct{ records, warmup, recordBytes, rate int }
@@ -69,19 +69,24 @@ func run(rounds int, plotFile string) error {
 		return err
 	}
 	flatOut, paced, figures := columns()
+	for range warmupRuns {
+		found, err := r.produce(ctx, r.paths[viaKroxylicious], flatOut)
+		if err != nil {
+			return fmt.Errorf("warm up: %w", err)
+		}
+		log.Printf("warm-up: %+v", found)
+	}
 	results := map[trial][]result{}
 	for _, l := range []load{flatOut, paced} {
-		for turn := range (warmupRounds + rounds) * len(r.paths) {
+		for turn := range rounds * len(r.paths) {
 			// Each round starts with another path, so that none is always first.
-			round := turn / len(r.paths)
-			p := r.paths[(turn+round)%len(r.paths)]
+			p := r.paths[(turn+turn/len(r.paths))%len(r.paths)]
 			found, err := r.produce(ctx, p, l)
 			if err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}
-			if log.Printf("%s, %+v: %+v", p.name, l, found); round >= warmupRounds {
-				results[trial{p.name, l}] = append(results[trial{p.name, l}], found)
-			}
+			log.Printf("%s, %+v: %+v", p.name, l, found)
+			results[trial{p.name, l}] = append(results[trial{p.name, l}], found)
 		}
 	}
 	return r.publish(rounds, figures, results, plotFile)
@@ -103,7 +108,7 @@ func (r *rig) publish(rounds int, figures []column, results map[trial][]result, 
 	for _, p := range r.paths {
 		cells, ratios := []string{p.name}, []float64{}
 		for _, c := range figures {
-			cells, ratios = append(cells, spread(p, c).Format("")), append(ratios, spread(p, c).Median/spread(r.paths[1], c).Median)
+			cells, ratios = append(cells, spread(p, c).Format("")), append(ratios, spread(p, c).Median/spread(r.paths[viaHAProxy], c).Median)
 		}
 		lines, plot.Series, plot.Values = append(lines, cells), append(plot.Series, p.name), append(plot.Values, ratios)
 	}

@@ -17,6 +17,9 @@ type path struct {
 	proxy           *process.Process // nil if direct
 }
 
+// Places in rig.paths.
+const viaHAProxy, viaKroxylicious = 1, 2
+
 // rig is the cluster, with every proxy in front of it.
 type rig struct {
 	lab.Bench
