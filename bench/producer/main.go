@@ -36,10 +36,10 @@ func columns() (flatOut, paced load, _ []column) {
 	paced = load{records: 20_000, warmup: 8_000, recordBytes: 200, rate: 2000}
 	return flatOut, paced, []column{
 		{"Flat out, records/s", flatOut, func(r result) float64 { return r.recordsPerSecond }},
-		{"Flat out, proxy CPU ms", flatOut, result.cpuMillis},
+		{"Flat out, CPU ms", flatOut, result.cpuMillis},
 		{"Paced, mean ms", paced, func(r result) float64 { return r.meanMillis }},
 		{"Paced, p99 ms", paced, func(r result) float64 { return r.p99Millis }},
-		{"Paced, proxy CPU ms", paced, result.cpuMillis},
+		{"Paced, CPU ms", paced, result.cpuMillis},
 	}
 }
 
