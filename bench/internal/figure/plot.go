@@ -20,6 +20,7 @@ type Plot struct {
 func (p Plot) Save(file string) error {
 	options := charts.NewBarChartOptionWithData(p.Values)
 	options.Title.Text, options.CategoryAxis.Labels, options.Legend.SeriesNames = p.Title, p.Rows, p.Series
+	options.CategoryAxis.LabelCount = len(p.Rows) // or long ones are left out
 	options.Legend.Offset = charts.OffsetStr{Top: charts.PositionBottom}
 	options.ValueAxis = []charts.ValueAxisOption{{Min: new(0.0), Max: new(1.2 * slices.Max(slices.Concat(p.Values...)))}}
 	options.ValueAxis[0].Show = new(false)
