@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"penstock/bench/internal/lab"
-	"penstock/bench/internal/process"
 )
 
 // relayedListener is the one that the test cluster advertises on another address than it binds, for a TCP relay to take.
@@ -33,15 +32,12 @@ func (r *rig) startHAProxy(ctx context.Context) (p path, _ error) {
 		return p, err
 	}
 	p = path{name: "HAProxy, tuned", bootstrap: relays[0].Bind}
-	if p.proxy, err = process.Launch(exec.CommandContext(ctx, program, "-db", "-f", file), file+".log"); err != nil {
-		return p, err
-	}
-	r.AtClose(p.proxy.Stop)
 	var ports []uint16
 	for _, relay := range relays {
 		ports = append(ports, netip.MustParseAddrPort(relay.Bind).Port())
 	}
-	return p, lab.AwaitReady(ctx, p.proxy, nil, ports)
+	p.proxy, err = lab.LaunchProxy(ctx, &r.Cleanups, exec.CommandContext(ctx, program, "-db", "-f", file), file+".log", nil, ports)
+	return p, err
 }
 
 // relays lead from the address that each broker advertises to the one that it binds.

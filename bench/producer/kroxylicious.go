@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 
 	"penstock/bench/internal/lab"
-	"penstock/bench/internal/process"
 )
 
 // kroxyliciousConfig has no filters. It takes the cluster's address, and then its own.
@@ -37,12 +36,6 @@ func (r *rig) startKroxylicious(ctx context.Context) (p path, _ error) {
 	// AwaitReady sees only IPv4 sockets.
 	command := exec.CommandContext(ctx, "java", "-Djava.net.preferIPv4Stack=true", "-classpath", classpath,
 		"RunKroxylicious", fmt.Sprintf(kroxyliciousConfig, r.Bootstrap, p.bootstrap))
-	if p.proxy, err = process.Launch(command, filepath.Join(r.Folder, "kroxylicious.log")); err != nil {
-		return p, err
-	}
-	r.AtClose(p.proxy.Stop)
-	if err := lab.AwaitReady(ctx, p.proxy, nil, ports[:1]); err != nil {
-		return p, fmt.Errorf("%w\nKroxylicious's last output:\n%s", err, p.proxy.Output())
-	}
-	return p, nil
+	p.proxy, err = lab.LaunchProxy(ctx, &r.Cleanups, command, filepath.Join(r.Folder, "kroxylicious.log"), nil, ports[:1])
+	return p, err
 }

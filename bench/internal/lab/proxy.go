@@ -35,14 +35,24 @@ func (b *Bench) StartProxy(ctx context.Context, cleanups *Cleanups, name, upstre
 		return nil, err
 	}
 	p := &Proxy{Admin: NewAdmin(OnLoopback(http)), Bootstrap: OnLoopback(listen)}
-	if p.Process, err = process.Launch(exec.CommandContext(ctx, b.Penstock, "serve", "--config", file), file+".log"); err != nil {
+	command := exec.CommandContext(ctx, b.Penstock, "serve", "--config", file)
+	if p.Process, err = LaunchProxy(ctx, cleanups, command, file+".log", p.Admin, []uint16{listen, http}); err != nil {
 		return nil, err
 	}
-	cleanups.AtClose(p.Stop)
-	if err := AwaitReady(ctx, p.Process, p.Admin, []uint16{listen, http}); err != nil {
-		return nil, fmt.Errorf("%w\nThe proxy's last output:\n%s", err, p.Output())
-	}
 	return p, nil
+}
+
+// LaunchProxy runs any proxy until the cleanups, and waits for it as AwaitReady does.
+func LaunchProxy(ctx context.Context, cleanups *Cleanups, command *exec.Cmd, log string, admin *Admin, ports []uint16) (*process.Process, error) {
+	proxy, err := process.Launch(command, log)
+	if err != nil {
+		return nil, err
+	}
+	cleanups.AtClose(proxy.Stop)
+	if err := AwaitReady(ctx, proxy, admin, ports); err != nil {
+		return nil, fmt.Errorf("%w\nThe proxy's last output:\n%s", err, proxy.Output())
+	}
+	return proxy, nil
 }
 
 // CPUDuring gives the CPU time that a process uses while work runs.
