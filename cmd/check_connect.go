@@ -16,8 +16,8 @@ import (
 
 	"penstock/cmd/internal/probe"
 	"penstock/cmd/internal/service"
-	"penstock/internal/cluster"
 	"penstock/internal/config"
+	"penstock/internal/kafka"
 )
 
 const (
@@ -44,13 +44,13 @@ func checkCluster(ctx context.Context, settings *config.Config, out io.Writer) e
 	case check.wantsLogin && settings.Upstream.Credentials.Identity.SASL == nil:
 		check.print("ok", "clients' own SASL passes through; with no policies the proxy needs no login")
 	default:
-		kafka, err := service.NewCluster(func() *config.Config { return settings }, zap.NewNop(), kgo.RequestRetries(checkRetries))
+		own, err := service.NewCluster(func() *config.Config { return settings }, zap.NewNop(), kgo.RequestRetries(checkRetries))
 		if err != nil {
 			return err
 		}
-		defer kafka.Close()
-		if check.advertisedBrokers(ctx, kafka) {
-			check.rights(ctx, kafka)
+		defer own.Close()
+		if check.advertisedBrokers(ctx, own) {
+			check.rights(ctx, own)
 		}
 	}
 	if check.failures > 0 {
@@ -93,10 +93,10 @@ func (c *clusterCheck) broker(ctx context.Context, name, address string) {
 }
 
 // advertisedBrokers logs in, and tries the addresses that the cluster gives out.
-func (c *clusterCheck) advertisedBrokers(ctx context.Context, kafka *cluster.Client) bool {
+func (c *clusterCheck) advertisedBrokers(ctx context.Context, own *kafka.Client) bool {
 	limited, cancel := context.WithTimeout(ctx, checkStepTimeout)
 	defer cancel()
-	nodes, err := kafka.Discover(limited)
+	nodes, err := own.Discover(limited)
 	login := c.settings.Upstream.Credentials.Identity.SASL
 	switch {
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
@@ -122,15 +122,15 @@ func (c *clusterCheck) advertisedBrokers(ctx context.Context, kafka *cluster.Cli
 	return true
 }
 
-func (c *clusterCheck) rights(ctx context.Context, kafka *cluster.Client) {
-	needs := service.Needs(c.settings, kafka)
+func (c *clusterCheck) rights(ctx context.Context, own *kafka.Client) {
+	needs := service.Needs(c.settings, own)
 	if len(needs) == 0 {
 		c.print("ok", "with no policies the proxy needs no ACLs")
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkStepTimeout)
 	defer cancel()
-	lacking, unverified, err := kafka.Lacks(ctx, needs)
+	lacking, unverified, err := own.Lacks(ctx, needs)
 	if err != nil {
 		c.fail("the proxy's rights could not be checked: %v", err)
 		return

@@ -21,8 +21,8 @@ import (
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
 	"penstock/e2e/internal/kraft"
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 )
 
 func fencingConfig(more string) string {
@@ -131,10 +131,10 @@ func TestLeaseFencingEndsATransactionalHolderThatMayStillWrite(t *testing.T) {
 // ageStamp moves a partition's first epoch close to the last, in the control log.
 func (r *leaseRig) ageStamp() {
 	r.t.Helper()
-	kafka, err := cluster.New(cluster.Config{Brokers: strings.Split(r.Direct.Bootstrap, ","), Name: r.ID, Logger: zap.NewNop()})
+	own, err := kafka.New(kafka.Config{Brokers: strings.Split(r.Direct.Bootstrap, ","), Name: r.ID, Logger: zap.NewNop()})
 	harness.Must(r.t, err)
-	defer kafka.Close()
-	log := control.New(control.Config{Cluster: kafka, Logger: zap.NewNop()})
+	defer own.Close()
+	log := control.New(control.Config{Cluster: own, Logger: zap.NewNop()})
 	log.Configure(control.Policy{Fingerprint: "test"})
 	ctx, stop := context.WithCancel(r.Context())
 	ended := make(chan struct{})

@@ -13,7 +13,7 @@ import (
 
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 func TestTablesLoadFromALogThatTheCleanerHasCompacted(t *testing.T) {
@@ -58,7 +58,7 @@ func TestTablesLoadFromALogThatTheCleanerHasCompacted(t *testing.T) {
 func TestTheProxysOwnReadsAreRefusedByAFormerLeader(t *testing.T) {
 	s := suite.Begin(t)
 	name := s.Topic("moved", 1)
-	own, err := cluster.New(cluster.Config{Brokers: strings.Split(s.Direct.Bootstrap, ",")})
+	own, err := kafka.New(kafka.Config{Brokers: strings.Split(s.Direct.Bootstrap, ",")})
 	harness.Must(t, err)
 	t.Cleanup(own.Close)
 	s.Place(name, 0, 1, 2, 3)
@@ -66,7 +66,7 @@ func TestTheProxysOwnReadsAreRefusedByAFormerLeader(t *testing.T) {
 	harness.Must(t, err)
 	s.Place(name, 0, 2, 3, 1)
 	s.Eventually("the former leader to refuse", func() error {
-		if _, _, err := (cluster.Fetch{Topic: topic}).Do(s.Context(), own.Kafka()); !errors.Is(err, kerr.FencedLeaderEpoch) {
+		if _, _, err := (kafka.Fetch{Topic: topic}).Do(s.Context(), own.Kafka()); !errors.Is(err, kerr.FencedLeaderEpoch) {
 			return errors.Join(errors.New("the fetch was not fenced"), err)
 		}
 		return nil

@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
@@ -134,7 +134,7 @@ func (m *Manager) checkUnclaimed(ctx context.Context, t *define.Table) error {
 		}
 		var ends []int64
 		if err == nil {
-			ends, err = m.deps.Cluster.Offsets(ctx, topic, cluster.HighWatermark)
+			ends, err = m.deps.Cluster.Offsets(ctx, topic, kafka.HighWatermark)
 		}
 		var configs map[string]string
 		if err == nil {

@@ -20,10 +20,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/format"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/proxy"
 	"penstock/sow/internal/catalog"
@@ -45,7 +45,7 @@ const (
 
 // Deps is what tables are built on.
 type Deps struct {
-	Cluster  *cluster.Client
+	Cluster  *kafka.Client
 	Control  *control.Log
 	Jobs     *job.Runner
 	Registry *format.Registry

@@ -3,8 +3,8 @@ package sow
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 )
 
@@ -20,22 +20,22 @@ func (c Config) Governs() []control.Scope {
 }
 
 // Needs lists the rights that the proxy's own identity needs on topics.
-func (c Config) Needs() []cluster.ACL {
-	var needs []cluster.ACL
+func (c Config) Needs() []kafka.ACL {
+	var needs []kafka.ACL
 	for _, rule := range c {
 		switch source := string(rule.Source); {
 		case source == "":
-			needs = append(needs, cluster.TopicACLs(rule.Name, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationRead)...)
+			needs = append(needs, kafka.TopicACLs(rule.Name, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationRead)...)
 		case rule.Source.IsGlob():
-			needs = append(needs, cluster.TopicACLs(source, kmsg.ACLOperationRead)...)
+			needs = append(needs, kafka.TopicACLs(source, kmsg.ACLOperationRead)...)
 		case !c.defines(source):
-			needs = append(needs, cluster.TopicACLs(source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead)...)
+			needs = append(needs, kafka.TopicACLs(source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead)...)
 		}
 		for _, topic := range rule.Writes() {
-			needs = append(needs, cluster.OwnedTopicACLs(topic)...)
+			needs = append(needs, kafka.OwnedTopicACLs(topic)...)
 		}
 		if rule.Source != "" && rule.History > 0 {
-			needs = append(needs, cluster.TopicACLs(rule.Name, kmsg.ACLOperationAlterConfigs)...)
+			needs = append(needs, kafka.TopicACLs(rule.Name, kmsg.ACLOperationAlterConfigs)...)
 		}
 	}
 	return needs

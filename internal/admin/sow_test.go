@@ -8,9 +8,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/sow"
 )
@@ -18,18 +18,18 @@ import (
 // idleTables knows the tables, but holds none and never connects.
 func idleTables(t *testing.T, config sow.Config) *sow.Manager {
 	t.Helper()
-	kafka, err := cluster.New(cluster.Config{Brokers: []string{"unused.invalid:9092"}})
+	own, err := kafka.New(kafka.Config{Brokers: []string{"unused.invalid:9092"}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(kafka.Close)
+	t.Cleanup(own.Close)
 	if err := config.Validate(); err != nil {
 		t.Fatal(err)
 	}
 	logger, metrics := zap.NewNop(), prometheus.NewRegistry()
-	log := control.New(control.Config{Cluster: kafka, Logger: logger, Metrics: metrics})
-	jobs := job.New(job.Config{Cluster: kafka, Control: log, Logger: logger, Metrics: metrics})
-	tables := sow.New(sow.Deps{Cluster: kafka, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics})
+	log := control.New(control.Config{Cluster: own, Logger: logger, Metrics: metrics})
+	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger, Metrics: metrics})
+	tables := sow.New(sow.Deps{Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics})
 	tables.Configure(config, sow.Limits{})
 	return tables
 }

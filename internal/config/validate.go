@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/credential"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/policy/route"
 	"penstock/policy/rules"
@@ -174,7 +174,7 @@ func (c *Cluster) validate() error {
 			return err
 		}
 	}
-	return cluster.CheckName("name", c.Name)
+	return kafka.CheckName("name", c.Name)
 }
 
 func (d *Drain) validate() error {

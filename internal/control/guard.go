@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/proxy"
 )
 
@@ -17,7 +17,7 @@ import (
 // The topics that peers own are left to the cluster's guard.
 func (l *Log) Guard() proxy.Interceptor {
 	g := &guard{log: l}
-	g.writes.Judge = func(topic string) cluster.Refusal {
+	g.writes.Judge = func(topic string) gate.Refusal {
 		return cmp.Or(g.judge(LeasedTopic, topic, kerr.NotEnoughReplicas), g.judge(ClaimTopic, topic, kerr.NotEnoughReplicas),
 			g.judge(InspectedTopic, topic, kerr.NotEnoughReplicas))
 	}
@@ -27,14 +27,14 @@ func (l *Log) Guard() proxy.Interceptor {
 
 type guard struct {
 	log    *Log
-	writes cluster.WriteGate
+	writes gate.WriteGate
 }
 
-func (g *guard) judge(kind Kind, name string, retry *kerr.Error) cluster.Refusal {
+func (g *guard) judge(kind Kind, name string, retry *kerr.Error) gate.Refusal {
 	if !g.log.Lacks(kind, name) {
-		return cluster.Refusal{}
+		return gate.Refusal{}
 	}
-	return cluster.Refusal{
+	return gate.Refusal{
 		Code:    retry.Code,
 		Message: fmt.Sprintf("another penstock proxy has a policy for %q that this one lacks; retry until their configs agree", name),
 	}
@@ -45,7 +45,7 @@ func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 	case key == kmsg.Produce && (peers.topics || g.writes.Holding()):
 		return proxy.Early
 	case (key == kmsg.JoinGroup || key == kmsg.ConsumerGroupHeartbeat) && peers.groups, key == kmsg.AddPartitionsToTxn && peers.claims,
-		peers.queues && cluster.AboutOffsets(key), g.waitsForLog(key):
+		peers.queues && gate.AboutOffsets(key), g.waitsForLog(key):
 		return proxy.Whole
 	}
 	return proxy.Ignore
@@ -54,16 +54,16 @@ func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 // waitsForLog reports whether a request must wait for the log's first reading.
 // Pauses, bindings and run-time subscriptions are known only from there.
 func (g *guard) waitsForLog(key kmsg.Key) bool {
-	return (key == kmsg.JoinGroup || key == kmsg.SyncGroup || key == kmsg.ConsumerGroupHeartbeat || cluster.AboutOffsets(key)) && g.log.unread.Err() == nil
+	return (key == kmsg.JoinGroup || key == kmsg.SyncGroup || key == kmsg.ConsumerGroupHeartbeat || gate.AboutOffsets(key)) && g.log.unread.Err() == nil
 }
 
 func (g *guard) Open(conn *proxy.Conn) proxy.Handler {
-	return &guardHandler{guard: g, conn: conn, WriteFilter: g.writes.Open(g.log.config.Cluster.Access(conn))}
+	return &guardHandler{guard: g, conn: conn, WriteFilter: g.writes.Open(gate.NewAccess(g.log.config.Cluster, conn))}
 }
 
 type guardHandler struct {
 	*guard
-	*cluster.WriteFilter
+	*gate.WriteFilter
 	conn *proxy.Conn
 }
 
@@ -81,23 +81,23 @@ func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 	}
 	// A nack that nobody recorded would pass for an acknowledgement, and a member that
 	// was not told where to begin might skip records.
-	reply := cluster.DeferOffsets(request, func(group string) bool { return h.log.Lacks(Queue, group) })
+	reply := gate.DeferOffsets(request, func(group string) bool { return h.log.Lacks(Queue, group) })
 	switch request := request.(type) {
 	case *kmsg.AddPartitionsToTxnRequest:
 		for _, topic := range request.Topics {
 			if why := h.judge(ClaimTopic, topic.Topic, kerr.CoordinatorLoadInProgress); why.Code != 0 {
-				reply = cluster.AddPartitionsRefusal(request, func(string) int16 { return why.Code })
+				reply = gate.AddPartitionsRefusal(request, func(string) int16 { return why.Code })
 				break
 			}
 		}
 	case *kmsg.JoinGroupRequest:
 		if why := h.judge(Group, request.Group, kerr.CoordinatorLoadInProgress); why.Code != 0 && request.ProtocolType == "consumer" {
-			reply = cluster.JoinGroupRefusal(request, why)
+			reply = gate.JoinGroupRefusal(request, why)
 		}
 	case *kmsg.ConsumerGroupHeartbeatRequest:
 		// Only epoch 0 joins. Members that are in already may stay, and leave.
 		if why := h.judge(Group, request.Group, kerr.CoordinatorLoadInProgress); why.Code != 0 && request.MemberEpoch == 0 {
-			reply = cluster.HeartbeatRefusal(request, why)
+			reply = gate.HeartbeatRefusal(request, why)
 		}
 	}
 	if reply == nil {

@@ -17,8 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control/internal/replay"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
@@ -57,7 +57,7 @@ const firstReadWait = 3 * time.Second
 
 // Config holds what does not change at a reload.
 type Config struct {
-	Cluster          *cluster.Client
+	Cluster          *kafka.Client
 	HeartbeatTimeout time.Duration
 	// Address tells people which proxy this is.
 	Address  string
@@ -110,7 +110,7 @@ type Log struct {
 
 // session is the log as loaded from one topic without a gap.
 type session struct {
-	topic  cluster.Topic
+	topic  kafka.Topic
 	client *kgo.Client
 	// writable means that the topic's settings were checked.
 	writable bool
@@ -139,9 +139,9 @@ func New(config Config) *Log {
 }
 
 // Needs lists the rights that a member's identity must have.
-func Needs(c *cluster.Client) []cluster.ACL {
+func Needs(c *kafka.Client) []kafka.ACL {
 	name := c.Name("control")
-	return append(cluster.OwnedTopicACLs(name), cluster.TopicACLs(name, kmsg.ACLOperationDelete)...)
+	return append(kafka.OwnedTopicACLs(name), kafka.TopicACLs(name, kmsg.ACLOperationDelete)...)
 }
 
 // RunsJobs reports whether this proxy offers to own jobs.

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control/internal/replay"
+	"penstock/internal/kafka"
 )
 
 const fetchWait = 500 * time.Millisecond
@@ -22,7 +22,7 @@ var errBroken = errors.New("the control log cannot be replayed")
 // reader is the goroutine that replays the log.
 type reader struct {
 	log     *Log
-	topic   cluster.Topic
+	topic   kafka.Topic
 	checked bool
 	session *session
 	machine *replay.Machine
@@ -109,7 +109,7 @@ func (r *reader) find(ctx context.Context, member bool) error {
 	topic, err := l.config.Cluster.Describe(ctx, l.name)
 	missing := errors.Is(err, kerr.UnknownTopicOrPartition)
 	if member && (missing || err == nil && (!r.checked || topic.ID != r.topic.ID)) {
-		topic, err = l.config.Cluster.EnsureTopic(ctx, cluster.TopicSpec{
+		topic, err = l.config.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
 			Name: l.name, Partitions: 1,
 			Require: map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"},
 			Prefer:  map[string]string{"segment.bytes": "16777216", "max.message.bytes": "1048588"},
@@ -117,10 +117,10 @@ func (r *reader) find(ctx context.Context, member bool) error {
 		missing, r.checked = false, err == nil
 	}
 	if err == nil && len(topic.Leaders) != 1 {
-		err = &cluster.MisfitError{Topic: l.name, Reasons: []string{"it must have one partition"}}
+		err = &kafka.MisfitError{Topic: l.name, Reasons: []string{"it must have one partition"}}
 	}
 	if r.topic.Name != "" && (missing || err == nil && topic.ID != r.topic.ID) {
-		r.topic, r.checked = cluster.Topic{}, r.checked && member
+		r.topic, r.checked = kafka.Topic{}, r.checked && member
 		r.forget("the control topic was deleted")
 	}
 	if err == nil {
@@ -135,7 +135,7 @@ func (r *reader) unreadable(stored *kgo.Record, err error) error {
 
 // fetch gives records that follow on from offset with no gap.
 func (r *reader) fetch(ctx context.Context, client *kgo.Client, offset int64) (kgo.FetchPartition, error) {
-	found, next, err := cluster.Fetch{Topic: r.topic, Offset: offset, Wait: fetchWait}.Do(ctx, client)
+	found, next, err := kafka.Fetch{Topic: r.topic, Offset: offset, Wait: fetchWait}.Do(ctx, client)
 	if errors.Is(err, kerr.OffsetOutOfRange) || err == nil && next-offset != int64(len(found.Records)) {
 		return found, fmt.Errorf("%w: topic %s has a gap at or after offset %d", errBroken, r.topic.Name, offset)
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control/internal/replay"
+	"penstock/internal/kafka"
 )
 
 // load replays the log to its end before anything is published.
@@ -60,11 +60,11 @@ func (r *reader) load(ctx context.Context) (err error) {
 
 // restore gives a machine that stands within the log, and the log's end.
 func (r *reader) restore(ctx context.Context, client *kgo.Client) (*replay.Machine, int64, error) {
-	starts, err := r.log.config.Cluster.Offsets(ctx, r.topic, cluster.LogStart)
+	starts, err := r.log.config.Cluster.Offsets(ctx, r.topic, kafka.LogStart)
 	if err != nil {
 		return nil, 0, err
 	}
-	ends, err := r.log.config.Cluster.Offsets(ctx, r.topic, cluster.HighWatermark)
+	ends, err := r.log.config.Cluster.Offsets(ctx, r.topic, kafka.HighWatermark)
 	if err != nil {
 		return nil, 0, err
 	}

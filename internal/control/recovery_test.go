@@ -11,25 +11,25 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
-func offset(t *testing.T, n *testkit.Node, at cluster.Position) int64 {
+func offset(t *testing.T, n *testkit.Node, at kafka.Position) int64 {
 	t.Helper()
-	offsets, err := n.Cluster.Offsets(testkit.Context(t), cluster.Topic{Name: topic, Leaders: make([]int32, 1)}, at)
+	offsets, err := n.Cluster.Offsets(testkit.Context(t), kafka.Topic{Name: topic, Leaders: make([]int32, 1)}, at)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return offsets[0]
 }
 
-func trimAll(t *testing.T, kafka *kfake.Cluster) {
+func trimAll(t *testing.T, fake *kfake.Cluster) {
 	t.Helper()
 	var all kadm.Offsets
 	all.AddOffset(topic, 0, -1, -1)
-	trimmed, err := kadm.NewClient(testkit.Client(t, kafka.ListenAddrs())).DeleteRecords(testkit.Context(t), all)
+	trimmed, err := kadm.NewClient(testkit.Client(t, fake.ListenAddrs())).DeleteRecords(testkit.Context(t), all)
 	if err != nil || trimmed.Error() != nil {
 		t.Fatal(err, trimmed.Error())
 	}
@@ -37,11 +37,11 @@ func trimAll(t *testing.T, kafka *kfake.Cluster) {
 
 func TestLateAndLaggingProxiesLoadATrimmedLog(t *testing.T) {
 	t.Parallel()
-	kafka := testkit.Kafka(t)
-	writer := testkit.NewNode(t, kafka, func(c *control.Config) { c.HeartbeatTimeout = 2 * testkit.HeartbeatTimeout })
+	fake := testkit.Kafka(t)
+	writer := testkit.NewNode(t, fake, func(c *control.Config) { c.HeartbeatTimeout = 2 * testkit.HeartbeatTimeout })
 	writer.Control.SnapshotEvery(20)
 	writer.Join()
-	laggard := testkit.NewNode(t, kafka)
+	laggard := testkit.NewNode(t, fake)
 	laggard.Join()
 	laggard.Cut()
 	for i := range 3 { // more than one chunk
@@ -49,11 +49,11 @@ func TestLateAndLaggingProxiesLoadATrimmedLog(t *testing.T) {
 	}
 	testkit.Eventually(t, "the log to be trimmed past the laggard", func() bool {
 		mustWin(t, writer, put("small", "v"))
-		return offset(t, writer, cluster.LogStart) > laggard.Control.State().Next()+10
+		return offset(t, writer, kafka.LogStart) > laggard.Control.State().Next()+10
 	})
 	laggard.Mend()
 	want := maps.Collect(synced(t, writer).Range(""))
-	for _, n := range []*testkit.Node{laggard, testkit.NewNode(t, kafka)} {
+	for _, n := range []*testkit.Node{laggard, testkit.NewNode(t, fake)} {
 		testkit.Eventually(t, "the log to load", func() bool { return n.Control.State().Len() == len(want) })
 		n.Join()
 		if !cmp.Equal(want, maps.Collect(synced(t, n).Range(""))) {
@@ -64,20 +64,20 @@ func TestLateAndLaggingProxiesLoadATrimmedLog(t *testing.T) {
 
 func TestAGapIsNeverSkipped(t *testing.T) {
 	t.Parallel()
-	kafka := testkit.Kafka(t)
-	first := testkit.NewNode(t, kafka)
+	fake := testkit.Kafka(t)
+	first := testkit.NewNode(t, fake)
 	first.Join()
 	first.Stop()
-	trimAll(t, kafka)
-	late := testkit.NewNode(t, kafka)
+	trimAll(t, fake)
+	late := testkit.NewNode(t, fake)
 	late.Control.Configure(control.Policy{Fingerprint: "f"})
 	awaitUnready(t, late, "no snapshot covers what came before")
 }
 
 func TestARunningProxyMendsALogThatWasTrimmedByHand(t *testing.T) {
 	t.Parallel()
-	kafka := testkit.Kafka(t)
-	first := testkit.NewNode(t, kafka, patient)
+	fake := testkit.Kafka(t)
+	first := testkit.NewNode(t, fake, patient)
 	first.Join()
 	want := mustWin(t, first, put("k", "v")).Generation
 	var read kadm.Offsets
@@ -85,7 +85,7 @@ func TestARunningProxyMendsALogThatWasTrimmedByHand(t *testing.T) {
 	if _, err := first.Cluster.Admin().DeleteRecords(testkit.Context(t), read); err != nil {
 		t.Fatal(err)
 	}
-	late := testkit.NewNode(t, kafka)
+	late := testkit.NewNode(t, fake)
 	late.Join()
 	if entry, _ := late.Control.State().Get("k"); entry.Generation != want {
 		t.Errorf("got %+v, want generation %d", entry, want)
@@ -94,15 +94,15 @@ func TestARunningProxyMendsALogThatWasTrimmedByHand(t *testing.T) {
 
 func TestANewerRecordStopsEveryProxyUntilTheTopicIsMadeAgain(t *testing.T) {
 	t.Parallel()
-	kafka := testkit.Kafka(t)
-	running := testkit.NewNode(t, kafka)
+	fake := testkit.Kafka(t)
+	running := testkit.NewNode(t, fake)
 	running.Join()
 	mustWin(t, running, put("k", "v"))
-	client := testkit.Client(t, kafka.ListenAddrs())
+	client := testkit.Client(t, fake.ListenAddrs())
 	if err := client.ProduceSync(testkit.Context(t), &kgo.Record{Topic: topic, Value: []byte(`{"format":2}`)}).FirstErr(); err != nil {
 		t.Fatal(err)
 	}
-	late := testkit.NewNode(t, kafka)
+	late := testkit.NewNode(t, fake)
 	late.Control.Configure(control.Policy{Fingerprint: "[]"})
 	awaitUnready(t, running, "format 2")
 	awaitUnready(t, late, "upgrade this proxy")
@@ -119,8 +119,8 @@ func TestANewerRecordStopsEveryProxyUntilTheTopicIsMadeAgain(t *testing.T) {
 
 func TestADeletedTopicIsNoticed(t *testing.T) {
 	t.Parallel()
-	kafka := testkit.Kafka(t)
-	n := testkit.NewNode(t, kafka)
+	fake := testkit.Kafka(t)
+	n := testkit.NewNode(t, fake)
 	id := n.Join()
 	mustWin(t, n, put("k", "v"))
 	if _, err := n.Cluster.Admin().DeleteTopic(testkit.Context(t), topic); err != nil {
@@ -141,7 +141,7 @@ func TestATopicThatWouldExpireIsNotTakenOver(t *testing.T) {
 	n := testkit.NewNode(t, testkit.Kafka(t, kfake.SeedTopics(1, topic)))
 	n.Control.Configure(control.Policy{Fingerprint: "f"})
 	awaitUnready(t, n, "retention.ms is 604800000 and must be -1")
-	if end := offset(t, n, cluster.HighWatermark); end != 0 {
+	if end := offset(t, n, kafka.HighWatermark); end != 0 {
 		t.Errorf("%d records were written to it", end)
 	}
 }

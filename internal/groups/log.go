@@ -7,25 +7,25 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 // Log is a topic with the range of offsets in each partition.
 type Log struct {
-	cluster.Topic
+	kafka.Topic
 	Starts, Ends []int64
 }
 
 // Survey describes a topic. It refuses one that does not exist as Missing.
-func Survey(ctx context.Context, c *cluster.Client, topic string) (log Log, err error) {
+func Survey(ctx context.Context, c *kafka.Client, topic string) (log Log, err error) {
 	if log.Topic, err = c.Describe(ctx, topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return log, Refuse(Missing, "there is no topic %q", topic)
 	}
 	if err == nil {
-		log.Starts, err = c.Offsets(ctx, log.Topic, cluster.LogStart)
+		log.Starts, err = c.Offsets(ctx, log.Topic, kafka.LogStart)
 	}
 	if err == nil {
-		log.Ends, err = c.Offsets(ctx, log.Topic, cluster.HighWatermark)
+		log.Ends, err = c.Offsets(ctx, log.Topic, kafka.HighWatermark)
 	}
 	return log, err
 }
@@ -57,8 +57,8 @@ const readBytes = 1 << 20
 
 // Next gives some of the committed records from an offset on, and none only if
 // there are none. Offsets that retention has taken are passed over.
-func (l *Log) Next(ctx context.Context, c *cluster.Client, partition int32, offset int64) ([]*kgo.Record, error) {
-	fetch := cluster.Fetch{Topic: l.Topic, Partition: partition, Offset: max(offset, l.Starts[partition]), Committed: true, MaxBytes: readBytes}
+func (l *Log) Next(ctx context.Context, c *kafka.Client, partition int32, offset int64) ([]*kgo.Record, error) {
+	fetch := kafka.Fetch{Topic: l.Topic, Partition: partition, Offset: max(offset, l.Starts[partition]), Committed: true, MaxBytes: readBytes}
 	for fetch.Offset < l.Ends[partition] {
 		records, next, err := c.Read(ctx, &fetch)
 		if l.Topic = fetch.Topic; err != nil || len(records) > 0 || next == fetch.Offset {

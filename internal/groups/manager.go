@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 )
 
 const (
@@ -35,7 +35,7 @@ func keptGroups() control.Shelf[kept] { return control.Shelf[kept]{Prefix: "grou
 
 // Deps is what a Manager works with. Logger and Metrics may be nil.
 type Deps struct {
-	Cluster *cluster.Client
+	Cluster *kafka.Client
 	Control *control.Log
 	Logger  *zap.Logger
 	Metrics prometheus.Registerer
@@ -108,7 +108,7 @@ func (g Group) Topics() []string {
 // Look describes a group, which need not exist.
 func (m *Manager) Look(ctx context.Context, group string) (found Group, err error) {
 	// A new cluster has yet to choose the group's coordinator.
-	err = cluster.WhileSettling(ctx, func() (err error) {
+	err = kafka.WhileSettling(ctx, func() (err error) {
 		found.Roster, err = Members(ctx, m.deps.Cluster.Kafka(), group)
 		return err
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 // Offsets has the next offset to read, by topic and partition.
@@ -29,7 +29,7 @@ func (o Offsets) Set(topic string, partition int32, offset int64) {
 func (o Offsets) Topics() []string { return slices.Sorted(maps.Keys(o)) }
 
 // committedOffsets gives all that a group has committed.
-func committedOffsets(ctx context.Context, c *cluster.Client, group string) (Offsets, error) {
+func committedOffsets(ctx context.Context, c *kafka.Client, group string) (Offsets, error) {
 	offsets := Offsets{}
 	found, err := c.Admin().FetchOffsets(ctx, group)
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
@@ -55,7 +55,7 @@ type Committer struct {
 }
 
 // Commit stores offsets for a group.
-func Commit(ctx context.Context, c *cluster.Client, group string, as Committer, offsets Offsets) error {
+func Commit(ctx context.Context, c *kafka.Client, group string, as Committer, offsets Offsets) error {
 	request := kmsg.NewPtrOffsetCommitRequest()
 	if request.Group = group; as.Member != "" {
 		request.MemberID, request.Generation = as.Member, as.Generation
@@ -78,7 +78,7 @@ func Commit(ctx context.Context, c *cluster.Client, group string, as Committer, 
 	if len(request.Topics) == 0 {
 		return nil
 	}
-	err := cluster.WhileSettling(ctx, func() error {
+	err := kafka.WhileSettling(ctx, func() error {
 		reply, err := request.RequestWith(ctx, c.Kafka())
 		if err != nil {
 			return err

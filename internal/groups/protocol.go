@@ -7,7 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/proxy"
 	"penstock/wire"
 )
@@ -47,12 +48,12 @@ type OffsetFetch struct {
 	// Groups has those of them for which the request lists partitions, as
 	// consumers do. Tools ask for all that a group has, and get Kafka's own answer.
 	Groups  []string
-	cluster *cluster.Client
+	cluster *kafka.Client
 }
 
 // ReadOffsetFetch resolves the topic ids that the reply will hold. If ok is
 // false, return the verdict: the request must wait, or no group concerns the caller.
-func ReadOffsetFetch(r *proxy.Request, c *cluster.Client, access *cluster.Access, concerns func(group string) bool) (_ OffsetFetch, _ proxy.Verdict, ok bool) {
+func ReadOffsetFetch(r *proxy.Request, c *kafka.Client, access *gate.Access, concerns func(group string) bool) (_ OffsetFetch, _ proxy.Verdict, ok bool) {
 	decoded, err := r.Decode()
 	if err != nil {
 		return OffsetFetch{}, r.Close(err), false
@@ -70,7 +71,7 @@ func ReadOffsetFetch(r *proxy.Request, c *cluster.Client, access *cluster.Access
 			if request.Version < 10 {
 				break
 			}
-			if _, answer := access.TopicName(topic.TopicID); answer == cluster.Pending {
+			if _, answer := access.TopicName(topic.TopicID); answer == gate.Pending {
 				return fetch, proxy.Park, false
 			}
 		}

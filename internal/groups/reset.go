@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 )
 
@@ -119,7 +119,7 @@ func Destinations(moves []Move) Offsets {
 type Planner func(ctx context.Context, current Offsets) ([]Move, error)
 
 // Reset plans a move to the target in the given partitions, or in all, of each topic.
-func Reset(c *cluster.Client, target Target, topics []string, partitions []int32) Planner {
+func Reset(c *kafka.Client, target Target, topics []string, partitions []int32) Planner {
 	return func(ctx context.Context, current Offsets) (moves []Move, _ error) {
 		for _, topic := range topics {
 			log, err := Survey(ctx, c, topic)
@@ -140,7 +140,7 @@ func Reset(c *cluster.Client, target Target, topics []string, partitions []int32
 }
 
 // offsetsInTime finds the first record at or after the target's time, where there is one.
-func (t Target) offsetsInTime(ctx context.Context, c *cluster.Client, log Log) (map[int32]int64, error) {
+func (t Target) offsetsInTime(ctx context.Context, c *kafka.Client, log Log) (map[int32]int64, error) {
 	if t.strategy != toDatetime && t.strategy != byDuration {
 		return nil, nil
 	}

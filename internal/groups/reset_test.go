@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 func TestTimesAndDurationsAreReadInEverySpelling(t *testing.T) {
@@ -34,7 +34,7 @@ func TestTimesAndDurationsAreReadInEverySpelling(t *testing.T) {
 }
 
 func TestAnOffsetOutsideTheLogGivesTheValidRange(t *testing.T) {
-	log := Log{Topic: cluster.Topic{Name: "t"}, Starts: []int64{10}, Ends: []int64{20}}
+	log := Log{Topic: kafka.Topic{Name: "t"}, Starts: []int64{10}, Ends: []int64{20}}
 	for target, want := range map[Target]string{
 		{toOffset, 10}: "10", {toOffset, 20}: "20", {shiftBy, -5}: "10", {shiftBy, 5}: "20", {toEarliest, 0}: "10", {toDatetime, 7}: "20",
 		{toOffset, 9}: "range is 10 to 20", {toOffset, 21}: "range is 10 to 20", {shiftBy, -6}: "range is 10 to 20",

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 // Risk is how retention stands to a place in a log.
@@ -28,7 +28,7 @@ type Warning struct {
 }
 
 // Warnings checks a group's places in a log against the topic's retention.
-func (l *Log) Warnings(ctx context.Context, c *cluster.Client, offsets map[int32]int64) (warnings []Warning, _ error) {
+func (l *Log) Warnings(ctx context.Context, c *kafka.Client, offsets map[int32]int64) (warnings []Warning, _ error) {
 	var limits *retention
 	for _, place := range l.Places(offsets) {
 		if place.CurrentOffset == nil || *place.CurrentOffset >= place.LogEndOffset {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 // Blockage says which record to skip. What is left out must be beyond doubt.
@@ -19,7 +19,7 @@ type Blockage struct {
 
 // Skip plans a move past the first record that the group has not committed. Asked
 // again, it insists on the same record, since the one after it may be sound.
-func Skip(c *cluster.Client, blockage Blockage) Planner {
+func Skip(c *kafka.Client, blockage Blockage) Planner {
 	var first *Move
 	return func(ctx context.Context, current Offsets) (moves []Move, _ error) {
 		var names []string

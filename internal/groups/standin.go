@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/proxy"
 )
 
@@ -22,7 +22,7 @@ func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
 
 // Open starts a connection's handler.
 func (m *Manager) Open(conn *proxy.Conn) proxy.Handler {
-	return &standIn{m: m, conn: conn, access: m.deps.Cluster.Access(conn)}
+	return &standIn{m: m, conn: conn, access: gate.NewAccess(m.deps.Cluster, conn)}
 }
 
 // standIn answers with a binding's offset where Kafka has none, so that a
@@ -30,7 +30,7 @@ func (m *Manager) Open(conn *proxy.Conn) proxy.Handler {
 type standIn struct {
 	m      *Manager
 	conn   *proxy.Conn
-	access *cluster.Access
+	access *gate.Access
 }
 
 func (*standIn) Close() {}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
@@ -58,8 +58,8 @@ func (r *Runner) await(ctx context.Context, name string, seen map[string]bool) e
 type wait struct {
 	runner  *Runner
 	spec    Spec
-	sources []cluster.Topic
-	output  cluster.Topic
+	sources []kafka.Topic
+	output  kafka.Topic
 	ends    [][]int64
 	listed  bool
 }

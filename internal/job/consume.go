@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 // checkInterval is how often a job looks for changes to its topics.
@@ -44,7 +44,7 @@ func (s *Session) consume(ctx context.Context, worker Worker) error {
 // gives their ends.
 func (s *Session) begin(ctx context.Context) ([][]int64, error) {
 	runner := s.task.runner
-	starts, err := runner.offsets(ctx, s.Sources, everywhere(cluster.LogStart))
+	starts, err := runner.offsets(ctx, s.Sources, everywhere(kafka.LogStart))
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (s *Session) begin(ctx context.Context) ([][]int64, error) {
 	if err := s.settle(ctx, nil); err != nil {
 		return nil, err
 	}
-	return runner.offsets(ctx, s.Sources, everywhere(cluster.LastStable))
+	return runner.offsets(ctx, s.Sources, everywhere(kafka.LastStable))
 }
 
 // step handles one poll, or one wake-up, in one transaction.
@@ -136,12 +136,12 @@ func (s *Session) check(ctx context.Context, in *input) error {
 	if err := s.checkTopics(ctx); err != nil {
 		return err
 	}
-	ends, err := s.task.runner.offsets(ctx, s.Sources, everywhere(cluster.LastStable))
+	ends, err := s.task.runner.offsets(ctx, s.Sources, everywhere(kafka.LastStable))
 	if err != nil {
 		return err
 	}
 	for _, l := range in.review(ends) {
-		read := cluster.Fetch{Topic: s.Sources[l.source], Partition: l.partition, Offset: *l.next, Committed: true, Client: s.client}
+		read := kafka.Fetch{Topic: s.Sources[l.source], Partition: l.partition, Offset: *l.next, Committed: true, Client: s.client}
 		found, next, err := s.task.runner.cluster.Follow(ctx, &read)
 		if errors.Is(err, kerr.OffsetOutOfRange) {
 			return err

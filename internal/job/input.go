@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/krecord"
 )
 
@@ -56,7 +56,7 @@ type lane struct {
 	heard, stuck bool
 }
 
-func newInput(c *cluster.Client, sources []cluster.Topic, positions []Position, ends [][]int64, byTime bool) (*input, error) {
+func newInput(c *kafka.Client, sources []kafka.Topic, positions []Position, ends [][]int64, byTime bool) (*input, error) {
 	in := &input{byTime: byTime, topics: map[string][]*lane{}}
 	starts := map[string]map[int32]kgo.Offset{}
 	for i, source := range sources {

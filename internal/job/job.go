@@ -19,8 +19,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/internal/wake"
 )
@@ -44,7 +44,7 @@ type Spec struct {
 	// Options are added to those of the client that writes.
 	Options []kgo.Opt
 	// Admits, if set, has the last word on each topic that a glob matches.
-	Admits func(ctx context.Context, topic cluster.Topic) (bool, error)
+	Admits func(ctx context.Context, topic kafka.Topic) (bool, error)
 	// Prepare, if set, comes first in every run. It creates the job's topics.
 	Prepare func(ctx context.Context) error
 	// Open comes once every earlier owner is fenced off, so the output that it
@@ -82,7 +82,7 @@ func (e stoppedError) Unwrap() error { return e.error }
 
 // Config holds a Runner's dependencies.
 type Config struct {
-	Cluster *cluster.Client
+	Cluster *kafka.Client
 	Control *control.Log
 	Logger  *zap.Logger
 	Metrics prometheus.Registerer
@@ -90,7 +90,7 @@ type Config struct {
 
 // Runner runs this proxy's share of the jobs, and reads the progress of all.
 type Runner struct {
-	cluster  *cluster.Client
+	cluster  *kafka.Client
 	control  *control.Log
 	logger   *zap.Logger
 	progress *progressStore
@@ -128,8 +128,8 @@ func New(config Config) *Runner {
 }
 
 // Needs lists the rights that running any job takes, beside those on its own topics.
-func Needs(c *cluster.Client) []cluster.ACL {
-	return append(cluster.OwnedTopicACLs(c.Name(progressTopic)), cluster.ACL{
+func Needs(c *kafka.Client) []kafka.ACL {
+	return append(kafka.OwnedTopicACLs(c.Name(progressTopic)), kafka.ACL{
 		Resource: kmsg.ACLResourceTypeTransactionalId, Name: c.TransactionalID(""), Prefixed: true, Operation: kmsg.ACLOperationWrite,
 	})
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
@@ -84,7 +84,7 @@ func (w *world) expectCopies(m member, times int) {
 	counts := make([]int, w.written)
 	for next, end := int64(0), int64(1); next < end; {
 		var found kgo.FetchPartition
-		found, next, err = cluster.Fetch{Topic: out, Offset: next, Committed: true}.Do(ctx, w.client)
+		found, next, err = kafka.Fetch{Topic: out, Offset: next, Committed: true}.Do(ctx, w.client)
 		w.check(err)
 		end = found.HighWatermark
 		for _, record := range found.Records {

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 // maxAbsentSources bounds the topics that a job remembers although they are gone.
@@ -39,12 +39,12 @@ type Position struct {
 }
 
 // In reports whether the position is in that topic, and not in another of its name.
-func (p Position) In(topic cluster.Topic) bool {
+func (p Position) In(topic kafka.Topic) bool {
 	return p.Topic == topic.Name && p.ID == topic.HexID()
 }
 
 // Offsets gives the place in a topic, or nil if the job has none there.
-func (p Progress) Offsets(topic cluster.Topic) []int64 {
+func (p Progress) Offsets(topic kafka.Topic) []int64 {
 	if at := slices.IndexFunc(p.Sources, func(s Position) bool { return s.In(topic) }); at >= 0 {
 		return p.Sources[at].Offsets
 	}
@@ -52,15 +52,15 @@ func (p Progress) Offsets(topic cluster.Topic) []int64 {
 }
 
 // Wrote reports whether the job's output went to that topic.
-func (p Progress) Wrote(topic cluster.Topic) bool { return p.OutputID == topic.HexID() }
+func (p Progress) Wrote(topic kafka.Topic) bool { return p.OutputID == topic.HexID() }
 
 // continues reports whether p is about that revision and output.
-func (p Progress) continues(revision string, output cluster.Topic) bool {
+func (p Progress) continues(revision string, output kafka.Topic) bool {
 	return p.Build != "" && p.Revision == revision && p.Wrote(output) && p.OutputPartitions == len(output.Leaders)
 }
 
 // positions lays out the present topics, in order, at the places that earlier has.
-func positions(topics []cluster.Topic, earlier []Position) []Position {
+func positions(topics []kafka.Topic, earlier []Position) []Position {
 	list, absent := make([]Position, len(topics)), slices.Clone(earlier)
 	for i, topic := range topics {
 		list[i] = Position{Topic: topic.Name, ID: topic.HexID()}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 // markerWait is how long a scan's fetch waits for a transaction to end.
@@ -17,9 +17,9 @@ const markerWait = 50 * time.Millisecond
 // Scan visits a topic's committed records, a partition at a time, and gives the
 // offset to read next in each. The last record of each key that it visits is
 // that key's value at those offsets, whatever compaction does meanwhile.
-func (s *Session) Scan(ctx context.Context, topic cluster.Topic, visit func(*kgo.Record) error) (next []int64, err error) {
+func (s *Session) Scan(ctx context.Context, topic kafka.Topic, visit func(*kgo.Record) error) (next []int64, err error) {
 	c := s.task.runner.cluster
-	if next, err = c.Offsets(ctx, topic, cluster.LogStart); err != nil {
+	if next, err = c.Offsets(ctx, topic, kafka.LogStart); err != nil {
 		return nil, err
 	}
 	ends, err := c.Offsets(ctx, topic, s.task.spec.end(topic.Name))
@@ -27,7 +27,7 @@ func (s *Session) Scan(ctx context.Context, topic cluster.Topic, visit func(*kgo
 		return nil, err
 	}
 	// The job's own client, since a fetch that waits would hold up the shared one.
-	read := cluster.Fetch{Committed: true, Wait: markerWait, Client: s.client}
+	read := kafka.Fetch{Committed: true, Wait: markerWait, Client: s.client}
 	if read.Topic, err = c.Describe(ctx, topic.Name); err != nil {
 		return nil, err
 	} else if !sameTopic(read.Topic, topic) {
@@ -39,7 +39,7 @@ func (s *Session) Scan(ctx context.Context, topic cluster.Topic, visit func(*kgo
 		for stable := end; next[partition] < max(end, stable); {
 			read.Offset = next[partition]
 			found, after, err := c.Follow(ctx, &read)
-			if errors.Is(err, cluster.ErrReplaced) {
+			if errors.Is(err, kafka.ErrReplaced) {
 				return nil, ErrRestart
 			} else if err != nil {
 				return nil, err

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
@@ -25,8 +25,8 @@ const (
 // It is for the job's Open and Worker alone.
 type Session struct {
 	// Sources is as Runner.Sources gives it. When that changes, the run ends.
-	Sources []cluster.Topic
-	Output  cluster.Topic
+	Sources []kafka.Topic
+	Output  kafka.Topic
 	// Rebuild means that the job starts from the beginning although it has run
 	// before, so Output may hold rows that no longer belong there.
 	Rebuild bool
@@ -80,7 +80,7 @@ func (s *Session) place(build string, earlier []Position) {
 func (s *Session) Build() string { return s.progress.Build }
 
 // Resume is for Open. It sets the next offset to read in each partition of a source.
-func (s *Session) Resume(source cluster.Topic, next []int64) { copy(s.progress.Offsets(source), next) }
+func (s *Session) Resume(source kafka.Topic, next []int64) { copy(s.progress.Offsets(source), next) }
 
 // WakeAt has the worker called at that time or soon after, with or without
 // records. It replaces the last such wish, and the zero time withdraws it.

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 const (
@@ -21,8 +21,8 @@ const (
 
 // Sources lists the topics that a job reads at present: once each, in the order
 // of spec.Sources, and by name within a glob. The job need not be configured.
-func (r *Runner) Sources(ctx context.Context, spec Spec) ([]cluster.Topic, error) {
-	var topics []cluster.Topic
+func (r *Runner) Sources(ctx context.Context, spec Spec) ([]kafka.Topic, error) {
+	var topics []kafka.Topic
 	seen := map[string]bool{}
 	for _, source := range spec.Sources {
 		found, err := r.find(ctx, spec, source)
@@ -38,16 +38,16 @@ func (r *Runner) Sources(ctx context.Context, spec Spec) ([]cluster.Topic, error
 	return topics, nil
 }
 
-func (r *Runner) find(ctx context.Context, spec Spec, source Source) ([]cluster.Topic, error) {
+func (r *Runner) find(ctx context.Context, spec Spec, source Source) ([]kafka.Topic, error) {
 	if !source.Topic.IsGlob() {
 		topic, err := r.cluster.Describe(ctx, string(source.Topic))
-		return []cluster.Topic{topic}, err
+		return []kafka.Topic{topic}, err
 	}
 	reply, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, r.cluster.Kafka())
 	if err != nil {
 		return nil, fmt.Errorf("list the topics that match %s: %w", source.Topic, err)
 	}
-	var topics []cluster.Topic
+	var topics []kafka.Topic
 	for _, listed := range reply.Topics {
 		if listed.Topic == nil || listed.IsInternal || !source.Topic.Match(*listed.Topic) || r.reserved(spec, *listed.Topic) {
 			continue
@@ -72,7 +72,7 @@ func (r *Runner) find(ctx context.Context, spec Spec, source Source) ([]cluster.
 	if len(topics) > maxSourceTopics {
 		return nil, fmt.Errorf("%s matches %d topics, and a job reads at most %d; use a narrower glob", source.Topic, len(topics), maxSourceTopics)
 	}
-	slices.SortFunc(topics, func(a, b cluster.Topic) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(topics, func(a, b kafka.Topic) int { return strings.Compare(a.Name, b.Name) })
 	return topics, nil
 }
 
@@ -80,32 +80,32 @@ func (r *Runner) reserved(spec Spec, topic string) bool {
 	return topic == spec.Output || r.cluster.Owns(topic) || r.cluster.Internal(topic)
 }
 
-func (r *Runner) describe(ctx context.Context, spec Spec) (sources []cluster.Topic, output cluster.Topic, err error) {
+func (r *Runner) describe(ctx context.Context, spec Spec) (sources []kafka.Topic, output kafka.Topic, err error) {
 	if sources, err = r.Sources(ctx, spec); err == nil {
 		output, err = r.cluster.Describe(ctx, spec.Output)
 	}
 	return sources, output, err
 }
 
-func sameTopic(a, b cluster.Topic) bool {
+func sameTopic(a, b kafka.Topic) bool {
 	return a.Name == b.Name && a.ID == b.ID && len(a.Leaders) == len(b.Leaders)
 }
 
 // end is where a topic ends for the job. What a job has committed lies below the
 // high watermark, though the topic's marker may trail that of its progress.
-func (s Spec) end(topic string) cluster.Position {
+func (s Spec) end(topic string) kafka.Position {
 	if topic == s.Output || slices.ContainsFunc(s.Sources, func(source Source) bool { return source.Job != "" && string(source.Topic) == topic }) {
-		return cluster.HighWatermark
+		return kafka.HighWatermark
 	}
-	return cluster.LastStable
+	return kafka.LastStable
 }
 
-func everywhere(position cluster.Position) func(string) cluster.Position {
-	return func(string) cluster.Position { return position }
+func everywhere(position kafka.Position) func(string) kafka.Position {
+	return func(string) kafka.Position { return position }
 }
 
 // offsets gives a landmark in each partition of each topic.
-func (r *Runner) offsets(ctx context.Context, topics []cluster.Topic, at func(topic string) cluster.Position) ([][]int64, error) {
+func (r *Runner) offsets(ctx context.Context, topics []kafka.Topic, at func(topic string) kafka.Position) ([][]int64, error) {
 	return askEach(ctx, len(topics), func(ctx context.Context, i int) ([]int64, error) {
 		return r.cluster.Offsets(ctx, topics[i], at(topics[i].Name))
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
@@ -57,19 +57,19 @@ func (r *Runner) LatestOfEach(ctx context.Context, names []string) ([]Progress, 
 
 // progressStore reads the progress topic on demand, from where it last stopped.
 type progressStore struct {
-	cluster    *cluster.Client
+	cluster    *kafka.Client
 	topic      string
 	partitions [progressPartitions]chan *progressPartition // each is a lock
 }
 
 type progressPartition struct {
-	topic  cluster.Topic
+	topic  kafka.Topic
 	stale  bool
 	next   int64
 	latest map[string]string
 }
 
-func newProgressStore(c *cluster.Client) *progressStore {
+func newProgressStore(c *kafka.Client) *progressStore {
 	s := &progressStore{cluster: c, topic: c.Name(progressTopic)}
 	for i := range s.partitions {
 		s.partitions[i] = make(chan *progressPartition, 1)
@@ -83,7 +83,7 @@ func partitionOf(job string) int32 {
 }
 
 func (s *progressStore) ensure(ctx context.Context) error {
-	_, err := s.cluster.EnsureTopic(ctx, cluster.TopicSpec{
+	_, err := s.cluster.EnsureTopic(ctx, kafka.TopicSpec{
 		Name: s.topic, Partitions: progressPartitions, Require: map[string]string{"cleanup.policy": "compact"},
 		Prefer: map[string]string{"segment.bytes": "4194304", "min.compaction.lag.ms": "0"},
 	})
@@ -103,7 +103,7 @@ func (s *progressStore) read(ctx context.Context, job string, final bool) (Progr
 		var value string
 		var next int64
 		var found kgo.FetchPartition
-		err := cluster.WhileSettling(ctx, func() (err error) {
+		err := kafka.WhileSettling(ctx, func() (err error) {
 			// A former leader that is cut off from the cluster would report an old end.
 			value, next, found, err = s.fetch(ctx, job, final && end < 0)
 			return err
@@ -150,7 +150,7 @@ func (s *progressStore) fetch(ctx context.Context, job string, findLeader bool) 
 		}
 		p.topic = topic
 	}
-	found, p.next, err = cluster.Fetch{Topic: p.topic, Partition: index, Offset: p.next, Committed: true}.Do(ctx, s.cluster.Kafka())
+	found, p.next, err = kafka.Fetch{Topic: p.topic, Partition: index, Offset: p.next, Committed: true}.Do(ctx, s.cluster.Kafka())
 	if errors.Is(err, kerr.OffsetOutOfRange) {
 		*p = progressPartition{} // the log has lost its tail, and with it some of what was read
 	}

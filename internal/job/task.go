@@ -16,8 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
@@ -164,7 +164,7 @@ func (t *task) open(ctx context.Context, client *kgo.Client) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{task: t, client: client}
-	err := cluster.WhileSettling(ctx, func() (err error) {
+	err := kafka.WhileSettling(ctx, func() (err error) {
 		s.Sources, s.Output, err = t.runner.describe(ctx, t.latest())
 		return err
 	})

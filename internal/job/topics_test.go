@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
@@ -100,7 +100,7 @@ func TestTheTopicsThatAGlobMatchesCanBeFetchedFrom(t *testing.T) {
 	w.write(2, 2)
 	sources, err := m.Sources(ctx, spec)
 	w.check(err)
-	records, _, err := m.Cluster.Read(ctx, &cluster.Fetch{Topic: sources[0], Partition: 1})
+	records, _, err := m.Cluster.Read(ctx, &kafka.Fetch{Topic: sources[0], Partition: 1})
 	if err != nil || len(records) != 1 {
 		t.Errorf("got %d records and %v, want one", len(records), err)
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 const (
@@ -38,7 +38,7 @@ const (
 // Deps is what a Publisher is built on.
 type Deps struct {
 	// Cluster lends its identity, and knows the owned topics.
-	Cluster *cluster.Client
+	Cluster *kafka.Client
 	// Dial opens an in-process connection to the proxy.
 	Dial func(address string, caller Caller) (net.Conn, error)
 	// Leased reports whether a write to a topic may take a lease.
@@ -209,9 +209,9 @@ func (p *Publisher) disconnect(writer *producer) {
 	if writer.hangUp != nil {
 		writer.hangUp.Stop()
 	}
-	var kafka *kgo.Client
-	if kafka, writer.kafka = writer.kafka, nil; kafka != nil {
-		p.working.Go(kafka.Close)
+	var own *kgo.Client
+	if own, writer.kafka = writer.kafka, nil; own != nil {
+		p.working.Go(own.Close)
 	}
 }
 

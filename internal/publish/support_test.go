@@ -15,7 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/internal/publish"
 	"penstock/internal/testkit"
 	"penstock/proxy"
@@ -39,7 +40,7 @@ func newRig(t *testing.T, partitions int32, configs map[string]*string) *rig {
 	g := &rig{t: t, kafka: testkit.Kafka(t)}
 	_, err := kadm.NewClient(testkit.Client(t, g.kafka.ListenAddrs())).CreateTopic(testkit.Context(t), partitions, 1, configs, topic)
 	g.must(err)
-	own, err := cluster.New(cluster.Config{Brokers: g.kafka.ListenAddrs()})
+	own, err := kafka.New(kafka.Config{Brokers: g.kafka.ListenAddrs()})
 	g.must(err)
 	t.Cleanup(own.Close)
 	own.Own("test", "orders.sow")
@@ -100,7 +101,7 @@ func (g *rig) onProduce(judge func(n int, r *proxy.Request, conn *proxy.Conn) pr
 }
 
 func refuse(r *proxy.Request, code int16, message string) proxy.Verdict {
-	return cluster.RefuseProduce(r, func(string, [16]byte, int32) cluster.Refusal { return cluster.Refusal{Code: code, Message: message} })
+	return gate.RefuseProduce(r, func(string, [16]byte, int32) gate.Refusal { return gate.Refusal{Code: code, Message: message} })
 }
 
 // loseReply lets a request reach the broker, and then ends the connection.

@@ -14,8 +14,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 )
 
 // HeartbeatTimeout is that of a Node, unless it is told otherwise.
@@ -23,7 +23,7 @@ const HeartbeatTimeout = 3 * time.Second
 
 // Node is the parts of one proxy that every feature stands on.
 type Node struct {
-	Cluster *cluster.Client
+	Cluster *kafka.Client
 	Control *control.Log
 	Logger  *zap.Logger
 	Metrics *prometheus.Registry
@@ -39,14 +39,14 @@ type Node struct {
 }
 
 // NewNode starts a node that has no policy yet, and runs jobs.
-func NewNode(t testing.TB, kafka *kfake.Cluster, adjust ...func(*control.Config)) *Node {
+func NewNode(t testing.TB, fake *kfake.Cluster, adjust ...func(*control.Config)) *Node {
 	t.Helper()
 	n := &Node{
-		t: t, brokers: kafka.ListenAddrs(), Metrics: prometheus.NewRegistry(),
+		t: t, brokers: fake.ListenAddrs(), Metrics: prometheus.NewRegistry(),
 		Logger: zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel)),
 	}
 	var err error
-	n.Cluster, err = cluster.New(cluster.Config{Brokers: n.brokers, Logger: n.Logger, Dial: n.dial})
+	n.Cluster, err = kafka.New(kafka.Config{Brokers: n.brokers, Logger: n.Logger, Dial: n.dial})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,9 @@
 package testkit
 
-import "penstock/proxy"
+import (
+	"penstock/internal/gate"
+	"penstock/proxy"
+)
 
 // Serve starts a proxy with both guards and then the given interceptors, and
 // returns its bootstrap address.
@@ -8,7 +11,7 @@ func (n *Node) Serve(interceptors ...proxy.Interceptor) string {
 	n.t.Helper()
 	server, err := proxy.Start(proxy.Config{
 		Listen: "127.0.0.1:0", Advertise: "127.0.0.1", Upstream: n.brokers, Logger: n.Logger,
-		Interceptors: append([]proxy.Interceptor{n.Cluster.Guard(), n.Control.Guard()}, interceptors...),
+		Interceptors: append([]proxy.Interceptor{gate.Guard(n.Cluster), n.Control.Guard()}, interceptors...),
 	})
 	if err != nil {
 		n.t.Fatalf("start a proxy: %v", err)

@@ -11,6 +11,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+
+	"penstock/internal/kafka"
 )
 
 // Patience is how long any wait may take. It is generous, for loaded machines.
@@ -19,12 +23,12 @@ const Patience = 60 * time.Second
 // Kafka starts an embedded cluster, of three brokers unless told otherwise.
 func Kafka(t testing.TB, options ...kfake.Opt) *kfake.Cluster {
 	t.Helper()
-	kafka, err := kfake.NewCluster(options...)
+	fake, err := kfake.NewCluster(options...)
 	if err != nil {
 		t.Fatalf("start the embedded cluster: %v", err)
 	}
-	t.Cleanup(kafka.Close)
-	return kafka
+	t.Cleanup(fake.Close)
+	return fake
 }
 
 // Client makes a stock client.
@@ -56,4 +60,41 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
 	}
+}
+
+// Connect makes the proxy's own client.
+func Connect(t *testing.T, fake *kfake.Cluster, options ...kgo.Opt) *kafka.Client {
+	t.Helper()
+	c, err := kafka.New(kafka.Config{Brokers: fake.ListenAddrs(), Options: options})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Close)
+	return c
+}
+
+// Must gives the value, or stops the test at the error.
+func Must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// SecuredKafka has the user "limited", who may write to "mine" and read "theirs" and group "mine".
+func SecuredKafka(t *testing.T) (*kfake.Cluster, kgo.Opt) {
+	allow := func(resource kmsg.ACLResourceType, name string, operation kmsg.ACLOperation) kfake.ACL {
+		return kfake.ACL{Resource: resource, Name: name, Pattern: kmsg.ACLResourcePatternTypeLiteral, Operation: operation, Allow: true}
+	}
+	return Kafka(t, kfake.NumBrokers(1), kfake.EnableSASL(), kfake.EnableACLs(), kfake.SeedTopics(2, "mine", "theirs", "hidden"),
+		kfake.Superuser("PLAIN", "admin", "admin"),
+		kfake.User("PLAIN", "limited", "secret",
+			allow(kmsg.ACLResourceTypeTopic, "mine", kmsg.ACLOperationWrite),
+			allow(kmsg.ACLResourceTypeTopic, "theirs", kmsg.ACLOperationRead),
+			allow(kmsg.ACLResourceTypeTopic, "future", kmsg.ACLOperationWrite),
+			allow(kmsg.ACLResourceTypeGroup, "mine", kmsg.ACLOperationRead),
+		)), kgo.SASL(plain.Auth{User: "limited", Pass: "secret"}.AsMechanism())
 }

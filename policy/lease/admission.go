@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/sequence"
 	"penstock/proxy"
@@ -119,23 +119,23 @@ func (a *admission) checkRights(time.Time) bool {
 	index := a.rules.Load()
 	seen, writers := make(map[ledger.Resource]bool), make(map[ledger.Resource]int64)
 	for _, w := range a.writes {
-		answer := cluster.Granted
+		answer := gate.Granted
 		if a.request.Version >= firstVersionWithTopicIDs {
 			w.Topic, answer = a.access.TopicName(w.address.id)
 		}
-		if w.rule = index.find(w.Topic); answer == cluster.Granted && w.rule != nil {
+		if w.rule = index.find(w.Topic); answer == gate.Granted && w.rule != nil {
 			answer = a.access.Partition(w.Topic, w.Partition)
 		}
 		switch {
-		case answer == cluster.Pending:
+		case answer == gate.Pending:
 			return true
-		case answer != cluster.Granted:
-			a.objections[w] = objection{reasonInvalid, cluster.Refusal{Code: answer.Code()}}
+		case answer != gate.Granted:
+			a.objections[w] = objection{reasonInvalid, gate.Refusal{Code: answer.Code()}}
 		case w.rule == nil:
 		case w.flaw != nil:
-			a.objections[w] = objection{reasonInvalid, cluster.Refusal{Code: kerr.InvalidRecord.Code, Message: "cannot read the batch: " + w.flaw.Error()}}
+			a.objections[w] = objection{reasonInvalid, gate.Refusal{Code: kerr.InvalidRecord.Code, Message: "cannot read the batch: " + w.flaw.Error()}}
 		case seen[w.Resource]:
-			a.objections[w] = objection{reasonInvalid, cluster.Refusal{Code: kerr.InvalidRequest.Code, Message: fmt.Sprintf("the request names %s twice", w.Resource)}}
+			a.objections[w] = objection{reasonInvalid, gate.Refusal{Code: kerr.InvalidRequest.Code, Message: fmt.Sprintf("the request names %s twice", w.Resource)}}
 		default:
 			a.applyRule(w, writers)
 		}
@@ -155,7 +155,7 @@ func (a *admission) applyRule(w *write, writers map[ledger.Resource]int64) {
 	} else if w.rule.shared() {
 		w.rule = nil
 	} else if writer, seen := writers[w.leased]; seen && writer != w.ProducerID {
-		a.objections[w] = objection{reasonInvalid, cluster.Refusal{Code: kerr.InvalidRequest.Code, Message: fmt.Sprintf("the request has two producers for %s", w.leased)}}
+		a.objections[w] = objection{reasonInvalid, gate.Refusal{Code: kerr.InvalidRequest.Code, Message: fmt.Sprintf("the request has two producers for %s", w.leased)}}
 	}
 	writers[w.leased] = w.ProducerID
 }

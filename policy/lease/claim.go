@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/internal/wake"
 	"penstock/policy/lease/internal/claim"
@@ -125,8 +125,8 @@ func (c *claims) ensureTopics(ctx context.Context) time.Duration {
 // proxy. The size limit just fits a transaction marker, which a coordinator must
 // always be able to write; compaction then bars small records that have no key.
 // No topic that is in use has that limit, so none is taken over by mistake.
-func claimTopicSpec(name string) cluster.TopicSpec {
-	return cluster.TopicSpec{
+func claimTopicSpec(name string) kafka.TopicSpec {
+	return kafka.TopicSpec{
 		Name: name, Partitions: 1,
 		Require: map[string]string{"max.message.bytes": "78"}, Prefer: map[string]string{"cleanup.policy": "compact"},
 	}
@@ -141,12 +141,12 @@ func (r *Rule) claimScopes() []control.Scope {
 
 // claimNeeds leaves out Write on the producers' transactional ids, which only the
 // operator knows.
-func (r *Rule) claimNeeds() []cluster.ACL {
+func (r *Rule) claimNeeds() []kafka.ACL {
 	if r.ClaimTopic == "" {
 		return nil
 	}
 	return slices.Concat(
-		cluster.TopicACLs(r.ClaimTopic, kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationDescribe),
-		cluster.TopicACLs(string(r.Topic), kmsg.ACLOperationWrite),
+		kafka.TopicACLs(r.ClaimTopic, kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationDescribe),
+		kafka.TopicACLs(string(r.Topic), kmsg.ACLOperationWrite),
 	)
 }

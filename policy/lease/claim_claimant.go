@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/sequence"
 	"penstock/proxy"
@@ -92,19 +92,19 @@ func (c *claimant) activate() {
 // is about to do for it. It comes before any look at a lease.
 func (c *claimant) checkBid(b bid) (o *objection, wait bool) {
 	answer, subject := c.access.Partition(b.Topic, b.Partition), b.String()
-	if target := string(b.rule.Topic); answer == cluster.Granted {
+	if target := string(b.rule.Topic); answer == gate.Granted {
 		answer, subject = c.access.Topic(target, kmsg.ACLOperationWrite), "its target, "+target
 		if answer.Code() == kerr.UnknownTopicOrPartition.Code {
 			return new(retry(reasonUnavailable, fmt.Sprintf("%s, the target of %s, does not exist; create it", target, b.Topic))), false
 		}
 	}
-	if answer == cluster.Granted && b.transactionalID != nil {
+	if answer == gate.Granted && b.transactionalID != nil {
 		answer, subject = c.access.Transaction(*b.transactionalID), "this transactional id"
 	}
-	if answer == cluster.Granted || answer == cluster.Pending {
-		return nil, answer == cluster.Pending
+	if answer == gate.Granted || answer == gate.Pending {
+		return nil, answer == gate.Pending
 	}
-	return &objection{reasonInvalid, cluster.Refusal{Code: answer.Code(), Message: "the client cannot write to " + subject}}, false
+	return &objection{reasonInvalid, gate.Refusal{Code: answer.Code(), Message: "the client cannot write to " + subject}}, false
 }
 
 // locate returns the route of a bid, and leases a partition if it has none.
@@ -178,5 +178,5 @@ func (c *claimant) bidder(b bid) ledger.Producer {
 }
 
 func rejection(why reason, code *kerr.Error, format string, args ...any) *objection {
-	return &objection{why, cluster.Refusal{Code: code.Code, Message: fmt.Sprintf(format, args...)}}
+	return &objection{why, gate.Refusal{Code: code.Code, Message: fmt.Sprintf(format, args...)}}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/claim"
 	"penstock/proxy"
 	"penstock/wire"
@@ -79,7 +79,7 @@ func (c *courier) Request(r *proxy.Request) proxy.Verdict {
 		r.OnReply(editReply(addResults))
 		return proxy.Forward
 	}
-	response := cluster.ProduceRefusal(rest, func(string, [16]byte, int32) cluster.Refusal { return cluster.Refusal{} })
+	response := gate.ProduceRefusal(rest, func(string, [16]byte, int32) gate.Refusal { return gate.Refusal{} })
 	addResults(response)
 	return c.answerUnwritten(r, response, slices.DeleteFunc(d.parts, func(p *part) bool {
 		// After a broker's final error, the order of what follows is its affair.

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/policy/lease/internal/ledger"
 )
 
@@ -26,7 +26,7 @@ type placement struct {
 	start int64
 
 	surveyed bool
-	target   cluster.Topic
+	target   kafka.Topic
 	leader   int32 // of the claim topic
 }
 
@@ -95,10 +95,10 @@ func (p *placement) survey(time.Time) bool {
 		return false
 	}
 	return p.background(questionTimeout, func(ctx context.Context) func() {
-		var target cluster.Topic
+		var target kafka.Topic
 		claimTopic, err := p.cluster.EnsureTopic(ctx, claimTopicSpec(p.bid.Topic))
 		if err == nil {
-			err = cluster.WhileSettling(ctx, func() (err error) {
+			err = kafka.WhileSettling(ctx, func() (err error) {
 				target, err = p.cluster.Describe(ctx, string(p.bid.rule.Topic))
 				return err
 			})

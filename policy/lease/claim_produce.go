@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/claim"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/sequence"
@@ -155,11 +155,11 @@ func (c *claimant) routePart(p *part, parts []*part) (o *objection, wait bool) {
 // refuseProduce refuses the whole request, for the reason that admission does.
 func (c *claimant) refuseProduce(r *proxy.Request, request *kmsg.ProduceRequest, parts []*part, culprit *part, o objection) proxy.Verdict {
 	c.reportRefusal(culprit.bid, o)
-	response := cluster.ProduceRefusal(request, func(topic string, id [16]byte, partition int32) cluster.Refusal {
+	response := gate.ProduceRefusal(request, func(topic string, id [16]byte, partition int32) gate.Refusal {
 		if (replyKey{topic, id, partition}) == culprit.address {
 			return o.Refusal
 		}
-		return cluster.Refusal{}
+		return gate.Refusal{}
 	})
 	if culprit.transactionalID != nil && o.Code == kerr.PolicyViolation.Code {
 		// The transaction has to abort, so the refused sequence may never be back.

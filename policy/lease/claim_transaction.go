@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/proxy"
 )
@@ -111,7 +111,7 @@ func (c *claimant) settleAdd(target ledger.Resource, code int16) {
 
 // addRefusal has every partition retried, or blames the claim topic alone.
 func addRefusal(request *kmsg.AddPartitionsToTxnRequest, claimTopic string, code int16) kmsg.Response {
-	return cluster.AddPartitionsRefusal(request, func(topic string) int16 {
+	return gate.AddPartitionsRefusal(request, func(topic string) int16 {
 		switch {
 		case kerr.IsRetriable(kerr.ErrorForCode(code)) && code != kerr.UnknownTopicOrPartition.Code:
 			return kerr.CoordinatorLoadInProgress.Code

@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/proxy"
 )
@@ -98,7 +98,7 @@ func (a *admission) forward(r *proxy.Request) proxy.Verdict {
 // refuse answers every partition. Those with no objection are told to retry.
 func (a *admission) refuse(r *proxy.Request, now time.Time) proxy.Verdict {
 	a.withdraw()
-	refusals := make(map[replyKey]cluster.Refusal, len(a.objections))
+	refusals := make(map[replyKey]gate.Refusal, len(a.objections))
 	for _, w := range a.writes {
 		objection, objected := a.objections[w]
 		if objected {
@@ -115,7 +115,7 @@ func (a *admission) refuse(r *proxy.Request, now time.Time) proxy.Verdict {
 			return r.Close(errors.New("too many partitions have refused batches outstanding"))
 		}
 	}
-	response := cluster.ProduceRefusal(a.request, func(topic string, id [16]byte, partition int32) cluster.Refusal {
+	response := gate.ProduceRefusal(a.request, func(topic string, id [16]byte, partition int32) gate.Refusal {
 		return refusals[replyKey{topic, id, partition}]
 	})
 	putFinalErrorsFirst(response)

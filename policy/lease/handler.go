@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/sequence"
 	"penstock/proxy"
@@ -19,7 +19,7 @@ import (
 type handler struct {
 	*Manager
 	conn   *proxy.Conn
-	access *cluster.Access
+	access *gate.Access
 	seats  map[ledger.Resource]*seat
 	gaps   sequence.Gaps
 	pens   pens
@@ -69,9 +69,9 @@ func (h *handler) pass(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
 	for scan.Next() {
 		topic := unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)) // only looked up, never kept
 		if r.Version() >= firstVersionWithTopicIDs {
-			var answer cluster.Answer
-			if topic, answer = h.access.TopicName(scan.TopicID); answer != cluster.Granted {
-				return proxy.Park, answer == cluster.Pending
+			var answer gate.Answer
+			if topic, answer = h.access.TopicName(scan.TopicID); answer != gate.Granted {
+				return proxy.Park, answer == gate.Pending
 			}
 		}
 		resource := ledger.Resource{Topic: topic, Partition: scan.Partition}

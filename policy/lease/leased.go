@@ -5,8 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/policy/lease/internal/ledger"
 )
 
@@ -53,16 +53,16 @@ func (c Config) Governs() []control.Scope {
 
 // Needs lists the rights that the proxy's own identity uses for these rules:
 // to look up producers and transactions, and to fence a transactional holder.
-func (c Config) Needs() []cluster.ACL {
+func (c Config) Needs() []kafka.ACL {
 	if len(c) == 0 {
 		return nil
 	}
-	needs := []cluster.ACL{{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "*", Operation: kmsg.ACLOperationDescribe}}
+	needs := []kafka.ACL{{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "*", Operation: kmsg.ACLOperationDescribe}}
 	if slices.ContainsFunc(c, func(rule Rule) bool { return rule.fences() && rule.enforced() }) {
-		needs = append(needs, cluster.ACL{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "*", Operation: kmsg.ACLOperationWrite})
+		needs = append(needs, kafka.ACL{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "*", Operation: kmsg.ACLOperationWrite})
 	}
 	for _, rule := range c {
-		needs = append(needs, cluster.TopicACLs(string(rule.Topic), kmsg.ACLOperationRead)...)
+		needs = append(needs, kafka.TopicACLs(string(rule.Topic), kmsg.ACLOperationRead)...)
 		needs = append(needs, rule.claimNeeds()...)
 	}
 	return needs

@@ -9,8 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/internal/krecord"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/proxy"
@@ -18,7 +19,7 @@ import (
 
 // Deps is what a Manager works with. Logger and Metrics may be nil.
 type Deps struct {
-	Cluster *cluster.Client
+	Cluster *kafka.Client
 	Control *control.Log
 	Logger  *zap.Logger
 	Metrics prometheus.Registerer
@@ -26,7 +27,7 @@ type Deps struct {
 
 // Manager enforces one proxy's lease rules. It is a proxy.Interceptor.
 type Manager struct {
-	cluster *cluster.Client
+	cluster *kafka.Client
 	log     *control.Log
 	report  *reporter
 	fencing *fencingReporter
@@ -86,7 +87,7 @@ func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
 
 // Open returns the handler for one connection.
 func (m *Manager) Open(conn *proxy.Conn) proxy.Handler {
-	h := &handler{Manager: m, conn: conn, access: m.cluster.Access(conn), seats: make(map[ledger.Resource]*seat), pens: newPens()}
+	h := &handler{Manager: m, conn: conn, access: gate.NewAccess(m.cluster, conn), seats: make(map[ledger.Resource]*seat), pens: newPens()}
 	return &trial{handler: h, asking: make(map[ledger.Resource]bool)}
 }
 

@@ -16,8 +16,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/policy/lease"
 	"penstock/wire"
@@ -122,13 +122,13 @@ func (r *rig) node(adjust ...func(*control.Config)) *node {
 // have one that a loaded machine cannot miss.
 func mortal(config *control.Config) { config.HeartbeatTimeout = testkit.HeartbeatTimeout }
 
-func startNode(t testing.TB, kafka *kfake.Cluster, config lease.Config, adjust ...func(*control.Config)) *node {
+func startNode(t testing.TB, fake *kfake.Cluster, config lease.Config, adjust ...func(*control.Config)) *node {
 	t.Helper()
 	sturdy := func(config *control.Config) { config.HeartbeatTimeout = 15 * time.Second }
 	core, logs := observer.New(zap.InfoLevel)
-	var identity *cluster.Client
+	var identity *kafka.Client
 	note := func(config *control.Config) { identity = config.Cluster }
-	n := &node{Node: testkit.NewNode(t, kafka, append(append([]func(*control.Config){sturdy}, adjust...), note)...), t: t, logs: logs}
+	n := &node{Node: testkit.NewNode(t, fake, append(append([]func(*control.Config){sturdy}, adjust...), note)...), t: t, logs: logs}
 	n.Manager = lease.New(lease.Deps{Cluster: identity, Control: n.Control, Logger: zap.New(core), Metrics: n.Metrics})
 	n.reload(config)
 	ended, endRun := context.WithCancel(context.Background())

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/policy/lease"
 )
@@ -86,14 +86,14 @@ func TestALeaseWhoseFirstWriteTheBrokerRejectsEndsAtOnce(t *testing.T) {
 
 func TestAClientThatHasNotAuthenticatedTakesAndLearnsNothing(t *testing.T) {
 	t.Parallel()
-	kafka := testkit.Kafka(t, kfake.NumBrokers(1), kfake.SeedTopics(2, ledger), kfake.EnableSASL(), kfake.Superuser("PLAIN", "ann", "secret"))
+	fake := testkit.Kafka(t, kfake.NumBrokers(1), kfake.SeedTopics(2, ledger), kfake.EnableSASL(), kfake.Superuser("PLAIN", "ann", "secret"))
 	login := kgo.SASL(plain.Auth{User: "ann", Pass: "secret"}.AsMechanism())
-	own, err := cluster.New(cluster.Config{Brokers: kafka.ListenAddrs(), Options: []kgo.Opt{login}})
+	own, err := kafka.New(kafka.Config{Brokers: fake.ListenAddrs(), Options: []kgo.Opt{login}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(own.Close)
-	a := startNode(t, kafka, lease.Config{{Topic: ledger}}, func(config *control.Config) { config.Cluster = own })
+	a := startNode(t, fake, lease.Config{{Topic: ledger}}, func(config *control.Config) { config.Cluster = own })
 	a.address = a.Serve(a.Manager)
 	holder := testkit.Client(t, []string{a.address}, login, kgo.ClientID("app"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err := holder.ProduceSync(testkit.Context(t), &kgo.Record{Topic: ledger}).FirstErr(); err != nil {

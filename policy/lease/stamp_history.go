@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/krecord"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/sequence"
@@ -168,7 +168,7 @@ func (m *Manager) trace(ctx context.Context, w *write, former stamp.Former) (sta
 	})
 }
 
-func (m *Manager) readBatches(ctx context.Context, topic cluster.Topic, partition int32, offset int64) ([]byte, error) {
+func (m *Manager) readBatches(ctx context.Context, topic kafka.Topic, partition int32, offset int64) ([]byte, error) {
 	if int(partition) >= len(topic.Leaders) || topic.Leaders[partition] < 0 {
 		return nil, kerr.LeaderNotAvailable
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/stamp"
 	"penstock/proxy"
@@ -106,11 +106,11 @@ func (a *admission) planStamp(v view, w *write, p *pen) {
 		fits = record.Client == client && record.Covers(w.ProducerID, w.Epoch, w.Sequence) && !w.plan.burnt && !w.history.astray
 		if client.Epoch = record.Client.Epoch; client == record.Client && w.Epoch < client.Epoch {
 			// The broker would say so, had it seen the client's own epochs.
-			a.objections[w] = objection{reasonInvalid, cluster.Refusal{Code: kerr.InvalidProducerEpoch.Code}}
+			a.objections[w] = objection{reasonInvalid, gate.Refusal{Code: kerr.InvalidProducerEpoch.Code}}
 		}
 	case w.header.Magic < 2 && w.rule.fences():
 		message := "a batch from before Kafka 0.11 cannot be fenced; upgrade the client, or set fencing: false"
-		a.objections[w] = objection{reasonInvalid, cluster.Refusal{Code: kerr.InvalidRecord.Code, Message: message}}
+		a.objections[w] = objection{reasonInvalid, gate.Refusal{Code: kerr.InvalidRecord.Code, Message: message}}
 	default:
 		fits = record.Counter == a.counter && !mine || mine && p.suits(w.header, true)
 	}

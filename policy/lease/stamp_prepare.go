@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/policy/lease/internal/ledger"
 )
 
@@ -119,7 +119,7 @@ func (m *Manager) retireEpoch(ctx context.Context, w *write) error {
 }
 
 func (m *Manager) newProducerID(ctx context.Context) (id *int64, err error) {
-	err = cluster.WhileSettling(ctx, func() error {
+	err = kafka.WhileSettling(ctx, func() error {
 		response, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, m.cluster.Kafka())
 		if err != nil {
 			return err

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/gate"
 	"penstock/internal/wake"
 	"penstock/policy/lease/internal/ledger"
 )
@@ -40,12 +40,12 @@ type idCheck struct {
 func (a *admission) checkTransactionalID() bool {
 	writes := a.selectWrites(func(w *write) bool { return w.transactional && w.plan.course == opening })
 	id := a.transactionalID()
-	var refusal cluster.Refusal
+	var refusal gate.Refusal
 	switch {
 	case len(writes) == 0:
 		return false
 	case len(id) > maxTransactionalID:
-		refusal = cluster.Refusal{Code: kerr.InvalidRecord.Code, Message: "the transactional id is too long to fence; use at most 1024 bytes"}
+		refusal = gate.Refusal{Code: kerr.InvalidRecord.Code, Message: "the transactional id is too long to fence; use at most 1024 bytes"}
 	case id == "" || a.idCheck.denied:
 		refusal.Code = kerr.TransactionalIDAuthorizationFailed.Code
 	case a.idCheck.answered:

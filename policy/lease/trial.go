@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/proxy"
 	"penstock/wire"
@@ -65,16 +65,16 @@ func (t *trial) observe(index *rules, r *proxy.Request) *observation {
 		if !doubtful {
 			batch, read = header, true
 		}
-		topic, answer := unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)), cluster.Granted // only looked up, never kept
+		topic, answer := unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)), gate.Granted // only looked up, never kept
 		if r.Version() >= firstVersionWithTopicIDs {
 			topic, answer = t.access.TopicName(scan.TopicID)
 		}
-		if answer == cluster.Granted && t.untroubled(index.match(topic), ledger.Resource{Topic: topic, Partition: scan.Partition}, header.ProducerID) {
+		if answer == gate.Granted && t.untroubled(index.match(topic), ledger.Resource{Topic: topic, Partition: scan.Partition}, header.ProducerID) {
 			continue
 		}
 		doubtful = true
 		// With no reply to go by, the broker is asked, and later writes are judged.
-		if !r.ExpectsReply() && answer == cluster.Granted && t.access.Partition(topic, scan.Partition) == cluster.Granted {
+		if !r.ExpectsReply() && answer == gate.Granted && t.access.Partition(topic, scan.Partition) == gate.Granted {
 			writable = append(writable, ledger.Resource{Topic: strings.Clone(topic), Partition: scan.Partition})
 		}
 	}

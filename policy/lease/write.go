@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/sequence"
 	"penstock/policy/lease/internal/stamp"
@@ -79,15 +79,15 @@ const (
 // objection is why one write stops its whole request.
 type objection struct {
 	reason reason
-	cluster.Refusal
+	gate.Refusal
 }
 
 func final(why reason, message string) objection {
-	return objection{why, cluster.Refusal{Code: kerr.PolicyViolation.Code, Message: message}}
+	return objection{why, gate.Refusal{Code: kerr.PolicyViolation.Code, Message: message}}
 }
 
 func retry(why reason, message string) objection {
-	return objection{why, cluster.Refusal{Code: kerr.NotEnoughReplicas.Code, Message: message}}
+	return objection{why, gate.Refusal{Code: kerr.NotEnoughReplicas.Code, Message: message}}
 }
 
 func undecided(partition ledger.Resource, cause error) objection {

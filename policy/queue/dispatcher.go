@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
@@ -44,7 +44,7 @@ type dispatcher struct {
 	engine  *dispatch.Engine
 	// client is for reads that may wait.
 	client *kgo.Client
-	topics map[string]cluster.Topic
+	topics map[string]kafka.Topic
 	inputs *inputs
 
 	ends    []int64

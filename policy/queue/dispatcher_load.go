@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
 )
@@ -31,7 +31,7 @@ func (d *dispatcher) load(ctx context.Context) error {
 		state = stored.State{Read: slices.Clone(began.Offsets), Topics: map[string]string{d.Source: began.SourceID}}
 	}
 	logs := map[string]groups.Log{}
-	d.topics = map[string]cluster.Topic{}
+	d.topics = map[string]kafka.Topic{}
 	for _, name := range []string{d.Source, d.Queue, d.Dead, d.Log, d.Keys} {
 		if logs[name], err = d.survey(ctx, name, state); err != nil {
 			return err
@@ -53,7 +53,7 @@ func (d *dispatcher) load(ctx context.Context) error {
 	}
 	d.session.Notes[originNote], d.ends = began.ID, logs[d.Source].Ends
 	d.engine, err = dispatch.Load(d.settings(), func(topic string, partition int32, offset int64) ([]*kgo.Record, int64, error) {
-		return d.read(ctx, cluster.Fetch{Partition: partition, Offset: offset, Committed: true, Wait: markerWait, MaxBytes: 1 << 20}, topic)
+		return d.read(ctx, kafka.Fetch{Partition: partition, Offset: offset, Committed: true, Wait: markerWait, MaxBytes: 1 << 20}, topic)
 	}, stock, time.Now())
 	return err
 }
@@ -92,7 +92,7 @@ func (d *dispatcher) fit(state *stored.State, logs map[string]groups.Log) {
 	}
 }
 
-func (d *dispatcher) read(ctx context.Context, fetch cluster.Fetch, topic string) ([]*kgo.Record, int64, error) {
+func (d *dispatcher) read(ctx context.Context, fetch kafka.Fetch, topic string) ([]*kgo.Record, int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	fetch.Topic, fetch.Client = d.topics[topic], d.client

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
 )
@@ -54,7 +54,7 @@ func (d *dispatcher) gather(ctx context.Context) (news dispatch.News, err error)
 		d.commits[lane], d.stirred = offset, time.Now()
 	}
 	if news.View != nil || slices.ContainsFunc(news.Requests, func(r dispatch.Request) bool { return r.Verb == stored.Fill && r.TimeoutMillis < 1000 }) {
-		d.ends, err = d.m.deps.Cluster.Offsets(ctx, d.topics[d.Source], cluster.LastStable)
+		d.ends, err = d.m.deps.Cluster.Offsets(ctx, d.topics[d.Source], kafka.LastStable)
 	}
 	return news, err
 }
@@ -78,7 +78,7 @@ func (d *dispatcher) newCommits(ctx context.Context, lanes []int32) (map[int32]i
 	group := kmsg.NewOffsetFetchRequestGroup()
 	group.Group, group.Topics = d.group, []kmsg.OffsetFetchRequestGroupTopic{{Topic: d.Queue, TopicID: d.topics[d.Queue].ID, Partitions: lanes}}
 	request, commits := &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{group}}, map[int32]int64{}
-	err := cluster.WhileSettling(ctx, func() error {
+	err := kafka.WhileSettling(ctx, func() error {
 		reply, err := request.RequestWith(ctx, d.m.deps.Cluster.Kafka())
 		if err != nil {
 			return err
@@ -107,7 +107,7 @@ func (d *dispatcher) newCommits(ctx context.Context, lanes []int32) (map[int32]i
 
 // requests reads the log to its end, or else leaves unread set.
 func (d *dispatcher) requests(ctx context.Context) (requests []dispatch.Request, _ error) {
-	fetch := cluster.Fetch{Topic: d.topics[d.Log], Partition: stored.Requests, Offset: d.engine.Next(), Client: d.client}
+	fetch := kafka.Fetch{Topic: d.topics[d.Log], Partition: stored.Requests, Offset: d.engine.Next(), Client: d.client}
 	for d.unread = true; d.unread && len(requests) < maxRequests; d.unread = fetch.Offset < fetch.End {
 		records, next, err := d.m.deps.Cluster.Read(ctx, &fetch)
 		if d.topics[d.Log], fetch.Offset = fetch.Topic, next; err != nil {

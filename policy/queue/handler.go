@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/policy/queue/internal/stored"
 	"penstock/proxy"
@@ -34,13 +34,13 @@ func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
 
 // Open starts a connection's handler.
 func (m *Manager) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{m: m, conn: conn, access: m.deps.Cluster.Access(conn)}
+	return &handler{m: m, conn: conn, access: gate.NewAccess(m.deps.Cluster, conn)}
 }
 
 type handler struct {
 	m      *Manager
 	conn   *proxy.Conn
-	access *cluster.Access
+	access *gate.Access
 	// sending is true while a request is parked for the queue's log, and sent is
 	// then set to what came of that.
 	sending bool
@@ -76,12 +76,12 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		h.floors = floors{}
 		for _, protocol := range request.Protocols {
 			if why := h.checkTopics(r, q, groups.ReadSubscription(protocol.Metadata).Topics); why.Code != 0 {
-				return r.Answer(cluster.JoinGroupRefusal(request, why))
+				return r.Answer(gate.JoinGroupRefusal(request, why))
 			}
 		}
 	case *kmsg.ConsumerGroupHeartbeatRequest:
 		if why := h.checkTopics(r, q, request.SubscribedTopicNames); why.Code != 0 && request.MemberEpoch >= 0 {
-			return r.Answer(cluster.HeartbeatRefusal(request, why))
+			return r.Answer(gate.HeartbeatRefusal(request, why))
 		} else if request.MemberEpoch < 0 && sent == nil {
 			return h.leave(q, []string{request.MemberID})
 		}
@@ -90,21 +90,21 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 			return h.leave(q, willingLeavers(request))
 		}
 	case *kmsg.OffsetCommitRequest:
-		return h.commit(r, q, commitsOf(request), sent, func(code int16) kmsg.Response { return cluster.CommitRefusal(request, code) })
+		return h.commit(r, q, commitsOf(request), sent, func(code int16) kmsg.Response { return gate.CommitRefusal(request, code) })
 	case *kmsg.TxnOffsetCommitRequest:
-		return h.commit(r, q, txnCommitsOf(request), sent, func(code int16) kmsg.Response { return cluster.TxnCommitRefusal(request, code) })
+		return h.commit(r, q, txnCommitsOf(request), sent, func(code int16) kmsg.Response { return gate.TxnCommitRefusal(request, code) })
 	}
 	return proxy.Forward
 }
 
 // checkTopics refuses a member that would read the source around the queue.
-func (h *handler) checkTopics(r *proxy.Request, q *queue, topics []string) cluster.Refusal {
+func (h *handler) checkTopics(r *proxy.Request, q *queue, topics []string) gate.Refusal {
 	if !slices.Contains(topics, q.Source) {
-		return cluster.Refusal{}
+		return gate.Refusal{}
 	}
 	h.conn.Logger().Warn("refused a member that subscribes to a queue's source; it must subscribe to the queue topic",
 		zap.String("group", q.group), zap.String("source", q.Source), zap.String("queue_topic", q.Queue), zap.ByteString("client_id", r.ClientID()))
-	return cluster.Refusal{
+	return gate.Refusal{
 		Code:    kerr.PolicyViolation.Code,
 		Message: fmt.Sprintf("group %q is a queue; subscribe to its queue topic, which the proxy's log names, and not to %s", q.group, q.Source),
 	}
@@ -127,9 +127,9 @@ func willingLeavers(request *kmsg.LeaveGroupRequest) (ids []string) {
 // whether or not that succeeds.
 func (h *handler) leave(q *queue, ids []string) proxy.Verdict {
 	switch answer := h.access.Group(q.group, kmsg.ACLOperationRead); {
-	case answer == cluster.Pending:
+	case answer == gate.Pending:
 		return proxy.Park
-	case answer != cluster.Granted || len(ids) == 0 || len(ids) > int(q.rule.Lanes):
+	case answer != gate.Granted || len(ids) == 0 || len(ids) > int(q.rule.Lanes):
 		return proxy.Forward
 	}
 	return h.send(q, stored.Request{Verb: stored.Leave, Members: ids})

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/policy/queue/internal/stored"
 	"penstock/proxy"
@@ -48,10 +48,10 @@ func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, failed *e
 		return r.Answer(refusal(kerr.CoordinatorLoadInProgress.Code))
 	}
 	var verdicts []stored.Verdict
-	answer := cluster.Granted
+	answer := gate.Granted
 	for _, c := range commits {
 		verdict, found := stored.ReadMetadata(groups.OrEmpty(c.metadata))
-		if found && c.topic == "" && answer == cluster.Granted {
+		if found && c.topic == "" && answer == gate.Granted {
 			c.topic, answer = h.access.TopicName(c.id)
 		}
 		if found && c.topic == q.Queue && len(verdicts) < int(q.rule.Lanes) && c.partition >= 0 {
@@ -63,9 +63,9 @@ func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, failed *e
 		answer = cmp.Or(answer, h.access.Group(q.group, kmsg.ACLOperationRead), h.access.Topic(q.Queue, kmsg.ACLOperationRead))
 	}
 	switch {
-	case answer == cluster.Pending:
+	case answer == gate.Pending:
 		return proxy.Park
-	case answer != cluster.Granted:
+	case answer != gate.Granted:
 		return r.Answer(refusal(answer.Code()))
 	case verdicts == nil:
 		return proxy.Forward

@@ -22,10 +22,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/groups"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/subscription"
@@ -35,7 +35,7 @@ const feature = "queue"
 
 // Deps is what queues are built on. Logger and Metrics may be nil.
 type Deps struct {
-	Cluster       *cluster.Client
+	Cluster       *kafka.Client
 	Control       *control.Log
 	Jobs          *job.Runner
 	Groups        *groups.Manager
@@ -75,7 +75,7 @@ func New(deps Deps) *Manager {
 	return m
 }
 
-func topicsOf(c *cluster.Client, source, queueTopic string) dispatch.Topics {
+func topicsOf(c *kafka.Client, source, queueTopic string) dispatch.Topics {
 	return dispatch.Topics{
 		Source: source, Queue: queueTopic, Dead: subscription.Queue{QueueTopic: queueTopic}.DeadLetterTopic(),
 		Log: c.Name("queue-log." + queueTopic), Keys: c.Name("queue-keys." + queueTopic),
@@ -151,16 +151,16 @@ func (m *Manager) Run(ctx context.Context) error {
 }
 
 // Needs lists the rights that the proxy's own identity needs for the queues of a config.
-func Needs(rules subscription.Config, c *cluster.Client) (needs []cluster.ACL) {
+func Needs(rules subscription.Config, c *kafka.Client) (needs []kafka.ACL) {
 	for _, rule := range rules {
 		if !rule.Type.IsQueue() {
 			continue
 		}
 		topics := topicsOf(c, rule.Source, rule.QueueTopic)
-		needs = slices.Concat(needs, cluster.OwnedTopicACLs(topics.Keys),
-			cluster.TopicACLs(topics.Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead, kmsg.ACLOperationDescribeConfigs))
+		needs = slices.Concat(needs, kafka.OwnedTopicACLs(topics.Keys),
+			kafka.TopicACLs(topics.Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead, kmsg.ACLOperationDescribeConfigs))
 		for _, trimmed := range []string{topics.Queue, topics.Dead, topics.Log} {
-			needs = slices.Concat(needs, cluster.OwnedTopicACLs(trimmed), cluster.TopicACLs(trimmed, kmsg.ACLOperationDelete))
+			needs = slices.Concat(needs, kafka.OwnedTopicACLs(trimmed), kafka.TopicACLs(trimmed, kmsg.ACLOperationDelete))
 		}
 	}
 	return needs

@@ -11,9 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
@@ -46,7 +46,7 @@ func (o *origin) admits(rule subscription.Rule) error {
 // Establish makes a queue's topics and fixes where it starts, unless that has been done.
 func (m *Manager) Establish(ctx context.Context, rule subscription.Rule) error {
 	_, err := m.establish(ctx, rule)
-	if misfit, ok := errors.AsType[*cluster.MisfitError](err); ok {
+	if misfit, ok := errors.AsType[*kafka.MisfitError](err); ok {
 		return groups.Refuse(groups.Conflict, "%v", misfit)
 	}
 	return err
@@ -84,10 +84,10 @@ func (m *Manager) overtaken(ctx context.Context, group string) bool {
 }
 
 func (m *Manager) newOrigin(ctx context.Context, rule subscription.Rule) (*origin, error) {
-	c, at := m.deps.Cluster, cluster.LastStable
+	c, at := m.deps.Cluster, kafka.LastStable
 	source, err := c.Describe(ctx, rule.Source)
 	if missing := errors.Is(err, kerr.UnknownTopicOrPartition); missing || rule.Start == subscription.Earliest {
-		at = cluster.LogStart
+		at = kafka.LogStart
 		source, err = c.EnsureSource(ctx, rule.Source)
 	}
 	if err != nil {
@@ -118,9 +118,9 @@ func (m *Manager) checkUnclaimed(ctx context.Context, state *control.State, topi
 func (m *Manager) ensureTopics(ctx context.Context, topics dispatch.Topics, lanes int32) error {
 	// The dispatcher trims these itself, as records are finished.
 	kept := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-	settings := cluster.CopySettings()
+	settings := kafka.CopySettings()
 	settings["segment.bytes"] = "67108864"
-	for _, spec := range []cluster.TopicSpec{
+	for _, spec := range []kafka.TopicSpec{
 		{Name: topics.Queue, Partitions: lanes, Require: kept, Prefer: settings},
 		{Name: topics.Dead, Partitions: 1, Require: kept, Prefer: settings},
 		{Name: topics.Log, Partitions: stored.LogPartitions, Require: kept, Prefer: settings},

@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -53,7 +53,7 @@ type handed struct {
 }
 
 // idPrefix tells one log's offsets from another's.
-func idPrefix(log cluster.Topic) string { return log.HexID()[:8] + "-" }
+func idPrefix(log kafka.Topic) string { return log.HexID()[:8] + "-" }
 
 // await gives the entries of one batch. Call it before asking for the batch.
 func (t *tail) await(ctx context.Context, l *link, pull string) (_ waiter, done func(), err error) {
@@ -113,7 +113,7 @@ func (t *tail) read(ctx context.Context, l *link, r *reading) error {
 	defer client.Close()
 	r.prefix = idPrefix(log.Topic)
 	close(r.begun)
-	fetch := cluster.Fetch{Topic: log.Topic, Partition: stored.Handed, Offset: log.Ends[stored.Handed], Committed: true, Wait: time.Second, Client: client}
+	fetch := kafka.Fetch{Topic: log.Topic, Partition: stored.Handed, Offset: log.Ends[stored.Handed], Committed: true, Wait: time.Second, Client: client}
 	for {
 		records, next, err := c.Read(ctx, &fetch)
 		if fetch.Offset = next; err != nil || !t.pass(r, records) {

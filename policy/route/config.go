@@ -15,8 +15,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/policy/lease"
 	"penstock/policy/route/internal/table"
@@ -52,11 +52,11 @@ func (c Config) Governs() (scopes []control.Scope) {
 }
 
 // Needs lists the rights that the proxy's own identity needs on topics.
-func (c Config) Needs() (needs []cluster.ACL) {
+func (c Config) Needs() (needs []kafka.ACL) {
 	for i := range c {
-		needs = slices.Concat(needs, cluster.OwnedTopicACLs(c[i].ErrorsTopic()), cluster.TopicACLs(c[i].Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead))
+		needs = slices.Concat(needs, kafka.OwnedTopicACLs(c[i].ErrorsTopic()), kafka.TopicACLs(c[i].Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead))
 		for _, topic := range c[i].Topics() {
-			needs = append(needs, cluster.TopicACLs(string(topic), kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationWrite)...)
+			needs = append(needs, kafka.TopicACLs(string(topic), kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationWrite)...)
 		}
 	}
 	return needs

@@ -11,8 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/policy/route/internal/aws"
 	"penstock/policy/route/internal/courier"
 	"penstock/policy/route/internal/stream"
@@ -66,8 +67,8 @@ func (m *Manager) spec(f *fleet, partition int32) job.Spec {
 	c := &courier.Courier{
 		Partition: partition, Cluster: m.deps.Cluster, Registry: m.deps.Registry, Topics: m.topics, AWS: f.aws, Metrics: f.metrics,
 		Logger: m.deps.Logger.WithLazy(zap.String("route", route.Name), zap.Int32("partition", partition)),
-		Start:  func(source cluster.Topic) (stream.Place, error) { return m.start(route, source, partition) },
-		Seat: func(ctx context.Context, topic cluster.Topic) (int32, error) {
+		Start:  func(source kafka.Topic) (stream.Place, error) { return m.start(route, source, partition) },
+		Seat: func(ctx context.Context, topic kafka.Topic) (int32, error) {
 			return m.seat(ctx, route, partition, topic)
 		},
 		Route: func() (*table.Route, error) { return m.borrowLike(route) },
@@ -80,12 +81,12 @@ func (m *Manager) spec(f *fleet, partition int32) job.Spec {
 			// A new topic is unknown to its leader for a moment. The transaction bounds the wait.
 			kgo.UnknownTopicRetries(-1),
 			kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
-				return m.deps.Dial(address, cluster.RoutePrincipal+route.Name)
+				return m.deps.Dial(address, gate.RoutePrincipal+route.Name)
 			}),
 		},
 		Prepare: func(ctx context.Context) error {
-			_, err := m.deps.Cluster.EnsureTopic(ctx, cluster.TopicSpec{
-				Name: route.ErrorsTopic(), Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: cluster.CopySettings(),
+			_, err := m.deps.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
+				Name: route.ErrorsTopic(), Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings(),
 			})
 			return err
 		},

@@ -14,10 +14,10 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/format"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/policy/lease"
 	"penstock/policy/route/internal/courier"
@@ -39,7 +39,7 @@ type Dialer func(address, principal string) (net.Conn, error)
 
 // Deps is what routes are built on. Logger and Metrics may be nil.
 type Deps struct {
-	Cluster  *cluster.Client
+	Cluster  *kafka.Client
 	Control  *control.Log
 	Jobs     *job.Runner
 	Registry *format.Registry
@@ -134,7 +134,7 @@ func (m *Manager) survey(ctx context.Context, plan *Plan) map[string]*fleet {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	// Side by side, so that one whose source is in trouble does not use up the others' time.
-	sources, failures := make([]cluster.Topic, len(plan.routes)), make([]error, len(plan.routes))
+	sources, failures := make([]kafka.Topic, len(plan.routes)), make([]error, len(plan.routes))
 	var establishing errgroup.Group
 	establishing.SetLimit(surveyWidth)
 	for i, route := range plan.routes {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/policy/route/internal/stream"
 	"penstock/policy/route/internal/table"
 )
@@ -25,7 +25,7 @@ func origins() control.Shelf[origin] {
 }
 
 // establish makes a missing source and fixes the route's origin, unless that has been done.
-func (m *Manager) establish(ctx context.Context, route *table.Route) (cluster.Topic, error) {
+func (m *Manager) establish(ctx context.Context, route *table.Route) (kafka.Topic, error) {
 	c, fromStart := m.deps.Cluster, route.Start == table.Earliest
 	source, err := c.Describe(ctx, route.Source)
 	missing := errors.Is(err, kerr.UnknownTopicOrPartition)
@@ -53,12 +53,12 @@ func (m *Manager) establish(ctx context.Context, route *table.Route) (cluster.To
 }
 
 // latest takes in the transactions that are still open, whole, and none that has ended.
-func (m *Manager) latest(ctx context.Context, source cluster.Topic) (*origin, error) {
-	stable, err := m.deps.Cluster.Offsets(ctx, source, cluster.LastStable)
+func (m *Manager) latest(ctx context.Context, source kafka.Topic) (*origin, error) {
+	stable, err := m.deps.Cluster.Offsets(ctx, source, kafka.LastStable)
 	if err != nil {
 		return nil, err
 	}
-	ends, err := m.deps.Cluster.Offsets(ctx, source, cluster.HighWatermark)
+	ends, err := m.deps.Cluster.Offsets(ctx, source, kafka.HighWatermark)
 	made := &origin{SourceID: source.HexID()}
 	for partition, end := range ends {
 		made.Places = append(made.Places, stream.Place{From: stable[partition], Next: end})
@@ -67,7 +67,7 @@ func (m *Manager) latest(ctx context.Context, source cluster.Topic) (*origin, er
 }
 
 // start is the beginning for a partition or a topic that is newer than the route.
-func (m *Manager) start(route *table.Route, source cluster.Topic, partition int32) (stream.Place, error) {
+func (m *Manager) start(route *table.Route, source kafka.Topic, partition int32) (stream.Place, error) {
 	found, err := origins().Get(m.deps.Control.State(), storedName(route))
 	switch {
 	case err != nil:

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/policy/route/internal/courier"
 	"penstock/policy/route/internal/table"
 )
@@ -21,7 +21,7 @@ type seat struct {
 func seats() control.Shelf[seat] { return control.Shelf[seat]{Prefix: "route/seat/", Format: 1} }
 
 // seat finds a job's seat in a topic, or takes the first free one from its own partition's number on.
-func (m *Manager) seat(ctx context.Context, route *table.Route, partition int32, topic cluster.Topic) (found int32, err error) {
+func (m *Manager) seat(ctx context.Context, route *table.Route, partition int32, topic kafka.Topic) (found int32, err error) {
 	mine, count := seat{storedName(route), partition}, int32(len(topic.Leaders))
 	name := func(at int32) string { return fmt.Sprintf("%s/%d", topic.Name, at) }
 	err = m.deps.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/policy/route/internal/courier"
 	"penstock/policy/route/internal/table"
 )
@@ -69,14 +69,14 @@ func (m *Manager) Status(ctx context.Context, name string) (Status, error) {
 	return s, m.addPartitions(ctx, &s, route, source)
 }
 
-func (m *Manager) addPartitions(ctx context.Context, s *Status, route *table.Route, source cluster.Topic) error {
+func (m *Manager) addPartitions(ctx context.Context, s *Status, route *table.Route, source kafka.Topic) error {
 	jobs := make([]string, len(source.Leaders))
 	for partition := range jobs {
 		jobs[partition] = jobName(storedName(route), int32(partition))
 	}
 	stored, progressErr := m.deps.Jobs.LatestOfEach(ctx, jobs)
-	starts, startErr := m.deps.Cluster.Offsets(ctx, source.Led(), cluster.LogStart)
-	ends, endErr := m.deps.Cluster.Offsets(ctx, source.Led(), cluster.LastStable)
+	starts, startErr := m.deps.Cluster.Offsets(ctx, source.Led(), kafka.LogStart)
+	ends, endErr := m.deps.Cluster.Offsets(ctx, source.Led(), kafka.LastStable)
 	if err := cmp.Or(progressErr, startErr, endErr); err != nil {
 		return err
 	}

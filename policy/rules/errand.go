@@ -11,8 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"penstock/internal/cluster"
 	"penstock/internal/format"
+	"penstock/internal/gate"
 )
 
 const (
@@ -63,7 +63,7 @@ func (h *handler) sendAway(from *shelf, parts []part) *errand {
 	return e
 }
 
-func (e *errand) refuseAll(refusal cluster.Refusal) []finding {
+func (e *errand) refuseAll(refusal gate.Refusal) []finding {
 	return slices.Repeat([]finding{{refusal: refusal}}, len(e.parts))
 }
 
@@ -72,7 +72,7 @@ func (e *errand) refuseAll(refusal cluster.Refusal) []finding {
 func (in *Inspector) run(ctx context.Context, e *errand, answer func([]finding)) {
 	defer func() {
 		if cause := recover(); cause != nil { // on a loop too, it would cost only the connection
-			answer(e.refuseAll(cluster.Refusal{Code: kerr.UnknownServerError.Code, Message: fmt.Sprint("inspecting the request panicked: ", cause)}))
+			answer(e.refuseAll(gate.Refusal{Code: kerr.UnknownServerError.Code, Message: fmt.Sprint("inspecting the request panicked: ", cause)}))
 		}
 	}()
 	ctx, cancel := context.WithTimeoutCause(ctx, maxRequestTime, errRequestTime)
@@ -92,7 +92,7 @@ func (in *Inspector) run(ctx context.Context, e *errand, answer func([]finding))
 			}
 			findings[at] = x.examine(ctx, p, in.deps.Registry, int(limits.MaxBatchBytes), func(record int) { watch.enter(at, record) })
 			if room -= len(findings[at].records); room < 0 {
-				answer(e.refuseAll(cluster.Refusal{Code: kerr.MessageTooLarge.Code, Message: "with its records changed, the request is over 100 MiB"}))
+				answer(e.refuseAll(gate.Refusal{Code: kerr.MessageTooLarge.Code, Message: "with its records changed, the request is over 100 MiB"}))
 				return
 			}
 		}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"penstock/internal/cluster"
 	"penstock/internal/format"
+	"penstock/internal/gate"
 	"penstock/policy/rules/internal/action"
 	"penstock/policy/rules/internal/batch"
 	"penstock/policy/rules/internal/ruleset"
@@ -29,7 +29,7 @@ type part struct {
 type finding struct {
 	// records is the new batch, or nil if it stays as it is.
 	records []byte
-	refusal cluster.Refusal
+	refusal gate.Refusal
 	// tooLarge is true if the refusal is for the batch's size.
 	tooLarge bool
 	counts   [results]int
@@ -83,21 +83,21 @@ func (x *examiner) examine(ctx context.Context, p part, registry *format.Registr
 	return f
 }
 
-func retry(cause error) cluster.Refusal {
-	return cluster.Refusal{Code: kerr.NotEnoughReplicas.Code, Message: cause.Error()}
+func retry(cause error) gate.Refusal {
+	return gate.Refusal{Code: kerr.NotEnoughReplicas.Code, Message: cause.Error()}
 }
 
 // invalid shortens the reason, which may quote a record. Older replies have room for only 32 KiB.
-func (p part) invalid(record int, why string) cluster.Refusal {
+func (p part) invalid(record int, why string) gate.Refusal {
 	why = strings.ToValidUTF8(fmt.Sprintf("%.1000s", why), "?")
-	return cluster.Refusal{
+	return gate.Refusal{
 		Code: kerr.InvalidRecord.Code, Record: new(int32(record)),
 		Message: fmt.Sprintf("record %d of the batch for partition %d of %s %s; none of the batch was written", record, p.partition, p.topic, why),
 	}
 }
 
 func (p part) unreadable(err error) finding {
-	f := finding{refusal: cluster.Refusal{Code: kerr.InvalidRecord.Code}, tooLarge: errors.Is(err, batch.ErrTooLarge)}
+	f := finding{refusal: gate.Refusal{Code: kerr.InvalidRecord.Code}, tooLarge: errors.Is(err, batch.ErrTooLarge)}
 	if f.tooLarge {
 		// Some clients split a batch that gets this code, and send the halves.
 		f.refusal.Code = kerr.MessageTooLarge.Code

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/proxy"
 	"penstock/wire"
 )
@@ -22,9 +22,9 @@ const loopBytes = 256 << 10
 type handler struct {
 	*Inspector
 	conn   *proxy.Conn
-	access *cluster.Access
+	access *gate.Access
 	// filter keeps a batch from overtaking one that was refused.
-	filter *cluster.WriteFilter
+	filter *gate.WriteFilter
 	parts  []part
 	// away is the parked request's judging, while that goes on off the loop.
 	away *errand
@@ -64,7 +64,7 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	}
 	if !current.Borrow() {
 		if h.shelf.Load() == current {
-			return h.filter.Refuse(r, map[int]cluster.Refusal{h.parts[0].place: retry(errStopping)})
+			return h.filter.Refuse(r, map[int]gate.Refusal{h.parts[0].place: retry(errStopping)})
 		}
 		h.conn.Resume(nil) // a reload has just replaced it
 		return proxy.Park
@@ -92,12 +92,12 @@ func (h *handler) survey(r *proxy.Request, current *shelf) (_ proxy.Verdict, ok 
 		}
 		// Neither the rules' work nor their reasons are for one whom the broker would refuse.
 		switch answer := h.access.Topic(name, kmsg.ACLOperationWrite); {
-		case answer == cluster.Pending:
+		case answer == gate.Pending:
 			return proxy.Park, false
-		case answer == cluster.Granted:
+		case answer == gate.Granted:
 			h.parts = append(h.parts, part{i, place, target, scan.Partition, scan.Records})
 		case *i.Enforce:
-			return h.filter.Refuse(r, map[int]cluster.Refusal{place: {Code: answer.Code()}}), false
+			return h.filter.Refuse(r, map[int]gate.Refusal{place: {Code: answer.Code()}}), false
 		}
 	}
 	if err := scan.Err(); errors.Is(err, wire.ErrShort) && !r.Complete() {
@@ -134,7 +134,7 @@ func (h *handler) examineHere() []finding {
 // conclude refuses the whole request if any of it is refused, and otherwise
 // forwards it with its new batches.
 func (h *handler) conclude(r *proxy.Request, from *shelf, parts []part, findings []finding) proxy.Verdict {
-	var refusals map[int]cluster.Refusal
+	var refusals map[int]gate.Refusal
 	var changed bool
 	for at, f := range findings {
 		p := parts[at]
@@ -152,7 +152,7 @@ func (h *handler) conclude(r *proxy.Request, from *shelf, parts []part, findings
 			zap.ByteString("client_id", r.ClientID()), zap.String("reason", f.refusal.Message))
 		if *p.Enforce {
 			if refusals == nil {
-				refusals = map[int]cluster.Refusal{}
+				refusals = map[int]gate.Refusal{}
 			}
 			refusals[p.place] = f.refusal
 		}

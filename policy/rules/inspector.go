@@ -13,14 +13,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/format"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/proxy"
 )
 
 // Deps is what an Inspector works with. Logger and Metrics may be nil.
 type Deps struct {
-	Cluster  *cluster.Client
+	Cluster  *kafka.Client
 	Registry *format.Registry
 	Logger   *zap.Logger
 	Metrics  prometheus.Registerer
@@ -30,7 +31,7 @@ type Deps struct {
 type Inspector struct {
 	deps      Deps
 	shelf     atomic.Pointer[shelf]
-	gate      cluster.WriteGate
+	gate      gate.WriteGate
 	examiners sync.Pool
 	// workers bounds the requests that are judged off the loops at one time. Those
 	// that may wait for the schema registry have their own, and so hold up no other.
@@ -74,7 +75,7 @@ func NewInspector(deps Deps) *Inspector {
 		batches: counter("penstock_inspect_refusals_total", "Batches that were refused, or would have been, by the entry's topic pattern.", "outcome"),
 	}
 	in.examiners.New = func() any { return new(examiner) }
-	in.gate.Judge = func(string) cluster.Refusal { return cluster.Refusal{} }
+	in.gate.Judge = func(string) gate.Refusal { return gate.Refusal{} }
 	in.shelf.Store(&shelf{Book: &Book{}})
 	return in
 }
@@ -157,6 +158,6 @@ func (in *Inspector) Wants(key kmsg.Key) proxy.Interest {
 
 // Open starts a connection's handler.
 func (in *Inspector) Open(conn *proxy.Conn) proxy.Handler {
-	access := in.deps.Cluster.Access(conn)
+	access := gate.NewAccess(in.deps.Cluster, conn)
 	return &handler{Inspector: in, conn: conn, access: access, filter: in.gate.Open(access)}
 }

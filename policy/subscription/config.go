@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 )
 
@@ -125,15 +125,15 @@ func (c Config) Governs() []control.Scope {
 
 // Needs lists the rights that the proxy's own identity needs for these rules,
 // apart from those on the topics of a queue.
-func (c Config) Needs() []cluster.ACL {
+func (c Config) Needs() []kafka.ACL {
 	if len(c) == 0 {
 		return nil
 	}
 	// A broker describes a KIP-848 group only to those who may describe every
 	// topic that is assigned in it.
-	needs := cluster.TopicACLs("*", kmsg.ACLOperationDescribe)
+	needs := kafka.TopicACLs("*", kmsg.ACLOperationDescribe)
 	for _, rule := range c {
-		needs = append(needs, cluster.GroupACLs(string(rule.Group), kmsg.ACLOperationDescribe)...)
+		needs = append(needs, kafka.GroupACLs(string(rule.Group), kmsg.ACLOperationDescribe)...)
 	}
 	return needs
 }

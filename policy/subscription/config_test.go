@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 )
 
@@ -54,7 +54,7 @@ func TestTheFirstMatchingRuleApplies(t *testing.T) {
 	if got, want := config.Governs(), []control.Scope{{Kind: control.Group, Pattern: "pay-?"}, {Kind: control.Group, Pattern: "pay-*"}}; !slices.Equal(got, want) {
 		t.Errorf("governs %v, want %v", got, want)
 	}
-	describe := cluster.ACL{Resource: kmsg.ACLResourceTypeGroup, Name: "pay-", Prefixed: true, Operation: kmsg.ACLOperationDescribe}
+	describe := kafka.ACL{Resource: kmsg.ACLResourceTypeGroup, Name: "pay-", Prefixed: true, Operation: kmsg.ACLOperationDescribe}
 	if needs := config.Needs(); !slices.Contains(needs, describe) || len(Config{}.Needs()) > 0 {
 		t.Errorf("needs %v, and %v without rules", needs, Config{}.Needs())
 	}

@@ -19,8 +19,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"penstock/internal/cluster"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/policy/subscription/internal/membership"
 )
@@ -45,13 +45,13 @@ func newKafka(t *testing.T, options ...kfake.Opt) *kfake.Cluster {
 	return testkit.Kafka(t, append(options, kfake.SeedTopics(2, topic))...)
 }
 
-func newSite(t *testing.T, kafka *kfake.Cluster, config Config, tune ...func(*timing)) *site {
+func newSite(t *testing.T, fake *kfake.Cluster, config Config, tune ...func(*timing)) *site {
 	t.Helper()
-	node := testkit.NewNode(t, kafka)
+	node := testkit.NewNode(t, fake)
 	return startSite(node, node.Cluster, config, tune...)
 }
 
-func startSite(node *testkit.Node, own *cluster.Client, config Config, tune ...func(*timing)) *site {
+func startSite(node *testkit.Node, own *kafka.Client, config Config, tune ...func(*timing)) *site {
 	core, logs := observer.New(zap.InfoLevel)
 	s := &site{node: node, logs: logs}
 	timing := timing{ticketLife: time.Minute, recent: time.Minute, poll: 20 * time.Millisecond, sweep: time.Hour}
@@ -67,10 +67,10 @@ func startSite(node *testkit.Node, own *cluster.Client, config Config, tune ...f
 	return s
 }
 
-func twoSites(t *testing.T, config Config, tune ...func(*timing)) (kafka *kfake.Cluster, one, two *site) {
+func twoSites(t *testing.T, config Config, tune ...func(*timing)) (fake *kfake.Cluster, one, two *site) {
 	t.Helper()
-	kafka = newKafka(t)
-	return kafka, newSite(t, kafka, config, tune...), newSite(t, kafka, config, tune...)
+	fake = newKafka(t)
+	return fake, newSite(t, fake, config, tune...), newSite(t, fake, config, tune...)
 }
 
 func (s *site) joinsCounted(outcome string) float64 {
@@ -266,10 +266,10 @@ func (c *consumer) crash(at *site) {
 
 // expire makes the broker drop the member with no proxy's knowledge, as a
 // session timeout does.
-func (c *consumer) expire(kafka *kfake.Cluster) {
+func (c *consumer) expire(fake *kfake.Cluster) {
 	c.t.Helper()
 	direct := *c
-	direct.connect(kafka.ListenAddrs()[0])
+	direct.connect(fake.ListenAddrs()[0])
 	direct.leave()
 }
 
@@ -282,13 +282,13 @@ func expect(t *testing.T, what string, got, want error) {
 
 // stallNext keeps the next request of an API from the broker, until proceed is
 // closed or the test ends. The result is closed when that request has come.
-func stallNext(t *testing.T, kafka *kfake.Cluster, key kmsg.Key, proceed <-chan struct{}) <-chan struct{} {
+func stallNext(t *testing.T, fake *kfake.Cluster, key kmsg.Key, proceed <-chan struct{}) <-chan struct{} {
 	arrived := make(chan struct{})
 	var caught atomic.Bool
-	kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+	fake.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		if !caught.Swap(true) {
 			close(arrived)
-			kafka.SleepControl(func() {
+			fake.SleepControl(func() {
 				select {
 				case <-proceed:
 				case <-t.Context().Done():

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/policy/subscription/internal/membership"
 	"penstock/proxy"
@@ -36,11 +36,11 @@ func (s *session) join(r *proxy.Request, rule *Rule, request join) proxy.Verdict
 		}
 	}
 	switch answer := s.access.Group(request.group, kmsg.ACLOperationRead); answer {
-	case cluster.Granted:
-	case cluster.Pending:
+	case gate.Granted:
+	case gate.Pending:
 		return proxy.Park
 	default:
-		return r.Answer(request.refusal(cluster.Refusal{Code: answer.Code()}))
+		return r.Answer(request.refusal(gate.Refusal{Code: answer.Code()}))
 	}
 	// No heartbeat can pass a parked join, and a client that joins under a new
 	// id is not to be refused because of its former self.
@@ -99,21 +99,21 @@ func (s *session) conclude(r *proxy.Request, a *attempt) proxy.Verdict {
 		return r.Answer(a.refusal(tryAgain()))
 	}
 	if a.decision.Outcome == membership.Mismatch {
-		return r.Answer(a.refusal(cluster.Refusal{
+		return r.Answer(a.refusal(gate.Refusal{
 			Code:    kerr.InconsistentGroupProtocol.Code,
 			Message: fmt.Sprintf("group %q is a failover group, and its members use the classic protocol; all must use the same one", a.group),
 		}))
 	}
 	// This says no more than the client could learn from DescribeGroups.
 	rival := a.decision.Rival
-	return r.Answer(a.refusal(cluster.Refusal{
+	return r.Answer(a.refusal(gate.Refusal{
 		Code:    kerr.GroupMaxSizeReached.Code,
 		Message: fmt.Sprintf("group %q is exclusive, and already has member %q with client id %q", a.group, rival.ID, rival.Client),
 	}))
 }
 
-func tryAgain() cluster.Refusal {
-	return cluster.Refusal{Code: kerr.CoordinatorLoadInProgress.Code, Message: "the proxy cannot decide on this member of the group yet; try again"}
+func tryAgain() gate.Refusal {
+	return gate.Refusal{Code: kerr.CoordinatorLoadInProgress.Code, Message: "the proxy cannot decide on this member of the group yet; try again"}
 }
 
 // watchJoin settles an admitted join's ticket by the broker's reply.

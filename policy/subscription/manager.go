@@ -23,9 +23,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/proxy"
 )
@@ -55,7 +56,7 @@ type timing struct {
 
 // Deps is what a Manager works with. Logger and Metrics may be nil.
 type Deps struct {
-	Cluster *cluster.Client
+	Cluster *kafka.Client
 	Control *control.Log
 	Groups  *groups.Manager
 	Logger  *zap.Logger
@@ -64,7 +65,7 @@ type Deps struct {
 
 // Manager applies a Config to the connections of one proxy.
 type Manager struct {
-	cluster *cluster.Client
+	cluster *kafka.Client
 	log     *control.Log
 	timing  timing
 	groups  *groups.Manager
@@ -140,7 +141,7 @@ func (m *Manager) Chain() []proxy.Interceptor { return []proxy.Interceptor{m, st
 // Wants asks for the requests that join, stay in or leave a group.
 func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
 	watched := key == kmsg.JoinGroup || key == kmsg.Heartbeat || key == kmsg.LeaveGroup || key == kmsg.ConsumerGroupHeartbeat
-	if book := m.book.Load(); watched && len(book.all) > 0 || len(book.unusable) > 0 && (watched || cluster.AboutOffsets(key)) {
+	if book := m.book.Load(); watched && len(book.all) > 0 || len(book.unusable) > 0 && (watched || gate.AboutOffsets(key)) {
 		return proxy.Whole
 	}
 	return proxy.Ignore
@@ -148,7 +149,7 @@ func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
 
 // Open starts a connection's session.
 func (m *Manager) Open(conn *proxy.Conn) proxy.Handler {
-	return &session{manager: m, conn: conn, access: m.cluster.Access(conn), standings: map[string]*standing{}}
+	return &session{manager: m, conn: conn, access: gate.NewAccess(m.cluster, conn), standings: map[string]*standing{}}
 }
 
 // Drain tells the joins that wait for a silent member to try again, now and from

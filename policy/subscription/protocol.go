@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
 )
 
@@ -31,7 +31,7 @@ type join struct {
 	asksForID bool
 	// hold is how long the client will wait for the reply.
 	hold    time.Duration
-	refusal func(cluster.Refusal) kmsg.Response
+	refusal func(gate.Refusal) kmsg.Response
 	// leave undoes the join.
 	leave func(memberID string) kmsg.Request
 }
@@ -50,7 +50,7 @@ func classicJoin(request *kmsg.JoinGroupRequest) join {
 		classic:       true,
 		asksForID:     request.Version >= 4 && request.MemberID == "" && request.InstanceID == nil,
 		hold:          min(max(time.Duration(millis)*time.Millisecond, shortestHold), longestHold),
-		refusal:       func(why cluster.Refusal) kmsg.Response { return cluster.JoinGroupRefusal(request, why) },
+		refusal:       func(why gate.Refusal) kmsg.Response { return gate.JoinGroupRefusal(request, why) },
 		leave: func(memberID string) kmsg.Request {
 			return &kmsg.LeaveGroupRequest{Version: 1, Group: request.Group, MemberID: memberID}
 		},
@@ -61,7 +61,7 @@ func consumerJoin(request *kmsg.ConsumerGroupHeartbeatRequest) join {
 	return join{
 		group: request.Group, memberID: request.MemberID, instance: groups.OrEmpty(request.InstanceID),
 		hold:    shortestHold,
-		refusal: func(why cluster.Refusal) kmsg.Response { return cluster.HeartbeatRefusal(request, why) },
+		refusal: func(why gate.Refusal) kmsg.Response { return gate.HeartbeatRefusal(request, why) },
 		leave: func(memberID string) kmsg.Request {
 			leave := kmsg.NewPtrConsumerGroupHeartbeatRequest()
 			leave.Version, leave.Group, leave.InstanceID = request.Version, request.Group, request.InstanceID

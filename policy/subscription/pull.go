@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/policy/subscription/internal/batch"
 )
@@ -30,7 +30,7 @@ func (m *Manager) Pull(ctx context.Context, group string, pull groups.Pull) ([]g
 	case len(pull.Topics) == 0:
 		return nil, groups.Refuse(groups.Conflict, `the group %q has no topic; bind one, or name some in "topics"`, group)
 	}
-	p := &puller{Manager: m, group: group, rule: rule, call: pull, deadline: time.Now().Add(pull.Timeout), sources: map[string]cluster.Topic{}}
+	p := &puller{Manager: m, group: group, rule: rule, call: pull, deadline: time.Now().Add(pull.Timeout), sources: map[string]kafka.Topic{}}
 	for {
 		s, err := m.sit(ctx, group, rule, pull.Consumer, nil)
 		var messages []groups.Message
@@ -54,7 +54,7 @@ type puller struct {
 	rule     *Rule
 	deadline time.Time
 	// sources has the topics that records were taken from.
-	sources map[string]cluster.Topic
+	sources map[string]kafka.Topic
 }
 
 // wait pauses, and reports false instead if the time is up or the proxy is stopping.

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/policy/subscription/internal/membership"
 )
 
@@ -19,7 +19,7 @@ const keyPrefix = "group/members/"
 
 // register reads and changes groups in the control log.
 type register struct {
-	cluster    *cluster.Client
+	cluster    *kafka.Client
 	log        *control.Log
 	ticketLife time.Duration
 

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
@@ -24,12 +24,12 @@ func userWho(name string, operation kmsg.ACLOperation) kfake.Opt {
 
 func TestAClientThatMayNotReadTheGroupTakesNoPlaceAndLearnsNothing(t *testing.T) {
 	inEach(t, []dialect{classic(), kip848()}, func(t *testing.T, d dialect) {
-		kafka := newKafka(t, kfake.EnableSASL(), kfake.EnableACLs(), kfake.Superuser("PLAIN", "penstock", "secret"),
+		fake := newKafka(t, kfake.EnableSASL(), kfake.EnableACLs(), kfake.Superuser("PLAIN", "penstock", "secret"),
 			userWho("reader", kmsg.ACLOperationRead), userWho("watcher", kmsg.ACLOperationDescribe))
-		own, err := cluster.New(cluster.Config{Brokers: kafka.ListenAddrs(), Options: []kgo.Opt{as("penstock")}})
+		own, err := kafka.New(kafka.Config{Brokers: fake.ListenAddrs(), Options: []kgo.Opt{as("penstock")}})
 		expect(t, "the proxy's own client", err, nil)
 		t.Cleanup(own.Close)
-		node := testkit.NewNode(t, kafka, func(config *control.Config) { config.Cluster = own })
+		node := testkit.NewNode(t, fake, func(config *control.Config) { config.Cluster = own })
 		site := startSite(node, own, exclusive())
 
 		watcher := d.consumer(t, site.addr, "watcher", as("watcher"))

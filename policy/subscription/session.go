@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/policy/subscription/internal/membership"
 	"penstock/proxy"
@@ -22,7 +22,7 @@ const (
 type session struct {
 	manager   *Manager
 	conn      *proxy.Conn
-	access    *cluster.Access
+	access    *gate.Access
 	standings map[string]*standing // by group
 	// held is the parked join, if there is one.
 	held *attempt
@@ -42,7 +42,7 @@ func (s *session) Request(r *proxy.Request) proxy.Verdict {
 	if s.held != nil {
 		return s.resume(r)
 	}
-	if cluster.AboutOffsets(r.Key()) {
+	if gate.AboutOffsets(r.Key()) {
 		return s.deferOffsets(r)
 	}
 	group, err := groups.Named(r)
@@ -92,7 +92,7 @@ func (s *session) deferOffsets(r *proxy.Request) proxy.Verdict {
 	if err != nil {
 		return r.Close(err)
 	}
-	if reply := cluster.DeferOffsets(request, func(group string) bool { return s.manager.book.Load().unusable[group] != nil }); reply != nil {
+	if reply := gate.DeferOffsets(request, func(group string) bool { return s.manager.book.Load().unusable[group] != nil }); reply != nil {
 		return r.Answer(reply)
 	}
 	return proxy.Forward
@@ -101,10 +101,10 @@ func (s *session) deferOffsets(r *proxy.Request) proxy.Verdict {
 // turnAway fails closed for a group whose rule this proxy cannot read.
 func turnAway(r *proxy.Request, request kmsg.Request) proxy.Verdict {
 	if join, ok := request.(*kmsg.JoinGroupRequest); ok {
-		return r.Answer(cluster.JoinGroupRefusal(join, tryAgain()))
+		return r.Answer(gate.JoinGroupRefusal(join, tryAgain()))
 	}
 	if beat, ok := request.(*kmsg.ConsumerGroupHeartbeatRequest); ok && beat.MemberEpoch == joinEpoch {
-		return r.Answer(cluster.HeartbeatRefusal(beat, tryAgain()))
+		return r.Answer(gate.HeartbeatRefusal(beat, tryAgain()))
 	}
 	return proxy.Forward
 }

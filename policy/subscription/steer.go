@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/internal/wake"
 	"penstock/proxy"
@@ -34,14 +34,14 @@ func (s steering) Wants(key kmsg.Key) proxy.Interest {
 }
 
 func (s steering) Open(conn *proxy.Conn) proxy.Handler {
-	return &helm{Manager: s.Manager, conn: conn, access: s.cluster.Access(conn)}
+	return &helm{Manager: s.Manager, conn: conn, access: gate.NewAccess(s.cluster, conn)}
 }
 
 // helm steers the groups of one connection.
 type helm struct {
 	*Manager
 	conn   *proxy.Conn
-	access *cluster.Access
+	access *gate.Access
 	// rounds has, by group, the last rebalance that this connection was told to lead.
 	rounds map[string]*kmsg.JoinGroupResponse
 	// waiting is true while a goroutine works on the parked request, and sequel
@@ -85,11 +85,11 @@ func (h *helm) Request(r *proxy.Request) proxy.Verdict {
 		return h.consumerHeartbeat(r, request)
 	case *kmsg.OffsetCommitRequest:
 		if h.holdsOff(group, request.MemberID) {
-			return r.Answer(cluster.CommitRefusal(request, kerr.RebalanceInProgress.Code))
+			return r.Answer(gate.CommitRefusal(request, kerr.RebalanceInProgress.Code))
 		}
 	case *kmsg.TxnOffsetCommitRequest:
 		if h.holdsOff(group, request.MemberID) {
-			return r.Answer(cluster.TxnCommitRefusal(request, kerr.IllegalGeneration.Code))
+			return r.Answer(gate.TxnCommitRefusal(request, kerr.IllegalGeneration.Code))
 		}
 	}
 	return proxy.Forward
@@ -106,8 +106,8 @@ func (h *helm) holdsOff(group, member string) bool {
 // right to the group. If it has not, or work fails, failed concludes the request.
 func (h *helm) await(r *proxy.Request, group string, work func(context.Context) (sequel, error), failed func(r *proxy.Request, denial int16) proxy.Verdict) proxy.Verdict {
 	switch answer := h.access.Group(group, kmsg.ACLOperationRead); answer {
-	case cluster.Granted:
-	case cluster.Pending:
+	case gate.Granted:
+	case gate.Pending:
 		return proxy.Park
 	default:
 		return failed(r, answer.Code())

@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/policy/subscription/internal/membership"
 	"penstock/proxy"
@@ -36,9 +36,9 @@ func (h *helm) consumerHeartbeat(r *proxy.Request, request *kmsg.ConsumerGroupHe
 	return h.await(r, group, func(ctx context.Context) (sequel, error) { return h.steerSubscription(ctx, request) },
 		func(r *proxy.Request, denial int16) proxy.Verdict {
 			if subscribes && denial != 0 {
-				return r.Answer(cluster.HeartbeatRefusal(request, cluster.Refusal{Code: denial}))
+				return r.Answer(gate.HeartbeatRefusal(request, gate.Refusal{Code: denial}))
 			} else if subscribes {
-				return r.Answer(cluster.HeartbeatRefusal(request, tryAgain()))
+				return r.Answer(gate.HeartbeatRefusal(request, tryAgain()))
 			}
 			return proxy.Forward // the member stays as it is
 		})

@@ -7,12 +7,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
 	"penstock/internal/config"
 	"penstock/internal/control"
 	"penstock/internal/format"
+	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/policy/lease"
 	"penstock/policy/queue"
 	"penstock/policy/route"
@@ -25,7 +26,7 @@ import (
 // features is everything beyond forwarding. All of it exists even with an empty
 // config, so that a reload can turn a feature on under live connections.
 type features struct {
-	cluster       *cluster.Client
+	cluster       *kafka.Client
 	control       *control.Log
 	jobs          *job.Runner
 	leases        *lease.Manager
@@ -38,30 +39,30 @@ type features struct {
 	tables        *sow.Manager
 }
 
-func newFeatures(settings *config.Config, kafka *cluster.Client, dial route.Dialer, logger *zap.Logger, metrics prometheus.Registerer) *features {
+func newFeatures(settings *config.Config, own *kafka.Client, dial route.Dialer, logger *zap.Logger, metrics prometheus.Registerer) *features {
 	log := control.New(control.Config{
-		Cluster: kafka, Logger: logger.Named("control"), Metrics: metrics, Address: describeSelf(settings),
+		Cluster: own, Logger: logger.Named("control"), Metrics: metrics, Address: describeSelf(settings),
 		HeartbeatTimeout: settings.Cluster.HeartbeatTimeout, RunsJobs: settings.Cluster.Has(config.RoleJobs),
 	})
-	jobs := job.New(job.Config{Cluster: kafka, Control: log, Logger: logger.Named("job"), Metrics: metrics})
+	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger.Named("job"), Metrics: metrics})
 	registry := new(format.Registry)
-	kept := groups.New(groups.Deps{Cluster: kafka, Control: log, Logger: logger.Named("group"), Metrics: metrics})
+	kept := groups.New(groups.Deps{Cluster: own, Control: log, Logger: logger.Named("group"), Metrics: metrics})
 	f := &features{
-		cluster: kafka, control: log, jobs: jobs, registry: registry, groups: kept,
-		rules:         rules.NewInspector(rules.Deps{Cluster: kafka, Registry: registry, Logger: logger.Named("rules"), Metrics: metrics}),
-		leases:        lease.New(lease.Deps{Cluster: kafka, Control: log, Logger: logger.Named("lease"), Metrics: metrics}),
-		subscriptions: subscription.New(subscription.Deps{Cluster: kafka, Control: log, Groups: kept, Logger: logger.Named("subscription"), Metrics: metrics}),
+		cluster: own, control: log, jobs: jobs, registry: registry, groups: kept,
+		rules:         rules.NewInspector(rules.Deps{Cluster: own, Registry: registry, Logger: logger.Named("rules"), Metrics: metrics}),
+		leases:        lease.New(lease.Deps{Cluster: own, Control: log, Logger: logger.Named("lease"), Metrics: metrics}),
+		subscriptions: subscription.New(subscription.Deps{Cluster: own, Control: log, Groups: kept, Logger: logger.Named("subscription"), Metrics: metrics}),
 		tables: sow.New(sow.Deps{
-			Cluster: kafka, Control: log, Jobs: jobs, Registry: registry, Logger: logger.Named("sow"), Metrics: metrics,
+			Cluster: own, Control: log, Jobs: jobs, Registry: registry, Logger: logger.Named("sow"), Metrics: metrics,
 			HoldsTables: settings.Cluster.Has(config.RoleTables),
 		}),
 	}
 	f.queues = queue.New(queue.Deps{
-		Cluster: kafka, Control: log, Jobs: jobs, Groups: kept, Subscriptions: f.subscriptions, Shield: f.tables.Shield,
+		Cluster: own, Control: log, Jobs: jobs, Groups: kept, Subscriptions: f.subscriptions, Shield: f.tables.Shield,
 		Logger: logger.Named("queue"), Metrics: metrics,
 	})
 	f.routes = route.New(route.Deps{
-		Cluster: kafka, Control: log, Jobs: jobs, Registry: registry, Leases: f.leases.List, Dial: dial, Logger: logger.Named("route"), Metrics: metrics,
+		Cluster: own, Control: log, Jobs: jobs, Registry: registry, Leases: f.leases.List, Dial: dial, Logger: logger.Named("route"), Metrics: metrics,
 	})
 	return f
 }
@@ -70,7 +71,7 @@ func newFeatures(settings *config.Config, kafka *cluster.Client, dial route.Dial
 func (f *features) chain() []proxy.Interceptor {
 	return slices.Concat(
 		// Rules come before leases, so that a refused write takes none.
-		[]proxy.Interceptor{f.cluster.Guard(), f.control.Guard(), f.rules},
+		[]proxy.Interceptor{gate.Guard(f.cluster), f.control.Guard(), f.rules},
 		f.leases.Chain(),
 		f.subscriptions.Chain(),
 		[]proxy.Interceptor{f.queues, f.groups, f.tables},
@@ -105,14 +106,14 @@ func (f *features) workers() []func(context.Context) error {
 }
 
 // Needs lists the rights that the proxy's own identity needs for a config.
-func Needs(settings *config.Config, kafka *cluster.Client) []cluster.ACL {
+func Needs(settings *config.Config, own *kafka.Client) []kafka.ACL {
 	if settings.Fingerprint() == "" {
 		return nil
 	}
-	needs := slices.Concat(control.Needs(kafka), settings.Leases.Needs(), settings.Subscriptions.Needs(), settings.Tables.Needs(),
-		queue.Needs(settings.Subscriptions, kafka), settings.Routes.Needs())
+	needs := slices.Concat(control.Needs(own), settings.Leases.Needs(), settings.Subscriptions.Needs(), settings.Tables.Needs(),
+		queue.Needs(settings.Subscriptions, own), settings.Routes.Needs())
 	if len(settings.Routes) > 0 || settings.Subscriptions.HasQueues() || slices.ContainsFunc(settings.Tables, func(table sow.Rule) bool { return table.Source != "" }) {
-		needs = append(needs, job.Needs(kafka)...)
+		needs = append(needs, job.Needs(own)...)
 	}
 	return needs
 }

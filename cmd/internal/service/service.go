@@ -20,9 +20,9 @@ import (
 
 	"penstock/internal/admin"
 	"penstock/internal/admin/desk"
-	"penstock/internal/cluster"
 	"penstock/internal/config"
 	"penstock/internal/credential"
+	"penstock/internal/kafka"
 	"penstock/internal/publish"
 	"penstock/proxy"
 )
@@ -41,7 +41,7 @@ type Service struct {
 	registry *prometheus.Registry
 	reloads  *prometheus.CounterVec
 
-	cluster  *cluster.Client
+	cluster  *kafka.Client
 	features *features
 	proxy    *proxy.Server
 	admin    *admin.Server
@@ -83,9 +83,9 @@ func Start(source *config.Source, settings *config.Config, options Options) (*Se
 }
 
 // NewCluster makes the proxy's own client. It does no I/O.
-func NewCluster(current func() *config.Config, logger *zap.Logger, more ...kgo.Opt) (*cluster.Client, error) {
+func NewCluster(current func() *config.Config, logger *zap.Logger, more ...kgo.Opt) (*kafka.Client, error) {
 	upstream := func() *credential.Upstream { return &current().Upstream.Credentials }
-	return cluster.New(cluster.Config{
+	return kafka.New(kafka.Config{
 		Brokers: current().Upstream.Brokers, Name: current().Cluster.Name, Logger: logger.Named("cluster"),
 		Dial: credential.OwnDialer(upstream), Options: append(credential.ClientOptions(upstream), more...),
 	})

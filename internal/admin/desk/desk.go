@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"penstock/internal/cluster"
 	"penstock/internal/control"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/policy/queue"
 	"penstock/policy/subscription"
 )
@@ -25,7 +25,7 @@ const (
 
 // Deps is the packages that have the groups.
 type Deps struct {
-	Cluster       *cluster.Client
+	Cluster       *kafka.Client
 	Control       *control.Log
 	Groups        *groups.Manager
 	Subscriptions *subscription.Manager

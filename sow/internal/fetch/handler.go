@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
 	"penstock/proxy"
 	"penstock/wire"
 )
@@ -24,7 +24,7 @@ const (
 type handler struct {
 	server  *Server
 	conn    *proxy.Conn
-	access  *cluster.Access
+	access  *gate.Access
 	catalog *catalog
 	session session
 	cursors map[tablePartition]*cursor
@@ -89,11 +89,11 @@ func (h *handler) route(scan *wire.FetchScanner, version int16) route {
 		var known bool
 		if version < firstTopicIDVersion {
 			_, known = h.catalog.topics[string(scan.Topic)]
-		} else if name, answer := h.access.TopicName(scan.TopicID); answer == cluster.Pending {
+		} else if name, answer := h.access.TopicName(scan.TopicID); answer == gate.Pending {
 			return awaitTopic
 		} else {
 			_, known = h.catalog.topics[name]
-			known = known || answer != cluster.Granted
+			known = known || answer != gate.Granted
 		}
 		involved = involved || known
 	}

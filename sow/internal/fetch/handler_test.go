@@ -8,7 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/proxy"
 	"penstock/wire"
@@ -16,10 +17,10 @@ import (
 
 // learned gives a client that knows the topics' ids, and has no goroutine left
 // that could allocate.
-func learned(t *testing.T, names ...string) (*cluster.Client, map[string][16]byte) {
-	kafka := kfake.MustCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, names...))
-	defer kafka.Close()
-	client, err := cluster.New(cluster.Config{Brokers: kafka.ListenAddrs()})
+func learned(t *testing.T, names ...string) (*kafka.Client, map[string][16]byte) {
+	fake := kfake.MustCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, names...))
+	defer fake.Close()
+	client, err := kafka.New(kafka.Config{Brokers: fake.ListenAddrs()})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +45,7 @@ func TestAFetchThatNamesNoTableIsPassedOnWithoutAllocating(t *testing.T) {
 	}
 	server.Serve(map[string]Topic{"table": {Maintained: true}})
 	for _, version := range []int16{4, 12, 17} {
-		h := &handler{server: server, access: client.Access(nil)}
+		h := &handler{server: server, access: gate.NewAccess(client, nil)}
 		route := func(topic string, session, epoch int32) (way route, allocations float64) {
 			request := kmsg.NewPtrFetchRequest()
 			request.Version, request.SessionID, request.SessionEpoch = version, session, epoch

@@ -11,7 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/proxy"
 	"penstock/sow/internal/table"
 )
@@ -40,7 +41,7 @@ type Limits struct {
 
 // Server is the interceptor.
 type Server struct {
-	cluster *cluster.Client
+	cluster *kafka.Client
 	limits  Limits
 	metrics metrics
 	catalog atomic.Pointer[catalog]
@@ -49,7 +50,7 @@ type Server struct {
 }
 
 // New returns a server of no topics.
-func New(client *cluster.Client, limits Limits, registry prometheus.Registerer) *Server {
+func New(client *kafka.Client, limits Limits, registry prometheus.Registerer) *Server {
 	s := &Server{cluster: client, limits: limits}
 	s.metrics = newMetrics(registry, &s.pins)
 	s.catalog.Store(&catalog{})
@@ -79,5 +80,5 @@ func (s *Server) Wants(key kmsg.Key) proxy.Interest {
 
 // Open begins to follow a connection's fetches.
 func (s *Server) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{server: s, conn: conn, access: s.cluster.Access(conn)}
+	return &handler{server: s, conn: conn, access: gate.NewAccess(s.cluster, conn)}
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 )
 
 const (
@@ -62,9 +62,9 @@ type Past struct {
 
 // Open finds where each partition stood at the time. It reads with client, which
 // must not be one that others wait for.
-func Open(ctx context.Context, kafka *cluster.Client, client *kgo.Client, table Table, at time.Time) (*Past, error) {
+func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Table, at time.Time) (*Past, error) {
 	now := time.Now()
-	p := &Past{log: log{cluster: kafka, client: client}, at: at, pageBytes: pageBytes}
+	p := &Past{log: log{cluster: own, client: client}, at: at, pageBytes: pageBytes}
 	ends, err := p.inspect(ctx, table)
 	if err != nil {
 		return nil, err
@@ -96,10 +96,10 @@ func (p *Past) inspect(ctx context.Context, table Table) (ends []int64, err erro
 	if p.lag, err = checkSettings(table, configs); err != nil {
 		return nil, err
 	}
-	if p.starts, err = p.cluster.Offsets(ctx, p.topic, cluster.LogStart); err != nil {
+	if p.starts, err = p.cluster.Offsets(ctx, p.topic, kafka.LogStart); err != nil {
 		return nil, err
 	}
-	return p.cluster.Offsets(ctx, p.topic, cluster.HighWatermark)
+	return p.cluster.Offsets(ctx, p.topic, kafka.HighWatermark)
 }
 
 func checkSettings(table Table, configs map[string]string) (lag time.Duration, err error) {

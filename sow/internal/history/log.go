@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
@@ -16,16 +16,16 @@ const fetchWait = 100 * time.Millisecond
 
 // log reads one incarnation of a topic.
 type log struct {
-	cluster *cluster.Client
+	cluster *kafka.Client
 	client  *kgo.Client
-	topic   cluster.Topic
+	topic   kafka.Topic
 	starts  []int64
 }
 
 // read visits a partition's records below end, transaction markers included.
 func (l *log) read(ctx context.Context, partition int32, end int64, committed bool, visit func(*kgo.Record) error) error {
 	for offset := l.starts[partition]; offset < end; {
-		records, next, err := l.fetch(ctx, cluster.Fetch{Partition: partition, Offset: offset, Committed: committed, Wait: fetchWait})
+		records, next, err := l.fetch(ctx, kafka.Fetch{Partition: partition, Offset: offset, Committed: committed, Wait: fetchWait})
 		if err != nil {
 			return err
 		}
@@ -43,7 +43,7 @@ func (l *log) read(ctx context.Context, partition int32, end int64, committed bo
 }
 
 // fetch returns once it has moved on. It follows a leader that moves.
-func (l *log) fetch(parent context.Context, fetch cluster.Fetch) ([]*kgo.Record, int64, error) {
+func (l *log) fetch(parent context.Context, fetch kafka.Fetch) ([]*kgo.Record, int64, error) {
 	ctx, cancel := context.WithTimeout(parent, requestWait)
 	defer cancel()
 	for {

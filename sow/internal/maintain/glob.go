@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/sow/internal/define"
 )
 
@@ -19,7 +19,7 @@ type leftovers struct {
 
 // admits keeps a glob from the topics of a table that was dropped, whose old rows
 // and tombstones would otherwise be taken for news.
-func (m *Maintainer) admits(ctx context.Context, topic cluster.Topic) (bool, error) {
+func (m *Maintainer) admits(ctx context.Context, topic kafka.Topic) (bool, error) {
 	if !m.Reads(topic.Name) {
 		return false, nil
 	}

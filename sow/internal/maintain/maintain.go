@@ -12,9 +12,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"penstock/internal/cluster"
 	"penstock/internal/format"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/internal/wake"
 	"penstock/sow/internal/define"
@@ -24,7 +24,7 @@ import (
 // Maintainer writes one table.
 type Maintainer struct {
 	*define.Table
-	Cluster  *cluster.Client
+	Cluster  *kafka.Client
 	Jobs     *job.Runner
 	Registry *format.Registry
 	Budget   *index.Budget
@@ -64,15 +64,15 @@ func (m *Maintainer) createTopics(ctx context.Context) error {
 			return err
 		}
 	}
-	var sources []cluster.Topic
-	err := cluster.WhileSettling(ctx, func() (err error) {
+	var sources []kafka.Topic
+	err := kafka.WhileSettling(ctx, func() (err error) {
 		sources, err = m.Jobs.Sources(ctx, m.Spec())
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	table := cluster.TopicSpec{Name: m.Name, Require: map[string]string{"cleanup.policy": "compact"}, Prefer: cluster.CopySettings()}
+	table := kafka.TopicSpec{Name: m.Name, Require: map[string]string{"cleanup.policy": "compact"}, Prefer: kafka.CopySettings()}
 	if m.History > 0 {
 		table.Prefer[timestampType], table.Prefer[compactionLag] = appendTime, m.lagSetting()
 	}
@@ -88,8 +88,8 @@ func (m *Maintainer) createTopics(ctx context.Context) error {
 	if _, err := m.Cluster.EnsureTopic(ctx, table); err != nil {
 		return err
 	}
-	_, err = m.Cluster.EnsureTopic(ctx, cluster.TopicSpec{
-		Name: m.Errors, Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: cluster.CopySettings(),
+	_, err = m.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
+		Name: m.Errors, Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings(),
 	})
 	return err
 }
@@ -101,8 +101,8 @@ func (m *Maintainer) checkRoom(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if limit, err := strconv.Atoi(configs[messageLimit]); err == nil && limit < cluster.MaxCopyBytes {
-			return &cluster.MisfitError{Topic: topic, Reasons: []string{fmt.Sprintf("%s is %d and must be %d or more", messageLimit, limit, cluster.MaxCopyBytes)}}
+		if limit, err := strconv.Atoi(configs[messageLimit]); err == nil && limit < kafka.MaxCopyBytes {
+			return &kafka.MisfitError{Topic: topic, Reasons: []string{fmt.Sprintf("%s is %d and must be %d or more", messageLimit, limit, kafka.MaxCopyBytes)}}
 		}
 	}
 	return nil

@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/table"
@@ -27,7 +27,7 @@ func (e *LossError) Error() string {
 
 // CheckLoss returns a *LossError if a rebuild may lose rows. A view loses none:
 // the tables that it reads are whole.
-func (m *Maintainer) CheckLoss(ctx context.Context, sources []cluster.Topic, before job.Progress) error {
+func (m *Maintainer) CheckLoss(ctx context.Context, sources []kafka.Topic, before job.Progress) error {
 	if m.Kind == define.View {
 		return nil
 	}
@@ -38,7 +38,7 @@ func (m *Maintainer) CheckLoss(ctx context.Context, sources []cluster.Topic, bef
 		}
 	}
 	for _, source := range sources {
-		starts, err := m.Cluster.Offsets(ctx, source, cluster.LogStart)
+		starts, err := m.Cluster.Offsets(ctx, source, kafka.LogStart)
 		if err != nil {
 			return err
 		}

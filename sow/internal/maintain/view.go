@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/internal/krecord"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
@@ -157,7 +157,7 @@ func (v *viewer) check(err error) error {
 func (v *viewer) trim(ctx context.Context) error {
 	v.trimDue = time.Now().Add(trimInterval)
 	for i, source := range v.session.Sources {
-		starts, err := v.Cluster.Offsets(ctx, source, cluster.LogStart)
+		starts, err := v.Cluster.Offsets(ctx, source, kafka.LogStart)
 		if err != nil || slices.Equal(starts, v.starts[i]) {
 			continue // the next look may succeed, and a lasting failure ends the run elsewhere
 		}

@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
@@ -108,13 +108,13 @@ func (t *Table) tryCatchUp(ctx context.Context, await func(context.Context) erro
 	if r != nil {
 		rebuilds = r.rebuilds.Load()
 	}
-	end := cluster.LastStable
+	end := kafka.LastStable
 	if await != nil {
 		if err := await(ctx); err != nil {
 			return err
 		}
 		// The table's commit marker may trail that of the maintainer's progress.
-		end = cluster.HighWatermark
+		end = kafka.HighWatermark
 	}
 	topic, err := t.describe(ctx)
 	if err != nil {
@@ -143,7 +143,7 @@ func (t *Table) tryCatchUp(ctx context.Context, await func(context.Context) erro
 }
 
 // reach waits until the replica spans what the topic does now.
-func (t *Table) reach(ctx context.Context, r *replica, topic cluster.Topic, end cluster.Position) error {
+func (t *Table) reach(ctx context.Context, r *replica, topic kafka.Topic, end kafka.Position) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.life, cancel)()
@@ -154,7 +154,7 @@ func (t *Table) reach(ctx context.Context, r *replica, topic cluster.Topic, end 
 	if r.Await(ctx, ends) != nil {
 		return errIndexing
 	}
-	starts, err := t.config.Cluster.Offsets(ctx, topic, cluster.LogStart)
+	starts, err := t.config.Cluster.Offsets(ctx, topic, kafka.LogStart)
 	for partition, start := range starts {
 		err = errors.Join(err, r.Apply(int32(partition), nil, start, 0))
 	}

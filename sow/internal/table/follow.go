@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/index"
 )
@@ -183,7 +183,7 @@ func ClearsForRebuild(record *kgo.Record) bool {
 // before it, or the broker only lags and does not know that it was deposed.
 func (f *followers) outOfRange(partition int32, asked int64) error {
 	c := f.table.config.Cluster
-	starts, err := c.Offsets(f.ctx, f.layout.Topic, cluster.LogStart)
+	starts, err := c.Offsets(f.ctx, f.layout.Topic, kafka.LogStart)
 	if err != nil {
 		return err
 	}

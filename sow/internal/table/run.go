@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/index"
 )
@@ -32,7 +32,7 @@ var errUnmade = errors.New("its topic does not exist yet; the maintainer creates
 
 // layout is what following a topic depends on.
 type layout struct {
-	cluster.Topic
+	kafka.Topic
 	// silence is how long a reader may be cut off before compaction may have
 	// removed a tombstone that it has not seen.
 	silence time.Duration
@@ -79,7 +79,7 @@ func (t *Table) supervise(ctx context.Context, client *kgo.Client) {
 	var following *followers
 	defer func() { following.stop() }()
 	for ctx.Err() == nil {
-		found, err := t.inspect(ctx, func(topic cluster.Topic) {
+		found, err := t.inspect(ctx, func(topic kafka.Topic) {
 			if following != nil && following.layout.ID == topic.ID {
 				following = t.refollow(ctx, client, following, layout{topic, following.layout.silence})
 			}
@@ -182,7 +182,7 @@ func (t *Table) discard(cause error) {
 
 // inspect shows described the leaders at once, and again at each nudge while it
 // waits for the settings: the broker that it asked may be the one that has failed.
-func (t *Table) inspect(ctx context.Context, described func(cluster.Topic)) (found layout, err error) {
+func (t *Table) inspect(ctx context.Context, described func(kafka.Topic)) (found layout, err error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	if found.Topic, err = t.describe(ctx); err != nil {
@@ -225,7 +225,7 @@ func (t *Table) readSettings(ctx context.Context) (time.Duration, error) {
 	return max(time.Duration(retention)*time.Millisecond, minSilence), nil
 }
 
-func (t *Table) describe(ctx context.Context) (cluster.Topic, error) {
+func (t *Table) describe(ctx context.Context) (kafka.Topic, error) {
 	topic, err := t.config.Cluster.Describe(ctx, t.config.Name)
 	switch {
 	case errors.Is(err, kerr.TopicAuthorizationFailed):

@@ -14,7 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/index"
 )
@@ -53,7 +53,7 @@ type Config struct {
 	Name    string
 	Limit   int64
 	Budget  *index.Budget
-	Cluster *cluster.Client
+	Cluster *kafka.Client
 	Logger  *zap.Logger
 	// AwaitMaintainer returns once the table's topic holds all that its source
 	// held at the call. It is nil for a table that is indexed in place.

@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
@@ -45,14 +45,14 @@ type Batch struct {
 // Relay sends one client connection's batches under the proxy's identity. It has
 // connections of its own, because a broker serves each one request at a time.
 type Relay struct {
-	cluster  *cluster.Client
+	cluster  *kafka.Client
 	kafka    *kgo.Client
 	implicit bool
 	leaders  map[string][]int32
 }
 
 // NewRelay suits a client that speaks the given Produce version. It does no I/O.
-func NewRelay(c *cluster.Client, version int16) (*Relay, error) {
+func NewRelay(c *kafka.Client, version int16) (*Relay, error) {
 	r := &Relay{cluster: c, implicit: version >= FirstImplicitVersion, leaders: make(map[string][]int32)}
 	// The version tells the broker which transaction protocol the client follows.
 	versions := kversion.Stable()

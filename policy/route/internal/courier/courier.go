@@ -13,9 +13,9 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"penstock/internal/cluster"
 	"penstock/internal/format"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 	"penstock/policy/route/internal/aws"
 	"penstock/policy/route/internal/stream"
 	"penstock/policy/route/internal/table"
@@ -40,14 +40,14 @@ type Courier struct {
 	Partition int32
 	// Route gives the route as it is now. The caller closes its Book.
 	Route    func() (*table.Route, error)
-	Cluster  *cluster.Client
+	Cluster  *kafka.Client
 	Registry *format.Registry
 	Topics   *Topics
 	AWS      *aws.Client
 	// Start gives the place at which a partition of that source is first read.
-	Start func(source cluster.Topic) (stream.Place, error)
+	Start func(source kafka.Topic) (stream.Place, error)
 	// Seat gives the partition of a topic that is this job's alone.
-	Seat    func(ctx context.Context, topic cluster.Topic) (int32, error)
+	Seat    func(ctx context.Context, topic kafka.Topic) (int32, error)
 	Logger  *zap.Logger
 	Metrics *Metrics
 }
@@ -56,7 +56,7 @@ type Courier struct {
 type run struct {
 	*Courier
 	session *job.Session
-	read    cluster.Fetch
+	read    kafka.Fetch
 	// sourceID is that of read.Topic.
 	sourceID string
 	// route is borrowed afresh for each step.
@@ -147,7 +147,7 @@ func (r *run) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	starts, startErr := r.Cluster.Offsets(ctx, source.Only(r.Partition), cluster.LogStart)
+	starts, startErr := r.Cluster.Offsets(ctx, source.Only(r.Partition), kafka.LogStart)
 	reached := append(make([]int64, r.Partition), r.progress.Next)
 	ends, endErr := r.Cluster.Ends(ctx, source.Only(r.Partition), reached)
 	if err := errors.Join(startErr, endErr); err != nil {

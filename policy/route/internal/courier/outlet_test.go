@@ -8,20 +8,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
 func TestARetryAsksOnceAboutATopicThatIsMissing(t *testing.T) {
-	kafka := testkit.Kafka(t)
-	client, err := cluster.New(cluster.Config{Brokers: kafka.ListenAddrs()})
+	fake := testkit.Kafka(t)
+	client, err := kafka.New(kafka.Config{Brokers: fake.ListenAddrs()})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer client.Close()
 	var creations atomic.Int32
-	kafka.ControlKey(kmsg.CreateTopics.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
-		kafka.KeepControl()
+	fake.ControlKey(kmsg.CreateTopics.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
 		creations.Add(1)
 		reply := request.ResponseKind().(*kmsg.CreateTopicsResponse)
 		reply.Topics = []kmsg.CreateTopicsResponseTopic{{Topic: "out", ErrorCode: kerr.InvalidTopicException.Code}}

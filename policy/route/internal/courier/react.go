@@ -7,7 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/policy/route/internal/table"
 )
@@ -122,7 +122,7 @@ func (r *run) pause(ctx context.Context, p *parcel) error {
 			policy, retries := r.policyFor(p, it)
 			r.noteFailure(it.explain(), it.sink, policy.Reaction)
 			r.session.Report(it.explain())
-			if ends, err := r.Cluster.Offsets(ctx, r.read.Topic.Only(r.Partition), cluster.LastStable); err == nil {
+			if ends, err := r.Cluster.Offsets(ctx, r.read.Topic.Only(r.Partition), kafka.LastStable); err == nil {
 				r.showLag(ends[r.Partition])
 			}
 			wake.Pause(ctx, policy.Backoff(retries))

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
 	"penstock/internal/job"
+	"penstock/internal/kafka"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 // Topics remembers what the routes of one proxy have learned of their Kafka
 // destinations. It is safe for any goroutine.
 type Topics struct {
-	cluster *cluster.Client
+	cluster *kafka.Client
 
 	mu    sync.Mutex
 	known map[string]facts
@@ -36,7 +36,7 @@ type Topics struct {
 
 // facts is a topic at one moment.
 type facts struct {
-	cluster.Topic
+	kafka.Topic
 	maxBytes  int32
 	compacted bool
 	// missing says why there is no topic to write to.
@@ -54,7 +54,7 @@ func (f *facts) hold(now, doubted time.Time) bool {
 }
 
 // NewTopics does no I/O.
-func NewTopics(c *cluster.Client) *Topics { return &Topics{cluster: c, known: map[string]facts{}} }
+func NewTopics(c *kafka.Client) *Topics { return &Topics{cluster: c, known: map[string]facts{}} }
 
 // BatchBytes is the largest batch to write to a topic.
 func (t *Topics) BatchBytes(topic string) int32 {
@@ -103,7 +103,7 @@ func (t *Topics) learn(ctx context.Context, name string, create bool, now, doubt
 
 // awaitCreation asks for a topic as a producer does. A broker that will make it
 // answers as one that will not, so only waiting tells them apart.
-func (t *Topics) awaitCreation(ctx context.Context, name string) (topic cluster.Topic, err error) {
+func (t *Topics) awaitCreation(ctx context.Context, name string) (topic kafka.Topic, err error) {
 	if !t.brokersCreate(ctx) {
 		return t.cluster.Describe(ctx, name)
 	}
@@ -112,7 +112,7 @@ func (t *Topics) awaitCreation(ctx context.Context, name string) (topic cluster.
 	if _, err := request.RequestWith(ctx, t.cluster.Kafka()); err != nil {
 		return topic, err
 	}
-	err = cluster.WhileSettling(ctx, func() (err error) {
+	err = kafka.WhileSettling(ctx, func() (err error) {
 		topic, err = t.cluster.Describe(ctx, name)
 		return err
 	})
@@ -138,7 +138,7 @@ func (t *Topics) brokersCreate(ctx context.Context) bool {
 
 func (t *Topics) readSettings(ctx context.Context, f *facts) error {
 	var settings map[string]string
-	err := cluster.WhileSettling(ctx, func() (err error) {
+	err := kafka.WhileSettling(ctx, func() (err error) {
 		settings, err = t.cluster.Configs(ctx, f.Name)
 		return err
 	})

@@ -13,8 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 )
 
 // Batch is one delivery of some records.
@@ -36,7 +36,7 @@ type Part struct {
 }
 
 // New makes a batch of records, of which each partition's are in order.
-func New(records []*kgo.Record, topics map[string]cluster.Topic) Batch {
+func New(records []*kgo.Record, topics map[string]kafka.Topic) Batch {
 	b := Batch{ID: strings.ToLower(rand.Text()[:12]), Attempt: 1}
 	for _, r := range records {
 		at := b.partOf(r)
@@ -127,7 +127,7 @@ func (b Batch) Claim(ids []string, acknowledge bool) (others []string) {
 }
 
 // In reports whether the part is from that topic, and not from an earlier one of its name.
-func (p Part) In(topic cluster.Topic) bool { return p.TopicID == topic.HexID() }
+func (p Part) In(topic kafka.Topic) bool { return p.TopicID == topic.HexID() }
 
 // Progress is the offset to commit: that of the first record that is not acknowledged.
 func (p Part) Progress() int64 {

@@ -1,10 +1,11 @@
-package cluster
+package gate
 
 import (
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/kafka"
 	"penstock/proxy"
 	"penstock/wire"
 )
@@ -15,7 +16,7 @@ const RoutePrincipal = "Route:"
 
 // routeHandler lets a route use its job's transactional id. What it writes to
 // owned topics comes in requests of its own, which a policy's glob must not catch.
-type routeHandler struct{ client *Client }
+type routeHandler struct{ client *kafka.Client }
 
 func (h routeHandler) Request(r *proxy.Request) proxy.Verdict {
 	if r.Key() != kmsg.Produce {

@@ -1,4 +1,4 @@
-package cluster_test
+package gate_test
 
 import (
 	"errors"
@@ -12,7 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/proxy"
 )
@@ -31,8 +32,8 @@ func expect(t *testing.T, what string, got, want error) {
 }
 
 func TestTheGuardWantsNothingWhileNothingIsOwned(t *testing.T) {
-	c := connect(t, testkit.Kafka(t))
-	guard := c.Guard()
+	c := testkit.Connect(t, testkit.Kafka(t))
+	guard := gate.Guard(c)
 	c.Own("test", "owned")
 	if guard.Wants(kmsg.Produce) != proxy.Early || guard.Wants(kmsg.Fetch) != proxy.Ignore {
 		t.Error("the guard should want Produce early, and Fetch never")
@@ -65,24 +66,24 @@ func TestOwnedTopicsCannotBeChangedAndOthersInTheSameRequestCan(t *testing.T) {
 			var offsets kadm.Offsets
 			offsets.AddOffset("owned", 0, -1, -1)
 			offsets.AddOffset("free", 0, -1, -1)
-			trimmed := must(admin.DeleteRecords(ctx, offsets))(t)
+			trimmed := testkit.Must(admin.DeleteRecords(ctx, offsets))(t)
 			both("truncation", trimmed["owned"][0].Err, trimmed["free"][0].Err)
 
-			grown := must(admin.UpdatePartitions(ctx, 2, "owned", "free"))(t)
+			grown := testkit.Must(admin.UpdatePartitions(ctx, 2, "owned", "free"))(t)
 			both("growth", grown["owned"].Err, grown["free"].Err)
 
 			change := []kadm.AlterConfig{{Name: "retention.ms", Value: new("1000000")}}
 			for _, altered := range []kadm.AlterConfigsResponses{
-				must(admin.AlterTopicConfigs(ctx, change, "owned", "free"))(t), must(admin.AlterTopicConfigsState(ctx, change, "owned", "free"))(t),
+				testkit.Must(admin.AlterTopicConfigs(ctx, change, "owned", "free"))(t), testkit.Must(admin.AlterTopicConfigsState(ctx, change, "owned", "free"))(t),
 			} {
-				both("a config change", must(altered.On("owned", nil))(t).Err, must(altered.On("free", nil))(t).Err)
+				both("a config change", testkit.Must(altered.On("owned", nil))(t).Err, testkit.Must(altered.On("free", nil))(t).Err)
 			}
 
-			deleted := must(admin.DeleteTopics(ctx, "owned", "free"))(t)
+			deleted := testkit.Must(admin.DeleteTopics(ctx, "owned", "free"))(t)
 			both("deletion", deleted["owned"].Err, deleted["free"].Err)
 
-			topic := must(n.Cluster.Describe(ctx, "owned"))(t)
-			if ends := must(n.Cluster.Offsets(ctx, topic, cluster.HighWatermark))(t); len(ends) != 1 || ends[0] != 0 {
+			topic := testkit.Must(n.Cluster.Describe(ctx, "owned"))(t)
+			if ends := testkit.Must(n.Cluster.Offsets(ctx, topic, kafka.HighWatermark))(t); len(ends) != 1 || ends[0] != 0 {
 				t.Errorf("the owned topic ends at %v", ends)
 			}
 		})
@@ -92,12 +93,12 @@ func TestOwnedTopicsCannotBeChangedAndOthersInTheSameRequestCan(t *testing.T) {
 func TestTopicIdsAreResolvedOrRefused(t *testing.T) {
 	_, address := guarded(t)
 	ctx, client := testkit.Context(t), testkit.Client(t, address)
-	owned, unknown := [16]byte(must(kadm.NewClient(client).ListTopics(ctx))(t)["owned"].ID), [16]byte{1}
+	owned, unknown := [16]byte(testkit.Must(kadm.NewClient(client).ListTopics(ctx))(t)["owned"].ID), [16]byte{1}
 	want := map[[16]byte]error{owned: kerr.PolicyViolation, unknown: kerr.UnknownTopicID}
 
 	request := kmsg.NewPtrDeleteTopicsRequest()
 	request.Topics = []kmsg.DeleteTopicsRequestTopic{{TopicID: owned}, {TopicID: unknown}}
-	deleted := must(request.RequestWith(ctx, client))(t).Topics
+	deleted := testkit.Must(request.RequestWith(ctx, client))(t).Topics
 	if len(deleted) != 2 {
 		t.Fatalf("got %+v", deleted)
 	}
@@ -107,7 +108,7 @@ func TestTopicIdsAreResolvedOrRefused(t *testing.T) {
 	for _, id := range [][16]byte{unknown, {}} {
 		produce := kmsg.NewPtrProduceRequest()
 		produce.Topics = []kmsg.ProduceRequestTopic{{TopicID: id, Partitions: make([]kmsg.ProduceRequestTopicPartition, 1)}}
-		code := must(produce.RequestWith(ctx, client.Broker(0)))(t).Topics[0].Partitions[0].ErrorCode
+		code := testkit.Must(produce.RequestWith(ctx, client.Broker(0)))(t).Topics[0].Partitions[0].ErrorCode
 		expect(t, "a write to an unknown id", kerr.ErrorForCode(code), kerr.UnknownTopicID)
 	}
 }
@@ -123,7 +124,7 @@ func TestAJobsTransactionalIdIsReserved(t *testing.T) {
 	broker := testkit.Client(t, address, kgo.MaxVersions(kversion.V2_7_0())).Broker(0)
 	add := func(id, topic string) int16 {
 		request := kmsg.AddPartitionsToTxnRequest{TransactionalID: id, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: topic, Partitions: []int32{0}}}}
-		return must(request.RequestWith(ctx, broker))(t).Topics[0].Partitions[0].ErrorCode
+		return testkit.Must(request.RequestWith(ctx, broker))(t).Topics[0].Partitions[0].ErrorCode
 	}
 	commit := kmsg.TxnOffsetCommitRequest{TransactionalID: id, Topics: []kmsg.TxnOffsetCommitRequestTopic{
 		{Topic: "free", Partitions: make([]kmsg.TxnOffsetCommitRequestTopicPartition, 1)},
@@ -133,10 +134,10 @@ func TestAJobsTransactionalIdIsReserved(t *testing.T) {
 	}}
 	for what, code := range map[string]int16{
 		"AddPartitionsToTxn": add(id, "free"),
-		"AddOffsetsToTxn":    must((&kmsg.AddOffsetsToTxnRequest{TransactionalID: id}).RequestWith(ctx, broker))(t).ErrorCode,
-		"EndTxn":             must((&kmsg.EndTxnRequest{TransactionalID: id}).RequestWith(ctx, broker))(t).ErrorCode,
-		"TxnOffsetCommit":    must(commit.RequestWith(ctx, broker))(t).Topics[0].Partitions[0].ErrorCode,
-		"Produce":            must(produce.RequestWith(ctx, broker))(t).Topics[0].Partitions[0].ErrorCode,
+		"AddOffsetsToTxn":    testkit.Must((&kmsg.AddOffsetsToTxnRequest{TransactionalID: id}).RequestWith(ctx, broker))(t).ErrorCode,
+		"EndTxn":             testkit.Must((&kmsg.EndTxnRequest{TransactionalID: id}).RequestWith(ctx, broker))(t).ErrorCode,
+		"TxnOffsetCommit":    testkit.Must(commit.RequestWith(ctx, broker))(t).Topics[0].Partitions[0].ErrorCode,
+		"Produce":            testkit.Must(produce.RequestWith(ctx, broker))(t).Topics[0].Partitions[0].ErrorCode,
 	} {
 		expect(t, what, kerr.ErrorForCode(code), kerr.TransactionalIDAuthorizationFailed)
 	}
@@ -144,7 +145,7 @@ func TestAJobsTransactionalIdIsReserved(t *testing.T) {
 	markers := kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{
 		{Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: "owned", Partitions: []int32{0}}}},
 	}}
-	code := must(markers.RequestWith(ctx, broker))(t).Markers[0].Topics[0].Partitions[0].ErrorCode
+	code := testkit.Must(markers.RequestWith(ctx, broker))(t).Markers[0].Topics[0].Partitions[0].ErrorCode
 	expect(t, "WriteTxnMarkers", kerr.ErrorForCode(code), kerr.PolicyViolation)
 }
 
@@ -152,8 +153,8 @@ func TestARefusalTellsInnocentPartitionsToRetry(t *testing.T) {
 	request := &kmsg.ProduceRequest{Topics: []kmsg.ProduceRequestTopic{
 		{Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: 0}, {Partition: 1}}},
 	}}
-	got := cluster.ProduceRefusal(request, func(_ string, _ [16]byte, partition int32) cluster.Refusal {
-		return map[int32]cluster.Refusal{1: {Code: 44, Message: "held"}}[partition]
+	got := gate.ProduceRefusal(request, func(_ string, _ [16]byte, partition int32) gate.Refusal {
+		return map[int32]gate.Refusal{1: {Code: 44, Message: "held"}}[partition]
 	}).Topics[0].Partitions
 	if got[0].ErrorCode != 19 || got[1].ErrorCode != 44 || *got[1].ErrorMessage != "held" || got[1].BaseOffset != -1 {
 		t.Errorf("got %+v", got)

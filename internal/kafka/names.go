@@ -1,4 +1,4 @@
-package cluster
+package kafka
 
 import (
 	"sync"
@@ -29,7 +29,8 @@ func (c *Client) TopicName(id [16]byte) (string, bool) {
 	return names.Get(view(id[:]))
 }
 
-func (c *Client) learnTopic(id [16]byte, name string) {
+// LearnTopic remembers an id for TopicName.
+func (c *Client) LearnTopic(id [16]byte, name string) {
 	if _, known := c.TopicName(id); known || id == [16]byte{} {
 		return
 	}

@@ -1,4 +1,4 @@
-package cluster_test
+package kafka_test
 
 import (
 	"context"
@@ -11,21 +11,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/cluster"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
 func TestAFrozenBrokerIsPassedOverByEveryClientUntilItAnswers(t *testing.T) {
 	t.Parallel()
-	kafka := testkit.Kafka(t, kfake.NumBrokers(2))
+	fake := testkit.Kafka(t, kfake.NumBrokers(2))
 	// The kernel accepts connections for a listener that never does, as for a stopped process.
-	deaf := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
+	deaf := testkit.Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
 	t.Cleanup(func() { _ = deaf.Close() })
-	first := kafka.ListenAddrs()[0]
+	first := fake.ListenAddrs()[0]
 	var thawed atomic.Bool
 	var waits atomic.Int32
-	c := must(cluster.New(cluster.Config{
-		Brokers: kafka.ListenAddrs(),
+	c := testkit.Must(kafka.New(kafka.Config{
+		Brokers: fake.ListenAddrs(),
 		Options: []kgo.Opt{kgo.RequestTimeoutOverhead(4 * time.Second)},
 		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			if address == first && !thawed.Load() {
@@ -37,7 +37,7 @@ func TestAFrozenBrokerIsPassedOverByEveryClientUntilItAnswers(t *testing.T) {
 	}))(t)
 	t.Cleanup(c.Close)
 	ping := func() error {
-		client := must(c.NewKafka(kgo.SeedBrokers(first)))(t)
+		client := testkit.Must(c.NewKafka(kgo.SeedBrokers(first)))(t)
 		defer client.Close()
 		return client.Ping(testkit.Context(t))
 	}
@@ -50,7 +50,7 @@ func TestAFrozenBrokerIsPassedOverByEveryClientUntilItAnswers(t *testing.T) {
 	if got := waits.Load(); got != 2 {
 		t.Errorf("%d connections waited for it, want the first client's and one probe", got)
 	}
-	if nodes := must(c.Discover(testkit.Context(t)))(t); len(nodes) != 2 {
+	if nodes := testkit.Must(c.Discover(testkit.Context(t)))(t); len(nodes) != 2 {
 		t.Errorf("the other seed lists %v", nodes)
 	}
 	thawed.Store(true)

@@ -1,4 +1,4 @@
-package cluster
+package gate
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/proxy"
 )
@@ -74,7 +75,7 @@ type finding struct {
 // Access asks the broker questions on one client's own connection, so that the
 // answers are that client's, and remembers them briefly.
 type Access struct {
-	client     *Client
+	client     *kafka.Client
 	conn       *proxy.Conn
 	findings   map[question]finding
 	asking     bool
@@ -86,8 +87,8 @@ type Access struct {
 	stoppedAt time.Time
 }
 
-// Access serves one handler, on its connection's loop.
-func (c *Client) Access(conn *proxy.Conn) *Access { return &Access{client: c, conn: conn} }
+// NewAccess serves one handler, on its connection's loop.
+func NewAccess(c *kafka.Client, conn *proxy.Conn) *Access { return &Access{client: c, conn: conn} }
 
 // Topic says whether the client may do an operation on a topic.
 func (a *Access) Topic(name string, operation kmsg.ACLOperation) Answer {
@@ -125,7 +126,7 @@ func (a *Access) Transaction(id string) Answer {
 
 func (a *Access) right(q question, operation kmsg.ACLOperation, denied *kerr.Error) Answer {
 	operations, answer := a.find(q)
-	if answer == Granted && !permits(operations, operation) {
+	if answer == Granted && !kafka.Permits(operations, operation) {
 		return Answer(denied.Code)
 	}
 	return answer
@@ -238,12 +239,12 @@ func (a *Access) askNext(answered question) {
 
 func (a *Access) ask(q question) {
 	var request kmsg.Request
-	read := topicRights
+	read := kafka.TopicRights
 	switch q.subject {
 	case topicSubject:
-		request = topicRightsRequest(q.name)
+		request = kafka.TopicRightsRequest(q.name)
 	case groupSubject:
-		request, read = groupRightsRequest(q.name), groupRights
+		request, read = kafka.GroupRightsRequest(q.name), kafka.GroupRights
 	case transactionSubject:
 		request, read = transactionRightsRequest(q.name), transactionRights
 	case topicIDSubject:
@@ -278,9 +279,30 @@ func (a *Access) learn(id [16]byte, reply kmsg.Response) int16 {
 		case topic.ErrorCode == kerr.TopicAuthorizationFailed.Code:
 			return topic.ErrorCode
 		case topic.TopicID == id && topic.Topic != nil && *topic.Topic != "":
-			a.client.learnTopic(id, *topic.Topic)
+			a.client.LearnTopic(id, *topic.Topic)
 			return 0
 		}
 	}
 	return kerr.UnknownTopicID.Code
+}
+
+// transactionRightsRequest ends the transaction of a producer that cannot exist.
+// No API reports the rights to a transactional id, but every broker checks Write
+// before it looks at anything else in this one.
+func transactionRightsRequest(id string) *kmsg.EndTxnRequest {
+	return &kmsg.EndTxnRequest{Version: 2, TransactionalID: id, ProducerID: math.MaxInt64}
+}
+
+func transactionRights(reply kmsg.Response) (operations int32, code int16) {
+	ended, ok := reply.(*kmsg.EndTxnResponse)
+	if !ok {
+		return 0, kerr.RequestTimedOut.Code
+	}
+	switch ended.ErrorCode {
+	case kerr.InvalidProducerIDMapping.Code, kerr.NotCoordinator.Code, kerr.CoordinatorLoadInProgress.Code, kerr.CoordinatorNotAvailable.Code:
+		return 0, 0
+	case 0, kerr.TransactionalIDAuthorizationFailed.Code:
+		return 0, kerr.TransactionalIDAuthorizationFailed.Code
+	}
+	return 0, ended.ErrorCode
 }

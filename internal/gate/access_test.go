@@ -1,4 +1,4 @@
-package cluster_test
+package gate_test
 
 import (
 	"sync/atomic"
@@ -7,16 +7,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/cluster"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/proxy"
 )
 
 // oracle answers a Heartbeat with the answer to the question that its group names.
 type oracle struct {
-	client    *cluster.Client
-	access    *cluster.Access
-	questions map[string]func(*cluster.Access) cluster.Answer
+	client    *kafka.Client
+	access    *gate.Access
+	questions map[string]func(*gate.Access) gate.Answer
 }
 
 func (o oracle) Wants(key kmsg.Key) proxy.Interest {
@@ -24,7 +25,7 @@ func (o oracle) Wants(key kmsg.Key) proxy.Interest {
 }
 
 func (o oracle) Open(conn *proxy.Conn) proxy.Handler {
-	o.access = o.client.Access(conn)
+	o.access = gate.NewAccess(o.client, conn)
 	return o
 }
 
@@ -36,28 +37,28 @@ func (o oracle) Request(r *proxy.Request) proxy.Verdict {
 		return r.Close(err)
 	}
 	answer := o.questions[request.(*kmsg.HeartbeatRequest).Group](o.access)
-	if answer == cluster.Pending {
+	if answer == gate.Pending {
 		return proxy.Park
 	}
 	return r.Answer(&kmsg.HeartbeatResponse{ErrorCode: answer.Code()})
 }
 
 func TestRightsAreTheClientsOwnAndAreRemembered(t *testing.T) {
-	kafka, limited := securedKafka(t)
-	write := func(topic string) func(*cluster.Access) cluster.Answer {
-		return func(a *cluster.Access) cluster.Answer { return a.Topic(topic, kmsg.ACLOperationWrite) }
+	fake, limited := testkit.SecuredKafka(t)
+	write := func(topic string) func(*gate.Access) gate.Answer {
+		return func(a *gate.Access) gate.Answer { return a.Topic(topic, kmsg.ACLOperationWrite) }
 	}
-	questions := map[string]func(*cluster.Access) cluster.Answer{
+	questions := map[string]func(*gate.Access) gate.Answer{
 		"mine": write("mine"), "theirs": write("theirs"), "hidden": write("hidden"), "future": write("future"),
-		"partition 1": func(a *cluster.Access) cluster.Answer { return a.Partition("mine", 1) },
-		"partition 2": func(a *cluster.Access) cluster.Answer { return a.Partition("mine", 2) },
-		"my group":    func(a *cluster.Access) cluster.Answer { return a.Group("mine", kmsg.ACLOperationRead) },
-		"their group": func(a *cluster.Access) cluster.Answer { return a.Group("theirs", kmsg.ACLOperationRead) },
+		"partition 1": func(a *gate.Access) gate.Answer { return a.Partition("mine", 1) },
+		"partition 2": func(a *gate.Access) gate.Answer { return a.Partition("mine", 2) },
+		"my group":    func(a *gate.Access) gate.Answer { return a.Group("mine", kmsg.ACLOperationRead) },
+		"their group": func(a *gate.Access) gate.Answer { return a.Group("theirs", kmsg.ACLOperationRead) },
 	}
-	n := testkit.NewNode(t, kafka) // its own client has no credentials
+	n := testkit.NewNode(t, fake) // its own client has no credentials
 	broker := testkit.Client(t, []string{n.Serve(oracle{client: n.Cluster, questions: questions})}, limited).SeedBrokers()[0]
 	ask := func(question string) error {
-		return kerr.ErrorForCode(must((&kmsg.HeartbeatRequest{Group: question}).RequestWith(testkit.Context(t), broker))(t).ErrorCode)
+		return kerr.ErrorForCode(testkit.Must((&kmsg.HeartbeatRequest{Group: question}).RequestWith(testkit.Context(t), broker))(t).ErrorCode)
 	}
 	for question, want := range map[string]error{
 		"mine": nil, "theirs": kerr.TopicAuthorizationFailed, "hidden": kerr.TopicAuthorizationFailed, "future": kerr.UnknownTopicOrPartition,
@@ -67,7 +68,7 @@ func TestRightsAreTheClientsOwnAndAreRemembered(t *testing.T) {
 	}
 
 	var asked atomic.Int32
-	kafka.ControlKey(kmsg.DescribeGroups.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+	fake.ControlKey(kmsg.DescribeGroups.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		asked.Add(1)
 		return nil, nil, false
 	})

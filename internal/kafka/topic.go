@@ -1,4 +1,4 @@
-package cluster
+package kafka
 
 import (
 	"context"
@@ -52,7 +52,7 @@ func (c *Client) Described(name string, found kmsg.MetadataResponseTopic) (Topic
 		}
 		topic.Leaders[p.Partition], topic.epochs[p.Partition] = p.Leader, p.LeaderEpoch
 	}
-	c.learnTopic(topic.ID, name)
+	c.LearnTopic(topic.ID, name)
 	return topic, nil
 }
 

@@ -1,4 +1,4 @@
-package cluster
+package gate
 
 import (
 	"github.com/twmb/franz-go/pkg/kerr"

@@ -1,4 +1,4 @@
-package cluster
+package gate
 
 import (
 	"slices"

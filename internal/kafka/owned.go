@@ -1,4 +1,4 @@
-package cluster
+package kafka
 
 import (
 	"sync"
@@ -18,7 +18,8 @@ func (c *Client) Own(feature string, topics ...string) { c.owned.replace(feature
 // Preserve is Own for topics that clients may address writes to.
 func (c *Client) Preserve(feature string, topics ...string) { c.preserved.replace(feature, topics) }
 
-func (c *Client) preserves(topic string) bool {
+// Preserves reports whether any feature has named the topic to Preserve.
+func (c *Client) Preserves(topic string) bool {
 	all := c.preserved.current.Load()
 	return all != nil && (*all)[topic]
 }
@@ -49,3 +50,9 @@ func (c *Client) Owns(topic string) bool {
 	all := c.owned.current.Load()
 	return all != nil && ((*all)[topic] || c.Internal(topic))
 }
+
+// OwnsAny reports whether any feature owns a topic.
+func (c *Client) OwnsAny() bool { return c.owned.current.Load() != nil }
+
+// PreservesAny reports whether any feature preserves a topic.
+func (c *Client) PreservesAny() bool { return c.preserved.current.Load() != nil }

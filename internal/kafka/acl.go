@@ -1,4 +1,4 @@
-package cluster
+package kafka
 
 import (
 	"context"
@@ -117,12 +117,12 @@ func (c *Client) try(ctx context.Context, need ACL) error {
 	var operations int32
 	switch need.Resource {
 	case kmsg.ACLResourceTypeTopic:
-		reply, err := topicRightsRequest(name).RequestWith(ctx, c.kafka)
+		reply, err := TopicRightsRequest(name).RequestWith(ctx, c.kafka)
 		if err != nil {
 			return err
 		}
 		var code int16
-		operations, code = topicRights(reply)
+		operations, code = TopicRights(reply)
 		if need.Operation == kmsg.ACLOperationCreate {
 			if code == 0 {
 				return nil // there is nothing left to create
@@ -133,13 +133,13 @@ func (c *Client) try(ctx context.Context, need ACL) error {
 			return kerr.ErrorForCode(code)
 		}
 	case kmsg.ACLResourceTypeGroup:
-		reply, err := groupRightsRequest(name).RequestWith(ctx, c.kafka)
+		reply, err := GroupRightsRequest(name).RequestWith(ctx, c.kafka)
 		if err != nil {
 			return err
 		}
 		var code int16
 		// From v6 on, a missing group is an error that hides the operations.
-		if operations, code = groupRights(reply); code == kerr.GroupIDNotFound.Code {
+		if operations, code = GroupRights(reply); code == kerr.GroupIDNotFound.Code {
 			return errors.ErrUnsupported
 		} else if code != 0 {
 			return kerr.ErrorForCode(code)
@@ -156,7 +156,7 @@ func (c *Client) try(ctx context.Context, need ACL) error {
 	default:
 		return errors.ErrUnsupported
 	}
-	if !permits(operations, need.Operation) {
+	if !Permits(operations, need.Operation) {
 		return errNotPermitted
 	}
 	return nil

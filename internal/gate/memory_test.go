@@ -1,4 +1,4 @@
-package cluster_test
+package gate_test
 
 import (
 	"runtime"
@@ -36,7 +36,7 @@ func TestAConnectionDoesNotKeepTheLongNamesInRefusedWrites(t *testing.T) {
 				{Topic: "owned", Partitions: partitions},
 				{Topic: prefix + strings.Repeat("x", nameBytes) + strconv.Itoa(i), Partitions: partitions},
 			}}
-			if must(request.RequestWith(ctx, broker))(t).Topics[1].Partitions[0].ErrorCode == 0 {
+			if testkit.Must(request.RequestWith(ctx, broker))(t).Topics[1].Partitions[0].ErrorCode == 0 {
 				t.Fatal("the write was let through")
 			}
 		}
@@ -60,7 +60,7 @@ func TestARequestIsNotReadAgainForEachTopicThatItNames(t *testing.T) {
 		broker := testkit.Client(t, address, kgo.MaxVersions(kversion.V2_7_0()), kgo.RequestTimeoutOverhead(time.Minute)).Broker(0)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		must(broker.Request(testkit.Context(t), request))(t)
+		testkit.Must(broker.Request(testkit.Context(t), request))(t)
 		runtime.ReadMemStats(&after)
 		if each := (after.TotalAlloc - before.TotalAlloc) / topics; each > bytesPerTopic {
 			t.Errorf("%s allocated %d bytes for each topic", kmsg.NameForKey(request.Key()), each)

@@ -1,11 +1,9 @@
-// Package cluster is what the proxy knows and does in the Kafka cluster on its
-// own account: its own client, topic ids, the topics that it owns and their
-// guard, and questions about a client's rights.
+// Package kafka is the proxy's own client: what it knows of topics, the one
+// follower that reads them, the fenced writer, and the topics that it owns.
 //
 // A Client is safe for any goroutine, but its methods that take a context wait
-// for the network and must stay off the event loops. An Access and a
-// WriteFilter belong to the loop of their connection.
-package cluster
+// for the network and must stay off the event loops.
+package kafka
 
 import (
 	"context"
@@ -144,3 +142,8 @@ func (c *Client) Discover(ctx context.Context) (map[int32]string, error) {
 
 // Internal reports whether a topic has a name that Name could give.
 func (c *Client) Internal(topic string) bool { return strings.HasPrefix(topic, c.prefix) }
+
+// IsJobID reports whether TransactionalID could give that id.
+func (c *Client) IsJobID(transactionalID string) bool {
+	return strings.HasPrefix(transactionalID, c.jobPrefix)
+}

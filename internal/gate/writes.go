@@ -1,4 +1,4 @@
-package cluster
+package gate
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 	"maps"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -208,3 +209,6 @@ func (f *WriteFilter) Close() {
 	f.gate.holding.Add(-int64(len(f.holds)))
 	f.holds = nil
 }
+
+// view reads b as a string without copying. The string must not be kept.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

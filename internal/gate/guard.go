@@ -1,4 +1,4 @@
-package cluster
+package gate
 
 import (
 	"fmt"
@@ -8,20 +8,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/kafka"
 	"penstock/proxy"
 	"penstock/wire"
 )
 
 // Guard keeps clients from writing to, deleting, truncating, growing or
 // reconfiguring an owned topic, and from using a job's transactional id.
-func (c *Client) Guard() proxy.Interceptor {
+func Guard(c *kafka.Client) proxy.Interceptor {
 	g := &guard{client: c}
 	g.writes.Judge = g.judge
 	return g
 }
 
 type guard struct {
-	client *Client
+	client *kafka.Client
 	writes WriteGate
 }
 
@@ -33,14 +34,14 @@ func (g *guard) judge(topic string) Refusal {
 }
 
 func (g *guard) judgeChange(topic string) Refusal {
-	if !g.client.preserves(topic) {
+	if !g.client.Preserves(topic) {
 		return g.judge(topic)
 	}
 	return Refusal{Code: kerr.PolicyViolation.Code, Message: fmt.Sprintf("topic %s belongs to penstock, and clients may not delete or change it", topic)}
 }
 
 func (g *guard) Wants(key kmsg.Key) proxy.Interest {
-	owns := g.client.owned.current.Load() != nil
+	owns := g.client.OwnsAny()
 	switch key {
 	case kmsg.Produce:
 		if owns || g.writes.Holding() {
@@ -48,7 +49,7 @@ func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 		}
 	case kmsg.DeleteTopics, kmsg.DeleteRecords, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs,
 		kmsg.InitProducerID, kmsg.AddPartitionsToTxn, kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit, kmsg.EndTxn, kmsg.WriteTxnMarkers:
-		if owns || g.client.preserved.current.Load() != nil {
+		if owns || g.client.PreservesAny() {
 			return proxy.Whole
 		}
 	default:
@@ -60,7 +61,7 @@ func (g *guard) Open(conn *proxy.Conn) proxy.Handler {
 	if conn.InProcess() && strings.HasPrefix(conn.Principal(), RoutePrincipal) {
 		return routeHandler{g.client}
 	}
-	return &guardHandler{guard: g, WriteFilter: g.writes.Open(g.client.Access(conn))}
+	return &guardHandler{guard: g, WriteFilter: g.writes.Open(NewAccess(g.client, conn))}
 }
 
 type guardHandler struct {
@@ -92,7 +93,7 @@ func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 }
 
 func (g *guard) reserved(transactionalID string) bool {
-	return strings.HasPrefix(transactionalID, g.client.jobPrefix)
+	return g.client.IsJobID(transactionalID)
 }
 
 // administration takes owned topics out of a request that may name others too.

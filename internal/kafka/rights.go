@@ -1,0 +1,48 @@
+package kafka
+
+import (
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The versions are the first that report operations, for Conn.Ask. The proxy's
+// own client picks its own.
+
+// TopicRightsRequest asks what the sender may do to a topic.
+func TopicRightsRequest(name string) *kmsg.MetadataRequest {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Version, request.IncludeTopicAuthorizedOperations = 8, true
+	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	return request
+}
+
+// GroupRightsRequest asks what the sender may do to a group.
+func GroupRightsRequest(group string) *kmsg.DescribeGroupsRequest {
+	request := kmsg.NewPtrDescribeGroupsRequest()
+	request.Version, request.IncludeAuthorizedOperations = 3, true
+	request.Groups = []string{group}
+	return request
+}
+
+// TopicRights reads the reply to a TopicRightsRequest.
+func TopicRights(reply kmsg.Response) (operations int32, code int16) {
+	if metadata, ok := reply.(*kmsg.MetadataResponse); ok && len(metadata.Topics) == 1 {
+		return metadata.Topics[0].AuthorizedOperations, metadata.Topics[0].ErrorCode
+	}
+	return 0, kerr.UnknownTopicOrPartition.Code
+}
+
+// GroupRights reads the reply to a GroupRightsRequest.
+func GroupRights(reply kmsg.Response) (operations int32, code int16) {
+	if described, ok := reply.(*kmsg.DescribeGroupsResponse); ok && len(described.Groups) == 1 {
+		return described.Groups[0].AuthorizedOperations, described.Groups[0].ErrorCode
+	}
+	return 0, kerr.CoordinatorLoadInProgress.Code
+}
+
+// Permits reads a broker's bit field of authorized operations.
+func Permits(operations int32, operation kmsg.ACLOperation) bool {
+	return operations != math.MinInt32 && operations&(1<<operation) != 0
+}
