@@ -17,10 +17,10 @@ KAFKA_4_ONLY := KIP848|TestShare(Group|Fetch)|TestExclusiveGroupAdmitsOneOfARace
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-franz-go test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-producer
+.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-producer
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/penstock
 	CGO_ENABLED=0 go build -trimpath -o bin/penstock ./cmd/penstock
@@ -49,6 +49,9 @@ test-console: ## Test the console in headless Chromium; SCREENSHOTS=/some/folder
 test-kafka: ## Run the end-to-end tests on Apache Kafka, with six clients
 	go test -tags kafka -count 1 -timeout 60m -parallel $(PARALLEL) $(TOO_NEW) $(FLAGS) ./e2e
 
+test-kafka-long: ## Run those, and the breadth and slow scenarios that CI has no time for
+	go test -tags kafka,long -count 1 -timeout 120m -parallel $(PARALLEL) $(TOO_NEW) $(FLAGS) ./e2e
+
 test-franz-go: ## Run all of franz-go's own tests directly and through the proxy, and compare
 	FRANZ_GO_TESTS=. go test -tags kafka -count 1 -timeout 45m -v -run FranzGosOwnTests $(FLAGS) ./e2e
 
@@ -66,7 +69,7 @@ kafka: ## Keep a test cluster running, for quicker runs of test-kafka
 
 lint: ## Run every linter and type checker
 	go vet ./...
-	go vet -tags browser,kafka,release,soak,sqlite ./e2e/... ./internal/expr
+	go vet -tags browser,kafka,long,release,soak,sqlite ./e2e/... ./internal/expr
 	go vet -tags xslt ./policy/rules/...
 	GOOS=darwin go build ./...
 	dir=$$(e2e/programs/install.sh golangci-lint $(GOLANGCI_LINT_VERSION)) && "$$dir/golangci-lint" run && \
