@@ -54,7 +54,8 @@ type Config struct {
 
 	// Interceptors see each request in this order.
 	Interceptors []Interceptor
-	// Loops is the number of event loops; by default, one for each core.
+	// Loops is the number of event loops; by default, one for each core. Each keeps a Go processor while
+	// it waits, so a program with other urgent work should add this many to GOMAXPROCS, as penstock does.
 	Loops  int
 	Limits Limits
 

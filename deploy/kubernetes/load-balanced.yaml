@@ -64,8 +64,6 @@ spec:
       containers:
         - name: penstock
           image: penstock:local # built from the Dockerfile
-          env:
-            - {name: GOMEMLIMIT, value: 1800MiB}
           ports:
             - {name: kafka, containerPort: 9093}
             - {name: admin, containerPort: 19080}

@@ -56,8 +56,6 @@ spec:
         - name: penstock
           image: penstock:local # built from the Dockerfile
           restartPolicy: Always # starts before the application, and stops after it
-          env:
-            - {name: GOMEMLIMIT, value: 220MiB}
           ports:
             - {name: admin, containerPort: 19080}
           startupProbe:

@@ -53,6 +53,3 @@ routes:
       - name: dollar
         all: [/currency = 'USD']
         to: {kafka: {topic: payments.dollar}}
-
-# The embedded cluster runs in this process, and needs a core that no event loop holds.
-loops: 1

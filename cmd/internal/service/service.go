@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
@@ -64,6 +65,7 @@ func Start(source *config.Source, settings *config.Config, options Options) (*Se
 	}
 	s.config.Store(settings)
 	s.warn(settings)
+	limitMemory(memlimit.FromCgroup, s.logs.main)
 	var err error
 	if s.cluster, err = NewCluster(s.config.Load, s.logs.main); err != nil {
 		return nil, err
@@ -93,6 +95,7 @@ func NewCluster(current func() *config.Config, logger *zap.Logger, more ...kgo.O
 
 func (s *Service) listen(settings *config.Config) (err error) {
 	path := settings.Proxy()
+	path.Loops = reserveProcessors(path.Loops) // after the features have sized their pools by the cores
 	path.Logger, path.Metrics, path.Interceptors = s.logs.main, s.registry, s.features.chain()
 	path.TLS = credential.ServerTLS(func() *credential.Listener { return s.config.Load().TLS })
 	if settings.Upstream.Credentials.TLS != nil {
