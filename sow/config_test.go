@@ -41,16 +41,16 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 	}
 }
 
-func TestOnlyMaintainedTablesGovernTopics(t *testing.T) {
+func TestOnlyMaintainedTablesOwnTopics(t *testing.T) {
 	config := Config{{Name: "prices"}, {Name: "by_sku", Source: "prices", Key: []string{"/sku"}}}
 	if err := config.Validate(); err != nil || config[0].Format != "json" || config[1].MaxMemoryBytes != 1<<30 {
 		t.Fatalf("got %+v, %v", config, err)
 	}
 	var governed []string
 	for _, scope := range config.Governs() {
-		governed = append(governed, string(scope.Pattern))
+		governed = append(governed, string(scope.Kind)+" "+string(scope.Pattern))
 	}
-	if want := []string{"by_sku", "by_sku.errors"}; !slices.Equal(governed, want) {
+	if want := []string{"edited_topic prices", "owned_topic by_sku", "owned_topic by_sku.errors"}; !slices.Equal(governed, want) {
 		t.Errorf("got %v, want %v", governed, want)
 	}
 }

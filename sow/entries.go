@@ -2,7 +2,6 @@ package sow
 
 import (
 	"context"
-	"maps"
 
 	"go.uber.org/zap"
 
@@ -59,16 +58,11 @@ func (m *Manager) arrange() {
 			entries[name] = entry{Table: &define.Table{Name: name, Rule: rule}, atRunTime: true, misfit: cause}
 		}
 	}
-	for _, topic := range m.shielded {
-		topics[topic] = fetch.Topic{Maintained: true}
-	}
-	var owned []string
+	var owned, edited []string
 	for name, e := range entries {
-		for _, topic := range e.Rule.Writes() {
-			topics[topic], owned = fetch.Topic{Maintained: true}, append(owned, topic)
-		}
+		owned, edited = append(owned, e.Rule.Writes()...), append(edited, name)
 		if e.rows != nil {
-			topics[name] = fetch.Topic{Table: e.rows, Maintained: topics[name].Maintained}
+			topics[name] = fetch.Topic{Table: e.rows, Maintained: e.maintainer != nil}
 		}
 		if e.maintainer != nil {
 			jobs = append(jobs, e.maintainer.Spec())
@@ -79,10 +73,9 @@ func (m *Manager) arrange() {
 			m.metrics.forget(name)
 		}
 	}
-	if !maps.Equal(topics, m.topics) {
-		m.fetches.Serve(topics)
-	}
-	m.entries, m.topics = entries, topics
+	m.entries = entries
+	m.snapshots.Serve(topics)
+	m.deps.Fetches.Register(feature, append(edited, owned...)...)
 	m.deps.Cluster.Own(feature, owned...)
 	m.deps.Jobs.Configure(feature, jobs)
 	m.changed.Send()

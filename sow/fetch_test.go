@@ -125,7 +125,7 @@ func TestASnapshotIsOneMomentAndTheBrokersSessionReturnsAfterIt(t *testing.T) {
 	}
 }
 
-func TestAClientThatStopsShortOfTheClosingMarkerGetsItAgain(t *testing.T) {
+func TestAClientThatStopsShortOfASnapshotsEndIsMovedThere(t *testing.T) {
 	w, n, rows := pricesWorld(t, nodeOptions{})
 	w.begin(records("prices", 0, "k0.000=aborted"))(kgo.TryAbort)
 	f := n.fetcher(-1)

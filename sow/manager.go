@@ -17,15 +17,14 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
 	"penstock/internal/control"
 	"penstock/internal/format"
+	"penstock/internal/gate/fetches"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
-	"penstock/proxy"
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/fetch"
 	"penstock/sow/internal/index"
@@ -48,6 +47,7 @@ type Deps struct {
 	Cluster  *kafka.Client
 	Control  *control.Log
 	Jobs     *job.Runner
+	Fetches  *fetches.Editor
 	Registry *format.Registry
 	Logger   *zap.Logger
 	Metrics  prometheus.Registerer
@@ -56,23 +56,20 @@ type Deps struct {
 	HoldsTables bool
 }
 
-// Manager holds the tables. It is a proxy.Interceptor.
+// Manager holds the tables.
 type Manager struct {
-	deps     Deps
-	budget   index.Budget
-	fetches  *fetch.Server
-	readers  *query.Limits
-	watchers *watch.Service
-	metrics  metrics
-	changed  wake.Signal
+	deps      Deps
+	budget    index.Budget
+	snapshots *fetch.Server
+	readers   *query.Limits
+	watchers  *watch.Service
+	metrics   metrics
+	changed   wake.Signal
 
 	mu      sync.Mutex
 	config  Config
 	catalog *catalog.Catalog
 	entries map[string]entry // replaced, never changed
-	topics  map[string]fetch.Topic
-	// shielded are the topics that other features' jobs write.
-	shielded []string
 }
 
 // New does no I/O.
@@ -83,9 +80,10 @@ func New(deps Deps) *Manager {
 func newManager(deps Deps, limits fetch.Limits) *Manager {
 	deps.Logger, deps.Registry = cmp.Or(deps.Logger, zap.NewNop()), cmp.Or(deps.Registry, new(format.Registry))
 	m := &Manager{
-		deps: deps, fetches: fetch.New(deps.Cluster, limits, deps.Metrics), readers: query.NewLimits(deps.Metrics), watchers: watch.New(deps.Metrics),
+		deps: deps, snapshots: fetch.New(limits, deps.Metrics), readers: query.NewLimits(deps.Metrics), watchers: watch.New(deps.Metrics),
 		changed: wake.New(), catalog: catalog.Read(deps.Control.State()),
 	}
+	deps.Fetches.SetSource(m.snapshots)
 	m.metrics = newMetrics(deps.Metrics, m.List, &m.budget)
 	deps.Control.OnChange(func(change control.Change) {
 		if change.Touches(catalog.Prefix) {
@@ -107,19 +105,10 @@ func (m *Manager) Configure(config Config, limits Limits) {
 	m.arrange()
 }
 
-// Shield has aborted records hidden in these topics too, which another feature's
-// jobs write. Only one interceptor can follow a connection's fetch sessions.
-func (m *Manager) Shield(topics []string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.shielded = topics
-	m.arrange()
-}
-
 // Run keeps the tables indexed until ctx ends. The job runner hands over their
 // maintainers.
 func (m *Manager) Run(ctx context.Context) error {
-	defer m.fetches.Close()
+	defer m.snapshots.Close()
 	var tables sync.WaitGroup
 	defer tables.Wait()
 	type life struct {
@@ -154,9 +143,3 @@ func (m *Manager) Run(ctx context.Context) error {
 		}
 	}
 }
-
-// Wants asks for fetches while there is a table.
-func (m *Manager) Wants(key kmsg.Key) proxy.Interest { return m.fetches.Wants(key) }
-
-// Open begins to follow a connection's fetches.
-func (m *Manager) Open(conn *proxy.Conn) proxy.Handler { return m.fetches.Open(conn) }

@@ -8,10 +8,13 @@ import (
 	"penstock/internal/setting"
 )
 
-// Governs lists the topics that clients must be kept from writing.
+// Governs lists the topics that clients must be kept from writing, and those whose fetches are edited.
 func (c Config) Governs() []control.Scope {
 	var scopes []control.Scope
 	for _, rule := range c {
+		if len(rule.Writes()) == 0 {
+			scopes = append(scopes, control.Scope{Kind: control.EditedTopic, Pattern: setting.Pattern(rule.Name)})
+		}
 		for _, topic := range rule.Writes() {
 			scopes = append(scopes, control.Scope{Kind: control.OwnedTopic, Pattern: setting.Pattern(topic)})
 		}

@@ -16,6 +16,7 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/format"
+	"penstock/internal/gate/fetches"
 	"penstock/internal/job"
 	"penstock/internal/setting"
 	"penstock/internal/testkit"
@@ -141,11 +142,12 @@ func (w *world) proxyWith(options nodeOptions, rules ...Rule) *node {
 		n.Logger = zap.New(options.logs)
 	}
 	n.jobs = job.New(job.Config{Cluster: n.Cluster, Control: n.Control, Logger: n.Logger, Metrics: n.Metrics})
-	n.Manager = newManager(Deps{Cluster: n.Cluster, Control: n.Control, Jobs: n.jobs, Registry: w.registry, Logger: n.Logger, Metrics: n.Metrics, HoldsTables: !options.noTables}, options.limits)
+	editor := fetches.New(n.Cluster)
+	n.Manager = newManager(Deps{Fetches: editor, Cluster: n.Cluster, Control: n.Control, Jobs: n.jobs, Registry: w.registry, Logger: n.Logger, Metrics: n.Metrics, HoldsTables: !options.noTables}, options.limits)
 	n.reload(rules...)
 	n.Go(n.jobs.Run)
 	n.Go(n.Run)
-	n.addr = n.Serve(n.Manager)
+	n.addr = n.Serve(editor)
 	return n
 }
 

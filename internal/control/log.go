@@ -46,6 +46,8 @@ const (
 	Group          Kind = "group"
 	Queue          Kind = "queue"
 	InspectedTopic Kind = "inspected_topic"
+	// EditedTopic is one that clients may write, and whose fetches are edited as an owned topic's are.
+	EditedTopic Kind = "edited_topic"
 )
 
 // DefaultHeartbeatTimeout is how long a dead proxy keeps what it held.
@@ -62,8 +64,10 @@ type Config struct {
 	// Address tells people which proxy this is.
 	Address  string
 	RunsJobs bool
-	Logger   *zap.Logger
-	Metrics  prometheus.Registerer
+	// EditFetches, if set, is told the owned and edited topics of this proxy's policy and of its peers'.
+	EditFetches func(topics []string)
+	Logger      *zap.Logger
+	Metrics     prometheus.Registerer
 }
 
 // Log is one proxy's connection to the control log.

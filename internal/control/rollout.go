@@ -69,6 +69,15 @@ func (l *Log) compareWithPeers() {
 	}
 	l.config.Cluster.Own("control", owned...)
 	l.config.Cluster.Preserve("control", claimed...)
+	if l.config.EditFetches != nil {
+		var edited []string
+		for scope := range known {
+			if scope.Kind == OwnedTopic || scope.Kind == EditedTopic {
+				edited = append(edited, string(scope.Pattern))
+			}
+		}
+		l.config.EditFetches(edited)
+	}
 	if before := l.rollout.Swap(next); len(next.lacking) > 0 && !slices.Equal(before.lacking, next.lacking) {
 		l.logger.Warn("another proxy has policies that this one lacks; what they govern is refused here until the configs agree",
 			zap.Any("lacking", next.lacking))

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/gate/fetches"
 	"penstock/internal/groups"
 	"penstock/internal/job"
 	"penstock/internal/testkit"
@@ -38,7 +39,7 @@ func newSite(t *testing.T, kafka *kfake.Cluster) *site {
 	kept := groups.New(groups.Deps{Cluster: n.Cluster, Control: n.Control})
 	subscriptions := subscription.New(subscription.Deps{Cluster: n.Cluster, Control: n.Control, Groups: kept})
 	m := New(Deps{
-		Cluster: n.Cluster, Control: n.Control, Groups: kept, Subscriptions: subscriptions, Shield: func([]string) {}, Logger: n.Logger,
+		Cluster: n.Cluster, Control: n.Control, Groups: kept, Subscriptions: subscriptions, Fetches: fetches.New(n.Cluster), Logger: n.Logger,
 		Jobs: job.New(job.Config{Cluster: n.Cluster, Control: n.Control, Logger: n.Logger}),
 	})
 	rules := subscription.Config{{Group: group, Type: subscription.Shared, Queue: subscription.Queue{Source: source}}}

@@ -23,6 +23,7 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/internal/control"
+	"penstock/internal/gate/fetches"
 	"penstock/internal/groups"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
@@ -40,10 +41,9 @@ type Deps struct {
 	Jobs          *job.Runner
 	Groups        *groups.Manager
 	Subscriptions *subscription.Manager
-	// Shield is told the topics in which aborted records must be hidden from clients.
-	Shield  func(topics []string)
-	Logger  *zap.Logger
-	Metrics prometheus.Registerer
+	Fetches       *fetches.Editor
+	Logger        *zap.Logger
+	Metrics       prometheus.Registerer
 }
 
 // Manager runs the queues that the subscriptions' rules define. It is a proxy.Interceptor.
@@ -103,7 +103,7 @@ func (m *Manager) configure(rules subscription.Config) {
 		return
 	}
 	m.deps.Cluster.Own(feature, owned...)
-	m.deps.Shield(owned)
+	m.deps.Fetches.Register(feature, owned...)
 	m.deps.Jobs.Configure(feature, jobs)
 	m.queues.Store(&queues)
 	m.changed.Send()

@@ -43,10 +43,13 @@ func (c Config) Compile(around Surroundings) (Plan, error) {
 	return Plan{routes: routes}, err
 }
 
-// Governs lists the topics that clients must be kept from writing.
+// Governs lists the topics that clients must be kept from writing, and those whose fetches are edited.
 func (c Config) Governs() (scopes []control.Scope) {
 	for i := range c {
 		scopes = append(scopes, control.Scope{Kind: control.OwnedTopic, Pattern: setting.Pattern(c[i].ErrorsTopic())})
+		for _, topic := range c[i].Topics() {
+			scopes = append(scopes, control.Scope{Kind: control.EditedTopic, Pattern: topic})
+		}
 	}
 	return scopes
 }

@@ -11,6 +11,7 @@ import (
 	"penstock/internal/control"
 	"penstock/internal/format"
 	"penstock/internal/gate"
+	"penstock/internal/gate/fetches"
 	"penstock/internal/groups"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
@@ -29,6 +30,7 @@ type features struct {
 	cluster       *kafka.Client
 	control       *control.Log
 	jobs          *job.Runner
+	fetches       *fetches.Editor
 	leases        *lease.Manager
 	groups        *groups.Manager
 	subscriptions *subscription.Manager
@@ -40,25 +42,27 @@ type features struct {
 }
 
 func newFeatures(settings *config.Config, own *kafka.Client, dial route.Dialer, logger *zap.Logger, metrics prometheus.Registerer) *features {
+	editor := fetches.New(own)
 	log := control.New(control.Config{
 		Cluster: own, Logger: logger.Named("control"), Metrics: metrics, Address: describeSelf(settings),
 		HeartbeatTimeout: settings.Cluster.HeartbeatTimeout, RunsJobs: settings.Cluster.Has(config.RoleJobs),
+		EditFetches: func(topics []string) { editor.Register("policies", topics...) },
 	})
 	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger.Named("job"), Metrics: metrics})
 	registry := new(format.Registry)
 	kept := groups.New(groups.Deps{Cluster: own, Control: log, Logger: logger.Named("group"), Metrics: metrics})
 	f := &features{
-		cluster: own, control: log, jobs: jobs, registry: registry, groups: kept,
+		cluster: own, control: log, jobs: jobs, fetches: editor, registry: registry, groups: kept,
 		rules:         rules.NewInspector(rules.Deps{Cluster: own, Registry: registry, Logger: logger.Named("rules"), Metrics: metrics}),
 		leases:        lease.New(lease.Deps{Cluster: own, Control: log, Logger: logger.Named("lease"), Metrics: metrics}),
 		subscriptions: subscription.New(subscription.Deps{Cluster: own, Control: log, Groups: kept, Logger: logger.Named("subscription"), Metrics: metrics}),
 		tables: sow.New(sow.Deps{
-			Cluster: own, Control: log, Jobs: jobs, Registry: registry, Logger: logger.Named("sow"), Metrics: metrics,
+			Cluster: own, Control: log, Jobs: jobs, Fetches: editor, Registry: registry, Logger: logger.Named("sow"), Metrics: metrics,
 			HoldsTables: settings.Cluster.Has(config.RoleTables),
 		}),
 	}
 	f.queues = queue.New(queue.Deps{
-		Cluster: own, Control: log, Jobs: jobs, Groups: kept, Subscriptions: f.subscriptions, Shield: f.tables.Shield,
+		Cluster: own, Control: log, Jobs: jobs, Groups: kept, Subscriptions: f.subscriptions, Fetches: editor,
 		Logger: logger.Named("queue"), Metrics: metrics,
 	})
 	f.routes = route.New(route.Deps{
@@ -74,7 +78,7 @@ func (f *features) chain() []proxy.Interceptor {
 		[]proxy.Interceptor{gate.Guard(f.cluster), f.control.Guard(), f.rules},
 		f.leases.Chain(),
 		f.subscriptions.Chain(),
-		[]proxy.Interceptor{f.queues, f.groups, f.tables},
+		[]proxy.Interceptor{f.queues, f.groups, f.fetches},
 	)
 }
 

@@ -1,6 +1,5 @@
-// Package batch owns the record batches that tables put into Fetch replies: it
-// encodes chunks of a snapshot, and edits what the broker sent. It keeps no
-// state, so any goroutine may use it.
+// Package batch encodes the chunks of a table's snapshot as record batches. It
+// keeps no state, so any goroutine may use it.
 package batch
 
 import (
@@ -11,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/gate/fetches"
 	"penstock/internal/krecord"
 	"penstock/sow/internal/index"
 )
@@ -19,63 +19,28 @@ const (
 	headerSize = 61
 	smallChunk = 32 << 10
 
-	appendTimeBit    = 0x08
-	transactionalBit = 0x10
-	controlBit       = 0x20
-
-	// A marker's key is a version and the type COMMIT; its value is a version
-	// and a coordinator epoch; it has no headers.
-	commitBody = "\x08\x00\x00\x00\x01" + "\x0c\x00\x00\x00\x00\x00\x00" + "\x00"
-	markerSize = headerSize + 4 + len(commitBody)
+	appendTimeBit = 0x08
 )
-
-// Chunk is a part of a snapshot, as record batches.
-type Chunk struct {
-	Bytes []byte
-	// Next is the offset that a client fetches once it has read them.
-	Next int64
-	// AfterRows is less than Next if rows are followed by a closing marker.
-	AfterRows int64
-}
 
 // Encode takes rows from an offset below log.End on, as many as fit in limit
 // bytes. Like a broker, it goes past the limit rather than return nothing.
-func Encode(log *index.Log, from int64, limit int) Chunk {
+func Encode(log *index.Log, from int64, limit int) fetches.Chunk {
 	var w writer
-	next := from
+	gap := fetches.Gap{From: from, To: log.End}
 	for row := range log.From(from) {
-		// Room is kept for the marker. Alone in a reply, it would make some
-		// clients take the partition for read and wait before they ask again.
-		if len(w.out) > 0 && len(w.out)+w.cost(row)+markerSize > limit {
-			w.seal()
-			return Chunk{Bytes: w.out, Next: next, AfterRows: next}
+		if len(w.out) > 0 && len(w.out)+w.cost(row) > limit {
+			gap.To = gap.From
+			break
 		}
 		// Growing step by step would copy a full chunk five times over.
 		if w.add(row); len(w.out) > smallChunk && cap(w.out) < limit {
 			w.out = slices.Grow(w.out, limit-len(w.out))
 		}
-		next = row.Offset() + 1
+		gap.From = row.Offset() + 1
 	}
+	w.header.LastOffsetDelta = int32(min(gap.To-1-w.header.FirstOffset, math.MaxInt32))
 	w.seal()
-	chunk := Chunk{Next: log.End, AfterRows: next}
-	if next == from {
-		chunk.AfterRows = log.End
-	}
-	if next < log.End {
-		w.out = appendMarker(w.out, log.End-1, w.header.MaxTimestamp)
-	}
-	chunk.Bytes = w.out
-	return chunk
-}
-
-// appendMarker moves a client past an offset that holds nothing for it. An empty
-// batch would not do: KafkaJS never passes one.
-func appendMarker(dst []byte, offset, timestamp int64) []byte {
-	w := writer{out: dst}
-	w.open(offset, timestamp, transactionalBit|controlBit)
-	w.record(offset, timestamp, commitBody)
-	w.seal()
-	return w.out
+	return fetches.Chunk{Batches: w.out, Gap: gap}
 }
 
 // writer appends batches to out. The last is open while it has records.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dgraph-io/ristretto/v2"
 
+	"penstock/internal/gate/fetches"
 	"penstock/sow/internal/batch"
 	"penstock/sow/internal/table"
 )
@@ -22,34 +23,34 @@ const (
 // use, since ristretto runs goroutines.
 type chunkCache struct {
 	mu     sync.Mutex
-	cache  *ristretto.Cache[string, batch.Chunk]
+	cache  *ristretto.Cache[string, fetches.Chunk]
 	closed bool
 }
 
 // chunk gives the rows of a partition's log from an offset on.
-func (s *Server) chunk(log *table.Log, partition int32, from int64, limit int) batch.Chunk {
+func (s *Server) chunk(log *table.Log, partition int32, from int64, limit int) fetches.Chunk {
 	// These fix the bytes, so a key's value never changes, as ristretto needs.
 	key := fmt.Sprint(log.Replica, partition, log.Start, log.End, from, limit)
-	var chunk batch.Chunk
+	var chunk fetches.Chunk
 	found := false
-	s.chunks.use(func(cache *ristretto.Cache[string, batch.Chunk]) { chunk, found = cache.Get(key) })
+	s.chunks.use(func(cache *ristretto.Cache[string, fetches.Chunk]) { chunk, found = cache.Get(key) })
 	if found {
 		s.metrics.cacheHits.Inc()
 		return chunk
 	}
 	chunk = batch.Encode(log.Log, from, limit)
-	s.chunks.use(func(cache *ristretto.Cache[string, batch.Chunk]) {
-		cache.SetWithTTL(key, chunk, int64(cap(chunk.Bytes)), chunkLifetime)
+	s.chunks.use(func(cache *ristretto.Cache[string, fetches.Chunk]) {
+		cache.SetWithTTL(key, chunk, int64(cap(chunk.Batches)), chunkLifetime)
 	})
 	return chunk
 }
 
-func (c *chunkCache) use(work func(*ristretto.Cache[string, batch.Chunk])) {
+func (c *chunkCache) use(work func(*ristretto.Cache[string, fetches.Chunk])) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.cache == nil && !c.closed {
 		// This fails only for a zero among the settings.
-		c.cache, _ = ristretto.NewCache(&ristretto.Config[string, batch.Chunk]{NumCounters: 1 << 16, MaxCost: cacheBytes, BufferItems: 64})
+		c.cache, _ = ristretto.NewCache(&ristretto.Config[string, fetches.Chunk]{NumCounters: 1 << 16, MaxCost: cacheBytes, BufferItems: 64})
 	}
 	if c.cache != nil {
 		work(c.cache)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 
+	"penstock/internal/gate/fetches"
+	"penstock/proxy"
 	"penstock/sow/internal/table"
 )
 
@@ -27,20 +29,65 @@ type cursor struct {
 	pin    *pin
 }
 
-// locate notes that the client fetches at an offset, and reports whether it may
+// reader is one connection's cursors.
+type reader struct {
+	server  *Server
+	conn    *proxy.Conn
+	catalog *catalog
+	cursors map[tablePartition]*cursor
+	// arrivals may have just come to the beginning of their partitions.
+	arrivals []*cursor
+	// stopWaiting is set while a request is parked for their snapshots.
+	stopWaiting context.CancelFunc
+}
+
+func (r *reader) Locate(topic string, partition int32, offset int64) fetches.Snapshot {
+	c, arrived := r.move((*r.catalog)[topic], partition, offset)
+	if arrived {
+		r.arrivals = append(r.arrivals, c)
+	} else if c != nil {
+		if log := c.pin.held(); log != nil {
+			return snapshot{cursor: c, pin: c.pin, log: log}
+		}
+	}
+	return nil
+}
+
+func (r *reader) Preparing() bool {
+	if current := r.server.catalog.Load(); current != r.catalog {
+		r.catalog = current
+		r.forgetOtherTables()
+	}
+	if r.arrivals != nil {
+		r.pinWhenCurrent(r.arrivals)
+		r.arrivals = nil
+	}
+	return r.stopWaiting != nil
+}
+
+func (r *reader) Close() {
+	if r.stopWaiting != nil {
+		r.stopWaiting()
+	}
+	for _, c := range r.cursors {
+		c.pin.release(outcomeAbandoned)
+	}
+}
+
+// move notes that the client fetches at an offset, and reports whether it may
 // have just arrived at the beginning, so that a snapshot should be looked for.
-func (h *handler) locate(topic Topic, partition int32, offset int64) (c *cursor, arrived bool) {
+func (r *reader) move(topic Topic, partition int32, offset int64) (c *cursor, arrived bool) {
 	at := tablePartition{topic.Table, partition}
-	c, known := h.cursors[at]
+	c, known := r.cursors[at]
 	if !known {
-		if topic.Table == nil || len(h.cursors) >= maxCursors {
+		if topic.Table == nil || len(r.cursors) >= maxCursors {
 			return nil, false
 		}
-		if h.cursors == nil {
-			h.cursors = map[tablePartition]*cursor{}
+		if r.cursors == nil {
+			r.cursors = map[tablePartition]*cursor{}
 		}
 		c = &cursor{tablePartition: at, offset: nowhere}
-		h.cursors[at] = c
+		r.cursors[at] = c
 	}
 	if c.offset == offset {
 		return c, false
@@ -58,23 +105,23 @@ func (h *handler) locate(topic Topic, partition int32, offset int64) (c *cursor,
 // pinWhenCurrent lets the tables catch up, so that a write that was acknowledged
 // before the consumer started is in its snapshot, and then pins those cursors
 // that are at the beginning. The request stays parked meanwhile.
-func (h *handler) pinWhenCurrent(arrivals []*cursor) {
-	ctx, cancel := context.WithTimeout(context.Background(), h.server.limits.SyncWait)
-	h.stopWaiting = cancel
+func (r *reader) pinWhenCurrent(arrivals []*cursor) {
+	ctx, cancel := context.WithTimeout(context.Background(), r.server.limits.SyncWait)
+	r.stopWaiting = cancel
 	go func() {
 		defer cancel()
-		h.server.sync(ctx, arrivals)
+		r.server.sync(ctx, arrivals)
 		logs := make([]*table.Log, len(arrivals))
 		for i, c := range arrivals {
 			logs[i] = c.table.Log(c.number)
 		}
-		h.conn.Resume(func() {
-			h.stopWaiting = nil
+		r.conn.Resume(func() {
+			r.stopWaiting = nil
 			for i, c := range arrivals {
 				if log := logs[i]; log == nil {
-					h.server.metrics.count(outcomeNotReady)
+					r.server.metrics.count(outcomeNotReady)
 				} else if c.pin == nil && c.offset == log.Start && log.Start < log.End {
-					c.pin = h.server.pin(log)
+					c.pin = r.server.pin(log)
 				}
 			}
 		})
@@ -100,8 +147,8 @@ func (s *Server) sync(ctx context.Context, arrivals []*cursor) {
 	syncs.Wait()
 }
 
-func (h *handler) holdsPins() bool {
-	for _, c := range h.cursors {
+func (r *reader) Serving() bool {
+	for _, c := range r.cursors {
 		if c.pin.held() != nil {
 			return true
 		}
@@ -110,15 +157,15 @@ func (h *handler) holdsPins() bool {
 }
 
 // forgetOtherTables drops the cursors of tables that have left the catalog.
-func (h *handler) forgetOtherTables() {
+func (r *reader) forgetOtherTables() {
 	current := map[*table.Table]bool{}
-	for _, topic := range h.catalog.topics {
+	for _, topic := range *r.catalog {
 		current[topic.Table] = true
 	}
-	for at, c := range h.cursors {
+	for at, c := range r.cursors {
 		if !current[at.table] {
 			c.pin.release(outcomeAbandoned)
-			delete(h.cursors, at)
+			delete(r.cursors, at)
 		}
 	}
 }

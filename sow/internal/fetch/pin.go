@@ -13,8 +13,6 @@ type pin struct {
 	server *Server
 	log    atomic.Pointer[table.Log] // nil once released
 	timer  *time.Timer
-	// complete is set once every row has been sent.
-	complete atomic.Bool
 }
 
 // pin returns nil if there are too many.
@@ -52,9 +50,6 @@ func (p *pin) release(outcome string) {
 }
 
 func (p *pin) end(outcome string) {
-	if p.complete.Load() {
-		outcome = outcomeCompleted
-	}
 	if p.log.Swap(nil) != nil {
 		p.server.pins.Add(-1)
 		p.server.metrics.count(outcome)

@@ -1,7 +1,6 @@
-// Package fetch serves tables to Kafka consumers: it answers the fetches of one
-// that starts at the beginning from a snapshot, and hides what a maintainer has
-// aborted. A Server is safe for any goroutine; a handler, with its session and
-// cursors, belongs to its connection's loop.
+// Package fetch serves tables to Kafka consumers: it gives one that starts at the
+// beginning a snapshot, as the source of the gate's edited fetches. A Server is
+// safe for any goroutine; a reader, with its cursors, belongs to its connection's loop.
 package fetch
 
 import (
@@ -9,25 +8,20 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/gate"
-	"penstock/internal/kafka"
+	"penstock/internal/gate/fetches"
 	"penstock/proxy"
 	"penstock/sow/internal/table"
 )
 
-// Topic is what a fetch must know of a topic that belongs to a table.
+// catalog has the tables whose rows this proxy holds, by topic. It is never changed.
+type catalog map[string]Topic
+
+// Topic is a table's topic.
 type Topic struct {
-	// Table is nil if this proxy holds no rows of the topic.
 	Table *table.Table
 	// Maintained marks a topic that a job writes.
 	Maintained bool
-}
-
-type catalog struct {
-	topics        map[string]Topic
-	anyMaintained bool
 }
 
 // Limits bound what snapshots hold.
@@ -39,9 +33,8 @@ type Limits struct {
 	SyncWait time.Duration
 }
 
-// Server is the interceptor.
+// Server is a fetches.Source.
 type Server struct {
-	cluster *kafka.Client
 	limits  Limits
 	metrics metrics
 	catalog atomic.Pointer[catalog]
@@ -50,35 +43,26 @@ type Server struct {
 }
 
 // New returns a server of no topics.
-func New(client *kafka.Client, limits Limits, registry prometheus.Registerer) *Server {
-	s := &Server{cluster: client, limits: limits}
+func New(limits Limits, registry prometheus.Registerer) *Server {
+	s := &Server{limits: limits}
 	s.metrics = newMetrics(registry, &s.pins)
-	s.catalog.Store(&catalog{})
+	s.Serve(nil)
 	return s
 }
 
-// Serve replaces the topics. Every fetch session then starts afresh, since the
-// proxy does not know what the broker remembers of it.
-func (s *Server) Serve(topics map[string]Topic) {
-	next := &catalog{topics: topics}
-	for _, topic := range topics {
-		next.anyMaintained = next.anyMaintained || topic.Maintained
-	}
-	s.catalog.Store(next)
-}
+// Serve replaces the topics.
+func (s *Server) Serve(topics map[string]Topic) { s.catalog.Store(new(catalog(topics))) }
 
 // Close frees the cache. Fetches are still served, without it.
 func (s *Server) Close() { s.chunks.close() }
 
-// Wants asks for fetches while there is a table.
-func (s *Server) Wants(key kmsg.Key) proxy.Interest {
-	if key == kmsg.Fetch && len(s.catalog.Load().topics) > 0 {
-		return proxy.Whole
-	}
-	return proxy.Ignore
-}
-
 // Open begins to follow a connection's fetches.
-func (s *Server) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{server: s, conn: conn, access: gate.NewAccess(s.cluster, conn)}
+func (s *Server) Open(conn *proxy.Conn) fetches.Snapshots { return &reader{server: s, conn: conn} }
+
+// Tail gives the offsets that the index has passed since a partition's last record.
+func (s *Server) Tail(topic string, partition int32) (gap fetches.Gap) {
+	if t := (*s.catalog.Load())[topic].Table; t != nil {
+		gap.From, gap.To = t.Tail(partition)
+	}
+	return gap
 }

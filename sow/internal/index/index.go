@@ -1,6 +1,6 @@
 // Package index owns a table's rows in memory: the last record of each key, in
 // copy-on-write trees by key and by offset. Any goroutine may use an Index or a
-// snapshot. Only Span never waits for a writer, so only it suits an event loop.
+// snapshot. Only Span and Tail never wait for a writer, so only they suit an event loop.
 package index
 
 import (
@@ -43,9 +43,10 @@ type Index struct {
 }
 
 type partition struct {
-	start, end atomic.Int64
-	rows       *btree.BTreeG[entry] // by offset
-	tombstone  Row                  // the last data record, if it deleted a key
+	start, end   atomic.Int64
+	afterRecords atomic.Int64         // the offset after the last data record
+	rows         *btree.BTreeG[entry] // by offset
+	tombstone    Row                  // the last data record, if it deleted a key
 }
 
 func newTree(less func(a, b entry) bool) *btree.BTreeG[entry] {
@@ -103,6 +104,16 @@ func (x *Index) Span(number int32) (start, end int64) {
 	return partitions[number].start.Load(), partitions[number].end.Load()
 }
 
+// Tail gives the offsets below Span's end that follow a partition's last data
+// record: those of markers and aborted records. Like Span, it never waits.
+func (x *Index) Tail(number int32) (from, to int64) {
+	start, end := x.Span(number) // first, since Apply moves the end last
+	if end == 0 {
+		return 0, 0
+	}
+	return max(start, (*x.partitions.Load())[number].afterRecords.Load()), end
+}
+
 // Apply takes a partition's next committed data records, which reach up to end,
 // and forgets the rows below start, as the broker has. After an error the index
 // must be closed.
@@ -114,6 +125,9 @@ func (x *Index) Apply(number int32, records []*kgo.Record, start, end int64) err
 	}
 	p, before := (*x.partitions.Load())[number], x.size
 	x.trim(p, start)
+	if len(records) > 0 {
+		p.afterRecords.Store(records[len(records)-1].Offset + 1)
+	}
 	for _, record := range records {
 		// Compaction discards a record with no key.
 		if record.Key != nil && record.Offset >= p.start.Load() {

@@ -156,6 +156,14 @@ func (t *Table) Span(partition int32) (start, end int64) {
 	return 0, 0
 }
 
+// Tail is index.Index.Tail.
+func (t *Table) Tail(partition int32) (from, to int64) {
+	if r := t.replica.Load(); r != nil {
+		return r.Tail(partition)
+	}
+	return 0, 0
+}
+
 // Size is index.Index.Size. It may wait for the writer.
 func (t *Table) Size() (rows int, bytes int64) {
 	if r := t.replica.Load(); r != nil {

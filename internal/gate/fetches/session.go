@@ -1,4 +1,4 @@
-package fetch
+package fetches
 
 import (
 	"math"
@@ -30,7 +30,7 @@ type partitionRef struct {
 
 // session follows a connection's fetch session (KIP-227).
 //
-// The broker must never remember an offset that the proxy has moved: the client
+// The broker must never remember an offset that a snapshot has moved: the client
 // could take the session to another connection, and skip its snapshot. So while
 // a snapshot is served, the proxy keeps the session itself, under a made-up id,
 // and fetches without one. To change between the two kinds, or if it has not
@@ -39,8 +39,10 @@ type session struct {
 	state   sessionState
 	id      int32
 	version int16
-	// maintained lists those partitions of a broker's session that a job writes.
-	maintained map[partitionRef]struct{}
+	// edited lists the partitions of a broker's session that are of registered
+	// topics, and mixed is set once it has had others.
+	edited map[partitionRef]place
+	mixed  bool
 	// topics is the whole of the proxy's own session.
 	topics []kmsg.FetchRequestTopic
 	// orphan is a broker's session that the client was made to give up.

@@ -1,4 +1,4 @@
-package fetch
+package fetches
 
 import (
 	"maps"
@@ -36,16 +36,16 @@ func learned(t *testing.T, names ...string) (*kafka.Client, map[string][16]byte)
 	return client, ids
 }
 
-func TestAFetchThatNamesNoTableIsPassedOnWithoutAllocating(t *testing.T) {
+func TestAFetchThatNamesNoRegisteredTopicIsPassedOnWithoutAllocating(t *testing.T) {
 	const plain = "a-topic-whose-name-is-too-long-for-a-buffer-on-the-stack"
 	client, ids := learned(t, plain, "table")
-	server := New(client, Limits{}, nil)
-	if server.Wants(kmsg.Fetch) != proxy.Ignore {
+	editor := New(client)
+	if editor.Wants(kmsg.Fetch) != proxy.Ignore {
 		t.Error("fetches are wanted while there is no table")
 	}
-	server.Serve(map[string]Topic{"table": {Maintained: true}})
+	editor.Register("test", "table", "routed-*")
 	for _, version := range []int16{4, 12, 17} {
-		h := &handler{server: server, access: gate.NewAccess(client, nil)}
+		h := &handler{editor: editor, access: gate.NewAccess(client, nil)}
 		route := func(topic string, session, epoch int32) (way route, allocations float64) {
 			request := kmsg.NewPtrFetchRequest()
 			request.Version, request.SessionID, request.SessionEpoch = version, session, epoch

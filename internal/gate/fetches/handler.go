@@ -1,9 +1,8 @@
-package fetch
+package fetches
 
 import (
-	"context"
 	"fmt"
-	"maps"
+	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,24 +21,28 @@ const (
 )
 
 type handler struct {
-	server  *Server
-	conn    *proxy.Conn
-	access  *gate.Access
-	catalog *catalog
-	session session
-	cursors map[tablePartition]*cursor
-	// stopWaiting is set while a request is parked for a snapshot.
-	stopWaiting context.CancelFunc
+	editor    *Editor
+	access    *gate.Access
+	snapshots Snapshots
+	topics    *topicSet
+	session   session
+	// gaps has the gap at which the last reply ended, for each partition that has
+	// one. KafkaJS, sarama and kafka-python ask for those offsets again.
+	gaps map[partitionRef]lastReply
+	// committedNext has the next fetch go as read_committed: see exchange.chooseIsolation.
+	committedNext bool
 }
 
-func (h *handler) Close() {
-	if h.stopWaiting != nil {
-		h.stopWaiting()
-	}
-	for _, c := range h.cursors {
-		c.pin.release(outcomeAbandoned)
-	}
+// lastReply is a gap, and what the broker said of the partition with it.
+type lastReply struct {
+	Gap
+	// seen is the part of it that the broker's batches covered. Only that counts for
+	// other clients, since this one can mislead the proxy about its session's offsets.
+	seen Gap
+	highWatermark, lastStable, logStart int64
 }
+
+func (h *handler) Close() { h.snapshots.Close() }
 
 // route is the way that a fetch takes.
 type route int8
@@ -48,14 +51,19 @@ const (
 	passOn      route = iota // untouched, with a reply that is streamed
 	awaitTopic               // a topic id is being resolved
 	lostSession              // it is in a session that this connection did not open
-	lookCloser               // a table may have a part in it
+	lookCloser               // a registered topic may have a part in it
 )
 
 func (h *handler) Request(r *proxy.Request) proxy.Verdict {
-	if h.stopWaiting != nil {
+	switch {
+	case r.Key() == kmsg.OffsetCommit:
+		return h.editor.editCommit(r)
+	case r.Key() == kmsg.OffsetFetch:
+		r.OnReply(h.editor.editCommitted)
+		return proxy.Forward
+	case h.snapshots.Preparing():
 		return proxy.Park
-	}
-	if r.Version() < firstBatchVersion {
+	case r.Version() < firstBatchVersion:
 		return proxy.Forward
 	}
 	scan := wire.ScanFetch(r.Body(), r.Version())
@@ -74,37 +82,34 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	if !ok || err != nil {
 		return r.Close(err)
 	}
-	return h.tableFetch(r, request)
+	return h.edit(r, request)
 }
 
 // route runs for every fetch, so it does not allocate.
 func (h *handler) route(scan *wire.FetchScanner, version int16) route {
-	if current := h.server.catalog.Load(); current != h.catalog {
-		h.catalog = current
-		h.forgetOtherTables()
+	if current := h.editor.topics.Load(); current != h.topics {
+		h.topics, h.gaps = current, nil
 		h.session.abandon(h.session.id)
 	}
 	involved := h.session.state == proxySession || h.session.orphan != 0
 	for scan.Next() {
-		var known bool
-		if version < firstTopicIDVersion {
-			_, known = h.catalog.topics[string(scan.Topic)]
-		} else if name, answer := h.access.TopicName(scan.TopicID); answer == gate.Pending {
-			return awaitTopic
-		} else {
-			_, known = h.catalog.topics[name]
-			known = known || answer != gate.Granted
+		name, answer := unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)), gate.Granted // only looked up
+		if version >= firstTopicIDVersion {
+			if name, answer = h.access.TopicName(scan.TopicID); answer == gate.Pending {
+				return awaitTopic
+			}
 		}
-		involved = involved || known
+		involved = involved || answer != gate.Granted || h.topics.has(name)
 	}
 	switch full := isFull(scan.SessionEpoch); {
 	case !full && !h.session.admits(scan.SessionID, scan.SessionEpoch, version):
 		return lostSession
-	case involved || !full && len(h.session.maintained) > 0:
+	case involved || !full && len(h.session.edited) > 0:
 		return lookCloser
 	case full:
 		h.session.restart(scan.SessionEpoch, version)
 	}
+	h.session.mixed = true
 	return passOn
 }
 
@@ -117,7 +122,7 @@ func (h *handler) endSession(r *proxy.Request, id int32) proxy.Verdict {
 	return r.Answer(reply)
 }
 
-func (h *handler) tableFetch(r *proxy.Request, request *kmsg.FetchRequest) proxy.Verdict {
+func (h *handler) edit(r *proxy.Request, request *kmsg.FetchRequest) proxy.Verdict {
 	full := isFull(request.SessionEpoch)
 	if !full && h.session.state == proxySession {
 		// Merging again, after a park, changes nothing.
@@ -127,16 +132,15 @@ func (h *handler) tableFetch(r *proxy.Request, request *kmsg.FetchRequest) proxy
 		request.Topics, request.ForgottenTopics = h.session.whole(), nil
 	}
 	x := h.survey(request)
-	if len(x.arrivals) > 0 {
-		h.pinWhenCurrent(x.arrivals)
+	if h.snapshots.Preparing() {
 		return proxy.Park
 	}
 	switch {
 	case full:
 		h.openSession(x)
-	case h.session.state == brokerSession && len(x.pinned) == 0:
+	case h.session.state == brokerSession && !x.snapshots:
 		h.continueBrokerSession(x)
-	case h.session.state == proxySession && (len(x.pinned) > 0 || h.holdsPins()):
+	case h.session.state == proxySession && (x.snapshots || h.snapshots.Serving()):
 		x.sessionID, x.changed = h.session.id, true
 		request.SessionID, request.SessionEpoch = 0, sessionlessEpoch
 	default:
@@ -154,45 +158,56 @@ func (h *handler) openSession(x *exchange) {
 	if id := h.session.toClose(request.SessionID); id != request.SessionID {
 		request.SessionID, x.changed = id, true
 	}
-	if len(x.pinned) > 0 && request.SessionEpoch == openingEpoch {
+	if x.snapshots && request.SessionEpoch == openingEpoch {
 		h.session.takeOver(request)
 		x.sessionID, request.SessionEpoch = h.session.id, sessionlessEpoch
 		return
 	}
 	h.session.restart(request.SessionEpoch, request.Version)
-	h.session.maintained = x.maintained
+	h.session.edited, h.session.mixed = x.edited, x.mixed
 }
 
+// continueBrokerSession adds the partitions that the request does not name again.
 func (h *handler) continueBrokerSession(x *exchange) {
-	maps.Copy(x.maintained, h.session.maintained)
-	for ref := range forgottenBy(x.request) {
-		delete(x.maintained, ref)
+	for ref, before := range h.session.edited {
+		if _, named := x.edited[ref]; !named {
+			before.inRequest = nil
+			x.edited[ref] = before
+		}
 	}
-	if h.session.maintained = x.maintained; len(x.maintained) > maxSessionPartitions {
+	for ref := range forgottenBy(x.request) {
+		delete(x.edited, ref)
+		delete(h.gaps, ref)
+	}
+	x.mixed = x.mixed || h.session.mixed
+	if h.session.edited, h.session.mixed = x.edited, x.mixed; len(x.edited) > maxSessionPartitions {
 		h.session = session{}
 	}
 }
 
-// survey finds the tables among a request's partitions, and moves their cursors.
+// survey finds the registered topics among a request's partitions, and their snapshots.
 func (h *handler) survey(request *kmsg.FetchRequest) *exchange {
-	x := &exchange{
-		handler: h, request: request,
-		pinned: map[partitionRef]shift{}, maintained: map[partitionRef]struct{}{}, unresolved: map[topicRef]bool{},
-	}
+	x := &exchange{handler: h, request: request, edited: map[partitionRef]place{}, unresolved: map[topicRef]bool{}}
+	fromReplica := request.ReplicaID >= 0 || request.ReplicaState.ID >= 0
 	for _, t := range request.Topics {
-		ref, name, named := topicRef{t.Topic, t.TopicID}, t.Topic, true
+		topic, name, named := topicRef{t.Topic, t.TopicID}, t.Topic, true
 		if request.Version >= firstTopicIDVersion {
-			name, named = h.server.cluster.TopicName(t.TopicID)
+			name, named = h.editor.cluster.TopicName(t.TopicID)
 		}
-		if !named && h.catalog.anyMaintained {
-			x.unresolved[ref] = true
+		if !named {
+			x.unresolved[topic] = true
 		}
-		topic, known := h.catalog.topics[name]
-		if !known {
+		if !named || !h.topics.has(name) {
+			x.mixed = true
 			continue
 		}
-		for _, p := range t.Partitions {
-			x.add(topic, partitionRef{ref, p.Partition}, p)
+		for i, p := range t.Partitions {
+			at := place{topic: name, asked: p, inRequest: &t.Partitions[i]}
+			if !fromReplica {
+				at.snapshot = h.snapshots.Locate(name, p.Partition, p.FetchOffset)
+			}
+			// Of a partition that is named twice, a broker takes the last.
+			x.edited[partitionRef{topic, p.Partition}], x.snapshots = at, x.snapshots || at.snapshot != nil
 		}
 	}
 	return x

@@ -1,0 +1,98 @@
+// Package fetches edits what consumers fetch from the topics that features
+// register. A reply leaves out some offsets, such as transaction markers, aborted
+// records and the rows that a snapshot replaces, and the client still moves past
+// them. It is the one interceptor that follows fetch sessions.
+//
+// An Editor is safe for any goroutine. A handler, with its session and its gaps,
+// belongs to its connection's loop.
+package fetches
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
+	"penstock/internal/setting"
+	"penstock/proxy"
+)
+
+// Editor is the interceptor. It belongs at the end of the chain, so that the
+// others see the offsets that clients commit.
+type Editor struct {
+	cluster *kafka.Client
+	source  Source
+	topics  atomic.Pointer[topicSet]
+	tails   tails
+
+	mu      sync.Mutex
+	byOwner map[string][]setting.Pattern
+}
+
+// New returns an editor of no topics.
+func New(cluster *kafka.Client) *Editor {
+	e := &Editor{cluster: cluster, source: noSource{}, byOwner: map[string][]setting.Pattern{}}
+	e.topics.Store(&topicSet{})
+	return e
+}
+
+// Register replaces the names or globs of the topics whose fetches are edited for
+// an owner. If that changes the whole set, every fetch session starts afresh,
+// since the proxy does not know what the broker remembers of it.
+func (e *Editor) Register(owner string, topics ...string) {
+	patterns := make([]setting.Pattern, len(topics))
+	for i, topic := range topics {
+		patterns[i] = setting.Pattern(topic)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.byOwner[owner] = patterns
+	all := slices.Concat(slices.Collect(maps.Values(e.byOwner))...)
+	slices.Sort(all)
+	next := &topicSet{names: map[string]bool{}}
+	for _, pattern := range slices.Compact(all) {
+		if pattern.IsGlob() {
+			next.globs = append(next.globs, pattern)
+		} else {
+			next.names[string(pattern)] = true
+		}
+	}
+	if now := e.topics.Load(); !maps.Equal(now.names, next.names) || !slices.Equal(now.globs, next.globs) {
+		e.topics.Store(next)
+	}
+}
+
+// SetSource has snapshots served for registered topics. Call it before the proxy starts.
+func (e *Editor) SetSource(source Source) { e.source = source }
+
+// Wants asks for fetches and for groups' offsets while any topic is registered.
+func (e *Editor) Wants(key kmsg.Key) proxy.Interest {
+	if (key == kmsg.Fetch || key == kmsg.OffsetCommit || key == kmsg.OffsetFetch) && !e.topics.Load().empty() {
+		return proxy.Whole
+	}
+	return proxy.Ignore
+}
+
+// Open begins to follow a connection's fetches.
+func (e *Editor) Open(conn *proxy.Conn) proxy.Handler {
+	return &handler{editor: e, access: gate.NewAccess(e.cluster, conn), snapshots: e.source.Open(conn)}
+}
+
+// topicSet is never changed.
+type topicSet struct {
+	names map[string]bool
+	globs []setting.Pattern
+}
+
+func (s *topicSet) empty() bool { return len(s.names)+len(s.globs) == 0 }
+
+// has does not allocate. No glob stands for one of Kafka's own topics.
+func (s *topicSet) has(name string) bool {
+	return s.names[name] || !strings.HasPrefix(name, "__") &&
+		slices.ContainsFunc(s.globs, func(glob setting.Pattern) bool { return glob.Match(name) })
+}

@@ -1,0 +1,59 @@
+package fetches
+
+import "penstock/proxy"
+
+// A Source keeps a copy of some topics, and serves parts of them in the broker's
+// stead. Every loop calls it, so it must not block.
+type Source interface {
+	// Open is called once for a connection.
+	Open(conn *proxy.Conn) Snapshots
+	// Tail gives the offsets after a partition's last committed record that are
+	// known to hold no other. It is empty for a partition that the source lacks.
+	Tail(topic string, partition int32) Gap
+}
+
+// Snapshots follows one connection's fetches for a Source, on that connection's loop.
+type Snapshots interface {
+	// Locate notes the offset at which the client fetches, and gives the snapshot
+	// to answer from, or nil.
+	Locate(topic string, partition int32, offset int64) Snapshot
+	// Preparing reports that the partitions located so far need snapshots that are
+	// not ready. The request is parked, and Preparing sees to it that it is resumed.
+	// It is called before a request's partitions are located, and after.
+	Preparing() bool
+	// Serving reports whether any snapshot is still being read.
+	Serving() bool
+	Close()
+}
+
+// A Snapshot stands for a partition's offsets below End.
+type Snapshot interface {
+	End() int64
+	// Stale reports that the snapshot may no longer be served.
+	Stale() bool
+	// Read gives record batches from an offset on. It goes past limit rather than
+	// give no record. The caller does not change them.
+	Read(from int64, limit int) Chunk
+	// Sent says that the client has been given a chunk.
+	Sent(Chunk)
+	// Abandon ends the snapshot early. With startOver, the client's next fetch
+	// counts as its first.
+	Abandon(startOver bool)
+}
+
+// Chunk is a part of a Snapshot.
+type Chunk struct {
+	Batches []byte
+	// Gap runs from after the last record to where the client goes on. If there
+	// are batches, the last one's offsets cover it.
+	Gap Gap
+}
+
+type noSource struct{}
+
+func (noSource) Open(*proxy.Conn) Snapshots           { return noSource{} }
+func (noSource) Tail(string, int32) Gap               { return Gap{} }
+func (noSource) Locate(string, int32, int64) Snapshot { return nil }
+func (noSource) Preparing() bool                      { return false }
+func (noSource) Serving() bool                        { return false }
+func (noSource) Close()                               {}
