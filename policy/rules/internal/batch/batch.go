@@ -3,7 +3,6 @@
 package batch
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -68,7 +67,7 @@ func (r *Reader) Open(batch []byte, limit int) error {
 		return errors.New("clients do not write control batches")
 	}
 	if r.plain.Cap() > keptBytes {
-		r.plain, r.zstd = bytes.Buffer{}, nil
+		r.codecs = codecs{compressors: r.compressors}
 	}
 	r.header, r.codec, r.count, r.limit = batch[:headerBytes], kgo.CompressionCodecType(header.Attributes&codecBits), int(header.Records), limit
 	r.Index, r.at, r.end, r.out, r.copied, r.err = -1, 0, 0, nil, 0, nil

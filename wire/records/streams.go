@@ -1,0 +1,47 @@
+package records
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"sync"
+)
+
+// readAhead is how much is decompressed at a time, unless a record is larger.
+const readAhead = 64 << 10
+
+// Streams is a pool of decompressors, for any goroutine. The zero value is ready.
+type Streams struct{ pool sync.Pool }
+
+type stream struct {
+	Decompressor
+	reader  io.Reader
+	scratch [readAhead]byte
+}
+
+func (s *Streams) get() *stream {
+	if spare, ok := s.pool.Get().(*stream); ok {
+		return spare
+	}
+	return new(stream)
+}
+
+func (s *Streams) put(spare *stream) { s.pool.Put(spare) }
+
+// extend gives a copy of unread with more behind it: up to wanted bytes at least,
+// unless the stream has ended. The copy wastes no room, since records will keep it.
+func (s *stream) extend(unread []byte, wanted int) (_ []byte, ended bool, err error) {
+	var n int
+	if wanted-len(unread) > readAhead {
+		grown := append(make([]byte, 0, wanted), unread...)
+		n, err = io.ReadFull(s.reader, grown[len(unread):wanted])
+		unread = grown[:len(unread)+n]
+	} else {
+		n, err = io.ReadFull(s.reader, s.scratch[:])
+		unread = slices.Concat(unread, s.scratch[:n])
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return unread, true, nil
+	}
+	return unread, false, err
+}
