@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/kafka"
@@ -43,22 +41,12 @@ func (r *Runner) find(ctx context.Context, spec Spec, source Source) ([]kafka.To
 		topic, err := r.cluster.Describe(ctx, string(source.Topic))
 		return []kafka.Topic{topic}, err
 	}
-	reply, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, r.cluster.Kafka())
+	listed, err := r.cluster.List(ctx, func(name string) bool { return source.Topic.Match(name) && !r.reserved(spec, name) })
 	if err != nil {
-		return nil, fmt.Errorf("list the topics that match %s: %w", source.Topic, err)
+		return nil, err
 	}
 	var topics []kafka.Topic
-	for _, listed := range reply.Topics {
-		if listed.Topic == nil || listed.IsInternal || !source.Topic.Match(*listed.Topic) || r.reserved(spec, *listed.Topic) {
-			continue
-		}
-		if err := kerr.ErrorForCode(listed.ErrorCode); err != nil {
-			return nil, fmt.Errorf("describe topic %s: %w", *listed.Topic, err)
-		}
-		topic, err := r.cluster.Described(*listed.Topic, listed)
-		if err != nil {
-			return nil, err
-		}
+	for _, topic := range listed {
 		admitted := true
 		if spec.Admits != nil {
 			if admitted, err = spec.Admits(ctx, topic); err != nil {

@@ -6,6 +6,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -13,14 +14,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 	"go.uber.org/zap"
 
 	"penstock/internal/setting"
+	"penstock/internal/wake"
 )
 
 // Config says how to reach the cluster as the proxy itself.
@@ -56,6 +60,24 @@ type Client struct {
 	names     topicNames
 	owned     ownedTopics
 	preserved ownedTopics
+
+	// links carry the follower's fetches and the writer's batches. reads is for single
+	// fetches and for coordinators. A quota that throttles them leaves kafka alone.
+	links [2]*kgo.Client
+	reads *kgo.Client
+
+	// life ends at Close, and running has the goroutines that end with it.
+	life    context.Context
+	end     context.CancelFunc
+	running sync.WaitGroup
+
+	descriptions bulk[string, result[Topic]]
+	settings     bulk[string, result[map[string]string]]
+	offsetBulks  sync.Map // offsetQuestion → *offsetBulk
+	relearning   sync.Map // *kgo.Client → true
+	watches      watches
+	follower     follower
+	writer       writer
 }
 
 // New checks the config and does no I/O.
@@ -84,21 +106,56 @@ func New(config Config) (*Client, error) {
 		// The defaults would leave a moved leader unfound for much of a
 		// heartbeat timeout.
 		kgo.MetadataMinAge(100 * time.Millisecond),
-		kgo.RetryBackoffFn(func(tries int) time.Duration {
-			return min(10*time.Millisecond<<min(tries, 6), 500*time.Millisecond)
-		}),
+		kgo.RetryBackoffFn(backoff),
 	}, config.Options...)
-	var err error
-	if c.kafka, err = c.NewKafka(); err != nil {
+	if err := c.connect(); err != nil {
 		return nil, err
 	}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.descriptions.life, c.descriptions.ask = c.life, c.askMetadata
+	c.settings.life, c.settings.ask = c.life, c.askConfigs
+	c.watches.nudge, c.watches.all = wake.New(), map[*Watch]bool{}
+	c.follower.client, c.follower.topics, c.follower.leaders = c, map[topicKey]*followedTopic{}, map[int32]*leader{}
+	c.follower.budget.turn, c.follower.budget.freed = make(chan struct{}, 1), wake.New()
+	c.writer.client, c.writer.queues = c, map[int32]*sendQueue{}
+	c.SetReadBudget(DefaultReadBudget)
 	return c, nil
 }
 
-// Close ends the shared client, but not those made by NewKafka.
+func (c *Client) connect() (err error) {
+	// Fence needs the transactions of before KIP-890.
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.AddPartitionsToTxn.Int16(), 3)
+	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 3)
+	// The first write after a quiet minute should not have to log in.
+	keptIdle := kgo.ConnIdleTimeout(5 * time.Minute)
+	var errs [4]error
+	c.kafka, errs[0] = c.NewKafka()
+	c.reads, errs[1] = c.NewKafka(kgo.MaxVersions(versions))
+	c.links[0], errs[2] = c.NewKafka(keptIdle)
+	c.links[1], errs[3] = c.NewKafka(keptIdle)
+	return cmp.Or(errs[:]...)
+}
+
+// relearnBrokers has a client that is only given node ids ask for their addresses again, as one may have moved.
+func (c *Client) relearnBrokers(client *kgo.Client) {
+	if _, busy := c.relearning.Swap(client, true); !busy {
+		go func() {
+			defer c.relearning.Delete(client)
+			_, _ = listBrokers(c.life, client) // the next failure asks again
+			wake.Pause(c.life, time.Second)
+		}()
+	}
+}
+
+// Close ends all but the clients that NewKafka gave out.
 func (c *Client) Close() {
 	c.silences.stop()
-	c.kafka.Close()
+	c.end()
+	for _, client := range []*kgo.Client{c.kafka, c.reads, c.links[0], c.links[1]} {
+		client.Close()
+	}
+	c.running.Wait()
 }
 
 // Kafka is the shared client. A fetch that waits would hold up its other users.
@@ -127,9 +184,13 @@ func (c *Client) TransactionalID(job string) string { return c.jobPrefix + job }
 
 // Discover lists the live brokers' addresses by node id.
 func (c *Client) Discover(ctx context.Context) (map[int32]string, error) {
+	return listBrokers(ctx, c.kafka)
+}
+
+func listBrokers(ctx context.Context, client *kgo.Client) (map[int32]string, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for every topic
-	reply, err := request.RequestWith(ctx, c.kafka)
+	reply, err := request.RequestWith(ctx, client)
 	if err != nil {
 		return nil, fmt.Errorf("list the brokers: %w", err)
 	}

@@ -11,9 +11,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/krecord"
+	"penstock/wire/records"
 )
 
-// Fetch names one read of one partition.
+// Fetch names one read of one partition. A reader that keeps going takes a Subscription instead.
 type Fetch struct {
 	// Topic must come from Describe.
 	Topic     Topic
@@ -23,9 +26,9 @@ type Fetch struct {
 	Committed bool
 	// Wait is how long the broker may hold the request when it has nothing.
 	Wait time.Duration
-	// MaxBytes is 4 MiB unless set. The first batch comes whole in any case.
+	// MaxBytes is 4 MiB unless set. The records take about twice that in memory at most, however they were compressed.
 	MaxBytes int32
-	// Client is for Follow, which uses the shared one if it is nil.
+	// Client is for Follow, which shares a connection if it is nil. Then Wait holds up other reads.
 	Client *kgo.Client
 	// End is set by Read, to the high watermark.
 	End int64
@@ -46,9 +49,8 @@ func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, 
 	request.Topics = []kmsg.FetchRequestTopic{{
 		Topic: f.Topic.Name, TopicID: f.Topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{partition},
 	}}
-	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: f.Offset, Topic: f.Topic.Name, Partition: f.Partition}
 	if f.Committed {
-		request.IsolationLevel, options.IsolationLevel = 1, kgo.ReadCommitted()
+		request.IsolationLevel = 1
 	}
 	var found kgo.FetchPartition
 	next := f.Offset
@@ -60,7 +62,16 @@ func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, 
 	if err == nil {
 		err = errors.Join(kerr.ErrorForCode(reply.ErrorCode), onlyResult(reply.Topics, func(t kmsg.FetchResponseTopic) error {
 			return onlyResult(t.Partitions, func(p kmsg.FetchResponseTopicPartition) error {
-				found, next = kgo.ProcessFetchPartition(options, &p, kgo.DefaultDecompressor(), nil)
+				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+					return err
+				}
+				reader := records.Reader{
+					Topic: f.Topic.Name, Partition: f.Partition, Next: f.Offset, Batches: p.RecordBatches, Aborted: p.AbortedTransactions,
+					MaxRecord: DefaultReadBudget / 2, Hide: krecord.ProgressHeader,
+				}
+				found = kgo.FetchPartition{Partition: f.Partition, HighWatermark: p.HighWatermark, LastStableOffset: p.LastStableOffset, LogStartOffset: p.LogStartOffset}
+				found.Records, _, found.Err = reader.Read(2 * int(maxBytes))
+				next = reader.Next
 				return found.Err
 			})
 		}))
@@ -71,25 +82,17 @@ func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, 
 	return found, next, nil
 }
 
-// ErrReplaced means that a topic was deleted, and another has its name.
-var ErrReplaced = errors.New("the topic has been made again")
-
 // Follow is Do for a leader that may have moved. It updates f.Topic.
 func (c *Client) Follow(ctx context.Context, f *Fetch) (found kgo.FetchPartition, next int64, err error) {
 	for moved := true; moved; {
 		leader := f.Topic.Leaders[f.Partition]
 		err = WhileSettling(ctx, func() (err error) {
-			if found, next, err = f.Do(ctx, cmp.Or(f.Client, c.kafka)); err == nil {
+			if found, next, err = f.Do(ctx, cmp.Or(f.Client, c.reads)); err == nil {
 				return nil
 			}
-			switch now, failure := c.Describe(ctx, f.Topic.Name); {
-			case failure != nil:
-			case now.ID != f.Topic.ID:
-				return fmt.Errorf("read topic %s: %w", now.Name, ErrReplaced)
-			case len(now.Leaders) >= len(f.Topic.Leaders):
-				f.Topic = now
-			}
-			return err
+			var replaced error
+			f.Topic, replaced = c.relocate(ctx, f.Topic)
+			return cmp.Or(replaced, err)
 		})
 		// A dead leader's error is no Kafka error, and passes only once another has taken over.
 		moved = err != nil && !kerr.IsRetriable(err) && !errors.Is(err, ErrReplaced) && f.Topic.Leaders[f.Partition] != leader
@@ -98,7 +101,7 @@ func (c *Client) Follow(ctx context.Context, f *Fetch) (found kgo.FetchPartition
 }
 
 // Read is Follow for a caller that wants the data records alone.
-func (c *Client) Read(ctx context.Context, f *Fetch) (records []*kgo.Record, next int64, err error) {
+func (c *Client) Read(ctx context.Context, f *Fetch) (_ []*kgo.Record, next int64, err error) {
 	found, next, err := c.Follow(ctx, f)
 	if err != nil {
 		return nil, 0, err

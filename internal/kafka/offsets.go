@@ -2,13 +2,15 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
-
-	"penstock/internal/wake"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/wake"
 )
 
 // Position is a landmark in a partition.
@@ -21,66 +23,165 @@ const (
 	HighWatermark
 )
 
-// Offsets gives a landmark's offset in each partition of a topic.
-func (c *Client) Offsets(ctx context.Context, topic Topic, at Position) ([]int64, error) {
-	offsets, _, err := c.offsets(ctx, topic, at)
-	return offsets, err
+const (
+	// settleTime is how long a leader may be missing or unknown before that is an error.
+	settleTime = 5 * time.Second
+	// failoverTime is ample for a cluster to replace a leader that cannot be reached.
+	failoverTime = 20 * time.Second
+)
+
+// topicPartition names a partition in a request.
+type topicPartition struct {
+	topic     string
+	partition int32
 }
 
-func (c *Client) offsets(ctx context.Context, topic Topic, at Position) (offsets []int64, leaderEpochs []int32, _ error) {
-	request := kmsg.NewPtrListOffsetsRequest()
-	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic.Name}}
-	// With the default of 15 s, a frozen broker would hold up the shared connection for that much longer.
-	request.TimeoutMillis = 1000
-	if at == LastStable {
-		request.IsolationLevel = 1
+// landmark is an offset, and the epoch of the leader that gave it.
+type landmark struct {
+	offset int64
+	epoch  int32
+}
+
+// offsetQuestion is what a ListOffsets request is for.
+type offsetQuestion struct {
+	leader int32
+	at     Position
+}
+
+type offsetBulk = bulk[topicPartition, result[landmark]]
+
+// Offsets gives a landmark's offset in each partition of a topic.
+func (c *Client) Offsets(ctx context.Context, topic Topic, at Position) ([]int64, error) {
+	offsets, err := c.OffsetsOfEach(ctx, []Topic{topic}, at)
+	if err != nil {
+		return nil, err
 	}
-	for partition := range topic.Leaders {
-		if topic.leftOut != nil && topic.leftOut(int32(partition)) {
-			continue
+	return offsets[0], nil
+}
+
+// OffsetsOfEach is Offsets for several topics, in one request to each leader.
+func (c *Client) OffsetsOfEach(ctx context.Context, topics []Topic, at Position) ([][]int64, error) {
+	found, err := c.landmarks(ctx, topics, at)
+	return offsetsOf(found), err
+}
+
+func offsetsOf(found [][]landmark) (offsets [][]int64) {
+	for _, landmarks := range found {
+		list := make([]int64, len(landmarks))
+		for partition, l := range landmarks {
+			list[partition] = l.offset
 		}
-		p := kmsg.NewListOffsetsRequestTopicPartition()
-		p.Partition, p.Timestamp = int32(partition), -1
-		if at == LogStart {
-			p.Timestamp = -2
-		}
-		request.Topics[0].Partitions = append(request.Topics[0].Partitions, p)
+		offsets = append(offsets, list)
 	}
-	offsets, leaderEpochs = make([]int64, len(topic.Leaders)), make([]int32, len(topic.Leaders))
-	asked := len(request.Topics[0].Partitions)
-	if asked == 0 {
-		return offsets, leaderEpochs, nil
-	}
-	err := WhileSettling(ctx, func() error {
-		reply, err := request.RequestWith(ctx, c.kafka)
-		if err != nil {
-			return err
+	return offsets
+}
+
+// landmarks follows leaders that move.
+func (c *Client) landmarks(ctx context.Context, topics []Topic, at Position) ([][]landmark, error) {
+	known := topics
+	for tries, began := 0, time.Now(); ; tries++ {
+		found, failed, err := c.askLeaders(ctx, topics, known, at)
+		if err == nil {
+			return found, nil
 		}
-		found := 0
-		for _, t := range reply.Topics {
-			for _, p := range t.Partitions {
-				if p.ErrorCode != 0 {
-					return kerr.ErrorForCode(p.ErrorCode)
-				}
-				if p.Partition < 0 || int(p.Partition) >= len(offsets) {
-					continue
-				}
-				if at != LogStart && p.LeaderEpoch >= 0 && int(p.Partition) < len(topic.epochs) && p.LeaderEpoch < topic.epochs[p.Partition] {
-					return fmt.Errorf("a deposed leader answered for partition %d: %w", p.Partition, kerr.NotLeaderForPartition)
-				}
-				offsets[p.Partition], leaderEpochs[p.Partition] = p.Offset, p.LeaderEpoch
-				found++
+		patience := failoverTime
+		if kerr.IsRetriable(err) {
+			patience = settleTime
+		}
+		if !passes(err) || errors.Is(err, errNoResult) || time.Since(began) > patience || !wake.Pause(ctx, backoff(min(tries, 3))) {
+			return nil, fmt.Errorf("list the offsets of topic %s: %w", failed, err)
+		}
+		names := make([]string, len(topics))
+		for i, topic := range topics {
+			names[i] = topic.Name
+		}
+		described, _ := c.descriptions.get(ctx, names...) // without them, the same leaders are asked again
+		topics = slices.Clone(topics)
+		for i := range topics {
+			if now := described[names[i]].value; len(now.Leaders) >= len(topics[i].Leaders) {
+				topics[i].Leaders = now.Leaders[:len(topics[i].Leaders)]
 			}
 		}
-		if found != asked {
-			return fmt.Errorf("the brokers answered for %d partitions of %d", found, asked)
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, nil, fmt.Errorf("list the offsets of topic %s: %w", topic.Name, err)
 	}
-	return offsets, leaderEpochs, nil
+}
+
+// askLeaders takes no end from a leader that is older than the one in known.
+func (c *Client) askLeaders(ctx context.Context, topics, known []Topic, at Position) (_ [][]landmark, failed string, _ error) {
+	byLeader := map[int32][]topicPartition{}
+	for _, topic := range topics {
+		for partition, leader := range topic.Leaders {
+			if topic.leftOut != nil && topic.leftOut(int32(partition)) {
+				continue
+			} else if leader < 0 {
+				return nil, topic.Name, kerr.LeaderNotAvailable
+			}
+			byLeader[leader] = append(byLeader[leader], topicPartition{topic.Name, int32(partition)})
+		}
+	}
+	rounds := map[int32]*bulkRound[topicPartition, result[landmark]]{}
+	for leader, partitions := range byLeader {
+		rounds[leader] = c.offsetBulk(offsetQuestion{leader, at}).join(partitions...)
+	}
+	found := make([][]landmark, len(topics))
+	for i, topic := range topics {
+		found[i] = make([]landmark, len(topic.Leaders))
+		for partition, leader := range topic.Leaders {
+			if topic.leftOut != nil && topic.leftOut(int32(partition)) {
+				continue
+			}
+			answers, err := rounds[leader].wait(ctx)
+			l, err := resultOf(answers, err, topicPartition{topic.Name, int32(partition)})
+			if epochs := known[i].epochs; err == nil && at != LogStart && l.epoch >= 0 && partition < len(epochs) && l.epoch < epochs[partition] {
+				err = fmt.Errorf("a deposed leader answered for partition %d: %w", partition, kerr.NotLeaderForPartition)
+			}
+			if found[i][partition] = l; err != nil {
+				return nil, topic.Name, err
+			}
+		}
+	}
+	return found, "", nil
+}
+
+func (c *Client) offsetBulk(q offsetQuestion) *offsetBulk {
+	shared, found := c.offsetBulks.Load(q)
+	if !found {
+		shared, _ = c.offsetBulks.LoadOrStore(q, &offsetBulk{life: c.life, ask: func(ctx context.Context, partitions []topicPartition) (map[topicPartition]result[landmark], error) {
+			return c.askOffsets(ctx, q, partitions)
+		}})
+	}
+	return shared.(*offsetBulk)
+}
+
+func (c *Client) askOffsets(ctx context.Context, q offsetQuestion, partitions []topicPartition) (map[topicPartition]result[landmark], error) {
+	request := kmsg.NewPtrListOffsetsRequest()
+	// With the default of 15 s, a frozen broker would hold up the shared connection for that much longer.
+	request.TimeoutMillis = 1000
+	if q.at == LastStable {
+		request.IsolationLevel = 1
+	}
+	places := map[string]int{}
+	for _, asked := range partitions {
+		if _, listed := places[asked.topic]; !listed {
+			places[asked.topic], request.Topics = len(request.Topics), append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: asked.topic})
+		}
+		p := kmsg.NewListOffsetsRequestTopicPartition()
+		if p.Partition, p.Timestamp = asked.partition, -1; q.at == LogStart {
+			p.Timestamp = -2
+		}
+		topic := &request.Topics[places[asked.topic]]
+		topic.Partitions = append(topic.Partitions, p)
+	}
+	reply, err := request.RequestWith(ctx, c.kafka.Broker(int(q.leader)))
+	if err != nil {
+		return nil, err
+	}
+	found := make(map[topicPartition]result[landmark], len(partitions))
+	for _, t := range reply.Topics {
+		for _, p := range t.Partitions {
+			found[topicPartition{t.Topic, p.Partition}] = result[landmark]{landmark{p.Offset, p.LeaderEpoch}, kerr.ErrorForCode(p.ErrorCode)}
+		}
+	}
+	return found, nil
 }
 
 // Ends gives the high watermarks of a topic that a reader has read up to reached. A broker that does not yet know that
@@ -88,26 +189,33 @@ func (c *Client) offsets(ctx context.Context, topic Topic, at Position) (offsets
 // place stands only if no newer leader answers for a while. Its own leader's later answers do not count: a log that was
 // cut and has grown again holds other records.
 func (c *Client) Ends(ctx context.Context, topic Topic, reached []int64) ([]int64, error) {
-	const doubts, interval = 8, 250 * time.Millisecond // each outlasts the client's cache of leaders
-	ends, epochs, err := c.offsets(ctx, topic, HighWatermark)
-	for tries := 0; err == nil && tries < doubts && endsBefore(ends, reached); tries++ {
+	const doubts, interval = 8, 250 * time.Millisecond
+	ends, err := c.landmarks(ctx, []Topic{topic}, HighWatermark)
+	if err != nil {
+		return nil, err
+	}
+	for tries := 0; tries < doubts && EndsBefore(offsetsOf(ends)[0], reached); tries++ {
 		if !wake.Pause(ctx, interval) {
 			return nil, context.Cause(ctx)
 		}
-		later, laterEpochs, err := c.offsets(ctx, topic, HighWatermark)
+		if topic, err = c.relocate(ctx, topic); err != nil {
+			return nil, err
+		}
+		later, err := c.landmarks(ctx, []Topic{topic}, HighWatermark)
 		if err != nil {
 			return nil, err
 		}
-		for partition, epoch := range laterEpochs {
-			if epoch > epochs[partition] {
-				ends[partition], epochs[partition] = later[partition], epoch
+		for partition, end := range later[0] {
+			if end.epoch > ends[0][partition].epoch {
+				ends[0][partition] = end
 			}
 		}
 	}
-	return ends, err
+	return offsetsOf(ends)[0], nil
 }
 
-func endsBefore(ends, reached []int64) bool {
+// EndsBefore reports whether some partition ends before a reader's place in it.
+func EndsBefore(ends, reached []int64) bool {
 	for partition, end := range ends[:min(len(ends), len(reached))] {
 		if end < reached[partition] {
 			return true

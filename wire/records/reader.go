@@ -47,8 +47,6 @@ type Reader struct {
 	MaxRecord int
 	// Hide names a header that is dropped where it is a record's last.
 	Hide string
-	// Streams lends the decompressors.
-	Streams *Streams
 
 	// aborting has the producers whose aborted transactions have begun.
 	aborting map[int64]bool
@@ -133,7 +131,7 @@ func (r *Reader) Decompressing() bool { return r.open.stream != nil }
 // Suspend gives the decompressor back. A later Read starts its batch again, and skips what it has given.
 func (r *Reader) Suspend() {
 	if r.open.stream != nil {
-		r.Streams.put(r.open.stream)
+		streams.Put(r.open.stream)
 		r.open.stream, r.open.unread = nil, nil
 	}
 }
@@ -258,7 +256,7 @@ func (r *Reader) fill(wanted int) (err error) {
 		return nil
 	}
 	if b.stream == nil {
-		b.stream = r.Streams.get()
+		b.stream = streams.Get().(*stream)
 		if b.stream.reader, err = b.stream.Open(kgo.CompressionCodecType(b.Attributes&codecBits), b.compressed, r.MaxRecord); err == nil {
 			_, err = io.CopyN(io.Discard, b.stream.reader, b.passed)
 		}
@@ -268,7 +266,7 @@ func (r *Reader) fill(wanted int) (err error) {
 	}
 	var ended bool
 	if b.unread, ended, err = b.stream.extend(b.unread, wanted); ended {
-		r.Streams.put(b.stream)
+		streams.Put(b.stream)
 		b.stream, b.compressed = nil, nil
 	}
 	return err

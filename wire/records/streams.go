@@ -10,23 +10,14 @@ import (
 // readAhead is how much is decompressed at a time, unless a record is larger.
 const readAhead = 64 << 10
 
-// Streams is a pool of decompressors, for any goroutine. The zero value is ready.
-type Streams struct{ pool sync.Pool }
+// streams spares each batch the making of a decompressor, which costs more than a small batch does.
+var streams = sync.Pool{New: func() any { return new(stream) }}
 
 type stream struct {
 	Decompressor
 	reader  io.Reader
 	scratch [readAhead]byte
 }
-
-func (s *Streams) get() *stream {
-	if spare, ok := s.pool.Get().(*stream); ok {
-		return spare
-	}
-	return new(stream)
-}
-
-func (s *Streams) put(spare *stream) { s.pool.Put(spare) }
 
 // extend gives a copy of unread with more behind it: up to wanted bytes at least,
 // unless the stream has ended. The copy wastes no room, since records will keep it.

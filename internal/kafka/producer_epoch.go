@@ -1,0 +1,130 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/wake"
+)
+
+const (
+	// fenceTimeout ends the fence of an owner that dies in the middle of it.
+	fenceTimeout = 30 * time.Second
+	// lateEpoch leaves room before 32,767, where the coordinator gives out another producer id.
+	lateEpoch = 32_000
+)
+
+// NewProducer takes the next epoch of a transactional id, which aborts any transaction that is open under it.
+func (c *Client) NewProducer(ctx context.Context, transactionalID string) (*Producer, error) {
+	p := &Producer{client: c, transactionalID: transactionalID, id: -1, epoch: -1, topics: map[string]*destination{}}
+	if err := p.nextEpoch(ctx); err != nil {
+		return nil, fmt.Errorf("take over the transactional id: %w", err)
+	}
+	return p, nil
+}
+
+// Renew takes the next epoch, and fails if another producer has taken one. Call it
+// at least daily, once earlier owners are fenced: Kafka forgets an unused transactional
+// id after a week, and a successor with another producer id would fence nobody. For the
+// same reason it runs through the last epochs, so that the id changes while nothing is in flight.
+func (p *Producer) Renew(ctx context.Context) error {
+	p.renewing.Lock()
+	defer p.renewing.Unlock()
+	for err := p.Err(); ; {
+		if err == nil {
+			err = p.nextEpoch(ctx)
+		}
+		if err != nil {
+			return p.fail(fmt.Errorf("renew the transactional id: %w", err))
+		} else if p.epoch < lateEpoch {
+			return nil
+		}
+	}
+}
+
+// Worn reports whether Renew is due although the producer is new.
+func (p *Producer) Worn() bool { return p.epoch >= lateEpoch }
+
+// nextEpoch also waits for the markers of the last transaction to be written (KIP-360).
+func (p *Producer) nextEpoch(ctx context.Context) error {
+	return whileCoordinatorIsBusy(ctx, func() error {
+		request := kmsg.NewPtrInitProducerIDRequest()
+		request.TransactionalID, request.TransactionTimeoutMillis = &p.transactionalID, int32(fenceTimeout.Milliseconds())
+		request.ProducerID, request.ProducerEpoch = p.id, p.epoch
+		reply, err := request.RequestWith(ctx, p.client.reads)
+		if err != nil || reply.ErrorCode != 0 {
+			return errorOf(err, func() int16 { return reply.ErrorCode })
+		}
+		p.id, p.epoch = reply.ProducerID, reply.ProducerEpoch
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for _, to := range p.topics {
+			clear(to.sequences)
+		}
+		return nil
+	})
+}
+
+// Fence shows the epoch to every partition of some open topics, so that no write of an
+// earlier owner lands after it returns. Kafka takes no empty batch, so it ends an empty
+// transaction, which leaves a marker in each.
+func (p *Producer) Fence(ctx context.Context, topics ...Topic) error {
+	// Both are of the versions before KIP-890, whose transactions keep their epoch.
+	add, end := kmsg.NewPtrAddPartitionsToTxnRequest(), kmsg.NewPtrEndTxnRequest()
+	add.TransactionalID, add.ProducerID, add.ProducerEpoch = p.transactionalID, p.id, p.epoch
+	end.TransactionalID, end.ProducerID, end.ProducerEpoch, end.Commit = p.transactionalID, p.id, p.epoch, true
+	for _, topic := range topics {
+		listed := kmsg.AddPartitionsToTxnRequestTopic{Topic: topic.Name}
+		for partition := range int32(len(topic.Leaders)) {
+			listed.Partitions = append(listed.Partitions, partition)
+		}
+		add.Topics = append(add.Topics, listed)
+	}
+	err := whileCoordinatorIsBusy(ctx, func() error {
+		reply, err := new(*add).RequestWith(ctx, p.client.reads)
+		return errorOf(err, func() int16 { return firstRefusal(reply) })
+	})
+	if err == nil {
+		err = whileCoordinatorIsBusy(ctx, func() error {
+			reply, err := end.RequestWith(ctx, p.client.reads)
+			return errorOf(err, func() int16 { return reply.ErrorCode })
+		})
+	}
+	if err != nil {
+		return p.fail(fmt.Errorf("fence the last owner: %w", err))
+	}
+	return p.Renew(ctx)
+}
+
+func firstRefusal(reply *kmsg.AddPartitionsToTxnResponse) int16 {
+	for _, t := range reply.Topics {
+		for _, p := range t.Partitions {
+			if p.ErrorCode != 0 && p.ErrorCode != kerr.OperationNotAttempted.Code {
+				return p.ErrorCode
+			}
+		}
+	}
+	return reply.ErrorCode
+}
+
+// errorOf reads a reply's code only if there is a reply.
+func errorOf(err error, code func() int16) error {
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(code())
+}
+
+func whileCoordinatorIsBusy(ctx context.Context, try func() error) error {
+	for tries := 0; ; tries++ {
+		err := try()
+		if err == nil || !passes(err) && !errors.Is(err, kerr.ConcurrentTransactions) || !wake.Pause(ctx, backoff(tries)) {
+			return err
+		}
+	}
+}
