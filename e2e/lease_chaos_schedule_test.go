@@ -54,6 +54,8 @@ type chaosRun struct {
 	holders []*chaos.Producer
 	homes   []int
 	counts  map[string]int
+	// beforeThaw, if set, runs once peers have expired a frozen proxy.
+	beforeThaw func()
 }
 
 func runChaos(t *testing.T, cluster *chaosCluster, plan chaosPlan) {
@@ -199,6 +201,9 @@ func (r *chaosRun) strikeProxy(victim int, fault chaosFault) (survivors []*chaos
 	}
 	return survivors, func() {
 		r.awaitMembers(witness, len(r.proxies)-1)
+		if fault == freezeProxy && r.beforeThaw != nil {
+			r.beforeThaw()
+		}
 		if fault == cutProxy {
 			revive() // What was caught cannot pass the cut.
 			r.release(traps)

@@ -88,8 +88,12 @@ func TestSoakEveryFeature(t *testing.T) {
 			run.shuffled(faults)
 		}
 		fault, victim := faults[rounds%len(faults)], run.random.IntN(chaosProxies)
-		if fault == killProxy {
+		switch table := s.Name("latest"); fault {
+		case killProxy:
 			victim = run.drawProxy(elder)
+		case freezeProxy:
+			late := s.HoldWrite(s.relay, maintainerOf(table), table, s.proxies...)
+			victim, run.beforeThaw = slices.Index(s.proxies, late.Owner), late.Deliver
 		}
 		run.round(fault, victim)
 		for _, p := range s.proxies {

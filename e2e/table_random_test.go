@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -58,14 +59,19 @@ func newRandomScene(t *testing.T, s *harness.Scenario) *randomScene {
 }
 
 // It runs alone, since four jobs that never rest are all that a small cluster can bear.
-func TestTablesEqualTheirModelWhileMaintainersAreKilled(t *testing.T) {
-	const config = randomTablesConfig + "cluster: {heartbeat_timeout: 4s}"
+func TestTablesEqualTheirModelWhileMaintainersAreKilledAndFrozen(t *testing.T) {
 	s := newRandomScene(t, suite.Alone(t))
+	relay, upstream := s.NewRelay()
+	config := upstream + randomTablesConfig + "cluster: {heartbeat_timeout: 4s}"
 	s.proxies = []*harness.Proxy{s.StartProxy(config), s.StartProxy(config)}
 	audit := s.play(writePace)
+	// The first has a source, and the second is a view whose rows sum up others.
+	for _, table := range []string{s.Name("latest"), s.Name("cities")} {
+		s.awaitWrites()
+		s.FreezeOwner(relay, maintainerOf(table), table, s.proxies...).AwaitStatus("/readyz", http.StatusOK)
+	}
 	for range kills {
-		before := s.writes.Load()
-		s.Until("more writes", func() bool { return s.writes.Load() > before+60 || t.Failed() })
+		s.awaitWrites()
 		victim, survivor := s.owner()
 		victim.Kill()
 		survivor.AwaitStatus("/v1/sow/"+s.Name("latest")+"?limit=0", http.StatusOK)
@@ -73,6 +79,13 @@ func TestTablesEqualTheirModelWhileMaintainersAreKilled(t *testing.T) {
 		victim.AwaitStatus("/v1/sow/"+s.Name("latest")+"?limit=0", http.StatusOK)
 	}
 	audit()
+}
+
+func maintainerOf(table string) string { return "sow/" + table }
+
+func (s *randomScene) awaitWrites() {
+	before := s.writes.Load()
+	s.Until("more writes", func() bool { return s.writes.Load() > before+60 || s.t.Failed() })
 }
 
 // play starts the readers and the writers. audit stops the writers, and compares every reader with the model.
@@ -149,24 +162,8 @@ func (s *randomScene) awaitReady() {
 
 // owner gives the proxy that maintains the first table, and the other.
 func (s *randomScene) owner() (owner, other *harness.Proxy) {
-	s.Until("the table's maintainer", func() bool {
-		for i, p := range s.proxies {
-			var status struct {
-				Jobs []struct {
-					Name  string
-					Local bool
-				}
-			}
-			harness.Must(s.t, p.GetJSON("/v1/status", &status))
-			for _, job := range status.Jobs {
-				if job.Local && job.Name == "sow/"+s.Name("latest") {
-					owner, other = p, s.proxies[1-i]
-				}
-			}
-		}
-		return owner != nil
-	})
-	return owner, other
+	owner = s.Owner(maintainerOf(s.Name("latest")), s.proxies...)
+	return owner, s.proxies[1-slices.Index(s.proxies, owner)]
 }
 
 func (s *randomScene) query(p *harness.Proxy, table string) *replica {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -16,13 +17,15 @@ type Relay struct {
 
 	mu    sync.Mutex
 	addrs map[string]string // the relay's, by the broker's
-	traps map[string]*Trap  // by client id
+	traps []*Trap           // those that are set
 	cuts  sync.Map          // a channel that closes at the cut's end, by the broker's address
+
+	masking atomic.Bool
 }
 
 // NewRelay returns a relay that lasts until ctx ends.
 func NewRelay(ctx context.Context) *Relay {
-	return &Relay{ctx: ctx, addrs: make(map[string]string), traps: make(map[string]*Trap)}
+	return &Relay{ctx: ctx, addrs: make(map[string]string)}
 }
 
 // Front returns the address that leads to a broker through the relay.
@@ -76,8 +79,9 @@ const (
 	Reply
 )
 
-// Trap stops one connection at a client's next Produce request.
+// Trap stops one connection at the next Produce request that it wants.
 type Trap struct {
+	wants            func(requestHeader) bool
 	catch            Catch
 	correlation      int32
 	release          func()
@@ -87,11 +91,27 @@ type Trap struct {
 
 // Trap sets a trap for the client with that id.
 func (r *Relay) Trap(clientID string, catch Catch) *Trap {
-	t := &Trap{catch: catch}
+	return r.set(catch, func(h requestHeader) bool { return h.clientID == clientID })
+}
+
+// TrapTopic sets a trap for any client that writes to a topic. A request has either its name or its id.
+func (r *Relay) TrapTopic(name string, id [16]byte, catch Catch) *Trap {
+	return r.set(catch, func(h requestHeader) bool {
+		request := kmsg.ProduceRequest{Version: h.version}
+		if request.IsFlexible() {
+			kmsg.SkipTags(&h.rest)
+		}
+		return request.ReadFrom(h.rest.Src) == nil &&
+			slices.ContainsFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == name || t.TopicID == id })
+	})
+}
+
+func (r *Relay) set(catch Catch, wants func(requestHeader) bool) *Trap {
+	t := &Trap{catch: catch, wants: wants}
 	t.released, t.release = context.WithCancel(r.ctx)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.traps[clientID] = t
+	r.traps = append(r.traps, t)
 	return t
 }
 
@@ -114,11 +134,12 @@ func (t *Trap) holdIf(catch Catch) {
 func (r *Relay) takeTrap(h requestHeader) *Trap {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t := r.traps[h.clientID]
-	if t == nil || h.key != kmsg.Produce {
+	i := slices.IndexFunc(r.traps, func(t *Trap) bool { return h.key == kmsg.Produce && t.wants(h) })
+	if i < 0 {
 		return nil
 	}
-	delete(r.traps, h.clientID)
+	t := r.traps[i]
+	r.traps = slices.Delete(r.traps, i, i+1)
 	t.correlation = h.correlation
 	return t
 }
@@ -135,9 +156,14 @@ func (r *Relay) serve(near net.Conn, broker string) {
 	defer context.AfterFunc(r.ctx, func() { _ = far.Close() })()
 
 	var trap atomic.Pointer[Trap]
+	var toMask sync.Map // requests' headers, by correlation id
 	go func() {
 		_, _ = io.Copy(&splitter{each: func(frame []byte) error {
-			if t := r.takeTrap(parseRequestHeader(frame)); t != nil {
+			h := parseRequestHeader(frame)
+			if r.masks(h) {
+				toMask.Store(h.correlation, h)
+			}
+			if t := r.takeTrap(h); t != nil {
 				trap.Store(t)
 				t.holdIf(Write)
 			}
@@ -148,8 +174,13 @@ func (r *Relay) serve(near net.Conn, broker string) {
 		r.awaitPassage(broker)
 		_ = far.(*net.TCPConn).CloseWrite()
 	}()
-	_, _ = io.Copy(&splitter{each: func(frame []byte) error {
+	_, _ = io.Copy(&splitter{each: func(frame []byte) (err error) {
 		correlation, _ := parseReplyHeader(frame)
+		if request, found := toMask.LoadAndDelete(correlation); found {
+			if frame, err = r.mask(request.(requestHeader), frame); err != nil {
+				return err
+			}
+		}
 		if t := trap.Load(); t != nil && t.correlation == correlation {
 			t.answered.Store(true)
 			t.holdIf(Reply)
