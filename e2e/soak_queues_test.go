@@ -49,8 +49,8 @@ func (s *soak) queue(source string) (audit func()) {
 	shared.run(soakCrewSize)
 	keyed.run(soakCrewSize)
 
-	producer, total := s.Franz(s.balancer), 0
-	stop := s.repeat("the queues' producer", func(ctx context.Context) error {
+	producer, total := s.Franz(s.load.conn), 0
+	stop := s.load.repeat("the queues' producer", func(ctx context.Context) error {
 		if total-min(shared.finished()+total/soakHopeless, keyed.finished()) > soakBacklog {
 			return nil
 		}

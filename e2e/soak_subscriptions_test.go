@@ -37,8 +37,8 @@ func (s *soak) subscribe(name, topic string) (audit func()) {
 	r := &rivalry{soak: s, group: s.Name(name), topic: topic}
 	for range soakRivals {
 		shifts := 0
-		s.repeat("a consumer of "+r.group, func(ctx context.Context) error {
-			w, err := newWorker(s.balancer, r.group, topic, soakSession)
+		s.load.repeat("a consumer of "+r.group, func(ctx context.Context) error {
+			w, err := newWorker(s.load.conn, r.group, topic, soakSession)
 			if err != nil {
 				return err
 			}

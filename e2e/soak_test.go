@@ -4,14 +4,12 @@ package e2e
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -22,7 +20,6 @@ import (
 
 const (
 	soakLanesPerMode = 6
-	soakPace         = 200 * time.Millisecond
 	// elder is the proxy that is never killed, so that a leak has the whole run to show.
 	elder = 0
 )
@@ -44,7 +41,7 @@ subscriptions:
 // soak is a deployment with every feature. Its clients, but for the leases' producers, come through a load balancer.
 type soak struct {
 	*chaosRig
-	balancer client.Conn
+	load *workload
 }
 
 func TestSoakEveryFeature(t *testing.T) {
@@ -53,15 +50,15 @@ func TestSoakEveryFeature(t *testing.T) {
 	faults := soakFaults(t)
 	s := &soak{chaosRig: startChaosCluster(t).newRig(t)}
 	defer s.saveLogs(t.ArtifactDir())
-	s.balancer = client.Conn{Bootstrap: ports.Addr(s.front)}
+	s.load = &workload{s.Scenario, t, client.Conn{Bootstrap: ports.Addr(s.front)}}
 	tables := newRandomScene(t, s.Scenario)
-	payments, jobs := s.Topic("masked", soakPartitions), s.Topic("jobs", 1)
-	routed := [2]string{s.Topic("even", soakPartitions), s.Topic("odd", soakPartitions)}
+	payments, jobs := s.Topic("masked", paymentPartitions), s.Topic("jobs", 1)
+	routed := [2]string{s.Topic("even", paymentPartitions), s.Topic("odd", paymentPartitions)}
 	var claims []*chaosLane
 	for i := range 2 {
 		claims = append(claims, &chaosLane{mode: "exclusive", topic: s.Topic(fmt.Sprint("files", i), 1), claim: s.Name(fmt.Sprint("claim", i))})
 	}
-	s.startProxies(chaosProxies, fmt.Sprintf(chaosLeases, true)+soakClaims+soakSubscriptions+randomTablesConfig+paymentRules+soakRoutes+
+	s.startProxies(chaosProxies, fmt.Sprintf(chaosLeases, true)+soakClaims+soakSubscriptions+randomTablesConfig+paymentRules+paymentRoutes+
 		"cluster: {heartbeat_timeout: 5s}")
 	balance(t, s.front, []int32{1, 2, 3}, s.proxies...)
 	tables.proxies = s.proxies
@@ -71,7 +68,7 @@ func TestSoakEveryFeature(t *testing.T) {
 
 	// The payments are audited before their readers, which ends them.
 	audits := []soakAudit{
-		{"payments", s.pay(payments, routed)}, {"tables", tables.play(soakPace)}, {"queues", s.queue(jobs)},
+		{"payments", s.load.pay(payments, routed)}, {"tables", tables.play(workloadPace)}, {"queues", s.queue(jobs)},
 		{"the exclusive group", s.subscribe("exclusive", payments)}, {"the failover group", s.subscribe("failover", payments)},
 	}
 	run := s.begin(soakSeed(t), soakLanesPerMode, claims...)
@@ -131,25 +128,4 @@ func (s *soak) saveLogs(folder string) {
 	for i, p := range s.proxies {
 		harness.Must(s.t, os.WriteFile(filepath.Join(folder, fmt.Sprintf("proxy%d.log", i)), []byte(p.Logs()), 0o600))
 	}
-}
-
-// repeat calls step at the soak's pace, until it fails or stop is called. stop lets a step finish.
-func (s *soak) repeat(what string, step func(context.Context) error) (stop func()) {
-	running, cancel := context.WithCancel(s.t.Context())
-	var done sync.WaitGroup
-	done.Go(func() {
-		pace := time.NewTicker(soakPace)
-		defer pace.Stop()
-		for ; running.Err() == nil; <-pace.C {
-			ctx, release := context.WithTimeout(s.t.Context(), 2*client.Patience)
-			err := step(ctx)
-			if release(); err != nil && s.t.Context().Err() == nil {
-				s.t.Errorf("%s: %v", what, err)
-				return
-			}
-		}
-	})
-	stop = func() { cancel(); done.Wait() }
-	s.t.Cleanup(stop)
-	return stop
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,8 +44,17 @@ func (s *randomScene) startConsumers() map[string]modelCheck {
 	return checks
 }
 
+// writtenOnce is true of the keys of "latest" whose writers never repeat a write.
+func writtenOnce(key string) bool {
+	id, _ := strconv.Atoi(key)
+	return id < httpWriter*keysEach
+}
+
 func (s *randomScene) replay(records []client.Record) *replica {
-	r := newReplica(nil)
+	return s.replayInto(newReplica(nil), records)
+}
+
+func (s *randomScene) replayInto(r *replica, records []client.Record) *replica {
 	for _, record := range records {
 		if record.Tombstone {
 			r.remove(record.Key)
@@ -76,13 +86,13 @@ func (w *modelWatcher) run(ctx context.Context, s *randomScene, p *harness.Proxy
 	retry := time.NewTicker(4 * writePace)
 	defer retry.Stop()
 	for ; ctx.Err() == nil; <-retry.C {
-		r := newReplica(func(key string) bool {
-			id, _ := strconv.Atoi(key)
-			return w.exact && id < httpWriter*keysEach
-		})
+		r := newReplica(func(key string) bool { return w.exact && writtenOnce(key) })
 		for event, err := range p.Events(ctx, "/v1/sow/"+s.Name(w.table)+"/watch?"+w.query) {
 			if err != nil {
 				break // the proxy is down, or still loading
+			}
+			if s.drains && event.Name == "end" && strings.Contains(event.Data, `"reason":"unavailable"`) {
+				break
 			}
 			if err := w.take(r, event); err != nil {
 				s.t.Errorf("the watcher of %s?%s: %v", w.table, w.query, err)

@@ -46,6 +46,8 @@ type randomScene struct {
 	t       *testing.T
 	proxies []*harness.Proxy
 	writes  atomic.Int64
+	// drains says that proxies are shut down in order, which ends their watches.
+	drains bool
 
 	mu     sync.Mutex
 	orders map[int]modelRow
@@ -149,6 +151,7 @@ func (s *randomScene) expectModel(checks map[string]modelCheck) {
 		s.Eventually(name, func() error { return check(want) })
 	}
 	all, committed := s.ReadAll(s.Name("latest"), client.ReadUncommitted), s.ReadAll(s.Name("latest"), client.ReadCommitted)
+	s.replayInto(newReplica(writtenOnce), committed)
 	t.Logf("%d writes, %d readers; the table has %d committed records and %d aborted", s.writes.Load(), len(checks), len(committed), len(all)-len(committed))
 }
 

@@ -27,6 +27,14 @@ func (s *Scenario) Command(args ...string) *exec.Cmd {
 	return cmd
 }
 
+// BinaryOf builds an earlier commit, unless the cache has it, and returns its path.
+func (s *Scenario) BinaryOf(commit string) string {
+	s.t.Helper()
+	dir, err := s.suite.installer.Dir("penstock", commit)
+	Must(s.t, err)
+	return filepath.Join(dir, "penstock")
+}
+
 // JavaCommand returns the command for one of Kafka's tools, or for a class in e2e/programs/java.
 func (s *Scenario) JavaCommand(class string, args ...string) *exec.Cmd {
 	s.t.Helper()

@@ -77,18 +77,24 @@ func (w *LateWrite) Deliver() {
 	s := w.s
 	s.t.Helper()
 	s.Owner(w.job, w.others...)
-	var ends kadm.ListedOffsets
-	s.Eventually("the end of "+w.topic, func() (err error) {
-		ends, err = s.Admin.ListEndOffsets(s.Context(), w.topic)
-		return errors.Join(err, ends.Error())
-	})
-	reader := s.Franz(s.Direct, kgo.ConsumePartitions(ends.KOffsets()))
-	defer reader.Close()
-	if err := reader.PollRecords(s.Context(), 1).Err(); err != nil {
-		s.t.Fatalf("waited for the successor of %s to write: %v", w.job, err)
-	}
+	s.AwaitNewRecord(w.topic)
 	w.trap.Release()
 	s.Until("the broker to answer the late write", w.trap.Answered)
+}
+
+// AwaitNewRecord waits for a committed record beyond the topic's present end.
+func (s *Scenario) AwaitNewRecord(topic string) {
+	s.t.Helper()
+	var ends kadm.ListedOffsets
+	s.Eventually("the end of "+topic, func() (err error) {
+		ends, err = s.Admin.ListEndOffsets(s.Context(), topic)
+		return errors.Join(err, ends.Error())
+	})
+	reader := s.Franz(s.Direct, kgo.ConsumePartitions(ends.KOffsets()), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	defer reader.Close()
+	if err := reader.PollRecords(s.Context(), 1).Err(); err != nil {
+		s.t.Fatalf("waited for a new record in %s: %v", topic, err)
+	}
 }
 
 // FreezeOwner freezes a job's owner with a write to the topic in flight, lets that arrive after its successor's, and

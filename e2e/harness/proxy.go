@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"os"
@@ -27,6 +28,8 @@ type Proxy struct {
 	ConfigFile string
 	// Args and Env apply from the next start. Args begins as serve --config ConfigFile.
 	Args, Env []string
+	// Binary, if set, runs in place of the one that is under test, from the next start.
+	Binary string
 	// Token, if set, goes with every HTTP request and command.
 	Token string
 
@@ -130,7 +133,7 @@ func (p *Proxy) Start() {
 func (p *Proxy) Launch() {
 	p.s.t.Helper()
 	cmd := p.s.Command(p.Args...)
-	cmd.Env = append(cmd.Env, p.Env...)
+	cmd.Path, cmd.Env = cmp.Or(p.Binary, cmd.Path), append(cmd.Env, p.Env...)
 	cmd.Stdout, cmd.Stderr = &p.log, &p.log
 	var err error
 	p.process, err = child.Start(cmd)

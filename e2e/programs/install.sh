@@ -23,6 +23,18 @@ install_golangci-lint() {
   GOBIN=$dir go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$version"
 }
 
+# Builds an earlier commit of Penstock, for the test of an upgrade.
+install_penstock() {
+  if ! git -C "$here" cat-file -e "$version^{commit}"; then
+    echo "this clone lacks the commit $version; run git fetch --unshallow"
+    return 1
+  fi
+  mkdir "$dir/source"
+  git -C "$here/../.." archive "$version" | tar -x -C "$dir/source"
+  go build -C "$dir/source" -buildvcs=false -o "$dir/penstock" ./cmd/penstock
+  rm -rf "$dir/source"
+}
+
 install_python() {
   python3 -m venv "$dir"
   "$dir/bin/pip" install --quiet --requirement "$here/$component/requirements.txt"
@@ -73,9 +85,9 @@ case $component in
   kroxylicious) inputs=("$here"/kroxylicious/{pom.xml,*.java}) ;;
   python | moto) inputs=("$here/$component/requirements.txt") ;;
   kafkajs) inputs=("$here/kafkajs/package-lock.json") ;;
-  golangci-lint | nss-wrapper) inputs=(/dev/null) ;;
+  golangci-lint | nss-wrapper | penstock) inputs=(/dev/null) ;;
   *)
-    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | kafkajs | checkstyle | nss-wrapper" >&2
+    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | kafkajs | checkstyle | nss-wrapper | penstock COMMIT" >&2
     exit 2
     ;;
 esac

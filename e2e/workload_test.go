@@ -1,4 +1,4 @@
-//go:build kafka && soak
+//go:build kafka
 
 package e2e
 
@@ -7,16 +7,51 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/e2e/client"
+	"penstock/e2e/harness"
 )
 
-const soakPartitions = 3
+const (
+	paymentPartitions = 3
+	workloadPace      = 200 * time.Millisecond
+)
 
-const soakRoutes = `
+// workload is steady traffic that is audited at the end, for the soak and the upgrade.
+type workload struct {
+	*harness.Scenario
+	t    *testing.T
+	conn client.Conn
+}
+
+// repeat calls step at the workload's pace, until it fails or stop is called. stop lets a step finish.
+func (s *workload) repeat(what string, step func(context.Context) error) (stop func()) {
+	running, cancel := context.WithCancel(s.t.Context())
+	var done sync.WaitGroup
+	done.Go(func() {
+		pace := time.NewTicker(workloadPace)
+		defer pace.Stop()
+		for ; running.Err() == nil; <-pace.C {
+			ctx, release := context.WithTimeout(s.t.Context(), 2*client.Patience)
+			err := step(ctx)
+			if release(); err != nil && s.t.Context().Err() == nil {
+				s.t.Errorf("%s: %v", what, err)
+				return
+			}
+		}
+	})
+	stop = func() { cancel(); done.Wait() }
+	s.t.Cleanup(stop)
+	return stop
+}
+
+const paymentRoutes = `
 routes:
   - name: split-$ID
     source: masked-$ID
@@ -28,16 +63,16 @@ routes:
 
 // pay writes to an inspected topic, and every tenth payment breaks its rule. The log must hold the others, once each,
 // in order and without their cards, and so must the topics that they are routed to.
-func (s *soak) pay(topic string, destinations [2]string) (audit func()) {
+func (s *workload) pay(topic string, destinations [2]string) (audit func()) {
 	var (
-		producer      = s.Franz(s.balancer)
-		want          [soakPartitions][]string
-		routed        [2][soakPartitions][]string
+		producer      = s.Franz(s.conn)
+		want          [paymentPartitions][]string
+		routed        [2][paymentPartitions][]string
 		sent, refused int
 	)
 	stop := s.repeat("the payer", func(ctx context.Context) error {
 		sent++
-		amount, partition := sent, sent%soakPartitions
+		amount, partition := sent, sent%paymentPartitions
 		if sent%10 == 0 {
 			amount = -amount
 		}
@@ -70,7 +105,7 @@ func (s *soak) pay(topic string, destinations [2]string) (audit func()) {
 	}
 }
 
-func (s *soak) expectValues(topic string, got, want []string) {
+func (s *workload) expectValues(topic string, got, want []string) {
 	same := 0
 	for same < min(len(got), len(want)) && got[same] == want[same] {
 		same++
