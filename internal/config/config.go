@@ -91,6 +91,8 @@ type Cluster struct {
 	Name             string        `yaml:"name"`
 	HeartbeatTimeout time.Duration `yaml:"heartbeat_timeout"`
 	Roles            []Role        `yaml:"roles"`
+	// ReadMemoryBytes is for all that the proxy has read and not yet worked off.
+	ReadMemoryBytes int64 `yaml:"read_memory_bytes" reload:"live"`
 }
 
 // Has reports whether this proxy has a role.

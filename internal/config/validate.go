@@ -163,6 +163,9 @@ func (c *Cluster) validate() error {
 	if c.HeartbeatTimeout = cmp.Or(c.HeartbeatTimeout, control.DefaultHeartbeatTimeout); c.HeartbeatTimeout < minHeartbeatTimeout {
 		return setting.Invalid("heartbeat_timeout", "use at least %v, or a short pause will cost a proxy all that it holds", minHeartbeatTimeout)
 	}
+	if c.ReadMemoryBytes = cmp.Or(c.ReadMemoryBytes, kafka.DefaultReadBudget); c.ReadMemoryBytes < kafka.MinReadBudget {
+		return setting.Invalid("read_memory_bytes", "use at least 4MiB, or a batch of the usual size will not fit")
+	}
 	if c.Roles == nil {
 		c.Roles = []Role{RoleTables, RoleJobs}
 	}

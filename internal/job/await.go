@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,11 +11,12 @@ import (
 	"penstock/internal/wake"
 )
 
-// Await returns once the job, as this proxy has it configured, has committed
-// the output for all that its sources showed to read_committed readers at the
-// call, hop by hop through the jobs that write those sources. That output lies
-// below the output's high watermark, though its last stable offset may trail
-// for a moment. Await works on any proxy.
+// recheckInterval is how often a wait looks whether the job's topics have been made again.
+const recheckInterval = time.Second
+
+// Await returns once the job, as this proxy has it configured, has written the
+// output for all that its sources showed to read_committed readers at the call,
+// hop by hop through the jobs that write those sources. Await works on any proxy.
 func (r *Runner) Await(ctx context.Context, name string) error {
 	return r.await(ctx, name, map[string]bool{})
 }
@@ -34,17 +36,17 @@ func (r *Runner) await(ctx context.Context, name string, seen map[string]bool) e
 	}
 	w := wait{runner: r, spec: spec}
 	var reason error
-	for delay := 2 * time.Millisecond; ; delay = min(delay*3/2, 100*time.Millisecond) {
-		err := w.poll(ctx)
+	for ctx.Err() == nil {
+		err := w.try(ctx)
 		if err == nil {
 			return nil
 		}
-		if reason == nil || ctx.Err() == nil {
+		if reason == nil || ctx.Err() == nil || w.behind != nil {
 			reason = err
 		}
-		if !wake.Pause(ctx, delay) {
-			break
-		}
+	}
+	if reason == nil {
+		reason = errors.New("it was not asked in time")
 	}
 	switch status := r.StatusOf(name); {
 	case status.Owner == "":
@@ -59,32 +61,46 @@ type wait struct {
 	runner  *Runner
 	spec    Spec
 	sources []kafka.Topic
-	output  kafka.Topic
+	outputs []kafka.Topic
 	ends    [][]int64
-	listed  bool
+	// listed is true while the ends are of topics that the job knows too.
+	listed bool
+	behind error
 }
 
-// poll says why the wait is not over.
-func (w *wait) poll(ctx context.Context) (err error) {
-	if !w.listed {
-		if w.sources, w.output, err = w.runner.describe(ctx, w.spec); err != nil {
+// try waits for a while, and says why the wait is not over.
+func (w *wait) try(ctx context.Context) (err error) {
+	if w.behind = nil; !w.listed {
+		if w.sources, w.outputs, err = w.runner.describe(ctx, w.spec); err == nil {
+			w.ends, err = w.runner.ends(ctx, w.spec, w.sources)
+		}
+		if err == nil && !w.runner.progress.isLocal(w.spec.Name) {
+			_, err = w.runner.progress.catchUp(ctx, kafka.LastStable, w.spec.Name)
+		}
+		if err != nil {
+			wake.Pause(ctx, minBackoff)
 			return err
 		}
-		if w.ends, err = w.runner.offsets(ctx, w.sources, w.spec.end); err != nil {
-			return err
-		}
-		w.listed = true
 	}
-	progress, err := w.runner.progress.read(ctx, w.spec.Name, false)
-	if err != nil {
-		return err
+	brief, cancel := context.WithTimeout(ctx, recheckInterval)
+	defer cancel()
+	err = w.runner.Follow(brief, w.spec.Name, func(progress Progress) bool {
+		w.behind = w.lag(progress)
+		return w.behind == nil
+	})
+	if err != nil && brief.Err() == nil {
+		w.behind = nil
+		wake.Pause(ctx, minBackoff)
 	}
-	if !progress.continues(w.spec.Revision, w.output) {
-		w.listed = false // the topics may have been made again
+	return cmp.Or(w.behind, err)
+}
+
+func (w *wait) lag(progress Progress) error {
+	if w.listed = progress.continues(w.spec.Revision, w.outputs[0]); !w.listed {
 		return errors.New("it has not started on its present definition")
 	}
 	for i, source := range w.sources {
-		offsets := progress.Offsets(source)
+		offsets := progress.offsetsAt(i, source)
 		if behind := lag(offsets, w.ends[i]); behind > 0 {
 			w.listed = offsets != nil
 			return fmt.Errorf("it is %d offsets behind topic %s", behind, source.Name)

@@ -3,59 +3,56 @@ package job
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
 	"penstock/internal/kafka"
 )
 
-// checkInterval is how often a job looks for changes to its topics.
-const checkInterval = 2 * time.Second
+// provenAfter is how long an idle run must last before the last failure is no longer shown.
+const provenAfter = 2 * time.Second
 
 // consume runs the worker until an error.
 func (s *Session) consume(ctx context.Context, worker Worker) error {
-	ends, err := s.begin(ctx)
+	starts, ends, err := s.begin(ctx)
 	if err != nil {
 		return err
 	}
-	in, err := newInput(s.task.runner.cluster, s.Sources, s.progress.Sources, ends, s.task.spec.ByTime)
-	if err != nil {
-		return err
-	}
-	defer in.close()
-	for {
-		for due := time.Now().Add(checkInterval); time.Now().Before(due); {
-			if err := s.step(ctx, in, worker, due); err != nil {
-				return err
+	s.input = newInput(s.task.runner.cluster, s.Sources, s.progress.Sources, starts, ends, s.task.spec.ByTime)
+	defer s.input.subscription.Close()
+	for began := time.Now(); err == nil; {
+		due := s.wake
+		if proven := began.Add(provenAfter); s.task.lastTrouble() != (trouble{}) && s.input.trouble() == nil {
+			if !time.Now().Before(proven) {
+				s.Recovered()
+			} else if due.IsZero() || proven.Before(due) {
+				due = proven
 			}
 		}
-		if err := s.check(ctx, in); err != nil {
-			return err
-		}
-		s.task.recovered()
+		err = s.step(ctx, worker, due)
 	}
+	return err
 }
 
 // begin moves the progress into what the sources still have, and stores it. It
-// gives their ends.
-func (s *Session) begin(ctx context.Context) ([][]int64, error) {
+// gives their first and last stable offsets.
+func (s *Session) begin(ctx context.Context) (starts, stable [][]int64, err error) {
 	runner := s.task.runner
-	starts, err := runner.offsets(ctx, s.Sources, everywhere(kafka.LogStart))
-	if err != nil {
-		return nil, err
+	if starts, err = runner.cluster.OffsetsOfEach(ctx, s.Sources, kafka.LogStart); err != nil {
+		return nil, nil, err
 	}
-	ends, err := askEach(ctx, len(s.Sources), func(ctx context.Context, i int) ([]int64, error) {
-		return runner.cluster.Ends(ctx, s.Sources[i], s.progress.Sources[i].Offsets)
-	})
+	ends, err := runner.cluster.OffsetsOfEach(ctx, s.Sources, kafka.HighWatermark)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for i, source := range s.Sources {
 		offsets := s.progress.Sources[i].Offsets
+		if kafka.EndsBefore(ends[i], offsets) {
+			if ends[i], err = runner.cluster.Ends(ctx, source, offsets); err != nil {
+				return nil, nil, err
+			}
+		}
 		var missed, undone int64
 		for partition, start := range starts[i] {
 			missed += max(start-offsets[partition], 0)
@@ -67,89 +64,65 @@ func (s *Session) begin(ctx context.Context) ([][]int64, error) {
 			s.task.logger.Error("Kafka lost source records that the job had read; their output stays, and the job goes on from the source's end",
 				zap.String("topic", source.Name), zap.Int64("offsets", undone))
 		}
-		if missed > 0 && s.progress.Build == s.Previous.Build && s.Previous.Offsets(source) != nil {
-			runner.skips.WithLabelValues(s.task.spec.Name).Add(float64(missed))
-			s.task.logger.Error("Kafka deleted source records before the job had read them; going on from the oldest that remain",
-				zap.String("topic", source.Name), zap.Int64("offsets", missed))
+		if s.progress.Build == s.Previous.Build && s.Previous.Offsets(source) != nil {
+			s.countSkipped(source.Name, missed)
 		}
 	}
-	s.unsettled = true
-	if err := s.settle(ctx, nil); err != nil {
-		return nil, err
+	if err := s.Checkpoint(ctx); err != nil {
+		return nil, nil, err
 	}
-	return runner.offsets(ctx, s.Sources, everywhere(kafka.LastStable))
+	stable, err = runner.cluster.OffsetsOfEach(ctx, s.Sources, kafka.LastStable)
+	return starts, stable, err
 }
 
-// step handles one poll, or one wake-up, in one transaction.
-func (s *Session) step(ctx context.Context, in *input, worker Worker, due time.Time) error {
-	if !s.wake.IsZero() && s.wake.Before(due) {
-		due = s.wake
+func (s *Session) countSkipped(topic string, offsets int64) {
+	if offsets > 0 {
+		s.task.runner.skips.WithLabelValues(s.task.spec.Name).Add(float64(offsets))
+		s.task.logger.Error("Kafka deleted source records before the job had read them; going on from the oldest that remain",
+			zap.String("topic", topic), zap.Int64("offsets", offsets))
 	}
+}
+
+// step handles one poll, or one wake-up.
+func (s *Session) step(ctx context.Context, worker Worker, due time.Time) error {
+	in := s.input
 	if !s.caughtUp && in.caughtUp() {
 		due = time.Now()
 	}
-	records, err := in.poll(ctx, due)
-	if err != nil {
-		if changed := s.checkTopics(ctx); errors.Is(changed, ErrRestart) {
+	news, err := in.poll(ctx, due, s.changed)
+	if err != nil || news.check {
+		if changed := s.Check(ctx); err == nil && changed != nil || errors.Is(changed, ErrRestart) {
 			return changed
+		} else if err != nil {
+			return readFailure(err)
 		}
-		return err
 	}
-	s.unsettled = s.unsettled || len(records) > 0
-	records = slices.DeleteFunc(records, isMarker)
+	for topic, offsets := range news.skipped {
+		s.countSkipped(topic, offsets)
+	}
 	now, wasCaughtUp := time.Now(), s.caughtUp
-	s.horizon, s.caughtUp = in.horizon(now), in.caughtUp()
+	s.unsettled, s.horizon, s.caughtUp = s.unsettled || news.moved, in.horizon(now), in.caughtUp()
 	woken := !s.wake.IsZero() && !now.Before(s.wake)
 	if woken {
 		s.wake = time.Time{}
 	}
-	var out []*kgo.Record
-	if len(records) > 0 || woken || s.caughtUp != wasCaughtUp {
-		if out, err = worker(ctx, records); err != nil {
+	if len(news.records) > 0 || woken || news.trimmed || s.caughtUp != wasCaughtUp {
+		out, err := worker(ctx, news.records)
+		if err == nil {
+			err = s.Write(ctx, out)
+		}
+		if s.stalled = false; err != nil {
 			return err
 		}
-		s.stalled = false
 	}
-	if err := s.settle(ctx, out); err != nil {
-		return err
+	if !s.held && s.hasNews() {
+		s.CheckpointSoon()
 	}
-	s.task.runner.records.WithLabelValues(s.task.spec.Name).Add(float64(len(records)))
-	if len(records) > 0 && !s.held {
-		s.task.recovered()
+	s.task.records.Add(float64(len(news.records)))
+	if trouble := in.trouble(); trouble != nil {
+		s.Report(trouble)
+	} else if len(news.records) > 0 && !s.held {
+		s.Recovered()
 	}
 	return nil
-}
-
-func (s *Session) checkTopics(ctx context.Context) error {
-	sources, output, err := s.task.runner.describe(ctx, s.task.latest())
-	if err == nil && (!sameTopic(output, s.Output) || !slices.EqualFunc(sources, s.Sources, sameTopic)) {
-		return ErrRestart
-	}
-	return err
-}
-
-// check notices changed topics, and moves idle partitions past tails that a
-// consumer passes in silence, such as batches that compaction has emptied.
-func (s *Session) check(ctx context.Context, in *input) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	if err := s.checkTopics(ctx); err != nil {
-		return err
-	}
-	ends, err := s.task.runner.offsets(ctx, s.Sources, everywhere(kafka.LastStable))
-	if err != nil {
-		return err
-	}
-	for _, l := range in.review(ends) {
-		read := kafka.Fetch{Topic: s.Sources[l.source], Partition: l.partition, Offset: *l.next, Committed: true, Client: s.client}
-		found, next, err := s.task.runner.cluster.Follow(ctx, &read)
-		if errors.Is(err, kerr.OffsetOutOfRange) {
-			return err
-		}
-		if err == nil && next > *l.next && len(found.Records) == 0 {
-			l.skipTo(next)
-			s.unsettled = true
-		}
-	}
-	return s.settle(ctx, nil)
 }

@@ -1,203 +1,224 @@
 package job
 
 import (
+	"cmp"
 	"container/heap"
 	"context"
-	"errors"
-	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/kafka"
-	"penstock/internal/krecord"
+	"penstock/wire/records"
 )
 
 const (
-	maxStepRecords = 20_000
-	maxStepBytes   = 8 << 20
-	maxFetchBytes  = 8 << 20
-	// maxQueuedBytes is how far partitions may run ahead, together, while a merge
-	// by time waits for another. Each has an equal share, which one fetch may pass.
-	maxQueuedBytes = 32 << 20
-	recordOverhead = 200
-	// fetchWait is also how long a resumed partition may wait for its turn.
-	fetchWait = 500 * time.Millisecond
+	maxStepBytes = 4 << 20
+	// silentTime is how long a merge by time waits for a partition that is owed records and gets none.
+	silentTime = 4 * time.Second
 )
 
 // input reads a run's sources, and moves its progress past what it hands out.
 type input struct {
-	client *kgo.Client
-	byTime bool
-	lanes  []*lane
-	topics map[string][]*lane
-	queued int // bytes in all lanes
-	// batch and ready are scratch.
-	batch []*kgo.Record
-	ready byOldest
+	subscription *kafka.Subscription
+	byTime       bool
+	partitions   []*partition
+	byCursor     map[*kafka.Cursor]*partition
+	starts       [][]int64
+	troubled     map[*partition]error
+	// queued is the weight of the records in all partitions, and given that of news.records.
+	queued, given int
+	news          news
+	ready         byOldest
 }
 
-// lane is one partition of a source.
-type lane struct {
-	topic     string
-	source    int
-	partition int32
-	// next points into the progress. end is the last stable offset as last heard,
-	// and goal is what it was when the run began.
-	next      *int64
-	end, goal int64
+// partition is one of a source.
+type partition struct {
+	source int
+	// next points into the progress. It becomes after once the queue is empty. end is
+	// the last stable offset as last heard, and goal is what it was when the run began.
+	next             *int64
+	after, end, goal int64
 	// latest is the timestamp, in Unix milliseconds, of the last record handed out.
 	latest int64
 	queue  []*kgo.Record
-	bytes  int
-	paused bool
-	// heard is cleared at each review. A lane that is owed records and stays silent
-	// from one review to the next is stuck, and holds up no other.
-	heard, stuck bool
+	// A partition that is stuck holds up no other.
+	stuck bool
 }
 
-func newInput(c *kafka.Client, sources []kafka.Topic, positions []Position, ends [][]int64, byTime bool) (*input, error) {
-	in := &input{byTime: byTime, topics: map[string][]*lane{}}
-	starts := map[string]map[int32]kgo.Offset{}
+// news is the outcome of a poll. Its records are good until the next.
+type news struct {
+	records []*kgo.Record
+	// moved is about the progress, and trimmed about a source's log start. check says that the session's Changed was sent.
+	moved, trimmed, check, troubled bool
+	skipped                         map[string]int64
+}
+
+func newInput(c *kafka.Client, sources []kafka.Topic, positions []Position, starts, ends [][]int64, byTime bool) *input {
+	in := &input{subscription: c.Subscribe(), byTime: byTime, starts: starts, byCursor: map[*kafka.Cursor]*partition{}, troubled: map[*partition]error{}}
 	for i, source := range sources {
-		starts[source.Name] = map[int32]kgo.Offset{}
-		for partition, end := range ends[i] {
-			l := &lane{topic: source.Name, source: i, partition: int32(partition), next: &positions[i].Offsets[partition], end: end, goal: end}
-			in.lanes, in.topics[source.Name] = append(in.lanes, l), append(in.topics[source.Name], l)
-			starts[source.Name][l.partition] = kgo.NoResetOffset().At(*l.next)
+		for number, end := range ends[i] {
+			p := &partition{source: i, next: &positions[i].Offsets[number], end: end, goal: end}
+			in.partitions, in.byCursor[in.subscription.Add(source, int32(number), *p.next)] = append(in.partitions, p), p
 		}
 	}
-	var err error
-	in.client, err = c.NewKafka(
-		kgo.ConsumePartitions(starts), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxBytes(maxFetchBytes), kgo.FetchMaxWait(fetchWait),
-		// Progress must pass transaction markers, or it would never reach the source's end.
-		kgo.KeepControlRecords(),
-	)
-	return in, err
+	return in
 }
 
-func (in *input) close() { in.client.Close() }
-
-// poll gives the next records, markers included, or none once due has come.
-// The slice is good until the next call.
-func (in *input) poll(ctx context.Context, due time.Time) ([]*kgo.Record, error) {
-	clear(in.batch)
-	in.batch = in.batch[:0]
-	wait, cancel := context.WithDeadline(ctx, due)
-	defer cancel()
-	var fetches kgo.Fetches
-	if in.queued < maxStepBytes {
-		fetches = in.client.PollFetches(nil) //nolint:staticcheck // franz-go takes nil to mean: do not wait.
+// poll waits for news, until due unless that is zero.
+func (in *input) poll(ctx context.Context, due time.Time, changed <-chan struct{}) (news, error) {
+	clear(in.news.records)
+	in.news, in.given = news{records: in.news.records[:0]}, 0
+	if in.subscription.Keep(in.queued); in.queued == 0 && cap(in.news.records) > 1024 {
+		in.news.records = nil
+	}
+	var wake, silent <-chan time.Time
+	if !due.IsZero() {
+		wake = time.After(time.Until(due))
 	}
 	for {
-		if err := errors.Join(ctx.Err(), in.accept(fetches)); err != nil {
-			return nil, err
+		select {
+		case <-changed:
+			in.news.check = true
+		default:
 		}
-		in.release()
-		if in.throttle(); len(in.batch) > 0 || wait.Err() != nil {
-			return in.batch, nil
+		if err := in.gather(ctx); err != nil || ctx.Err() != nil {
+			return news{}, cmp.Or(err, ctx.Err())
 		}
-		fetches = in.client.PollFetches(wait)
+		if n := in.news; n.moved || n.trimmed || n.check || n.troubled {
+			return n, nil
+		}
+		if in.queued > 0 && silent == nil {
+			silent = time.After(silentTime)
+		}
+		select {
+		case <-in.subscription.Ready():
+		case <-changed:
+			in.news.check = true
+		case <-silent:
+			for _, p := range in.partitions {
+				p.stuck = p.stuck || len(p.queue) == 0 && p.behind()
+			}
+		case <-wake:
+			return in.news, nil
+		case <-ctx.Done():
+		}
 	}
 }
 
-func (in *input) accept(fetches kgo.Fetches) (err error) {
-	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		if p.Err != nil && !errors.Is(p.Err, context.DeadlineExceeded) {
-			err = fmt.Errorf("read topic %s: %w", p.Topic, p.Err)
+// gather takes and merges records until there is a step's worth, or no more at present.
+func (in *input) gather(ctx context.Context) error {
+	for more := true; more && in.given < maxStepBytes && (in.given == 0 || in.subscription.HasRoom()); {
+		if in.subscription.Sharers = 0; in.byTime {
+			for _, p := range in.partitions {
+				if p.behind() {
+					in.subscription.Sharers++
+				}
+			}
 		}
-		if len(p.Records) == 0 {
-			return
+		pieces := in.subscription.Take(ctx, func(c *kafka.Cursor) bool { return len(in.byCursor[c].queue) == 0 })
+		for _, piece := range pieces {
+			if piece.Err != nil {
+				return piece.Err
+			}
+			in.accept(piece)
 		}
-		l := in.topics[p.Topic][p.Partition]
-		l.end, l.heard, l.stuck = max(l.end, p.LastStableOffset), true, false
-		for _, record := range p.Records {
-			l.bytes, in.queued = l.bytes+weight(record), in.queued+weight(record)
-		}
-		if len(l.queue) == 0 {
-			l.queue = p.Records
-		} else {
-			l.queue = append(l.queue, p.Records...)
-		}
-	})
-	return err
+		given := in.given
+		in.release()
+		more = len(pieces) > 0 || in.given > given
+	}
+	return nil
 }
 
-func weight(record *kgo.Record) int { return krecord.Size(record, 0) + recordOverhead }
+func (in *input) accept(piece kafka.Piece) {
+	p := in.byCursor[piece.Cursor]
+	if _, was := in.troubled[p]; piece.Trouble != nil {
+		in.troubled[p], p.stuck, in.news.troubled = readTrouble(piece), true, true
+	} else if was {
+		delete(in.troubled, p)
+		p.stuck, in.news.troubled = false, true
+	}
+	if start := &in.starts[p.source][piece.Partition]; piece.LogStart > *start {
+		*start, in.news.trimmed = piece.LogStart, true
+	}
+	if piece.Skipped > 0 {
+		if in.news.skipped == nil {
+			in.news.skipped = map[string]int64{}
+		}
+		in.news.skipped[piece.Topic.Name] += piece.Skipped
+	}
+	in.queued += piece.Weight
+	p.end, p.after, p.queue = max(p.end, piece.LastStable), piece.Next, slices.DeleteFunc(piece.Records, func(record *kgo.Record) bool {
+		if isMarker(record) {
+			in.queued -= records.Weight(record)
+		}
+		return isMarker(record)
+	})
+	if len(p.queue) > 0 {
+		p.stuck = false
+	} else if p.after > *p.next {
+		*p.next, in.news.moved = p.after, true
+	}
+}
 
-// release moves queued records to the batch, oldest first. A merge by time stops
+// release moves queued records to the news, oldest first. A merge by time stops
 // where a partition that has more to come runs dry.
 func (in *input) release() {
-	in.ready = in.ready[:0]
-	for _, l := range in.lanes {
-		if len(l.queue) > 0 {
-			in.ready = append(in.ready, l)
-		} else if in.waitsFor(l) {
+	if in.ready = in.ready[:0]; in.queued == 0 {
+		return
+	}
+	for _, p := range in.partitions {
+		if len(p.queue) > 0 {
+			in.ready = append(in.ready, p)
+		} else if in.waitsFor(p) {
 			return
 		}
 	}
 	heap.Init(&in.ready)
-	for bytes := 0; len(in.ready) > 0 && len(in.batch) < maxStepRecords && bytes < maxStepBytes; {
-		l := in.ready[0]
-		record := l.queue[0]
-		size := weight(record)
-		l.queue[0], l.queue, l.bytes, in.queued, bytes = nil, l.queue[1:], l.bytes-size, in.queued-size, bytes+size
-		*l.next = max(*l.next, record.Offset+1)
-		if in.batch = append(in.batch, record); !isMarker(record) {
-			l.latest = record.Timestamp.UnixMilli()
-		}
-		switch {
-		case len(l.queue) > 0:
+	for len(in.ready) > 0 && in.given < maxStepBytes {
+		p := in.ready[0]
+		record := p.queue[0]
+		weight := records.Weight(record)
+		p.queue[0], p.queue, in.queued, in.given = nil, p.queue[1:], in.queued-weight, in.given+weight
+		*p.next, p.latest = record.Offset+1, record.Timestamp.UnixMilli()
+		in.news.records, in.news.moved = append(in.news.records, record), true
+		if len(p.queue) > 0 {
 			heap.Fix(&in.ready, 0)
-		case in.waitsFor(l):
+			continue
+		}
+		if *p.next, p.queue = p.after, nil; in.waitsFor(p) {
 			return
-		default:
-			l.queue = nil
-			heap.Pop(&in.ready)
 		}
+		heap.Pop(&in.ready)
 	}
 }
 
-// waitsFor is for a lane with an empty queue. With very many partitions the
-// shares no longer bound the queues, and order gives way.
-func (in *input) waitsFor(l *lane) bool {
-	return in.byTime && l.behind() && !l.stuck && in.queued < 4*maxQueuedBytes
+// waitsFor is for a partition with an empty queue. Order gives way only where
+// one record of each partition is more than the whole budget.
+func (in *input) waitsFor(p *partition) bool {
+	return in.byTime && p.behind() && !p.stuck && (in.given > 0 || !in.subscription.Crowded())
 }
 
-// throttle stops fetching for the lanes that have run ahead.
-func (in *input) throttle() {
-	share := maxQueuedBytes / max(len(in.lanes), 1)
-	for _, l := range in.lanes {
-		switch {
-		case !l.paused && l.bytes > share && in.queued > maxQueuedBytes/2:
-			in.client.PauseFetchPartitions(map[string][]int32{l.topic: {l.partition}})
-			l.paused = true
-		case l.paused && l.bytes <= share/2:
-			in.client.ResumeFetchPartitions(map[string][]int32{l.topic: {l.partition}})
-			l.paused = false
+// trouble says why some partition cannot be read.
+func (in *input) trouble() error {
+	if len(in.troubled) > 0 {
+		for _, p := range in.partitions {
+			if err := in.troubled[p]; err != nil {
+				return err
+			}
 		}
 	}
-}
-
-// review takes the sources' present ends, and gives the lanes that are stuck.
-func (in *input) review(ends [][]int64) (stuck []*lane) {
-	for _, l := range in.lanes {
-		if l.stuck = l.behind() && !l.heard && len(l.queue) == 0; l.stuck {
-			stuck = append(stuck, l)
-		}
-		l.end, l.heard = ends[l.source][l.partition], len(l.queue) > 0
-	}
-	return stuck
+	return nil
 }
 
 func (in *input) horizon(now time.Time) time.Time {
-	for _, l := range in.lanes {
-		read := time.UnixMilli(l.latest)
-		if len(l.queue) > 0 && !isMarker(l.queue[0]) {
-			read = l.queue[0].Timestamp
+	for _, p := range in.partitions {
+		read := time.UnixMilli(p.latest)
+		if len(p.queue) > 0 {
+			read = p.queue[0].Timestamp
 		}
-		if l.behind() && read.Before(now) {
+		if p.behind() && read.Before(now) {
 			now = read
 		}
 	}
@@ -205,30 +226,20 @@ func (in *input) horizon(now time.Time) time.Time {
 }
 
 func (in *input) caughtUp() bool {
-	for _, l := range in.lanes {
-		if *l.next < l.goal {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(in.partitions, func(p *partition) bool { return *p.next < p.goal })
 }
 
-func (l *lane) behind() bool { return *l.next < l.end }
+func (p *partition) behind() bool { return *p.next < p.end }
 
-func (l *lane) skipTo(next int64) { *l.next, l.stuck = next, false }
-
-// byOldest is a heap of lanes by their first queued record. A marker's timestamp
-// is that of the commit, which says nothing of the records after it.
-type byOldest []*lane
+// byOldest is a heap of partitions by their first queued record.
+type byOldest []*partition
 
 func (h byOldest) Len() int      { return len(h) }
 func (h byOldest) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h byOldest) Less(i, j int) bool {
-	a, b := h[i].queue[0], h[j].queue[0]
-	return !isMarker(b) && (isMarker(a) || a.Timestamp.Before(b.Timestamp))
-}
 
-func (h *byOldest) Push(l any) { *h = append(*h, l.(*lane)) }
+func (h byOldest) Less(i, j int) bool { return h[i].queue[0].Timestamp.Before(h[j].queue[0].Timestamp) }
+
+func (h *byOldest) Push(p any) { *h = append(*h, p.(*partition)) }
 
 func (h *byOldest) Pop() any {
 	last := (*h)[len(*h)-1]

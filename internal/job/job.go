@@ -1,9 +1,9 @@
 // Package job runs work that happens after the log. A job reads the committed
-// records of its sources, and writes its output and its progress in one Kafka
-// transaction. Each job has one owner among the live proxies that offer to run it.
+// records of its sources, and writes its output under an epoch that fences its
+// earlier owners. Each job has one owner among the live proxies that offer to run it.
 //
-// A Runner is safe for any goroutine. A job's Prepare, Open and Worker are called
-// on one goroutine of its own.
+// A Runner is safe for any goroutine. A job's functions are called on one
+// goroutine of its own.
 package job
 
 import (
@@ -12,10 +12,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
@@ -38,13 +38,13 @@ type Spec struct {
 	Settings string
 	Sources  []Source
 	Output   string
+	// OtherOutputs are the further topics that the job writes.
+	OtherOutputs []string
 	// ByTime merges the partitions of a backlog by timestamp, which is near to the
 	// order in which a job that kept up would have met the records.
 	ByTime bool
-	// Options are added to those of the client that writes.
-	Options []kgo.Opt
-	// Admits, if set, has the last word on each topic that a glob matches.
-	Admits func(ctx context.Context, topic kafka.Topic) (bool, error)
+	// Admits, if set, picks from the topics that a glob matches.
+	Admits func(ctx context.Context, topics []kafka.Topic) ([]kafka.Topic, error)
 	// Prepare, if set, comes first in every run. It creates the job's topics.
 	Prepare func(ctx context.Context) error
 	// Open comes once every earlier owner is fenced off, so the output that it
@@ -54,6 +54,9 @@ type Spec struct {
 	// Drive takes the place of Open for a job that reads at its own pace, and keeps
 	// its place in the session's Notes. It runs until an error.
 	Drive func(ctx context.Context, session *Session) error
+	// Run takes the place of Open for a job that fences and writes by itself, and stores
+	// its progress with ProgressRecord. It runs until an error.
+	Run func(ctx context.Context, ownership *Ownership) error
 }
 
 // Source is one or more topics that a job reads. A topic that is new to the
@@ -64,10 +67,6 @@ type Source struct {
 	// Job names the job that writes Topic, if one does.
 	Job string
 }
-
-// Worker turns committed records into output, on which it sets Topic and
-// Partition. At a wake-up it may get no records.
-type Worker func(ctx context.Context, in []*kgo.Record) (out []*kgo.Record, err error)
 
 // ErrRestart ends a run that should start again at once. It is no failure.
 var ErrRestart = errors.New("the job must start again")
@@ -95,13 +94,17 @@ type Runner struct {
 	logger   *zap.Logger
 	progress *progressStore
 	wake     wake.Signal
+	// confirm gives a state that includes a record which this proxy has just written.
+	confirm func(context.Context) (control.Result, error)
+	serials atomic.Int64
 
 	owned                    prometheus.Gauge
 	records, failures, skips *prometheus.CounterVec
 
-	// These belong to the goroutine of Run. counted has the jobs that may have metrics.
-	tasks   map[string]*task
-	counted map[string]bool
+	// These belong to the goroutine of Run. counted has the jobs that have metrics.
+	tasks    map[string]*task
+	counted  map[string]bool
+	stopping bool
 
 	mu        sync.Mutex
 	byFeature map[string][]Spec
@@ -119,9 +122,10 @@ func New(config Config) *Runner {
 	}
 	return &Runner{
 		cluster: config.Cluster, control: config.Control, logger: config.Logger, progress: newProgressStore(config.Cluster),
-		wake: wake.New(), tasks: map[string]*task{}, counted: map[string]bool{}, byFeature: map[string][]Spec{},
+		confirm: kafka.Shared(config.Cluster, func(ctx context.Context) (control.Result, error) { return config.Control.Apply(ctx, control.Command{}) }),
+		wake:    wake.New(), tasks: map[string]*task{}, counted: map[string]bool{}, byFeature: map[string][]Spec{},
 		owned:    factory.NewGauge(prometheus.GaugeOpts{Name: "penstock_jobs_owned", Help: "Jobs that this proxy owns."}),
-		records:  counter("records_total", "Source records whose output was committed."),
+		records:  counter("records_total", "Source records whose output was written."),
 		failures: counter("failures_total", "Runs of a job that ended in an error."),
 		skips:    counter("skipped_offsets_total", "Source offsets that Kafka had deleted before the job read them."),
 	}

@@ -189,7 +189,7 @@ func TestAFrozenOwnerIsReplacedAndItsLateOutputRefused(t *testing.T) {
 	first.Mend()
 	close(thaw)
 	first.Join()
-	first.Stop() // waits for the late transaction
+	first.Stop() // waits for the late write
 	w.write(10, 2)
 	w.expectCopies(second, 1)
 }
@@ -205,7 +205,7 @@ func TestAFailureDiscardsTheWorkerAndShowsOnEveryProxy(t *testing.T) {
 			switch stage.Load() {
 			case 0:
 				panic("out of cheese")
-			case 1: // fails after part of the output has been written
+			case 1:
 				out = append(out, &kgo.Record{Topic: "out", Partition: 7})
 			}
 			return out, nil
@@ -214,7 +214,7 @@ func TestAFailureDiscardsTheWorkerAndShowsOnEveryProxy(t *testing.T) {
 	w.start(true, spec)
 	sidecar := w.start(false, spec)
 	w.write(10, 2)
-	for _, want := range []string{"out of cheese", "write to topic out"} {
+	for _, want := range []string{"out of cheese", "partition 7 of topic out"} {
 		testkit.Eventually(t, "the error "+want, func() bool { return strings.Contains(sidecar.Status()[0].Error, want) })
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		if err := sidecar.Await(ctx, "copy"); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), want) {

@@ -8,12 +8,18 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
 	"penstock/internal/control"
+	"penstock/internal/wake"
 )
 
-const handOverTimeout = 3 * time.Second
+const (
+	handOverTimeout = 3 * time.Second
+	// maxMergedBytes is well within a command's limit, whatever escaping adds.
+	maxMergedBytes = 32 << 10
+)
 
 // Run keeps this proxy's share of the jobs running until ctx ends, and then
 // hands them over. The control log must still be running at that point.
@@ -29,15 +35,19 @@ func (r *Runner) Run(ctx context.Context) error {
 			specs = nil
 		}
 		var retry <-chan time.Time
+		began := time.Now()
 		if !r.reconcile(ctx, specs) {
 			retry = time.After(time.Second)
 		}
+		// A pass looks at every job, and thousands that start together each call for one.
+		wake.Pause(ctx, min(time.Since(began), time.Duration(len(specs))*100*time.Microsecond))
 		select {
 		case <-ctx.Done():
 		case <-r.wake:
 		case <-retry:
 		}
 	}
+	r.stopping = true
 	r.stopTasks(func(*task) bool { return true })
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
 	defer cancel()
@@ -56,13 +66,19 @@ func (r *Runner) reconcile(ctx context.Context, specs map[string]Spec) bool {
 	r.stopTasks(func(t *task) bool {
 		return !runsHere(t.spec.Name) || t.owner != self || !sameWork(specs[t.spec.Name], t.spec)
 	})
-	r.dropSeries(specs)
+	for _, job := range r.keepSeries(specs) {
+		if len(candidates[job]) == 0 && !r.stopping {
+			commands = appendWrite(commands, state, begunPrefix+job, "")
+		}
+	}
 	if !acting {
 		return true // a change of standing wakes the runner
 	}
 	for job, spec := range specs {
 		if runsHere(job) && r.tasks[job] == nil {
-			r.tasks[job], r.counted[job] = r.start(ctx, spec, self), true
+			r.tasks[job] = r.start(ctx, spec, self)
+		} else if t := r.tasks[job]; t != nil && t.begun.Load() != nil {
+			commands = appendWrite(commands, state, begunPrefix+job, encode(t.begun.Load()))
 		}
 	}
 	r.owned.Set(float64(len(r.tasks)))
@@ -86,13 +102,33 @@ func (r *Runner) reconcile(ctx context.Context, specs map[string]Spec) bool {
 		}
 		commands = appendWrite(commands, state, ownerPrefix+job, value)
 	}
-	for _, command := range commands {
-		if _, err := r.control.Apply(ctx, command); err != nil {
+	settled := true
+	for _, command := range merge(commands) {
+		result, err := r.control.Apply(ctx, command)
+		if err != nil {
 			r.logger.Debug("could not record a job's owner", zap.Error(err))
 			return false
 		}
+		settled = settled && result.Won
 	}
-	return true
+	return settled
+}
+
+// merge joins commands, so that thousands of jobs take a few records. A joined one wins or loses whole.
+func merge(commands []control.Command) (merged []control.Command) {
+	size := maxMergedBytes
+	for _, command := range commands {
+		bytes := 2 * len(command.If[0].Key)
+		for _, put := range command.Put {
+			bytes += len(put.Value)
+		}
+		if size += bytes; size > maxMergedBytes {
+			merged, size = append(merged, control.Command{}), bytes
+		}
+		last := &merged[len(merged)-1]
+		last.If, last.Put, last.Delete = append(last.If, command.If...), append(last.Put, command.Put...), append(last.Delete, command.Delete...)
+	}
+	return merged
 }
 
 // survey reads the live owners and candidates, with this proxy offering the
@@ -107,21 +143,34 @@ func survey(state *control.State, self control.ProxyID, offered []string) (
 			owners[job] = owner
 		}
 	}
+	// A proxy that writes an older format of progress cannot read this one's. So a job stays
+	// among such proxies until the last has gone, and once it has left them it never goes back.
+	older, isOlder := map[string][]control.ProxyID{}, map[control.ProxyID]bool{}
 	for _, proxy := range state.Proxies() {
-		made := offer{Jobs: offered}
+		made := offer{Format: ProgressFormat, Jobs: offered}
 		if proxy.ID != self {
 			entry, _ := state.Get(offerPrefix + string(proxy.ID))
 			if made = (offer{}); json.Unmarshal([]byte(entry.Value), &made) != nil {
 				continue
 			}
 		}
+		among := candidates
+		if isOlder[proxy.ID] = made.Format < ProgressFormat; isOlder[proxy.ID] {
+			among = older
+		}
 		for _, job := range made.Jobs {
-			candidates[job] = append(candidates[job], proxy.ID)
+			among[job] = append(among[job], proxy.ID)
 		}
 	}
+	for job, proxies := range older {
+		if owner, owned := owners[job]; !owned || isOlder[owner] || len(candidates[job]) == 0 {
+			candidates[job] = proxies
+		}
+	}
+	offered = slices.DeleteFunc(offered, func(job string) bool { return !slices.Contains(candidates[job], self) })
 	own := ""
 	if len(offered) > 0 {
-		own = encode(offer{Format: format, Jobs: offered})
+		own = encode(offer{Format: ProgressFormat, Jobs: offered})
 	}
 	commands = appendWrite(commands, state, offerPrefix+string(self), own)
 	for key := range state.Range(offerPrefix) {
@@ -157,14 +206,26 @@ func (r *Runner) stopTasks(match func(*task) bool) {
 	r.owned.Set(float64(len(r.tasks)))
 }
 
-// dropSeries forgets the metrics of jobs that are no longer configured, once those have stopped.
-func (r *Runner) dropSeries(specs map[string]Spec) {
+// keepSeries gives each configured job its metrics at 0, so that an alert sees their first rise.
+// It forgets those of the other jobs, which have stopped, and names them.
+func (r *Runner) keepSeries(specs map[string]Spec) (removed []string) {
+	counters := []*prometheus.CounterVec{r.records, r.failures, r.skips}
+	for job := range specs {
+		for _, counter := range counters {
+			if !r.counted[job] {
+				counter.WithLabelValues(job)
+			}
+		}
+		r.counted[job] = true
+	}
 	for job := range r.counted {
 		if _, kept := specs[job]; !kept {
-			r.records.DeleteLabelValues(job)
-			r.failures.DeleteLabelValues(job)
-			r.skips.DeleteLabelValues(job)
+			for _, counter := range counters {
+				counter.DeleteLabelValues(job)
+			}
 			delete(r.counted, job)
+			removed = append(removed, job)
 		}
 	}
+	return removed
 }

@@ -12,7 +12,8 @@ const (
 	keyPrefix   = "job/"
 	ownerPrefix = keyPrefix + "owner/"
 	offerPrefix = keyPrefix + "offer/"
-	// format is the version of ownerships, offers and progress.
+	begunPrefix = keyPrefix + "begun/"
+	// format is the version of ownerships and of begun.
 	format = 1
 )
 
@@ -29,7 +30,16 @@ type trouble struct {
 	Stopped bool   `json:"stopped,omitempty"`
 }
 
+// begun is the value under begunPrefix and a job's name. It tells a job whose progress was deleted from a new one.
+type begun struct {
+	Format           int    `json:"format"`
+	Revision         string `json:"revision"`
+	OutputID         string `json:"output_id"`
+	OutputPartitions int    `json:"output_partitions"`
+}
+
 // offer is the value under offerPrefix and a proxy's id: the jobs that it can run.
+// Its format is that of the progress which the proxy writes.
 type offer struct {
 	Format int      `json:"format"`
 	Jobs   []string `json:"jobs"`

@@ -54,13 +54,13 @@ func TestStoredProgressKeepsItsMeaning(t *testing.T) {
 		Format: 1, Revision: "r1", Build: "B7", OutputID: "0a0b", OutputPartitions: 3,
 		Sources: []Position{{Topic: "in", ID: "0102", Offsets: []int64{7, 0}}}, Notes: map[string]string{"n": "v"},
 	}
-	if got, err := decodeProgress(storedProgress(t)); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := decodeProgress(string(storedProgress(t))); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	if got := partitionOf("123456789"); got != 0xCBF43926%16 {
 		t.Errorf("the job's partition moved to %d", got)
 	}
-	if _, err := decodeProgress([]byte(`{"format":2,"sources":{}}`)); err == nil || !strings.Contains(err.Error(), "upgrade this proxy") {
+	if _, err := decodeProgress(`{"format":3,"sources":{}}`); err == nil || !strings.Contains(err.Error(), "upgrade this proxy") {
 		t.Errorf("a newer format gave %v", err)
 	}
 }
@@ -68,11 +68,11 @@ func TestStoredProgressKeepsItsMeaning(t *testing.T) {
 func FuzzDecodeProgress(f *testing.F) {
 	f.Add(storedProgress(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		progress, err := decodeProgress(data)
-		if err != nil {
+		progress, err := decodeProgress(string(data))
+		if err != nil || len(data) == 0 {
 			return
 		}
-		if again, err := decodeProgress([]byte(encode(progress))); err != nil || encode(again) != encode(progress) {
+		if again, err := decodeProgress(encode(progress)); err != nil || encode(again) != encode(progress) {
 			t.Fatalf("%+v came back as %+v, %v", progress, again, err)
 		}
 	})

@@ -10,8 +10,12 @@ import (
 	"penstock/internal/kafka"
 )
 
-// maxAbsentSources bounds the topics that a job remembers although they are gone.
-const maxAbsentSources = 256
+const (
+	// ProgressFormat is the version of Progress. In format 1 it was written in one transaction with the output.
+	ProgressFormat = 2
+	// maxAbsentSources bounds the topics that a job remembers although they are gone.
+	maxAbsentSources = 256
+)
 
 // Progress is how far a job has got.
 type Progress struct {
@@ -26,8 +30,15 @@ type Progress struct {
 	// Sources has the present topics, and then those that are gone. A topic may
 	// only seem gone, to a broker that lags, and must not be read twice for that.
 	Sources []Position `json:"sources"`
+	// Outputs has where the tails begin: what lies beyond was written for records after Sources.
+	Outputs []Position `json:"outputs,omitempty"`
+	// Writing means that the owner may have a write in flight.
+	Writing bool `json:"writing,omitempty"`
 	// Notes are the job's own.
 	Notes map[string]string `json:"notes,omitempty"`
+
+	// serial tells apart the checkpoints of the jobs that run here.
+	serial int64
 }
 
 // Position is a job's place in one topic.
@@ -44,9 +55,19 @@ func (p Position) In(topic kafka.Topic) bool {
 }
 
 // Offsets gives the place in a topic, or nil if the job has none there.
-func (p Progress) Offsets(topic kafka.Topic) []int64 {
-	if at := slices.IndexFunc(p.Sources, func(s Position) bool { return s.In(topic) }); at >= 0 {
-		return p.Sources[at].Offsets
+func (p Progress) Offsets(topic kafka.Topic) []int64 { return offsetsIn(p.Sources, topic) }
+
+// offsetsAt is Offsets for a topic that is likely at that index.
+func (p Progress) offsetsAt(index int, topic kafka.Topic) []int64 {
+	if index < len(p.Sources) && p.Sources[index].In(topic) {
+		return p.Sources[index].Offsets
+	}
+	return p.Offsets(topic)
+}
+
+func offsetsIn(positions []Position, topic kafka.Topic) []int64 {
+	if at := slices.IndexFunc(positions, func(s Position) bool { return s.In(topic) }); at >= 0 {
+		return positions[at].Offsets
 	}
 	return nil
 }
@@ -93,12 +114,15 @@ func lag(offsets, ends []int64) (total int64) {
 	return total
 }
 
-func decodeProgress(data []byte) (Progress, error) {
-	var p Progress
-	err := json.Unmarshal(data, &p)
+// decodeProgress gives the zero Progress for no value.
+func decodeProgress(value string) (p Progress, _ error) {
+	if value == "" {
+		return p, nil
+	}
+	err := json.Unmarshal([]byte(value), &p)
 	switch {
-	case p.Format > format:
-		return Progress{}, fmt.Errorf("its progress has format %d and this penstock reads up to %d; upgrade this proxy", p.Format, format)
+	case p.Format > ProgressFormat:
+		return Progress{}, fmt.Errorf("its progress has format %d and this penstock reads up to %d; upgrade this proxy", p.Format, ProgressFormat)
 	case err != nil || p.Format < 1:
 		return Progress{}, errors.New("its stored progress is damaged")
 	}

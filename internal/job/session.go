@@ -3,53 +3,65 @@ package job
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"go.uber.org/zap"
 
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
 
 const (
-	// stopGrace lets a transaction finish when its job is told to stop.
-	stopGrace  = 2 * time.Second
-	stallPause = 250 * time.Millisecond
+	// stopGrace lets a write finish when its job is told to stop.
+	stopGrace = 2 * time.Second
+	// renewInterval keeps the transactional id from expiring.
+	renewInterval = 6 * time.Hour
 )
 
 // Session is one run of a job, from fencing its predecessor to its first error.
-// It is for the job's Open and Worker alone.
+// It is for the job's Open and Worker, or its Drive, alone.
+//
+// Writes are plain, so a failure may leave any part of one: each partition has a
+// beginning of its records. A checkpoint comes after them, and says where the
+// outputs ended. The next run reads the Tail beyond that, and repeats nothing that it finds.
 type Session struct {
-	// Sources is as Runner.Sources gives it. When that changes, the run ends.
-	Sources []kafka.Topic
-	Output  kafka.Topic
+	*Ownership
+	// Sources is as Runner.Sources gives it. Outputs has Output, and then the Spec's
+	// others. When one of them changes, the run ends.
+	Sources, Outputs []kafka.Topic
+	Output           kafka.Topic
 	// Rebuild means that the job starts from the beginning although it has run
 	// before, so Output may hold rows that no longer belong there.
 	Rebuild bool
 	// Previous is the stored progress. Its Format is 0 if there is none.
 	Previous Progress
+	// Lost means that the job has written to Output, and its progress was deleted. Previous
+	// then has no offsets or notes, Rebuild is set, and every Tail is the whole topic.
+	Lost bool
 	// Notes begin as those of Previous, and are stored whenever the progress is.
 	Notes map[string]string
 
-	task        *task
-	client      *kgo.Client
-	closeClient func()
+	life        context.Context
+	producer    *kafka.Producer
+	limits      map[string]int
+	checkpoints checkpoints
+	changed     wake.Signal
+	renewed     time.Time
+	renewal     *time.Timer
+	// ends has where the Outputs ended when the run began.
+	ends [][]int64
 	// progress counts all that the worker has been given. settled is the last
 	// progress whose output is known to be whole.
 	progress, settled Progress
-	// unsettled means that the offsets of the two differ.
-	unsettled bool
-	wake      time.Time
-	held      bool
-	horizon   time.Time
-	caughtUp  bool
-	stalled   bool
-	// flushRecords, if set, is the most that Deliver writes at a time.
-	flushRecords int
+	// replayed, while it is set, says whether the last run's tail has no more to say.
+	replayed func() bool
+
+	// The rest is for a Worker. unsettled means that the offsets of progress and settled differ.
+	unsettled, held, caughtUp bool
+	wake, horizon             time.Time
+	input                     *input
 }
 
 // startOver makes the run a new build, from the sources' beginning.
@@ -57,7 +69,7 @@ type Session struct {
 // so a crash in between leads to a Rebuild.
 func (s *Session) startOver() {
 	s.place(rand.Text()[:12], nil)
-	s.settled = Progress{Format: format, OutputID: s.progress.OutputID, Notes: s.Previous.Notes}
+	s.settled = Progress{OutputID: s.progress.OutputID, Notes: s.Previous.Notes}
 }
 
 // Continue is for Open, before any Write. It takes the output and the offsets of
@@ -65,11 +77,14 @@ func (s *Session) startOver() {
 func (s *Session) Continue() {
 	s.place(s.Previous.Build, s.Previous.Sources)
 	s.settled = s.progress.clone()
+	for i, topic := range s.Outputs {
+		s.settled.Outputs = append(s.settled.Outputs, Position{Topic: topic.Name, ID: topic.HexID(), Offsets: s.tailStart(topic, s.ends[i])})
+	}
 }
 
 func (s *Session) place(build string, earlier []Position) {
 	s.progress = Progress{
-		Format: format, Revision: s.task.spec.Revision, Build: build,
+		Revision: s.task.spec.Revision, Build: build,
 		OutputID: s.Output.HexID(), OutputPartitions: len(s.Output.Leaders), Sources: positions(s.Sources, earlier),
 		Notes: s.Previous.Notes,
 	}
@@ -79,115 +94,111 @@ func (s *Session) place(build string, earlier []Position) {
 // starts from the beginning.
 func (s *Session) Build() string { return s.progress.Build }
 
-// Resume is for Open. It sets the next offset to read in each partition of a source.
-func (s *Session) Resume(source kafka.Topic, next []int64) { copy(s.progress.Offsets(source), next) }
-
-// WakeAt has the worker called at that time or soon after, with or without
-// records. It replaces the last such wish, and the zero time withdraws it.
-func (s *Session) WakeAt(at time.Time) { s.wake = at }
-
-// Hold says whether the worker keeps back output for records that it was given.
-// While it does, the stored progress stands still, so Await waits, and what the
-// worker does write meanwhile may be written again after a failure.
-func (s *Session) Hold(held bool) { s.held = held }
-
-// Horizon is the time up to which the worker has been given every source's
-// records, going by their timestamps. It is the present once the job has caught
-// up, and the zero time in Open.
-func (s *Session) Horizon() time.Time { return s.horizon }
-
-// CaughtUp reports whether, in this run, the worker has been given all that the
-// sources held when the run began. The worker is called when that comes true.
-func (s *Session) CaughtUp() bool { return s.caughtUp }
-
-// Stall shows on every proxy why the job cannot go on, and pauses. Unlike an
-// error, it costs the worker none of its state. It fails only if ctx ends.
-func (s *Session) Stall(ctx context.Context, cause error) error {
-	if !s.stalled && ctx.Err() == nil {
-		s.stalled = true
-		s.task.logger.Warn("a job is waiting", zap.Error(cause))
-		s.task.report(cause, false)
-	}
-	wake.Pause(ctx, stallPause)
-	return ctx.Err()
+// Ends gives where one of the Outputs ended when the run began, a fence's markers included.
+func (s *Session) Ends(topic string) []int64 {
+	return s.ends[slices.IndexFunc(s.Outputs, func(t kafka.Topic) bool { return t.Name == topic })]
 }
 
-// Write commits records ahead of the progress, any number of times, from Open or
-// from the worker. After a failure they stay, and their input comes again.
+// BatchLimit is the largest batch that one of the Outputs takes.
+func (s *Session) BatchLimit(topic string) int { return s.limits[topic] }
+
+// Write is kafka.Producer.Write to the Outputs. It stores no progress. After it fails, the run must end.
 func (s *Session) Write(ctx context.Context, records []*kgo.Record) error {
-	return s.commit(ctx, records, s.settled)
+	// The next owner must learn that it has to fence.
+	if s.checkpoints.stored.Load() == nil {
+		s.checkpoints.note(s.settled, false)
+		if err := s.flush(ctx); err != nil {
+			return err
+		}
+	}
+	return s.write(ctx, records)
 }
 
-// WriteThrough is for a worker that holds nothing back, and whose output is too
-// large for one transaction. It commits the output for the first records of its
-// input, which are given, together with their progress.
-func (s *Session) WriteThrough(ctx context.Context, done, records []*kgo.Record) error {
-	s.settled = s.settled.clone()
-	s.settled.Notes = maps.Clone(s.Notes)
-	offsets := map[string][]int64{}
-	for _, source := range s.Sources {
-		offsets[source.Name] = s.settled.Offsets(source)
-	}
-	for _, record := range done {
-		offsets[record.Topic][record.Partition] = record.Offset + 1
-	}
-	return s.Write(ctx, records)
-}
-
-// settle commits records, with the progress unless the worker holds it back.
-// When there is nothing new it costs no transaction.
-func (s *Session) settle(ctx context.Context, records []*kgo.Record) error {
-	if !s.held && (s.unsettled || !maps.Equal(s.Notes, s.settled.Notes)) {
-		s.progress.Notes = s.Notes
-		s.settled, s.unsettled = s.progress.clone(), false
-	} else if len(records) == 0 {
+func (s *Session) write(job context.Context, records []*kgo.Record) error {
+	if len(records) == 0 {
 		return nil
 	}
-	return s.Write(ctx, records)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(job), stepTimeout)
+	defer cancel()
+	defer context.AfterFunc(job, func() { time.AfterFunc(stopGrace, cancel) })()
+	return s.producer.Write(ctx, records)
 }
 
-func (s *Session) commit(job context.Context, records []*kgo.Record, progress Progress) error {
-	ctx, end := s.transact(job)
-	defer end()
-	if err := s.beginTransaction(); err != nil {
+// CheckpointSoon has the Notes stored within a tenth of a second, with the ends of all
+// that has been written. Runner.Follow shows them on this proxy at once. It does not wait.
+func (s *Session) CheckpointSoon() { s.settle(true) }
+
+// Checkpoint is CheckpointSoon that returns once they are stored.
+func (s *Session) Checkpoint(ctx context.Context) error {
+	s.settle(false)
+	return s.flush(ctx)
+}
+
+func (s *Session) settle(soon bool) {
+	tail := s.settled.Outputs
+	s.progress.Notes = s.Notes
+	s.settled, s.unsettled = s.progress.clone(), false
+	if s.replayed != nil && !s.replayed() {
+		s.settled.Outputs = tail
+	} else {
+		s.replayed = nil
+		for i, topic := range s.Outputs {
+			at := Position{Topic: topic.Name, ID: topic.HexID(), Offsets: slices.Clone(s.ends[i])}
+			s.producer.RaiseEnds(topic.Name, at.Offsets)
+			s.settled.Outputs = append(s.settled.Outputs, at)
+		}
+	}
+	s.checkpoints.note(s.settled, soon)
+}
+
+func (s *Session) flush(ctx context.Context) error {
+	err := s.checkpoints.flush(ctx, false)
+	if err == nil && s.settled.Build != "" {
+		s.task.noteBegun(begun{Format: format, Revision: s.settled.Revision, OutputID: s.settled.OutputID, OutputPartitions: s.settled.OutputPartitions})
+	}
+	return err
+}
+
+func (s *Session) hasNews() bool { return s.unsettled || !maps.Equal(s.Notes, s.settled.Notes) }
+
+// Changed is sent when the job should call Check. An idle job need do nothing else.
+func (s *Session) Changed() <-chan struct{} { return s.changed }
+
+// Check gives ErrRestart if a topic has changed, or the error of a checkpoint that failed.
+func (s *Session) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := s.producer.Err(); err != nil {
 		return err
 	}
-	return s.conclude(ctx, records, progress)
-}
-
-// transact gives the context of one transaction.
-func (s *Session) transact(job context.Context) (_ context.Context, end func()) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(job), transactionTimeout)
-	forgetStop := context.AfterFunc(job, func() { time.AfterFunc(stopGrace, cancel) })
-	// A record that may have reached a broker ignores its context.
-	forgetClose := context.AfterFunc(ctx, s.closeClient)
-	return ctx, func() {
-		forgetClose()
-		forgetStop()
-		cancel()
-	}
-}
-
-func (s *Session) beginTransaction() error {
-	if err := s.client.BeginTransaction(); err != nil {
-		return fmt.Errorf("begin a transaction: %w", err)
-	}
-	return nil
-}
-
-// conclude writes the last records of a transaction and the progress, and commits.
-func (s *Session) conclude(ctx context.Context, records []*kgo.Record, progress Progress) error {
-	records = append(slices.Clip(records), s.task.runner.progress.record(s.task.spec.Name, progress))
-	refused, err := s.produce(ctx, ctx, records)
-	if err != nil {
+	if now, err := s.task.runner.progress.ensure(ctx); err != nil {
 		return err
+	} else if !now.Same(s.checkpoints.topic) {
+		return ErrRestart
 	}
-	if len(refused) > 0 {
-		first := records[slices.IndexFunc(records, func(record *kgo.Record) bool { return refused[record] != nil })]
-		return s.abort(ctx, fmt.Errorf("write to topic %s: %w", first.Topic, refused[first]))
+	sources, outputs, err := s.task.runner.describe(ctx, s.task.latest())
+	if err == nil && (!slices.EqualFunc(outputs, s.Outputs, kafka.Topic.Same) || !slices.EqualFunc(sources, s.Sources, kafka.Topic.Same)) {
+		return ErrRestart
 	}
-	if err := s.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
-		return fmt.Errorf("commit a transaction: %w", err)
+	if err == nil && time.Since(s.renewed) >= renewInterval {
+		s.renewed, err = time.Now(), s.producer.Renew(ctx)
+		s.renewal.Reset(renewInterval)
 	}
-	return nil
+	return err
+}
+
+// watch has Changed sent, until stop.
+func (s *Session) watch() (stop func()) {
+	w := kafka.Watch{Topics: slices.Concat(s.Sources, s.Outputs, []kafka.Topic{s.checkpoints.topic}), Changed: s.changed}
+	if spec := s.task.spec; slices.ContainsFunc(spec.Sources, Source.isGlob) {
+		w.Match = func(name string) bool {
+			return slices.ContainsFunc(spec.Sources, func(source Source) bool { return s.task.runner.matches(spec, source, name) })
+		}
+	}
+	unwatch := s.task.runner.cluster.Watch(w)
+	s.renewed, s.renewal = time.Now(), time.AfterFunc(renewInterval, s.changed.Send)
+	return func() {
+		s.renewal.Stop()
+		unwatch()
+	}
 }

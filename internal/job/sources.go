@@ -1,21 +1,21 @@
 package job
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"penstock/internal/kafka"
 )
 
-const (
-	// maxSourceTopics bounds the progress, which every transaction carries.
-	maxSourceTopics = 1000
-	maxOpenRequests = 16
-)
+// maxSourceTopics bounds the progress, which every checkpoint carries.
+const maxSourceTopics = 1000
 
 // Sources lists the topics that a job reads at present: once each, in the order
 // of spec.Sources, and by name within a glob. The job need not be configured.
@@ -37,50 +37,73 @@ func (r *Runner) Sources(ctx context.Context, spec Spec) ([]kafka.Topic, error) 
 }
 
 func (r *Runner) find(ctx context.Context, spec Spec, source Source) ([]kafka.Topic, error) {
-	if !source.Topic.IsGlob() {
-		topic, err := r.cluster.Describe(ctx, string(source.Topic))
-		return []kafka.Topic{topic}, err
+	if !source.isGlob() {
+		return r.cluster.DescribeEach(ctx, string(source.Topic))
 	}
-	listed, err := r.cluster.List(ctx, func(name string) bool { return source.Topic.Match(name) && !r.reserved(spec, name) })
-	if err != nil {
-		return nil, err
-	}
-	var topics []kafka.Topic
-	for _, topic := range listed {
-		admitted := true
-		if spec.Admits != nil {
-			if admitted, err = spec.Admits(ctx, topic); err != nil {
-				return nil, err
-			}
-		}
-		if admitted {
-			topics = append(topics, topic)
-		}
+	topics, err := r.cluster.List(ctx, func(name string) bool { return r.matches(spec, source, name) })
+	if err == nil && spec.Admits != nil {
+		topics, err = spec.Admits(ctx, topics)
 	}
 	if len(topics) > maxSourceTopics {
 		return nil, fmt.Errorf("%s matches %d topics, and a job reads at most %d; use a narrower glob", source.Topic, len(topics), maxSourceTopics)
 	}
 	slices.SortFunc(topics, func(a, b kafka.Topic) int { return strings.Compare(a.Name, b.Name) })
-	return topics, nil
+	return topics, err
 }
 
-func (r *Runner) reserved(spec Spec, topic string) bool {
-	return topic == spec.Output || r.cluster.Owns(topic) || r.cluster.Internal(topic)
+func (s Source) isGlob() bool { return s.Topic.IsGlob() }
+
+func (r *Runner) matches(spec Spec, source Source, topic string) bool {
+	return source.isGlob() && source.Topic.Match(topic) && topic != spec.Output && !r.cluster.Owns(topic) && !r.cluster.Internal(topic)
 }
 
-func (r *Runner) describe(ctx context.Context, spec Spec) (sources []kafka.Topic, output kafka.Topic, err error) {
+func (r *Runner) describe(ctx context.Context, spec Spec) (sources, outputs []kafka.Topic, err error) {
 	if sources, err = r.Sources(ctx, spec); err == nil {
-		output, err = r.cluster.Describe(ctx, spec.Output)
+		outputs, err = r.cluster.DescribeEach(ctx, append([]string{spec.Output}, spec.OtherOutputs...)...)
 	}
-	return sources, output, err
+	return sources, outputs, err
 }
 
-func sameTopic(a, b kafka.Topic) bool {
-	return a.Name == b.Name && a.ID == b.ID && len(a.Leaders) == len(b.Leaders)
+// EnsureSource creates a missing source, unless a configured job has read a topic
+// of that name. Then someone has deleted it, perhaps to make it again in another shape.
+func (r *Runner) EnsureSource(ctx context.Context, name string) (kafka.Topic, error) {
+	topic, err := r.cluster.Describe(ctx, name)
+	if !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return topic, err
+	}
+	jobs := slices.Collect(maps.Keys(r.configured()))
+	if _, err := r.progress.catchUp(ctx, kafka.HighWatermark, jobs...); err != nil {
+		return topic, err
+	}
+	if r.progress.hasRead(jobs, name) {
+		return topic, &DeletedSourceError{name}
+	}
+	return r.cluster.EnsureSource(ctx, name)
 }
 
-// end is where a topic ends for the job. What a job has committed lies below the
-// high watermark, though the topic's marker may trail that of its progress.
+// DeletedSourceError means that a job waits for its source to be made again.
+type DeletedSourceError struct{ Topic string }
+
+func (e *DeletedSourceError) Error() string {
+	return fmt.Sprintf("the source %s was deleted; create it again, and it is read from its beginning", e.Topic)
+}
+
+func (s *progressStore) hasRead(jobs []string, topic string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	quoted := encode(topic)
+	return slices.ContainsFunc(jobs, func(job string) bool {
+		value := cmp.Or(s.latest[job], s.salvaged[job])
+		if !strings.Contains(value, quoted) {
+			return false
+		}
+		progress, _ := decodeProgress(value) // progress that cannot be read stops its own job
+		return slices.ContainsFunc(progress.Sources, func(p Position) bool { return p.Topic == topic })
+	})
+}
+
+// end is where a topic ends for the job. What a job has written lies below the
+// high watermark, though a transaction's marker may trail that of its progress.
 func (s Spec) end(topic string) kafka.Position {
 	if topic == s.Output || slices.ContainsFunc(s.Sources, func(source Source) bool { return source.Job != "" && string(source.Topic) == topic }) {
 		return kafka.HighWatermark
@@ -88,26 +111,13 @@ func (s Spec) end(topic string) kafka.Position {
 	return kafka.LastStable
 }
 
-func everywhere(position kafka.Position) func(string) kafka.Position {
-	return func(string) kafka.Position { return position }
-}
-
-// offsets gives a landmark in each partition of each topic.
-func (r *Runner) offsets(ctx context.Context, topics []kafka.Topic, at func(topic string) kafka.Position) ([][]int64, error) {
-	return askEach(ctx, len(topics), func(ctx context.Context, i int) ([]int64, error) {
-		return r.cluster.Offsets(ctx, topics[i], at(topics[i].Name))
-	})
-}
-
-func askEach(ctx context.Context, topics int, ask func(ctx context.Context, topic int) ([]int64, error)) ([][]int64, error) {
-	found := make([][]int64, topics)
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxOpenRequests)
-	for i := range topics {
-		group.Go(func() (err error) {
-			found[i], err = ask(ctx, i)
-			return err
-		})
+// ends gives those of the job's sources.
+func (r *Runner) ends(ctx context.Context, spec Spec, sources []kafka.Topic) ([][]int64, error) {
+	ends, err := r.cluster.OffsetsOfEach(ctx, sources, kafka.LastStable)
+	for i, source := range sources {
+		if err == nil && spec.end(source.Name) == kafka.HighWatermark {
+			ends[i], err = r.cluster.Offsets(ctx, source, kafka.HighWatermark)
+		}
 	}
-	return found, group.Wait()
+	return ends, err
 }

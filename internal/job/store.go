@@ -1,170 +1,273 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/kafka"
+	"penstock/internal/krecord"
 	"penstock/internal/wake"
 )
 
-// Progress lives in a compacted topic, since a group's offsets would expire. An
-// open transaction holds up the readers of its partition, so jobs are spread
-// over several.
+// Progress lives in a compacted topic, since a group's offsets would expire.
 const (
 	progressTopic      = "jobs"
 	progressPartitions = 16
-	// maxProgressEntries bounds the jobs, past and present, of one partition.
-	maxProgressEntries = 65536
+	// maxProgressEntries bounds the jobs, past and present.
+	maxProgressEntries = 1 << 20
+	// logHeader names the topic that a record was written to, by its id. A mirror's copy is so told from our own.
+	logHeader = "penstock-log"
 )
 
-// Progress gives a job's committed progress, whose Format is 0 if it has none.
-func (r *Runner) Progress(ctx context.Context, name string) (Progress, error) {
-	if _, err := r.cluster.Describe(ctx, r.progress.topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return Progress{}, nil // no job has ever run
-	}
-	return r.progress.read(ctx, name, true)
-}
-
-// Latest is Progress without the wait for open transactions, so it may trail.
-func (r *Runner) Latest(ctx context.Context, name string) (Progress, error) {
-	return r.progress.read(ctx, name, false)
-}
-
-// LatestOfEach is Latest for several jobs, of which none need have run.
-func (r *Runner) LatestOfEach(ctx context.Context, names []string) ([]Progress, error) {
-	found := make([]Progress, len(names))
-	if _, err := r.cluster.Describe(ctx, r.progress.topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return found, nil
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxOpenRequests)
-	for i, name := range names {
-		group.Go(func() (err error) {
-			found[i], err = r.Latest(ctx, name)
-			return err
-		})
-	}
-	return found, group.Wait()
-}
-
-// progressStore reads the progress topic on demand, from where it last stopped.
+// progressStore follows the progress topic, from when it is first read.
 type progressStore struct {
-	cluster    *kafka.Client
-	topic      string
-	partitions [progressPartitions]chan *progressPartition // each is a lock
-}
+	cluster *kafka.Client
+	name    string
+	// ensure creates the topic if it is missing.
+	ensure  func(context.Context) (kafka.Topic, error)
+	start   sync.Once
+	changed wake.Signal
 
-type progressPartition struct {
+	mu     sync.Mutex
 	topic  kafka.Topic
-	stale  bool
-	next   int64
+	next   [progressPartitions]int64
 	latest map[string]string
+	// salvaged has what was known when the topic was deleted.
+	salvaged map[string]string
+	// local is ahead of latest, for the jobs that run here.
+	local   map[string]Progress
+	trouble error
+	// advanced has, for each partition that someone waits for, a channel that its next news closes.
+	advanced [progressPartitions]chan struct{}
 }
 
 func newProgressStore(c *kafka.Client) *progressStore {
-	s := &progressStore{cluster: c, topic: c.Name(progressTopic)}
-	for i := range s.partitions {
-		s.partitions[i] = make(chan *progressPartition, 1)
-		s.partitions[i] <- &progressPartition{stale: true}
+	s := &progressStore{
+		cluster: c, name: c.Name(progressTopic), changed: wake.New(),
+		latest: map[string]string{}, salvaged: map[string]string{}, local: map[string]Progress{},
 	}
+	s.ensure = kafka.Shared(c, func(ctx context.Context) (kafka.Topic, error) { return c.EnsureTopic(ctx, TopicSpec(c)) })
 	return s
+}
+
+// TopicSpec is that of the topic that holds every job's progress.
+func TopicSpec(c *kafka.Client) kafka.TopicSpec {
+	return kafka.TopicSpec{
+		Name: c.Name(progressTopic), Partitions: progressPartitions, Require: map[string]string{"cleanup.policy": "compact"},
+		Prefer: map[string]string{"segment.bytes": "4194304", "min.compaction.lag.ms": "0"},
+	}
 }
 
 func partitionOf(job string) int32 {
 	return int32(crc32.ChecksumIEEE([]byte(job)) % progressPartitions)
 }
 
-func (s *progressStore) ensure(ctx context.Context) error {
-	_, err := s.cluster.EnsureTopic(ctx, kafka.TopicSpec{
-		Name: s.topic, Partitions: progressPartitions, Require: map[string]string{"cleanup.policy": "compact"},
-		Prefer: map[string]string{"segment.bytes": "4194304", "min.compaction.lag.ms": "0"},
-	})
-	return err
+// ProgressRecord is the record that stores a job's progress in the topic that Runner.ProgressTopic gave.
+func ProgressRecord(topic kafka.Topic, job string, progress Progress) *kgo.Record {
+	progress.Format = ProgressFormat
+	return &kgo.Record{
+		Topic: topic.Name, Partition: partitionOf(job), Key: []byte(job), Value: []byte(encode(progress)),
+		Headers: []kgo.RecordHeader{{Key: logHeader, Value: []byte(topic.HexID())}},
+	}
 }
 
-func (s *progressStore) record(job string, progress Progress) *kgo.Record {
-	return &kgo.Record{Topic: s.topic, Partition: partitionOf(job), Key: []byte(job), Value: []byte(encode(progress))}
-}
-
-// read gives the latest progress below the last stable offset. With final set,
-// it waits for every transaction that is open, since another job's may hide the
-// last commit of this one.
-func (s *progressStore) read(ctx context.Context, job string, final bool) (Progress, error) {
-	end := int64(-1)
-	for {
-		var value string
-		var next int64
-		var found kgo.FetchPartition
-		err := kafka.WhileSettling(ctx, func() (err error) {
-			// A former leader that is cut off from the cluster would report an old end.
-			value, next, found, err = s.fetch(ctx, job, final && end < 0)
-			return err
-		})
+func (s *progressStore) follow(ctx context.Context) {
+	for ctx.Err() == nil {
+		topic, err := s.cluster.Describe(ctx, s.name)
 		if err != nil {
-			return Progress{}, err
+			topic = kafka.Topic{Name: s.name}
 		}
-		if end < 0 {
-			if end = found.LastStableOffset; final {
-				end = found.HighWatermark
+		stop := s.cluster.Watch(kafka.Watch{Topics: []kafka.Topic{topic}, Changed: s.changed})
+		if err == nil {
+			err = s.followTopic(ctx, topic)
+		}
+		s.mu.Lock()
+		s.trouble = err
+		s.mu.Unlock()
+		if errors.Is(err, kerr.UnknownTopicOrPartition) {
+			s.changed.Wait(ctx, time.Hour)
+		} else if err != nil {
+			wake.Pause(ctx, minBackoff)
+		}
+		stop()
+	}
+}
+
+// followTopic returns nil when the topic may have changed.
+func (s *progressStore) followTopic(ctx context.Context, topic kafka.Topic) error {
+	if len(topic.Leaders) != progressPartitions {
+		return fmt.Errorf("topic %s has %d partitions and needs %d", s.name, len(topic.Leaders), progressPartitions)
+	}
+	subscription := s.cluster.Subscribe()
+	defer subscription.Close()
+	s.mu.Lock()
+	if topic.ID != s.topic.ID {
+		maps.Copy(s.salvaged, s.latest)
+		s.forget()
+	}
+	s.topic = topic
+	for partition, next := range s.next {
+		subscription.Add(topic, int32(partition), next)
+	}
+	s.mu.Unlock()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-s.changed:
+			return nil
+		case <-subscription.Ready():
+		}
+		for _, piece := range subscription.Take(ctx, nil) {
+			if err := s.apply(piece); err != nil {
+				return err
 			}
 		}
-		switch {
-		case next >= end && value == "":
-			return Progress{}, nil
-		case next >= end:
-			return decodeProgress([]byte(value))
-		case next >= found.LastStableOffset && !wake.Pause(ctx, 10*time.Millisecond):
-			return Progress{}, fmt.Errorf("wait for an open transaction on topic %s: %w", s.topic, ctx.Err())
+		subscription.Keep(0)
+	}
+}
+
+func (s *progressStore) forget() { s.latest, s.next = map[string]string{}, [progressPartitions]int64{} }
+
+func (s *progressStore) apply(piece kafka.Piece) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.latest) > maxProgressEntries {
+		piece.Err = fmt.Errorf("topic %s holds more than %d jobs", s.name, maxProgressEntries)
+	}
+	if piece.Err != nil {
+		s.forget() // the log may have lost some of what was read
+		return piece.Err
+	}
+	own := s.topic.HexID()
+	for _, record := range piece.Records {
+		log, named := krecord.LastHeader(record.Headers, logHeader)
+		if !record.Attrs.IsControl() && record.Value != nil && (!named || string(log) == own) {
+			s.latest[string(record.Key)] = string(record.Value)
+		}
+	}
+	s.next[piece.Partition], s.trouble = piece.Next, piece.Trouble
+	s.announce(piece.Partition)
+	return nil
+}
+
+func (s *progressStore) announce(partition int32) {
+	if s.advanced[partition] != nil {
+		close(s.advanced[partition])
+		s.advanced[partition] = nil
+	}
+}
+
+// await returns once done, which runs under the lock, is true at some news of a partition.
+func (s *progressStore) await(ctx context.Context, partition int32, done func() bool) error {
+	s.start.Do(func() { s.cluster.Go(s.follow) })
+	for {
+		s.mu.Lock()
+		if done() {
+			s.mu.Unlock()
+			return nil
+		}
+		if s.advanced[partition] == nil {
+			s.advanced[partition] = make(chan struct{})
+		}
+		advanced := s.advanced[partition]
+		s.mu.Unlock()
+		select {
+		case <-advanced:
+		case <-ctx.Done():
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			return fmt.Errorf("read topic %s: %w", s.name, cmp.Or(s.trouble, ctx.Err()))
 		}
 	}
 }
 
-// fetch reads on once, and gives the job's latest value below next.
-func (s *progressStore) fetch(ctx context.Context, job string, findLeader bool) (value string, next int64, found kgo.FetchPartition, err error) {
-	index := partitionOf(job)
-	var p *progressPartition
-	select {
-	case p = <-s.partitions[index]:
-		defer func() { s.partitions[index] <- p }()
-	case <-ctx.Done():
-		return "", 0, found, ctx.Err()
-	}
-	if p.stale || findLeader {
-		topic, err := s.cluster.Describe(ctx, s.topic)
-		if err != nil {
-			return "", 0, found, err
+// reach returns once a partition has been read up to end.
+func (s *progressStore) reach(ctx context.Context, topic kafka.Topic, partition int32, end int64) error {
+	return s.await(ctx, partition, func() bool {
+		if s.topic.ID != topic.ID {
+			s.changed.Send()
 		}
-		if len(topic.Leaders) != progressPartitions {
-			return "", 0, found, fmt.Errorf("topic %s has %d partitions and needs %d", s.topic, len(topic.Leaders), progressPartitions)
-		}
-		if topic.ID != p.topic.ID || p.latest == nil {
-			*p = progressPartition{latest: map[string]string{}}
-		}
-		p.topic = topic
+		return s.topic.ID == topic.ID && s.next[partition] >= end
+	})
+}
+
+// catchUp reads to a landmark of the jobs' partitions, and reports false if there is no topic.
+func (s *progressStore) catchUp(ctx context.Context, at kafka.Position, jobs ...string) (exists bool, _ error) {
+	topic, err := s.cluster.Describe(ctx, s.name)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	} else if len(topic.Leaders) != progressPartitions {
+		return false, fmt.Errorf("topic %s has %d partitions and needs %d", s.name, len(topic.Leaders), progressPartitions)
 	}
-	found, p.next, err = kafka.Fetch{Topic: p.topic, Partition: index, Offset: p.next, Committed: true}.Do(ctx, s.cluster.Kafka())
-	if errors.Is(err, kerr.OffsetOutOfRange) {
-		*p = progressPartition{} // the log has lost its tail, and with it some of what was read
+	if len(jobs) == 1 {
+		topic = topic.Only(partitionOf(jobs[0]))
 	}
-	if p.stale = err != nil; p.stale {
-		return "", 0, found, err
-	}
-	for _, record := range found.Records {
-		if !record.Attrs.IsControl() {
-			p.latest[string(record.Key)] = string(record.Value)
+	ends, err := s.cluster.Offsets(ctx, topic, at)
+	for _, job := range jobs {
+		if err == nil {
+			err = s.reach(ctx, topic, partitionOf(job), ends[partitionOf(job)])
 		}
 	}
-	if len(p.latest) > maxProgressEntries {
-		*p = progressPartition{stale: true}
-		return "", 0, found, fmt.Errorf("topic %s holds more than %d jobs in one partition", s.topic, maxProgressEntries)
+	return true, err
+}
+
+// read gives the jobs' progress as of a landmark, or later.
+func (s *progressStore) read(ctx context.Context, at kafka.Position, jobs ...string) ([]Progress, error) {
+	found := make([]Progress, len(jobs))
+	exists, err := s.catchUp(ctx, at, jobs...)
+	for i, job := range jobs {
+		if exists && err == nil {
+			found[i], err = s.get(job)
+		}
 	}
-	return p.latest[job], p.next, found, nil
+	return found, err
+}
+
+func (s *progressStore) get(job string) (Progress, error) {
+	s.mu.Lock()
+	value := s.latest[job]
+	s.mu.Unlock()
+	return decodeProgress(value)
+}
+
+// setLocal takes progress that its caller will not change, or the zero value when the run ends.
+func (s *progressStore) setLocal(job string, progress Progress) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.local[job] = progress; progress.Format == 0 {
+		delete(s.local, job)
+	}
+	s.announce(partitionOf(job))
+}
+
+func (s *progressStore) isLocal(job string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.local[job].Format != 0
+}
+
+// salvage keeps progress that could not be stored, in case its topic is gone.
+func (s *progressStore) salvage(job string, progress Progress) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.salvaged[job] = encode(progress)
+}
+
+// remembered is what this proxy knew of a job before the topic was deleted.
+func (s *progressStore) remembered(job string) (Progress, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return decodeProgress(s.salvaged[job])
 }

@@ -1,44 +1,62 @@
 package job
 
 import (
-	"errors"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
-func TestANewOwnerDoesNotTakeItsProgressFromAFormerLeader(t *testing.T) {
-	kafka, ctx := testkit.Kafka(t, kfake.NumBrokers(2)), testkit.Context(t)
-	store := newProgressStore(testkit.NewNode(t, kafka).Cluster)
-	if err := store.ensure(ctx); err != nil {
-		t.Fatal(err)
-	}
-	commitAndRead := func(offset int64) {
+func openStore(t *testing.T, fake *kfake.Cluster) (store *progressStore, topic kafka.Topic, commitAndRead func(offset int64)) {
+	ctx := testkit.Context(t)
+	store = newProgressStore(testkit.NewNode(t, fake).Cluster)
+	topic = testkit.Must(store.ensure(ctx))(t)
+	return store, topic, func(offset int64) {
 		t.Helper()
-		producer := testkit.Client(t, kafka.ListenAddrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
-		if err := producer.ProduceSync(ctx, store.record("copy", Progress{Format: format, Sources: []Position{{Offsets: []int64{offset}}}})).FirstErr(); err != nil {
-			t.Fatal(err)
-		}
-		if got, err := store.read(ctx, "copy", true); err != nil || got.Sources[0].Offsets[0] != offset {
+		produce(t, fake, ProgressRecord(topic, "copy", Progress{Sources: []Position{{Offsets: []int64{offset}}}}))
+		if got, err := store.read(ctx, kafka.HighWatermark, "copy"); err != nil || got[0].Sources[0].Offsets[0] != offset {
 			t.Fatalf("got %+v, %v, want offset %d", got, err, offset)
 		}
 	}
+}
+
+func produce(t *testing.T, fake *kfake.Cluster, record *kgo.Record) {
+	t.Helper()
+	producer := testkit.Client(t, fake.ListenAddrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	if err := producer.ProduceSync(testkit.Context(t), record).FirstErr(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestProgressThatAMirrorCopiedFromAnotherClusterIsIgnored(t *testing.T) {
+	fake := testkit.Kafka(t, kfake.NumBrokers(1))
+	store, topic, commitAndRead := openStore(t, fake)
+	commitAndRead(10)
+	topic.ID[0]++
+	produce(t, fake, ProgressRecord(topic, "copy", Progress{Sources: []Position{{Offsets: []int64{99}}}}))
+	if got := testkit.Must(store.read(testkit.Context(t), kafka.HighWatermark, "copy"))(t); got[0].Sources[0].Offsets[0] != 10 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestANewOwnerDoesNotTakeItsProgressFromAFormerLeader(t *testing.T) {
+	fake := testkit.Kafka(t, kfake.NumBrokers(2))
+	store, _, commitAndRead := openStore(t, fake)
 	commitAndRead(10)
 
 	// The former leader has not heard of the change, and answers from what it has.
 	partition := partitionOf("copy")
-	former, id := kafka.LeaderFor(store.topic, partition), kafka.TopicInfo(store.topic).TopicID
-	if err := kafka.MoveTopicPartition(store.topic, partition, 1-former); err != nil {
+	former, id := fake.LeaderFor(store.name, partition), fake.TopicInfo(store.name).TopicID
+	if err := fake.MoveTopicPartition(store.name, partition, 1-former); err != nil {
 		t.Fatal(err)
 	}
-	kafka.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+	fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		fetch, _ := request.(*kmsg.FetchRequest)
-		if kafka.CurrentNode() != former || len(fetch.Topics) != 1 || fetch.Topics[0].TopicID != id {
+		if fake.CurrentNode() != former || len(fetch.Topics) != 1 || fetch.Topics[0].TopicID != id {
 			return nil, nil, false
 		}
 		p := kmsg.NewFetchResponseTopicPartition()
@@ -50,23 +68,11 @@ func TestANewOwnerDoesNotTakeItsProgressFromAFormerLeader(t *testing.T) {
 }
 
 func TestProgressIsReadAgainFromALogThatHasLostItsTail(t *testing.T) {
-	kafka, ctx := testkit.Kafka(t, kfake.NumBrokers(1)), testkit.Context(t)
-	store := newProgressStore(testkit.NewNode(t, kafka).Cluster)
-	if err := store.ensure(ctx); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := store.read(ctx, "copy", true); err != nil {
-		t.Fatal(err)
-	}
+	store := newProgressStore(testkit.NewNode(t, testkit.Kafka(t, kfake.NumBrokers(1))).Cluster)
 	// The reader has seen a commit that the broker no longer has.
-	lock := store.partitions[partitionOf("copy")]
-	p := <-lock
-	p.next, p.latest["copy"] = 7, encode(Progress{Format: format})
-	lock <- p
-	if _, err := store.read(ctx, "copy", true); !errors.Is(err, kerr.OffsetOutOfRange) {
-		t.Fatalf("the first read got %v", err)
-	}
-	if got, err := store.read(ctx, "copy", true); err != nil || got.Format != 0 {
-		t.Errorf("the second read got %+v, %v, want no progress", got, err)
-	}
+	store.topic = testkit.Must(store.ensure(testkit.Context(t)))(t)
+	store.next[partitionOf("copy")], store.latest["copy"] = 7, encode(Progress{Format: ProgressFormat})
+	testkit.Eventually(t, "the lost progress to go", func() bool {
+		return testkit.Must(store.read(testkit.Context(t), kafka.HighWatermark, "copy"))(t)[0].Format == 0
+	})
 }

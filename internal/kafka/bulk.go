@@ -83,3 +83,15 @@ func (b *bulk[K, V]) send() {
 		}
 	}
 }
+
+// Shared lets the callers of ask that come at about the same time share one call, which begins after they came.
+func Shared[V any](c *Client, ask func(ctx context.Context) (V, error)) func(context.Context) (V, error) {
+	b := &bulk[bool, V]{life: c.life, ask: func(ctx context.Context, _ []bool) (map[bool]V, error) {
+		value, err := ask(ctx)
+		return map[bool]V{true: value}, err
+	}}
+	return func(ctx context.Context) (V, error) {
+		found, err := b.get(ctx)
+		return found[true], err
+	}
+}

@@ -158,6 +158,9 @@ func (c *Client) Close() {
 	c.running.Wait()
 }
 
+// Go runs work until the client closes.
+func (c *Client) Go(work func(context.Context)) { c.running.Go(func() { work(c.life) }) }
+
 // Kafka is the shared client. A fetch that waits would hold up its other users.
 func (c *Client) Kafka() *kgo.Client { return c.kafka }
 

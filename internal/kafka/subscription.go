@@ -22,6 +22,8 @@ const maxDecompressing = 2
 type Subscription struct {
 	// KeepProgress leaves krecord.ProgressHeader on the records.
 	KeepProgress bool
+	// Sharers is for a subscriber that holds records of so many partitions at once, to merge them. Each then gets a share.
+	Sharers int
 
 	follower *follower
 	ready    wake.Signal
@@ -107,6 +109,11 @@ func (s *Subscription) Keep(weight int) {
 // Crowded reports whether the subscription alone holds all the memory for records.
 func (s *Subscription) Crowded() bool { return int64(s.held) >= s.follower.budget.half() }
 
+// HasRoom reports whether the budget has memory for more records.
+func (s *Subscription) HasRoom() bool {
+	return s.follower.budget.decoded.Load() < s.follower.budget.half()
+}
+
 // Next is done with all that was taken, and waits for more.
 func (s *Subscription) Next(ctx context.Context) ([]Piece, error) {
 	for s.Keep(0); ctx.Err() == nil; {
@@ -144,13 +151,16 @@ func (s *Subscription) Take(ctx context.Context, wanted func(*Cursor) bool) (pie
 		}
 		allowance = f.budget.reserve()
 	}
-	left := allowance
+	left, share := allowance, allowance/max(hasRecords, 1)
+	if s.Sharers > 1 {
+		share = min(share, (2*allowance+s.held/4)/s.Sharers)
+	}
 	for i, c := range taken {
 		if left <= 0 && hasRecords > 0 {
 			s.putBack(taken[i:])
 			break
 		}
-		piece := s.read(c, max(allowance/max(hasRecords, 1), 1))
+		piece := s.read(c, max(share, 1))
 		pieces, left = append(pieces, piece), left-piece.Weight
 	}
 	f.budget.release(left)
@@ -162,11 +172,11 @@ func (s *Subscription) Take(ctx context.Context, wanted func(*Cursor) bool) (pie
 func (s *Subscription) putBack(cursors []*Cursor) {
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
-	s.due = slices.DeleteFunc(s.due, func(c *Cursor) bool { return slices.Contains(cursors, c) })
+	cursors = slices.DeleteFunc(cursors, func(c *Cursor) bool { return c.due })
 	for _, c := range cursors {
 		c.due = true
 	}
-	s.due = append(slices.Clone(cursors), s.due...)
+	s.due = append(cursors, s.due...)
 	s.ready.Send()
 }
 

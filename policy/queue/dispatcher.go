@@ -29,6 +29,7 @@ func (q *queue) spec() job.Spec {
 	settings, _ := q.rule.MarshalJSON() // it holds only text and numbers
 	return job.Spec{
 		Name: jobName(q.Topics), Settings: string(settings), Sources: []job.Source{{Topic: setting.Pattern(q.Source)}}, Output: q.Queue,
+		OtherOutputs: []string{q.Dead, q.Log, q.Keys},
 		Prepare: func(ctx context.Context) error {
 			_, err := q.m.establish(ctx, q.rule)
 			return err
@@ -123,7 +124,10 @@ func (d *dispatcher) offer() bool {
 func (d *dispatcher) write(ctx context.Context, records []*kgo.Record) error {
 	state := d.engine.State()
 	d.session.Notes[stateNote] = string(stored.Encode(state))
-	if err := d.session.Commit(ctx, records); err != nil {
+	if err := d.session.Write(ctx, records); err != nil {
+		return err
+	}
+	if err := d.session.Checkpoint(ctx); err != nil {
 		return err
 	}
 	if d.written = time.Now(); len(records) > 0 {

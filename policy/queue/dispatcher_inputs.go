@@ -90,6 +90,7 @@ func (d *dispatcher) check(ctx context.Context, ids map[string]string) error {
 		if err := d.session.Check(ctx); err != nil {
 			return err
 		}
+		d.session.Recovered()
 		for _, name := range []string{d.Dead, d.Log, d.Keys} {
 			if topic, err := d.m.deps.Cluster.Describe(ctx, name); err != nil || topic.HexID() != ids[name] {
 				return cmp.Or(err, job.ErrRestart)

@@ -65,6 +65,16 @@ func jobName(storedName string, partition int32) string {
 func (m *Manager) spec(f *fleet, partition int32) job.Spec {
 	route := f.route
 	c := &courier.Courier{
+		Options: []kgo.Opt{
+			kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID(fmt.Sprintf("penstock-route-%s-%d", route.Name, partition)),
+			kgo.ConnIdleTimeout(keptIdle), kgo.ProducerBatchMaxBytesFn(m.topics.BatchBytes),
+			// A new topic is unknown to its leader for a moment. The transaction bounds the wait.
+			kgo.UnknownTopicRetries(-1),
+			kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
+				return m.deps.Dial(address, gate.RoutePrincipal+route.Name)
+			}),
+		},
+		Job: jobName(storedName(route), partition), Jobs: m.deps.Jobs,
 		Partition: partition, Cluster: m.deps.Cluster, Registry: m.deps.Registry, Topics: m.topics, AWS: f.aws, Metrics: f.metrics,
 		Logger: m.deps.Logger.WithLazy(zap.String("route", route.Name), zap.Int32("partition", partition)),
 		Start:  func(source kafka.Topic) (stream.Place, error) { return m.start(route, source, partition) },
@@ -75,22 +85,13 @@ func (m *Manager) spec(f *fleet, partition int32) job.Spec {
 	}
 	return job.Spec{
 		Name: jobName(storedName(route), partition), Settings: f.settings, Output: route.ErrorsTopic(),
-		Options: []kgo.Opt{
-			kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID(fmt.Sprintf("penstock-route-%s-%d", route.Name, partition)),
-			kgo.ConnIdleTimeout(keptIdle), kgo.ProducerBatchMaxBytesFn(m.topics.BatchBytes),
-			// A new topic is unknown to its leader for a moment. The transaction bounds the wait.
-			kgo.UnknownTopicRetries(-1),
-			kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
-				return m.deps.Dial(address, gate.RoutePrincipal+route.Name)
-			}),
-		},
 		Prepare: func(ctx context.Context) error {
 			_, err := m.deps.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
 				Name: route.ErrorsTopic(), Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings(),
 			})
 			return err
 		},
-		Drive: func(ctx context.Context, session *job.Session) error {
+		Run: func(ctx context.Context, session *job.Ownership) error {
 			m.countDriving(1)
 			defer m.countDriving(-1)
 			return c.Drive(ctx, session)

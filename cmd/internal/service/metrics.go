@@ -30,6 +30,10 @@ func (s *Service) registerMetrics() {
 		last := s.lastReload.Load()
 		return last != nil && last.Error != ""
 	})
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "penstock_read_memory_bytes", Help: "Memory of the records that tables, queues and routes have read and not yet worked off."},
+		func() float64 { used, _ := s.cluster.ReadBudget(); return float64(used) })
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "penstock_read_memory_limit_bytes", Help: "The limit of penstock_read_memory_bytes."},
+		func() float64 { _, limit := s.cluster.ReadBudget(); return float64(limit) })
 	s.reloads = metrics.NewCounterVec(prometheus.CounterOpts{Name: "penstock_config_reloads_total", Help: "Reloads, by result."}, []string{"result"})
 	s.reloads.WithLabelValues(resultApplied)
 	s.reloads.WithLabelValues(resultFailed)

@@ -17,7 +17,7 @@ const (
 	builtPause = 250 * time.Millisecond
 )
 
-// markBuilt is for when all the output so far will be committed with the notes, or before them.
+// markBuilt is for when all the output so far will be written before the notes are stored.
 func (r *run) markBuilt() (isNews bool) {
 	isNews = r.session.Notes[builtNote] != r.session.Build()
 	r.session.Notes[builtNote] = r.session.Build()

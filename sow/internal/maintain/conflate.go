@@ -2,6 +2,10 @@ package maintain
 
 import (
 	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -9,39 +13,14 @@ import (
 )
 
 // conflation is the output of one window: the last row of each key. Rejected
-// records wait too, since they must be committed with the progress.
+// records wait too, since the progress does not pass them yet.
 type conflation struct {
 	rows, errors []*kgo.Record
 	places       map[string]int
 	bytes        int
-	// last has the last offset in each source partition that the window's steps took.
-	last map[sourcePartition]int64
-}
-
-type sourcePartition struct {
-	topic  string
-	number int32
 }
 
 func (c *conflation) isFull() bool { return c.bytes >= maxConflatedBytes }
-
-// cover notes the input of a step whose progress is kept back.
-func (c *conflation) cover(in []*kgo.Record) {
-	if c.last == nil {
-		c.last = map[sourcePartition]int64{}
-	}
-	for _, record := range in {
-		c.last[sourcePartition{record.Topic, record.Partition}] = record.Offset
-	}
-}
-
-// covered gives records that stand for that input.
-func (c *conflation) covered() (last []*kgo.Record) {
-	for in, offset := range c.last {
-		last = append(last, &kgo.Record{Topic: in.topic, Partition: in.number, Offset: offset})
-	}
-	return last
-}
 
 func (c *conflation) add(row *kgo.Record) {
 	row = detach(row)
@@ -57,18 +36,35 @@ func (c *conflation) add(row *kgo.Record) {
 	c.places[string(row.Key)], c.rows = len(c.rows), append(c.rows, row)
 }
 
-// keepErrors takes the records out of a list.
-func (c *conflation) keepErrors(list []*kgo.Record) []*kgo.Record {
-	for _, record := range list {
-		c.errors, c.bytes = append(c.errors, detach(record)), c.bytes+size(record)+recordOverhead
-	}
-	return list[:0]
+func (c *conflation) addError(record *kgo.Record) {
+	c.errors, c.bytes = append(c.errors, detach(record)), c.bytes+size(record)+recordOverhead
 }
 
-func (c *conflation) drain(to []*kgo.Record) []*kgo.Record {
-	to = append(append(to, c.rows...), c.errors...)
-	*c = conflation{}
-	return to
+// closeWindow writes what the window holds. If that takes several batches, a failure may
+// leave some keys at the window's end and others at its start. So the rows then go in the
+// order of their keys' hashes, and each stamp says how far they have got.
+func (s *sourced) closeWindow(ctx context.Context) error {
+	c := s.conflated
+	s.conflated, s.window.due = conflation{}, time.Time{}
+	for _, record := range c.errors {
+		s.out.addError(record)
+	}
+	if c.bytes > min(maxBatchBytes, s.maxRow) {
+		slices.SortFunc(c.rows, func(a, b *kgo.Record) int { return cmp.Compare(keyHash(a.Key), keyHash(b.Key)) })
+	}
+	for i, row := range c.rows {
+		if !s.hasRoom(row) {
+			upTo := uint64(0)
+			if i > 0 {
+				upTo = keyHash(c.rows[i-1].Key)
+			}
+			if err := s.flushUpTo(ctx, upTo); err != nil {
+				return err
+			}
+		}
+		s.out.add(row)
+	}
+	return s.flushUpTo(ctx, allKeys)
 }
 
 // detach lets go of the fetch that brought a record.

@@ -14,10 +14,10 @@ import (
 func TestARejectedRecordIsStoredAsItAlwaysWas(t *testing.T) {
 	samples := testkit.ReadSamples(t, "errors1.txt")
 	for key, value := range map[string][]byte{"copy": []byte("v"), "too_large": make([]byte, maxRowBytes)} {
-		r := &run{Maintainer: &Maintainer{Table: &define.Table{}, Rejected: prometheus.NewCounter(prometheus.CounterOpts{})}}
-		r.reject(&kgo.Record{
+		r := &run{Maintainer: &Maintainer{Table: &define.Table{}, Rejected: prometheus.NewCounter(prometheus.CounterOpts{})}, maxError: maxRowBytes}
+		rejection := r.rejection(&kgo.Record{
 			Topic: "orders", Partition: 3, Offset: 9, Key: []byte("k"), Value: value, Headers: []kgo.RecordHeader{{Key: "trace", Value: []byte("t-1")}},
 		}, errors.New("why"))
-		samples.ExpectRecord(key, r.out[0])
+		samples.ExpectRecord(key, rejection)
 	}
 }

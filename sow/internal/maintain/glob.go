@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 
@@ -9,38 +10,40 @@ import (
 	"penstock/sow/internal/define"
 )
 
-const maxKnownTopics = 4096
-
 // leftovers remembers, by id, which topics a table has left behind.
 type leftovers struct {
 	mu    sync.Mutex
-	known map[[16]byte]bool
+	known map[[16]byte]bool // replaced whole, never changed
 }
 
 // admits keeps a glob from the topics of a table that was dropped, whose old rows
 // and tombstones would otherwise be taken for news.
-func (m *Maintainer) admits(ctx context.Context, topic kafka.Topic) (bool, error) {
-	if !m.Reads(topic.Name) {
-		return false, nil
-	}
+func (m *Maintainer) admits(ctx context.Context, topics []kafka.Topic) ([]kafka.Topic, error) {
+	topics = slices.DeleteFunc(topics, func(topic kafka.Topic) bool { return !m.Reads(topic.Name) })
 	l := &m.leftovers
 	l.mu.Lock()
-	left, known := l.known[topic.ID]
+	before := l.known
 	l.mu.Unlock()
-	if known {
-		return !left, nil
+	known := make(map[[16]byte]bool, len(topics))
+	var unknown []kafka.Topic
+	var jobs []string
+	for _, topic := range topics {
+		left, found := before[topic.ID]
+		if known[topic.ID] = left; !found {
+			unknown, jobs = append(unknown, topic), append(jobs, (&define.Table{Name: strings.TrimSuffix(topic.Name, define.ErrorsSuffix)}).Job())
+		}
 	}
-	name, isErrors := strings.CutSuffix(topic.Name, define.ErrorsSuffix)
-	progress, err := m.Jobs.Progress(ctx, (&define.Table{Name: name}).Job())
-	if err != nil {
-		return false, err
+	if jobs != nil {
+		stored, err := m.Jobs.ProgressOfEach(ctx, jobs)
+		if err != nil {
+			return nil, err
+		}
+		for i, topic := range unknown {
+			known[topic.ID] = stored[i].Wrote(topic) || strings.HasSuffix(topic.Name, define.ErrorsSuffix) && stored[i].Format != 0
+		}
 	}
-	left = progress.Wrote(topic) || isErrors && progress.Format != 0
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.known == nil || len(l.known) >= maxKnownTopics {
-		l.known = map[[16]byte]bool{}
-	}
-	l.known[topic.ID] = left
-	return !left, nil
+	l.known = known
+	return slices.DeleteFunc(topics, func(topic kafka.Topic) bool { return known[topic.ID] }), nil
 }

@@ -1,13 +1,11 @@
 // Package maintain is the job that writes a table's topic, from topics or from
-// other tables. The job runner calls it on one goroutine for each table, and
-// makes each step a transaction.
+// other tables. The job runner calls it on one goroutine for each table.
 package maintain
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -41,7 +39,7 @@ type Maintainer struct {
 // Spec describes the job.
 func (m *Maintainer) Spec() job.Spec {
 	spec := job.Spec{
-		Name: m.Job(), Revision: m.Revision, Output: m.Name, Prepare: m.createTopics, Open: m.open,
+		Name: m.Job(), Revision: m.Revision, Output: m.Name, OtherOutputs: []string{m.Errors}, Prepare: m.createTopics, Open: m.open,
 		Settings: fmt.Sprint(m.TTL, m.History, m.Conflate, m.MaxMemoryBytes, m.Budget.Limit()),
 	}
 	for _, input := range m.Inputs() {
@@ -60,7 +58,7 @@ func (m *Maintainer) Spec() job.Spec {
 
 func (m *Maintainer) createTopics(ctx context.Context) error {
 	if m.Kind == define.Sourced && !m.Source.IsGlob() {
-		if _, err := m.Cluster.EnsureSource(ctx, string(m.Source)); err != nil {
+		if _, err := m.Jobs.EnsureSource(ctx, string(m.Source)); err != nil {
 			return err
 		}
 	}
@@ -94,20 +92,6 @@ func (m *Maintainer) createTopics(ctx context.Context) error {
 	return err
 }
 
-// checkRoom refuses a topic that someone else made, and that would refuse a step.
-func (m *Maintainer) checkRoom(ctx context.Context) error {
-	for _, topic := range m.Rule.Writes() {
-		configs, err := m.Cluster.Configs(ctx, topic)
-		if err != nil {
-			return err
-		}
-		if limit, err := strconv.Atoi(configs[messageLimit]); err == nil && limit < kafka.MaxCopyBytes {
-			return &kafka.MisfitError{Topic: topic, Reasons: []string{fmt.Sprintf("%s is %d and must be %d or more", messageLimit, limit, kafka.MaxCopyBytes)}}
-		}
-	}
-	return nil
-}
-
 func (m *Maintainer) open(ctx context.Context, session *job.Session) (job.Worker, error) {
 	// A run under a definition that is about to be replaced would rebuild for nothing.
 	if !m.Current() {
@@ -116,9 +100,6 @@ func (m *Maintainer) open(ctx context.Context, session *job.Session) (job.Worker
 	}
 	r := newRun(ctx, m, session)
 	if err := r.takeOver(ctx); err != nil {
-		return nil, err
-	}
-	if err := m.checkRoom(ctx); err != nil {
 		return nil, err
 	}
 	if err := r.keepHistory(ctx); err != nil {

@@ -37,16 +37,13 @@ func (m *Maintainer) CheckLoss(ctx context.Context, sources []kafka.Topic, befor
 			return &LossError{read.Topic}
 		}
 	}
-	for _, source := range sources {
-		starts, err := m.Cluster.Offsets(ctx, source, kafka.LogStart)
-		if err != nil {
-			return err
-		}
-		if slices.Max(starts) > 0 {
-			return &LossError{source.Name}
+	starts, err := m.Cluster.OffsetsOfEach(ctx, sources, kafka.LogStart)
+	for i := range starts {
+		if slices.Max(starts[i]) > 0 {
+			return &LossError{sources[i].Name}
 		}
 	}
-	return nil
+	return err
 }
 
 // takeOver leaves the table with no rows but those of the present definition.

@@ -40,6 +40,11 @@ const (
 	maxVersionBytes = 1024
 )
 
+var (
+	errOutdated = errors.New("the row has a higher version")
+	errApplied  = errors.New("an earlier run has written it")
+)
+
 // recallFor says what the maintainer must know of the table to take the records.
 func (s *sourced) recallFor(records []*kgo.Record) (needed recall) {
 	for _, record := range records {
@@ -58,7 +63,7 @@ func (s *sourced) recallFor(records []*kgo.Record) (needed recall) {
 func spelled(header []byte) string { return strings.ToLower(strings.TrimSpace(string(header))) }
 
 // row is the table's record for one of the source's, whose value decodes to json.
-// It is nil for an update that is out of date.
+// It comes with errOutdated or errApplied if it is not to be written.
 func (s *sourced) row(record *kgo.Record, json []byte) (*kgo.Record, error) {
 	header, _ := krecord.LastHeader(record.Headers, krecord.OpHeader)
 	op := spelled(header)
@@ -80,14 +85,17 @@ func (s *sourced) row(record *kgo.Record, json []byte) (*kgo.Record, error) {
 	}
 	old := s.memory.find(key, record.Timestamp.UnixMilli())
 	s.rows = append(s.rows, kgo.Record{Key: key, Value: record.Value, Headers: withoutOwnHeaders(record.Headers), Timestamp: record.Timestamp})
-	row := &s.rows[len(s.rows)-1]
+	row := s.place(&s.rows[len(s.rows)-1])
+	if s.applied.earlier != nil && s.applied.has(record, key, row.Partition) {
+		return row, errApplied
+	}
 	if json == nil || op == OpDelete {
 		if version := s.version(); json != nil && !version.IsNull() && old.beats(version) {
-			return nil, nil
+			return row, errOutdated
 		}
 		row.Value = nil
 		addHeader(row, index.ReasonHeader, []byte(index.ReasonDeleted))
-		return row, checkSize(row)
+		return row, s.checkSize(row)
 	}
 	if op == opMerge {
 		if err := s.merge(row, record, old); err != nil {
@@ -103,11 +111,11 @@ func (s *sourced) row(record *kgo.Record, json []byte) (*kgo.Record, error) {
 		case version.Kind() != expr.Number && version.Kind() != expr.String || len(text) > maxVersionBytes:
 			return nil, fmt.Errorf("the version %s must be a number or a string of at most %d bytes", s.Version, maxVersionBytes)
 		case old.beats(version):
-			return nil, nil
+			return row, errOutdated
 		}
 		addHeader(row, versionHeader, text)
 	}
-	return row, errors.Join(s.stamp(row, record), checkSize(row))
+	return row, errors.Join(s.stamp(row, record), s.checkSize(row))
 }
 
 func (s *sourced) key(record *kgo.Record, json []byte) (key []byte, err error) {
@@ -186,9 +194,9 @@ func parseLifetime(text []byte) (time.Duration, error) {
 	return lifetime, nil
 }
 
-func checkSize(row *kgo.Record) error {
-	if bytes := size(row); bytes > maxRowBytes {
-		return fmt.Errorf("the row has %d bytes, and the most is %d", bytes, maxRowBytes)
+func (r *run) checkSize(row *kgo.Record) error {
+	if bytes := size(row); bytes > r.maxRow {
+		return fmt.Errorf("the row has %d bytes, and the most is %d", bytes, r.maxRow)
 	}
 	return nil
 }
@@ -197,7 +205,7 @@ func checkSize(row *kgo.Record) error {
 func withoutOwnHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
 	own := func(header kgo.RecordHeader) bool {
 		switch header.Key {
-		case krecord.OpHeader, TableHeader, versionHeader, TopicHeader, TimeHeader, index.ReasonHeader:
+		case krecord.OpHeader, TableHeader, versionHeader, TopicHeader, TimeHeader, index.ReasonHeader, krecord.ProgressHeader:
 			return true
 		}
 		return false

@@ -18,13 +18,9 @@ import (
 )
 
 const (
-	// maxRowBytes leaves room below the topics' max.message.bytes.
+	// maxRowBytes is lower where the topic takes less than kafka.MaxCopyBytes.
 	maxRowBytes    = 8 << 20
-	messageLimit   = "max.message.bytes"
 	headerOverhead = 10
-	// maxWriteBytes bounds a transaction that no poll has bounded.
-	maxWriteBytes  = 8 << 20
-	recordOverhead = 200
 
 	retryPause = 50 * time.Millisecond
 	roomWait   = 5 * time.Second
@@ -38,9 +34,9 @@ type run struct {
 	// partitioner is Kafka's own hash, so that other programs can tell where a key is.
 	partitioner kgo.TopicPartitioner
 	decoded     []byte
-	// The first records of out, as many as are weighed, take weight bytes.
-	out             []*kgo.Record
-	weighed, weight int
+	out         output
+	// maxRow and maxError leave room in a batch for the maintainer's own headers.
+	maxRow, maxError int
 	// building is set until a table with history has caught up for the first time.
 	building, sawRecords bool
 	began                time.Time
@@ -53,6 +49,9 @@ type run struct {
 // newRun gives its memory back to the budget when ctx ends.
 func newRun(ctx context.Context, m *Maintainer, session *job.Session) *run {
 	r := &run{Maintainer: m, session: session, life: ctx, partitioner: kgo.StickyKeyPartitioner(nil).ForTopic(m.Name), began: time.Now()}
+	r.out.last, r.out.bytes = make([]*kgo.Record, len(session.Output.Leaders)), make([]int, len(session.Output.Leaders))
+	room := func(topic string) int { return min(session.BatchLimit(topic)*7/8, maxRowBytes) }
+	r.maxRow, r.maxError = room(m.Name), room(m.Errors)
 	context.AfterFunc(ctx, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -92,8 +91,7 @@ func (r *run) charge(bytes int64) (fits bool) {
 
 // place addresses a row to the table.
 func (r *run) place(row *kgo.Record) *kgo.Record {
-	row.Topic = r.Name
-	row.Partition = int32(r.partitioner.Partition(row, len(r.session.Output.Leaders)))
+	row.Topic, row.Partition = r.Name, int32(r.partitioner.Partition(row, len(r.session.Output.Leaders)))
 	return row
 }
 
@@ -104,19 +102,6 @@ func tombstone(key []byte, reason string) *kgo.Record {
 func (r *run) beginStep(in []*kgo.Record) {
 	r.sawRecords = r.sawRecords || len(in) > 0
 	r.noteBuilt()
-}
-
-// outputIsFull reports whether there is a transaction's worth.
-func (r *run) outputIsFull() bool {
-	for ; r.weighed < len(r.out); r.weighed++ {
-		r.weight += size(r.out[r.weighed]) + recordOverhead
-	}
-	return r.weight >= maxWriteBytes
-}
-
-func (r *run) takeOutput() (out []*kgo.Record) {
-	out, r.out, r.weighed, r.weight = r.out, nil, 0, 0
-	return out
 }
 
 // decode waits for as long as the registry is away. fault is the value's own.
@@ -132,17 +117,18 @@ func (r *run) decode(ctx context.Context, of format.Format, value []byte) (json 
 	}
 }
 
-func (r *run) reject(record *kgo.Record, cause error) {
+// rejection is the errors topic's record for one that cannot be used.
+func (r *run) rejection(record *kgo.Record, cause error) *kgo.Record {
 	r.Rejected.Inc()
 	out := &kgo.Record{Topic: r.Errors}
 	message := cause.Error()
-	if size(record) <= maxRowBytes {
+	if size(record) <= r.maxError {
 		out.Key, out.Value, out.Headers = record.Key, record.Value, slices.Clone(record.Headers)
 	} else {
 		message += "; the record is too large to be copied here"
 	}
 	out.Headers = krecord.AppendObituary(out.Headers, record, []byte(message))
-	r.out = append(r.out, out)
+	return out
 }
 
 func size(record *kgo.Record) int { return krecord.Size(record, headerOverhead) }

@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -26,8 +27,9 @@ const (
 // sourced maintains a table that is made from topics.
 type sourced struct {
 	*run
-	memory *memory
-	record expr.Record
+	memory  *memory
+	applied *applied
+	record  expr.Record
 	// keys and rows are what the step's output is cut from.
 	keys []byte
 	rows []kgo.Record
@@ -37,9 +39,11 @@ type sourced struct {
 }
 
 func (r *run) openSourced(ctx context.Context) (job.Worker, error) {
-	s := &sourced{run: r, memory: newMemory(forgetful), window: window{length: r.Conflate}}
+	s := &sourced{run: r, memory: newMemory(forgetful), applied: newApplied(r.session), window: window{length: r.Conflate}}
 	if r.rebuilds() {
 		delete(r.session.Notes, lifetimesNote)
+	} else if err := s.recover(ctx); err != nil {
+		return nil, err
 	}
 	least := forgetful
 	if r.Version != nil || r.TTL > 0 || r.session.Notes[lifetimesNote] != "" {
@@ -81,11 +85,12 @@ func (s *sourced) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, er
 		s.keys, s.rows = nil, nil
 		s.record.Reset(nil)
 	}()
-	for i, record := range in {
+	closed := false
+	for _, record := range in {
 		err := s.apply(ctx, record)
-		// A small delta gives a whole row, so the input does not bound the output.
-		if err == nil && s.memory.recall == keepsValues && (s.outputIsFull() || s.conflated.isFull()) {
-			err = s.writeThrough(ctx, in[:i+1])
+		// A small delta gives a whole row, so the input does not bound the window.
+		if err == nil && s.conflated.isFull() {
+			closed, err = true, s.closeWindow(ctx)
 		}
 		if err != nil {
 			return nil, err
@@ -98,29 +103,30 @@ func (s *sourced) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, er
 		if !due {
 			break
 		}
-		s.write(tombstone([]byte(key), index.ReasonExpired))
+		if err := s.write(ctx, s.place(tombstone([]byte(key), index.ReasonExpired))); err != nil {
+			return nil, err
+		}
 	}
 	now := time.Now()
 	// Readers wait for a build to catch up, so that closes the window.
 	justBuilt := s.session.CaughtUp() && s.markBuilt()
-	held := s.window.holds(!justBuilt && s.conflated.bytes > 0 && !s.conflated.isFull(), now)
-	if s.session.Hold(held); held {
-		s.conflated.cover(in)
-	} else {
-		s.out = s.conflated.drain(s.out)
+	// One that was closed early takes the rest of the step too, or the progress might never move.
+	held := s.window.holds(!justBuilt && !closed && s.conflated.bytes > 0, now)
+	if s.session.Hold(held); !held {
+		if err := s.closeWindow(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if s.session.CaughtUp() {
+		s.applied.forgetEarlier()
 	}
 	s.session.WakeAt(earliest(expiryWake(s.memory.nextDeadline(), now), s.window.due))
-	return s.takeOutput(), s.uses(s.memory.bytes)
+	return nil, s.uses(s.memory.bytes)
 }
 
-// writeThrough commits all the output so far, with the progress up to the step's
-// first records. It closes the window, so the progress must pass the window's
-// earlier steps too, or their deltas would be applied again after a failure.
-func (s *sourced) writeThrough(ctx context.Context, done []*kgo.Record) error {
-	done = append(s.conflated.covered(), done...)
-	s.out, s.window.due = s.conflated.drain(s.out), time.Time{}
-	defer clear(s.rows)
-	return s.session.WriteThrough(ctx, done, s.takeOutput())
+// flushUpTo writes the output so far, which has every change to the keys up to a hash.
+func (s *sourced) flushUpTo(ctx context.Context, upTo uint64) error {
+	return s.flush(ctx, func(last *kgo.Record) { s.applied.stamp(last, upTo) })
 }
 
 func (s *sourced) apply(ctx context.Context, record *kgo.Record) (err error) {
@@ -140,28 +146,40 @@ func (s *sourced) apply(ctx context.Context, record *kgo.Record) (err error) {
 		row, fault = s.row(record, json)
 	}
 	switch {
-	case fault != nil && s.Conflate > 0:
-		s.reject(record, fault)
-		s.out = s.conflated.keepErrors(s.out)
-	case fault != nil:
-		s.reject(record, fault)
-	case row == nil:
+	case fault == nil:
+		err = s.write(ctx, row)
+		s.applied.take(record, row.Partition)
+	case errors.Is(fault, errOutdated):
 		s.Outdated.Inc()
+		s.applied.take(record, row.Partition)
+	case errors.Is(fault, errApplied) || s.applied.hasRejected(record):
+	case s.Conflate > 0:
+		s.conflated.addError(s.rejection(record, fault))
 	default:
-		s.write(row)
+		s.out.addError(s.rejection(record, fault))
 	}
 	// A merged value that is not in the output would otherwise stay, unweighed, until the step ends.
-	if fault != nil || row == nil || s.Conflate > 0 {
+	if fault != nil || s.Conflate > 0 {
 		s.rows = slices.Delete(s.rows, kept, len(s.rows))
 	}
-	return nil
+	return err
 }
 
-func (s *sourced) write(row *kgo.Record) {
-	s.memory.learn(s.place(row), s.TTL)
-	if s.Conflate > 0 {
+// write takes a placed row. The source record that gave it must not be noted as applied before.
+func (s *sourced) write(ctx context.Context, row *kgo.Record) error {
+	if s.memory.learn(row, s.TTL); s.Conflate > 0 {
 		s.conflated.add(row)
-	} else {
-		s.out = append(s.out, row)
+		return nil
 	}
+	if !s.hasRoom(row) {
+		written := s.out.rows
+		if err := s.flushUpTo(ctx, allKeys); err != nil {
+			return err
+		}
+		for _, done := range written {
+			*done = kgo.Record{} // s.rows would keep its merged value until the step ends
+		}
+	}
+	s.out.add(row)
+	return nil
 }

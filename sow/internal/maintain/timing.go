@@ -21,7 +21,7 @@ func (w *window) holds(pending bool, now time.Time) bool {
 	return !w.due.IsZero()
 }
 
-// expiryWake gathers deadlines that are close together into one transaction.
+// expiryWake gathers deadlines that are close together into one write.
 func expiryWake(deadline, now time.Time) time.Time {
 	if soonest := now.Add(expiryPause); !deadline.IsZero() && deadline.Before(soonest) {
 		return soonest

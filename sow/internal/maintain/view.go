@@ -17,17 +17,13 @@ import (
 	"penstock/sow/internal/view"
 )
 
-// trimInterval is how often a view looks for rows that the broker has deleted.
-const trimInterval = 5 * time.Second
-
 // viewer maintains a table that is made from other tables.
 type viewer struct {
 	*run
 	engine *view.Engine
 	window window
 	// starts has the log starts of each source, as last seen.
-	starts  [][]int64
-	trimDue time.Time
+	starts [][]int64
 }
 
 // openView computes the view from its sources as they are now, and writes what
@@ -36,9 +32,9 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 	s := r.session
 	v := &viewer{run: r, window: window{length: r.Conflate}, starts: make([][]int64, len(s.Sources))}
 	var reported map[string][]int64
-	v.engine = view.New(r.Table, maxRowBytes, func(record *kgo.Record, cause error) {
+	v.engine = view.New(r.Table, r.maxRow, func(record *kgo.Record, cause error) {
 		if next := reported[record.Topic]; int(record.Partition) >= len(next) || record.Partition < 0 || record.Offset >= next[record.Partition] {
-			r.reject(detach(record), cause)
+			r.out.addError(r.rejection(detach(record), cause))
 		}
 	})
 	if !r.rebuilds() {
@@ -50,7 +46,11 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 	if _, err := s.Scan(ctx, s.Output, func(record *kgo.Record) error { return v.check(v.engine.Adopt(record)) }); err != nil {
 		return nil, err
 	}
-	if err := v.trim(ctx); err != nil {
+	starts, err := r.Cluster.OffsetsOfEach(ctx, s.Sources, kafka.LogStart)
+	if err == nil {
+		err = v.trim(func(source int) []int64 { return starts[source] })
+	}
+	if err != nil {
 		return nil, err
 	}
 	// The joined table comes first, so that each row is joined once.
@@ -61,7 +61,10 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 				return err
 			}
 			v.engine.Expire(r.began) // or the rows that are too old would all be held at once
-			return v.spill(ctx)
+			if v.out.weight < maxWriteBytes {
+				return nil
+			}
+			return v.flush(ctx, nil)
 		})
 		if err != nil {
 			return nil, err
@@ -75,10 +78,7 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 	}
 	r.began = time.Now()
 	r.markBuilt()
-	if len(r.out) == 0 {
-		return v.step, nil
-	}
-	return v.step, s.Write(ctx, r.takeOutput())
+	return v.step, v.flush(ctx, nil)
 }
 
 func (v *viewer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {
@@ -93,21 +93,19 @@ func (v *viewer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, err
 		}
 	}
 	now := time.Now()
-	if !now.Before(v.trimDue) {
-		if err := v.trim(ctx); err != nil {
-			return nil, err
-		}
+	if err := v.trim(v.session.LogStarts); err != nil {
+		return nil, err
 	}
 	nextExpiry := expiryWake(v.engine.Expire(now), now)
 	held := v.window.holds(v.engine.Pending(), now)
 	v.session.Hold(held)
-	v.session.WakeAt(earliest(nextExpiry, v.window.due, v.trimDue))
+	v.session.WakeAt(earliest(nextExpiry, v.window.due))
 	if !held {
 		if err := v.collect(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return v.takeOutput(), v.check(nil)
+	return nil, v.check(v.flush(ctx, nil))
 }
 
 func (v *viewer) beginsRebuild(record *kgo.Record) bool {
@@ -154,12 +152,12 @@ func (v *viewer) check(err error) error {
 	return v.uses(v.engine.Bytes())
 }
 
-func (v *viewer) trim(ctx context.Context) error {
-	v.trimDue = time.Now().Add(trimInterval)
+// trim drops the rows that the broker has deleted.
+func (v *viewer) trim(logStarts func(source int) []int64) (err error) {
 	for i, source := range v.session.Sources {
-		starts, err := v.Cluster.Offsets(ctx, source, kafka.LogStart)
-		if err != nil || slices.Equal(starts, v.starts[i]) {
-			continue // the next look may succeed, and a lasting failure ends the run elsewhere
+		starts := logStarts(i)
+		if slices.Equal(starts, v.starts[i]) {
+			continue
 		}
 		if v.starts[i] = starts; v.Join != nil && source.Name == v.Join.Table.Name {
 			err = v.engine.TrimJoined(starts)
@@ -167,7 +165,7 @@ func (v *viewer) trim(ctx context.Context) error {
 		if err == nil && source.Name == v.From.Name {
 			err = v.engine.Trim(starts)
 		}
-		if err := v.check(err); err != nil {
+		if err = v.check(err); err != nil {
 			return err
 		}
 	}
@@ -175,25 +173,19 @@ func (v *viewer) trim(ctx context.Context) error {
 }
 
 // collect adds the changes to the output. One change to a joined row can alter
-// every row, so it may take several transactions; a new owner repairs a part.
+// every row, so it may take several writes; a new owner repairs a part.
 func (v *viewer) collect(ctx context.Context) error {
 	for change := range v.engine.Changes() {
 		row := &kgo.Record{Key: []byte(change.Key), Value: change.Value, Headers: change.Headers, Timestamp: change.Timestamp}
 		if change.Value == nil {
 			row = tombstone(row.Key, change.Reason)
 		}
-		v.out = append(v.out, v.place(row))
-		if err := v.spill(ctx); err != nil {
-			return err
+		if !v.hasRoom(v.place(row)) {
+			if err := v.flush(ctx, nil); err != nil {
+				return err
+			}
 		}
+		v.out.add(row)
 	}
 	return nil
-}
-
-// spill commits the output so far, once there is a transaction's worth.
-func (v *viewer) spill(ctx context.Context) error {
-	if !v.outputIsFull() {
-		return nil
-	}
-	return v.session.Write(ctx, v.takeOutput())
 }

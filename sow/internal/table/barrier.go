@@ -94,6 +94,7 @@ func (t *Table) catchUp(ctx context.Context, await func(context.Context) error) 
 			t.obstacles.clear(rounds) // a large table that is loading well merely runs out of time
 		case errors.Is(ctx.Err(), context.DeadlineExceeded) && (state == Loading || state == Ready):
 			t.report(rounds, Loading, err)
+			t.unloaded.Send()
 		}
 		return ctx.Err()
 	}
@@ -113,7 +114,7 @@ func (t *Table) tryCatchUp(ctx context.Context, await func(context.Context) erro
 		if err := await(ctx); err != nil {
 			return err
 		}
-		// The table's commit marker may trail that of the maintainer's progress.
+		// A fence, or a transaction of an earlier release, may hold back the last stable offset for a moment.
 		end = kafka.HighWatermark
 	}
 	topic, err := t.describe(ctx)
@@ -121,7 +122,7 @@ func (t *Table) tryCatchUp(ctx context.Context, await func(context.Context) erro
 		return err
 	}
 	if r == nil || r.topicID != topic.ID || r.Partitions() < len(topic.Leaders) {
-		if _, err := t.readSettings(ctx); err != nil {
+		if err := t.readSettings(ctx); err != nil {
 			return err
 		}
 		t.nudges.Send()

@@ -1,7 +1,7 @@
 package table
 
 import (
-	"math"
+	"cmp"
 	"sync"
 
 	"go.uber.org/zap"
@@ -14,28 +14,25 @@ type obstacle struct {
 	err   error
 }
 
-// witness is who met an obstacle, and so can tell when it has gone. A follower
-// is its leader's id. A lower witness is nearer to the cause.
-type witness int64
+// witness is who met an obstacle, and so can tell when it has gone. A lower one is nearer to the cause.
+type witness int
 
 const (
-	supervisor witness = math.MinInt64
-	rounds     witness = math.MaxInt64
+	supervisor witness = iota
+	reader
+	rounds
 )
 
 // obstacles has at most one from each witness.
 type obstacles struct {
 	mu  sync.Mutex
-	met map[witness]*obstacle
+	met [rounds + 1]*obstacle
 }
 
 // set gives the witness's obstacle before.
 func (o *obstacles) set(by witness, state State, err error) (before *obstacle) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.met == nil {
-		o.met = map[witness]*obstacle{}
-	}
 	before, o.met[by] = o.met[by], &obstacle{state, err}
 	return before
 }
@@ -43,32 +40,20 @@ func (o *obstacles) set(by witness, state State, err error) (before *obstacle) {
 func (o *obstacles) clear(by witness) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	delete(o.met, by)
+	o.met[by] = nil
 }
 
-func (o *obstacles) has(from, to witness) bool {
+func (o *obstacles) ofRounds() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for by := range o.met {
-		if from <= by && by <= to {
-			return true
-		}
-	}
-	return false
+	return o.met[rounds] != nil
 }
-
-func (o *obstacles) ofFollowers() bool { return o.has(supervisor+1, rounds-1) }
-func (o *obstacles) ofRounds() bool    { return o.has(rounds, rounds) }
 
 // first is nil if there is none.
 func (o *obstacles) first() *obstacle {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	lowest := rounds
-	for by := range o.met {
-		lowest = min(lowest, by)
-	}
-	return o.met[lowest]
+	return cmp.Or(o.met[:]...)
 }
 
 // report logs an obstacle too, unless it is the same as before.

@@ -5,51 +5,27 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/index"
+	"penstock/wire/records"
 )
 
 const (
-	inspectInterval = 5 * time.Second
-	inspectTimeout  = 15 * time.Second
-	minSilence      = time.Minute
-	// epochDoubt is ample for a broker that has thawed to catch up with the metadata.
-	epochDoubt = 5 * time.Second
+	// settingsInterval is how often the settings of all tables' topics are read.
+	settingsInterval = 10 * time.Second
+	inspectTimeout   = 15 * time.Second
 )
 
 var errUnmade = errors.New("its topic does not exist yet; the maintainer creates it, on a proxy that has the jobs role")
-
-// layout is what following a topic depends on.
-type layout struct {
-	kafka.Topic
-	// silence is how long a reader may be cut off before compaction may have
-	// removed a tombstone that it has not seen.
-	silence time.Duration
-}
-
-// compare is for two layouts of one topic, whose partitions and epochs only grow.
-func (l layout) compare(to layout) (older, same bool) {
-	if len(l.Leaders) < len(to.Leaders) {
-		return true, false
-	}
-	same = l.silence == to.silence && slices.Equal(l.Leaders, to.Leaders)
-	for partition := range int32(len(to.Leaders)) {
-		gain := l.LeaderEpoch(partition) - to.LeaderEpoch(partition)
-		older, same = older || gain < 0, same && gain == 0
-	}
-	return older, same
-}
 
 // Run indexes the topic until ctx ends, and then lets the rows go. If ctx ends
 // with the cause ErrRebuilt, so do the feeds.
@@ -58,13 +34,7 @@ func (t *Table) Run(ctx context.Context) {
 	background.Go(func() {
 		t.barrier.run(ctx, func(ctx context.Context) error { return t.catchUp(ctx, t.config.AwaitMaintainer) })
 	})
-	// A client of its own, since fetches to one broker wait in line.
-	if client, err := t.config.Cluster.NewKafka(); err != nil {
-		t.report(supervisor, Blocked, err)
-	} else {
-		t.supervise(ctx, client)
-		client.Close()
-	}
+	t.supervise(ctx)
 	background.Wait()
 	cause := ErrDropped
 	if errors.Is(context.Cause(ctx), ErrRebuilt) {
@@ -74,16 +44,12 @@ func (t *Table) Run(ctx context.Context) {
 	t.discard(cause)
 }
 
-// supervise looks at the topic now and then, and starts and stops its followers.
-func (t *Table) supervise(ctx context.Context, client *kgo.Client) {
-	var following *followers
+// supervise looks at the topic when it changes, and starts and stops following it.
+func (t *Table) supervise(ctx context.Context) {
+	var following *following
 	defer func() { following.stop() }()
 	for ctx.Err() == nil {
-		found, err := t.inspect(ctx, func(topic kafka.Topic) {
-			if following != nil && following.layout.ID == topic.ID {
-				following = t.refollow(ctx, client, following, layout{topic, following.layout.silence})
-			}
-		})
+		found, err := t.inspect(ctx)
 		_, unfit := errors.AsType[unfitError](err)
 		switch {
 		case ctx.Err() != nil:
@@ -99,15 +65,15 @@ func (t *Table) supervise(ctx context.Context, client *kgo.Client) {
 			t.report(supervisor, Loading, err)
 		default:
 			t.obstacles.clear(supervisor)
-			following = t.refollow(ctx, client, following, found)
+			following = t.refollow(ctx, following, found)
 		}
-		interval := inspectInterval
+		interval := settingsInterval
 		if err != nil {
 			interval = time.Second
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(interval):
+		case <-time.After(time.Until(time.Now().Truncate(interval).Add(interval))): // all tables at once, to share a request
 		case <-t.nudges:
 			wake.Pause(ctx, retryInterval/10)
 		case <-following.failed():
@@ -118,7 +84,7 @@ func (t *Table) supervise(ctx context.Context, client *kgo.Client) {
 	}
 }
 
-func (t *Table) refollow(ctx context.Context, client *kgo.Client, following *followers, found layout) *followers {
+func (t *Table) refollow(ctx context.Context, following *following, found kafka.Topic) *following {
 	r := t.replica.Load()
 	if r == nil || r.topicID != found.ID {
 		following = following.stop()
@@ -130,12 +96,12 @@ func (t *Table) refollow(ctx context.Context, client *kgo.Client, following *fol
 	}
 	r.SetLimit(t.limit.Load())
 	r.Grow(len(found.Leaders))
-	// Followers that have failed stay, until the supervisor has seen why.
-	if following != nil && (following.ctx.Err() != nil || !following.yieldTo(found, time.Now())) {
+	// One that has failed stays, until the supervisor has seen why.
+	if following != nil && (following.ctx.Err() != nil || len(found.Leaders) <= len(following.topic.Leaders)) {
 		return following
 	}
 	following.stop()
-	return t.follow(ctx, client, r, found)
+	return t.follow(ctx, r, found)
 }
 
 // recoverFrom drops an index that can go no further. After a full one it waits
@@ -156,6 +122,12 @@ func (t *Table) recoverFrom(ctx context.Context, cause error) {
 		cause = fmt.Errorf("the rows of all tables need more than sow_limits.max_memory_bytes (%d); raise it and reload, or drop a table", limit)
 		// The margin keeps a table that will never fit from loading over and over.
 		hasRoom = func() bool { return budget.Limit() > limit || budget.Limit()-budget.Used() > reached+reached/4 }
+	case errors.Is(cause, records.ErrTooLarge):
+		_, limit := t.config.Cluster.ReadBudget()
+		hasRoom = func() bool {
+			_, now := t.config.Cluster.ReadBudget()
+			return now > limit
+		}
 	default:
 		t.config.Logger.Warn("loading a table afresh", zap.Error(cause))
 		t.reload(cause)
@@ -180,49 +152,30 @@ func (t *Table) discard(cause error) {
 	}
 }
 
-// inspect shows described the leaders at once, and again at each nudge while it
-// waits for the settings: the broker that it asked may be the one that has failed.
-func (t *Table) inspect(ctx context.Context, described func(kafka.Topic)) (found layout, err error) {
+func (t *Table) inspect(ctx context.Context) (kafka.Topic, error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	if found.Topic, err = t.describe(ctx); err != nil {
-		return layout{}, err
+	found, err := t.describe(ctx)
+	if err == nil {
+		err = t.readSettings(ctx)
 	}
-	var silence time.Duration
-	read := make(chan error, 1)
-	go func() {
-		var err error
-		silence, err = t.readSettings(ctx)
-		read <- err
-	}()
-	for {
-		described(found.Topic)
-		select {
-		case err := <-read:
-			found.silence = silence
-			return found, err
-		case <-t.nudges:
-			wake.Pause(ctx, retryInterval/10)
-		}
-		if now, err := t.describe(ctx); err == nil && now.ID == found.ID {
-			found.Topic = now
-		}
-	}
+	return found, err
 }
 
-// readSettings refuses a topic that cannot be a table, and gives the layout's silence.
-func (t *Table) readSettings(ctx context.Context) (time.Duration, error) {
+// readSettings refuses a topic that cannot be a table.
+func (t *Table) readSettings(ctx context.Context) error {
 	configs, err := t.config.Cluster.Configs(ctx, t.config.Name)
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
-		return 0, unfitError{errors.New("the proxy's identity lacks DescribeConfigs on its topic; see penstock check --connect")}
+		return unfitError{errors.New("the proxy's identity lacks DescribeConfigs on its topic; see penstock check --connect")}
 	} else if err != nil {
-		return 0, err
+		return err
 	}
 	if policy := configs["cleanup.policy"]; !strings.Contains(policy, "compact") {
-		return 0, unfitError{fmt.Errorf("its topic is not compacted (cleanup.policy is %q); set cleanup.policy=compact, or make a table of another name with this topic as its source", policy)}
+		return unfitError{fmt.Errorf("its topic is not compacted (cleanup.policy is %q); set cleanup.policy=compact, or make a table of another name with this topic as its source", policy)}
 	}
 	retention, _ := strconv.ParseInt(configs["delete.retention.ms"], 10, 40) // saturates; 0 if it is absent
-	return max(time.Duration(retention)*time.Millisecond, minSilence), nil
+	t.silence.Store(int64(max(time.Duration(retention)*time.Millisecond, kafka.MinSilence)))
+	return nil
 }
 
 func (t *Table) describe(ctx context.Context) (kafka.Topic, error) {

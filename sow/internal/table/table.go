@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -69,8 +68,11 @@ type Table struct {
 	limit     atomic.Int64
 	replica   atomic.Pointer[replica] // nil while there is no index
 	obstacles obstacles
-	nudges    wake.Signal
-	barrier   barrier
+	// silence is how long a reader may be cut off before compaction may have removed a tombstone that it has not seen.
+	silence atomic.Int64
+	// nudges has the topic looked at, and unloaded has the replica brought to Ready.
+	nudges, unloaded wake.Signal
+	barrier          barrier
 }
 
 // replica is the index of one incarnation of the topic.
@@ -84,18 +86,6 @@ type replica struct {
 	// A replica is loaded once it has caught up, and until it meets a rebuild:
 	// that is, while checked is one more than the count of rebuilds.
 	rebuilds, checked atomic.Int64
-	lastHeard         sync.Map // partition → time.Time
-	// fellShort has the partitions whose leader has just denied the index's end.
-	fellShort sync.Map // partition → leader epoch
-}
-
-// heard notes a good reply for a partition, and gives the time since the last.
-func (r *replica) heard(partition int32) time.Duration {
-	if last, ok := r.lastHeard.Swap(partition, time.Now()); ok {
-		at, _ := last.(time.Time)
-		return time.Since(at)
-	}
-	return 0
 }
 
 func (r *replica) loaded() bool { return r.checked.Load() == r.rebuilds.Load()+1 }
@@ -117,7 +107,7 @@ func (e unfitError) Unwrap() error { return e.error }
 
 // New does no I/O.
 func New(config Config) *Table {
-	t := &Table{config: config, nudges: wake.New(), barrier: barrier{wanted: wake.New()}}
+	t := &Table{config: config, nudges: wake.New(), unloaded: wake.New(), barrier: barrier{wanted: wake.New()}}
 	t.limit.Store(config.Limit)
 	return t
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/job"
 	"penstock/policy/route/internal/aws"
 )
 
@@ -121,7 +120,7 @@ func isLate(err error) bool {
 
 // blame finds whose fault an aborted transaction was. Where it is neither a
 // record's nor a topic's, such as this job being fenced, the run ends.
-func (r *run) blame(ctx context.Context, parcels []parcel, refused job.Refusals, err error) (outcome, error) {
+func (r *run) blame(ctx context.Context, parcels []parcel, refused Refusals, err error) (outcome, error) {
 	if err != nil || ctx.Err() != nil {
 		return blamed, errors.Join(err, ctx.Err())
 	}
@@ -202,7 +201,7 @@ func (r *run) findCulprit(ctx context.Context, suspects []*item, refusal error) 
 }
 
 // findLaggards tries each late partition alone, since one that must wait holds up all that share its requests.
-func (r *run) findLaggards(ctx context.Context, late []*item, refused job.Refusals) (err error) {
+func (r *run) findLaggards(ctx context.Context, late []*item, refused Refusals) (err error) {
 	type place struct {
 		topic     string
 		partition int32

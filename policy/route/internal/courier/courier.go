@@ -37,6 +37,9 @@ const (
 
 // Courier is what every run of one job needs.
 type Courier struct {
+	Job       string
+	Jobs      *job.Runner
+	Options   []kgo.Opt
 	Partition int32
 	// Route gives the route as it is now. The caller closes its Book.
 	Route    func() (*table.Route, error)
@@ -55,7 +58,7 @@ type Courier struct {
 // run is one life of the job.
 type run struct {
 	*Courier
-	session *job.Session
+	session *session
 	read    kafka.Fetch
 	// sourceID is that of read.Topic.
 	sourceID string
@@ -78,7 +81,12 @@ type run struct {
 }
 
 // Drive is for job.Spec.
-func (c *Courier) Drive(ctx context.Context, session *job.Session) (err error) {
+func (c *Courier) Drive(ctx context.Context, ownership *job.Ownership) error {
+	session, err := c.open(ctx, ownership)
+	if err != nil {
+		return err
+	}
+	defer session.client.Close()
 	r := &run{Courier: c, session: session, outlets: map[string]*outlet{}, retries: map[string]int{}, awsPerStep: leastAWSPerStep}
 	r.warnings.First, r.warnings.Interval = 3, 10*time.Second
 	// Reading needs no policy, and a table's snapshot would hide the commit markers.
@@ -183,7 +191,8 @@ func (r *run) check(ctx context.Context) error {
 	if now, err := r.Cluster.Describe(ctx, r.read.Topic.Name); err == nil && now.ID != r.read.Topic.ID {
 		return job.ErrRestart
 	}
-	return r.session.Check(ctx)
+	r.session.Recovered()
+	return nil
 }
 
 func (r *run) showLag(end int64) { r.Metrics.setLag(r.Partition, max(end-r.saved.Next, 0)) }
@@ -211,7 +220,7 @@ func (r *run) carry(ctx context.Context, streams []stream.Stream, end int64) err
 }
 
 // commit is store, which also ends the job's trouble.
-func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (job.Refusals, error) {
+func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (Refusals, error) {
 	refused, err := r.store(ctx, progress, records, rolledBack)
 	if err == nil && len(refused) == 0 {
 		r.session.Recovered()
@@ -220,7 +229,7 @@ func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack
 }
 
 // store writes progress with its output, unless a record of that is refused.
-func (r *run) store(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (job.Refusals, error) {
+func (r *run) store(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (Refusals, error) {
 	r.session.Notes = progress.notes()
 	refused, err := r.session.Deliver(ctx, records, rolledBack)
 	if err != nil || len(refused) > 0 {

@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/job"
 	"penstock/internal/kafka"
 )
 
@@ -59,7 +58,7 @@ func NewTopics(c *kafka.Client) *Topics { return &Topics{cluster: c, known: map[
 // BatchBytes is the largest batch to write to a topic.
 func (t *Topics) BatchBytes(topic string) int32 {
 	if t.cluster.Owns(topic) {
-		return job.MaxBatchBytes
+		return maxBatchBytes
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -146,7 +145,7 @@ func (t *Topics) readSettings(ctx context.Context, f *facts) error {
 		return nil
 	}
 	if limit, err := strconv.ParseInt(settings["max.message.bytes"], 10, 32); err == nil {
-		f.maxBytes = int32(min(limit, job.MaxBatchBytes))
+		f.maxBytes = int32(min(limit, maxBatchBytes))
 	}
 	f.compacted = strings.Contains(settings["cleanup.policy"], "compact")
 	return err

@@ -1,0 +1,92 @@
+package job
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/internal/kafka"
+)
+
+const (
+	// checkpointInterval is also how far another proxy's view of a busy job may trail.
+	checkpointInterval = 100 * time.Millisecond
+	// checkpointPerByte spaces large checkpoints further, to 500 kB a second.
+	checkpointPerByte = 2 * time.Microsecond
+)
+
+// checkpoints stores one run's progress, beside its output and so never in its way.
+type checkpoints struct {
+	session *Session
+	topic   kafka.Topic
+	// stored is the last that was acknowledged, and nil before the first.
+	stored atomic.Pointer[Progress]
+	// writing keeps them in order.
+	writing sync.Mutex
+
+	mu      sync.Mutex
+	last    Progress
+	timer   *time.Timer // nil unless a write is due
+	nextDue time.Time
+	closed  bool
+}
+
+// note takes progress that its caller will not change.
+func (c *checkpoints) note(progress Progress, soon bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	progress.Format, progress.Writing, progress.serial = ProgressFormat, true, c.session.task.runner.serials.Add(1)
+	c.last = progress
+	c.session.task.runner.progress.setLocal(c.session.task.spec.Name, progress)
+	if soon && c.timer == nil {
+		c.timer = time.AfterFunc(time.Until(c.nextDue), func() {
+			if c.flush(c.session.life, false) != nil {
+				c.session.changed.Send()
+			}
+		})
+	}
+}
+
+// flush writes the last progress. A final one says that no write of this run is in flight.
+func (c *checkpoints) flush(ctx context.Context, final bool) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	c.mu.Lock()
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	progress, stored := c.last, c.stored.Load()
+	needless := c.closed || !final && stored != nil && stored.serial == progress.serial
+	c.timer, c.closed, progress.Writing = nil, c.closed || final, !final
+	c.nextDue = time.Now().Add(checkpointInterval)
+	c.mu.Unlock()
+	if needless {
+		return nil
+	}
+	record := ProgressRecord(c.topic, c.session.task.spec.Name, progress)
+	c.mu.Lock()
+	c.nextDue = c.nextDue.Add(time.Duration(len(record.Value)) * checkpointPerByte)
+	c.mu.Unlock()
+	err := c.session.write(ctx, []*kgo.Record{record})
+	if err == nil {
+		c.stored.Store(&progress)
+	}
+	return err
+}
+
+// close spares the next owner its fence, if every write has been acknowledged.
+func (c *checkpoints) close() {
+	t := c.session.task
+	defer t.runner.progress.setLocal(t.spec.Name, Progress{})
+	if c.stored.Load() == nil {
+		return
+	}
+	ended, cancel := context.WithCancel(context.Background())
+	cancel() // which leaves the write its stopGrace
+	if c.flush(ended, true) != nil {
+		t.runner.progress.salvage(t.spec.Name, c.last)
+	}
+}

@@ -1,0 +1,114 @@
+package job
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/zap"
+
+	"penstock/internal/kafka"
+	"penstock/internal/wake"
+)
+
+// takeOver fences earlier owners, and only then learns where the job stands.
+func (t *task) takeOver(life context.Context) (*Session, error) {
+	ctx, cancel := context.WithTimeout(life, stepTimeout)
+	defer cancel()
+	c, spec := t.runner.cluster, t.latest()
+	s := &Session{Ownership: &Ownership{task: t}, life: life, changed: wake.New(), limits: map[string]int{}, Notes: map[string]string{}}
+	s.checkpoints.session = s
+	var err error
+	if s.checkpoints.topic, err = t.runner.progress.ensure(ctx); err != nil {
+		return nil, err
+	}
+	// A transactional id fences in both directions. The first check spares the
+	// rightful owner, and the second catches a change in between.
+	if err := t.confirm(ctx); err != nil {
+		return nil, err
+	}
+	if s.producer, err = c.NewProducer(ctx, c.TransactionalID(spec.Name)); err != nil {
+		return nil, err
+	}
+	if err := t.confirm(ctx); err != nil {
+		return nil, err
+	}
+	err = kafka.WhileSettling(ctx, func() (err error) {
+		s.Sources, s.Outputs, err = t.runner.describe(ctx, spec)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.Output = s.Outputs[0]
+	for _, topic := range append(slices.Clip(s.Outputs), s.checkpoints.topic) {
+		if s.limits[topic.Name], err = c.BatchLimit(ctx, topic.Name); err != nil {
+			return nil, err
+		}
+		s.producer.Open(topic, s.limits[topic.Name])
+	}
+	if err := s.readPrevious(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.fence(ctx); err != nil {
+		return nil, err
+	}
+	if s.ends, err = c.OffsetsOfEach(ctx, s.Outputs, kafka.HighWatermark); err != nil {
+		return nil, err
+	}
+	maps.Copy(s.Notes, s.Previous.Notes)
+	if s.Previous.continues(spec.Revision, s.Output) && !s.Lost {
+		s.Continue()
+	} else {
+		s.Rebuild = s.Previous.Format != 0
+		s.startOver()
+	}
+	return s, nil
+}
+
+// readPrevious first shows the epoch to the progress topic, by a tombstone for a key
+// that has no value. No earlier owner's checkpoint can follow that.
+func (s *Session) readPrevious(ctx context.Context) (err error) {
+	store, name, topic := s.task.runner.progress, s.task.spec.Name, s.checkpoints.topic
+	claim := &kgo.Record{Topic: topic.Name, Partition: partitionOf(name), Key: []byte(name + " claim")}
+	if err := s.producer.Write(ctx, []*kgo.Record{claim}); err != nil {
+		return err
+	}
+	if err := store.reach(ctx, topic, claim.Partition, claim.Offset+1); err != nil {
+		return err
+	}
+	if s.Previous, err = store.get(name); err != nil || s.Previous.Format != 0 {
+		return err
+	}
+	// The outputs are the log of all that followed a checkpoint, so an old one will do.
+	if s.Previous, err = store.remembered(name); err != nil || s.Previous.Format != 0 {
+		s.task.logger.Warn("a job's progress was deleted; it goes on from what this proxy remembers", zap.String("topic", topic.Name))
+		s.Previous.Writing = true
+		return err
+	}
+	var began begun
+	if entry, found := s.task.runner.control.State().Get(begunPrefix + name); found && json.Unmarshal([]byte(entry.Value), &began) == nil && began.OutputID == s.Output.HexID() {
+		s.task.logger.Error("a job's progress was deleted, and no proxy remembers it", zap.String("topic", topic.Name))
+		s.Lost, s.Previous = true, Progress{
+			Format: ProgressFormat, Revision: began.Revision, Build: "lost", OutputID: began.OutputID, OutputPartitions: began.OutputPartitions, Writing: true,
+		}
+	}
+	return nil
+}
+
+// fence costs a marker in each partition, so it is only for an owner that may have a write in flight.
+func (s *Session) fence(ctx context.Context) error {
+	if !s.Previous.Writing && s.producer.Worn() {
+		return s.producer.Renew(ctx)
+	} else if !s.Previous.Writing {
+		return nil
+	}
+	if err := s.producer.Fence(ctx, s.Outputs...); err != nil || s.Lost || s.Previous.Format < ProgressFormat {
+		return err
+	}
+	// A run that fails before its first checkpoint is not to fence again each time.
+	s.Previous.Writing = false
+	return s.producer.Write(ctx, []*kgo.Record{ProgressRecord(s.checkpoints.topic, s.task.spec.Name, s.Previous)})
+}
