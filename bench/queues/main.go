@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"log"
 	"time"
 
@@ -33,9 +32,10 @@ func (r row) String() string { return r.name }
 func allRows() []row {
 	const rate, brisk = "records/s", 100 * time.Millisecond
 	return []row{
+		{name: "delay", unit: "ms", against: "plain topic", measure: queueDelay, baseline: plainDelay, atMost: 3},
 		{name: "work-16", unit: rate, against: "1 consumer", measure: working(16), baseline: working(1), atLeast: 14},
 		{name: "drain-16", unit: rate, against: "share group", measure: drainQueue(16), baseline: drainShareGroup(16), atLeast: 0.5},
-		{name: "drain-1", unit: rate, against: "share group", measure: drainQueue(1), baseline: drainShareGroup(1)},
+		{name: "drain-1", unit: rate, against: "share group", measure: drainQueue(1), baseline: drainShareGroup(1), atLeast: 1},
 		{name: "failover", unit: "ms", against: "plain group", measure: handOver(true), baseline: handOver(false), atMost: 1.2},
 		{name: "failover-brisk", unit: "ms", against: "plain group", measure: handOver(true, heartbeat(brisk)), baseline: handOver(false, heartbeat(brisk))},
 		{name: "failover-kip848", unit: "ms", against: "plain group", measure: handOver(true, kip848()), baseline: handOver(false, kip848()), atMost: 1.2},
@@ -47,41 +47,41 @@ func allRows() []row {
 func main() {
 	list := flag.String("rows", "*", "`names` or globs, with commas between them, of "+lab.Names(allRows()))
 	rounds := flag.Int("rounds", 3, "how often each trial runs, from 1 to 20")
+	r := &rig{}
+	flag.DurationVar(&r.window, "window", 6*time.Second, "how long a rate or a delay is measured, from 1s to 1m")
+	flag.IntVar(&r.backlog, "records", 1_000_000, "the backlog that the drain rows begin with, from 10000 to 10000000")
+	flag.StringVar(&r.Penstock, "penstock", "", "measure this `binary` instead of building one")
 	flag.Parse()
 	rows, err := lab.Select(allRows(), *list)
-	if err != nil || flag.NArg() > 0 || *rounds < 1 || *rounds > 20 {
+	if err != nil || flag.NArg() > 0 || *rounds < 1 || *rounds > 20 ||
+		r.window < time.Second || r.window > time.Minute || r.backlog < 10_000 || r.backlog > 10_000_000 {
 		flag.Usage()
 		log.Fatal(errors.Join(err, errors.New("wrong usage")))
 	}
-	if err := run(rows, *rounds); err != nil {
+	if err := r.run(rows, *rounds); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(rows []row, rounds int) error {
+func (r *rig) run(rows []row, rounds int) error {
 	ctx, end := lab.Begin(time.Hour)
 	defer end()
-	r := &rig{}
 	defer r.Close()
 	if err := r.SetUp(ctx, &r.Cleanups); err != nil {
 		return err
 	}
-	var found []figure.Comparison
-	for _, row := range rows {
+	return lab.Report(&r.Machine, rounds, rows, func(row row) ([]figure.Comparison, error) {
 		var figures [2][]float64
 		// The two take turns, so that a drift in the machine's speed falls on both.
 		for turn := range 2 * rounds {
 			value, err := r.try(ctx, []trial{row.baseline, row.measure}[turn%2])
 			if err != nil {
-				return fmt.Errorf("%s: %w", row.name, err)
+				return nil, err
 			}
 			figures[turn%2] = append(figures[turn%2], value)
 		}
-		found = append(found, figure.Comparison{
-			Name: row.name, Unit: row.unit, Against: row.against, Measured: figures[1], Baseline: figures[0], AtLeast: row.atLeast, AtMost: row.atMost,
-		})
-		log.Print(found[len(found)-1])
-	}
-	_, err := fmt.Print(figure.Page(r.Machine, rounds, found))
-	return err
+		return []figure.Comparison{{
+			Unit: row.unit, Against: row.against, Measured: figures[1], Baseline: figures[0], AtLeast: row.atLeast, AtMost: row.atMost,
+		}}, nil
+	})
 }

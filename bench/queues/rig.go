@@ -5,10 +5,8 @@ package main
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -26,13 +24,15 @@ type rig struct {
 	lab.Cleanups
 	lab.Bench
 	// id is in every name that the present trial makes.
-	id string
+	id      string
+	window  time.Duration
+	backlog int
 }
 
 func (r *rig) try(ctx context.Context, measure trial) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	own := &rig{Bench: r.Bench, id: "q" + strings.ToLower(rand.Text()[:8])}
+	own := &rig{Bench: r.Bench, id: lab.NewID(), window: r.window, backlog: r.backlog}
 	defer own.Close()
 	own.AtClose(func() { own.DeleteTopics(context.WithoutCancel(ctx), own.id) })
 	return measure(ctx, own)

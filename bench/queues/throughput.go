@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,11 +19,9 @@ import (
 )
 
 const (
-	workTime     = 5 * time.Millisecond
-	pollRecords  = 500
-	drainRecords = 1_000_000
-	warmUp       = 3 * time.Second
-	window       = 6 * time.Second
+	workTime    = 5 * time.Millisecond
+	pollRecords = 500
+	warmUp      = 3 * time.Second
 )
 
 // crew is consumers that count the records which they have worked off.
@@ -69,22 +66,25 @@ func (r *rig) hire(ctx context.Context, count int, work time.Duration, settle fu
 
 // rate is measured once every consumer has work. It ends early, at nine tenths of
 // the backlog, so that nobody is idle within it.
-func (c *crew) rate(ctx context.Context, consumers int, records int64) (float64, error) {
+func (c *crew) rate(ctx context.Context, window time.Duration, consumers int, records int64) (float64, error) {
 	err := lab.PollFor(ctx, trialTimeout, ctx.Err, func() error {
 		if c.busy.Load() < int64(consumers) {
 			return errors.New("some consumer has had no record")
 		}
 		return nil
 	})
-	if err = errors.Join(err, lab.Pause(ctx, warmUp)); err != nil {
+	runUntil := func(limit time.Duration, done int64) {
+		for began := time.Now(); err == nil && time.Since(began) < limit && c.done.Load() < done; {
+			err = lab.Pause(ctx, 10*time.Millisecond)
+		}
+	}
+	if runUntil(warmUp, records/4); err != nil {
 		return 0, err
 	}
 	began, before := time.Now(), c.done.Load()
-	for err == nil && time.Since(began) < window && c.done.Load() < records/10*9 {
-		err = lab.Pause(ctx, 10*time.Millisecond)
-	}
+	runUntil(window, records/10*9)
 	if time.Since(began) < window/6 {
-		return 0, errors.New("the backlog ran out before it could be measured")
+		return 0, errors.New("the backlog ran out before it could be measured; raise -records")
 	}
 	return float64(c.done.Load()-before) / time.Since(began).Seconds(), err
 }
@@ -104,7 +104,7 @@ func throughQueue(consumers, records int, work time.Duration) trial {
 		if err = errors.Join(err, r.awaitStable(ctx, consumers), r.callGroup(ctx, admin, "/resume")); err != nil {
 			return 0, err
 		}
-		return c.rate(ctx, consumers, int64(records))
+		return c.rate(ctx, r.window, consumers, int64(records))
 	}
 }
 
@@ -123,20 +123,21 @@ func (r *rig) awaitStable(ctx context.Context, members int) error {
 }
 
 func (r *rig) callGroup(ctx context.Context, admin *lab.Admin, route string) error {
-	body, err := admin.Open(ctx, http.MethodPost, "/v1/groups/"+r.id+route)
-	if err != nil {
-		return err
-	}
-	return body.Close()
+	_, err := admin.Post(ctx, "/v1/groups/"+r.id+route, "")
+	return err
 }
 
-func working(consumers int) trial    { return throughQueue(consumers, 100_000, workTime) }
-func drainQueue(consumers int) trial { return throughQueue(consumers, drainRecords, 0) }
+func working(consumers int) trial { return throughQueue(consumers, 100_000, workTime) }
+func drainQueue(consumers int) trial {
+	return func(ctx context.Context, r *rig) (float64, error) {
+		return throughQueue(consumers, r.backlog, 0)(ctx, r)
+	}
+}
 
 // drainShareGroup goes straight to the brokers, which have their default limits.
 func drainShareGroup(consumers int) trial {
 	return func(ctx context.Context, r *rig) (float64, error) {
-		topic, err := r.source(ctx, 1, drainRecords, 0)
+		topic, err := r.source(ctx, 1, r.backlog, 0)
 		if err != nil {
 			return 0, err
 		}
@@ -160,6 +161,6 @@ func drainShareGroup(consumers int) trial {
 			return 0, err
 		}
 		// The broker's limit on locked records may leave some of many consumers without any.
-		return c.rate(ctx, 1, drainRecords)
+		return c.rate(ctx, r.window, 1, int64(r.backlog))
 	}
 }

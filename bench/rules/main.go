@@ -9,12 +9,9 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"flag"
-	"fmt"
 	"log"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -84,8 +81,7 @@ func main() {
 	}
 }
 
-// run goes on after a row has failed, so that one fault does not cost the other rows' figures.
-func run(o options, bench *lab.Bench, rows []row) (failures error) {
+func run(o options, bench *lab.Bench, rows []row) error {
 	ctx, end := lab.Begin(time.Hour)
 	defer end()
 	var cleanups lab.Cleanups
@@ -93,23 +89,12 @@ func run(o options, bench *lab.Bench, rows []row) (failures error) {
 	if err := bench.Prepare(ctx, &cleanups); err != nil {
 		return err
 	}
-	var found []figure.Comparison
 	orders := newOrders()
-	for _, row := range rows {
-		s := &stage{options: o, Bench: bench, id: "r" + strings.ToLower(rand.Text()[:8]), orders: orders}
-		comparisons, err := row.measure(ctx, s)
-		if s.Close(); err != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s: %w", row.name, err))
-			continue
-		}
-		for _, c := range comparisons {
-			c.Name = row.name + c.Name
-			log.Print(c)
-			found = append(found, c)
-		}
-	}
-	_, err := fmt.Print(figure.Page(bench.Machine, o.rounds, found))
-	return errors.Join(failures, err)
+	return lab.Report(&bench.Machine, o.rounds, rows, func(r row) ([]figure.Comparison, error) {
+		s := &stage{options: o, Bench: bench, id: lab.NewID(), orders: orders}
+		defer s.Close()
+		return r.measure(ctx, s)
+	})
 }
 
 // saveProfile repeats a trial for as long as the profile takes, if one is wanted.

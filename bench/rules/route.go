@@ -65,7 +65,7 @@ func (s *stage) startRoute(ctx context.Context) (*pipeline, *lab.Proxy, error) {
 		rules = append(rules, fmt.Sprintf("{%s, to: {kafka: {topic: %s}}}", rule, p.outputs[i]))
 	}
 	proxy, err := s.StartProxy(ctx, &s.Cleanups, s.id, s.Bootstrap,
-		fmt.Sprintf("routes: [{name: five-%s, source: %s, start: earliest, rules: [%s]}]", s.id, p.source, strings.Join(rules, ", ")))
+		fmt.Sprintf("routes: [{name: five-%s, source: %s, start: earliest, default: discard, rules: [%s]}]", s.id, p.source, strings.Join(rules, ", ")))
 	if err == nil {
 		p.router = proxy.Process
 	}

@@ -5,16 +5,22 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/bench/internal/figure"
 )
 
-const (
-	consumerMedian metric = "consumer, median"
-	consumerP99    metric = "consumer, p99"
-	watcherMedian  metric = "watcher, median"
-	watcherP99     metric = "watcher, p99"
-)
+// chainedViews is how many views stand one on another.
+const chainedViews = 2
+
+// A paced trial has these for each of its observers, which are numbered from 0.
+func median(observer int) metric { return metric(fmt.Sprint("median ", observer)) }
+func p99(observer int) metric    { return metric(fmt.Sprint("p99 ", observer)) }
+
+// The observers of a table come in this order.
+const consumer, watching = 0, 1
 
 func (s *stage) latency(ctx context.Context) ([]finding, error) {
 	r, err := s.startRivals(ctx, fullReplicas)
@@ -26,87 +32,114 @@ func (s *stage) latency(ctx context.Context) ([]finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	table, streams, err := s.tableLatency(ctx, r, writer)
+	direct, err := s.client(s.Bootstrap, promptWriter()...)
 	if err != nil {
 		return nil, err
 	}
-	view, err := s.viewLatency(ctx, r, writer)
+	topic, err := s.createSource(ctx, "plain", fullReplicas)
 	if err != nil {
-		return nil, fmt.Errorf("with a view: %w", err)
+		return nil, err
 	}
-	line := func(work string, t *trial, m, baseline metric) finding {
-		return finding{work: work, unit: "ms", measured: t.spread(m), against: "Streams' table", reference: streams.spread(baseline)}
+	reader, err := s.follow(ctx, s.Bootstrap, topic)
+	if err != nil {
+		return nil, err
 	}
+	plain, streams := s.pacedTrial(&feed{data: s.data, topic: topic}, direct, reader.observe), (*trial)(nil)
+	baselines := []*trial{plain}
+	if r.streams != nil { // There is none while profiling.
+		streams = s.pacedTrial(r.streams.feed, direct, r.streams.auditor.observe)
+		baselines = append(baselines, streams)
+	}
+	table, err := s.tableLatency(ctx, r, writer, baselines)
+	if err != nil {
+		return nil, err
+	}
+	// The views come last, so that the table is compared without their load.
+	plainAgain := &trial{run: plain.run}
+	views, err := s.viewLatency(ctx, r, writer, plainAgain)
+	if err != nil {
+		return nil, fmt.Errorf("with views: %w", err)
+	}
+
+	line := func(work string, measured *figure.Spread, against string, reference *figure.Spread, atMost float64) finding {
+		return finding{work: work, unit: "ms", measured: measured, against: against, reference: reference, target: target{atMost: atMost}}
+	}
+	const plainName, streamsName = "plain topic", "Streams' table"
 	found := []finding{
-		line("Source write to a consumer of the table, p99", table, consumerP99, consumerP99),
-		line("The same, median", table, consumerMedian, consumerMedian),
-		line("To a watcher of the table, p99", table, watcherP99, consumerP99),
-		line("The same, median", table, watcherMedian, consumerMedian),
-		line("To a consumer of a view of the table, p99", view, consumerP99, consumerP99),
-		line("The same, median", view, consumerMedian, consumerMedian),
+		line("Source write to a consumer of the table, median", table.spread(median(consumer)), plainName, plain.spread(median(consumer)), 3),
+		line("The same", table.spread(median(consumer)), streamsName, streams.spread(median(consumer)), 0),
+		line("The same, p99", table.spread(p99(consumer)), streamsName, streams.spread(p99(consumer)), 0.2),
+		line("The same", table.spread(p99(consumer)), plainName, plain.spread(p99(consumer)), 0),
+		line("To a watcher of the table, median", table.spread(median(watching)), plainName, plain.spread(median(consumer)), 3),
+		line("The same, p99", table.spread(p99(watching)), streamsName, streams.spread(p99(consumer)), 0.2),
 	}
-	found[0].target = target{atMost: 1}
+	for view := 1; view <= chainedViews; view++ {
+		added := metric(fmt.Sprint("added by ", view))
+		for _, round := range views.samples {
+			round[added] = round[median(view)] - round[median(view-1)]
+		}
+		found = append(found,
+			line(fmt.Sprintf("To a consumer of view %d, median", view), views.spread(median(view)), plainName, plainAgain.spread(median(consumer)), 0),
+			line("What that view adds", views.spread(added), plainName, plainAgain.spread(median(consumer)), 2))
+	}
 	return found, nil
 }
 
-func (s *stage) tableLatency(ctx context.Context, r rivals, writer *kgo.Client) (penstock, streams *trial, err error) {
-	consumer, err := s.follow(ctx, r.proxy.bootstrap, r.penstock.table)
+func (s *stage) tableLatency(ctx context.Context, r rivals, writer *kgo.Client, baselines []*trial) (*trial, error) {
+	reader, err := s.follow(ctx, r.proxy.bootstrap, r.penstock.table)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	defer consumer.client.Close()
+	defer reader.client.Close()
 	watcher, err := r.proxy.watchAll(ctx, r.penstock.table)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer watcher.close()
-	penstock = s.pacedTrial(r.penstock.feed, writer, consumer.observe, watcher.observe)
-	trials := []*trial{penstock}
-	if r.streams != nil { // There is none while profiling.
-		direct, err := s.client(s.Bootstrap, promptWriter()...)
-		if err != nil {
-			return nil, nil, err
-		}
-		streams = s.pacedTrial(r.streams.feed, direct, r.streams.auditor.observe)
-		trials = append(trials, streams)
+	t := s.pacedTrial(r.penstock.feed, writer, reader.observe, watcher.observe)
+	if err := warmUp(ctx, append(slices.Clone(baselines), t)...); err != nil {
+		return nil, err
 	}
-	if err := warmUp(ctx, trials...); err != nil {
-		return nil, nil, err
-	}
-	return penstock, streams, s.compare(ctx, r.proxy, s.rounds, penstock, streams)
+	return t, s.compare(ctx, r.proxy, s.rounds, t, baselines...)
 }
 
-// viewLatency comes last, so that the table is compared without the view's load. The view keeps every row.
-func (s *stage) viewLatency(ctx context.Context, r rivals, writer *kgo.Client) (*trial, error) {
-	view, err := s.createTable(ctx, "view", fullReplicas)
-	if err != nil {
-		return nil, err
+// viewLatency observes the table and then each view, all in one trial. The views keep every row.
+func (s *stage) viewLatency(ctx context.Context, r rivals, writer *kgo.Client, plain *trial) (*trial, error) {
+	chain := []string{r.penstock.table}
+	for i := range chainedViews {
+		view, err := s.createTable(ctx, fmt.Sprint("view", i), fullReplicas)
+		if err != nil {
+			return nil, err
+		}
+		if err := r.proxy.addTable(ctx, fmt.Sprintf("{name: %s, source: %s, filter: /qty > 0}", view, chain[i])); err != nil {
+			return nil, err
+		}
+		if err := r.proxy.awaitRows(ctx, view, s.data.keys); err != nil {
+			return nil, err
+		}
+		chain = append(chain, view)
 	}
-	if err := r.proxy.addTable(ctx, fmt.Sprintf("{name: %s, source: %s, filter: /qty > 0}", view, r.penstock.table)); err != nil {
-		return nil, err
+	var observers []observer
+	for _, topic := range chain {
+		reader, err := s.follow(ctx, r.proxy.bootstrap, topic)
+		if err != nil {
+			return nil, err
+		}
+		observers = append(observers, reader.observe)
 	}
-	if err := r.proxy.awaitRows(ctx, view, s.data.keys); err != nil {
-		return nil, err
-	}
-	consumer, err := s.follow(ctx, r.proxy.bootstrap, view)
-	if err != nil {
-		return nil, err
-	}
-	t := s.pacedTrial(r.penstock.feed, writer, consumer.observe)
+	t := s.pacedTrial(r.penstock.feed, writer, observers...)
 	if err := warmUp(ctx, t); err != nil {
 		return nil, err
 	}
-	return t, s.compare(ctx, r.proxy, s.rounds, t)
+	return t, s.compare(ctx, r.proxy, s.rounds, t, plain)
 }
 
-// pacedTrial takes a consumer's observer, and then perhaps a watcher's.
 func (s *stage) pacedTrial(f *feed, writer *kgo.Client, observers ...observer) *trial {
-	metrics := [][2]metric{{consumerMedian, consumerP99}, {watcherMedian, watcherP99}}
 	return &trial{run: func(ctx context.Context) (sample, error) {
 		tallies, err := f.paced(ctx, writer, s.window, observers...)
 		measured := sample{}
 		for i := 0; err == nil && i < len(tallies); i++ {
-			measured[metrics[i][0]], measured[metrics[i][1]], err = tallies[i].latencies()
+			measured[median(i)], measured[p99(i)], err = tallies[i].latencies()
 		}
 		return measured, err
 	}}

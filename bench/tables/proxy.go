@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -76,11 +75,8 @@ func (p *proxy) addTable(ctx context.Context, table string) error {
 	if err := p.writeConfig(table); err != nil {
 		return err
 	}
-	body, err := p.Open(ctx, http.MethodPost, "/v1/reload")
-	if err != nil {
-		return err
-	}
-	return body.Close()
+	_, err := p.Post(ctx, "/v1/reload", "")
+	return err
 }
 
 func (p *proxy) getJSON(ctx context.Context, path string, answer any) error {
@@ -122,16 +118,11 @@ func (t proxyTable) value(ctx context.Context, key []byte) ([]byte, error) {
 }
 
 func (t proxyTable) rows(ctx context.Context) (int, error) {
-	var list struct {
-		Tables []struct {
-			Name string
-			Rows int
-		}
-	}
-	if err := t.getJSON(ctx, "/v1/sow", &list); err != nil {
+	tables, err := t.Tables(ctx)
+	if err != nil {
 		return 0, err
 	}
-	for _, table := range list.Tables {
+	for _, table := range tables {
 		if table.Name == t.name {
 			return table.Rows, nil
 		}

@@ -24,7 +24,7 @@ func allRows() []row {
 		{name: "catch-up-20", measure: (*stage).catchUpWithManyVersions, copies: fixed(manyVersions)},
 		{name: "catch-up-1", measure: (*stage).catchUpWithOneVersion, copies: fixed(1)},
 		{name: "maintain", measure: (*stage).maintain, streams: true, copies: func(rounds int) int { return 4 * (rounds + 1) }},
-		{name: "latency", measure: (*stage).latency, streams: true, copies: fixed(5 * fullReplicas)},
+		{name: "latency", measure: (*stage).latency, streams: true, copies: fixed(6 * fullReplicas)},
 		{name: "filter", measure: (*stage).filter, copies: fixed(1)},
 		{name: "memory", measure: (*stage).memory, copies: fixed(5)},
 		{name: "watchers", measure: (*stage).watchers, copies: fixed(1)},

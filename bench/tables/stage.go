@@ -4,10 +4,8 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -31,7 +29,7 @@ type stage struct {
 }
 
 func (r *rig) measureRow(ctx context.Context, row row, keys int) ([]finding, error) {
-	s := &stage{rig: r, id: strings.ToLower(rand.Text()[:8]), data: newDataset(keys)}
+	s := &stage{rig: r, id: lab.NewID(), data: newDataset(keys)}
 	s.AtClose(func() {
 		if ctx.Err() == nil || lab.KafkaIsRunning() { // Otherwise the cluster is already going, with its data.
 			s.DeleteTopics(context.WithoutCancel(ctx), s.name(""))

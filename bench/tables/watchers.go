@@ -87,8 +87,8 @@ func (s *stage) watchers(ctx context.Context) ([]finding, error) {
 	}
 	found := []finding{
 		line("CPU per write, with 1,000 watchers", "µs", cpu),
-		line("A write to its watcher, p99", "ms", watcherP99),
-		line("The same, median", "ms", watcherMedian),
+		line("A write to its watcher, p99", "ms", p99(watching)),
+		line("The same, median", "ms", median(watching)),
 	}
 	found[0].growth = 1.5
 	return found, nil
@@ -108,6 +108,6 @@ func (s *stage) writeCost(ctx context.Context, t *inPlace, writer *kgo.Client, o
 		return nil, err
 	}
 	measured := sample{cpu: 1000 * milliseconds(used) / float64(len(tallies[0].arrived))}
-	measured[watcherMedian], measured[watcherP99], err = tallies[0].latencies()
+	measured[median(watching)], measured[p99(watching)], err = tallies[0].latencies()
 	return measured, err
 }

@@ -5,15 +5,20 @@ import (
 	"strings"
 )
 
-// Comparison sets each round's figure against its baseline's.
+// Comparison sets each round's figure against its baseline's. With no baseline it only reports the figure.
 type Comparison struct {
 	Name, Unit, Against string
 	Measured, Baseline  []float64
 	// AtLeast and AtMost bound the ratio of the medians, unless they are zero.
 	AtLeast, AtMost float64
+	// Limit bounds the median itself, unless it is zero.
+	Limit float64
 }
 
 func (c Comparison) cells() []string {
+	if len(c.Baseline) == 0 {
+		return []string{c.Name, SpreadOf(c.Measured).Format(c.Unit), "", "", "", ""}
+	}
 	measured, baseline := SpreadOf(c.Measured), SpreadOf(c.Baseline)
 	ratio, target, result := measured.Median/baseline.Median, "", ""
 	verdicts := map[bool]string{true: "met", false: "missed"}
@@ -21,6 +26,8 @@ func (c Comparison) cells() []string {
 		target, result = fmt.Sprintf("at least %g×", c.AtLeast), verdicts[ratio >= c.AtLeast]
 	} else if c.AtMost > 0 {
 		target, result = fmt.Sprintf("at most %g×", c.AtMost), verdicts[ratio <= c.AtMost]
+	} else if c.Limit > 0 {
+		target, result = strings.TrimSpace(fmt.Sprintf("at most %g %s", c.Limit, c.Unit)), verdicts[measured.Median <= c.Limit]
 	}
 	switch {
 	case target != "" && ratio <= 0: // a difference that only noise can have made negative

@@ -4,6 +4,7 @@ package lab
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -34,7 +35,11 @@ func NewAdmin(address string) *Admin {
 
 // Open returns the body of an answer that has status 200. It can be read until ctx ends.
 func (a *Admin) Open(ctx context.Context, method, path string) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+a.address+path, nil)
+	return a.open(ctx, method, path, "")
+}
+
+func (a *Admin) open(ctx context.Context, method, path, body string) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+a.address+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -52,9 +57,18 @@ func (a *Admin) Open(ctx context.Context, method, path string) (io.ReadCloser, e
 
 // Get returns a whole answer.
 func (a *Admin) Get(ctx context.Context, path string) ([]byte, error) {
+	return a.call(ctx, http.MethodGet, path, "")
+}
+
+// Post returns a whole answer.
+func (a *Admin) Post(ctx context.Context, path, request string) ([]byte, error) {
+	return a.call(ctx, http.MethodPost, path, request)
+}
+
+func (a *Admin) call(ctx context.Context, method, path, request string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*Patience)
 	defer cancel()
-	body, err := a.Open(ctx, http.MethodGet, path)
+	body, err := a.open(ctx, method, path, request)
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +91,38 @@ func (a *Admin) Metrics(ctx context.Context, names ...string) (float64, error) {
 		sum += value
 	}
 	return sum, nil
+}
+
+// Total sums every series of a metric that has labels.
+func (a *Admin) Total(ctx context.Context, name string) (sum float64, _ error) {
+	page, err := a.Get(ctx, "/metrics")
+	for line := range strings.Lines(string(page)) {
+		if strings.HasPrefix(line, name+"{") && err == nil {
+			var value float64
+			value, err = strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
+			sum += value
+		}
+	}
+	if err == nil && sum == 0 {
+		err = fmt.Errorf("the proxy counts nothing in %s", name)
+	}
+	return sum, err
+}
+
+// Table is an entry of /v1/sow.
+type Table struct {
+	Name, State, Reason string
+	Rows                int
+}
+
+// Tables lists them all.
+func (a *Admin) Tables(ctx context.Context) ([]Table, error) {
+	var list struct{ Tables []Table }
+	body, err := a.Get(ctx, "/v1/sow")
+	if err == nil {
+		err = json.Unmarshal(body, &list)
+	}
+	return list.Tables, err
 }
 
 // Collected sums metrics after a garbage collection. Go counts small allocations a whole span at a time,

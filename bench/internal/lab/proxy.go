@@ -23,6 +23,18 @@ type Proxy struct {
 
 // StartProxy starts Penstock with some policies, as a deployment of its own under a name, and waits until it is ready.
 func (b *Bench) StartProxy(ctx context.Context, cleanups *Cleanups, name, upstream, policies string) (*Proxy, error) {
+	p, err := b.LaunchPenstock(ctx, cleanups, name, upstream, policies)
+	if err != nil {
+		return nil, err
+	}
+	if err := AwaitReady(ctx, p.Process, p.Admin, nil); err != nil {
+		return nil, fmt.Errorf("%w\nThe proxy's last output:\n%s", err, p.Output())
+	}
+	return p, nil
+}
+
+// LaunchPenstock is StartProxy for one that may take long to be ready. It waits only until that listens.
+func (b *Bench) LaunchPenstock(ctx context.Context, cleanups *Cleanups, name, upstream, policies string) (*Proxy, error) {
 	ports, err := FreePorts()
 	if err != nil {
 		return nil, err
@@ -36,7 +48,7 @@ func (b *Bench) StartProxy(ctx context.Context, cleanups *Cleanups, name, upstre
 	}
 	p := &Proxy{Admin: NewAdmin(OnLoopback(http)), Bootstrap: OnLoopback(listen)}
 	command := exec.CommandContext(ctx, b.Penstock, "serve", "--config", file)
-	if p.Process, err = LaunchProxy(ctx, cleanups, command, file+".log", p.Admin, []uint16{listen, http}); err != nil {
+	if p.Process, err = LaunchProxy(ctx, cleanups, command, file+".log", nil, []uint16{listen, http}); err != nil {
 		return nil, err
 	}
 	return p, nil

@@ -108,6 +108,15 @@ func (p *Process) Output() string {
 	return string(output[max(0, len(output)-outputTail):])
 }
 
+// Terminate asks the program to end, and waits until it has or ctx ends.
+func (p *Process) Terminate(ctx context.Context) {
+	_ = p.command.Process.Signal(syscall.SIGTERM) // fails only if it has already exited
+	select {
+	case <-p.exited:
+	case <-ctx.Done():
+	}
+}
+
 // Stop kills the program and waits for it.
 func (p *Process) Stop() {
 	_ = p.command.Process.Kill() // fails only if it has already exited

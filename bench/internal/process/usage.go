@@ -27,12 +27,17 @@ func (id ID) CPU() (time.Duration, error) {
 }
 
 // Resident is the process's resident memory in bytes, counted page by page.
-func (id ID) Resident() (int64, error) {
-	rollup, err := os.ReadFile(id.path("smaps_rollup"))
+func (id ID) Resident() (int64, error) { return id.size("smaps_rollup", "Rss") }
+
+// PeakResident is the most resident memory that the process has had, in bytes.
+func (id ID) PeakResident() (int64, error) { return id.size("status", "VmHWM") }
+
+func (id ID) size(file, field string) (int64, error) {
+	text, err := os.ReadFile(id.path(file))
 	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(rollup), "\nRss:")
+	_, rest, _ := strings.Cut(string(text), "\n"+field+":")
 	var kibibytes int64
 	if _, err := fmt.Sscanf(rest, "%d kB", &kibibytes); err != nil {
 		return 0, fmt.Errorf("read the resident size of process %d: %w", id, err)
