@@ -16,8 +16,12 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 KAFKA_4_ONLY := KIP848|TestShare(Group|Fetch)|TestExclusiveGroupAdmitsOneOfARace|TestKafkaRebalancesWhenAnID
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
+# A scenario or two of each feature, for the race detector. All of them run without it in test-kafka.
+RACED := DrainHandsOver|ReloadChanges|EveryOperation|ProxiesSee|LeaseAdmits|ClaimCommits|FailoverHolds|RulesBind
+RACED := $(RACED)|AQueueIs|AStuckKey|ANackedRecord|TablesGive|TablesLose|TablesAreDefined|StreamsGoOut|ARouteFollows|DevTraffic
+
 .DEFAULT_GOAL := help
-.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-producer
+.PHONY: help build build-xslt dist run test test-race test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-producer
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,6 +41,10 @@ run: build ## Start a proxy in front of an embedded cluster
 test: ## Run the tests that need only Go
 	go test -parallel $(PARALLEL) $(FLAGS) ./...
 
+test-race: ## Run those with the race detector, but only some of the end-to-end scenarios
+	go test -race -parallel $(PARALLEL) $(FLAGS) $$(go list ./... | grep -vx penstock/e2e)
+	go test -race -parallel $(PARALLEL) -run '$(RACED)' $(FLAGS) ./e2e
+
 test-xslt: ## Test the rules in a build with XSLT
 	CGO_ENABLED=1 go test -tags xslt $(FLAGS) ./policy/rules/...
 
@@ -53,16 +61,16 @@ test-kafka-long: ## Run those, and the breadth and slow scenarios that CI has no
 	go test -tags kafka,long -count 1 -timeout 120m -parallel $(PARALLEL) $(TOO_NEW) $(FLAGS) ./e2e
 
 test-franz-go: ## Run all of franz-go's own tests directly and through the proxy, and compare
-	FRANZ_GO_TESTS=. go test -tags kafka -count 1 -timeout 45m -v -run FranzGosOwnTests $(FLAGS) ./e2e
+	FRANZ_GO_TESTS=. go test -tags kafka,long -count 1 -timeout 45m -v -run FranzGosOwnTests $(FLAGS) ./e2e
 
 test-release: ## Run the archive and go install in an empty root, and the README's quick start; needs Linux and kcat
 	go test -tags release -count 1 -timeout 20m -run Release $(FLAGS) ./e2e
 
 soak: ## Use every feature under faults for SOAK_TIME (30m), and audit the log; SEED=N repeats a schedule
-	go test -tags kafka,soak -count 1 -timeout 0 -v -run SoakEveryFeature $(FLAGS) ./e2e
+	go test -tags kafka,long,soak -count 1 -timeout 0 -v -run SoakEveryFeature $(FLAGS) ./e2e
 
 soak-leases: ## Hand leases over hundreds of times under faults, and audit the log
-	go test -tags kafka,soak -count 1 -timeout 30m -v -run SoakLeases $(FLAGS) ./e2e
+	go test -tags kafka,long,soak -count 1 -timeout 30m -v -run SoakLeases $(FLAGS) ./e2e
 
 kafka: ## Keep a test cluster running, for quicker runs of test-kafka
 	go run ./e2e/cmd/kafka

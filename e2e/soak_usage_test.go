@@ -1,4 +1,4 @@
-//go:build kafka && soak
+//go:build kafka && long && soak
 
 package e2e
 

@@ -135,8 +135,11 @@ func (s *Suite) Client(t *testing.T, name string) client.Client {
 
 // EachClient marks the test as parallel, and runs it as a scenario for each client that has the features.
 func (s *Suite) EachClient(t *testing.T, needs client.Feature, test func(*testing.T, *Scenario, client.Client)) {
+	s.each(t, s.Clients(needs), test)
+}
+
+func (s *Suite) each(t *testing.T, clients []client.Client, test func(*testing.T, *Scenario, client.Client)) {
 	t.Parallel()
-	clients := s.Clients(needs)
 	if len(clients) == 0 {
 		t.Fatal("no client has the features that this test needs")
 	}

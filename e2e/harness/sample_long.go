@@ -1,0 +1,5 @@
+//go:build long
+
+package harness
+
+const long = true
