@@ -44,7 +44,7 @@ func (s *stage) latency(ctx context.Context) ([]finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	plain, streams := s.pacedTrial(&feed{data: s.data, topic: topic}, direct, reader.observe), (*trial)(nil)
+	plain, streams := s.pacedTrial(&feed{data: s.data, topic: topic, keyed: true}, direct, reader.observe), (*trial)(nil)
 	baselines := []*trial{plain}
 	if r.streams != nil { // There is none while profiling.
 		streams = s.pacedTrial(r.streams.feed, direct, r.streams.auditor.observe)
