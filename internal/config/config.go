@@ -14,6 +14,7 @@ import (
 	"penstock/internal/admin"
 	"penstock/internal/credential"
 	"penstock/internal/format"
+	"penstock/internal/kafka"
 	"penstock/policy/lease"
 	"penstock/policy/route"
 	"penstock/policy/rules"
@@ -37,6 +38,7 @@ type Config struct {
 	Upstream      Upstream             `yaml:"upstream"`
 	Admin         Admin                `yaml:"admin"`
 	Cluster       Cluster              `yaml:"cluster"`
+	OwnedTopics   kafka.TopicDefaults  `yaml:"owned_topics" reload:"live"`
 	Drain         Drain                `yaml:"drain"`
 	Log           Log                  `yaml:"log"`
 

@@ -34,6 +34,7 @@ func (c *Config) validate(read, readRuleFile credential.ReadFile, plugins []rule
 		{"tls", func() error { return c.TLS.Load(read) }},
 		{"admin", func() error { return c.Admin.validate(read) }},
 		{"cluster", c.Cluster.validate},
+		{"owned_topics", c.OwnedTopics.Validate},
 		{"drain", c.Drain.validate},
 		{"log", c.Log.validate},
 		{"leases", c.Leases.Validate},

@@ -163,17 +163,12 @@ func (c *Client) try(ctx context.Context, need ACL) error {
 }
 
 func (c *Client) tryCreate(ctx context.Context, name string) error {
-	request := kmsg.NewPtrCreateTopicsRequest()
-	request.ValidateOnly = true
-	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: 1, ReplicationFactor: -1}}
-	reply, err := request.RequestWith(ctx, c.kafka)
-	if err != nil {
-		return err
+	err := c.validateTopic(ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: 1, ReplicationFactor: -1})
+	if errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.ClusterAuthorizationFailed) {
+		return errNotPermitted
 	}
-	return onlyResult(reply.Topics, func(t kmsg.CreateTopicsResponseTopic) error {
-		if t.ErrorCode == kerr.TopicAuthorizationFailed.Code || t.ErrorCode == kerr.ClusterAuthorizationFailed.Code {
-			return errNotPermitted
-		}
-		return nil
-	})
+	if _, answered := errors.AsType[*kerr.Error](err); answered {
+		return nil // the broker checks the right before all else
+	}
+	return err
 }

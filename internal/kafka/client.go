@@ -78,6 +78,7 @@ type Client struct {
 	watches      watches
 	follower     follower
 	writer       writer
+	creator      creator
 }
 
 // New checks the config and does no I/O.
@@ -114,6 +115,7 @@ func New(config Config) (*Client, error) {
 	c.life, c.end = context.WithCancel(context.Background())
 	c.descriptions.life, c.descriptions.ask = c.life, c.askMetadata
 	c.settings.life, c.settings.ask = c.life, c.askConfigs
+	c.creator.rounds.life, c.creator.rounds.ask = c.life, c.createAll
 	c.watches.nudge, c.watches.all = wake.New(), map[*Watch]bool{}
 	c.follower.client, c.follower.topics, c.follower.leaders = c, map[topicKey]*followedTopic{}, map[int32]*leader{}
 	c.follower.budget.turn, c.follower.budget.freed = make(chan struct{}, 1), wake.New()

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-	"go.uber.org/zap"
 )
 
 // TopicSpec is what the proxy needs of a topic that it owns.
@@ -20,7 +18,8 @@ type TopicSpec struct {
 	// Partitions may be 0, which takes the broker's default and accepts any count.
 	Partitions int32
 	// Require holds settings that are given to a new topic and demanded of an
-	// existing one. Prefer holds those that are only given.
+	// existing one. Prefer holds those that are only given, as far as the
+	// cluster and owned_topics allow.
 	Require, Prefer map[string]string
 }
 
@@ -34,7 +33,7 @@ func CopySettings() map[string]string {
 	}
 }
 
-// MaxCopyBytes is the largest batch that a topic with CopySettings takes.
+// MaxCopyBytes is the largest batch that CopySettings asks for. A cluster may allow less.
 const MaxCopyBytes = 10 << 20
 
 // MisfitError says why an existing topic cannot be used. The proxy never
@@ -49,87 +48,82 @@ func (e *MisfitError) Error() string {
 		e.Topic, strings.Join(e.Reasons, "; "))
 }
 
+const uncleanElection = "unclean.leader.election.enable"
+
 // EnsureTopic creates an owned topic if it is missing, and checks it either way.
-// Any number of proxies may call it at once.
+// Any number of proxies may call it at once, and calls that overlap share requests.
 func (c *Client) EnsureTopic(ctx context.Context, spec TopicSpec) (Topic, error) {
-	required := map[string]string{"unclean.leader.election.enable": "false"}
-	maps.Copy(required, spec.Require)
-	topic, err := c.describeOrCreate(ctx, spec.Name, func(create *kmsg.CreateTopicsRequestTopic) error {
-		brokers, err := c.Discover(ctx)
-		if err != nil {
-			return err
-		}
-		if spec.Partitions > 0 {
-			create.NumPartitions = spec.Partitions
-		}
-		create.ReplicationFactor = int16(min(len(brokers), 3))
-		configs := map[string]string{
-			// One replica may be down, where there is more than one.
-			"min.insync.replicas": strconv.Itoa(max(int(create.ReplicationFactor)-1, 1)),
-			// A broker-wide codec might be one that some clients cannot read.
-			"compression.type": "producer",
-		}
-		maps.Copy(configs, spec.Prefer)
-		maps.Copy(configs, required)
-		for name, value := range configs {
-			create.Configs = append(create.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
-		}
-		return nil
-	})
+	topic, err := c.describeOrCreate(ctx, &newTopic{TopicSpec: spec, owned: true})
+	if err == nil {
+		err = c.checkFit(ctx, spec, topic)
+	}
 	if err != nil {
 		return Topic{}, err
 	}
+	return topic, nil
+}
+
+// EnsureSource creates a user's topic if it is missing, with the broker's defaults for
+// all that owned_topics leaves open. Never call it for a topic that has been read before:
+// whoever deleted that one may be about to make it again, and should not lose the race.
+func (c *Client) EnsureSource(ctx context.Context, name string) (Topic, error) {
+	return c.describeOrCreate(ctx, &newTopic{TopicSpec: TopicSpec{Name: name}})
+}
+
+// CheckTopic is EnsureTopic that changes nothing. For a missing topic, it lists the
+// settings that would have to give way to the cluster's rules.
+func (c *Client) CheckTopic(ctx context.Context, spec TopicSpec) (concessions []string, _ error) {
+	topic, err := c.Describe(ctx, spec.Name)
+	if err == nil {
+		return nil, c.checkFit(ctx, spec, topic)
+	} else if !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return nil, err
+	}
+	outcome := c.create(ctx, &newTopic{TopicSpec: spec, owned: true, validateOnly: true})
+	return outcome.concessions, outcome.err
+}
+
+func (c *Client) checkFit(ctx context.Context, spec TopicSpec, topic Topic) error {
 	var configs map[string]string
-	err = WhileSettling(ctx, func() (err error) {
+	err := WhileSettling(ctx, func() (err error) {
 		configs, err = c.Configs(ctx, spec.Name)
 		return err
 	})
 	if err != nil {
-		return Topic{}, err
+		return err
 	}
 	var reasons []string
 	if spec.Partitions > 0 && int(spec.Partitions) != len(topic.Leaders) {
 		reasons = append(reasons, fmt.Sprintf("it has %d partitions and needs %d", len(topic.Leaders), spec.Partitions))
 	}
+	if reasons = append(reasons, spec.unmet(configs)...); reasons != nil {
+		return &MisfitError{Topic: spec.Name, Reasons: reasons}
+	}
+	return nil
+}
+
+// unmet lists the requirements that a topic with these settings would break.
+func (s TopicSpec) unmet(configs map[string]string) (reasons []string) {
+	required := map[string]string{uncleanElection: "false"}
+	maps.Copy(required, s.Require)
 	for _, name := range slices.Sorted(maps.Keys(required)) {
 		if got, reported := configs[name]; reported && !strings.EqualFold(got, required[name]) {
 			reasons = append(reasons, fmt.Sprintf("%s is %s and must be %s", name, got, required[name]))
 		}
 	}
-	if reasons != nil {
-		return Topic{}, &MisfitError{Topic: spec.Name, Reasons: reasons}
-	}
-	return topic, nil
+	return reasons
 }
 
-// EnsureSource creates a user's topic with the broker's defaults if it is missing.
-func (c *Client) EnsureSource(ctx context.Context, name string) (Topic, error) {
-	return c.describeOrCreate(ctx, name, func(*kmsg.CreateTopicsRequestTopic) error { return nil })
-}
-
-func (c *Client) describeOrCreate(ctx context.Context, name string, shape func(*kmsg.CreateTopicsRequestTopic) error) (Topic, error) {
-	topic, err := c.Describe(ctx, name)
+func (c *Client) describeOrCreate(ctx context.Context, wanted *newTopic) (Topic, error) {
+	topic, err := c.Describe(ctx, wanted.Name)
 	if !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return topic, err
 	}
-	create := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
-	if err := shape(&create); err != nil {
+	if err := c.create(ctx, wanted).err; err != nil {
 		return Topic{}, err
 	}
-	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics = []kmsg.CreateTopicsRequestTopic{create}
-	reply, err := request.RequestWith(ctx, c.kafka)
-	if err == nil {
-		err = onlyResult(reply.Topics, func(t kmsg.CreateTopicsResponseTopic) error { return brokerError(t.ErrorCode, t.ErrorMessage) })
-	}
-	switch {
-	case err == nil:
-		c.logger.Info("created a topic", zap.String("topic", name))
-	case !errors.Is(err, kerr.TopicAlreadyExists): // another proxy may have been first
-		return Topic{}, fmt.Errorf("create topic %s: %w", name, err)
-	}
 	err = WhileSettling(ctx, func() (err error) {
-		topic, err = c.Describe(ctx, name)
+		topic, err = c.Describe(ctx, wanted.Name)
 		return err
 	})
 	return topic, err

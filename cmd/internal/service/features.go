@@ -84,6 +84,7 @@ func (f *features) chain() []proxy.Interceptor {
 
 func (f *features) configure(settings *config.Config) {
 	f.cluster.SetReadBudget(settings.Cluster.ReadMemoryBytes)
+	f.cluster.SetTopicDefaults(settings.OwnedTopics)
 	f.leases.Configure(settings.Leases)
 	f.subscriptions.Configure(settings.Subscriptions)
 	f.registry.Configure(settings.SchemaRegistry)
