@@ -95,7 +95,7 @@ func (l *Log) Sync(ctx context.Context) (*State, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, l.config.HeartbeatTimeout)
 	defer cancel()
-	ends, err := l.config.Cluster.Offsets(ctx, began.topic, kafka.HighWatermark)
+	ends, err := began.client.Offsets(ctx, began.topic, kafka.HighWatermark)
 	for err == nil {
 		l.mu.Lock()
 		same, state, advanced := l.session == began, l.reported, l.advanced

@@ -134,8 +134,8 @@ type verdict struct {
 }
 
 type outgoing struct {
-	client *kgo.Client
-	record replay.Record
+	session *session
+	record  replay.Record
 }
 
 // send numbers a record and queues it. The caller holds mu, and l.me is set.
@@ -144,7 +144,7 @@ func (l *Log) send(record replay.Record, done func(Result, error)) {
 	record.Proxy, record.Sequence = l.me.id, l.me.sequence
 	l.me.pending = append(l.me.pending, pending{record.Sequence, time.Now(), done})
 	select {
-	case l.outbox <- outgoing{l.session.client, record}:
+	case l.outbox <- outgoing{l.session, record}:
 	default: // as good as lost on the way, which the next record will show
 	}
 }
@@ -163,7 +163,7 @@ func (l *Log) write(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case out := <-l.outbox:
-			out.client.TryProduce(ctx, &kgo.Record{Topic: l.name, Value: out.record.Encode()}, note)
+			out.session.client.Kafka().TryProduce(ctx, out.session.stored(out.record), note)
 		}
 	}
 }

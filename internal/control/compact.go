@@ -10,7 +10,6 @@ import (
 	"penstock/internal/wake"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 )
 
@@ -47,7 +46,7 @@ func (l *Log) snapshot(ctx context.Context, id ProxyID, state *State, from sessi
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	for _, record := range state.Snapshot(id, chunkBytes) {
-		if err := from.client.ProduceSync(ctx, &kgo.Record{Topic: l.name, Value: record.Encode()}).FirstErr(); err != nil {
+		if err := from.client.Kafka().ProduceSync(ctx, from.stored(record)).FirstErr(); err != nil {
 			return fmt.Errorf("write a snapshot: %w", err)
 		}
 	}

@@ -6,3 +6,6 @@ func (l *Log) SnapshotEvery(records int64) {
 	defer l.mu.Unlock()
 	l.snapshotEvery = records
 }
+
+// Restorations is for the test of its sample.
+var Restorations = restorations

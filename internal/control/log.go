@@ -53,6 +53,9 @@ const (
 // DefaultHeartbeatTimeout is how long a dead proxy keeps what it held.
 const DefaultHeartbeatTimeout = 10 * time.Second
 
+// clientID keeps the log clear of a quota on the proxy's other work.
+const clientID = "penstock-control"
+
 // firstReadWait is the longest that a new proxy holds group requests for the
 // policies that the log may have.
 const firstReadWait = 3 * time.Second
@@ -64,6 +67,9 @@ type Config struct {
 	// Address tells people which proxy this is.
 	Address  string
 	RunsJobs bool
+	// Holdings are the prefixes of the keys that mean nothing in another log, such as those whose
+	// values hold generations. All other entries are written back if the topic is lost.
+	Holdings []string
 	// EditFetches, if set, is told the owned and edited topics of this proxy's policy and of its peers'.
 	EditFetches func(topics []string)
 	Logger      *zap.Logger
@@ -106,6 +112,7 @@ type Log struct {
 	silent     map[ProxyID]bool
 	readErr    error
 	writeErr   error
+	misfit     error // of the topic's settings
 	listeners  []*func(Change)
 	changed    chan struct{}
 	reported   *State // the latest state whose Change has been delivered
@@ -115,11 +122,25 @@ type Log struct {
 // session is the log as loaded from one topic without a gap.
 type session struct {
 	topic  kafka.Topic
-	client *kgo.Client
+	client *kafka.Client
 	// writable means that the topic's settings were checked.
 	writable bool
 	// start is the first offset, and covered that of the latest whole snapshot.
 	start, covered int64
+}
+
+// stored gives the form in which a record is written to this session's topic.
+func (s *session) stored(record replay.Record) *kgo.Record {
+	record.Log = logID(s.topic)
+	return &kgo.Record{Topic: s.topic.Name, Value: record.Encode()}
+}
+
+// logID is empty on a cluster whose topics have no ids.
+func logID(topic kafka.Topic) string {
+	if topic.ID == [16]byte{} {
+		return ""
+	}
+	return topic.HexID()
 }
 
 // New does no I/O.
@@ -160,6 +181,7 @@ func (l *Log) Run(ctx context.Context) error {
 	workers.Go(func() { (&reader{log: l}).run(background) })
 	workers.Go(func() { l.write(background) })
 	workers.Go(func() { l.compact(ctx) })
+	workers.Go(func() { l.keepSettings(ctx) })
 	l.attend(ctx)
 	l.leave()
 	stop()

@@ -94,7 +94,7 @@ func (l *Log) tick(member bool) []verdict {
 	if l.me == nil {
 		if member && l.session != nil && l.session.writable && now.After(l.quietUntil) {
 			l.me = &incarnation{
-				id: ProxyID(strings.ToLower(rand.Text()[:16])), acting: true, heartbeatDue: now.Add(l.heartbeatInterval()),
+				id: newProxyID(), acting: true, heartbeatDue: now.Add(l.heartbeatInterval()),
 			}
 			l.send(replay.Record{Type: replay.TypeJoin, Read: l.State().Next(), Profile: l.profile()}, ignore)
 		}
@@ -116,6 +116,8 @@ func (l *Log) tick(member bool) []verdict {
 	}
 	return verdicts
 }
+
+func newProxyID() ProxyID { return ProxyID(strings.ToLower(rand.Text()[:16])) }
 
 func ignore(Result, error) {}
 

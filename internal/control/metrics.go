@@ -9,9 +9,9 @@ import (
 )
 
 type metrics struct {
-	commands                             *prometheus.CounterVec
-	latency                              prometheus.Histogram
-	expiries, snapshots, loads, refusals prometheus.Counter
+	commands                                      *prometheus.CounterVec
+	latency                                       prometheus.Histogram
+	expiries, snapshots, loads, refusals, foreign prometheus.Counter
 }
 
 func newMetrics(l *Log) metrics {
@@ -36,7 +36,8 @@ func newMetrics(l *Log) metrics {
 	gauge("proxies", "Live members of the control log.", func() int64 { return int64(len(l.rollout.Load().live)) })
 	gauge("entries", "Keys in the control log's state.", func() int64 { return int64(l.State().Len()) })
 	gauge("offset", "How far the control log has been read.", func() int64 { return l.State().Next() })
-	return metrics{
+	flag("misconfigured", "1 if the control topic has settings that would lose its records, and the proxy cannot set them back.", func() bool { return l.settingsProblem() != nil })
+	m := metrics{
 		commands: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: prefix + "commands_total", Help: "Commands of this proxy, by result.",
 		}, []string{"result"}),
@@ -48,7 +49,12 @@ func newMetrics(l *Log) metrics {
 		snapshots: counter("snapshots_total", "Snapshots that this proxy wrote."),
 		loads:     counter("loads_total", "Times that the control log was loaded from its start."),
 		refusals:  counter("rollout_refusals_total", "Refusals because a live proxy has a policy that this one lacks."),
+		foreign:   counter("foreign_records_total", "Records in the control topic that were ignored as no part of this log."),
 	}
+	for _, result := range []string{"won", "lost", "unavailable", "unknown"} {
+		m.commands.WithLabelValues(result)
+	}
+	return m
 }
 
 func (m metrics) countCommand(result Result, err error, took time.Duration) {

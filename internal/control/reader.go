@@ -19,13 +19,21 @@ const fetchWait = 500 * time.Millisecond
 // errBroken marks a log that cannot be replayed from where the reader stands.
 var errBroken = errors.New("the control log cannot be replayed")
 
+const rewriteRemedy = "delete the topic on the brokers and restart no proxy until it is back: those that have read it write its contents back"
+
 // reader is the goroutine that replays the log.
 type reader struct {
 	log     *Log
 	topic   kafka.Topic
 	checked bool
+	// client serves one session, so that nothing it has buffered reaches the next.
+	client  *kafka.Client
 	session *session
-	machine *replay.Machine
+	// lost is a history that Kafka no longer has, until it has been written back.
+	lost *lostHistory
+	// foreignSeen keeps a mirror's records from flooding the proxy's log.
+	foreignSeen bool
+	machine     *replay.Machine
 	// delay is the pause after the next failure.
 	delay     time.Duration
 	complaint string
@@ -87,7 +95,7 @@ func (r *reader) follow(ctx context.Context, member bool) error {
 	l.endUnread()
 	l.wakeMember.Send()
 	for r.checked || !l.hasPolicy() {
-		found, err := r.fetch(ctx, r.session.client, r.machine.Next())
+		found, err := r.fetch(ctx, r.machine.Next())
 		if err != nil {
 			return err
 		}
@@ -106,22 +114,27 @@ func (r *reader) find(ctx context.Context, member bool) error {
 	l := r.log
 	ctx, cancel := context.WithTimeout(ctx, max(l.config.HeartbeatTimeout, 10*time.Second))
 	defer cancel()
-	topic, err := l.config.Cluster.Describe(ctx, l.name)
+	if r.checked = r.checked && member; !member && r.lost != nil {
+		r.forget("the last policy went before the control log was written back")
+	}
+	if err := r.connect(); err != nil {
+		return err
+	}
+	topic, err := r.client.Describe(ctx, l.name)
 	missing := errors.Is(err, kerr.UnknownTopicOrPartition)
+	if err == nil && r.topic.Name != "" && topic.ID != r.topic.ID {
+		r.forgetTopic()
+	}
 	if member && (missing || err == nil && (!r.checked || topic.ID != r.topic.ID)) {
-		topic, err = l.config.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
-			Name: l.name, Partitions: 1,
-			Require: map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"},
-			Prefer:  map[string]string{"segment.bytes": "16777216", "max.message.bytes": "1048588"},
-		})
-		missing, r.checked = false, err == nil
+		topic, err = l.ensureTopic(ctx, r.lost != nil || r.session != nil)
+		_, misfit := errors.AsType[*kafka.MisfitError](err)
+		missing, r.checked = missing && misfit, err == nil
 	}
 	if err == nil && len(topic.Leaders) != 1 {
 		err = &kafka.MisfitError{Topic: l.name, Reasons: []string{"it must have one partition"}}
 	}
 	if r.topic.Name != "" && (missing || err == nil && topic.ID != r.topic.ID) {
-		r.topic, r.checked = kafka.Topic{}, r.checked && member
-		r.forget("the control topic was deleted")
+		r.forgetTopic()
 	}
 	if err == nil {
 		r.topic = topic
@@ -129,15 +142,43 @@ func (r *reader) find(ctx context.Context, member bool) error {
 	return err
 }
 
+func (r *reader) forgetTopic() {
+	r.forget("the control topic was deleted")
+	r.topic = kafka.Topic{}
+}
+
+// decode gives ok as false for what has no effect: a marker, a mirrored copy of another log's record, or a stray write.
+func (r *reader) decode(stored *kgo.Record) (_ replay.Record, ok bool, _ error) {
+	if stored.Attrs.IsControl() {
+		return replay.Record{}, false, nil
+	}
+	record, err := replay.Decode(stored.Value, logID(r.topic))
+	switch {
+	case errors.Is(err, replay.ErrForeign):
+		r.log.metrics.foreign.Inc()
+		if !r.foreignSeen {
+			r.foreignSeen = true
+			r.log.logger.Warn("ignoring records that something else, such as MirrorMaker, writes to the control topic", zap.Int64("offset", stored.Offset))
+		}
+	case err != nil:
+		return record, false, r.unreadable(stored, err)
+	}
+	return record, err == nil, nil
+}
+
 func (r *reader) unreadable(stored *kgo.Record, err error) error {
-	return fmt.Errorf("%w past the record at offset %d of topic %s: %w", errBroken, stored.Offset, r.topic.Name, err)
+	err = fmt.Errorf("%w past the record at offset %d of topic %s: %w", errBroken, stored.Offset, r.topic.Name, err)
+	if errors.Is(err, replay.ErrNewer) {
+		return err
+	}
+	return fmt.Errorf("%w; %s", err, rewriteRemedy)
 }
 
 // fetch gives records that follow on from offset with no gap.
-func (r *reader) fetch(ctx context.Context, client *kgo.Client, offset int64) (kgo.FetchPartition, error) {
-	found, next, err := kafka.Fetch{Topic: r.topic, Offset: offset, Wait: fetchWait}.Do(ctx, client)
+func (r *reader) fetch(ctx context.Context, offset int64) (kgo.FetchPartition, error) {
+	found, next, err := kafka.Fetch{Topic: r.topic, Offset: offset, Wait: fetchWait}.Do(ctx, r.client.Kafka())
 	if errors.Is(err, kerr.OffsetOutOfRange) || err == nil && next-offset != int64(len(found.Records)) {
-		return found, fmt.Errorf("%w: topic %s has a gap at or after offset %d", errBroken, r.topic.Name, offset)
+		return found, fmt.Errorf("%w: topic %s has a gap at or after offset %d; if this lasts, %s", errBroken, r.topic.Name, offset, rewriteRemedy)
 	}
 	return found, err
 }
@@ -158,13 +199,12 @@ type step struct {
 func (r *reader) replay(machine *replay.Machine, found kgo.FetchPartition) (batch, error) {
 	b := batch{start: found.LogStartOffset}
 	for _, stored := range found.Records {
-		if stored.Attrs.IsControl() {
+		record, ok, err := r.decode(stored)
+		if err != nil {
+			return b, err
+		} else if !ok {
 			machine.Skip()
 			continue
-		}
-		record, err := replay.Decode(stored.Value)
-		if err != nil {
-			return b, r.unreadable(stored, err)
 		}
 		outcome := machine.Apply(record)
 		b.steps = append(b.steps, step{record, outcome, machine.Next()})

@@ -12,42 +12,44 @@ import (
 	"penstock/internal/kafka"
 )
 
-// load replays the log to its end before anything is published.
-func (r *reader) load(ctx context.Context) (err error) {
-	l := r.log
-	timeout := max(l.config.HeartbeatTimeout, time.Second)
-	client, err := l.config.Cluster.NewKafka(
+// connect makes the client if there is none. It does no I/O.
+func (r *reader) connect() (err error) {
+	if r.client != nil {
+		return nil
+	}
+	timeout := max(r.log.config.HeartbeatTimeout, time.Second)
+	r.client, err = r.log.config.Cluster.Apart(clientID,
 		// Replay drops duplicates itself, also those that a producer id would miss.
-		kgo.DisableIdempotentWrite(), kgo.MaxBufferedRecords(maxPending),
+		kgo.DisableIdempotentWrite(), kgo.MaxBufferedRecords(maxPending), kgo.ProducerBatchMaxBytes(kafka.LeastBatchBytes),
 		kgo.RecordDeliveryTimeout(timeout), kgo.ProduceRequestTimeout(timeout/3), kgo.RequestTimeoutOverhead(max(timeout/3, time.Second)),
 	)
+	return err
+}
+
+// load replays the log to its end, and writes back what it has lost, before anything is published.
+func (r *reader) load(ctx context.Context) error {
+	l := r.log
+	if err := r.connect(); err != nil {
+		return err
+	}
+	machine, end, err := r.restore(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() {
-		if err != nil {
-			client.Close()
-		}
-	}()
-	machine, end, err := r.restore(ctx, client)
-	if err != nil {
+	loaded := &session{topic: r.topic, client: r.client, covered: machine.Next()}
+	if err := r.readUpTo(ctx, loaded, machine, end); err != nil {
 		return err
 	}
-	loaded := &session{topic: r.topic, client: client, covered: machine.Next()}
-	for machine.Next() < end {
-		found, err := r.fetch(ctx, client, machine.Next())
-		if err != nil {
-			return err
-		}
-		batch, err := r.replay(machine, found)
-		if err != nil {
-			return err
-		}
-		loaded.covered = max(loaded.covered, batch.covered)
-	}
-	if machine.Next() < l.State().Next() {
+	if r.lost == nil && machine.Next() < l.State().Next() {
 		r.forget("the control topic lost its latest records")
+		return r.load(ctx)
 	}
+	if r.lost != nil && r.checked {
+		if err := r.writeBack(ctx, loaded, machine); err != nil {
+			return err
+		}
+	}
+	r.lost = nil
 	r.session, r.machine = loaded, machine
 	l.metrics.loads.Inc()
 	l.update(func() (Change, []verdict) {
@@ -58,13 +60,28 @@ func (r *reader) load(ctx context.Context) (err error) {
 	return nil
 }
 
+func (r *reader) readUpTo(ctx context.Context, loaded *session, machine *replay.Machine, end int64) error {
+	for machine.Next() < end {
+		found, err := r.fetch(ctx, machine.Next())
+		if err != nil {
+			return err
+		}
+		batch, err := r.replay(machine, found)
+		if err != nil {
+			return err
+		}
+		loaded.covered = max(loaded.covered, batch.covered)
+	}
+	return nil
+}
+
 // restore gives a machine that stands within the log, and the log's end.
-func (r *reader) restore(ctx context.Context, client *kgo.Client) (*replay.Machine, int64, error) {
-	starts, err := r.log.config.Cluster.Offsets(ctx, r.topic, kafka.LogStart)
+func (r *reader) restore(ctx context.Context) (*replay.Machine, int64, error) {
+	starts, err := r.client.Offsets(ctx, r.topic, kafka.LogStart)
 	if err != nil {
 		return nil, 0, err
 	}
-	ends, err := r.log.config.Cluster.Offsets(ctx, r.topic, kafka.HighWatermark)
+	ends, err := r.client.Offsets(ctx, r.topic, kafka.HighWatermark)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -73,20 +90,19 @@ func (r *reader) restore(ctx context.Context, client *kgo.Client) (*replay.Machi
 	}
 	loader := replay.Loader{Start: starts[0]}
 	for next := starts[0]; next < ends[0]; {
-		found, err := r.fetch(ctx, client, next)
+		found, err := r.fetch(ctx, next)
 		if err != nil {
 			return nil, 0, err
 		}
 		for _, stored := range found.Records {
 			next++
-			if stored.Attrs.IsControl() {
+			record, ok, err := r.decode(stored)
+			if err != nil {
+				return nil, 0, err
+			} else if !ok {
 				continue
 			}
-			var machine *replay.Machine
-			record, err := replay.Decode(stored.Value)
-			if err == nil {
-				machine, err = loader.Add(stored.Offset, record)
-			}
+			machine, err := loader.Add(stored.Offset, record)
 			if err != nil {
 				return nil, 0, r.unreadable(stored, err)
 			}
@@ -96,7 +112,7 @@ func (r *reader) restore(ctx context.Context, client *kgo.Client) (*replay.Machi
 		}
 	}
 	return nil, 0, fmt.Errorf("%w: topic %s starts at offset %d, and no snapshot covers what came before; "+
-		"a running proxy will write one, and if there is none, delete the topic to start afresh", errBroken, r.topic.Name, starts[0])
+		"a ready proxy will write one, and if none is ready, %s", errBroken, r.topic.Name, starts[0], rewriteRemedy)
 }
 
 // unload fails closed. The last good state stays readable.
@@ -106,14 +122,14 @@ func (r *reader) unload(why error) {
 		l.session, l.readErr = nil, why
 		return Change{}, l.abandon(ErrUnknownOutcome)
 	})
-	if r.session != nil {
-		r.session.client.Close()
+	if r.client != nil {
+		r.client.Close()
 	}
-	r.session, r.machine = nil, nil
+	r.client, r.session, r.machine = nil, nil, nil
 }
 
-// forget drops a history that Kafka no longer has. Peers may not know yet, and
-// go on acting on it, so nobody who knew it joins before their time is up.
+// forget gives up a history that Kafka no longer has. Peers may not know yet, and go on acting on it, so nobody
+// who knew it joins before their time is up. A member keeps the state in view until it has written it back.
 func (r *reader) forget(why string) {
 	l := r.log
 	l.logger.Warn(why + "; all that was held is released")
@@ -124,7 +140,14 @@ func (r *reader) forget(why string) {
 			wait = max(wait, time.Duration(peer.TimeoutMillis)*time.Millisecond)
 		}
 		l.quietUntil = time.Now().Add(wait)
-		l.state.Store(&State{})
-		return Change{Reset: true}, nil
+		if l.policy.Fingerprint == "" {
+			r.lost = nil
+			l.state.Store(&State{})
+			return Change{Reset: true}, nil
+		}
+		if r.lost == nil {
+			r.lost = &lostHistory{state: l.State(), topic: r.topic.HexID(), holdings: l.config.Holdings}
+		}
+		return Change{}, nil
 	})
 }

@@ -4,12 +4,15 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/control"
 	"penstock/internal/kafka"
@@ -112,28 +115,105 @@ func TestANewerRecordStopsEveryProxyUntilTheTopicIsMadeAgain(t *testing.T) {
 	}
 	late.Join()
 	running.Join()
-	if state := synced(t, running); state.Len() != 0 {
-		t.Errorf("%d entries outlived their topic", state.Len())
+	if entry, _ := synced(t, late).Get("k"); entry.Value != "v" {
+		t.Errorf("what was read before the record came back as %+v", entry)
 	}
 }
 
-func TestADeletedTopicIsNoticed(t *testing.T) {
+func TestADeletedTopicIsWrittenBackWithoutItsHoldings(t *testing.T) {
 	t.Parallel()
 	fake := testkit.Kafka(t)
-	n := testkit.NewNode(t, fake)
+	holdings := func(c *control.Config) { c.Holdings = []string{"held/"} }
+	n, stale := testkit.NewNode(t, fake, holdings), testkit.NewNode(t, fake, holdings)
 	id := n.Join()
-	mustWin(t, n, put("k", "v"))
+	stale.Join()
+	want := map[string]string{"k/changed": "new"}
+	for i := range 4 { // more than one command
+		key := fmt.Sprint("k/large", i)
+		want[key] = strings.Repeat("x", 100<<10)
+		mustWin(t, n, put(key, want[key]))
+	}
+	mustWin(t, n, put("held/lease", "v").And(put("k/changed", "old")).And(put("k/dropped", "v")).And(put("k/dropped later", "v")))
+	synced(t, stale)
+	stale.Cut()
+	mustWin(t, n, put("k/changed", "new").And(control.Command{Delete: []string{"k/dropped"}}))
+	n.Cut()
+	if _, err := kadm.NewClient(testkit.Client(t, fake.ListenAddrs())).DeleteTopic(testkit.Context(t), topic); err != nil {
+		t.Fatal(err)
+	}
+	// The one that knows less comes back first, and the other corrects it.
+	for _, node := range []*testkit.Node{stale, n} {
+		node.Mend()
+		testkit.Eventually(t, "a member of the new log", func() bool {
+			_, acting := node.Control.Self()
+			return acting && node.Control.State().HasPrefix("control/restored/")
+		})
+		if node == stale {
+			mustWin(t, stale, control.Command{Delete: []string{"k/dropped later"}})
+		}
+	}
+	state, got := synced(t, stale), map[string]string{}
+	for key, entry := range state.Range("k/") {
+		got[key] = entry.Value
+	}
+	if !maps.Equal(got, want) || state.HasPrefix("held/") || state.Alive(id) {
+		t.Errorf("got %.20q; the holding is kept: %v", got, state.HasPrefix("held/"))
+	}
+}
+
+func TestAProxyWithOnlyRunTimePoliciesWritesThemBack(t *testing.T) {
+	t.Parallel()
+	n := testkit.NewNode(t, testkit.Kafka(t))
+	n.Control.OnChange(func(change control.Change) { n.Control.Enlist("test", change.State.HasPrefix("rule")) })
+	if err := n.Control.Edit(testkit.Context(t), func(control.ProxyID, *control.State) (control.Command, error) { return put("rule", "v"), nil }); err != nil {
+		t.Fatal(err)
+	}
 	if _, err := n.Cluster.Admin().DeleteTopic(testkit.Context(t), topic); err != nil {
 		t.Fatal(err)
 	}
-	testkit.Eventually(t, "a new incarnation", func() bool {
-		self, acting := n.Control.Self()
-		return acting && self != id
+	testkit.Eventually(t, "the rule to be back", func() bool {
+		state := n.Control.State()
+		return state.HasPrefix("control/restored/") && state.HasPrefix("rule")
 	})
-	if state := n.Control.State(); state.Len() != 0 || state.Alive(id) {
-		t.Error("the old history is still in force")
+}
+
+func TestRecordsOfAnotherLogHaveNoEffect(t *testing.T) {
+	t.Parallel()
+	fake := testkit.Kafka(t)
+	n, client := testkit.NewNode(t, fake, patient), testkit.Client(t, fake.ListenAddrs())
+	id := n.Join()
+	for _, value := range []string{
+		`{"format":1,"type":"join","proxy":"far","log":"0a","sequence":1,"read":99,"profile":{"timeout_ms":99000}}`,
+		`{"format":1,"type":"command","proxy":"far","log":"0a","sequence":2,"command":{"put":[{"key":"lease","value":"v"}]}}`,
+		`{"format":2,"log":"0a"}`, `a stray write`,
+	} {
+		if err := client.ProduceSync(testkit.Context(t), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr(); err != nil {
+			t.Fatal(err)
+		}
 	}
-	mustWin(t, n, put("k", "again"))
+	if state := synced(t, n); state.Len() != 0 || len(state.Proxies()) != 1 || !state.Alive(id) {
+		t.Errorf("%d entries, and the proxies %v", state.Len(), state.Proxies())
+	}
+}
+
+func TestAChangedRetentionThatCannotBeSetBackIsReported(t *testing.T) {
+	t.Parallel()
+	fake := testkit.Kafka(t)
+	n := testkit.NewNode(t, fake)
+	n.Join()
+	var allowed atomic.Bool
+	fake.ControlKey(kmsg.IncrementalAlterConfigs.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		refusal := kmsg.IncrementalAlterConfigsResponseResource{ResourceName: topic, ErrorCode: kerr.TopicAuthorizationFailed.Code}
+		return &kmsg.IncrementalAlterConfigsResponse{Version: request.GetVersion(), Resources: []kmsg.IncrementalAlterConfigsResponseResource{refusal}}, nil, !allowed.Load()
+	})
+	testkit.Must(n.Cluster.Admin().AlterTopicConfigsState(testkit.Context(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("86400000")}}, topic))(t)
+	testkit.Eventually(t, "the remedy", func() bool { return strings.Contains(n.Control.Status().Problem, "retention.ms=-1") })
+	allowed.Store(true)
+	testkit.Eventually(t, "the repair", func() bool { return n.Control.Status().Problem == "" })
+	if got := testkit.Must(n.Cluster.Configs(testkit.Context(t), topic))(t)["retention.ms"]; got != "-1" {
+		t.Errorf("retention.ms is %s", got)
+	}
 }
 
 func TestATopicThatWouldExpireIsNotTakenOver(t *testing.T) {
@@ -144,4 +224,9 @@ func TestATopicThatWouldExpireIsNotTakenOver(t *testing.T) {
 	if end := offset(t, n, kafka.HighWatermark); end != 0 {
 		t.Errorf("%d records were written to it", end)
 	}
+}
+
+func TestAStoredRestorationIsReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "format1.txt")
+	testkit.ExpectShelved(samples, samples.State(), control.Restorations(), "0a0b")
 }

@@ -14,7 +14,9 @@ type Status struct {
 	Entries int   `json:"entries"`
 	Ready   bool  `json:"ready"`
 	// Reason says why the proxy is not ready.
-	Reason  string        `json:"reason,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Problem says what is wrong with the topic's settings, and how to mend it.
+	Problem string        `json:"problem,omitempty"`
 	Proxies []ProxyStatus `json:"proxies"`
 	// PoliciesDiffer means that some live proxy has other policies than this one.
 	PoliciesDiffer bool `json:"policies_differ"`
@@ -41,6 +43,9 @@ func (l *Log) Status() Status {
 	}
 	if err := l.Ready(); err != nil {
 		status.Ready, status.Reason = false, err.Error()
+	}
+	if err := l.settingsProblem(); err != nil {
+		status.Problem = err.Error()
 	}
 	for _, p := range peers.live {
 		status.Proxies = append(status.Proxies, ProxyStatus{p.ID, p.Address, p.ID == self, p.RunsJobs, p.Fingerprint})
@@ -73,6 +78,8 @@ func (l *Log) whyNotMember() error {
 		return errors.New("this proxy has no policy, and only follows it")
 	case time.Now().Before(l.quietUntil):
 		return fmt.Errorf("topic %s lost its history; waiting until no proxy can still act on it", l.name)
+	case l.misfit != nil:
+		return l.misfit
 	case l.writeErr != nil:
 		return fmt.Errorf("write to topic %s: %w", l.name, l.writeErr)
 	case l.me == nil || !l.me.joined:

@@ -40,6 +40,8 @@ type Record struct {
 	Format int     `json:"format"`
 	Type   Type    `json:"type"`
 	Proxy  ProxyID `json:"proxy"`
+	// Log is the id of the topic that the record was written for. The first release left it out.
+	Log string `json:"log,omitempty"`
 	// Sequence rises with each record of a proxy. One that does not is a
 	// duplicate or a straggler, and has no effect.
 	Sequence int64 `json:"sequence,omitempty"`
@@ -136,16 +138,23 @@ func encode(value any) []byte {
 	return data
 }
 
-// Decode reads a stored record, and refuses any that replay could not apply.
-func Decode(data []byte) (Record, error) {
+// ErrForeign marks a record that is no part of the log that holds it, and has no effect.
+var ErrForeign = errors.New("it is not a penstock record of this log")
+
+// ErrNewer marks a record of a later format.
+var ErrNewer = errors.New("upgrade this proxy")
+
+// Decode reads a record from the topic whose id is log, and refuses any that replay could not apply.
+func Decode(data []byte, log string) (Record, error) {
 	var header struct {
-		Format int `json:"format"`
+		Format int    `json:"format"`
+		Log    string `json:"log"`
 	}
-	if err := json.Unmarshal(data, &header); err != nil || header.Format < 1 {
-		return Record{}, errors.New("it is not a penstock record")
+	if err := json.Unmarshal(data, &header); err != nil || header.Format < 1 || header.Log != "" && header.Log != log {
+		return Record{}, ErrForeign
 	}
 	if header.Format > Format {
-		return Record{}, fmt.Errorf("it has format %d and this penstock reads up to %d; upgrade this proxy", header.Format, Format)
+		return Record{}, fmt.Errorf("it has format %d and this penstock reads up to %d; %w", header.Format, Format, ErrNewer)
 	}
 	var r Record
 	if err := json.Unmarshal(data, &r); err != nil {

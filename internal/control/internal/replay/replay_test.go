@@ -131,7 +131,7 @@ func randomLog(random *rand.Rand) (log [][]byte, covered []int64) {
 		case dice == 2:
 			r = expire(r.Proxy, r.Sequence, other.ID, other.Sequence-random.Int64N(2))
 		case dice == 3 && len(log) > 0:
-			if again, _ := Decode(log[random.IntN(len(log))]); again.Type != TypeSnapshot {
+			if again, _ := Decode(log[random.IntN(len(log))], ""); again.Type != TypeSnapshot {
 				r = again
 			}
 		case dice == 4 && len(writing) < 3:
@@ -161,7 +161,7 @@ func randomLog(random *rand.Rand) (log [][]byte, covered []int64) {
 
 func mustDecode(t *testing.T, data []byte) Record {
 	t.Helper()
-	r, err := Decode(data)
+	r, err := Decode(data, "")
 	if err != nil {
 		t.Fatalf("%s: %v", data, err)
 	}
@@ -264,7 +264,7 @@ func TestDecodeSaysWhatIsWrong(t *testing.T) {
 		`{"format":1,"type":"leave"}`:                                          "damaged",
 		`{"format":1,"type":"command","proxy":"a","command":{"delete":["%"]}}`: "damaged",
 	} {
-		if _, err := Decode([]byte(data)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Decode([]byte(data), ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", data, err, want)
 		}
 	}
@@ -283,7 +283,7 @@ func FuzzDecode(f *testing.F) {
 		if m, err := new(Loader).Add(0, Record{Type: TypeSnapshot, Chunk: &Chunk{Count: 1, Data: data}}); (m == nil) == (err == nil) {
 			t.Fatalf("a whole snapshot gave %v and %v", m, err)
 		}
-		r, err := Decode(data)
+		r, err := Decode(data, "")
 		if err != nil {
 			return
 		}
