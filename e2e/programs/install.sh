@@ -19,6 +19,8 @@ install_kafka() { copy_jars "$here/kafka/pom.xml" -Dkafka.version="$version"; }
 
 install_checkstyle() { copy_jars "$here/checkstyle/pom.xml"; }
 
+install_mirror-maker() { copy_jars "$here/mirror-maker/pom.xml"; }
+
 install_golangci-lint() {
   GOBIN=$dir go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$version"
 }
@@ -80,14 +82,14 @@ component=${1:-}
 version=${2:-}
 if [ "$component" = kafka ] || [ "$component" = java ]; then version=${version:-4.4.0}; fi
 case $component in
-  kafka | checkstyle) inputs=("$here/$component/pom.xml") ;;
+  kafka | checkstyle | mirror-maker) inputs=("$here/$component/pom.xml") ;;
   java) inputs=("$here"/java/*.java "$here/kafka/pom.xml") ;;
   kroxylicious) inputs=("$here"/kroxylicious/{pom.xml,*.java}) ;;
   python | moto) inputs=("$here/$component/requirements.txt") ;;
   kafkajs) inputs=("$here/kafkajs/package-lock.json") ;;
   golangci-lint | nss-wrapper | penstock) inputs=(/dev/null) ;;
   *)
-    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | kafkajs | checkstyle | nss-wrapper | penstock COMMIT" >&2
+    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | kafkajs | checkstyle | mirror-maker | nss-wrapper | penstock COMMIT" >&2
     exit 2
     ;;
 esac
