@@ -54,7 +54,7 @@ test-sqlite: ## Compare random expressions with SQLite, which needs sqlite3
 test-console: ## Test the console in headless Chromium; SCREENSHOTS=/some/folder saves each page
 	go test -tags browser -count 1 -parallel 3 -run '^TestConsole' $(FLAGS) ./e2e
 
-test-kafka: ## Run the end-to-end tests on Apache Kafka, with six clients
+test-kafka: ## Run the end-to-end tests on Apache Kafka, with seven clients
 	go test -tags kafka -count 1 -timeout 60m -parallel $(PARALLEL) $(TOO_NEW) $(FLAGS) ./e2e
 
 test-kafka-long: ## Run those, and the breadth and slow scenarios that CI has no time for

@@ -25,9 +25,13 @@ type roundTrip struct {
 
 func startRoundTrip(t *testing.T, s *harness.Scenario, c client.Client, conn client.Conn, topic string, partitions int32) *roundTrip {
 	t.Helper()
+	writing := client.ProducerConfig{Conn: conn}
+	if c.Name == client.KafkaGo {
+		writing.Delivery = client.AcksAll // by default it would not learn that a write failed
+	}
 	return &roundTrip{
 		s: s, name: c.Name, topic: topic, partitions: partitions,
-		producer: c.Producer(t, client.ProducerConfig{Conn: conn}),
+		producer: c.Producer(t, writing),
 		consumer: c.Consumer(t, client.ConsumerConfig{
 			Conn: conn, Group: s.Name(c.Name), Topics: []string{topic}, SessionTimeout: 10 * time.Second,
 		}),

@@ -42,9 +42,10 @@ func TestViewsOfRegistryFormatsGiveEveryClientTheOriginalBytes(t *testing.T) {
 			_, password, _ := r.BasicAuth()
 			return up.Load() && password == "open-sesame"
 		})
-		// Two clients take each format, which keeps the number of jobs down.
+		// Each client takes one format, which keeps the number of jobs down.
 		format := map[string]string{
 			client.FranzGo: "avro", client.Java: "avro", client.Sarama: "protobuf", client.Librdkafka: "protobuf", client.KafkaPython: "json", client.KafkaJS: "json",
+			client.KafkaGo: "json",
 		}[c.Name]
 		orders, writer := s.Topic("orders", 1), tableWriter(t, s.Direct, "")
 		for _, value := range encodedOrders[format] {
@@ -67,7 +68,7 @@ sow:
 		consumer.AwaitRecords(1)
 		writer.MustSend(client.Record{Topic: orders, Value: encodedOrders[format][0]})
 		got := consumer.AwaitRecords(2)
-		if got[0].Value != encodedOrders[format][1] || !got[1].Tombstone || len(got[1].Headers) != 1 || got[1].Headers[0] != (client.Header{Key: "penstock-reason", Value: "match"}) {
+		if got[0].Value != encodedOrders[format][1] || !got[1].Tombstone || len(withoutProgress(got[1].Headers)) != 1 || got[1].Headers[0] != (client.Header{Key: "penstock-reason", Value: "match"}) {
 			t.Errorf("got %+v", got)
 		}
 	})

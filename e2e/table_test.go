@@ -75,9 +75,20 @@ func (s *tableScene) order(id, version int) client.Record {
 func tableCompacted(log []client.Record) []client.Record {
 	last, ends := map[string]client.Record{}, map[int32]int64{}
 	for _, r := range log {
+		r.Headers = withoutProgress(r.Headers)
 		last[r.Key], ends[r.Partition] = r, r.Offset
 	}
 	return slices.DeleteFunc(slices.Collect(maps.Values(last)), func(r client.Record) bool { return r.Tombstone && r.Offset != ends[r.Partition] })
+}
+
+// withoutProgress leaves out the header that a maintainer puts on some rows, and a snapshot lacks.
+func withoutProgress(headers []client.Header) (kept []client.Header) {
+	for _, header := range headers {
+		if header.Key != "penstock-progress" {
+			kept = append(kept, header)
+		}
+	}
+	return kept
 }
 
 func tableRecordsOf(topic string, records []client.Record) []client.Record {

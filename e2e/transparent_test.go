@@ -51,7 +51,7 @@ func expectSameRecords(t *testing.T, want, got []client.Record) {
 }
 
 func TestRecordsArriveAsTheyWereSent(t *testing.T) {
-	directAndProxied(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client, conn client.Conn) {
+	directAndProxied(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client, conn client.Conn) {
 		topic := s.Topic("records", 3)
 		sent := numberedRecords(topic, 3, 0, 20)
 		sent[1].Key, sent[1].Headers = "clé", []client.Header{{Key: "trace", Value: "7"}, {Key: "unit", Value: "µs"}}
@@ -129,7 +129,7 @@ func TestEveryCodecPassesUnchanged(t *testing.T) {
 }
 
 func TestOnlyCommittedTransactionsAreReadAsCommitted(t *testing.T) {
-	directAndProxied(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client, conn client.Conn) {
+	directAndProxied(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client, conn client.Conn) {
 		topic := s.Topic("transactions", 2)
 		producer := c.Producer(t, client.ProducerConfig{Conn: conn, TransactionalID: s.Name("writer")})
 		// Each transaction takes three offsets for its records and one for its marker.

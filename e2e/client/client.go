@@ -1,4 +1,4 @@
-// Package client drives six stock Kafka clients through one interface. The Go clients run in this process.
+// Package client drives seven stock Kafka clients through one interface. The Go clients run in this process.
 // Each of the others is a small program from e2e/programs that trades JSON lines with it.
 //
 // A Producer or Consumer is safe for use from any goroutine, but a call that waits may fail the test, and so
@@ -21,14 +21,14 @@ const Patience = 90 * time.Second
 const (
 	FranzGo     = "franz-go"
 	Sarama      = "sarama"
+	KafkaGo     = "kafka-go"
 	Java        = "java"
 	Librdkafka  = "librdkafka"
 	KafkaPython = "kafka-python"
 	KafkaJS     = "kafkajs"
 )
 
-// Feature is a set of abilities that some clients lack. All have idempotence, transactions, gzip,
-// classic groups, both isolation levels, TLS and SASL.
+// Feature is a set of abilities that some clients lack. All have gzip, classic groups, TLS and SASL.
 type Feature uint
 
 // Any is met by every client.
@@ -44,6 +44,10 @@ const (
 	AllCodecs
 	// IdempotentByDefault tells what DefaultDelivery means.
 	IdempotentByDefault
+	// Transactions is idempotent and transactional producers, and consumers that leave out markers and aborted records.
+	Transactions
+	// Leases is for a producer that keeps to one connection for each broker, by which a lease can know it.
+	Leases
 )
 
 // Client is one client library.
@@ -62,24 +66,25 @@ func (c Client) Without(f Feature) Client {
 	return c
 }
 
-// InProcess returns the clients that need nothing but Go.
+// InProcess returns the Go clients that run against the embedded broker too.
 func InProcess() []Client {
-	const common = Cooperative | StaticMembership | ManualAssignment | AllCodecs
+	const common = Cooperative | StaticMembership | ManualAssignment | AllCodecs | Transactions | Leases
 	return []Client{
 		{FranzGo, common | KIP848 | IdempotentByDefault, inProcess(openFranz)},
 		{Sarama, common, inProcess(openSarama)},
 	}
 }
 
-// All returns all six clients.
+// All returns all seven clients.
 func All(installer *install.Installer) []Client {
-	const common = Cooperative | StaticMembership | ManualAssignment
+	const common = Cooperative | StaticMembership | ManualAssignment | Transactions | Leases
 	p := programs{installer}
 	return append(InProcess(),
 		Client{Java, common | AllCodecs | KIP848 | IdempotentByDefault, p.java},
 		Client{Librdkafka, common | AllCodecs | KIP848, p.librdkafka},
 		Client{KafkaPython, common | IdempotentByDefault, p.kafkaPython},
-		Client{KafkaJS, Any, p.kafkaJS},
+		Client{KafkaJS, Transactions | Leases, p.kafkaJS},
+		Client{KafkaGo, ManualAssignment | AllCodecs, inProcess(openKafkaGo)},
 	)
 }
 
@@ -142,6 +147,16 @@ type Record struct {
 	Headers   []Header `json:"headers,omitempty"`
 	// Offset is set on records that were read.
 	Offset int64 `json:"offset"`
+}
+
+func (r Record) keyAndValue() (key, value []byte) {
+	if r.Key != "" {
+		key = []byte(r.Key)
+	}
+	if !r.Tombstone {
+		value = []byte(r.Value)
+	}
+	return key, value
 }
 
 // Error is a failure as the client reported it to the application.

@@ -51,6 +51,8 @@ type ConsumerConfig struct {
 	FromLatest bool
 	// ManualCommit turns automatic commits off.
 	ManualCommit bool
+	// Limit has the application ask for no more once it has so many records of one partition.
+	Limit int
 }
 
 func (c *ConsumerConfig) heartbeat() time.Duration { return min(c.SessionTimeout/4, time.Second) }

@@ -155,24 +155,19 @@ func (f *franz) groupOptions() []kgo.Opt {
 }
 
 func (f *franz) poll() {
-	for {
-		fetches := f.client.PollFetches(f.alive)
+	for f.room() > 0 {
+		fetches := f.client.PollRecords(f.alive, f.room())
 		if fetches.IsClientClosed() || f.alive.Err() != nil {
 			return
 		}
 		fetches.EachError(func(_ string, _ int32, err error) { f.fail(err) })
-		fetches.EachRecord(func(r *kgo.Record) { f.emit(event{Type: "record", Record: FromFranz(r)}) })
+		fetches.EachRecord(func(r *kgo.Record) { f.deliver(FromFranz(r)) })
 	}
 }
 
 func (f *franz) send(r Record, done func(int64, error)) {
 	record := &kgo.Record{Topic: r.Topic, Partition: r.Partition}
-	if r.Key != "" {
-		record.Key = []byte(r.Key)
-	}
-	if !r.Tombstone {
-		record.Value = []byte(r.Value)
-	}
+	record.Key, record.Value = r.keyAndValue()
 	for _, h := range r.Headers {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: h.Key, Value: []byte(h.Value)})
 	}

@@ -1,18 +1,22 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/IBM/sarama"
+	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
@@ -33,6 +37,8 @@ type host struct {
 	// alive ends when the client is killed.
 	alive context.Context
 	die   context.CancelFunc
+
+	delivered atomic.Int64
 
 	mu    sync.Mutex
 	conns []net.Conn
@@ -84,6 +90,14 @@ func (h *host) finish(id int, offset int64, err error) {
 }
 
 func (h *host) fail(err error) { h.emit(event{Type: "error", Error: describe(err)}) }
+
+func (h *host) deliver(record Record) {
+	h.delivered.Add(1)
+	h.emit(event{Type: "record", Record: record})
+}
+
+// room is how many more records the consumer may take.
+func (h *host) room() int { return cmp.Or(h.consumer.Limit, math.MaxInt32) - int(h.delivered.Load()) }
 
 func (h *host) rebalance(kind string, topics map[string][]int32) {
 	e := event{Type: kind}
@@ -174,6 +188,8 @@ func describe(err error) *Error {
 	if e, ok := errors.AsType[*kerr.Error](err); ok {
 		described.Code = e.Code
 	} else if e, ok := errors.AsType[sarama.KError](err); ok {
+		described.Code = int16(e)
+	} else if e, ok := errors.AsType[kafkago.Error](err); ok {
 		described.Code = int16(e)
 	}
 	return described

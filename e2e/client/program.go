@@ -2,9 +2,11 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -94,6 +96,7 @@ type opening struct {
 	Settings      settings    `json:"settings"`
 	Topics        []string    `json:"topics"`
 	Assign        []Partition `json:"assign"`
+	Limit         int         `json:"limit"`
 }
 
 type program struct {
@@ -120,6 +123,7 @@ func startProgram(cmd *exec.Cmd, cfg config, s settings, emit func(event)) (driv
 	if first.Producer {
 		first.Transactional = cfg.producer.TransactionalID != ""
 	} else {
+		first.Limit = cmp.Or(cfg.consumer.Limit, math.MaxInt32)
 		first.Topics, first.Assign = append(first.Topics, cfg.consumer.Topics...), append(first.Assign, cfg.consumer.Assign...)
 	}
 	p.write(first)

@@ -117,8 +117,10 @@ func (s *saramaConsumer) ConsumeClaim(session sarama.ConsumerGroupSession, claim
 	s.rebalance("assigned", held)
 	defer s.rebalance("revoked", held)
 	for m := range claim.Messages() {
-		session.MarkMessage(m, "")
-		s.report(m)
+		if s.room() > 0 {
+			session.MarkMessage(m, "")
+			s.report(m)
+		}
 	}
 	return nil
 }
@@ -131,7 +133,7 @@ func (s *saramaConsumer) report(m *sarama.ConsumerMessage) {
 	for _, h := range m.Headers {
 		record.Headers = append(record.Headers, Header{string(h.Key), string(h.Value)})
 	}
-	s.emit(event{Type: "record", Record: record})
+	s.deliver(record)
 }
 
 func (*saramaConsumer) send(_ Record, done func(int64, error)) {

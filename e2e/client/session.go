@@ -146,3 +146,6 @@ func (s *session) Close() {
 
 // Kill ends the client as a crash would. The end of the test does the same.
 func (s *session) Kill() { s.driver.kill() }
+
+// CloseAsync begins to shut the client down, for clients that take long over it. Kill it once that is done.
+func (s *session) CloseAsync() Pending { return Pending{s, s.issue("close", nil), 1} }

@@ -67,6 +67,9 @@ func standardSettings(cfg config, eagerAssignor, cooperativeAssignor string) set
 func javaSettings(cfg config) settings {
 	const consumer, security = "org.apache.kafka.clients.consumer.", "org.apache.kafka.common.security."
 	s := standardSettings(cfg, consumer+"RoundRobinAssignor", consumer+"CooperativeStickyAssignor")
+	if cfg.consumer != nil {
+		set(s, "max.poll.records", cfg.consumer.Limit)
+	}
 	if t := cfg.TLS; t != nil {
 		s["ssl.truststore.type"], s["ssl.truststore.location"] = "PEM", t.CA
 		if t.Identity != "" {

@@ -117,7 +117,7 @@ func (s *Suite) Alone(t *testing.T) *Scenario {
 	return s.On(t, strings.Join(embedded.ListenAddrs(), ","))
 }
 
-// Clients returns the suite's clients that have the features: from all six on real Kafka,
+// Clients returns the suite's clients that have the features: from all seven on real Kafka,
 // and otherwise from franz-go and sarama.
 func (s *Suite) Clients(needs client.Feature) []client.Client {
 	return slices.DeleteFunc(slices.Clone(s.clients), func(c client.Client) bool { return !c.Has(needs) })

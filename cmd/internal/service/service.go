@@ -117,6 +117,7 @@ func (s *Service) listen(settings *config.Config) (err error) {
 		Routes: s.features.routes, Clients: s.proxy.Clients, LeasedTopics: s.features.leases.Topics,
 		Groups: desk.New(desk.Deps{
 			Cluster: s.cluster, Control: s.features.control, Groups: s.features.groups, Subscriptions: s.features.subscriptions, Queues: s.features.queues,
+			Fetches: s.features.fetches,
 		}),
 	})
 	if err != nil {

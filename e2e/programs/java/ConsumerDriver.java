@@ -23,19 +23,24 @@ final class ConsumerDriver extends Driver implements ConsumerRebalanceListener {
   private final Properties settings;
   private final JsonNode opening;
   private KafkaConsumer<String, String> consumer;
+  private int room;
 
   ConsumerDriver(Properties settings, JsonNode opening) {
     this.settings = settings;
     this.opening = opening;
+    this.room = opening.get("limit").asInt();
   }
 
   @Override
   boolean poll() {
-    if (consumer == null) {
+    if (consumer == null || room <= 0) {
       return false;
     }
     try {
-      consumer.poll(POLL).forEach(ConsumerDriver::report);
+      for (ConsumerRecord<String, String> read : consumer.poll(POLL)) {
+        room--;
+        report(read);
+      }
     } catch (RuntimeException e) {
       emit(describe(event("error"), e));
       LockSupport.parkNanos(PAUSE_AFTER_ERROR.toNanos());

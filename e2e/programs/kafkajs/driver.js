@@ -12,6 +12,7 @@ const { Kafka, logLevel } = require("kafkajs");
  * @typedef {object} Opening
  * @property {boolean} producer
  * @property {string[]} topics
+ * @property {number} limit
  * @property {object} settings
  * @property {boolean} settings.fromBeginning
  * @property {import("kafkajs").KafkaConfig} settings.kafka
@@ -72,7 +73,8 @@ function driveProducer(kafka, { settings }) {
 }
 
 /** @type {(kafka: Kafka, opening: Opening) => Driver} */
-function driveConsumer(kafka, { settings, topics }) {
+function driveConsumer(kafka, { settings, topics, limit }) {
+  let room = limit;
   const consumer = kafka.consumer(settings.role);
   /** @type {Map<string, import("kafkajs").TopicPartitionOffset>} */
   const positions = new Map();
@@ -103,6 +105,7 @@ function driveConsumer(kafka, { settings, topics }) {
     );
     const [key, value] = [message.key?.toString(), message.value?.toString()];
     emit("record", { record: { topic, partition, offset, key, value, tombstone: message.value === null, headers } });
+    if (--room === 0) consumer.pause(topics.map((name) => ({ topic: name })));
   }
 
   return {

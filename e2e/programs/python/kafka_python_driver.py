@@ -59,10 +59,13 @@ def open_consumer(opening: Json) -> Driver:
         for topic in opening["topics"]:
             consumer.partitions_for_topic(topic)
 
-    def poll() -> None:
-        for records in consumer.poll(timeout_ms=POLL_SECONDS * 1000).values():
-            for r in records:
-                emit_record(Record(r.topic, r.partition, r.key, r.value, r.headers), r.offset)
+    def poll(room: int) -> int:
+        most = min(room, consumer.config["max_poll_records"])
+        polled = consumer.poll(timeout_ms=POLL_SECONDS * 1000, max_records=most)
+        records = [r for partition in polled.values() for r in partition]
+        for r in records:
+            emit_record(Record(r.topic, r.partition, r.key, r.value, r.headers), r.offset)
+        return len(records)
 
     return Driver(poll=poll, calls={"commit": consumer.commit, "close": consumer.close})
 

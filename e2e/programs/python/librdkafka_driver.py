@@ -60,16 +60,17 @@ def open_consumer(opening: Json) -> Driver:
             on_revoke=lambda _, partitions: emit_rebalance("revoked", partitions),
         )
 
-    def poll() -> None:
+    def poll(_room: int) -> int:
         message = consumer.poll(POLL_SECONDS)
         if message is None:
-            return
+            return 0
         if message.error():
             raise KafkaException(message.error())
         given = message.headers() or []
         headers = list(given.items() if isinstance(given, dict) else given)
         topic, partition = message.topic() or "", message.partition() or 0
         emit_record(Record(topic, partition, message.key(), message.value(), headers), message.offset())
+        return 1
 
     def commit() -> None:
         try:

@@ -46,7 +46,8 @@ class Driver:
 
     calls: Mapping[str, Callable[[], object]] = field(default_factory=dict)
     send: Callable[[int, Record], None] | None = None
-    poll: Callable[[], None] | None = None
+    # It is told the most records to take, and says how many it took.
+    poll: Callable[[int], int] | None = None
 
 
 def transaction_calls(producer: Transactional, opening: Json) -> dict[str, Callable[[], None]]:
@@ -110,10 +111,11 @@ def serve(open_driver: Callable[[Json], Driver], describe: Callable[[Exception],
     threading.Thread(target=_read, args=(lines,), daemon=True).start()
     opening = lines.get()
     driver = Driver()
+    room = opening["limit"]
     while True:
-        if driver.poll and lines.empty():
+        if driver.poll and room > 0 and lines.empty():
             try:
-                driver.poll()
+                room -= driver.poll(room)
             except Exception as failure:
                 emit("error", error=describe(failure))
                 time.sleep(PAUSE_AFTER_ERROR_SECONDS)

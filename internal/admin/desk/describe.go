@@ -96,7 +96,11 @@ func (g *Group) Describe(ctx context.Context) (_ Description, err error) {
 		if err != nil && !groups.IsMissing(err) {
 			return d, err
 		}
-		for _, place := range log.Places(g.found.Offsets[topic]) {
+		offsets := map[int32]int64{}
+		for partition, offset := range g.found.Offsets[topic] {
+			offsets[partition] = g.Fetches.PassTail(topic, partition, offset)
+		}
+		for _, place := range log.Places(offsets) {
 			for _, member := range g.found.Members {
 				if slices.Contains(member.Assigned[topic], place.Partition) {
 					place.Member = member.ID

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/control"
+	"penstock/internal/gate/fetches"
 	"penstock/internal/groups"
 	"penstock/internal/kafka"
 	"penstock/policy/queue"
@@ -30,6 +31,7 @@ type Deps struct {
 	Groups        *groups.Manager
 	Subscriptions *subscription.Manager
 	Queues        *queue.Manager
+	Fetches       *fetches.Editor
 }
 
 // Desk serves the API's calls about groups.

@@ -80,7 +80,7 @@ func (e *Editor) Wants(key kmsg.Key) proxy.Interest {
 
 // Open begins to follow a connection's fetches.
 func (e *Editor) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{editor: e, access: gate.NewAccess(e.cluster, conn), snapshots: e.source.Open(conn)}
+	return &handler{editor: e, conn: conn, access: gate.NewAccess(e.cluster, conn), snapshots: e.source.Open(conn)}
 }
 
 // topicSet is never changed.

@@ -22,6 +22,7 @@ const (
 
 type handler struct {
 	editor    *Editor
+	conn      *proxy.Conn
 	access    *gate.Access
 	snapshots Snapshots
 	topics    *topicSet
@@ -31,6 +32,7 @@ type handler struct {
 	gaps map[partitionRef]lastReply
 	// committedNext has the next fetch go as read_committed: see exchange.chooseIsolation.
 	committedNext bool
+	listing       *listing
 }
 
 // lastReply is a gap, and what the broker said of the partition with it.
@@ -38,7 +40,7 @@ type lastReply struct {
 	Gap
 	// seen is the part of it that the broker's batches covered. Only that counts for
 	// other clients, since this one can mislead the proxy about its session's offsets.
-	seen Gap
+	seen                                Gap
 	highWatermark, lastStable, logStart int64
 }
 
@@ -57,10 +59,9 @@ const (
 func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	switch {
 	case r.Key() == kmsg.OffsetCommit:
-		return h.editor.editCommit(r)
+		return h.commitOffsets(r)
 	case r.Key() == kmsg.OffsetFetch:
-		r.OnReply(h.editor.editCommitted)
-		return proxy.Forward
+		return h.fetchOffsets(r)
 	case h.snapshots.Preparing():
 		return proxy.Park
 	case r.Version() < firstBatchVersion:

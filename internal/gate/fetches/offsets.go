@@ -5,8 +5,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/gate"
 	"penstock/proxy"
 )
+
+// OffsetCommit and OffsetFetch name topics by id from this version on.
+const firstOffsetsByIDVersion = 10
 
 // PassTail moves a group's offset past the gap in which a partition ends, if the
 // offset is in it. Most clients commit only past records that they were given, and
@@ -27,7 +31,7 @@ type offsetMover struct {
 
 func (m *offsetMover) move(topic string, id [16]byte, partition int32, offset *int64, leaderEpoch *int32) {
 	if topic == "" {
-		topic, _ = m.editor.cluster.TopicName(id) // a partition with a known tail has a known id
+		topic, _ = m.editor.cluster.TopicName(id)
 	}
 	if passed := m.editor.PassTail(topic, partition, *offset); passed != *offset {
 		// The gap may be of a later epoch, and a client would take that for a truncation.
@@ -35,13 +39,30 @@ func (m *offsetMover) move(topic string, id [16]byte, partition int32, offset *i
 	}
 }
 
-func (e *Editor) editCommit(r *proxy.Request) proxy.Verdict {
+// resolved reports whether every id has been looked up. If not, park the request.
+func (h *handler) resolved(ids [][16]byte) bool {
+	pending := false
+	for _, id := range ids {
+		_, answer := h.access.TopicName(id)
+		pending = pending || answer == gate.Pending
+	}
+	return !pending
+}
+
+func (h *handler) commitOffsets(r *proxy.Request) proxy.Verdict {
 	decoded, err := r.Decode()
 	request, ok := decoded.(*kmsg.OffsetCommitRequest)
 	if !ok || err != nil {
 		return r.Close(err)
 	}
-	m := offsetMover{editor: e}
+	var ids [][16]byte
+	for _, t := range request.Topics {
+		ids = append(ids, t.TopicID)
+	}
+	if r.Version() >= firstOffsetsByIDVersion && !h.resolved(ids) {
+		return proxy.Park
+	}
+	m := offsetMover{editor: h.editor}
 	for _, t := range request.Topics {
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
@@ -52,6 +73,54 @@ func (e *Editor) editCommit(r *proxy.Request) proxy.Verdict {
 		r.Replace(request)
 	}
 	return proxy.Forward
+}
+
+// listing is the topics that the reply to a parked OffsetFetch will name by id.
+type listing struct {
+	ids    [][16]byte
+	asking bool
+}
+
+func (h *handler) fetchOffsets(r *proxy.Request) proxy.Verdict {
+	if r.Version() >= firstOffsetsByIDVersion {
+		if h.listing == nil {
+			decoded, err := r.Decode()
+			request, ok := decoded.(*kmsg.OffsetFetchRequest)
+			if !ok || err != nil {
+				return r.Close(err)
+			}
+			h.listing = h.list(request)
+		}
+		if h.listing.asking || !h.resolved(h.listing.ids) {
+			return proxy.Park
+		}
+		h.listing = nil
+	}
+	r.OnReply(h.editor.editCommitted)
+	return proxy.Forward
+}
+
+// list tries a request out if it is for all of a group's topics, since a reply
+// cannot wait for its ids to be looked up.
+func (h *handler) list(request *kmsg.OffsetFetchRequest) *listing {
+	l := &listing{}
+	for _, group := range request.Groups {
+		l.asking = l.asking || group.Topics == nil
+		for _, t := range group.Topics {
+			l.ids = append(l.ids, t.TopicID)
+		}
+	}
+	if l.asking {
+		h.conn.Ask(request, func(answer kmsg.Response) {
+			l.asking = false
+			for _, group := range answer.(*kmsg.OffsetFetchResponse).Groups {
+				for _, t := range group.Topics {
+					l.ids = append(l.ids, t.TopicID)
+				}
+			}
+		})
+	}
+	return l
 }
 
 // editCommitted is for a gap that came after the commit, as a takeover's marker does.
