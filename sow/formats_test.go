@@ -2,6 +2,7 @@ package sow
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -67,9 +68,13 @@ func TestStoredRowsAndNotesKeepTheirMeaning(t *testing.T) {
 	w.must(w.producer.ProduceSync(testkit.Context(t), &kgo.Record{
 		Topic: "orders-eu", Value: row.Value, Headers: row.Headers[:2], Timestamp: time.UnixMilli(1_700_000_000_000),
 	}).FirstErr())
-	samples.ExpectRecord("row", reader.take(1)[0])
+	withoutProgress := func(record *kgo.Record) *kgo.Record {
+		record.Headers = slices.DeleteFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == "penstock-progress" })
+		return record
+	}
+	samples.ExpectRecord("row", withoutProgress(reader.take(1)[0]))
 	w.write("orders-eu", 0, "8")
-	samples.ExpectRecord("tombstone", reader.take(1)[0])
+	samples.ExpectRecord("tombstone", withoutProgress(reader.take(1)[0]))
 
 	var notes map[string]string
 	w.must(json.Unmarshal([]byte(samples.Value("notes")), &notes))

@@ -126,7 +126,11 @@ func TestRowsOutliveTheirSourceTopic(t *testing.T) {
 	n := w.proxy(ordersTable())
 	same(t, n.rows("orders.sow"), `1={"id":1}`)
 	w.must(w.DeleteTopic("orders"))
-	testkit.Eventually(t, "the source to be made again", func() bool { return w.TopicInfo("orders") != nil })
+	n.awaitState("ready", "the source orders was deleted; create it again")
+	n.Stop()
+	n = w.proxy(ordersTable())
+	n.awaitState("ready", "the source orders was deleted; create it again")
+	w.topic("orders", 5, "delete") // which fails if the proxy has made it
 	w.producer = w.client()
 	w.write("orders", 0, `={"id":2}`)
 	same(t, n.rows("orders.sow"), `1={"id":1}`, `2={"id":2}`)

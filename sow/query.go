@@ -151,6 +151,7 @@ func (m *Manager) historyOf(ctx context.Context, e entry) (history.Table, error)
 		progress, err := m.deps.Jobs.Progress(ctx, e.Job())
 		var whole bool
 		if kept.Since, whole = maintain.HistorySince(progress); whole {
+			kept.TimedFrom = maintain.HistoryFrom(progress)
 			return kept, nil
 		}
 		if !wake.Pause(ctx, 20*time.Millisecond) {

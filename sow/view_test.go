@@ -58,8 +58,8 @@ func TestViewsBuildOnAJoinAndANewOwnerWritesOnlyTheDifferences(t *testing.T) {
 	for partition, end := range ends {
 		written += w.PartitionInfo("placed", int32(partition)).HighWatermark - end
 	}
-	if written != 2 {
-		t.Errorf("the new owner wrote %d offsets, and not one row and its marker", written)
+	if written != 1 {
+		t.Errorf("the new owner wrote %d offsets, and not one row", written)
 	}
 	w.write("orders", 1, "3")
 	same(t, second.rows("cities"), `Oslo={"n":2,"q":0.3}`)

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"penstock/internal/format"
+	"penstock/internal/krecord"
 	"penstock/internal/publish"
 	"penstock/internal/testkit"
 )
@@ -124,8 +125,8 @@ func TestConflationWritesOnlyTheLastUpdateOfAWindow(t *testing.T) {
 	w.begin(records("orders", 0, updates...))(kgo.TryCommit)
 	for _, table := range []string{"orders.sow", "calm"} {
 		n.awaitRows(table, `1={"id":1,"v":99}`)
-		if end := w.PartitionInfo(table, 0).HighWatermark; end != 2 {
-			t.Errorf("%s ends at %d, and not after one record and its marker", table, end)
+		if end := w.PartitionInfo(table, 0).HighWatermark; end != 1 {
+			t.Errorf("%s ends at %d, and not after one record", table, end)
 		}
 	}
 }
@@ -204,7 +205,7 @@ func TestTheTableThatPassesTheLimitOfAllStopsAlone(t *testing.T) {
 	testkit.Eventually(t, "the memory to be given back", func() bool { return n.metric("penstock_sow_total_memory_bytes", "") == 0 })
 }
 
-func TestABacklogOfDeltasToALargeRowIsWrittenOnceInSeveralTransactions(t *testing.T) {
+func TestABacklogOfDeltasToALargeRowIsWrittenOnceInSeveralBatches(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("orders", 1, "delete")
 	w.write("orders", 0, `={"id":1,"v":0,"pad":"`+strings.Repeat("x", 900_000)+`"}`)
@@ -220,8 +221,11 @@ func TestABacklogOfDeltasToALargeRowIsWrittenOnceInSeveralTransactions(t *testin
 			t.Fatalf("record %d is %.30s", v, record.Value)
 		}
 	}
-	if markers := log[20].Offset - 20; markers < 2 {
-		t.Errorf("19 MB went in %d transactions", markers+1)
+	// Each batch ends in a row with the header.
+	for v, record := range log {
+		if _, ends := krecord.LastHeader(record.Headers, krecord.ProgressHeader); !ends || record.Offset != int64(v) {
+			t.Errorf("record %d has the offset %d, or shares its batch with the next", v, record.Offset)
+		}
 	}
 }
 
@@ -241,8 +245,14 @@ func TestADeleteSparesAnotherTableOnTheSameSource(t *testing.T) {
 	same(t, n.rows("customers"), `1={"id":7,"customer":1}`, `7={"id":1,"customer":7}`)
 }
 
-func TestATableTopicThatTakesOnlySmallBatchesIsRefusedAtOnce(t *testing.T) {
-	w := ordersWorld(t)
-	w.must(w.CreateTopic("orders.sow", 1, map[string]string{"cleanup.policy": "compact", "max.message.bytes": "1048588"}))
-	w.proxy(ordersTable()).awaitState("blocked", "max.message.bytes is 1048588 and must be")
+func TestATableFitsItsBatchesAndRowsToItsTopic(t *testing.T) {
+	w := newWorld(t, 1)
+	w.topic("orders", 1, "delete")
+	w.must(w.CreateTopic("orders.sow", 1, map[string]string{"cleanup.policy": "compact", "max.message.bytes": "100000"}))
+	for id, size := range []int{40_000, 40_000, 99_000, 40_000, 40_000} {
+		w.write("orders", 0, fmt.Sprintf(`={"id":%d,"pad":"%s"}`, id, strings.Repeat("x", size)))
+	}
+	n := w.proxy(ordersTable())
+	same(t, n.query(Query{Tables: []string{"orders.sow"}, Select: "/id"}), `0={"id":0}`, `1={"id":1}`, `3={"id":3}`, `4={"id":4}`)
+	n.consume("orders.sow.errors").reasons("the row has 99018 bytes, and the most is 87500")
 }

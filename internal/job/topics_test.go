@@ -73,9 +73,9 @@ func TestAJobThatIsAheadOfItsSourceMissesNoNewRecord(t *testing.T) {
 	first := w.start(true, copyJob(copyRecords))
 	w.write(4, 1)
 	w.expectCopies(first, 1)
-	progress, err := first.Progress(ctx, "copy")
-	w.check(err)
 	first.Stop()
+	progress, err := w.start(false).Progress(ctx, "copy")
+	w.check(err)
 
 	progress.Sources[0].Offsets[0] += 2 // as if the source had lost two records
 	value, err := json.Marshal(progress)

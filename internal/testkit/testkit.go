@@ -6,6 +6,7 @@ package testkit
 
 import (
 	"context"
+	"crypto/rand"
 	"testing"
 	"time"
 
@@ -97,4 +98,15 @@ func SecuredKafka(t *testing.T) (*kfake.Cluster, kgo.Opt) {
 			allow(kmsg.ACLResourceTypeTopic, "future", kmsg.ACLOperationWrite),
 			allow(kmsg.ACLResourceTypeGroup, "mine", kmsg.ACLOperationRead),
 		)), kgo.SASL(plain.Auth{User: "limited", Pass: "secret"}.AsMechanism())
+}
+
+// Produce writes records to one topic as they are. franz-go would overflow on a timestamp far in the future.
+func Produce(t *testing.T, c *kafka.Client, records ...*kgo.Record) {
+	t.Helper()
+	ctx := Context(t)
+	producer := Must(c.NewProducer(ctx, "test-"+rand.Text()))(t)
+	producer.Open(Must(c.Describe(ctx, records[0].Topic))(t), 1<<20)
+	if err := producer.Write(ctx, records); err != nil {
+		t.Fatal(err)
+	}
 }

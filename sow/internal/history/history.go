@@ -27,6 +27,8 @@ type Table struct {
 	// Since is when the maintainer says that the history became whole. It is zero
 	// for a table in place, whose history begins with its first record.
 	Since time.Time
+	// TimedFrom has the offsets from which its maintainer gave each row the time of its writing.
+	TimedFrom []int64
 	// IsRebuild recognises the tombstones that clear a changed definition's rows.
 	IsRebuild func(*kgo.Record) bool
 }

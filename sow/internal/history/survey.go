@@ -76,6 +76,9 @@ func (w *walk) visit(record *kgo.Record) error {
 	}
 	w.next = record.Offset + 1
 	control, transactional, stamped := record.Attrs.IsControl(), record.Attrs.IsTransactional(), record.Attrs.TimestampType() == 1
+	if from := w.table.TimedFrom; int(record.Partition) < len(from) && record.Offset >= from[record.Partition] {
+		stamped = true
+	}
 	if at := record.Timestamp.UnixMilli(); control || stamped {
 		if w.lastTime = at; at > w.at && w.cut < 0 {
 			w.cut = w.stable(record.Offset)
@@ -95,14 +98,18 @@ func (w *walk) visit(record *kgo.Record) error {
 	case transactional && !open:
 		w.open[record.ProducerID] = record.Offset
 	}
-	w.rebuildIsOpen = w.rebuildIsOpen || w.table.IsRebuild != nil && w.table.IsRebuild(record)
+	if clears := w.table.IsRebuild != nil && w.table.IsRebuild(record); clears && transactional {
+		w.rebuildIsOpen = true
+	} else if clears {
+		w.rebuilt = max(w.rebuilt, record.Timestamp.UnixMilli())
+	}
 	if stamped {
 		w.firstStamped = min(w.firstStamped, w.lastTime)
 		if w.lapsed {
 			w.restamped = max(w.restamped, w.lastTime)
 		}
 		w.stamped, w.lapsed = true, false
-	} else if !transactional {
+	} else if !transactional && w.table.Since.IsZero() { // a maintainer wrote such rows before Since
 		w.untimed, w.lapsed = true, w.stamped
 	}
 	return nil

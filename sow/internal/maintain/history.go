@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"time"
@@ -20,12 +21,20 @@ const (
 
 	// These notes hold milliseconds: the window, and the time from which it is whole.
 	windowNote, sinceNote = "history", "history_since"
+	// fromNote holds the table's offsets from which rows have the time of their writing.
+	fromNote = "history_from"
 )
 
 // HistorySince gives the time from which a table's history is whole, if it is yet.
 func HistorySince(progress job.Progress) (time.Time, bool) {
 	since, err := strconv.ParseInt(progress.Notes[sinceNote], 10, 64)
 	return time.UnixMilli(since), err == nil
+}
+
+// HistoryFrom gives the offsets from which a table's rows have the time of their writing, if the broker has not given them its own.
+func HistoryFrom(progress job.Progress) (offsets []int64) {
+	_ = json.Unmarshal([]byte(progress.Notes[fromNote]), &offsets) // nil if there is no note
+	return offsets
 }
 
 func (m *Maintainer) lagSetting() string {
@@ -48,12 +57,17 @@ func (r *run) keepHistory(ctx context.Context) error {
 	case r.History == 0:
 		delete(notes, windowNote)
 		delete(notes, sinceNote)
+		delete(notes, fromNote)
 		return nil
 	case !whole || r.rebuilds():
 		delete(notes, sinceNote)
 		r.building = true
 	case r.History.Milliseconds() > before && kept.After(since):
 		notes[sinceNote] = strconv.FormatInt(kept.UnixMilli(), 10)
+	}
+	if notes[fromNote] == "" || r.rebuilds() {
+		ends, _ := json.Marshal(r.session.Ends(r.Name)) // they are only numbers
+		notes[fromNote] = string(ends)
 	}
 	notes[windowNote] = strconv.FormatInt(r.History.Milliseconds(), 10)
 	return nil

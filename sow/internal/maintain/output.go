@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"context"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -52,6 +53,13 @@ func (r *run) flush(ctx context.Context, stamp func(*kgo.Record)) error {
 	for _, last := range o.last {
 		if last != nil && stamp != nil {
 			stamp(last)
+		}
+	}
+	if r.History > 0 {
+		// Kafka replaces this with its own time. The embedded broker does not.
+		now := time.Now()
+		for _, row := range o.rows {
+			row.Timestamp = now
 		}
 	}
 	err := r.session.Write(ctx, o.rows)

@@ -107,6 +107,9 @@ func (s *sourced) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, er
 			return nil, err
 		}
 	}
+	if err := s.uses(s.memory.bytes); err != nil {
+		return nil, err
+	}
 	now := time.Now()
 	// Readers wait for a build to catch up, so that closes the window.
 	justBuilt := s.session.CaughtUp() && s.markBuilt()
@@ -121,7 +124,7 @@ func (s *sourced) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, er
 		s.applied.forgetEarlier()
 	}
 	s.session.WakeAt(earliest(expiryWake(s.memory.nextDeadline(), now), s.window.due))
-	return nil, s.uses(s.memory.bytes)
+	return nil, nil
 }
 
 // flushUpTo writes the output so far, which has every change to the keys up to a hash.
