@@ -72,6 +72,10 @@ func TestAnUpgradeFromTheLastReleaseLosesAndRepeatsNothing(t *testing.T) {
 		p.Binary = ""
 		p.Start()
 		allHold(fmt.Sprintf("with %d of 2 upgraded", i+1))
+		// An old proxy could not go on from a new one's progress, so jobs stay with the old ones until the last has gone.
+		if owned := p.Metric("penstock_jobs_owned"); i == 0 && owned > 0 {
+			t.Errorf("the new proxy has taken %v jobs from the old one", owned)
+		}
 	}
 	// The busy ones come last in the list, and stop first.
 	for _, part := range slices.Backward(parts) {
@@ -120,7 +124,7 @@ func (u *upgrade) busyQueue(source string) upgradePart {
 	group := u.Name("mailers")
 	admin := groupUser{u.t, u.proxies[0], group}
 	admin.awaitDispatcher(u.Scenario)
-	var rejoins atomic.Int64
+	var rejoins, reached atomic.Int64
 	w, err := newWorker(u.conn, group, source+"."+group, 45*time.Second,
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { rejoins.Add(1) }))
 	harness.Must(u.t, err)
@@ -147,11 +151,15 @@ func (u *upgrade) busyQueue(source string) upgradePart {
 					continue // its proxy is being replaced, and the client has paused between its own tries
 				}
 				mayRepeat[delivery] = rejoins.Load() != joined
+				reached.Store(int64(n))
 			}
 		}
 	})
 	producer, n := u.Franz(u.conn), -1
 	stop := u.repeat("the queue's producer", func(ctx context.Context) error {
+		if n > int(reached.Load())+4*keys {
+			return nil // so that a slow machine builds up no backlog
+		}
 		n++
 		if want[n%keys] = append(want[n%keys], fmt.Sprint(n, "#1")); n%nackEvery == 0 {
 			want[n%keys] = append(want[n%keys], fmt.Sprint(n, "#2"))
