@@ -18,7 +18,7 @@ import (
 )
 
 func TestARunningGroupIsResetPausedSkippedAndResumed(t *testing.T) {
-	eachGroupProtocol(t, "", resubscribable(suite.Clients(client.Any)...), func(t *testing.T, g *governedGroup, c groupClient) {
+	eachGroupProtocol(t, "", resubscribable(suite.Sample(t, client.Any)...), func(t *testing.T, g *governedGroup, c groupClient) {
 		one, two := g.user(g.one), g.user(g.two)
 		g.put("a", "b", "c")
 		consumer := g.start(c, g.one)

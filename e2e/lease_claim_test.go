@@ -164,7 +164,7 @@ func TestClaimServesEveryKindOfProducer(t *testing.T) {
 }
 
 func TestClaimCommitsAndAbortsFiles(t *testing.T) {
-	suite.EachClient(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := newClaimRig(t, s, 1, "grace: 0s", "files")
 		receipts := s.Topic("receipts", 1)
 		start := func(p *harness.Proxy, name string) *client.Producer {

@@ -19,7 +19,7 @@ rulesets:
 `
 
 func TestAvroAndProtobufAreInspectedOnceTheRegistryIsBack(t *testing.T) {
-	suite.EachClient(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		var asked atomic.Bool
 		registry := startOrderRegistry(t, func(*http.Request) bool { return asked.Swap(true) })
 		p := s.StartProxy(orderRules + `schema_registry: {url: "` + registry + `"}

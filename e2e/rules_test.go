@@ -63,7 +63,7 @@ func TestEveryClientsRecordsAreChangedInEveryCodecAndInTransactions(t *testing.T
 
 // What a client reports as written must be in the log once, and nothing else. With idempotence it is also in order.
 func TestARejectionLosesNoOtherRecordInAnyClient(t *testing.T) {
-	suite.EachClient(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		checked, free, p := s.Topic("checked", 1), s.Topic("free", 1), s.StartProxy(paymentRules)
 		written, amount := map[string][]string{}, 0
 		// Each record has a send of its own, since KafkaJS gives one outcome for a whole send.

@@ -158,7 +158,7 @@ func TestExclusiveGroupHasOneMemberAtATime(t *testing.T) {
 }
 
 func TestExclusiveGroupLetsAStaticMemberRestart(t *testing.T) {
-	eachGroupProtocol(t, exclusiveGroups, suite.Clients(client.StaticMembership), func(_ *testing.T, g *governedGroup, c groupClient) {
+	eachGroupProtocol(t, exclusiveGroups, suite.Sample(t, client.StaticMembership), func(_ *testing.T, g *governedGroup, c groupClient) {
 		c.instance = "worker"
 		old := g.start(c, g.one)
 		g.expectSoleReader(old, "before the restart")

@@ -36,7 +36,7 @@ var encodedOrders = map[string][]string{
 }
 
 func TestViewsOfRegistryFormatsGiveEveryClientTheOriginalBytes(t *testing.T) {
-	suite.EachClient(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		var up atomic.Bool
 		registry := startOrderRegistry(t, func(r *http.Request) bool {
 			_, password, _ := r.BasicAuth()

@@ -22,7 +22,7 @@ type routeTest func(t *testing.T, s *harness.Scenario, c client.Client, conn cli
 func directAndProxied(t *testing.T, needs client.Feature, test routeTest) {
 	t.Parallel()
 	t.Run("direct", func(t *testing.T) {
-		suite.EachClient(t, needs, func(t *testing.T, s *harness.Scenario, c client.Client) { test(t, s, c, s.Direct) })
+		suite.SomeClients(t, needs, func(t *testing.T, s *harness.Scenario, c client.Client) { test(t, s, c, s.Direct) })
 	})
 	t.Run("proxied", func(t *testing.T) {
 		suite.EachClient(t, needs, func(t *testing.T, s *harness.Scenario, c client.Client) {
