@@ -89,7 +89,8 @@ func TestAWriteThatFailsInPartIsFinishedWithNothingRepeated(t *testing.T) {
 					w.writeNumbered(round*each, (round+1)*each)
 					w.must(n.jobs.Await(testkit.Context(t), "sow/orders.sow"))
 				}
-				if rows := n.rows("orders.sow"); len(rows) != 150 || s.refusals.Load() != refusals {
+				rows := n.rows("orders.sow")
+				if len(rows) != 150 || s.refusals.Load() != refusals {
 					t.Fatalf("%d rows after %d refusals", len(rows), s.refusals.Load())
 				}
 				s.mu.Lock()
@@ -106,7 +107,7 @@ func TestAWriteThatFailsInPartIsFinishedWithNothingRepeated(t *testing.T) {
 				if count := len(s.stored["orders.sow"]); conflate == 0 && count != 3*rounds*each {
 					t.Errorf("%d rows were written for %d updates", count, 3*rounds*each)
 				}
-				for _, text := range n.rows("orders.sow") {
+				for _, text := range rows {
 					var row numbered
 					if w.must(json.Unmarshal([]byte(text[strings.Index(text, "=")+1:]), &row)); row.N < rounds*each-150 {
 						t.Errorf("%+v is not the last update from its partition", row)
