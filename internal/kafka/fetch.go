@@ -32,6 +32,8 @@ type Fetch struct {
 	Client *kgo.Client
 	// End is set by Read, to the high watermark.
 	End int64
+
+	maxRecord int
 }
 
 // Do reads from the leader, and gives what it found, transaction markers
@@ -67,7 +69,7 @@ func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, 
 				}
 				reader := records.Reader{
 					Topic: f.Topic.Name, Partition: f.Partition, Next: f.Offset, Batches: p.RecordBatches, Aborted: p.AbortedTransactions,
-					MaxRecord: DefaultReadBudget / 2, Hide: krecord.ProgressHeader,
+					MaxRecord: max(f.maxRecord, DefaultReadBudget/2), Hide: krecord.ProgressHeader,
 				}
 				found = kgo.FetchPartition{Partition: f.Partition, HighWatermark: p.HighWatermark, LastStableOffset: p.LastStableOffset, LogStartOffset: p.LogStartOffset}
 				found.Records, _, found.Err = reader.Read(2 * int(maxBytes))
@@ -84,6 +86,7 @@ func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, 
 
 // Follow is Do for a leader that may have moved. It updates f.Topic.
 func (c *Client) Follow(ctx context.Context, f *Fetch) (found kgo.FetchPartition, next int64, err error) {
+	f.maxRecord = c.follower.budget.maxRecord()
 	for moved := true; moved; {
 		leader := f.Topic.Leaders[f.Partition]
 		err = WhileSettling(ctx, func() (err error) {

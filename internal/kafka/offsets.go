@@ -224,10 +224,10 @@ func EndsBefore(ends, reached []int64) bool {
 	return false
 }
 
-// Only limits questions about offsets to one partition, so that trouble with
+// Only limits questions about offsets to some partitions, so that trouble with
 // another does not fail them. The others' offsets are given as 0.
-func (t Topic) Only(wanted int32) Topic {
-	t.leftOut = func(partition int32) bool { return partition != wanted }
+func (t Topic) Only(wanted ...int32) Topic {
+	t.leftOut = func(partition int32) bool { return !slices.Contains(wanted, partition) }
 	return t
 }
 

@@ -2,6 +2,9 @@ package queue
 
 import (
 	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -12,14 +15,14 @@ import (
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
 	"penstock/policy/subscription"
+	"penstock/wire/records"
 )
 
 const (
-	// A transaction with nothing but figures in it would hold up the next records,
-	// so one is made at most this often.
-	figuresInterval = 250 * time.Millisecond
-	lookInterval    = time.Second
-	checkInterval   = 2 * time.Second
+	// saveInterval spaces the states that nobody waits for, and storeInterval their copies among the keys.
+	saveInterval, storeInterval = 50 * time.Millisecond, 2 * time.Second
+	// The members are looked at every lookInterval until the queue has been quiet for idleAfter.
+	lookInterval, idleAfter = time.Second, 10 * time.Second
 	// callTimeout bounds each wait for the cluster, so that it shows as an error.
 	callTimeout   = 30 * time.Second
 	offersPerStep = 8
@@ -43,130 +46,175 @@ type dispatcher struct {
 	*queue
 	session *job.Session
 	engine  *dispatch.Engine
-	// client is for reads that may wait.
-	client *kgo.Client
-	topics map[string]kafka.Topic
-	inputs *inputs
-
-	ends    []int64
-	commits map[int32]int64
+	topics  map[string]kafka.Topic
+	source  *sourceReader
+	commits *commits
+	// log only says that there are requests, since they must be read after the commits.
+	log *kafka.Subscription
 	// unread is true if the log may have requests that the engine lacks.
-	unread                   bool
-	looked, written, stirred time.Time
+	unread bool
+	// durable is the last state that Kafka has acknowledged, and behind is true if there is a later one.
+	durable atomic.Pointer[stored.State]
+	behind  bool
+
+	looked, stirred, savedAt, storedAt time.Time
+	// unsettled is true if the group was rebalancing at the last look.
+	unsettled bool
 }
 
-func (q *queue) dispatch(ctx context.Context, session *job.Session) (err error) {
+func (q *queue) dispatch(ctx context.Context, session *job.Session) error {
 	defer func() {
 		if q.m.find(q.group) == nil {
-			q.m.metrics.forget(q.group) // the last commit may have come after the watch ended
+			q.m.metrics.forget(q.group) // the last count may have come after the watch ended
 		}
 	}()
-	d := &dispatcher{queue: q, session: session, unread: true, commits: map[int32]int64{}}
-	if d.client, err = q.m.deps.Cluster.NewKafka(); err != nil {
-		return err
-	}
-	defer d.client.Close()
+	d := &dispatcher{queue: q, session: session, unread: true}
 	if err := d.load(ctx); err != nil {
 		return err
 	}
-	if d.inputs, err = d.listen(ctx); err != nil {
-		return err
+	defer d.source.Close()
+	d.commits = newCommits(d.topics[d.Queue])
+	q.local.Store(d.commits)
+	defer q.local.CompareAndSwap(d.commits, nil)
+	d.log = q.m.deps.Cluster.Subscribe()
+	defer d.log.Close()
+	d.log.Add(d.topics[d.Log], stored.Requests, d.engine.Next())
+	var trimming sync.WaitGroup
+	defer trimming.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	trimming.Go(func() { d.trim(ctx) })
+
+	for first := true; ; first = false {
+		step, err := d.round(ctx)
+		if err == nil && first && len(d.source.troubled) == 0 {
+			session.Recovered()
+		}
+		if err == nil {
+			err = d.rest(ctx, step)
+		}
+		if errors.Is(err, records.ErrTooLarge) {
+			return job.Stopped(err)
+		} else if err != nil {
+			return err
+		}
 	}
-	defer d.inputs.close()
-	for err == nil {
-		err = d.round(ctx)
-	}
-	return err
 }
 
-func (d *dispatcher) round(ctx context.Context) error {
+func (d *dispatcher) round(ctx context.Context) (dispatch.Step, error) {
 	news, err := d.gather(ctx)
 	if err == nil {
 		err = d.engine.Learn(time.Now(), news)
 	}
-	var step dispatch.Step
-	for offers := 0; err == nil; offers++ {
-		step, err = d.engine.Step(time.Now(), d.m.deps.Subscriptions.Paused(d.group), d.ends)
-		if err != nil || step.More || step.Restart || offers == offersPerStep || !d.offer() {
-			step.More = step.More || offers == offersPerStep
+	if err != nil {
+		return dispatch.Step{}, err
+	}
+	step, err := d.step(ctx)
+	if err == nil && step.MustStore {
+		return d.step(ctx) // more news first could hold deliveries back again and again
+	}
+	return step, err
+}
+
+func (d *dispatcher) step(ctx context.Context) (step dispatch.Step, err error) {
+	for offers, offered := 0, true; offered; offers++ {
+		if step, err = d.engine.Step(time.Now(), d.m.deps.Subscriptions.Paused(d.group), d.source.ends); err != nil {
+			return step, err
+		}
+		if step.More = step.More || offers == offersPerStep; step.More || step.MustStore {
 			break
 		}
+		if offered, err = d.source.offer(ctx); err != nil {
+			return step, err
+		}
 	}
-	if err != nil {
-		return err
+	if len(step.Records) > 0 {
+		if err := d.session.Write(ctx, step.Records); err != nil {
+			return step, err
+		}
+		d.stirred = time.Now()
+		d.engine.Written(d.stirred)
 	}
-	if len(step.Records) > 0 || step.Changed && (step.Awaited || time.Since(d.written) > figuresInterval) {
-		if err := d.write(ctx, step.Records); err != nil || !step.Restart {
+	store := step.MustStore || d.behind && time.Since(d.storedAt) >= storeInterval
+	if store || step.Awaited || step.Changed && time.Since(d.savedAt) >= saveInterval {
+		step.Changed, err = false, d.save(ctx, store)
+	}
+	if err == nil && step.Restart {
+		err = job.ErrRestart
+	}
+	return step, err
+}
+
+// save shows the state to every proxy, in the job's progress. With store, or with cursors
+// to write, it waits until a copy is among the keys. The queue so outlives either topic.
+func (d *dispatcher) save(ctx context.Context, store bool) error {
+	state, list := d.engine.Save()
+	text := stored.Encode(state)
+	store = store || len(list) > 0
+	fits := len(text) < d.session.BatchLimit(d.Keys)-1024
+	if store && fits {
+		list = append(list, &kgo.Record{Topic: d.Keys, Key: []byte(stored.StateKey), Value: text})
+	}
+	if len(list) > 0 {
+		if err := d.session.Write(ctx, list); err != nil {
 			return err
 		}
-		return job.ErrRestart
 	}
-	if step.More || d.engine.MustLook() {
-		return ctx.Err()
-	}
-	return d.rest(ctx, step.Changed)
-}
-
-// offer passes on source records that have arrived, if the engine wants them.
-func (d *dispatcher) offer() bool {
-	if !d.engine.Hungry() {
-		return false
-	}
-	select {
-	case records := <-d.inputs.source:
-		d.engine.Offer(records)
-		return true
-	default:
-		return false
-	}
-}
-
-func (d *dispatcher) write(ctx context.Context, records []*kgo.Record) error {
-	state := d.engine.State()
-	d.session.Notes[stateNote] = string(stored.Encode(state))
-	if err := d.session.Write(ctx, records); err != nil {
-		return err
-	}
-	if err := d.session.Checkpoint(ctx); err != nil {
-		return err
-	}
-	if d.written = time.Now(); len(records) > 0 {
-		d.stirred = d.written
-	}
-	d.engine.Written(d.written)
-	d.inputs.committed.Store(&state)
 	d.m.metrics.count(d.group, d.engine.Tally)
 	clear(d.engine.Tally)
+	if d.session.Notes[stateNote] = string(text); fits || !store {
+		d.session.CheckpointSoon()
+	} else if err := d.session.Checkpoint(ctx); err != nil {
+		return err
+	}
+	if d.savedAt, d.behind = time.Now(), !store; store {
+		d.storedAt = d.savedAt
+		d.durable.Store(&state)
+	}
 	return nil
 }
 
-// rest waits for news. Nothing announces a commit, so the dispatcher asks for
-// them: often at first, and less so the longer a member takes.
-func (d *dispatcher) rest(ctx context.Context, unwritten bool) error {
-	pause := lookInterval / 2
-	if d.engine.Waiting() || unwritten {
-		pause = min(max(time.Since(d.stirred)/8, 2*time.Millisecond), 100*time.Millisecond)
+// rest waits for news. An idle queue asks the brokers nothing: a member that comes
+// sends a request, and the members are looked at again before the next delivery.
+func (d *dispatcher) rest(ctx context.Context, step dispatch.Step) error {
+	d.source.shorten()
+	var alarm <-chan time.Time
+	switch {
+	case step.More || d.unread || d.engine.MustLook():
+		alarm = time.After(0)
+	case d.engine.Waiting():
+		alarm = time.After(min(d.commits.interval(d.engine.Watched(), d.stirred), saveInterval))
+	case step.Changed || !d.engine.Hungry():
+		alarm = time.After(2 * saveInterval)
+	case d.behind || d.unsettled || time.Since(d.stirred) < idleAfter:
+		alarm = time.After(lookInterval - time.Since(d.looked))
+	case d.engine.HasLetters():
+		alarm = time.After(idleAfter) // someone may delete them
 	}
-	source := d.inputs.source
-	if !d.engine.Hungry() {
-		source = nil
+	var source <-chan struct{}
+	if d.engine.Hungry() {
+		source = d.source.Ready()
 	}
 	select {
-	case records := <-source:
-		d.engine.Offer(records)
-	case <-d.inputs.requests:
-		d.unread = true
-	case err := <-d.inputs.failure:
+	case <-source:
+		_, err := d.source.offer(ctx)
 		return err
-	case <-time.After(pause):
+	case <-d.log.Ready():
+		d.noteRequests(ctx)
+	case <-d.session.Changed():
+		return d.session.Check(ctx)
+	case <-d.commits.arrived:
+	case <-alarm:
 	case <-ctx.Done():
 	}
 	return ctx.Err()
 }
 
-func (q *queue) settings() dispatch.Settings {
+func (d *dispatcher) settings() dispatch.Settings {
+	rule, limit := d.rule, d.session.BatchLimit
 	return dispatch.Settings{
-		Topics: q.Topics, Group: q.group, KeyOrder: q.rule.Type == subscription.KeyShared, MaxInFlight: q.rule.MaxInFlight,
-		MaxRetries: *q.rule.MaxRetries, AckTimeout: q.rule.AckTimeout, Backoff: q.rule.Backoff, MaxBackoff: q.rule.MaxBackoff,
+		Topics: d.Topics, Group: d.group, KeyOrder: rule.Type == subscription.KeyShared, MaxInFlight: rule.MaxInFlight,
+		MaxRetries: *rule.MaxRetries, AckTimeout: rule.AckTimeout, Backoff: rule.Backoff, MaxBackoff: rule.MaxBackoff,
+		BatchLimit: min(limit(d.Queue), limit(d.Dead), limit(d.Log)),
 	}
 }

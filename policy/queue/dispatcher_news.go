@@ -2,12 +2,13 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/groups"
 	"penstock/internal/kafka"
@@ -20,43 +21,72 @@ const maxRequests = 10_000
 
 // gather finds out what has happened, in the order that dispatch.News asks for.
 func (d *dispatcher) gather(ctx context.Context) (news dispatch.News, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	select {
-	case <-d.inputs.requests:
-		d.unread = true
-	case err := <-d.inputs.failure:
-		return news, err
+	case <-d.log.Ready():
+		d.noteRequests(ctx)
 	default:
 	}
-	lanes := d.engine.Watched()
-	if d.engine.MustLook() || time.Since(d.looked) > lookInterval {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	watched := d.engine.Watched()
+	var lanes []int32
+	if d.engine.MustLook() || time.Since(d.looked) >= lookInterval {
 		if news.View, err = d.view(ctx); err != nil {
 			return news, err
 		}
-		d.looked, lanes = time.Now(), nil
+		d.looked, d.unsettled = time.Now(), !news.View.Settled
 		for lane := range d.rule.Lanes {
 			lanes = append(lanes, lane)
 		}
+	} else if d.commits.due(watched, d.stirred) {
+		lanes = watched
 	}
-	if news.Commits, err = d.newCommits(ctx, lanes); err != nil {
+	if news.Commits, err = d.commits.news(ctx, d.m.deps.Cluster, d.group, lanes); err != nil || !d.unread && news.View == nil && len(news.Commits) == 0 {
 		return news, err
 	}
-	if d.unread || news.View != nil || len(news.Commits) > 0 {
-		if news.Requests, err = d.requests(ctx); err != nil {
-			return news, err
-		}
+	// A commit may be of a consumer that has jumped over deleted deliveries.
+	var beside errgroup.Group
+	if queue := d.topics[d.Queue]; len(watched) > 0 && (news.View != nil || len(news.Commits) > 0) {
+		beside.Go(func() (err error) {
+			news.Starts, err = d.m.deps.Cluster.Offsets(ctx, queue.Only(watched...), kafka.LogStart)
+			return err
+		})
+	}
+	if dead := d.topics[d.Dead]; news.View != nil && d.engine.HasLetters() {
+		beside.Go(func() error {
+			starts, err := d.m.deps.Cluster.Offsets(ctx, dead, kafka.LogStart)
+			if err == nil {
+				news.DeadStart = starts[0]
+			}
+			return err
+		})
+	}
+	news.Requests, err = d.requests(ctx)
+	if err = errors.Join(err, beside.Wait()); err != nil {
+		return news, err
 	}
 	if d.unread {
-		news.View, news.Commits = nil, nil // their nacks may be among what is left
+		news.View, news.Commits, d.looked = nil, nil, time.Time{} // their nacks may be among what is left
 	}
-	for lane, offset := range news.Commits {
-		d.commits[lane], d.stirred = offset, time.Now()
+	if maps.Copy(d.commits.known, news.Commits); len(news.Commits)+len(news.Requests) > 0 {
+		d.stirred = time.Now()
 	}
-	if news.View != nil || slices.ContainsFunc(news.Requests, func(r dispatch.Request) bool { return r.Verb == stored.Fill && r.TimeoutMillis < 1000 }) {
-		d.ends, err = d.m.deps.Cluster.Offsets(ctx, d.topics[d.Source], kafka.LastStable)
+	if slices.ContainsFunc(news.Requests, func(r dispatch.Request) bool { return r.Verb == stored.Fill && r.TimeoutMillis < 1000 }) {
+		d.source.ends, err = d.m.deps.Cluster.Offsets(ctx, d.topics[d.Source], kafka.LastStable)
 	}
 	return news, err
+}
+
+func (d *dispatcher) noteRequests(ctx context.Context) {
+	for _, piece := range d.log.Take(ctx, nil) {
+		d.unread = d.unread || piece.Next > d.engine.Next()
+		if piece.Err != nil {
+			d.unread = true // the read says what is wrong, if anything still is
+			d.log.Remove(piece.Cursor)
+			d.log.Add(d.topics[d.Log], stored.Requests, d.engine.Next())
+		}
+	}
+	d.log.Keep(0)
 }
 
 func (d *dispatcher) view(ctx context.Context) (view *dispatch.View, _ error) {
@@ -70,44 +100,9 @@ func (d *dispatcher) view(ctx context.Context) (view *dispatch.View, _ error) {
 	return view, err
 }
 
-// newCommits gives those of the lanes' offsets that have changed.
-func (d *dispatcher) newCommits(ctx context.Context, lanes []int32) (map[int32]int64, error) {
-	if len(lanes) == 0 {
-		return nil, nil
-	}
-	group := kmsg.NewOffsetFetchRequestGroup()
-	group.Group, group.Topics = d.group, []kmsg.OffsetFetchRequestGroupTopic{{Topic: d.Queue, TopicID: d.topics[d.Queue].ID, Partitions: lanes}}
-	request, commits := &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{group}}, map[int32]int64{}
-	err := kafka.WhileSettling(ctx, func() error {
-		reply, err := request.RequestWith(ctx, d.m.deps.Cluster.Kafka())
-		if err != nil {
-			return err
-		}
-		for _, group := range reply.Groups {
-			if group.ErrorCode != 0 && group.ErrorCode != kerr.GroupIDNotFound.Code {
-				return kerr.ErrorForCode(group.ErrorCode)
-			}
-			for _, topic := range group.Topics {
-				for _, p := range topic.Partitions {
-					if p.ErrorCode != 0 {
-						return kerr.ErrorForCode(p.ErrorCode)
-					} else if p.Offset >= 0 && p.Offset != d.commits[p.Partition] {
-						commits[p.Partition] = p.Offset
-					}
-				}
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read the group's offsets: %w", err)
-	}
-	return commits, nil
-}
-
 // requests reads the log to its end, or else leaves unread set.
 func (d *dispatcher) requests(ctx context.Context) (requests []dispatch.Request, _ error) {
-	fetch := kafka.Fetch{Topic: d.topics[d.Log], Partition: stored.Requests, Offset: d.engine.Next(), Client: d.client}
+	fetch := kafka.Fetch{Topic: d.topics[d.Log], Partition: stored.Requests, Offset: d.engine.Next(), MaxBytes: 1 << 20}
 	for d.unread = true; d.unread && len(requests) < maxRequests; d.unread = fetch.Offset < fetch.End {
 		records, next, err := d.m.deps.Cluster.Read(ctx, &fetch)
 		if d.topics[d.Log], fetch.Offset = fetch.Topic, next; err != nil {

@@ -48,7 +48,7 @@ func newSite(t *testing.T, kafka *kfake.Cluster) *site {
 	subscriptions.Configure(rules)
 	n.Join()
 	s.queue = m.find(group)
-	t.Cleanup(s.close)
+	t.Cleanup(s.tail.close)
 	s.must(m.Establish(testkit.Context(t), s.rule))
 	return s
 }

@@ -64,7 +64,7 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		return r.Close(err)
 	}
 	q := h.m.find(group)
-	if q == nil || sent != nil && *sent == nil {
+	if q == nil {
 		return proxy.Forward
 	}
 	decoded, err := r.Decode()
@@ -90,7 +90,12 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 			return h.leave(q, willingLeavers(request))
 		}
 	case *kmsg.OffsetCommitRequest:
-		return h.commit(r, q, commitsOf(request), sent, func(code int16) kmsg.Response { return gate.CommitRefusal(request, code) })
+		commits := commitsOf(request)
+		verdict := h.commit(r, q, commits, sent, func(code int16) kmsg.Response { return gate.CommitRefusal(request, code) })
+		if local := q.local.Load(); verdict == proxy.Forward && local != nil {
+			r.OnReply(func(reply *proxy.Reply) proxy.Verdict { return tell(local, commits, reply) })
+		}
+		return verdict
 	case *kmsg.TxnOffsetCommitRequest:
 		return h.commit(r, q, txnCommitsOf(request), sent, func(code int16) kmsg.Response { return gate.TxnCommitRefusal(request, code) })
 	}

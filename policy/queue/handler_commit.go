@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -42,9 +43,11 @@ func txnCommitsOf(request *kmsg.TxnOffsetCommitRequest) (commits []commit) {
 
 // commit records a commit's nacks and rejects before it goes on, since the next
 // commit overwrites their metadata. If that fails, so does the commit.
-func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, failed *error, refusal func(code int16) kmsg.Response) proxy.Verdict {
-	if failed != nil {
-		h.conn.Logger().Warn("cannot record a nack, so its commit is refused", zap.String("group", q.group), zap.Error(*failed))
+func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, sent *error, refusal func(code int16) kmsg.Response) proxy.Verdict {
+	if sent != nil && *sent == nil {
+		return proxy.Forward
+	} else if sent != nil {
+		h.conn.Logger().Warn("cannot record a nack, so its commit is refused", zap.String("group", q.group), zap.Error(*sent))
 		return r.Answer(refusal(kerr.CoordinatorLoadInProgress.Code))
 	}
 	var verdicts []stored.Verdict
@@ -71,4 +74,19 @@ func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, failed *e
 		return proxy.Forward
 	}
 	return h.send(q, stored.Request{Verb: stored.Judge, Verdicts: verdicts})
+}
+
+// tell spares a dispatcher on this proxy the wait for its next question about a commit that the broker has taken.
+func tell(local *commits, asked []commit, reply *proxy.Reply) proxy.Verdict {
+	decoded, err := reply.Decode()
+	if err != nil {
+		return reply.Close(err)
+	}
+	for _, t := range decoded.(*kmsg.OffsetCommitResponse).Topics {
+		if slices.ContainsFunc(t.Partitions, func(p kmsg.OffsetCommitResponseTopicPartition) bool { return p.ErrorCode != 0 }) {
+			return proxy.Forward
+		}
+	}
+	local.tell(asked)
+	return proxy.Forward
 }

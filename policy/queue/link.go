@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/job"
-	"penstock/internal/wake"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
 )
@@ -19,8 +17,6 @@ import (
 const (
 	// The notes of a dispatcher's progress.
 	originNote, stateNote = "origin", "state"
-	// statePoll is how often those who wait for the dispatcher look at its state.
-	statePoll = 15 * time.Millisecond
 	// syncWait is how long the dispatcher gets to answer. It is well within a session timeout.
 	syncWait = 3 * time.Second
 )
@@ -37,109 +33,69 @@ type link struct {
 	tried atomic.Bool
 	tail  tail
 
-	mu       sync.Mutex
-	producer *kgo.Client
-	closed   bool
+	// local is set while the dispatcher runs on this proxy.
+	local atomic.Pointer[commits]
+	// seen is nil until the job's progress has been read to its end.
+	seen atomic.Pointer[seenState]
+}
 
-	// reading is a lock on the two fields after it.
-	reading chan struct{}
-	seen    stored.State
-	seenAt  time.Time
+// seenState spares the callers of one state all but the first decoding.
+type seenState struct {
+	text  string
+	state stored.State
 }
 
 func newLink(m *Manager, group string, topics dispatch.Topics) *link {
-	return &link{Topics: topics, m: m, group: group, reading: make(chan struct{}, 1)}
+	return &link{Topics: topics, m: m, group: group}
 }
 
 func jobName(topics dispatch.Topics) string { return "queue:" + topics.Queue }
 
-func (l *link) close() {
-	l.mu.Lock()
-	producer := l.producer
-	l.producer, l.closed = nil, true
-	l.mu.Unlock()
-	if producer != nil {
-		producer.Close()
-	}
-	l.tail.close()
-}
-
-func (l *link) client() (_ *kgo.Client, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
-		return nil, errClosed
-	}
-	if l.producer == nil {
-		l.producer, err = l.m.deps.Cluster.NewKafka(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()),
-			kgo.MaxBufferedBytes(16<<20))
-	}
-	return l.producer, err
-}
-
-// discard has the next request written under a new producer id. Purging the topic
-// would restart the sequence under the old one, and the broker would acknowledge
-// new requests as duplicates.
-func (l *link) discard(producer *kgo.Client) {
-	l.mu.Lock()
-	current := l.producer == producer
-	if current {
-		l.producer = nil
-	}
-	l.mu.Unlock()
-	if current {
-		producer.Close()
-	}
-}
-
 // send returns once a request is safe in the log.
 func (l *link) send(ctx context.Context, request stored.Request) (offset int64, _ error) {
-	producer, err := l.client()
-	if err != nil {
-		return 0, err
-	}
 	request.Format = stored.Format
-	record, done := &kgo.Record{Topic: l.Log, Partition: stored.Requests, Value: stored.Encode(request)}, make(chan error, 1)
-	producer.Produce(ctx, record, func(_ *kgo.Record, err error) { done <- err })
-	select {
-	case err = <-done:
-		if err == nil {
-			return record.Offset, nil
-		} else if ctx.Err() == nil {
-			l.discard(producer) // the log may have been made again
-		}
-	case <-ctx.Done(): // a record that may have reached a broker ignores its context
-		err = ctx.Err()
+	record := &kgo.Record{Topic: l.Log, Partition: stored.Requests, Value: stored.Encode(request)}
+	if err := l.m.sender.send(ctx, record); err != nil {
+		return 0, fmt.Errorf("write to the queue's log: %w", err)
 	}
-	return 0, fmt.Errorf("write to the queue's log: %w", err)
+	return record.Offset, nil
 }
 
-// state gives what the dispatcher had committed a moment ago. Its Format is 0 if
-// it has yet to run. Callers share it, and must not change it.
+// state gives the dispatcher's state of a moment ago. Its Format is 0 if it has
+// yet to run. Callers share it, and must not change it.
 func (l *link) state(ctx context.Context) (stored.State, error) {
-	select {
-	case l.reading <- struct{}{}:
-		defer func() { <-l.reading }()
-	case <-ctx.Done():
-		return stored.State{}, ctx.Err()
+	return l.await(ctx, func(stored.State) bool { return true })
+}
+
+// await gives the first state for which done holds.
+func (l *link) await(ctx context.Context, done func(stored.State) bool) (state stored.State, _ error) {
+	if l.seen.Load() == nil {
+		if _, err := l.m.deps.Jobs.Progress(ctx, jobName(l.Topics)); err != nil {
+			return state, err
+		}
+		l.seen.CompareAndSwap(nil, &seenState{})
 	}
-	if time.Since(l.seenAt) < statePoll {
-		return l.seen, nil
-	}
-	read := l.m.deps.Jobs.Latest
-	if l.seen.Format == 0 {
-		read = l.m.deps.Jobs.Progress // no job may ever have run
-	}
-	progress, err := read(ctx, jobName(l.Topics))
-	if err != nil {
+	var failure error
+	err := l.m.deps.Jobs.Follow(ctx, jobName(l.Topics), func(progress job.Progress) bool {
+		state, failure = l.decode(progress)
+		return failure != nil || done(state)
+	})
+	return state, errors.Join(err, failure)
+}
+
+func (l *link) decode(progress job.Progress) (stored.State, error) {
+	began, err := origins().Get(l.m.deps.Control.State(), l.group)
+	if began == nil || progress.Notes[originNote] != began.ID {
 		return stored.State{}, err
 	}
-	began, err := origins().Get(l.m.deps.Control.State(), l.group)
-	if err == nil {
-		l.seen, err = stateIn(progress, began)
-		l.seenAt = time.Now()
+	seen := l.seen.Load()
+	if seen.text != progress.Notes[stateNote] {
+		seen = &seenState{text: progress.Notes[stateNote]}
+		if seen.state, err = stateIn(progress, began); err == nil {
+			l.seen.Store(seen)
+		}
 	}
-	return l.seen, err
+	return seen.state, err
 }
 
 func stateIn(progress job.Progress, began *origin) (stored.State, error) {
@@ -152,16 +108,14 @@ func stateIn(progress job.Progress, began *origin) (stored.State, error) {
 // ask sends a request, and waits for a state in which answered holds.
 func (l *link) ask(ctx context.Context, request stored.Request, answered func(state stored.State, offset int64) bool) (stored.State, error) {
 	offset, err := l.send(ctx, request)
-	for err == nil {
-		var state stored.State
-		if state, err = l.state(ctx); err == nil && answered(state, offset) {
-			return state, nil
-		}
-		if err != nil && ctx.Err() != nil || !wake.Pause(ctx, statePoll) {
-			err = l.silence()
-		}
+	if err != nil {
+		return stored.State{}, err
 	}
-	return stored.State{}, err
+	state, err := l.await(ctx, func(state stored.State) bool { return answered(state, offset) })
+	if err != nil && ctx.Err() != nil {
+		err = l.silence()
+	}
+	return state, err
 }
 
 func applied(state stored.State, offset int64) bool { return state.Requests > offset }

@@ -50,6 +50,7 @@ type Deps struct {
 type Manager struct {
 	deps    Deps
 	metrics *metrics
+	sender  sender
 	queues  atomic.Pointer[map[string]*queue] // by group; replaced, never changed
 	changed wake.Signal
 	// started is true once the proxy has been ready.
@@ -68,7 +69,7 @@ type queue struct {
 // New does no I/O. Call it before the subscriptions are configured.
 func New(deps Deps) *Manager {
 	deps.Logger = cmp.Or(deps.Logger, zap.NewNop())
-	m := &Manager{deps: deps, metrics: newMetrics(deps.Metrics), changed: wake.New()}
+	m := &Manager{deps: deps, metrics: newMetrics(deps.Metrics), changed: wake.New(), sender: sender{cluster: deps.Cluster}}
 	m.stopping, m.stop = context.WithCancel(context.Background())
 	m.queues.Store(&map[string]*queue{})
 	deps.Subscriptions.Follow(m.configure)
@@ -97,6 +98,7 @@ func (m *Manager) configure(rules subscription.Config) {
 		} else {
 			q.link = newLink(m, group, topics)
 		}
+		m.metrics.count(group, nil)
 		queues[group], owned, jobs = q, append(owned, rule.Writes()...), append(jobs, q.spec())
 	}
 	if len(before)+len(queues) == 0 {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -63,11 +64,10 @@ func (m *Manager) establish(ctx context.Context, rule subscription.Rule) (found 
 		if found, err = origins().Get(state, group); err == nil && found != nil {
 			err = found.admits(rule)
 		} else if err == nil {
-			if err = m.checkUnclaimed(ctx, state, topics); err != nil && !m.overtaken(ctx, group) {
+			if found, err = m.claim(ctx, state, topics, *made); err != nil && !m.overtaken(ctx, group) {
 				return command, err
 			}
-			found = made
-			return origins().Set(state, group, made), nil
+			return origins().Set(state, group, cmp.Or(found, made)), nil
 		}
 		return command, err
 	})
@@ -88,7 +88,7 @@ func (m *Manager) newOrigin(ctx context.Context, rule subscription.Rule) (*origi
 	source, err := c.Describe(ctx, rule.Source)
 	if missing := errors.Is(err, kerr.UnknownTopicOrPartition); missing || rule.Start == subscription.Earliest {
 		at = kafka.LogStart
-		source, err = c.EnsureSource(ctx, rule.Source)
+		source, err = m.deps.Jobs.EnsureSource(ctx, rule.Source)
 	}
 	if err != nil {
 		return nil, err
@@ -98,21 +98,48 @@ func (m *Manager) newOrigin(ctx context.Context, rule subscription.Rule) (*origi
 	return made, err
 }
 
-// checkUnclaimed keeps a new queue from taking over topics that are in use.
-func (m *Manager) checkUnclaimed(ctx context.Context, state *control.State, topics dispatch.Topics) error {
+// claim gives the origin of a queue that has none. It keeps a new queue from taking over topics that are in use.
+func (m *Manager) claim(ctx context.Context, state *control.State, topics dispatch.Topics, made origin) (*origin, error) {
 	for _, group := range origins().Names(state) {
 		if other, _ := origins().Get(state, group); other != nil && other.QueueTopic == topics.Queue {
-			return groups.Refuse(groups.Conflict, "the topic %s belongs to the subscription %q; delete that group, or set another queue_topic", topics.Queue, group)
+			return nil, groups.Refuse(groups.Conflict, "the topic %s belongs to the subscription %q; delete that group, or set another queue_topic", topics.Queue, group)
 		}
+	}
+	// No client can make the log, and it goes when the group is deleted.
+	if log, err := m.deps.Cluster.Describe(ctx, topics.Log); err == nil {
+		return m.recoverOrigin(ctx, topics, log, made)
+	} else if !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return nil, err
 	}
 	for _, name := range []string{topics.Queue, topics.Dead} {
 		if _, err := m.deps.Cluster.Describe(ctx, name); err == nil {
-			return groups.Refuse(groups.Conflict, "the topic %s exists already, and a new subscription makes its own; delete the topic, or set another queue_topic", name)
+			return nil, groups.Refuse(groups.Conflict, "the topic %s exists already, and a new subscription makes its own; delete the topic, or set another queue_topic", name)
 		} else if !errors.Is(err, kerr.UnknownTopicOrPartition) {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return &made, nil
+}
+
+// recoverOrigin is for a queue whose origin went with the control log. It goes on from its state.
+// Only if that is gone too does it begin at the source's start, so that nothing is skipped.
+func (m *Manager) recoverOrigin(ctx context.Context, topics dispatch.Topics, log kafka.Topic, made origin) (*origin, error) {
+	progress, err := m.deps.Jobs.Progress(ctx, jobName(topics))
+	if err != nil {
+		return nil, err
+	}
+	state, _ := stored.Decode[stored.State]([]byte(progress.Notes[stateNote])) // the dispatcher reports one that it cannot read
+	if state.Topics[topics.Log] != log.HexID() {
+		source, err := groups.Survey(ctx, m.deps.Cluster, topics.Source)
+		made.SourceID, made.Offsets = source.HexID(), source.Starts
+		return &made, err
+	}
+	if state.Topics[topics.Source] == "" || progress.OutputPartitions != int(made.Lanes) {
+		return nil, groups.Refuse(groups.Conflict, "the topic %s belongs to a queue with %d lanes whose topics are %v; go back to its source and lanes, or set another queue_topic",
+			topics.Queue, progress.OutputPartitions, slices.Sorted(maps.Keys(state.Topics)))
+	}
+	made.ID, made.SourceID, made.Offsets = progress.Notes[originNote], state.Topics[topics.Source], state.Unsent
+	return &made, nil
 }
 
 func (m *Manager) ensureTopics(ctx context.Context, topics dispatch.Topics, lanes int32) error {

@@ -63,6 +63,9 @@ func (l *link) status(ctx context.Context, state stored.State, warn bool) (Statu
 	if job := l.m.deps.Jobs.StatusOf(jobName(l.Topics)); job.Owner == "" || job.Error != "" {
 		status.Problem = l.silence().Error()
 	}
+	for _, some := range state.Reread {
+		status.Retrying += stored.Length(some.Spans)
+	}
 	if state.Oldest > 0 {
 		status.OldestAge = float64(max(time.Now().UnixMilli()-state.Oldest, 0)) / 1000
 	}
@@ -81,6 +84,9 @@ func (l *link) status(ctx context.Context, state stored.State, warn bool) (Statu
 		if p.Lag != nil {
 			status.Backlog += *p.Lag
 		}
+	}
+	for _, spans := range state.Sent {
+		status.Backlog = max(status.Backlog-stored.Length(spans), 0)
 	}
 	if status.Partitions = source.Places(place); !warn {
 		return status, nil

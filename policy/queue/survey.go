@@ -25,7 +25,7 @@ func (l *link) survey(ctx context.Context, topic string, state stored.State) (gr
 	return log, err
 }
 
-// reached is the least that a partition's end can be, going by a committed state.
+// reached is the least that a partition's end can be, going by a stored state.
 func (l *link) reached(state stored.State, topic string, partition int32) int64 {
 	switch {
 	case topic == l.Source && int(partition) < len(state.Read):
@@ -33,13 +33,14 @@ func (l *link) reached(state stored.State, topic string, partition int32) int64 
 	case topic == l.Queue:
 		return state.Lanes[partition].From
 	case topic == l.Dead:
-		return state.Dead.Next + state.Dead.Count
+		return max(state.Dead.End, state.Dead.Next+state.Dead.Count)
 	case topic == l.Log && partition == stored.Requests:
 		return state.Requests
 	case topic == l.Log && partition == stored.Handed:
 		return state.Handed.From
 	case topic == l.Log:
-		return state.Waiting[partition].Next + state.Waiting[partition].Count
+		line := state.Waiting[partition]
+		return max(line.End, line.Next+line.Count)
 	}
 	return 0
 }

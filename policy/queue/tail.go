@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"penstock/internal/groups"
 	"penstock/internal/kafka"
+	"penstock/internal/wake"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -106,19 +108,31 @@ func (t *tail) read(ctx context.Context, l *link, r *reading) error {
 	} else if err != nil {
 		return err
 	}
-	client, err := c.NewKafka()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
+	subscription, changed := c.Subscribe(), wake.New()
+	defer subscription.Close()
+	defer c.Watch(kafka.Watch{Topics: []kafka.Topic{log.Topic}, Changed: changed})()
+	subscription.Add(log.Topic, stored.Handed, log.Ends[stored.Handed])
 	r.prefix = idPrefix(log.Topic)
 	close(r.begun)
-	fetch := kafka.Fetch{Topic: log.Topic, Partition: stored.Handed, Offset: log.Ends[stored.Handed], Committed: true, Wait: time.Second, Client: client}
 	for {
-		records, next, err := c.Read(ctx, &fetch)
-		if fetch.Offset = next; err != nil || !t.pass(r, records) {
-			return err
+		select {
+		case <-subscription.Ready():
+		case <-time.After(tailIdle):
+		case <-changed:
+			return errors.New("the queue's log was deleted")
+		case <-ctx.Done():
+			return ctx.Err()
 		}
+		var records []*kgo.Record
+		for _, piece := range subscription.Take(ctx, nil) {
+			if records = piece.Records; piece.Err != nil || piece.Skipped > 0 {
+				return cmp.Or(piece.Err, errors.New("a part of it was deleted before it was read"))
+			}
+		}
+		if !t.pass(r, records) {
+			return nil
+		}
+		subscription.Keep(0)
 	}
 }
 

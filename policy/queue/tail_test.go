@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/testkit"
-	"penstock/policy/queue/internal/stored"
 )
 
 func TestABatchWhoseTailBreaksFailsAndIsTakenBack(t *testing.T) {
@@ -24,14 +23,9 @@ func TestABatchWhoseTailBreaksFailsAndIsTakenBack(t *testing.T) {
 		state, _ := s.state(testkit.Context(t))
 		return state.InFlight == 1
 	})
-	log := s.kafka.TopicInfo(s.Log).TopicID
-	s.kafka.ControlKey(kmsg.Fetch.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
-		topics := request.(*kmsg.FetchRequest).Topics
-		if len(topics) == 1 && topics[0].TopicID == log && topics[0].Partitions[0].Partition == stored.Handed {
-			return nil, errors.New("the connection breaks"), true
-		}
-		return nil, nil, false
-	})
+	s.tail.mu.Lock()
+	s.tail.current.stop()
+	s.tail.mu.Unlock()
 	testkit.Eventually(t, "the tail ends", func() bool { return !s.tail.running() })
 
 	// Another caller starts a new tail, which must not complete the old batch.

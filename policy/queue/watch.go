@@ -31,7 +31,7 @@ func (m *Manager) Ready() error {
 
 // watch sets a queue up, and keeps its metrics until ctx ends.
 func (m *Manager) watch(ctx context.Context, l *link) {
-	defer l.close()
+	defer l.tail.close()
 	defer m.metrics.forget(l.group)
 	defer m.deps.Groups.Alarm.Forget(l.group)
 	if q := m.find(l.group); q != nil {
@@ -45,13 +45,15 @@ func (m *Manager) watch(ctx context.Context, l *link) {
 	l.tried.Store(true)
 	for round := 0; ctx.Err() == nil; round++ {
 		m.measure(ctx, l, round%roundsPerWarning == 0)
-		wake.Pause(ctx, watchInterval)
+		// All queues ask at the same moment, and so share their requests.
+		wake.Pause(ctx, time.Until(time.Now().Truncate(watchInterval).Add(watchInterval)))
 	}
 }
 
 func (m *Manager) measure(ctx context.Context, l *link, warn bool) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	m.metrics.count(l.group, nil) // an earlier link's end may have dropped the series
 	var status Status
 	state, err := l.state(ctx)
 	if err == nil {

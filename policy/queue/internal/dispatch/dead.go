@@ -20,6 +20,7 @@ const (
 // beginSweep notes a redrive or a purge, which the next steps carry out.
 func (e *Engine) beginSweep(request stored.Request) {
 	dead := &e.state.Dead
+	e.mustStore = true
 	if ended := slices.IndexFunc(dead.Sweeps, func(s stored.Sweep) bool { return s.Done }); len(dead.Sweeps) >= maxSweeps {
 		if ended < 0 {
 			return // its caller is told that the outcome is not known
@@ -42,7 +43,7 @@ func (e *Engine) sweepChosen(sweep *stored.Sweep) error {
 	var ahead []*kgo.Record
 	for bytes := 0; len(sweep.Chosen) > 0 && bytes < maxStepBytes; sweep.Chosen = sweep.Chosen[1:] {
 		offset := sweep.Chosen[0]
-		if offset < dead.Next || stored.Covers(dead.Gone, offset) {
+		if offset < dead.Next || offset >= dead.End || stored.Covers(dead.Gone, offset) {
 			continue
 		}
 		if len(dead.Gone) >= maxGone {
@@ -56,44 +57,48 @@ func (e *Engine) sweepChosen(sweep *stored.Sweep) error {
 			}
 		}
 		if at := slices.IndexFunc(ahead, func(r *kgo.Record) bool { return r.Offset == offset }); at >= 0 {
-			if err := e.dispose(sweep, ahead[at]); err != nil {
+			if taken, err := e.dispose(sweep, ahead[at]); !taken {
 				return err
 			}
-			dead.Gone, bytes = withOffset(dead.Gone, offset), bytes+weight(ahead[at])
+			dead.Gone, bytes = stored.Merge(append(slices.Clone(dead.Gone), stored.Span{offset, offset + 1}), 0), bytes+weight(ahead[at])
 		}
 	}
-	sweep.Done, e.changed, e.awaited = len(sweep.Chosen) == 0, true, true
+	sweep.Done = len(sweep.Chosen) == 0
 	_, err := e.firstLetter()
 	return err
 }
 
-func withOffset(spans []stored.Span, offset int64) (merged []stored.Span) {
-	spans = append(slices.Clone(spans), stored.Span{offset, offset + 1})
-	slices.SortFunc(spans, func(a, b stored.Span) int { return cmp.Compare(a[0], b[0]) })
-	for _, span := range spans {
-		if last := len(merged) - 1; last >= 0 && merged[last][1] == span[0] {
-			merged[last][1] = span[1]
-		} else {
-			merged = append(merged, span)
-		}
-	}
-	return merged
-}
-
-func (e *Engine) dispose(sweep *stored.Sweep, letter *kgo.Record) error {
+// dispose reports false for a letter that must wait for the next step. A step's
+// letters all go to one partition, so that a crash leaves a beginning of them.
+func (e *Engine) dispose(sweep *stored.Sweep, letter *kgo.Record) (taken bool, _ error) {
+	dead := &e.state.Dead
 	if sweep.Redrive {
 		job, err := stored.ReadLetter(letter)
 		if err != nil {
-			return err
+			return false, err
 		}
+		anew, to := stored.Job{Record: job.Record, Attempt: 1}, e.Log
 		if strings.HasPrefix(*job.Death, hollow) {
-			e.write(job.Letter(e.Dead, e.Group, *job.Death)) // a consumer would take it for the record
-			return nil
+			anew, to = job, e.Dead // a consumer would take it for the record
 		}
-		e.wait(stored.Redriven, stored.Job{Record: job.Record, Attempt: 1})
+		switch e.sweptTo = cmp.Or(e.sweptTo, to); {
+		case e.sweptTo != to, e.redriven != nil && e.redriven[identify(anew)] == 0:
+			return false, nil
+		case e.redriven != nil:
+			e.redriven[identify(anew)]--
+		case to == e.Dead:
+			e.bury(job, "")
+		default:
+			e.wait(stored.Redriven, anew)
+		}
+		if to == e.Dead {
+			sweep.Count--
+		}
+	} else if e.redriven != nil {
+		return false, nil
 	}
-	sweep.Count, e.state.Dead.Count = sweep.Count+1, max(e.state.Dead.Count-1, 0)
-	return nil
+	sweep.Count, dead.Count = sweep.Count+1, max(dead.Count-1, 0)
+	return true, nil
 }
 
 // firstLetter gives the oldest dead letter that can be read, and moves Next up to it.
@@ -119,13 +124,14 @@ func (e *Engine) firstLetter() (*kgo.Record, error) {
 func (e *Engine) takeLetter() {
 	dead := &e.state.Dead
 	dead.Next, e.letters, e.changed = e.letters[0].Offset+1, e.letters[1:], true
-	dead.Gone = slices.DeleteFunc(slices.Clone(dead.Gone), func(span stored.Span) bool { return span[1] <= dead.Next })
+	dead.Gone = stored.Beyond(dead.Gone, dead.Next)
 }
 
 // sweep goes on with the first redrive or purge that has not ended. Chosen letters
 // do not wait for a sweep of all.
 func (e *Engine) sweep() error {
 	dead := &e.state.Dead
+	e.sweptTo, e.changed, e.awaited, e.mustStore = "", true, true, true
 	if at := slices.IndexFunc(dead.Sweeps, func(s stored.Sweep) bool { return len(s.Chosen) > 0 }); at >= 0 {
 		return e.sweepChosen(&dead.Sweeps[at])
 	}
@@ -140,17 +146,16 @@ func (e *Engine) sweep() error {
 			return err
 		}
 		if letter == nil || letter.Offset >= sweep.Below {
-			// The commit of the last letters may not be visible yet.
-			sweep.Done, e.changed = letter != nil || dead.Next >= sweep.Below, true
+			// A new leader may not show the last letters yet.
+			sweep.Done = letter != nil || dead.Next >= min(sweep.Below, dead.End)
 			break
 		}
-		if err := e.dispose(sweep, letter); err != nil {
+		if taken, err := e.dispose(sweep, letter); !taken {
 			return err
 		}
 		bytes += weight(letter)
 		e.takeLetter()
 	}
-	e.awaited = true
 	return nil
 }
 

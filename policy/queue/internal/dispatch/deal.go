@@ -166,12 +166,12 @@ func (e *Engine) next() (offer, error) {
 }
 
 func (e *Engine) nextFresh() offer {
-	for e.passMarkers(); len(e.fresh) > 0; e.passMarkers() {
+	for e.passNeedless(); len(e.fresh) > 0; e.passNeedless() {
 		record := e.fresh[0]
 		switch size := groups.Size(record); {
-		case size > maxRecordBytes:
+		case size > e.maxRecord():
 			job := stored.Take(&kgo.Record{Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: record.Timestamp})
-			job.Death = new(fmt.Sprintf("%s: it has %d bytes, and a queue takes %d", hollow, size, maxRecordBytes))
+			job.Death = new(fmt.Sprintf("%s: it has %d bytes, and a queue takes %d", hollow, size, e.maxRecord()))
 			e.Tally[DeadLettered]++
 			e.bury(job, "")
 		case e.keys.putOff(record):
@@ -194,10 +194,16 @@ func (e *Engine) nextFresh() offer {
 func (e *Engine) pass() {
 	record := e.fresh[0]
 	e.state.Read[record.Partition], e.fresh[0], e.fresh, e.changed = record.Offset+1, nil, e.fresh[1:], true
+	if spans := stored.Beyond(e.state.Sent[record.Partition], record.Offset+1); len(spans) > 0 {
+		e.state.Sent[record.Partition] = spans
+	} else {
+		delete(e.state.Sent, record.Partition)
+	}
 }
 
-func (e *Engine) passMarkers() {
-	for len(e.fresh) > 0 && e.fresh[0].Attrs.IsControl() {
+// passNeedless passes markers, and what the last run had sent.
+func (e *Engine) passNeedless() {
+	for len(e.fresh) > 0 && (e.fresh[0].Attrs.IsControl() || stored.Covers(e.state.Sent[e.fresh[0].Partition], e.fresh[0].Offset)) {
 		e.pass()
 	}
 }

@@ -2,9 +2,9 @@
 // when it is tried again, and when it is given up.
 //
 // An Engine reads no clock and writes nothing. It is told what has happened, and
-// answers with records to commit together with its state. It reads what waits in
-// Kafka through a function, a bounded amount at a time. It belongs to one goroutine,
-// and must be dropped after any error.
+// answers with records to write, of which a crash may leave any part; recover.go
+// says how the next run copes. It reads what waits in Kafka through a function, a
+// bounded amount at a time. It belongs to one goroutine, and must be dropped after any error.
 package dispatch
 
 import (
@@ -23,8 +23,11 @@ const (
 	maxFlightBytes   = 64 << 20
 	maxFlightRecords = 250_000
 	maxStepBytes     = 8 << 20
-	// maxRecordBytes leaves room for a queue's headers in the largest batch that a job writes.
+	// maxTailBytes is how much may be written before the state must be stored.
+	maxTailBytes   = 8 << 20
 	maxRecordBytes = 8 << 20
+	// headerRoom is ample for a queue's headers, and for the batch around one record.
+	headerRoom     = 16 << 10
 	recordOverhead = 200
 )
 
@@ -38,12 +41,16 @@ type Settings struct {
 	KeyOrder    bool
 	MaxInFlight int
 	MaxRetries  int
+	// BatchLimit is the largest batch that all of the queue's topics take.
+	BatchLimit int
 
 	AckTimeout, Backoff, MaxBackoff time.Duration
 }
 
+func (s Settings) maxRecord() int { return min(maxRecordBytes, s.BatchLimit-headerRoom) }
+
 // readFunc gives some committed data records of a partition from an offset on, and
-// the offset to read next. It may give none and not move, if a commit is not yet visible.
+// the offset to read next. It may give none and not move, at the end.
 type readFunc func(topic string, partition int32, offset int64) (records []*kgo.Record, next int64, err error)
 
 // Engine is one run of a dispatcher.
@@ -74,9 +81,14 @@ type Engine struct {
 	outBytes, flightBytes int
 	inFlight              int
 	turn                  int
-	// changed means that State differs from the last that was written, and awaited
-	// that a proxy waits to see it.
-	changed, awaited bool
+	// changed means that the state differs from the last that was saved, and awaited that a
+	// proxy waits to see it. mustStore holds back deliveries until it is stored.
+	changed, awaited, mustStore bool
+	tailBytes                   int
+	// sweptTo is the topic that this step's redrive writes to. redriven is set while
+	// Load goes over what the last run's had written.
+	sweptTo  string
+	redriven map[identity]int
 	// asked has the lanes that members are about to read, since the last look at them.
 	asked    []int32
 	mustLook bool
@@ -105,40 +117,69 @@ func (e *Engine) Offer(records []*kgo.Record) {
 // Hungry reports whether the engine has looked at all that it was offered.
 func (e *Engine) Hungry() bool { return len(e.fresh) == 0 }
 
+// Shorten keeps about so many bytes of what was offered, in memory of their own. It gives
+// their weight, and the offsets from which the source is to be offered again.
+func (e *Engine) Shorten(limit int) (kept int, next []int64) {
+	next = slices.Clone(e.state.Read)
+	var copies []*kgo.Record
+	for _, record := range e.fresh {
+		if kept >= limit {
+			break
+		}
+		own := stored.Take(record).Record
+		own.Attrs, next[record.Partition] = record.Attrs, record.Offset+1
+		copies, kept = append(copies, own), kept+weight(own)
+	}
+	e.fresh = copies
+	return kept, next
+}
+
 // Step is what the engine wants done.
 type Step struct {
-	// Records must be committed with State, and Written called, before anything else.
+	// Records must be written, and Written called, before anything else.
 	Records []*kgo.Record
-	// Changed is true if State differs from the last that was written, and Awaited
-	// if that should not be put off.
-	Changed, Awaited bool
+	// Changed is true if the state differs from the last that was saved, and Awaited if
+	// a proxy waits to see it. With MustStore, it must be stored before the next step.
+	Changed, Awaited, MustStore bool
 	// More is true if another step would find work at once.
 	More bool
-	// Restart means that the source is to be read from a new place once State is written.
+	// Restart means that the source is to be read from a new place once the state is stored.
 	Restart bool
 }
 
 // Step deals with what has timed out, and gives out what it can. While paused it
 // gives out nothing. ends has the source's last stable offsets, as lately seen.
-func (e *Engine) Step(now time.Time, paused bool, ends []int64) (Step, error) {
+func (e *Engine) Step(now time.Time, paused bool, ends []int64) (_ Step, err error) {
 	e.now = now
 	e.keys.beginStep()
-	e.expire()
-	err := e.sweep()
-	if err == nil && !paused && !e.restart {
-		err = e.deal()
+	if e.listening {
+		e.expire()
 	}
-	if err == nil {
+	more := true
+	switch {
+	case e.mustStore || e.restart || !e.listening:
+	case len(e.state.Reread) > 0:
+		err = e.reread()
+	default:
+		more, err = e.giveOut(paused, ends)
+	}
+	e.mustStore = e.mustStore || e.tailBytes+e.outBytes >= maxTailBytes
+	return Step{Records: e.out, Changed: e.changed, Awaited: e.awaited, MustStore: e.mustStore, More: more, Restart: e.restart}, err
+}
+
+func (e *Engine) giveOut(paused bool, ends []int64) (more bool, err error) {
+	// Only one of the two takes letters in a step, so that what they take has no gaps.
+	if more = slices.ContainsFunc(e.state.Dead.Sweeps, func(s stored.Sweep) bool { return !s.Done }); more {
+		err = e.sweep()
+	} else {
 		err = e.fillFromDead(paused)
 	}
-	if err != nil {
-		return Step{}, err
+	if err == nil && !paused {
+		err = e.deal()
 	}
-	e.passMarkers()
+	e.passNeedless()
 	e.closePulls(paused || e.drained(ends))
-	e.out = append(e.out, e.keys.flush(e.Keys)...)
-	more := e.outBytes >= maxStepBytes || e.keys.unfinished || slices.ContainsFunc(e.state.Dead.Sweeps, func(s stored.Sweep) bool { return !s.Done })
-	return Step{Records: e.out, Changed: e.changed, Awaited: e.awaited, More: more, Restart: e.restart}, nil
+	return more || e.outBytes >= maxStepBytes || e.keys.unfinished, err
 }
 
 func (e *Engine) drained(ends []int64) bool {
@@ -157,32 +198,47 @@ func (e *Engine) write(record *kgo.Record) *kgo.Record {
 
 func weight(record *kgo.Record) int { return groups.Size(record) + recordOverhead }
 
-// Written follows the commit of a step, whose records now have their offsets.
+// Written follows the write of a step, whose records now have their offsets.
 func (e *Engine) Written(now time.Time) {
 	for _, l := range e.lanes {
 		l.written(now)
 	}
 	e.handed.written(now)
 	for _, record := range e.out {
-		if record.Topic == e.Log && record.Partition == stored.Handed {
-			e.handed.From = max(e.handed.From, record.Offset+1) // the ends of empty batches too
+		switch {
+		case record.Topic == e.Dead:
+			e.state.Dead.End = record.Offset + 1
+		case record.Topic == e.Log && record.Partition == stored.Handed:
+			e.handed.From = record.Offset + 1 // the ends of empty batches too
+		case record.Topic == e.Log:
+			l := e.line(record.Partition)
+			l.End, l.unwritten = record.Offset+1, 0
 		}
 	}
-	for _, l := range e.lines {
-		l.unwritten = 0
-	}
-	e.out, e.outBytes, e.changed, e.awaited = nil, 0, false, false
+	e.out, e.outBytes, e.tailBytes = nil, 0, e.tailBytes+e.outBytes
 }
 
 // Waiting reports whether anything is out or about to fall due, so that the
 // caller should come back soon.
 func (e *Engine) Waiting() bool {
-	return len(e.state.Pulls) > 0 || e.inFlight > 0 || slices.ContainsFunc(e.lines, func(l *line) bool { return l.Count > 0 })
+	return len(e.state.Pulls) > 0 || e.inFlight > 0 || len(e.keys.lagging) > 0 || slices.ContainsFunc(e.lines, func(l *line) bool { return l.Count > 0 })
 }
 
-// State is what to store with the step's records.
-func (e *Engine) State() stored.State {
+// Save follows Written. It gives the state, and the cursors to write before it is stored.
+func (e *Engine) Save() (stored.State, []*kgo.Record) {
+	if e.mustStore {
+		e.tailBytes = 0
+	}
+	e.state.Serial++
+	e.changed, e.awaited, e.mustStore = false, false, false
+	state := e.snapshot()
+	state.Held = e.held()
+	return state, e.keys.flush(e.Keys)
+}
+
+func (e *Engine) snapshot() stored.State {
 	state := e.state
+	state.Sent = maps.Clone(state.Sent)
 	state.Lanes, state.Waiting, state.Handed = map[int32]stored.Lane{}, map[int32]stored.Line{}, e.handed.stored()
 	state.Read, state.Unsent, state.Lost = slices.Clone(state.Read), slices.Clone(state.Read), maps.Clone(state.Lost)
 	state.InFlight, state.Oldest, state.Deferred = e.inFlight, 0, 0
@@ -192,7 +248,7 @@ func (e *Engine) State() stored.State {
 		}
 	}
 	for _, l := range append([]*lane{&e.handed}, e.lanes...) {
-		if kept := l.stored(); l != &e.handed && (kept.From > 0 || len(l.out) > 0 || l.Bogus) {
+		if kept := l.stored(); l != &e.handed && (kept.From > 0 || kept.Owner != "" || l.Bogus) {
 			state.Lanes[l.number] = kept
 		}
 		for _, d := range l.out {
@@ -202,7 +258,7 @@ func (e *Engine) State() stored.State {
 		}
 	}
 	for _, l := range e.lines {
-		if l.Next+l.Count > 0 {
+		if l.End > 0 {
 			state.Waiting[l.partition] = l.Line
 		}
 		note(l.oldest())

@@ -123,7 +123,7 @@ func held(t *testing.T, perRecord, commitEvery time.Duration) (most int) {
 		jobs := r.poll()
 		w.now, most = w.now.Add(max(time.Duration(len(jobs))*perRecord, commitEvery)), len(jobs)
 		r.commit(jobs[len(jobs)-1], "")
-		w.round(true)
+		w.round()
 	}
 	return most
 }
@@ -152,7 +152,7 @@ func TestWhatWaitsForAKeyIsNotKeptInMemory(t *testing.T) {
 	last := w.produce("free")
 	r := w.join("a", 0)
 	for range 50 {
-		w.round(true)
+		w.round()
 	}
 	r.expect(fmt.Sprintf("0#1 %d#1", last))
 	if state, kept := w.stored(), len(w.engine.keys.all[digestOf([]byte("stuck"))].cursors[0].window); state.Deferred != 1999 || state.Unsent[0] != 1 || kept > maxWindow {
@@ -263,6 +263,7 @@ func TestARecordThatIsTooLargeIsADeadLetterThatCannotBeRedriven(t *testing.T) {
 
 func TestAPausedQueueAsksForNoFurtherStep(t *testing.T) {
 	w := newWorld(t, func(s *Settings) { s.KeyOrder = true })
+	w.round()
 	w.engine.keys.unfinished = true
 	if step, err := w.engine.Step(w.now, true, nil); err != nil || step.More {
 		t.Errorf("got %+v, %v", step, err)
@@ -277,7 +278,7 @@ func TestChosenLettersAreRedrivenInBoundedStepsAcrossARestart(t *testing.T) {
 		w.append(stored.Job{Record: &kgo.Record{Topic: "source", Offset: offset, Value: make([]byte, size)}, Attempt: 1}.Letter("dead", "g", "why"))
 	}
 	state := w.stored()
-	state.Dead.Count = letters
+	state.Dead.Count, state.Dead.End = letters, letters
 	w.state = stored.Encode(state)
 	w.restart()
 
@@ -285,7 +286,8 @@ func TestChosenLettersAreRedrivenInBoundedStepsAcrossARestart(t *testing.T) {
 	w.request(stored.Request{Verb: stored.Redrive, ID: "more", Offsets: []int64{4, 6, 7}, Below: letters})
 	for range letters {
 		before := w.stored().Retrying()
-		w.round(true)
+		w.learn()
+		w.finish(w.step())
 		if written := w.stored().Retrying() - before; written*size > maxStepBytes {
 			t.Fatalf("one step redrove %d letters of %d bytes", written, size)
 		}

@@ -75,7 +75,7 @@ func (e *Engine) bury(job stored.Job, reason string) {
 		e.keys.release(job)
 	}
 	e.write(job.Letter(e.Dead, e.Group, reason))
-	e.state.Dead.Count++
+	e.state.Dead.Count, e.mustStore = e.state.Dead.Count+1, true
 }
 
 // judge applies a consumer's word on a delivery.

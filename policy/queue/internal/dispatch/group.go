@@ -62,13 +62,15 @@ func (e *Engine) assign(view View) {
 				m.feed = l
 			}
 		}
+		// A delivery does not say whom it is for.
+		e.mustStore = e.mustStore || m.feed != feed
 	}
 }
 
 func (e *Engine) handOver(l *lane, owner string) {
 	if l.Owner != owner {
-		e.changed = e.changed || l.open > 0 || l.Stale > 0
-		l.Owner, l.Left, l.Stale, l.progress = owner, false, 0, e.now
+		e.mustStore = e.mustStore || l.open > 0 || l.Stale > 0 || l.fed
+		l.Owner, l.Left, l.Stale, l.Cleared, l.progress = owner, false, 0, 0, e.now
 	}
 }
 
@@ -78,7 +80,8 @@ func (e *Engine) regroup() {
 		m.lanes = m.lanes[:0]
 	}
 	for _, l := range e.lanes {
-		if m := e.members[l.Owner]; m != nil {
+		m := e.members[l.Owner]
+		if l.fed = m != nil && m.feed == l; m != nil {
 			m.lanes = append(m.lanes, l)
 		}
 	}
@@ -93,6 +96,7 @@ func (e *Engine) steer(asked []int32) {
 			continue
 		}
 		l := e.lanes[number]
+		e.mustStore = true
 		// A member may leave and come back under one id.
 		if l.Stale, l.Left = 0, false; !e.settled {
 			e.handOver(l, "")

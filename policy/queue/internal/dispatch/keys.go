@@ -133,7 +133,10 @@ func (t *keyTable) putOff(record *kgo.Record) bool {
 		c = &cursor{Cursor: stored.Cursor{Partition: record.Partition, Line: stored.Line{Next: record.Offset}, Since: record.Timestamp.UnixMilli()}}
 		k.cursors = append(k.cursors, c)
 	}
-	if int64(len(c.window)) == c.Count {
+	if record.Offset < c.End {
+		return true // the last run has counted it
+	}
+	if c.End = record.Offset + 1; int64(len(c.window)) == c.Count {
 		c.scanned = record.Offset
 		t.keep(c, record, false)
 	}
@@ -165,7 +168,7 @@ func (t *keyTable) forget(partition int32) {
 func (t *keyTable) flush(topic string) (records []*kgo.Record) {
 	written := map[digest]bool{}
 	for k := range t.dirty {
-		// A key may have been dropped and taken up again within the step.
+		// A key may have been dropped and taken up again since the last time.
 		id, cursors := k.digest, stored.Cursors{Format: stored.Format}
 		if written[id] {
 			continue
@@ -240,7 +243,7 @@ func (e *Engine) refill(hungry *key) error {
 	full := map[*cursor]bool{}
 	for _, record := range records {
 		k := t.find(record)
-		if k == nil || record.Offset >= next || groups.Size(record) > maxRecordBytes {
+		if k == nil || record.Offset >= next || groups.Size(record) > e.maxRecord() {
 			continue
 		}
 		if c := k.in(partition); c != nil && !full[c] && c.scanned >= from && c.scanned <= record.Offset {
@@ -255,8 +258,8 @@ func (e *Engine) refill(hungry *key) error {
 			continue
 		}
 		if c.scanned = next; next == e.state.Read[partition] && c.Count != int64(len(c.window)) {
-			// Compaction or retention has taken the rest.
-			c.Count, t.dirty[k], e.changed = int64(len(c.window)), true, true
+			// Compaction or retention has taken the rest, or it is yet to be offered.
+			c.Count, c.End, t.dirty[k], e.changed = int64(len(c.window)), 0, true, true
 			t.review(k)
 		}
 	}

@@ -38,6 +38,8 @@ type lane struct {
 	end int64
 	// progress is when the owner last committed here, or took the lane over.
 	progress time.Time
+	// fed marks the one lane through which its owner is fed.
+	fed bool
 }
 
 func (l *lane) written(now time.Time) {
@@ -48,8 +50,7 @@ func (l *lane) written(now time.Time) {
 		if d.at, d.record = d.record.Offset, nil; d.Pull == "" {
 			d.since = now
 		}
-		// A transaction's marker follows its last record.
-		l.From, l.end = max(l.From, d.at+1), max(l.end, d.at+2)
+		l.From, l.end = max(l.From, d.at+1), max(l.end, d.at+1)
 	}
 }
 
@@ -65,7 +66,7 @@ func (l *lane) stored() stored.Lane {
 			kept.Out = append(kept.Out, stored.Span{d.at, d.at + 1})
 		}
 	}
-	if l.open == 0 && l.Stale == 0 {
+	if l.open == 0 && l.Stale == 0 && l.Cleared == 0 && !l.fed {
 		kept.Owner = ""
 	}
 	return kept

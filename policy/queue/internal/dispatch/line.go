@@ -1,8 +1,6 @@
 package dispatch
 
 import (
-	"slices"
-
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -33,10 +31,12 @@ func (l *line) oldest() (millis int64) {
 	return millis
 }
 
+func (e *Engine) line(partition int32) *line { return e.lines[partition-stored.Moved] }
+
 func (e *Engine) wait(partition int32, job stored.Job) {
-	l := e.lines[slices.IndexFunc(e.lines, func(l *line) bool { return l.partition == partition })]
+	l := e.line(partition)
 	e.write(job.Entry(e.Log, partition))
-	l.Count, l.unwritten = l.Count+1, l.unwritten+1
+	l.Count, l.unwritten, e.mustStore = l.Count+1, l.unwritten+1, true
 }
 
 // head gives a line's first job, if it is due.
@@ -51,7 +51,9 @@ func (e *Engine) head(l *line) (*stored.Job, error) {
 			if err != nil {
 				return nil, err
 			}
-			l.ahead, e.changed = append(l.ahead, entry{job, record.Offset}), true
+			if !stored.Covers(l.Gone, record.Offset) {
+				l.ahead, e.changed = append(l.ahead, entry{job, record.Offset}), true
+			}
 		}
 		l.stuck, l.readTo = next == l.readTo, next
 	}
@@ -64,6 +66,6 @@ func (e *Engine) head(l *line) (*stored.Job, error) {
 func (l *line) take() stored.Job {
 	first := l.ahead[0]
 	l.ahead[0], l.ahead = entry{}, l.ahead[1:]
-	l.Next, l.Count = first.at+1, l.Count-1
+	l.Next, l.Count, l.Gone = first.at+1, l.Count-1, stored.Beyond(l.Gone, first.at)
 	return first.Job
 }

@@ -11,53 +11,105 @@ import (
 	"penstock/policy/queue/internal/stored"
 )
 
-// maxIdleReads bounds the wait for a commit to become visible.
+// maxIdleReads bounds the wait for a new leader to show what it has.
 const maxIdleReads = 200
 
-// Stock is what an earlier run left in Kafka.
-type Stock struct {
-	State stored.State
-	// Cursors has the last value of each key of the Keys topic.
-	Cursors map[string][]byte
-	// The offsets are those of the source's start, and of the queue's and the log's ends.
-	SourceStarts, LaneEnds, LogEnds []int64
+// Range is the offsets that each partition of a topic has.
+type Range struct {
+	Starts, Ends []int64
+	// Remade means that the state is about an earlier topic of the name.
+	Remade bool
 }
 
-// Load makes an engine that goes on from the stock. Whatever is out has its whole
-// ack timeout again.
+// Stock is what earlier runs left in Kafka.
+type Stock struct {
+	State stored.State
+	// Cursors has the last value of each key of the Keys topic, but for the state's.
+	Cursors map[string][]byte
+
+	Source, Queue, Dead, Log, Keys Range
+}
+
+// Load makes an engine that goes on from the stock. Its state must be stored before the
+// first step. Whatever is out has its whole ack timeout again.
 func Load(settings Settings, read readFunc, stock Stock, now time.Time) (*Engine, error) {
 	e := &Engine{
-		Settings: settings, read: read, now: now, state: stock.State, members: map[string]*member{}, Tally: map[Outcome]int{},
-		changed: true, awaited: true, mustLook: true,
+		Settings: settings, read: read, now: now, state: stock.State, members: map[string]*member{}, Tally: map[Outcome]int{}, mustLook: true,
 		// Records that were put off under key order are owed it, whatever the type is now.
 		keys: keyTable{on: settings.KeyOrder || len(stock.Cursors) > 0, all: map[digest]*key{}, lagging: map[*key]bool{}, dirty: map[*key]bool{}},
 	}
-	e.state.Format, e.handed = stored.Format, lane{Lane: e.state.Handed, number: stored.OverHTTP}
-	err := e.loadLane(&e.handed, e.Log, stored.Handed, stock.LogEnds[stored.Handed], stored.ReadEntry)
-	for number, end := range stock.LaneEnds {
-		l := &lane{Lane: e.state.Lanes[int32(number)], number: int32(number)}
-		e.lanes, err = append(e.lanes, l), errors.Join(err, e.loadLane(l, e.Queue, l.number, end, stored.ReadDelivery))
+	e.fit(stock)
+	e.handed = lane{Lane: e.state.Handed, number: stored.OverHTTP}
+	sent, err := e.loadLane(&e.handed, e.Log, stored.Handed, stock.Log, stored.ReadEntry)
+	for number := range int32(len(stock.Queue.Ends)) {
+		l := &lane{Lane: e.state.Lanes[number], number: number}
+		more, failure := e.loadLane(l, e.Queue, number, stock.Queue, stored.ReadDelivery)
+		e.lanes, sent, err = append(e.lanes, l), append(sent, more...), errors.Join(err, failure)
 	}
-	for partition := stored.Moved; partition < stored.LogPartitions && err == nil; partition++ {
-		kept := e.state.Waiting[partition]
-		e.lines = append(e.lines, &line{Line: kept, partition: partition, readTo: kept.Next})
-		if e.keys.on && kept.Count > 0 && partition != stored.Redriven {
-			err = e.holdKeysOf(partition, kept.Next, stock.LogEnds[partition])
+	for partition := stored.Moved; partition < stored.LogPartitions; partition++ {
+		l := &line{Line: e.state.Waiting[partition], partition: partition}
+		e.lines, err = append(e.lines, l), errors.Join(err, e.fitLine(&l.Line, e.Log, partition, stock.Log))
+	}
+	if err = errors.Join(err, e.fitLine(&e.state.Dead.Line, e.Dead, 0, stock.Dead), e.loadCursors(stock)); err == nil {
+		err = e.recover(sent, stock)
+	}
+	for _, l := range e.lines {
+		if l.readTo = l.Next; err == nil && e.keys.on && l.Count > 0 && l.partition != stored.Redriven {
+			err = e.holdKeysOf(l)
 		}
 	}
-	if err = errors.Join(err, e.loadCursors(stock)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	e.noteLosses(stock.SourceStarts)
+	e.fitToSource(stock.Source)
+	e.state.Format = stored.StateFormat
 	return e, nil
 }
 
-func (e *Engine) loadLane(l *lane, topic string, partition int32, end int64, decode func(*kgo.Record) (stored.Job, error)) error {
-	kept, spans := l.Lane, append(slices.Clone(l.Out), stored.Span{l.From, end})
+// loadLane gives the deliveries of the lane's tail.
+func (e *Engine) loadLane(l *lane, topic string, partition int32, in Range, decode func(*kgo.Record) (stored.Job, error)) (tail []placed, _ error) {
+	kept, end := l.Lane, in.Ends[partition]
+	spans := append(slices.Clone(l.Out), stored.Span{l.From, end})
 	if l != &e.handed {
 		spans = []stored.Span{{l.Floor(), end}} // those that are done out of turn are needed too
 	}
 	l.Out, l.From, l.end, l.progress = nil, end, end, e.now
+	err := e.scan(topic, partition, stored.Clip(spans, in.Starts[partition], end), func(record *kgo.Record) error {
+		job, err := decode(record)
+		inTail := record.Offset >= kept.From && e.hasTail()
+		if inTail && job.Pull != "" {
+			e.closeSoon(job.Pull)
+		}
+		switch {
+		case err != nil || job.End:
+			return err
+		case !kept.Holds(record.Offset):
+			l.out = append(l.out, &delivery{at: record.Offset, done: true})
+			return nil
+		}
+		job.Alone = job.Alone || l.Alone && !inTail
+		d := e.track(l, &delivery{Job: job, at: record.Offset, since: e.now})
+		if inTail {
+			tail = append(tail, placed{l, d})
+		}
+		if job.Death == nil {
+			e.keys.hold(job)
+		}
+		return nil
+	})
+	for _, d := range l.out {
+		if d.Pull != "" && slices.ContainsFunc(e.state.Pulls, func(p stored.Pull) bool { return p.ID == d.Pull }) {
+			d.since = time.Time{}
+		}
+	}
+	return tail, err
+}
+
+// errEnough ends a scan early, and is no failure.
+var errEnough = errors.New("enough has been read")
+
+// scan visits the records in some spans of a partition.
+func (e *Engine) scan(topic string, partition int32, spans []stored.Span, visit func(*kgo.Record) error) error {
 	// Neighbouring spans mostly come in one read, so each is looked for from the last.
 	for next := int64(0); len(spans) > 0; {
 		if next = max(next, spans[0][0]); next >= spans[0][1] {
@@ -65,31 +117,28 @@ func (e *Engine) loadLane(l *lane, topic string, partition int32, end int64, dec
 			continue
 		}
 		records, after, err := e.readOn(topic, partition, next)
-		if next = after; err != nil {
-			return err
+		for _, record := range records {
+			if err == nil && stored.Covers(spans, record.Offset) {
+				err = visit(record)
+			}
 		}
-		for _, record := range slices.DeleteFunc(records, func(r *kgo.Record) bool { return !stored.Covers(spans, r.Offset) }) {
-			job, err := decode(record)
-			switch {
-			case err != nil:
-				return err
-			case job.End:
-				continue
-			case !kept.Holds(record.Offset):
-				l.out = append(l.out, &delivery{at: record.Offset, done: true})
-				continue
-			}
-			job.Alone = job.Alone || l.Alone
-			d := e.track(l, &delivery{Job: job, at: record.Offset, since: e.now})
-			if slices.ContainsFunc(e.state.Pulls, func(p stored.Pull) bool { return p.ID == job.Pull }) {
-				d.since = time.Time{}
-			}
-			if job.Death == nil {
-				e.keys.hold(job)
-			}
+		if next = after; errors.Is(err, errEnough) {
+			break
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// scanLine visits the records that a line counts.
+func (e *Engine) scanLine(topic string, partition int32, l stored.Line, visit func(*kgo.Record) error) error {
+	return e.scan(topic, partition, []stored.Span{{l.Next, l.End}}, func(record *kgo.Record) error {
+		if stored.Covers(l.Gone, record.Offset) {
+			return nil
+		}
+		return visit(record)
+	})
 }
 
 // readOn is read for a caller that knows that there is more.
@@ -103,15 +152,11 @@ func (e *Engine) readOn(topic string, partition int32, offset int64) ([]*kgo.Rec
 }
 
 // holdKeysOf takes up the keys of the jobs that wait in a line.
-func (e *Engine) holdKeysOf(partition int32, next, end int64) (err error) {
-	for next < end && err == nil {
-		var records []*kgo.Record
-		records, next, err = e.readOn(e.Log, partition, next)
-		for _, record := range records {
-			e.keys.hold(stored.Job{Record: record})
-		}
-	}
-	return err
+func (e *Engine) holdKeysOf(l *line) error {
+	return e.scanLine(e.Log, l.partition, l.Line, func(record *kgo.Record) error {
+		e.keys.hold(stored.Job{Record: record})
+		return nil
+	})
 }
 
 func (e *Engine) loadCursors(stock Stock) error {
@@ -122,8 +167,11 @@ func (e *Engine) loadCursors(stock Stock) error {
 		}
 		k := e.keys.add(digest([]byte(id)))
 		for _, c := range kept.Partitions {
-			// A cursor beyond the place in the source is from a topic that is no more.
+			// What lies beyond the place in the source is offered again.
 			if int(c.Partition) < len(e.state.Read) && c.Next < e.state.Read[c.Partition] {
+				if c.End > stock.Source.Ends[c.Partition] {
+					c.End = 0 // Kafka has lost those, and others will take their offsets
+				}
 				k.cursors = append(k.cursors, &cursor{Cursor: c, scanned: c.Next})
 			} else {
 				e.keys.dirty[k] = true
@@ -132,24 +180,4 @@ func (e *Engine) loadCursors(stock Stock) error {
 		e.keys.review(k)
 	}
 	return nil
-}
-
-// noteLosses moves every place in the source up to what retention has left.
-func (e *Engine) noteLosses(starts []int64) {
-	for i, unsent := range e.State().Unsent {
-		partition, start := int32(i), starts[i]
-		if unsent >= start {
-			continue
-		}
-		if e.state.Lost == nil {
-			e.state.Lost = map[int32]int64{}
-		}
-		e.state.Lost[partition] += start - unsent
-		e.state.Read[partition] = max(e.state.Read[partition], start)
-		for k := range e.keys.lagging {
-			if c := k.in(partition); c != nil && c.Next < start {
-				c.Next, c.scanned, e.keys.dirty[k] = start, start, true
-			}
-		}
-	}
 }

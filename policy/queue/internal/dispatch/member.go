@@ -109,7 +109,7 @@ func (e *Engine) expire() {
 		}
 		for _, l := range m.lanes {
 			if l.open > 0 {
-				l.Stale = l.From
+				l.Stale = l.out[len(l.out)-1].at + 1
 			}
 		}
 		if free, jobs := m.probing(), e.recall(m.lanes); free {

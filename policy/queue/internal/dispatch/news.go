@@ -11,9 +11,13 @@ import (
 // gone has its last commits here, and every commit has its nack.
 type News struct {
 	// View may be nil.
-	View     *View
-	Commits  map[int32]int64
-	Requests []Request
+	View    *View
+	Commits map[int32]int64
+	// Starts has the log start offsets of at least the lanes in Commits, or is nil.
+	Starts []int64
+	// DeadStart is the log start offset of the dead letters, or 0.
+	DeadStart int64
+	Requests  []Request
 }
 
 // Request is one that was read from the log.
@@ -25,6 +29,9 @@ type Request struct {
 
 // Next is the offset of the first request that has not been applied.
 func (e *Engine) Next() int64 { return e.state.Requests }
+
+// HasLetters reports whether there are dead letters.
+func (e *Engine) HasLetters() bool { return e.state.Dead.Count > 0 }
 
 // Watched lists the lanes in which a commit would matter.
 func (e *Engine) Watched() (lanes []int32) {
@@ -43,17 +50,26 @@ func (e *Engine) Learn(now time.Time, news News) error {
 	if looked {
 		e.mustLook, e.asked = false, nil
 	}
-	defer func() { e.listening = true }()
+	if dead := &e.state.Dead; news.DeadStart > dead.Next {
+		e.letters, e.changed, e.mustStore = nil, true, true
+		if err := e.fitLine(&dead.Line, e.Dead, 0, Range{Starts: []int64{news.DeadStart}, Ends: []int64{max(dead.End, news.DeadStart)}}); err != nil {
+			return err
+		}
+	}
 	for _, request := range news.Requests {
 		if err := e.apply(request); err != nil {
 			return err
 		}
+	}
+	for number, start := range news.Starts {
+		e.noteStart(e.lanes[number], start)
 	}
 	for number, offset := range news.Commits {
 		e.commit(e.lanes[number], offset)
 	}
 	if news.View != nil {
 		e.look(*news.View)
+		e.listening = true
 	}
 	if looked {
 		e.steer(asked)
@@ -78,10 +94,18 @@ func (e *Engine) commit(l *lane, offset int64) {
 		}
 	}
 	var last delivery
+	doubted := l.Cleared > 0 && offset >= l.Cleared
 	for _, d := range slices.Clone(l.out[:l.below(offset)]) {
-		if last = *d; !d.done {
+		switch last = *d; {
+		case d.done:
+		case doubted:
+			e.move(e.finish(l, d), false)
+		default:
 			e.acknowledge(e.finish(l, d))
 		}
+	}
+	if doubted {
+		l.Cleared, e.mustStore = 0, true
 	}
 	if owner != nil && last.depth > 0 {
 		e.pace(owner, last.depth, e.now.Sub(last.since), e.now.Sub(later(l.progress, last.since)))

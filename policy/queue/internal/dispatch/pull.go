@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxPulls and maxHanded bound the state, which every transaction carries.
+	// maxPulls and maxHanded bound the state, which every checkpoint carries.
 	maxPulls  = 1024
 	maxHanded = 20_000
 	// readGrace lets a batch that has no time to wait get what the source already has.
@@ -20,6 +20,9 @@ const (
 )
 
 func (e *Engine) open(request Request) {
+	if slices.ContainsFunc(e.state.Pulls, func(p stored.Pull) bool { return p.ID == request.ID }) {
+		return // the last run has served it
+	}
 	timeout := time.Duration(request.TimeoutMillis) * time.Millisecond
 	if len(e.state.Pulls) >= maxPulls || !e.listening && e.now.Sub(request.Time) > timeout+abandoned {
 		e.write(stored.EndOf(request.ID, e.Log))

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/groups"
 	"penstock/policy/queue/internal/stored"
@@ -26,10 +29,10 @@ type trial struct {
 	// calm ends the faults.
 	calm bool
 
-	keys     []string
-	acked    map[int]bool
-	attempts map[int]int
-	checked  map[place]int
+	keys           []string
+	acked          map[int]bool
+	attempts, sent map[int]int
+	checked        map[place]int
 	// latest is the last record of each key that was sent.
 	latest map[string]int
 }
@@ -41,19 +44,23 @@ func TestNothingIsLostOrReorderedUnderRandomFaults(t *testing.T) {
 				world: newWorld(t, func(s *Settings) {
 					s.KeyOrder, s.MaxRetries, s.MaxInFlight, s.AckTimeout, s.Backoff = seed%3 > 0, 3, 8, 20*time.Second, time.Second
 				}),
-				random: rand.New(rand.NewPCG(seed, 1)), acked: map[int]bool{}, attempts: map[int]int{}, checked: map[place]int{}, latest: map[string]int{},
+				random: rand.New(rand.NewPCG(seed, 1)), acked: map[int]bool{}, attempts: map[int]int{}, sent: map[int]int{}, checked: map[place]int{}, latest: map[string]int{},
 			}
 			x.readSize = 1 + x.random.IntN(30)
+			x.lazy = true
 			for range 600 {
 				x.act()
 			}
-			x.calm = true
+			x.calm, x.lazy = true, false
 			for range 20_000 {
 				if x.act(); x.finished() {
 					break
 				}
 			}
 			dead := x.dead()
+			if distinct := slices.Compact(slices.Sorted(slices.Values(dead))); len(distinct) != len(dead) {
+				t.Fatalf("the dead letters are %v", dead)
+			}
 			for n := range x.keys {
 				if !x.acked[n] && !slices.Contains(dead, n) {
 					t.Fatalf("record %d is lost; the state is %s", n, x.state)
@@ -87,8 +94,73 @@ func (x *trial) act() {
 	} else {
 		x.actOverHTTP()
 	}
-	x.round(!x.odds(25))
+	if x.odds(12) {
+		x.crash()
+	} else if x.round(); x.odds(6) {
+		x.save()
+	}
 	x.checkSent()
+}
+
+// crash ends a run within a write, or before the state that follows it. The next may not get far either.
+func (x *trial) crash() {
+	x.learn()
+	step := x.step()
+	if x.odds(2) && step.MustStore {
+		x.finish(step)
+		step = x.step()
+	}
+	if x.odds(3) {
+		x.write(step.Records)
+		x.engine.Written(x.now)
+		x.writeCursorsInPart()
+	} else {
+		x.writeInPart(step.Records)
+	}
+	for x.load(); x.odds(4); x.load() {
+		x.writeCursorsInPart()
+	}
+	x.save()
+	x.checkCopies()
+}
+
+func (x *trial) writeCursorsInPart() {
+	_, cursors := x.engine.Save()
+	x.writeInPart(cursors)
+}
+
+// writeInPart writes a beginning of each partition's records.
+func (x *trial) writeInPart(records []*kgo.Record) {
+	cut := map[place]bool{}
+	for _, record := range records {
+		at := place{record.Topic, record.Partition}
+		if cut[at] = cut[at] || x.odds(3); !cut[at] {
+			x.append(record)
+		}
+	}
+}
+
+// checkCopies finds a record that is in two places at once, and a line whose count is wrong.
+func (x *trial) checkCopies() {
+	places := x.dead()
+	for _, list := range x.engine.openDeliveries() {
+		for _, d := range list {
+			places = append(places, int(d.Offset))
+		}
+	}
+	for _, l := range x.engine.lines {
+		before := len(places)
+		x.must(x.engine.scanLine("log", l.partition, l.Line, func(record *kgo.Record) error {
+			places = append(places, x.job(record, stored.ReadEntry).n)
+			return nil
+		}))
+		if int(l.Count) != len(places)-before {
+			x.t.Fatalf("line %d has %v; the state is %s", l.partition, places[before:], x.state)
+		}
+	}
+	if slices.Sort(places); len(slices.Compact(slices.Clone(places))) != len(places) {
+		x.t.Fatalf("the records %v are unfinished; the state is %s", places, x.state)
+	}
 }
 
 func (x *trial) verdict(j job) string {
@@ -142,10 +214,23 @@ func (x *trial) actOverHTTP() {
 	})
 	if id := fmt.Sprint("pull ", len(x.requests)); x.odds(2) {
 		if x.request(stored.Request{Verb: stored.Fill, ID: id, Count: 1 + x.random.IntN(5), TimeoutMillis: 2000}); x.odds(10) {
-			x.round(true)
+			x.round()
 			x.request(stored.Request{Verb: stored.Cancel, ID: id})
 		}
 	}
+}
+
+// takenBack counts a record's copies in the lines.
+func (x *trial) takenBack(n int) (count int) {
+	value := strconv.Itoa(n)
+	for partition := stored.Moved; partition < stored.LogPartitions; partition++ {
+		for _, record := range x.logs[place{"log", partition}] {
+			if record != nil && string(record.Value) == value {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 // checkSent looks at the deliveries that are new, in the order of their records.
@@ -167,6 +252,9 @@ func (x *trial) checkSent() {
 	for _, j := range sent {
 		if j.attempt < x.attempts[j.n] || j.attempt > x.settings.MaxRetries+1 {
 			x.t.Fatalf("record %d was sent as attempt %d after %d", j.n, j.attempt, x.attempts[j.n])
+		}
+		if x.sent[j.n]++; x.sent[j.n] > 1+x.takenBack(j.n) {
+			x.t.Fatalf("record %d was sent again although it had not been taken back", j.n)
 		}
 		x.attempts[j.n] = j.attempt
 		key := x.keys[j.n]

@@ -10,7 +10,7 @@ import (
 
 func (e *Engine) apply(request Request) error {
 	e.state.Requests, e.changed = request.Offset+1, true
-	// Only an extension is looked for afterwards; other verdicts can wait for a step's commit.
+	// Only an extension is looked for afterwards; other verdicts can wait for the next checkpoint.
 	e.awaited = e.awaited || request.Verb == stored.Reset || slices.ContainsFunc(request.Verdicts, func(v stored.Verdict) bool { return v.Word == groups.Extend })
 	switch request.Verb {
 	case stored.Judge:
@@ -43,8 +43,9 @@ func (e *Engine) reset(places map[int32]int64) {
 		if partition >= 0 && int(partition) < len(e.state.Read) {
 			e.state.Read[partition] = offset
 			delete(e.state.Lost, partition)
+			delete(e.state.Sent, partition)
 			e.keys.forget(partition)
 		}
 	}
-	e.fresh, e.restart = nil, true
+	e.fresh, e.restart, e.mustStore = nil, true, true
 }

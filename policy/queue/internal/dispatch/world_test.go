@@ -20,8 +20,8 @@ type place struct {
 	partition int32
 }
 
-// world is Kafka, the group and the clock around an engine. A nil record is a
-// transaction's marker.
+// world is Kafka, the group and the clock around an engine. A nil record is the
+// marker of a fence.
 type world struct {
 	t        *testing.T
 	settings Settings
@@ -37,16 +37,22 @@ type world struct {
 	// readSize is the most that one read gives.
 	readSize int
 	paused   bool
+	// starts has the log start offsets, and remade the topics that the next run finds made again.
+	starts map[place]int64
+	remade map[string]bool
+	// lazy has a state stored only when the engine says that it must be.
+	lazy bool
 }
 
 func newWorld(t *testing.T, adjust func(*Settings)) *world {
 	w := &world{
 		t: t, now: time.Unix(1_700_000_000, 0), logs: map[place][]*kgo.Record{}, members: map[string][]int32{}, commits: map[int32]int64{}, readSize: 50,
+		starts: map[place]int64{}, remade: map[string]bool{},
 		settings: Settings{
-			Topics: Topics{"source", "queue", "dead", "log", "keys"}, Group: "g", MaxInFlight: 1000, MaxRetries: 5,
+			Topics: Topics{"source", "queue", "dead", "log", "keys"}, Group: "g", MaxInFlight: 1000, MaxRetries: 5, BatchLimit: 10 << 20,
 			AckTimeout: 5 * time.Minute, Backoff: 5 * time.Second, MaxBackoff: 15 * time.Minute,
 		},
-		state: stored.Encode(stored.State{Format: stored.Format, Read: []int64{0}}),
+		state: stored.Encode(stored.State{Format: stored.StateFormat, Read: []int64{0}}),
 	}
 	adjust(&w.settings)
 	w.restart()
@@ -79,8 +85,8 @@ func (w *world) produce(key string) int {
 
 func (w *world) read(topic string, partition int32, offset int64) ([]*kgo.Record, int64, error) {
 	log := w.logs[place{topic, partition}]
-	if offset > int64(len(log)) {
-		return nil, 0, fmt.Errorf("offset %d is beyond %s/%d", offset, topic, partition)
+	if offset > int64(len(log)) || offset < w.starts[place{topic, partition}] {
+		return nil, 0, fmt.Errorf("offset %d is outside %s/%d", offset, topic, partition)
 	}
 	next := min(offset+int64(w.readSize), int64(len(log)))
 	return slices.DeleteFunc(slices.Clone(log[offset:next]), func(r *kgo.Record) bool { return r == nil }), next, nil
@@ -99,12 +105,47 @@ func (w *world) stored() stored.State {
 	return state
 }
 
-// restart drops the engine, and makes another from what was committed.
-func (w *world) restart() {
-	stock := Stock{
-		State: w.stored(), Cursors: map[string][]byte{}, SourceStarts: []int64{0},
-		LaneEnds: w.ends("queue", testLanes), LogEnds: w.ends("log", stored.LogPartitions),
+func (w *world) offsets(topic string, count int32) Range {
+	found := Range{Ends: w.ends(topic, count), Remade: w.remade[topic]}
+	for partition := range count {
+		found.Starts = append(found.Starts, w.starts[place{topic, partition}])
 	}
+	return found
+}
+
+// clear is DeleteRecords up to a topic's ends.
+func (w *world) clear(topic string) {
+	for at, log := range w.logs {
+		if at.topic == topic {
+			w.starts[at] = int64(len(log))
+		}
+	}
+}
+
+func (w *world) remake(topic string) {
+	maps.DeleteFunc(w.logs, func(at place, _ []*kgo.Record) bool { return at.topic == topic })
+	w.remade[topic] = true
+}
+
+// restart drops the engine, and makes another from what was written.
+func (w *world) restart() {
+	w.t.Helper()
+	w.load()
+	w.save()
+}
+
+func (w *world) load() {
+	w.t.Helper()
+	for at, log := range w.logs {
+		if at.topic != "source" {
+			w.logs[at] = append(log, nil)
+		}
+	}
+	stock := Stock{
+		State: w.stored(), Cursors: map[string][]byte{}, Source: w.offsets("source", 1), Queue: w.offsets("queue", testLanes),
+		Log: w.offsets("log", stored.LogPartitions), Dead: w.offsets("dead", 1), Keys: w.offsets("keys", 1),
+	}
+	clear(w.remade)
 	for _, record := range w.logs[place{"keys", 0}] {
 		if record != nil {
 			if delete(stock.Cursors, string(record.Key)); record.Value != nil {
@@ -115,46 +156,69 @@ func (w *world) restart() {
 	var err error
 	w.engine, err = Load(w.settings, w.read, stock, w.now)
 	w.must(err)
-	w.offered = stock.State.Read[0]
+	w.offered = w.engine.state.Read[0]
+}
+
+func (w *world) save() {
+	state, cursors := w.engine.Save()
+	w.write(cursors)
+	w.state = stored.Encode(state)
+}
+
+func (w *world) write(records []*kgo.Record) {
+	for _, record := range records {
+		w.append(record)
+	}
 }
 
 func (w *world) request(request stored.Request) {
 	w.requests = append(w.requests, Request{request, int64(len(w.requests)), w.now})
 }
 
-// round is one of the dispatcher's. Unless commit is set, it ends in a crash.
-func (w *world) round(commit bool) {
+func (w *world) learn() {
 	w.t.Helper()
-	w.must(w.engine.Learn(w.now, News{View: &View{Members: maps.Clone(w.members), Settled: true}, Commits: w.commits, Requests: w.requests[w.engine.Next():]}))
+	w.must(w.engine.Learn(w.now, News{
+		View: &View{Members: maps.Clone(w.members), Settled: true}, Commits: w.commits, Starts: w.offsets("queue", testLanes).Starts, Requests: w.requests[w.engine.Next():],
+	}))
 	if w.engine.Hungry() {
 		var records []*kgo.Record
 		records, w.offered, _ = w.read("source", 0, w.offered)
 		w.engine.Offer(records)
 	}
+}
+
+func (w *world) step() Step {
+	w.t.Helper()
 	step, err := w.engine.Step(w.now, w.paused, w.ends("source", 1))
-	if w.must(err); !commit {
+	w.must(err)
+	return step
+}
+
+// finish reports whether the step may have held back deliveries.
+func (w *world) finish(step Step) bool {
+	w.write(step.Records)
+	if w.engine.Written(w.now); !w.lazy || step.MustStore || step.Awaited {
+		w.save()
+	}
+	if step.Restart {
 		w.restart()
-		return
 	}
-	w.state = stored.Encode(w.engine.State())
-	touched := map[place]bool{}
-	for _, record := range step.Records {
-		w.append(record)
-		touched[place{record.Topic, record.Partition}] = true
-	}
-	for at := range touched {
-		w.logs[at] = append(w.logs[at], nil)
-	}
-	if w.engine.Written(w.now); step.Restart {
-		w.restart()
+	return step.MustStore && !step.Restart
+}
+
+// round is one of the dispatcher's.
+func (w *world) round() {
+	w.t.Helper()
+	if w.learn(); w.finish(w.step()) {
+		w.finish(w.step())
 	}
 }
 
 func (w *world) pass(d time.Duration) {
 	w.t.Helper()
 	w.now = w.now.Add(d)
-	w.round(true)
-	w.round(true) // what was put in a line can now be read from it
+	w.round()
+	w.round() // what was put in a line can now be read from it
 }
 
 // reader is a Kafka consumer of one lane.
@@ -170,7 +234,7 @@ func (w *world) join(id string, lane int32) *reader {
 	w.members[id] = []int32{lane}
 	w.request(stored.Request{Verb: stored.Sync, Lanes: []int32{lane}})
 	for w.stored().Synced < int64(len(w.requests)) {
-		w.round(true)
+		w.round()
 	}
 	return &reader{w, id, lane, w.stored().Lanes[lane].Resume(w.commits[lane])}
 }

@@ -9,12 +9,18 @@ import (
 	"fmt"
 )
 
-// Format is the version of states, requests, envelopes and key cursors.
-const Format = 1
+const (
+	// Format is the version of requests, envelopes and key cursors.
+	Format = 1
+	// StateFormat is the version of State. In format 1 it was committed in one transaction with the records.
+	StateFormat = 2
+	// StateKey is the key of the state's record among the cursors, whose keys are longer.
+	StateKey = "state"
+)
 
 // The partitions of a queue's log.
 const (
-	// Requests is written by every proxy, outside transactions.
+	// Requests is written by every proxy.
 	Requests int32 = iota
 	// Handed has the records that were given to consumers over HTTP.
 	Handed
@@ -28,10 +34,12 @@ const (
 	LogPartitions = FirstRetry + 8
 )
 
-// State is all that a dispatcher needs, beside the topics, to go on. It is
-// committed with the records that it accounts for.
+// State is all that a dispatcher needs, beside the topics, to go on. It is stored
+// after the records that it accounts for. Those beyond its ends are the tail.
 type State struct {
 	Format int `json:"format"`
+	// Serial is higher in a later state.
+	Serial int64 `json:"serial,omitempty"`
 	// Topics has the id, in hex, of each topic that the offsets here are in.
 	Topics map[string]string `json:"topics"`
 	// Read is how far each partition of the source has been read. Unsent is lower
@@ -39,6 +47,11 @@ type State struct {
 	Read     []int64 `json:"read"`
 	Unsent   []int64 `json:"unsent"`
 	Deferred int64   `json:"deferred,omitempty"`
+	// Sent has the offsets beyond Read that a run which crashed had sent, by partition.
+	Sent map[int32][]Span `json:"sent,omitempty"`
+	// Held has the records in flight, in case their copies are deleted. Reread has those whose copies were.
+	Held   []SourceSpans `json:"held,omitempty"`
+	Reread []SourceSpans `json:"reread,omitempty"`
 	// Lost counts the source offsets that retention took first, by partition.
 	Lost map[int32]int64 `json:"lost,omitempty"`
 
@@ -58,13 +71,17 @@ type State struct {
 	Oldest int64 `json:"oldest,omitempty"`
 }
 
-// Span is the offsets from its first number up to, and without, its second.
-type Span [2]int64
+// SourceSpans is some records of the source that are at the same attempt.
+type SourceSpans struct {
+	Partition int32  `json:"partition"`
+	Attempt   int    `json:"attempt"`
+	Spans     []Span `json:"spans"`
+}
 
 // Lane is a partition to which deliveries are written.
 type Lane struct {
 	// Out has the deliveries below From that are unfinished. All from there on are,
-	// since their offsets were not known when the state was written.
+	// since they were written after the state.
 	Out  []Span `json:"out,omitempty"`
 	From int64  `json:"from"`
 	// Owner is the member that has them, and Left means that it has said goodbye.
@@ -76,6 +93,9 @@ type Lane struct {
 	Probe bool `json:"probe,omitempty"`
 	// Stale, if set, ends the copies that were taken back, and that the owner has yet to pass.
 	Stale int64 `json:"stale,omitempty"`
+	// Cleared, if set, ends deliveries that were deleted. Their owner may have jumped to
+	// the lane's end, so its first commit from there on acknowledges nothing.
+	Cleared int64 `json:"cleared,omitempty"`
 	// Committed is the group's offset as last seen. If it is Bogus, it was beyond the lane's end.
 	Committed int64 `json:"committed,omitempty"`
 	Bogus     bool  `json:"bogus,omitempty"`
@@ -100,20 +120,14 @@ func (l Lane) Resume(committed int64) int64 {
 // Holds reports whether the delivery at an offset is unfinished.
 func (l Lane) Holds(offset int64) bool { return offset >= l.From || Covers(l.Out, offset) }
 
-// Covers reports whether any span has the offset.
-func Covers(spans []Span, offset int64) bool {
-	for _, span := range spans {
-		if offset >= span[0] && offset < span[1] {
-			return true
-		}
-	}
-	return false
-}
-
 // Line is a partition that is taken from in order.
 type Line struct {
 	Next  int64 `json:"next"`
 	Count int64 `json:"count,omitempty"`
+	// End is the offset after the last record that Count takes in.
+	End int64 `json:"end,omitempty"`
+	// Gone has those that were taken out above Next.
+	Gone []Span `json:"gone,omitempty"`
 }
 
 // Pull is a batch that is being filled for a consumer over HTTP.
@@ -130,8 +144,6 @@ type Pull struct {
 // Dead is the dead-letter topic, less the letters that have been taken out.
 type Dead struct {
 	Line
-	// Gone has those that were taken out above Next.
-	Gone []Span `json:"gone,omitempty"`
 	// Sweeps has the redrives and purges that are under way, and the last that ended.
 	Sweeps []Sweep `json:"sweeps,omitempty"`
 }
@@ -172,9 +184,13 @@ func Decode[T any](text []byte) (value T, _ error) {
 		Format int `json:"format"`
 	}
 	err := errors.Join(json.Unmarshal(text, &version), json.Unmarshal(text, &value))
+	newest := Format
+	if _, isState := any(&value).(*State); isState {
+		newest = StateFormat
+	}
 	switch {
-	case version.Format > Format:
-		return value, fmt.Errorf("the queue has data of format %d and this penstock reads up to %d; upgrade this proxy", version.Format, Format)
+	case version.Format > newest:
+		return value, fmt.Errorf("the queue has data of format %d and this penstock reads up to %d; upgrade this proxy", version.Format, newest)
 	case err != nil || version.Format < 1:
 		return value, fmt.Errorf("the queue's stored %T is damaged", value)
 	}
@@ -188,7 +204,8 @@ type Cursors struct {
 	Partitions []Cursor `json:"partitions"`
 }
 
-// Cursor says that the key's records from Next up to State.Read are unsent.
+// Cursor says that the key's records from Next up to State.Read are unsent. If it
+// was stored and its state was not, End lies beyond that.
 type Cursor struct {
 	Partition int32 `json:"partition"`
 	Line

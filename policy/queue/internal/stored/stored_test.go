@@ -47,7 +47,7 @@ func TestAJobKeepsItsRecordInEveryForm(t *testing.T) {
 }
 
 func TestANewerFormatIsRefused(t *testing.T) {
-	if _, err := Decode[State]([]byte(`{"format":2,"read":"otherwise"}`)); err == nil || !strings.Contains(err.Error(), "upgrade this proxy") {
+	if _, err := Decode[State]([]byte(`{"format":3,"read":"otherwise"}`)); err == nil || !strings.Contains(err.Error(), "upgrade this proxy") {
 		t.Errorf("got %v", err)
 	}
 }
