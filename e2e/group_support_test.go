@@ -60,11 +60,11 @@ func (a groupAccount) offsets() string {
 }
 
 type httpMessage struct {
-	ID, Key, Encoding, Reason string
-	Value                     json.RawMessage
-	Headers                   map[string]string
-	Attempt                   int
-	Offset                    int64
+	ID, Key, Encoding, Reason, Timestamp string
+	Value                                json.RawMessage
+	Headers                              map[string]string
+	Attempt                              int
+	Offset                               int64
 }
 
 func (u groupUser) path(route string) string { return "/v1/groups/" + url.PathEscape(u.group) + route }

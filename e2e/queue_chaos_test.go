@@ -191,9 +191,12 @@ func (c *crew) audit(total int) (dead []int) {
 	return dead
 }
 
+func crewSettings(settings string) string {
+	return fmt.Sprintf("lanes: 16, ack_timeout: %v, backoff: 50ms, %s", crewTimeout, settings)
+}
+
 func newCrew(t *testing.T, settings string) *crew {
-	return &crew{queueScene: newQueueWith(t, suite.Alone(t), "cluster: {heartbeat_timeout: 4s}\n",
-		fmt.Sprintf("lanes: 16, ack_timeout: %v, backoff: 50ms, %s", crewTimeout, settings))}
+	return &crew{queueScene: newQueueWith(t, suite.Alone(t), "cluster: {heartbeat_timeout: 4s}\n", crewSettings(settings))}
 }
 
 func TestAHundredThousandRecordsAllEndAcknowledgedOrDeadLettered(t *testing.T) {
@@ -225,8 +228,24 @@ func TestAHundredThousandRecordsAllEndAcknowledgedOrDeadLettered(t *testing.T) {
 }
 
 func TestKeyOrderHoldsThroughJoinsLeavesRetriesAndAKilledDispatcher(t *testing.T) {
-	const total, keys = 6000, 150
 	c := newCrew(t, "type: key_shared, max_retries: 10")
+	c.keepKeyOrder(c.killDispatcher)
+}
+
+// The workers' proxies run no jobs, so that the freeze leaves no worker with a stale copy.
+func TestKeyOrderHoldsThroughAFrozenDispatchersLateWrite(t *testing.T) {
+	s, settings := suite.Alone(t), crewSettings("type: key_shared, max_retries: 10")
+	relay, upstream := s.NewRelay()
+	c := &crew{queueScene: newIdleQueue(t, s, "cluster: {heartbeat_timeout: 4s, roles: []}\n", settings)}
+	config := upstream + "cluster: {heartbeat_timeout: 4s}\n" + queueSection(settings)
+	owners := []*harness.Proxy{s.StartProxy(config), s.StartProxy(config)}
+	c.one.awaitDispatcher(s)
+	c.keepKeyOrder(func() { s.FreezeOwner(relay, "queue:"+c.topic, c.topic, owners...) })
+}
+
+// keepKeyOrder works off keyed records, with one blow to the dispatcher.
+func (c *crew) keepKeyOrder(strike func()) {
+	const total, keys = 6000, 150
 	random, values := rand.New(rand.NewPCG(6, 6)), make([]string, total)
 	keyOf, before, last := make([]int, total), make([]int, total), map[int]int{}
 	for n := range total {
@@ -255,9 +274,9 @@ func TestKeyOrderHoldsThroughJoinsLeavesRetriesAndAKilledDispatcher(t *testing.T
 	c.put(values...)
 	c.run(crewSize)
 	c.awaitFinished(total / 3)
-	c.killDispatcher()
+	strike()
 	c.awaitFinished(total)
 	if dead := c.audit(total); len(dead) > 0 {
-		t.Errorf("the dead letters are %v", dead)
+		c.t.Errorf("the dead letters are %v", dead)
 	}
 }

@@ -33,11 +33,22 @@ func newQueue(t *testing.T, s *harness.Scenario, settings string) *queueScene {
 
 func newQueueWith(t *testing.T, s *harness.Scenario, sections, settings string) *queueScene {
 	t.Helper()
-	q := &queueScene{Scenario: s, t: t, group: s.Name("mailers"), source: s.Topic("jobs", 1), direct: s.Franz(s.Direct)}
-	config := sections + fmt.Sprintf("subscriptions: [{group: mailers-$ID, source: jobs-$ID, %s}]", settings)
-	q.topic, q.one, q.two = q.source+"."+q.group, groupUser{t, s.StartProxy(config), q.group}, groupUser{t, s.StartProxy(config), q.group}
+	q := newIdleQueue(t, s, sections, settings)
 	q.one.awaitDispatcher(s)
 	return q
+}
+
+// newIdleQueue waits for no dispatcher.
+func newIdleQueue(t *testing.T, s *harness.Scenario, sections, settings string) *queueScene {
+	t.Helper()
+	q := &queueScene{Scenario: s, t: t, group: s.Name("mailers"), source: s.Topic("jobs", 1), direct: s.Franz(s.Direct)}
+	config := sections + queueSection(settings)
+	q.topic, q.one, q.two = q.source+"."+q.group, groupUser{t, s.StartProxy(config), q.group}, groupUser{t, s.StartProxy(config), q.group}
+	return q
+}
+
+func queueSection(settings string) string {
+	return fmt.Sprintf("subscriptions: [{group: mailers-$ID, source: jobs-$ID, %s}]", settings)
 }
 
 func (q *queueScene) put(values ...string) {

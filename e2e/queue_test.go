@@ -9,12 +9,14 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
+	"penstock/wire/records"
 )
 
 func TestEveryClientSharesAQueueWithItsDefaultSettings(t *testing.T) {
@@ -120,6 +122,40 @@ func TestANackedRecordBacksOffAndEndsAsADeadLetterWithAllThatItHad(t *testing.T)
 	q.Until("the finished records to be trimmed", func() bool {
 		return len(q.ReadAll(q.topic, client.ReadCommitted))+len(q.ReadAll(q.topic+".dlq", client.ReadCommitted)) == 0
 	})
+}
+
+func TestATimestampInMicrosecondsIsKeptInEveryCopy(t *testing.T) {
+	q := newQueue(t, suite.Begin(t), "type: shared, lanes: 1, max_retries: 1, backoff: 10ms")
+	const micros, want = 1_700_000_000_000_000, "55840-11-08T22:13:20.000Z"
+	// franz-go's own codec overflows on such a time.
+	batch, _ := records.Append(nil, kmsg.RecordBatch{ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}, []*kgo.Record{{Value: []byte("job"), Timestamp: time.UnixMilli(micros)}}, 1<<20)
+	_, err := q.Admin.AlterTopicConfigs(q.Context(), []kadm.AlterConfig{{Name: "message.timestamp.after.max.ms", Value: new("9223372036854775807")}}, q.source)
+	harness.Must(t, err)
+	q.Eventually("the source to take it", func() error {
+		reply, err := (&kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 5000, Topics: []kmsg.ProduceRequestTopic{{
+			Topic: q.source, TopicID: q.TopicID(q.source), Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}},
+		}}}).RequestWith(q.Context(), q.direct)
+		if err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode)
+	})
+	for range 2 {
+		taken := q.one.take(1, "")
+		if q.one.settle("nack", taken...); taken[0].Timestamp != want {
+			t.Errorf("attempt %d has the time %s", taken[0].Attempt, taken[0].Timestamp)
+		}
+	}
+	q.one.awaitFigures(q.Scenario, queueFigures{DeadLetters: 1})
+	if letter := q.one.deadLetters()[0]; letter.Timestamp != want {
+		t.Errorf("the dead letter has the time %s", letter.Timestamp)
+	}
+	q.one.post("/dead-letters/redrive", "")
+	q.expect(q.worker(q.one), "job#1")
+	latest, err := q.Admin.ListMaxTimestampOffsets(q.Context(), q.topic)
+	if got := latest[q.topic][0].Timestamp; err != nil || got != micros {
+		t.Errorf("the delivery has the time %d (%v)", got, err)
+	}
 }
 
 func TestOnlyALoneFailureCostsAnAttempt(t *testing.T) {

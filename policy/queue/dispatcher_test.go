@@ -3,6 +3,7 @@ package queue
 import (
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/groups"
@@ -54,5 +55,32 @@ func TestADeposedLeaderHidesNoDeadLetters(t *testing.T) {
 	s.depose(s.Dead)
 	if count, err := s.m.Sweep(testkit.Context(t), group, false, nil); err != nil || count != 1 {
 		t.Fatalf("%d letters were purged (%v), want 1", count, err)
+	}
+}
+
+func TestABacklogThatNobodyTakesGivesBackTheReadBudget(t *testing.T) {
+	const count, size = 100, 20 << 10
+	s := newSite(t, newKafka(t))
+	records := make([]*kgo.Record, count)
+	for i := range records {
+		records[i] = &kgo.Record{Topic: source, Value: make([]byte, size)}
+	}
+	client := testkit.Client(t, s.kafka.ListenAddrs(), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	s.must(client.ProduceSync(testkit.Context(t), records...).FirstErr())
+	s.dispatching()
+	testkit.Eventually(t, "only a few records are in memory", func() bool {
+		state, _ := s.state(testkit.Context(t))
+		used, _ := s.node.Cluster.ReadBudget()
+		return state.Oldest > 0 && used < 2*keptBytes
+	})
+	for next := int64(0); next < count; {
+		messages, err := s.pull(10)
+		s.must(err)
+		for _, message := range messages {
+			if message.Offset != next {
+				t.Fatalf("got offset %d, want %d", message.Offset, next)
+			}
+			next++
+		}
 	}
 }

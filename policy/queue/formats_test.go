@@ -23,3 +23,11 @@ func TestAStoredOriginAndStateAreReadWhole(t *testing.T) {
 	state, err := stateIn(progress, began)
 	samples.ExpectWhole("notes", string(stored.Encode(map[string]string{originNote: began.ID, stateNote: string(stored.Encode(state))})), err)
 }
+
+func TestAStateOfFormat2IsReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "format2.txt")
+	state, err := stored.Decode[stored.State]([]byte(samples.Value("state")))
+	samples.ExpectWhole("state", string(stored.Encode(state)), err)
+	cursors, err := stored.Decode[stored.Cursors]([]byte(samples.Value("cursors")))
+	samples.ExpectWhole("cursors", string(stored.Encode(cursors)), err)
+}
