@@ -22,11 +22,12 @@ func (c Comparison) cells() []string {
 	measured, baseline := SpreadOf(c.Measured), SpreadOf(c.Baseline)
 	ratio, target, result := measured.Median/baseline.Median, "", ""
 	verdicts := map[bool]string{true: "met", false: "missed"}
-	if c.AtLeast > 0 {
+	switch {
+	case c.AtLeast > 0:
 		target, result = fmt.Sprintf("at least %g×", c.AtLeast), verdicts[ratio >= c.AtLeast]
-	} else if c.AtMost > 0 {
+	case c.AtMost > 0:
 		target, result = fmt.Sprintf("at most %g×", c.AtMost), verdicts[ratio <= c.AtMost]
-	} else if c.Limit > 0 {
+	case c.Limit > 0:
 		target, result = strings.TrimSpace(fmt.Sprintf("at most %g %s", c.Limit, c.Unit)), verdicts[measured.Median <= c.Limit]
 	}
 	switch {
