@@ -16,12 +16,13 @@ func newCheckCommand(plugins []rules.Plugin) *cobra.Command {
 		Long: `Validate a config and the files that it names, and start nothing.
 
 With --connect it also tries every broker with the config's TLS and identity,
-and lists the ACLs that the config needs and lacks. It changes nothing in Kafka.`,
+lists the ACLs that the config needs and lacks, and asks whether the cluster
+takes the proxy's topics. It changes nothing in Kafka.`,
 		Example: "  penstock check --config penstock.yaml --connect",
 		Args:    cobra.NoArgs,
 	}
 	readFlags := addConfigFlags(command, plugins, upstreamFlag())
-	connect := command.Flags().Bool("connect", false, "also try the cluster: addresses, TLS, SASL and ACLs")
+	connect := command.Flags().Bool("connect", false, "also try the cluster: addresses, TLS, SASL, ACLs and topics")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		_, settings, err := loadConfig(readFlags)
 		if err != nil {

@@ -51,6 +51,7 @@ func checkCluster(ctx context.Context, settings *config.Config, out io.Writer) e
 		defer own.Close()
 		if check.advertisedBrokers(ctx, own) {
 			check.rights(ctx, own)
+			check.topics(ctx, own)
 		}
 	}
 	if check.failures > 0 {

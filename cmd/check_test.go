@@ -15,6 +15,23 @@ import (
 	"penstock/internal/testkit/pki"
 )
 
+func TestCheckFindsOutWhatTheClusterMakesOfTheProxysTopics(t *testing.T) {
+	fake := testkit.Kafka(t, kfake.NumBrokers(3))
+	created := testkit.EnforceTopicPolicy(fake, testkit.MSKServerless)
+	check := func(rest string, status int, want string) {
+		t.Helper()
+		file := writeFile(t, fmt.Sprintf("upstream: {brokers: [%s]}\nsow: [{name: table, source: orders}]\n%s", fake.ListenAddrs()[0], rest))
+		expectRun(t, []string{"check", "--connect", "--config", file}, status, want)
+	}
+	check("", exitDone, "so new topics get max.message.bytes=8388608")
+	check("owned_topics: {configs: {segment.ms: 60000}}", exitFailed, "the cluster refuses it; change owned_topics")
+	if created("table") != nil || created("_penstock.control") != nil {
+		t.Error("the check created a topic")
+	}
+	testkit.Must(testkit.Connect(t, fake).Admin().CreateTopic(testkit.Context(t), 1, 1, nil, "table.errors"))(t)
+	check("", exitFailed, "topic table.errors is under-replicated by design")
+}
+
 func TestCheckSaysWhichSideOfTLSOrSASLIsWrong(t *testing.T) {
 	authority, stranger := pki.NewAuthority(t), pki.NewAuthority(t)
 	start := func(options ...kfake.Opt) string {

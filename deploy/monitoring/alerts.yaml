@@ -26,6 +26,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} and a peer have different policies, so one may be refusing governed traffic"
+      - alert: PenstockControlTopicMisconfigured
+        expr: penstock_control_misconfigured == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The control topic's retention or cleanup policy was changed; /v1/status on {{ $labels.instance }} has the remedy"
+      - alert: PenstockTopicsUnderReplicated
+        expr: penstock_under_replicated_topics > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} owned topics have too few replicas or too low a minimum ISR; /v1/status on {{ $labels.instance }} lists them"
       - alert: PenstockCertificateExpiring
         expr: penstock_certificate_expiry_timestamp_seconds - time() < 7 * 24 * 3600
         for: 1h

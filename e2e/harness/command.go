@@ -43,6 +43,16 @@ func (s *Scenario) JavaCommand(class string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// MirrorMakerCommand returns the command for a dedicated MirrorMaker 2 with the given properties.
+func (s *Scenario) MirrorMakerCommand(properties string) *exec.Cmd {
+	s.t.Helper()
+	file := filepath.Join(s.t.TempDir(), "mm2.properties")
+	Must(s.t, os.WriteFile(file, []byte(properties), 0o600))
+	cmd, err := s.suite.installer.MirrorMaker(file)
+	Must(s.t, err)
+	return cmd
+}
+
 // PythonCommand returns the command for a script that may use the Python clients.
 func (s *Scenario) PythonCommand(script string, args ...string) *exec.Cmd {
 	s.t.Helper()

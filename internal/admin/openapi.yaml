@@ -645,7 +645,7 @@ components:
       properties: {client_id: *text, address: *text, principal: *text, connections: *count, requests: *count, request_bytes: *count, reply_bytes: *count}
     Status:
       type: object
-      required: [version, started, ready, roles, policy, last_reload, brokers, control, jobs]
+      required: [version, started, ready, roles, policy, last_reload, brokers, control, jobs, under_replicated_topics]
       properties:
         version: *text
         started: *time
@@ -675,6 +675,7 @@ components:
                 required: [id, address, self, runs_jobs, fingerprint]
                 properties: {id: *text, address: *text, self: *flag, runs_jobs: *flag, fingerprint: *text}
             policies_differ: *flag
+            problem: *text
             lacking: {type: array, items: {type: object, required: [kind, pattern], properties: {kind: *text, pattern: *text}}}
         jobs:
           type: array
@@ -682,6 +683,12 @@ components:
             type: object
             required: [name, local]
             properties: {name: *text, owner: *text, owner_address: *text, local: *flag, error: *text, stopped: *flag}
+        under_replicated_topics:
+          type: array
+          items:
+            type: object
+            required: [topic, replicas, want_replicas, min_insync_replicas, want_min_insync_replicas]
+            properties: {topic: *text, replicas: *count, want_replicas: *count, min_insync_replicas: *count, want_min_insync_replicas: *count}
     Lease:
       type: object
       required: [topic, partition, holder, generation, state, principal, address, client_id, producer_id, proxies, waiters, locked_out]

@@ -61,12 +61,15 @@ func (g *guard) Open(conn *proxy.Conn) proxy.Handler {
 	if conn.InProcess() && strings.HasPrefix(conn.Principal(), RoutePrincipal) {
 		return routeHandler{g.client}
 	}
-	return &guardHandler{guard: g, WriteFilter: g.writes.Open(NewAccess(g.client, conn))}
+	return &guardHandler{guard: g, conn: conn, WriteFilter: g.writes.Open(NewAccess(g.client, conn))}
 }
 
 type guardHandler struct {
 	*guard
 	*WriteFilter
+	conn *proxy.Conn
+	// dropsCopies is set once the log has said that a mirror's copies are left out.
+	dropsCopies bool
 }
 
 func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
@@ -79,12 +82,22 @@ func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 				return Refusal{Code: kerr.TransactionalIDAuthorizationFailed.Code, Message: "this transactional id belongs to a penstock job"}
 			})
 		}
+		if fromConnect(r) {
+			if verdict, decided := h.dropCopies(r); decided {
+				return verdict
+			}
+		}
 		return h.WriteFilter.Request(r)
 	}
 	defer h.access.stopClock()()
 	request, err := r.Decode()
 	if err != nil {
 		return r.Close(fmt.Errorf("malformed %s request: %w", r.Key().Name(), err))
+	}
+	if add, ok := request.(*kmsg.AddPartitionsToTxnRequest); ok && fromConnect(r) {
+		if verdict, decided := h.dropCopiedPartitions(r, add); decided {
+			return verdict
+		}
 	}
 	if reply := h.refuseTransaction(request); reply != nil {
 		return r.Answer(reply)

@@ -35,6 +35,7 @@ type producer struct {
 
 	kafka     *kgo.Client // nil while disconnected
 	sent      *sendLog
+	isSource  func(topic string) bool
 	id        int64
 	epoch     int16
 	sequences map[int32]int32 // the next of each partition
@@ -56,7 +57,7 @@ func (p *producer) connect(deps Deps, caller Caller) (err error) {
 	if p.kafka != nil {
 		return nil
 	}
-	p.sent = &sendLog{nodes: map[int32]bool{}}
+	p.sent, p.isSource = &sendLog{nodes: map[int32]bool{}}, deps.IsSource
 	p.kafka, err = deps.Cluster.NewKafka(
 		kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID("penstock-http"), kgo.WithHooks(p.sent), kgo.RequestRetries(1),
 		kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) { return deps.Dial(address, caller) }),
@@ -85,10 +86,11 @@ func (p *producer) prepare(ctx context.Context) error {
 	return nil
 }
 
-// describe lets the brokers create a missing topic, if they do that for producers.
+// describe lets the brokers create a missing topic, if they do that for producers. A job's
+// source is left alone: if it is missing, someone may be about to make it again.
 func (p *producer) describe(ctx context.Context) error {
 	request := kmsg.NewPtrMetadataRequest()
-	request.Topics, request.AllowAutoTopicCreation = []kmsg.MetadataRequestTopic{{Topic: &p.topic}}, true
+	request.Topics, request.AllowAutoTopicCreation = []kmsg.MetadataRequestTopic{{Topic: &p.topic}}, p.isSource == nil || !p.isSource(p.topic)
 	reply, err := request.RequestWith(ctx, p.kafka)
 	if err != nil {
 		return fmt.Errorf("no broker answers: %w", err)

@@ -42,8 +42,10 @@ type Deps struct {
 	// Dial opens an in-process connection to the proxy.
 	Dial func(address string, caller Caller) (net.Conn, error)
 	// Leased reports whether a write to a topic may take a lease.
-	Leased  func(topic string) bool
-	Metrics prometheus.Registerer
+	Leased func(topic string) bool
+	// IsSource, if set, reports whether a job reads the topic, so that a write must not create it.
+	IsSource func(topic string) bool
+	Metrics  prometheus.Registerer
 }
 
 // Caller is on whose behalf records are written.

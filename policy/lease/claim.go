@@ -109,7 +109,7 @@ func (c *claims) ensureTopics(ctx context.Context) time.Duration {
 	next := claimCheckInterval
 	for topic := range *c.rules.Load() {
 		attempt, cancel := context.WithTimeout(ctx, questionTimeout)
-		_, err := c.manager.cluster.EnsureTopic(attempt, claimTopicSpec(topic))
+		_, err := c.manager.cluster.EnsureTopic(attempt, ClaimTopicSpec(topic))
 		cancel()
 		if err != nil && ctx.Err() == nil {
 			next = claimSweepInterval
@@ -121,11 +121,11 @@ func (c *claims) ensureTopics(ctx context.Context) time.Duration {
 	return next
 }
 
-// claimTopicSpec has the broker itself turn down records that get around the
+// ClaimTopicSpec has the broker itself turn down records that get around the
 // proxy. The size limit just fits a transaction marker, which a coordinator must
 // always be able to write; compaction then bars small records that have no key.
 // No topic that is in use has that limit, so none is taken over by mistake.
-func claimTopicSpec(name string) kafka.TopicSpec {
+func ClaimTopicSpec(name string) kafka.TopicSpec {
 	return kafka.TopicSpec{
 		Name: name, Partitions: 1,
 		Require: map[string]string{"max.message.bytes": "78"}, Prefer: map[string]string{"cleanup.policy": "compact"},

@@ -96,7 +96,7 @@ func (p *placement) survey(time.Time) bool {
 	}
 	return p.background(questionTimeout, func(ctx context.Context) func() {
 		var target kafka.Topic
-		claimTopic, err := p.cluster.EnsureTopic(ctx, claimTopicSpec(p.bid.Topic))
+		claimTopic, err := p.cluster.EnsureTopic(ctx, ClaimTopicSpec(p.bid.Topic))
 		if err == nil {
 			err = kafka.WhileSettling(ctx, func() (err error) {
 				target, err = p.cluster.Describe(ctx, string(p.bid.rule.Topic))

@@ -119,7 +119,7 @@ func Needs(settings *config.Config, own *kafka.Client) []kafka.ACL {
 	}
 	needs := slices.Concat(control.Needs(own), settings.Leases.Needs(), settings.Subscriptions.Needs(), settings.Tables.Needs(),
 		queue.Needs(settings.Subscriptions, own), settings.Routes.Needs())
-	if len(settings.Routes) > 0 || settings.Subscriptions.HasQueues() || slices.ContainsFunc(settings.Tables, func(table sow.Rule) bool { return table.Source != "" }) {
+	if hasJobs(settings) {
 		needs = append(needs, job.Needs(own)...)
 	}
 	return needs

@@ -27,7 +27,7 @@ func (s *Service) dialForRoute(address, principal string) (net.Conn, error) {
 
 func (s *Service) newPublisher() *publish.Publisher {
 	return publish.New(publish.Deps{
-		Cluster: s.cluster, Metrics: s.registry,
+		Cluster: s.cluster, Metrics: s.registry, IsSource: s.isSource,
 		Leased: func(topic string) bool { return s.config.Load().Leases.Leases(topic) },
 		Dial: func(address string, caller publish.Caller) (net.Conn, error) {
 			return s.dial(address, lease.TokenPrincipal(caller.Token), caller.Address)

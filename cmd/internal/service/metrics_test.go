@@ -28,15 +28,17 @@ func must(t *testing.T, err error) {
 
 // exported is what a proxy with every feature offers to a scrape.
 type exported struct {
-	labels map[string][]string // by metric, of those that have no series yet too
-	series map[string]bool     // as metric/label=value
+	labels  map[string][]string // by metric, of those that have no series yet too
+	series  map[string]bool     // as metric/label=value
+	present map[string]bool     // the metrics that have a series
 }
 
-func exportedMetrics(t *testing.T) exported {
+func exportedMetrics(t *testing.T, overrides ...config.Override) exported {
 	source := &config.Source{Text: []byte(sandbox.SampleConfig), Overrides: []config.Override{
 		{Key: "upstream.brokers", Value: testkit.Kafka(t).ListenAddrs()[0]},
 		{Key: "listen", Value: "127.0.0.1:0"}, {Key: "admin.listen", Value: "127.0.0.1:0"},
 	}}
+	source.Overrides = append(source.Overrides, overrides...)
 	settings, err := source.Load(nil)
 	must(t, err)
 	s, err := Start(source, settings, Options{Log: io.Discard})
@@ -50,7 +52,7 @@ func exportedMetrics(t *testing.T) exported {
 	}()
 	testkit.Eventually(t, "readiness", func() bool { return s.Ready() == nil })
 
-	all := exported{labels: map[string][]string{"up": nil}, series: map[string]bool{}}
+	all := exported{labels: map[string][]string{"up": nil}, series: map[string]bool{}, present: map[string]bool{}}
 	descriptions := make(chan *prometheus.Desc)
 	go func() {
 		s.registry.Describe(descriptions)
@@ -63,6 +65,7 @@ func exportedMetrics(t *testing.T) exported {
 	families, err := s.registry.Gather()
 	must(t, err)
 	for _, family := range families {
+		all.present[family.GetName()] = true
 		for _, metric := range family.GetMetric() {
 			for _, label := range metric.GetLabel() {
 				all.series[family.GetName()+"/"+label.GetName()+"="+label.GetValue()] = true
@@ -78,8 +81,8 @@ func readProjectFile(t *testing.T, path string) []byte {
 	return content
 }
 
-// queries returns each PromQL expression, followed by the text that uses its labels.
-func queries(t *testing.T) (all []string) {
+// alertQueries returns each alert's PromQL expression, followed by the text that uses its labels.
+func alertQueries(t *testing.T) (all []string) {
 	var alerts struct {
 		Groups []struct {
 			Rules []struct {
@@ -92,6 +95,12 @@ func queries(t *testing.T) (all []string) {
 	for _, rule := range alerts.Groups[0].Rules {
 		all = append(all, rule.Expr+" "+rule.Annotations.Summary)
 	}
+	return all
+}
+
+// queries is alertQueries with the dashboard's too.
+func queries(t *testing.T) []string {
+	all := alertQueries(t)
 	var dashboard struct {
 		Panels []struct {
 			Targets []struct{ Expr, LegendFormat string }
@@ -129,6 +138,24 @@ func TestAlertsAndTheDashboardUseOnlyWhatIsExported(t *testing.T) {
 					if match[1] != "job" && !metrics.series[name+"/"+match[1]+"="+value] {
 						t.Errorf("%s: %s has no series with %s=%q", query, name, match[1], value)
 					}
+				}
+			}
+		}
+	}
+}
+
+// Prometheus sees no rise in a series that begins at 1, so an alert would miss the first loss. The proxy
+// here owns no job, as one that is about to take a job over.
+func TestEveryCounterInAnAlertIsThereBeforeItsFirstEvent(t *testing.T) {
+	metrics := exportedMetrics(t, config.Override{Key: "cluster.roles", Value: "[]"})
+	for _, query := range alertQueries(t) {
+		for _, use := range regexp.MustCompile(`(?:rate|increase)\((\w+)(?:\{(\w+)=~?"([\w|]+)")?`).FindAllStringSubmatch(query, -1) {
+			if !metrics.present[use[1]] {
+				t.Errorf("%s has no series until its first event", use[1])
+			}
+			for value := range strings.FieldsFuncSeq(use[3], func(r rune) bool { return r == '|' }) {
+				if !metrics.series[use[1]+"/"+use[2]+"="+value] {
+					t.Errorf("%s has no series with %s=%q until its first event", use[1], use[2], value)
 				}
 			}
 		}

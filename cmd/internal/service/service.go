@@ -52,6 +52,7 @@ type Service struct {
 	config     atomic.Pointer[config.Config]
 	lastReload atomic.Pointer[reloadStatus]
 	draining   atomic.Bool
+	weak       atomic.Pointer[[]kafka.WeakTopic]
 
 	reloading sync.Mutex // guards source, and keeps reloads apart
 	source    *config.Source
@@ -153,7 +154,7 @@ var errDraining = errors.New("the proxy is draining")
 func (s *Service) Run(ctx context.Context, hangups <-chan os.Signal) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	workers := startStage(fail, s.features.workers()...)
+	workers := startStage(fail, append(s.features.workers(), s.watchTopics)...)
 	membership := startStage(fail, s.features.control.Run)
 	s.watch(ctx, hangups)
 	s.drain(workers, membership)

@@ -80,6 +80,12 @@ func (in *Installer) JavaBroker(args ...string) (*exec.Cmd, error) {
 	return java(append([]string{"-Xms192m", "-Xmx768m", "-classpath", classpath, "Broker"}, args...)), nil
 }
 
+// MirrorMaker returns the command for MirrorMaker 2 with a properties file.
+func (in *Installer) MirrorMaker(properties string) (*exec.Cmd, error) {
+	jars, err := in.Dir("mirror-maker")
+	return java([]string{"-Xmx512m", "-classpath", filepath.Join(jars, "*"), "org.apache.kafka.connect.mirror.MirrorMaker", properties}), err
+}
+
 // java trades peak speed for a quick start and little background work, as many JVMs share few cores.
 func java(args []string) *exec.Cmd {
 	return exec.Command("java", append([]string{

@@ -1,0 +1,116 @@
+package gate
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
+
+	"penstock/proxy"
+	"penstock/wire"
+)
+
+// MirrorMaker 2's default filter takes in the topics that another cluster's proxies own, and with the
+// identity policy it writes them to the same names here. One refusal ends its task, and with it the
+// mirroring of users' topics. So its copies are acknowledged and left out: this side makes its own.
+
+// fromConnect knows the producers of Kafka Connect, on which MirrorMaker runs, by their default client ids.
+func fromConnect(r *proxy.Request) bool {
+	return bytes.HasPrefix(r.ClientID(), []byte("connector-producer-")) || fromMirrorMaker(r)
+}
+
+func fromMirrorMaker(r *proxy.Request) bool {
+	return bytes.Contains(r.ClientID(), []byte("MirrorSourceConnector"))
+}
+
+// isCopy reports whether a Connect producer's write to a topic is a mirrored copy. A connector may have any
+// name, but nothing but a mirror would write to the internal topics.
+func (h *guardHandler) isCopy(r *proxy.Request, topic string) bool {
+	return h.client.Owns(topic) && (h.client.Internal(topic) || fromMirrorMaker(r))
+}
+
+// judgeCopy refuses a copy with PolicyViolation, which copyCode turns into success.
+func (h *guardHandler) judgeCopy(r *proxy.Request, topic string) Refusal {
+	if !h.isCopy(r, topic) {
+		return Refusal{}
+	}
+	if !h.dropsCopies {
+		h.dropsCopies = true
+		h.conn.Logger().Warn("leaving out MirrorMaker's copies of topics that this deployment writes itself; add them to its topics.exclude", zap.String("topic", topic))
+	}
+	return h.access.discreet(h.judge(topic), topic, kmsg.ACLOperationWrite)
+}
+
+func copyCode(why Refusal) int16 {
+	if why.Code == kerr.PolicyViolation.Code {
+		return 0
+	}
+	return why.Code
+}
+
+// dropCopies decides a Connect producer's Produce if it has copies, and nothing else that the guard would refuse.
+func (h *guardHandler) dropCopies(r *proxy.Request) (_ proxy.Verdict, decided bool) {
+	if !r.Complete() {
+		return proxy.NeedWhole, true
+	}
+	copies := false
+	for scan := wire.ScanProduce(r.Body(), r.Version()); scan.Next(); {
+		name, answer := h.access.scannedTopic(r, scan.Topic, scan.TopicID)
+		if answer != Granted || h.client.Owns(name) && !h.isCopy(r, name) {
+			return proxy.Forward, false
+		}
+		copies = copies || h.isCopy(r, name)
+	}
+	if !copies || !r.ExpectsReply() {
+		return proxy.Forward, false
+	}
+	defer h.access.stopClock()()
+	decoded, err := r.Decode()
+	request, ok := decoded.(*kmsg.ProduceRequest)
+	if !ok {
+		return r.Close(fmt.Errorf("malformed Produce request: %w", err)), true
+	}
+	nameOf := func(t kmsg.ProduceRequestTopic) string {
+		name, _ := h.access.scannedTopic(r, []byte(t.Topic), t.TopicID)
+		return name
+	}
+	return withhold(r, request, &request.Topics,
+		func(t kmsg.ProduceRequestTopic) Refusal { return h.judgeCopy(r, nameOf(t)) },
+		func(reply *kmsg.ProduceResponse, t kmsg.ProduceRequestTopic, why Refusal) {
+			topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+			for _, p := range t.Partitions {
+				// With no offset, MirrorMaker translates no group's place. It logs an error each time, which no group of an internal topic is worth.
+				partition := kmsg.NewProduceResponseTopicPartition()
+				partition.Partition, partition.ErrorCode = p.Partition, copyCode(why)
+				if name, _ := h.client.TopicName(t.TopicID); !h.client.Internal(cmp.Or(t.Topic, name)) {
+					partition.BaseOffset = -1
+				}
+				topic.Partitions = append(topic.Partitions, partition)
+			}
+			reply.Topics = append(reply.Topics, topic)
+		}), true
+}
+
+// dropCopiedPartitions keeps copies out of the transactions of a mirror that runs exactly once.
+func (h *guardHandler) dropCopiedPartitions(r *proxy.Request, request *kmsg.AddPartitionsToTxnRequest) (_ proxy.Verdict, decided bool) {
+	for _, t := range request.Topics {
+		if h.client.Owns(t.Topic) && !h.isCopy(r, t.Topic) {
+			return proxy.Forward, false
+		}
+	}
+	if len(request.Transactions) > 0 || h.reserved(request.TransactionalID) {
+		return proxy.Forward, false
+	}
+	return withhold(r, request, &request.Topics,
+		func(t kmsg.AddPartitionsToTxnRequestTopic) Refusal { return h.judgeCopy(r, t.Topic) },
+		func(reply *kmsg.AddPartitionsToTxnResponse, t kmsg.AddPartitionsToTxnRequestTopic, why Refusal) {
+			topic := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+			for _, partition := range t.Partitions {
+				topic.Partitions = append(topic.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: partition, ErrorCode: copyCode(why)})
+			}
+			reply.Topics = append(reply.Topics, topic)
+		}), true
+}
