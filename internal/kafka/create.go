@@ -63,6 +63,8 @@ type topicPlan struct {
 	replicas int
 	// firm settings are sent as they are. The others give way to the cluster's rules.
 	firm, flexible map[string]string
+	// alone keeps the topic out of others' requests, which a policy may refuse whole.
+	alone bool
 }
 
 func planTopic(topic *newTopic, defaults TopicDefaults, replicas int) topicPlan {
@@ -125,7 +127,7 @@ func nextCreations(plans []topicPlan) (batch, rest []topicPlan) {
 	records, named := 0, map[string]bool{}
 	for _, p := range plans {
 		size := 1 + int(cmp.Or(p.Partitions, assumedPartitions)) + len(p.firm) + len(p.flexible)
-		if batch != nil && (records+size > maxCreationRecords || named[p.Name] || p.validateOnly != batch[0].validateOnly) {
+		if batch != nil && (records+size > maxCreationRecords || named[p.Name] || p.alone || batch[0].alone || p.validateOnly != batch[0].validateOnly) {
 			rest = append(rest, p)
 			continue
 		}
@@ -144,7 +146,7 @@ func (c *Client) createBatch(ctx context.Context, batch []topicPlan, outcomes ma
 		request.Topics = append(request.Topics, p.request(sent[i]))
 	}
 	replies, failure := c.askToCreate(ctx, request)
-	hopeless := map[string]bool{}
+	probed := map[string]error{} // by shape, since many topics have the same
 	for i, p := range batch {
 		reply := replies[p.Name]
 		err := cmp.Or(failure, brokerError(reply.ErrorCode, reply.ErrorMessage))
@@ -152,11 +154,17 @@ func (c *Client) createBatch(ctx context.Context, batch []topicPlan, outcomes ma
 			now, _ := c.creator.substitutes.apply(p.flexible)
 			return !maps.Equal(now, sent[i])
 		}
-		if shape := fmt.Sprint(p.firm, p.flexible, err); refusesSettings(err) && !changed() && !hopeless[shape] {
-			err = cmp.Or(c.learnSubstitutes(ctx, p), err)
-			hopeless[shape] = !changed()
+		if refusesSettings(err) && !changed() {
+			shape := fmt.Sprint(p.firm, p.flexible, err)
+			if _, done := probed[shape]; !done {
+				probed[shape] = c.learnSubstitutes(ctx, p)
+			}
+			p.alone = probed[shape] == nil && !changed() && len(batch) > 1
+			err = cmp.Or(probed[shape], err)
+		} else {
+			p.alone = false
 		}
-		if refusesSettings(err) && changed() && ctx.Err() == nil {
+		if refusesSettings(err) && (changed() || p.alone) && ctx.Err() == nil {
 			again = append(again, p)
 			continue
 		}

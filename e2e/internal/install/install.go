@@ -77,6 +77,13 @@ func (in *Installer) JavaBroker(args ...string) (*exec.Cmd, error) {
 		return nil, err
 	}
 	classpath := filepath.Join(programs, "programs.jar") + ":" + filepath.Join(jars, "*")
+	if strings.HasPrefix(os.Getenv("KAFKA_VERSION"), "3.5.") { // its StorageTool cannot return to a caller
+		format := java(append([]string{"-classpath", classpath, "kafka.tools.StorageTool", "format", "--ignore-formatted", "--config"}, args...))
+		if out, err := format.CombinedOutput(); err != nil {
+			return nil, fmt.Errorf("format a node's storage: %w\n%s", err, out)
+		}
+		return java([]string{"-Xmx768m", "-classpath", classpath, "kafka.Kafka", args[0]}), nil
+	}
 	return java(append([]string{"-Xms192m", "-Xmx768m", "-classpath", classpath, "Broker"}, args...)), nil
 }
 
