@@ -33,8 +33,8 @@ type exported struct {
 	present map[string]bool     // the metrics that have a series
 }
 
-func exportedMetrics(t *testing.T, moreConfig ...string) exported {
-	source := &config.Source{Text: []byte(sandbox.SampleConfig + strings.Join(moreConfig, "\n")), Overrides: []config.Override{
+func exportedMetrics(t *testing.T) exported {
+	source := &config.Source{Text: []byte(sandbox.SampleConfig), Overrides: []config.Override{
 		{Key: "upstream.brokers", Value: testkit.Kafka(t).ListenAddrs()[0]},
 		{Key: "listen", Value: "127.0.0.1:0"}, {Key: "admin.listen", Value: "127.0.0.1:0"},
 	}}
@@ -143,10 +143,9 @@ func TestAlertsAndTheDashboardUseOnlyWhatIsExported(t *testing.T) {
 	}
 }
 
-// Prometheus sees no rise in a series that begins at 1, so an alert would miss the first loss. The proxy
-// here owns no job, as one that is about to take a job over.
+// Prometheus sees no rise in a series that begins at 1, so an alert would miss the first loss.
 func TestEveryCounterInAnAlertIsThereBeforeItsFirstEvent(t *testing.T) {
-	metrics := exportedMetrics(t, "cluster: {roles: []}")
+	metrics := exportedMetrics(t)
 	for _, query := range alertQueries(t) {
 		for _, use := range regexp.MustCompile(`(?:rate|increase)\((\w+)(?:\{(\w+)=~?"([\w|]+)")?`).FindAllStringSubmatch(query, -1) {
 			if !metrics.present[use[1]] {
