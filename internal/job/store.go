@@ -71,6 +71,9 @@ func partitionOf(job string) int32 {
 	return int32(crc32.ChecksumIEEE([]byte(job)) % progressPartitions)
 }
 
+// ProgressPartition is the partition of a job's ProgressRecord.
+func ProgressPartition(job string) int32 { return partitionOf(job) }
+
 // ProgressRecord is the record that stores a job's progress in the topic that Runner.ProgressTopic gave.
 func ProgressRecord(topic kafka.Topic, job string, progress Progress) *kgo.Record {
 	progress.Format = ProgressFormat

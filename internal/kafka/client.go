@@ -20,7 +20,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 	"go.uber.org/zap"
 
 	"penstock/internal/setting"
@@ -78,7 +77,9 @@ type Client struct {
 	watches      watches
 	follower     follower
 	writer       writer
-	creator      creator
+	// direct carries the batches of transactions that no policy is to judge.
+	direct  Link
+	creator creator
 }
 
 // New checks the config and does no I/O.
@@ -119,21 +120,18 @@ func New(config Config) (*Client, error) {
 	c.watches.nudge, c.watches.all = wake.New(), map[*Watch]bool{}
 	c.follower.client, c.follower.topics, c.follower.leaders = c, map[topicKey]*followedTopic{}, map[int32]*leader{}
 	c.follower.budget.turn, c.follower.budget.freed = make(chan struct{}, 1), wake.New()
-	c.writer.client, c.writer.queues = c, map[int32]*sendQueue{}
+	c.writer = writer{client: c, links: []*kgo.Client{c.links[1], c.links[0]}, queues: map[int32]*sendQueue{}}
+	c.direct.writer = writer{client: c, links: []*kgo.Client{c.reads}, queues: map[int32]*sendQueue{}}
 	c.SetReadBudget(DefaultReadBudget)
 	return c, nil
 }
 
 func (c *Client) connect() (err error) {
-	// Fence needs the transactions of before KIP-890.
-	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(kmsg.AddPartitionsToTxn.Int16(), 3)
-	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 3)
 	// The first write after a quiet minute should not have to log in.
 	keptIdle := kgo.ConnIdleTimeout(5 * time.Minute)
 	var errs [4]error
 	c.kafka, errs[0] = c.NewKafka()
-	c.reads, errs[1] = c.NewKafka(kgo.MaxVersions(versions))
+	c.reads, errs[1] = c.NewKafka(explicitTransactions())
 	c.links[0], errs[2] = c.NewKafka(keptIdle)
 	c.links[1], errs[3] = c.NewKafka(keptIdle)
 	return cmp.Or(errs[:]...)

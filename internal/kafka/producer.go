@@ -100,7 +100,7 @@ func (p *Producer) Write(ctx context.Context, list []*kgo.Record) error {
 	// A partition has one batch out at a time. One that has forgotten the producer takes
 	// any sequence, so a second batch could overtake a first that has to be retried.
 	for tries := 0; len(writes) > 0; {
-		p.submit(writes)
+		p.client.writer.submit(p.nextBatches(writes, 0))
 		var setback error
 		left := writes[:0]
 		for _, w := range writes {
@@ -152,12 +152,12 @@ func (p *Producer) divide(list []*kgo.Record) (writes []*partitionWrite, _ error
 	return writes, p.failed
 }
 
-// submit sends each partition's next batch, or its last one again.
-func (p *Producer) submit(writes []*partitionWrite) {
+// nextBatches gives each partition's next batch, or its last one again.
+func (p *Producer) nextBatches(writes []*partitionWrite, attributes int16) []*batch {
 	batches := make([]*batch, 0, len(writes))
 	for _, w := range writes {
 		p.mu.Lock()
-		header := kmsg.RecordBatch{ProducerID: p.id, ProducerEpoch: p.epoch, FirstSequence: w.to.sequences[w.number]}
+		header := kmsg.RecordBatch{Attributes: attributes, ProducerID: p.id, ProducerEpoch: p.epoch, FirstSequence: w.to.sequences[w.number]}
 		key, leader := partitionKey{topicKey{w.to.Name, w.to.ID}, w.number}, w.to.Leaders[w.number]
 		p.mu.Unlock()
 		if w.bytes == nil {
@@ -169,12 +169,12 @@ func (p *Producer) submit(writes []*partitionWrite) {
 			batches = append(batches, w.attempt)
 		}
 	}
-	p.client.writer.submit(batches)
+	return batches
 }
 
 // await takes an acknowledged batch off its write. It gives up on a leader that has been replaced, as a frozen one is.
 func (p *Producer) await(ctx context.Context, w *partitionWrite) error {
-	for answered := false; !answered; {
+	for answered := isClosed(w.attempt.done); !answered; {
 		select {
 		case <-w.attempt.done:
 			answered = true

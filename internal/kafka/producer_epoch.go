@@ -7,14 +7,16 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"penstock/internal/wake"
 )
 
 const (
-	// fenceTimeout ends the fence of an owner that dies in the middle of it.
-	fenceTimeout = 30 * time.Second
+	// TransactionTimeout ends the transaction, or the fence, of an owner that dies in the middle of it.
+	TransactionTimeout = 30 * time.Second
 	// lateEpoch leaves room before 32,767, where the coordinator gives out another producer id.
 	lateEpoch = 32_000
 )
@@ -54,7 +56,7 @@ func (p *Producer) Worn() bool { return p.epoch >= lateEpoch }
 func (p *Producer) nextEpoch(ctx context.Context) error {
 	return whileCoordinatorIsBusy(ctx, func() error {
 		request := kmsg.NewPtrInitProducerIDRequest()
-		request.TransactionalID, request.TransactionTimeoutMillis = &p.transactionalID, int32(fenceTimeout.Milliseconds())
+		request.TransactionalID, request.TransactionTimeoutMillis = &p.transactionalID, int32(TransactionTimeout.Milliseconds())
 		request.ProducerID, request.ProducerEpoch = p.id, p.epoch
 		reply, err := request.RequestWith(ctx, p.client.reads)
 		if err != nil || reply.ErrorCode != 0 {
@@ -74,31 +76,55 @@ func (p *Producer) nextEpoch(ctx context.Context) error {
 // earlier owner lands after it returns. Kafka takes no empty batch, so it ends an empty
 // transaction, which leaves a marker in each.
 func (p *Producer) Fence(ctx context.Context, topics ...Topic) error {
-	// Both are of the versions before KIP-890, whose transactions keep their epoch.
-	add, end := kmsg.NewPtrAddPartitionsToTxnRequest(), kmsg.NewPtrEndTxnRequest()
-	add.TransactionalID, add.ProducerID, add.ProducerEpoch = p.transactionalID, p.id, p.epoch
-	end.TransactionalID, end.ProducerID, end.ProducerEpoch, end.Commit = p.transactionalID, p.id, p.epoch, true
+	partitions := map[string][]int32{}
 	for _, topic := range topics {
-		listed := kmsg.AddPartitionsToTxnRequestTopic{Topic: topic.Name}
 		for partition := range int32(len(topic.Leaders)) {
-			listed.Partitions = append(listed.Partitions, partition)
+			partitions[topic.Name] = append(partitions[topic.Name], partition)
 		}
-		add.Topics = append(add.Topics, listed)
 	}
-	err := whileCoordinatorIsBusy(ctx, func() error {
-		reply, err := new(*add).RequestWith(ctx, p.client.reads)
-		return errorOf(err, func() int16 { return firstRefusal(reply) })
-	})
+	_, err := p.addPartitions(ctx, partitions)
 	if err == nil {
-		err = whileCoordinatorIsBusy(ctx, func() error {
-			reply, err := end.RequestWith(ctx, p.client.reads)
-			return errorOf(err, func() int16 { return reply.ErrorCode })
-		})
+		err = p.endTransaction(ctx, true)
 	}
 	if err != nil {
 		return p.fail(fmt.Errorf("fence the last owner: %w", err))
 	}
 	return p.Renew(ctx)
+}
+
+// explicitTransactions keeps a client to the versions before KIP-890, whose transactions keep their epoch.
+func explicitTransactions() kgo.Opt {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.AddPartitionsToTxn.Int16(), 3)
+	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 3)
+	versions.SetMaxKeyVersion(kmsg.Produce.Int16(), 11)
+	return kgo.MaxVersions(versions)
+}
+
+// addPartitions also gives the last reply, if there was one.
+func (p *Producer) addPartitions(ctx context.Context, partitions map[string][]int32) (last *kmsg.AddPartitionsToTxnResponse, err error) {
+	add := kmsg.NewPtrAddPartitionsToTxnRequest()
+	add.TransactionalID, add.ProducerID, add.ProducerEpoch = p.transactionalID, p.id, p.epoch
+	for topic, numbers := range partitions {
+		add.Topics = append(add.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: topic, Partitions: numbers})
+	}
+	err = whileCoordinatorIsBusy(ctx, func() error {
+		reply, err := new(*add).RequestWith(ctx, p.client.reads)
+		if err == nil {
+			last = reply
+		}
+		return errorOf(err, func() int16 { return firstRefusal(reply) })
+	})
+	return last, err
+}
+
+func (p *Producer) endTransaction(ctx context.Context, commit bool) error {
+	end := kmsg.NewPtrEndTxnRequest()
+	end.TransactionalID, end.ProducerID, end.ProducerEpoch, end.Commit = p.transactionalID, p.id, p.epoch, commit
+	return whileCoordinatorIsBusy(ctx, func() error {
+		reply, err := end.RequestWith(ctx, p.client.reads)
+		return errorOf(err, func() int16 { return reply.ErrorCode })
+	})
 }
 
 func firstRefusal(reply *kmsg.AddPartitionsToTxnResponse) int16 {

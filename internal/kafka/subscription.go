@@ -114,6 +114,24 @@ func (s *Subscription) HasRoom() bool {
 	return s.follower.budget.decoded.Load() < s.follower.budget.half()
 }
 
+// Decompressing reports whether the subscription holds the state of a codec, which the budget does not count.
+func (s *Subscription) Decompressing() bool {
+	s.follower.mu.Lock()
+	defer s.follower.mu.Unlock()
+	return slices.ContainsFunc(s.decompressing, func(c *Cursor) bool { return c.reader != nil && c.reader.Decompressing() })
+}
+
+// Suspend gives that state back, at the cost of decompressing a part of a batch again.
+func (s *Subscription) Suspend() {
+	s.follower.mu.Lock()
+	defer s.follower.mu.Unlock()
+	for _, c := range s.decompressing {
+		if c.reader != nil {
+			c.reader.Suspend()
+		}
+	}
+}
+
 // Next is done with all that was taken, and waits for more.
 func (s *Subscription) Next(ctx context.Context) ([]Piece, error) {
 	for s.Keep(0); ctx.Err() == nil; {

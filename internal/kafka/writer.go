@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"context"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -18,6 +20,8 @@ const (
 // in flight on each link, and what arrives meanwhile shares the next.
 type writer struct {
 	client *Client
+	// links has the one that is preferred last.
+	links []*kgo.Client
 
 	mu     sync.Mutex
 	queues map[int32]*sendQueue
@@ -35,9 +39,12 @@ type batch struct {
 	partitionKey
 	leader int32
 	bytes  []byte
-	done   chan struct{}
-	offset int64
-	err    error
+	// transactionalID is empty for a plain batch. One of a transaction is not sent once abandoned is closed.
+	transactionalID string
+	abandoned       <-chan struct{}
+	done            chan struct{}
+	offset          int64
+	err             error
 }
 
 func (w *writer) submit(batches []*batch) {
@@ -46,7 +53,7 @@ func (w *writer) submit(batches []*batch) {
 	touched := map[int32]*sendQueue{}
 	for _, b := range batches {
 		if w.queues[b.leader] == nil {
-			w.queues[b.leader] = &sendQueue{idle: []*kgo.Client{w.client.links[1], w.client.links[0]}}
+			w.queues[b.leader] = &sendQueue{idle: slices.Clone(w.links)}
 		}
 		q := w.queues[b.leader]
 		q.waiting, touched[b.leader] = append(q.waiting, b), q
@@ -87,12 +94,15 @@ func (w *writer) drain(leader int32, q *sendQueue, link *kgo.Client) {
 	}
 }
 
-// take gives the batches of one request, which has room for one to each partition.
+// take gives the batches of one request, which has room for one to each partition, and for one transactional id.
 func (q *sendQueue) take() map[partitionKey]*batch {
 	taken, size, left := map[partitionKey]*batch{}, 0, q.waiting[:0]
+	var id string
 	for _, b := range q.waiting {
-		if taken[b.partitionKey] == nil && (size == 0 || size+len(b.bytes) <= maxRequestBytes) {
-			taken[b.partitionKey], size = b, size+len(b.bytes)
+		if isClosed(b.abandoned) {
+			b.finish(-1, context.Canceled)
+		} else if taken[b.partitionKey] == nil && (size == 0 || size+len(b.bytes) <= maxRequestBytes && b.transactionalID == id) {
+			taken[b.partitionKey], size, id = b, size+len(b.bytes), b.transactionalID
 		} else {
 			left = append(left, b)
 		}
@@ -108,6 +118,9 @@ func (w *writer) send(broker *kgo.Broker, batches map[partitionKey]*batch) error
 	request.Acks, request.TimeoutMillis = -1, produceTimeoutMillis
 	places, topics := map[topicKey]int{}, askedTopics{}
 	for key, b := range batches {
+		if b.transactionalID != "" {
+			request.TransactionID = &b.transactionalID
+		}
 		if _, listed := places[key.topicKey]; !listed {
 			places[key.topicKey], request.Topics = len(request.Topics), append(request.Topics, kmsg.ProduceRequestTopic{Topic: key.name, TopicID: key.id})
 		}
@@ -136,4 +149,13 @@ func (w *writer) send(broker *kgo.Broker, batches map[partitionKey]*batch) error
 func (b *batch) finish(offset int64, err error) {
 	b.offset, b.err = offset, err
 	close(b.done)
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
 }

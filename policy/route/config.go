@@ -3,7 +3,8 @@
 // itself so that leases and inspections apply to it.
 //
 // Beneath it, table compiles the config, stream finds a partition's transactions,
-// courier is the job, and aws has the sinks. A Plan and a Manager are safe for any
+// courier is the job, commit writes its transactions, and aws has the sinks.
+// A Plan and a Manager are safe for any
 // goroutine.
 //
 // Its exports are for Penstock's own wiring, and may change in any release.

@@ -15,6 +15,7 @@ import (
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/policy/route/internal/aws"
+	"penstock/policy/route/internal/commit"
 	"penstock/policy/route/internal/courier"
 	"penstock/policy/route/internal/stream"
 	"penstock/policy/route/internal/table"
@@ -28,11 +29,20 @@ const keptIdle = 15 * time.Minute
 type fleet struct {
 	route *table.Route
 	// settings changes when the jobs must be opened again.
-	settings   string
-	aws        *aws.Client
-	metrics    *courier.Metrics
+	settings string
+	aws      *aws.Client
+	metrics  *courier.Metrics
+	links    *commit.Links
+	memory   *courier.Share
+	// prepare makes the errors topic, once for all the jobs that start together.
+	prepare func(context.Context) (kafka.Topic, error)
+	// source has nothing but a name while it is missing. sourceID and partitions are then as last known.
+	source     kafka.Topic
+	sourceID   string
 	partitions int
-	trouble    error
+	// unsettled is true while some partition has yet to write back progress that was deleted.
+	unsettled bool
+	trouble   error
 }
 
 // renewFleet keeps what the last survey knew, in case this one fails.
@@ -42,15 +52,39 @@ func (m *Manager) renewFleet(route *table.Route, revision string) *fleet {
 		return new(*old)
 	}
 	if old != nil && old.route.Source == route.Source {
-		f.partitions = old.partitions
+		f.sourceID, f.partitions = old.sourceID, old.partitions
+	}
+	if old != nil {
+		f.links, f.memory, f.prepare = old.links, old.memory, old.prepare
+	} else {
+		f.links, f.memory, f.prepare = m.newLinks(route.Name), m.memory.NewShare(), m.ensureErrorsTopic(route.ErrorsTopic())
 	}
 	if old != nil && old.route.AWS == route.AWS {
 		f.aws = old.aws
 	} else {
 		f.aws = aws.NewClient(route.AWS)
 	}
-	f.settings, f.metrics = fmt.Sprintf("%s %p", revision, f.aws), m.metrics.For(route.Name)
+	f.settings, f.metrics = fmt.Sprintf("%s %p", revision, f.aws), m.metrics.For(route)
 	return f
+}
+
+func (m *Manager) newLinks(route string) *commit.Links {
+	return &commit.Links{New: func(suffix string) (*kafka.Link, error) {
+		return m.deps.Cluster.NewLink(
+			kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID("penstock-route-"+route+suffix), kgo.ConnIdleTimeout(keptIdle),
+			kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
+				return m.deps.Dial(address, gate.RoutePrincipal+route)
+			}),
+		)
+	}}
+}
+
+func (m *Manager) ensureErrorsTopic(name string) func(context.Context) (kafka.Topic, error) {
+	return kafka.Shared(m.deps.Cluster, func(ctx context.Context) (kafka.Topic, error) {
+		return m.deps.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
+			Name: name, Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings(),
+		})
+	})
 }
 
 // storedName stands for a route with its source, so that each pair has progress of its own.
@@ -62,33 +96,32 @@ func jobName(storedName string, partition int32) string {
 	return fmt.Sprintf("%s:%s:%d", feature, storedName, partition)
 }
 
+func jobNames(route *table.Route, partitions int) []string {
+	names := make([]string, partitions)
+	for partition := range names {
+		names[partition] = jobName(storedName(route), int32(partition))
+	}
+	return names
+}
+
 func (m *Manager) spec(f *fleet, partition int32) job.Spec {
 	route := f.route
 	c := &courier.Courier{
-		Options: []kgo.Opt{
-			kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID(fmt.Sprintf("penstock-route-%s-%d", route.Name, partition)),
-			kgo.ConnIdleTimeout(keptIdle), kgo.ProducerBatchMaxBytesFn(m.topics.BatchBytes),
-			// A new topic is unknown to its leader for a moment. The transaction bounds the wait.
-			kgo.UnknownTopicRetries(-1),
-			kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
-				return m.deps.Dial(address, gate.RoutePrincipal+route.Name)
-			}),
-		},
+		Committer: m.committer, Links: f.links, Memory: f.memory,
 		Job: jobName(storedName(route), partition), Jobs: m.deps.Jobs,
 		Partition: partition, Cluster: m.deps.Cluster, Registry: m.deps.Registry, Topics: m.topics, AWS: f.aws, Metrics: f.metrics,
 		Logger: m.deps.Logger.WithLazy(zap.String("route", route.Name), zap.Int32("partition", partition)),
 		Start:  func(source kafka.Topic) (stream.Place, error) { return m.start(route, source, partition) },
+		Begun:  func(ctx context.Context, source kafka.Topic) (bool, error) { return m.begunBefore(ctx, route, source) },
 		Seat: func(ctx context.Context, topic kafka.Topic) (int32, error) {
 			return m.seat(ctx, route, partition, topic)
 		},
 		Route: func() (*table.Route, error) { return m.borrowLike(route) },
 	}
 	return job.Spec{
-		Name: jobName(storedName(route), partition), Settings: f.settings, Output: route.ErrorsTopic(),
+		Name: jobName(storedName(route), partition), Settings: f.settings + " " + f.sourceID, Output: route.ErrorsTopic(),
 		Prepare: func(ctx context.Context) error {
-			_, err := m.deps.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
-				Name: route.ErrorsTopic(), Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings(),
-			})
+			_, err := f.prepare(ctx)
 			return err
 		},
 		Run: func(ctx context.Context, session *job.Ownership) error {

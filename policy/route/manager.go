@@ -20,13 +20,14 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/policy/lease"
+	"penstock/policy/route/internal/commit"
 	"penstock/policy/route/internal/courier"
 	"penstock/policy/route/internal/table"
 )
 
 const (
 	feature = "route"
-	// surveyInterval is how often the sources are looked at for new partitions.
+	// surveyInterval is how soon a survey that left something undone is repeated.
 	surveyInterval = 2 * time.Second
 	surveyTimeout  = 10 * time.Second
 	surveyWidth    = 32
@@ -51,13 +52,17 @@ type Deps struct {
 
 // Manager offers the job runner a job for each source partition of each route.
 type Manager struct {
-	deps    Deps
-	topics  *courier.Topics
-	metrics *courier.Metrics
-	plan    atomic.Pointer[Plan]
-	changed wake.Signal
+	deps      Deps
+	topics    *courier.Topics
+	committer *commit.Committer
+	memory    *courier.Memory
+	metrics   *courier.Metrics
+	plan      atomic.Pointer[Plan]
+	changed   wake.Signal
 	// started is true once the first plan has been surveyed.
 	started atomic.Bool
+	// knownOrigins has the origin of each stored name as last read, in case the control log is deleted.
+	knownOrigins sync.Map
 
 	mu sync.Mutex
 	// fleets has the routes that have been surveyed, by name.
@@ -69,7 +74,8 @@ type Manager struct {
 // New does no I/O.
 func New(deps Deps) *Manager {
 	deps.Logger = cmp.Or(deps.Logger, zap.NewNop())
-	m := &Manager{deps: deps, topics: courier.NewTopics(deps.Cluster), metrics: courier.NewMetrics(deps.Metrics), changed: wake.New()}
+	m := &Manager{deps: deps, topics: courier.NewTopics(deps.Cluster, deps.Jobs.EnsureSource), metrics: courier.NewMetrics(deps.Metrics), changed: wake.New()}
+	m.committer, m.memory = commit.New(deps.Cluster, deps.Control, deps.Jobs, m.topics.BatchBytes), courier.NewMemory(deps.Cluster)
 	m.plan.Store(&Plan{})
 	return m
 }
@@ -81,6 +87,7 @@ func (m *Manager) Configure(plan Plan, revision string) {
 	var owned []string
 	for _, route := range plan.routes {
 		owned = append(owned, route.ErrorsTopic())
+		m.metrics.For(route)
 	}
 	m.deps.Cluster.Own(feature, owned...)
 	m.plan.Store(&plan)
@@ -112,27 +119,50 @@ func (m *Manager) Ready() error {
 // Run keeps the jobs in step with the plan and with the sources until ctx ends.
 func (m *Manager) Run(ctx context.Context) error {
 	defer m.offer(nil)
-	for {
-		var again <-chan time.Time
-		plan := m.plan.Load()
-		if len(plan.routes) > 0 {
+	defer m.deps.Control.OnChange(func(change control.Change) {
+		if change.Touches(origins().Prefix) || change.Touches(beginnings().Prefix) {
+			m.changed.Send()
+		}
+	})()
+	for ctx.Err() == nil {
+		fleets, progressTopic := m.survey(ctx, m.plan.Load())
+		m.offer(fleets)
+		m.started.Store(true)
+		m.awaitChange(ctx, fleets, progressTopic)
+	}
+	return nil
+}
+
+func (m *Manager) awaitChange(ctx context.Context, fleets map[string]*fleet, progressTopic kafka.Topic) {
+	var again <-chan time.Time
+	watch := kafka.Watch{Changed: m.changed}
+	for _, f := range fleets {
+		if f.trouble != nil || f.unsettled {
 			again = time.After(surveyInterval)
 		}
-		m.offer(m.survey(ctx, plan))
-		m.started.Store(true)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-m.changed:
-		case <-again:
-		}
+		watch.Topics = append(watch.Topics, f.source)
+	}
+	if len(fleets) > 0 {
+		watch.Topics = append(watch.Topics, progressTopic)
+		defer m.deps.Cluster.Watch(watch)()
+	}
+	select {
+	case <-ctx.Done():
+	case <-m.changed:
+	case <-again:
 	}
 }
 
 // survey fixes where every route starts before any has a job, since one may write to another's source.
-func (m *Manager) survey(ctx context.Context, plan *Plan) map[string]*fleet {
+func (m *Manager) survey(ctx context.Context, plan *Plan) (_ map[string]*fleet, progressTopic kafka.Topic) {
+	if len(plan.routes) == 0 {
+		return nil, progressTopic
+	}
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
+	progressTopic, progressErr := m.committer.ProgressTopic(ctx)
+	progressTopic.Name = job.TopicSpec(m.deps.Cluster).Name
+	settled := make([]bool, len(plan.routes))
 	// Side by side, so that one whose source is in trouble does not use up the others' time.
 	sources, failures := make([]kafka.Topic, len(plan.routes)), make([]error, len(plan.routes))
 	var establishing errgroup.Group
@@ -140,6 +170,9 @@ func (m *Manager) survey(ctx context.Context, plan *Plan) map[string]*fleet {
 	for i, route := range plan.routes {
 		establishing.Go(func() error {
 			sources[i], failures[i] = m.establish(ctx, route)
+			if failures[i] = cmp.Or(failures[i], progressErr); failures[i] == nil {
+				settled[i], failures[i] = m.noteBeginning(ctx, route, sources[i], progressTopic)
+			}
 			return nil
 		})
 	}
@@ -147,8 +180,9 @@ func (m *Manager) survey(ctx context.Context, plan *Plan) map[string]*fleet {
 	fleets, room := map[string]*fleet{}, maxJobs
 	for i, route := range plan.routes {
 		f, source, err := m.renewFleet(route, plan.revision), sources[i], failures[i]
-		if err == nil {
-			f.partitions = len(source.Leaders)
+		f.source, f.unsettled = source, !settled[i]
+		if f.source.Name = route.Source; err == nil {
+			f.sourceID, f.partitions = source.HexID(), len(source.Leaders)
 		}
 		if f.partitions > room {
 			f.partitions, err = 0, fmt.Errorf("with the %d partitions of %s, the routes' sources have more than %d together", f.partitions, route.Source, maxJobs)
@@ -158,7 +192,7 @@ func (m *Manager) survey(ctx context.Context, plan *Plan) map[string]*fleet {
 		}
 		f.trouble, fleets[route.Name], room = err, f, room-f.partitions
 	}
-	return fleets
+	return fleets, progressTopic
 }
 
 func (m *Manager) offer(fleets map[string]*fleet) {

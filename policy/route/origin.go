@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"penstock/internal/control"
+	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/policy/route/internal/stream"
 	"penstock/policy/route/internal/table"
@@ -26,21 +27,31 @@ func origins() control.Shelf[origin] {
 
 // establish makes a missing source and fixes the route's origin, unless that has been done.
 func (m *Manager) establish(ctx context.Context, route *table.Route) (kafka.Topic, error) {
-	c, fromStart := m.deps.Cluster, route.Start == table.Earliest
+	c, name := m.deps.Cluster, storedName(route)
 	source, err := c.Describe(ctx, route.Source)
 	missing := errors.Is(err, kerr.UnknownTopicOrPartition)
 	if missing && !c.Owns(route.Source) { // an owned one is for its own feature to make
-		source, err = c.EnsureSource(ctx, route.Source)
+		source, err = m.ensureSource(ctx, route)
 	}
 	if err != nil && !missing {
 		return source, err
 	}
-	if found, unreadable := origins().Get(m.deps.Control.State(), storedName(route)); found != nil || unreadable != nil {
+	if found, unreadable := origins().Get(m.deps.Control.State(), name); found != nil || unreadable != nil {
+		if found != nil {
+			m.knownOrigins.Store(name, found)
+		}
 		return source, errors.Join(err, unreadable)
 	}
 	made := &origin{}
-	if !fromStart && !missing {
-		if made, err = m.latest(ctx, source); err != nil {
+	if known, found := m.knownOrigins.Load(name); found {
+		made = known.(*origin)
+	} else if route.Start != table.Earliest && !missing {
+		// A route with progress has lost its origin with the control log. A partition that has none must not skip.
+		var begun int
+		if begun, err = m.countBegun(ctx, route, len(source.Leaders)); err == nil && begun == 0 {
+			made, err = m.latest(ctx, source)
+		}
+		if err != nil {
 			return source, err
 		}
 	}
@@ -50,6 +61,22 @@ func (m *Manager) establish(ctx context.Context, route *table.Route) (kafka.Topi
 		}
 		return origins().Set(state, storedName(route), made), nil
 	}))
+}
+
+// ensureSource does not make a source that the route has had, as the runner knows only of jobs that are configured.
+func (m *Manager) ensureSource(ctx context.Context, route *table.Route) (kafka.Topic, error) {
+	began, err := beginnings().Get(m.deps.Control.State(), storedName(route))
+	begun := 0
+	if began == nil && err == nil {
+		begun, err = m.countBegun(ctx, route, 1)
+	}
+	switch {
+	case err != nil:
+		return kafka.Topic{}, err
+	case began != nil || begun > 0:
+		return kafka.Topic{}, &job.DeletedSourceError{Topic: route.Source}
+	}
+	return m.deps.Jobs.EnsureSource(ctx, route.Source)
 }
 
 // latest takes in the transactions that are still open, whole, and none that has ended.

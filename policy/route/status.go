@@ -18,7 +18,7 @@ type Status struct {
 	Name        string `json:"name"`
 	Source      string `json:"source"`
 	ErrorsTopic string `json:"errors_topic"`
-	// Lag counts offsets, of which commit markers and aborted records take some.
+	// Lag counts offsets, of which commit markers, aborted records and open transactions take some.
 	Lag        int64              `json:"lag"`
 	Rules      []RuleStatus       `json:"rules"`
 	Discarded  int64              `json:"discarded"`
@@ -70,13 +70,10 @@ func (m *Manager) Status(ctx context.Context, name string) (Status, error) {
 }
 
 func (m *Manager) addPartitions(ctx context.Context, s *Status, route *table.Route, source kafka.Topic) error {
-	jobs := make([]string, len(source.Leaders))
-	for partition := range jobs {
-		jobs[partition] = jobName(storedName(route), int32(partition))
-	}
+	jobs := jobNames(route, len(source.Leaders))
 	stored, progressErr := m.deps.Jobs.LatestOfEach(ctx, jobs)
 	starts, startErr := m.deps.Cluster.Offsets(ctx, source.Led(), kafka.LogStart)
-	ends, endErr := m.deps.Cluster.Offsets(ctx, source.Led(), kafka.LastStable)
+	ends, endErr := m.deps.Cluster.Offsets(ctx, source.Led(), kafka.HighWatermark)
 	if err := cmp.Or(progressErr, startErr, endErr); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/kafka"
 	"penstock/policy/route/internal/aws"
 )
 
@@ -99,6 +100,14 @@ func (r *run) sendToAWS(ctx context.Context, parcels []parcel) (sent, failed boo
 	return true, failed
 }
 
+// refusalOf takes nil too.
+func refusalOf(refused kafka.Refusals, record *kgo.Record) error {
+	if record == nil {
+		return nil
+	}
+	return refused[kafka.OutputPartition{Topic: record.Topic, Partition: record.Partition}]
+}
+
 func kafkaSink(topic string) string { return "kafka:" + topic }
 
 func isAny(err error, targets ...error) bool {
@@ -115,19 +124,19 @@ func isTopicFault(err error) bool {
 
 // isLate is true of a record that was still being retried when its time ran out.
 func isLate(err error) bool {
-	return isAny(err, context.DeadlineExceeded, kgo.ErrRecordTimeout, kgo.ErrRecordRetries, kerr.NotEnoughReplicas, kerr.LeaderNotAvailable)
+	return isAny(err, context.DeadlineExceeded, kerr.NotEnoughReplicas, kerr.LeaderNotAvailable)
 }
 
 // blame finds whose fault an aborted transaction was. Where it is neither a
 // record's nor a topic's, such as this job being fenced, the run ends.
-func (r *run) blame(ctx context.Context, parcels []parcel, refused Refusals, err error) (outcome, error) {
+func (r *run) blame(ctx context.Context, parcels []parcel, refused kafka.Refusals, err error) (outcome, error) {
 	if err != nil || ctx.Err() != nil {
 		return blamed, errors.Join(err, ctx.Err())
 	}
 	var suspects, late []*item
 	down := map[string]error{}
 	for it := range outgoing(parcels) {
-		switch refusal := refused[it.Kafka]; {
+		switch refusal := refusalOf(refused, it.Kafka); {
 		case refusal == nil:
 		case isRecordFault(refusal):
 			if len(suspects) == 0 || suspects[0].Kafka.Topic == it.Kafka.Topic && suspects[0].Kafka.Partition == it.Kafka.Partition {
@@ -148,7 +157,7 @@ func (r *run) blame(ctx context.Context, parcels []parcel, refused Refusals, err
 	case len(suspects) > 0 && len(parcels) > 1:
 		return unclear, nil
 	case len(suspects) > 0:
-		return blamed, r.findCulprit(ctx, suspects, refused[suspects[0].Kafka])
+		return blamed, r.findCulprit(ctx, suspects, refusalOf(refused, suspects[0].Kafka))
 	case err == nil:
 		return blamed, r.findLaggards(ctx, late, refused)
 	}
@@ -201,7 +210,7 @@ func (r *run) findCulprit(ctx context.Context, suspects []*item, refusal error) 
 }
 
 // findLaggards tries each late partition alone, since one that must wait holds up all that share its requests.
-func (r *run) findLaggards(ctx context.Context, late []*item, refused Refusals) (err error) {
+func (r *run) findLaggards(ctx context.Context, late []*item, refused kafka.Refusals) (err error) {
 	type place struct {
 		topic     string
 		partition int32
@@ -212,7 +221,7 @@ func (r *run) findLaggards(ctx context.Context, late []*item, refused Refusals) 
 		places[at] = append(places[at], it)
 	}
 	for _, items := range places {
-		refusal := refused[items[0].Kafka]
+		refusal := refusalOf(refused, items[0].Kafka)
 		if len(places) > 1 {
 			if refusal, err = r.rehearse(ctx, items[:1]); err != nil {
 				return err
@@ -235,8 +244,8 @@ func (r *run) rehearse(ctx context.Context, items []*item) (refusal, _ error) {
 	}
 	refused, err := r.session.Rehearse(ctx, records)
 	for _, record := range records {
-		if refused[record] != nil {
-			return refused[record], err
+		if refusalOf(refused, record) != nil {
+			return refusalOf(refused, record), err
 		}
 	}
 	return nil, err

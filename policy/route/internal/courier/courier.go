@@ -17,14 +17,13 @@ import (
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/policy/route/internal/aws"
+	"penstock/policy/route/internal/commit"
 	"penstock/policy/route/internal/stream"
 	"penstock/policy/route/internal/table"
 	"penstock/policy/rules"
 )
 
 const (
-	fetchWait     = 500 * time.Millisecond
-	checkInterval = 5 * time.Second
 	// saveInterval spaces the transactions that hold nothing but progress.
 	saveInterval = 250 * time.Millisecond
 	// stepBytes is the output at which a transaction takes no further stream.
@@ -39,7 +38,9 @@ const (
 type Courier struct {
 	Job       string
 	Jobs      *job.Runner
-	Options   []kgo.Opt
+	Committer *commit.Committer
+	Links     *commit.Links
+	Memory    *Share
 	Partition int32
 	// Route gives the route as it is now. The caller closes its Book.
 	Route    func() (*table.Route, error)
@@ -49,6 +50,8 @@ type Courier struct {
 	AWS      *aws.Client
 	// Start gives the place at which a partition of that source is first read.
 	Start func(source kafka.Topic) (stream.Place, error)
+	// Begun reports whether the route has read that source with a progress topic that has since been deleted.
+	Begun func(ctx context.Context, source kafka.Topic) (bool, error)
 	// Seat gives the partition of a topic that is this job's alone.
 	Seat    func(ctx context.Context, topic kafka.Topic) (int32, error)
 	Logger  *zap.Logger
@@ -58,10 +61,19 @@ type Courier struct {
 // run is one life of the job.
 type run struct {
 	*Courier
-	session *session
-	read    kafka.Fetch
-	// sourceID is that of read.Topic.
+	session *commit.Session
+	source  kafka.Topic
+	// sourceID is that of source.
 	sourceID string
+	// end is the partition's high watermark, as last heard.
+	end       int64
+	memory    holding
+	assembler *stream.Assembler
+	// retrying is true from when streams are set aside until the first of them is through. backoff is the pause before a retry.
+	retrying bool
+	backoff  time.Duration
+	// copyLimit is the largest record that goes to the errors topic whole.
+	copyLimit int64
 	// route is borrowed afresh for each step.
 	route  *table.Route
 	worker rules.Worker
@@ -82,44 +94,26 @@ type run struct {
 
 // Drive is for job.Spec.
 func (c *Courier) Drive(ctx context.Context, ownership *job.Ownership) error {
-	session, err := c.open(ctx, ownership)
+	r := &run{Courier: c, memory: holding{share: c.Memory}, outlets: map[string]*outlet{}, retries: map[string]int{}, awsPerStep: leastAWSPerStep}
+	r.warnings.First, r.warnings.Interval = 3, 10*time.Second
+	member := commit.Member{Ownership: ownership, Job: c.Job, Partition: c.Partition, Links: c.Links, WriterOf: writerOf}
+	err := r.withRoute(func() (err error) {
+		member.ErrorsLimit, err = c.Cluster.BatchLimit(ctx, r.route.ErrorsTopic())
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	defer session.client.Close()
-	r := &run{Courier: c, session: session, outlets: map[string]*outlet{}, retries: map[string]int{}, awsPerStep: leastAWSPerStep}
-	r.warnings.First, r.warnings.Interval = 3, 10*time.Second
-	// Reading needs no policy, and a table's snapshot would hide the commit markers.
-	if r.read.Client, err = c.Cluster.NewKafka(); err != nil {
+	r.copyLimit = copyLimit(member.ErrorsLimit)
+	if r.session, err = c.Committer.Open(ctx, member); err != nil {
 		return err
 	}
-	defer r.read.Client.Close()
+	defer r.session.Close()
 	defer c.Metrics.forgetLag(c.Partition)
 	if err := r.withRoute(func() error { return r.begin(ctx) }); err != nil {
 		return err
 	}
-	assembler, checked := stream.NewAssembler(r.progress.Place, r.route.MaxStreamBytes), time.Now()
-	for next := r.progress.From; ; {
-		found, after, err := r.fetch(ctx, next)
-		if err != nil {
-			return err
-		}
-		streams := assembler.Add(make([]stream.Stream, 0, len(found.Records)), found.Records, after)
-		if err := r.withRoute(func() error { return r.carry(ctx, streams, found.LastStableOffset) }); err != nil {
-			return err
-		}
-		next, r.progress.Place = after, assembler.Place()
-		if r.progress.Place != r.saved.Place && time.Since(r.savedAt) >= saveInterval {
-			if _, err := r.commit(ctx, r.progress, nil, nil); err != nil {
-				return err
-			}
-		}
-		if r.showLag(found.LastStableOffset); time.Since(checked) >= checkInterval {
-			if checked, err = time.Now(), r.check(ctx); err != nil {
-				return err
-			}
-		}
-	}
+	return r.follow(ctx)
 }
 
 func (r *run) withRoute(work func() error) (err error) {
@@ -127,6 +121,7 @@ func (r *run) withRoute(work func() error) (err error) {
 		return err
 	}
 	defer func() {
+		r.worker = rules.Worker{} // its last record would keep a whole fetch in memory
 		if err := r.route.Book.Close(); err != nil {
 			r.Logger.Warn("a plug-in did not close cleanly", zap.Error(err))
 		}
@@ -143,11 +138,19 @@ func (r *run) begin(ctx context.Context) error {
 	if int(r.Partition) >= len(source.Leaders) {
 		return fmt.Errorf("the topic %s has no partition %d", source.Name, r.Partition)
 	}
-	r.read.Topic, r.read.Partition, r.read.Committed, r.read.Wait, r.sourceID = source, r.Partition, true, fetchWait, source.HexID()
+	r.source, r.sourceID = source, source.HexID()
 	if r.saved, err = ReadProgress(r.session.Previous); err != nil {
 		return err
 	}
-	r.progress = r.saved.keeping(r.route)
+	var lost error
+	if r.saved.SourceID == "" {
+		if lost, err = r.recall(ctx); err != nil {
+			return err
+		}
+	}
+	if r.progress = r.saved.keeping(r.route); lost != nil {
+		r.progress.LastError = newLastError(lost)
+	}
 	resumed := r.progress.SourceID == r.sourceID
 	if !resumed {
 		r.progress.SourceID, r.progress.Copied, r.progress.CopyEnd = r.sourceID, 0, 0
@@ -169,6 +172,7 @@ func (r *run) begin(ctx context.Context) error {
 		r.noteLoss(fmt.Errorf("partition %d of %s has lost %d offsets that the route had sent; it goes on from the end", r.Partition, source.Name, p.Next-end))
 	}
 	p.confine(start, end)
+	r.end = end
 	// This is no recovery: whatever ended the last run may be just ahead.
 	_, err = r.store(ctx, r.progress, nil, nil)
 	return err
@@ -179,48 +183,79 @@ func (r *run) noteLoss(cause error) {
 	r.progress.LastError = newLastError(cause)
 }
 
-func (r *run) fetch(ctx context.Context, offset int64) (found kgo.FetchPartition, next int64, err error) {
-	r.read.Offset = offset
-	return r.Cluster.Follow(ctx, &r.read)
+// recall is for a partition with no progress. If that may have been deleted, it stops the job
+// or gives the notice that records are repeated.
+func (r *run) recall(ctx context.Context) (notice, _ error) {
+	if begun, err := r.Begun(ctx, r.source); err != nil || !begun {
+		return nil, err
+	}
+	lost := fmt.Sprintf("the progress of partition %d of %s was deleted with the jobs topic", r.Partition, r.source.Name)
+	if r.route.OnLostProgress != table.Repeat {
+		return nil, job.Stopped(fmt.Errorf("%s; set on_lost_progress: repeat on the route, which skips nothing and may send records again", lost))
+	}
+	// What this proxy has read of it is old at worst.
+	remembered, err := r.Jobs.Remembered(r.Job)
+	if err == nil {
+		r.saved, err = ReadProgress(remembered)
+	}
+	notice = fmt.Errorf("%s, so records may have been sent again", lost)
+	r.Logger.Error("a route repeats records", zap.Error(notice))
+	return notice, err
 }
 
-func (r *run) check(ctx context.Context) error {
-	if len(r.outlets) > maxTopics {
-		return job.ErrRestart // the client keeps every topic that it has written to
-	}
-	if now, err := r.Cluster.Describe(ctx, r.read.Topic.Name); err == nil && now.ID != r.read.Topic.ID {
-		return job.ErrRestart
-	}
-	r.session.Recovered()
-	return nil
+// writeBack stores the place in a progress topic that has been made again.
+func (r *run) writeBack(ctx context.Context) error {
+	r.warnings.Do(func() { r.Logger.Info("a route's progress was deleted, and is written back") })
+	_, err := r.store(ctx, r.progress, nil, nil)
+	return err
 }
 
-func (r *run) showLag(end int64) { r.Metrics.setLag(r.Partition, max(end-r.saved.Next, 0)) }
+func (r *run) showLag() { r.Metrics.setLag(r.Partition, max(r.end-r.saved.Next, 0)) }
 
 // carry is done with the streams when it returns nil.
-func (r *run) carry(ctx context.Context, streams []stream.Stream, end int64) error {
+func (r *run) carry(ctx context.Context, streams []stream.Stream) error {
+	if len(r.outlets) > maxTopics {
+		clear(r.outlets)
+	}
 	for len(streams) > 0 {
-		if r.showLag(end); r.isBulky(&streams[0]) {
-			if whole, err := r.reread(ctx, &streams[0]); err != nil {
-				return err
-			} else if !whole {
-				streams = streams[1:]
-				continue
-			}
+		carry := r.carryFirst
+		if r.showLag(); r.isBulky(&streams[0]) {
+			carry = r.carryBulky
 		}
-		parcels, err := r.pack(ctx, streams)
-		if err == nil {
-			err = r.deliver(ctx, parcels)
-		}
-		if streams = streams[len(parcels):]; err != nil {
+		done, err := carry(ctx, streams)
+		if streams = streams[done:]; err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// carryFirst carries as many streams as make one step.
+func (r *run) carryFirst(ctx context.Context, streams []stream.Stream) (done int, _ error) {
+	parcels, err := r.pack(ctx, streams)
+	if err == nil {
+		err = r.deliver(ctx, parcels)
+	}
+	return len(parcels), err
+}
+
+// carryBulky carries the first stream, which must be read again. A route has one such in memory at a time.
+func (r *run) carryBulky(ctx context.Context, streams []stream.Stream) (done int, _ error) {
+	if err := acquire(ctx, r.Memory.rereading); err != nil {
+		return 0, err
+	}
+	defer func() { <-r.Memory.rereading }()
+	bulky := streams[0]
+	if whole, err := r.reread(ctx, &bulky); err != nil || !whole {
+		return 1, err
+	}
+	defer r.memory.carry(r.memory.carried)
+	r.memory.carry(r.memory.carried + bulky.Bytes)
+	return r.carryFirst(ctx, []stream.Stream{bulky})
+}
+
 // commit is store, which also ends the job's trouble.
-func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (Refusals, error) {
+func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (kafka.Refusals, error) {
 	refused, err := r.store(ctx, progress, records, rolledBack)
 	if err == nil && len(refused) == 0 {
 		r.session.Recovered()
@@ -229,13 +264,15 @@ func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack
 }
 
 // store writes progress with its output, unless a record of that is refused.
-func (r *run) store(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (Refusals, error) {
-	r.session.Notes = progress.notes()
-	refused, err := r.session.Deliver(ctx, records, rolledBack)
+func (r *run) store(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (kafka.Refusals, error) {
+	source, final := job.Position{Topic: r.source.Name, ID: r.sourceID}, progress.clone()
+	refused, err := r.session.Deliver(ctx, commit.Step{Records: records, RolledBack: rolledBack, Progress: func(writer string) job.Progress {
+		return job.Progress{Sources: []job.Position{source}, Notes: final.notes(writer)}
+	}})
 	if err != nil || len(refused) > 0 {
 		return refused, err
 	}
 	r.Metrics.count(r.saved.Counts, progress.Counts)
-	r.progress, r.saved, r.savedAt = progress.clone(), progress.clone(), time.Now()
+	r.progress, r.saved, r.savedAt = progress.clone(), final, time.Now()
 	return nil, nil
 }

@@ -7,14 +7,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/policy/route/internal/stream"
 	"penstock/policy/route/internal/table"
 )
 
 func TestARolledBackRecordIsStoredAsItAlwaysWas(t *testing.T) {
-	samples, r := testkit.ReadSamples(t, "errors1.txt"), &run{route: &table.Route{Config: table.Config{Name: "split"}}}
-	for key, value := range map[string][]byte{"copy": []byte("v"), "too_large": make([]byte, maxCopyBytes)} {
+	samples, r := testkit.ReadSamples(t, "errors1.txt"), &run{copyLimit: copyLimit(kafka.MaxCopyBytes), route: &table.Route{Config: table.Config{Name: "split"}}}
+	for key, value := range map[string][]byte{"copy": []byte("v"), "too_large": make([]byte, 8<<20)} {
 		source := &kgo.Record{
 			Topic: "payments", Partition: 3, Offset: 9, Timestamp: time.UnixMilli(1_700_000_000_000),
 			Key: []byte("k"), Value: value, Headers: []kgo.RecordHeader{{Key: "trace", Value: []byte("t-1")}},

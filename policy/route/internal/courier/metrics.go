@@ -5,6 +5,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"penstock/policy/route/internal/table"
 )
 
 // Metrics are those of all routes, or after For of one.
@@ -32,13 +34,13 @@ func NewMetrics(registerer prometheus.Registerer) *Metrics {
 }
 
 // For starts a route's series at zero.
-func (m *Metrics) For(route string) *Metrics {
-	labels := prometheus.Labels{"route": route}
+func (m *Metrics) For(route *table.Route) *Metrics {
+	labels := prometheus.Labels{"route": route.Name}
 	own := &Metrics{
 		routed: m.routed.MustCurryWith(labels), unrouted: m.unrouted.MustCurryWith(labels), failures: m.failures.MustCurryWith(labels),
 		lag: m.lag.MustCurryWith(labels), skipped: m.skips.With(labels),
 	}
-	own.count(Counts{}, Counts{})
+	own.count(Counts{}, Progress{}.keeping(route).Counts)
 	own.failures.WithLabelValues(recordFailure)
 	own.failures.WithLabelValues(sinkFailure)
 	return own

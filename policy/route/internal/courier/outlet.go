@@ -9,7 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/job"
 	"penstock/policy/route/internal/table"
 )
 
@@ -35,7 +34,6 @@ func (r *run) doubt(topic string) {
 	}
 }
 
-// outletFor ends the run if the topic has changed in a way that its client might not notice.
 func (r *run) outletFor(ctx context.Context, topic string, create bool) (*outlet, error) {
 	o := r.outlets[topic]
 	if o == nil {
@@ -50,8 +48,13 @@ func (r *run) outletFor(ctx context.Context, topic string, create bool) (*outlet
 	if err != nil {
 		return nil, err
 	}
-	if o.Leaders != nil && (now.ID != o.ID || len(now.Leaders) != len(o.Leaders) || now.maxBytes != o.maxBytes) {
-		return nil, job.ErrRestart
+	if now.ID != o.ID {
+		o.seat = -1
+	}
+	if now.missing == nil && r.route.Leases(topic) {
+		if err := r.session.Lease(); err != nil {
+			return nil, err
+		}
 	}
 	o.facts = now
 	return o, nil

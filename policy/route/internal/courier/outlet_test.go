@@ -27,7 +27,7 @@ func TestARetryAsksOnceAboutATopicThatIsMissing(t *testing.T) {
 		reply.Topics = []kmsg.CreateTopicsResponseTopic{{Topic: "out", ErrorCode: kerr.InvalidTopicException.Code}}
 		return reply, nil, true
 	})
-	r := &run{Courier: &Courier{Topics: NewTopics(client)}, outlets: map[string]*outlet{}}
+	r := &run{Courier: &Courier{Topics: NewTopics(client, client.EnsureSource)}, outlets: map[string]*outlet{}}
 	for tries := int32(1); tries <= 2; tries++ {
 		r.doubt("out")
 		r.plannedAt = time.Now()

@@ -43,9 +43,11 @@ func (r *run) pack(ctx context.Context, streams []stream.Stream) (parcels []parc
 	for i := range streams {
 		count += len(streams[i].Records)
 	}
+	// A ruleset may make much of little, and it is the input that the memory is shared out by.
+	room := max(min(stepBytes, 2*r.memory.carried), 1)
 	items := make([]item, count)
 	parcels = make([]parcel, 0, len(streams))
-	for i := 0; i < len(streams) && size < stepBytes && messages < r.awsPerStep && (i == 0 || !r.isBulky(&streams[i])); i++ {
+	for i := 0; i < len(streams) && size < room && messages < r.awsPerStep && (i == 0 || !r.isBulky(&streams[i])); i++ {
 		p := parcel{Stream: &streams[i], items: items[:len(streams[i].Records)]}
 		items = items[len(p.items):]
 		for at, record := range p.Records {

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	progressFormat = 1
+	progressFormat = 2
 	progressNote   = "route"
 	maxErrorBytes  = 1024
 )
@@ -23,6 +23,8 @@ const (
 type Progress struct {
 	Format   int    `json:"format"`
 	SourceID string `json:"source_id"`
+	// Writer names the shared transactional id that it was written under. It is empty for the job's own, and in format 1.
+	Writer string `json:"writer,omitempty"`
 	stream.Place
 	// Copied, if set, is the offset below which the next stream's records are in the errors topic.
 	Copied int64 `json:"copied,omitempty"`
@@ -68,7 +70,13 @@ func ReadProgress(stored job.Progress) (p Progress, _ error) {
 	return p, nil
 }
 
-func (p Progress) notes() map[string]string {
+func writerOf(stored job.Progress) string {
+	p, _ := ReadProgress(stored) // the run ends when it reads that
+	return p.Writer
+}
+
+func (p Progress) notes(writer string) map[string]string {
+	p.Format, p.Writer = progressFormat, writer
 	text, err := json.Marshal(p)
 	if err != nil {
 		panic(err) // the stored types hold nothing that JSON cannot express

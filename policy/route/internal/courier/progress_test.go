@@ -14,7 +14,7 @@ import (
 
 func noting(text string) job.Progress { return job.Progress{Notes: map[string]string{"route": text}} }
 
-func TestProgressOfFormat1IsReadWhole(t *testing.T) {
+func TestProgressOfEachFormatIsReadWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/progress1.json")
 	if err != nil {
 		t.Fatal(err)
@@ -24,7 +24,15 @@ func TestProgressOfFormat1IsReadWhole(t *testing.T) {
 		Counts:    Counts{Routed: map[string]int64{"large": 30, "small": 5}, Discarded: 3, Ignored: 2, RolledBack: 4},
 		LastError: &LastError{At: time.Date(2026, 1, 2, 3, 4, 5, 678e6, time.UTC), Message: "partition 0, offset 9: no key"},
 	}
-	for _, notes := range []job.Progress{noting(string(stored)), {Notes: want.notes()}} {
+	got, err := ReadProgress(noting(string(stored)))
+	if diff := cmp.Diff(want, got); diff != "" || err != nil {
+		t.Errorf("%v\n%s", err, diff)
+	}
+	if stored, err = os.ReadFile("testdata/progress2.json"); err != nil {
+		t.Fatal(err)
+	}
+	want.Format, want.Writer = 2, "routes:3"
+	for _, notes := range []job.Progress{noting(string(stored)), {Notes: got.notes("routes:3")}} {
 		got, err := ReadProgress(notes)
 		if diff := cmp.Diff(want, got); diff != "" || err != nil {
 			t.Errorf("%v\n%s", err, diff)
@@ -33,7 +41,7 @@ func TestProgressOfFormat1IsReadWhole(t *testing.T) {
 }
 
 func TestProgressThatCannotBeReadIsNeverTakenForAFreshStart(t *testing.T) {
-	for text, want := range map[string]string{`{"format":2,"next":{}}`: "upgrade this proxy", `{}`: "damaged", ``: "damaged", `{"format":1,"next":"x"}`: "damaged"} {
+	for text, want := range map[string]string{`{"format":3,"next":{}}`: "upgrade this proxy", `{}`: "damaged", ``: "damaged", `{"format":1,"next":"x"}`: "damaged"} {
 		if _, err := ReadProgress(noting(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v", text, err)
 		}

@@ -1,14 +1,16 @@
 package courier
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
 	"penstock/internal/kafka"
-	"penstock/internal/wake"
+	"penstock/policy/route/internal/aws"
 	"penstock/policy/route/internal/table"
 )
 
@@ -32,10 +34,8 @@ func (r *run) deliver(ctx context.Context, parcels []parcel) error {
 			ready++
 		}
 		if ready == 0 {
-			if retrying = true; r.pause(ctx, &parcels[0]) != nil {
-				return ctx.Err()
-			}
-			if err := r.renew(ctx, parcels); err != nil {
+			retrying = true
+			if err := r.awaitRetry(ctx, parcels); err != nil {
 				return err
 			}
 			continue
@@ -115,19 +115,42 @@ func (r *run) noteFailure(cause error, sink string, reaction table.Reaction) {
 	})
 }
 
-// pause waits out the back-off of a parcel's first failure.
-func (r *run) pause(ctx context.Context, p *parcel) error {
-	for i := range p.items {
-		if it := &p.items[i]; it.failure != nil {
-			policy, retries := r.policyFor(p, it)
-			r.noteFailure(it.explain(), it.sink, policy.Reaction)
-			r.session.Report(it.explain())
-			if ends, err := r.Cluster.Offsets(ctx, r.read.Topic.Only(r.Partition), kafka.LastStable); err == nil {
-				r.showLag(ends[r.Partition])
-			}
-			wake.Pause(ctx, policy.Backoff(retries))
-			break
+// awaitRetry waits out the back-off of the first parcel's first failure, and readies it. If
+// the sink is down it may give errSetAside instead, unless AWS would then get records again.
+func (r *run) awaitRetry(ctx context.Context, parcels []parcel) error {
+	head := &parcels[0]
+	it := &head.items[slices.IndexFunc(head.items, func(it item) bool { return it.failure != nil })]
+	policy, retries := r.policyFor(head, it)
+	r.noteFailure(it.explain(), it.sink, policy.Reaction)
+	r.session.Report(it.explain())
+	r.backoff = policy.Backoff(retries)
+	if it.sink != "" && r.memory.isBurden(len(r.source.Leaders)) && !partlySent(parcels) {
+		return cmp.Or(r.renew(ctx, parcels), errSetAside)
+	} else if err := r.pause(ctx); err != nil {
+		return err
+	}
+	return r.renew(ctx, parcels)
+}
+
+func partlySent(parcels []parcel) bool {
+	for it := range outgoing(parcels) {
+		if slices.ContainsFunc(it.AWS, func(m *aws.Message) bool { return m.Sent }) {
+			return true
 		}
+	}
+	return false
+}
+
+func (r *run) pause(ctx context.Context) error {
+	if ends, err := r.Cluster.Offsets(ctx, r.source.Only(r.Partition), kafka.HighWatermark); err == nil {
+		r.end = ends[r.Partition]
+		r.showLag()
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(r.backoff):
+	case <-r.session.ProgressDeleted():
+		return r.writeBack(ctx)
 	}
 	return ctx.Err()
 }

@@ -1,6 +1,7 @@
 package courier
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,15 +13,18 @@ import (
 	"penstock/policy/route/internal/stream"
 )
 
-// maxCopyBytes leaves room for the headers within what a job writes in one batch.
-const maxCopyBytes = 8 << 20
+// copyLimit leaves room for the headers that are added, within a batch of the errors topic.
+func copyLimit(batchLimit int) int64 {
+	const maxCopyBytes, addedBytes = 8 << 20, 2 * maxErrorBytes
+	return int64(min(maxCopyBytes, batchLimit-addedBytes))
+}
 
 // appendRolledBack stamps each copy with the present, so that retention gives it its full time.
 func (r *run) appendRolledBack(list []*kgo.Record, s *stream.Stream, records []*kgo.Record, cause error) []*kgo.Record {
 	topic, reason := r.route.ErrorsTopic(), []byte(clip(cause.Error()))
 	for _, record := range records {
 		out, message := &kgo.Record{Topic: topic, Key: record.Key, Value: record.Value, Headers: slices.Clip(record.Headers)}, reason
-		if stream.Size(record) > maxCopyBytes {
+		if stream.Size(record) > r.copyLimit {
 			out, message = &kgo.Record{Topic: topic}, fmt.Appendf(nil, "%s; the record is too large to be copied here", reason)
 		}
 		out.Headers = append(out.Headers,
@@ -49,12 +53,21 @@ func (r *run) reread(ctx context.Context, s *stream.Stream) (whole bool, _ error
 	if !whole {
 		r.rollBack(&parcel{}, cause)
 	}
-	for offset := max(s.First, r.progress.Copied); offset <= s.End; {
-		found, next, err := r.fetch(ctx, offset)
+	offset, subscription := max(s.First, r.progress.Copied), r.Cluster.Subscribe()
+	defer subscription.Close()
+	for subscription.Add(r.source, r.Partition, offset); offset <= s.End; {
+		pieces, err := subscription.Next(ctx)
+		if err == nil {
+			err = cmp.Or(r.check(ctx, pieces[0]), pieces[0].Trouble)
+		}
 		if err != nil {
 			return false, err
 		}
-		records := slices.DeleteFunc(found.Records, func(record *kgo.Record) bool { return !s.Holds(record) })
+		next := pieces[0].Next
+		if next == offset {
+			continue
+		}
+		records := slices.DeleteFunc(pieces[0].Records, func(record *kgo.Record) bool { return !s.Holds(record) })
 		if offset = next; whole {
 			for _, record := range records {
 				s.Records = append(s.Records, stream.Detach(record))

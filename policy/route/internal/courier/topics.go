@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/job"
 	"penstock/internal/kafka"
 )
 
@@ -21,13 +22,15 @@ const (
 	absenceLifetime = time.Second
 	// defaultBatchBytes is Kafka's own limit, for a topic whose settings may not be read.
 	defaultBatchBytes = 1 << 20
-	leastBatchBytes   = 512
+	maxBatchBytes     = 9 << 20
 )
 
 // Topics remembers what the routes of one proxy have learned of their Kafka
 // destinations. It is safe for any goroutine.
 type Topics struct {
 	cluster *kafka.Client
+	// create makes a missing topic, unless it is a source that someone has deleted.
+	create func(ctx context.Context, name string) (kafka.Topic, error)
 
 	mu    sync.Mutex
 	known map[string]facts
@@ -53,17 +56,16 @@ func (f *facts) hold(now, doubted time.Time) bool {
 }
 
 // NewTopics does no I/O.
-func NewTopics(c *kafka.Client) *Topics { return &Topics{cluster: c, known: map[string]facts{}} }
+func NewTopics(c *kafka.Client, create func(ctx context.Context, name string) (kafka.Topic, error)) *Topics {
+	return &Topics{cluster: c, create: create, known: map[string]facts{}}
+}
 
-// BatchBytes is the largest batch to write to a topic.
-func (t *Topics) BatchBytes(topic string) int32 {
-	if t.cluster.Owns(topic) {
-		return maxBatchBytes
-	}
+// BatchBytes is the largest batch to write to a destination.
+func (t *Topics) BatchBytes(topic string) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if known := t.known[topic]; known.maxBytes > 0 {
-		return max(known.maxBytes, leastBatchBytes)
+		return int(known.maxBytes)
 	}
 	return defaultBatchBytes
 }
@@ -79,14 +81,14 @@ func (t *Topics) learn(ctx context.Context, name string, create bool, now, doubt
 	}
 	f = facts{at: time.Now(), maxBytes: defaultBatchBytes}
 	if create {
-		f.Topic, err = t.cluster.EnsureSource(ctx, name)
+		f.Topic, err = t.create(ctx, name)
 	} else if f.Topic, err = t.cluster.Describe(ctx, name); errors.Is(err, kerr.UnknownTopicOrPartition) {
 		f.Topic, err = t.awaitCreation(ctx, name)
 	}
 	if err == nil {
 		err = t.readSettings(ctx, &f)
 	}
-	if isTopicFault(err) {
+	if _, deleted := errors.AsType[*job.DeletedSourceError](err); deleted || isTopicFault(err) {
 		f.missing, f.at = err, time.Now() // the wait for it may have been long
 	} else if err != nil {
 		return f, err

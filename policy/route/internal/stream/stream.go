@@ -6,6 +6,7 @@ package stream
 import (
 	"bytes"
 	"math"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -44,6 +45,26 @@ func (s *Stream) Holds(record *kgo.Record) bool {
 		(s.First == s.End || record.Attrs.IsTransactional() && record.ProducerID == s.producer)
 }
 
+// Detached gives a copy that shares no fetch's memory.
+func (s *Stream) Detached() Stream {
+	own := *s
+	own.Records = slices.Clone(s.Records)
+	for ; own.detached < len(own.Records); own.detached++ {
+		own.Records[own.detached] = Detach(own.Records[own.detached])
+	}
+	return own
+}
+
+// Held is what the records of some streams take, of those that were kept.
+func Held(streams []Stream) (bytes int64) {
+	for i := range streams {
+		if streams[i].Records != nil {
+			bytes += streams[i].Bytes
+		}
+	}
+	return bytes
+}
+
 // Assembler keeps the streams that have not ended yet.
 type Assembler struct {
 	place Place
@@ -60,6 +81,17 @@ func NewAssembler(start Place, room int64) *Assembler {
 
 // Place is the place once every stream that Add has given is done with.
 func (a *Assembler) Place() Place { return a.place }
+
+// Held is what the records of the open streams take.
+func (a *Assembler) Held() int64 { return a.held }
+
+// Shed drops those records, as if they had not fitted.
+func (a *Assembler) Shed() {
+	for _, s := range a.open {
+		s.Records = nil
+	}
+	a.held = 0
+}
 
 // Add takes the committed records and the markers below next, and appends to
 // ended the streams that end among them.

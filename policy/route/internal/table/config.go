@@ -18,6 +18,9 @@ const (
 	Earliest = "earliest"
 	latest   = "latest"
 	discard  = "discard"
+	// Repeat has a partition whose progress was deleted go back to a place that is sure to skip nothing.
+	Repeat = "repeat"
+	stop   = "stop"
 
 	defaultStreamBytes, mostStreamBytes = 32 << 20, 256 << 20
 	maxRules                            = 256
@@ -33,6 +36,7 @@ type Config struct {
 	MaxStreamBytes  int64         `yaml:"max_stream_bytes"`
 	OnRecordFailure Policy        `yaml:"on_record_failure"`
 	OnSinkDown      Policy        `yaml:"on_sink_down"`
+	OnLostProgress  string        `yaml:"on_lost_progress"`
 	AWS             aws.Config    `yaml:"aws"`
 	Rules           []RuleConfig  `yaml:"rules"`
 }
@@ -71,7 +75,7 @@ func (c *Config) validate(hasRegistry bool) error {
 		checkName(c.Name), setting.CheckTopic("source", c.Source), setting.Choose("start", &c.Start, latest, Earliest),
 		setting.Choose("format", &c.Format, format.Formats...), setting.Choose("default", &c.Default, discard, string(Rollback)),
 		setting.Under(c.OnRecordFailure.validateForRecords(), "on_record_failure"), setting.Under(c.OnSinkDown.validateForSinks(), "on_sink_down"),
-		setting.Under(c.AWS.Validate(), "aws"),
+		setting.Choose("on_lost_progress", &c.OnLostProgress, stop, Repeat), setting.Under(c.AWS.Validate(), "aws"),
 	)
 	switch {
 	case err != nil:

@@ -23,6 +23,13 @@ type Route struct {
 	Config
 	Book     *rules.Book
 	Compiled []*Rule
+	// Leases reports whether a topic's writer takes a lease.
+	Leases func(topic string) bool
+}
+
+// SendsToAWS reports whether any rule does.
+func (r *Route) SendsToAWS() bool {
+	return slices.ContainsFunc(r.Compiled, func(rule *Rule) bool { return rule.aws != nil })
 }
 
 // Rule is a compiled RuleConfig.
@@ -39,7 +46,7 @@ type Rule struct {
 }
 
 func (c *Config) compile(around *Surroundings) (*Route, error) {
-	r := &Route{Config: *c, Book: around.Book}
+	r := &Route{Config: *c, Book: around.Book, Leases: around.Leases.Leases}
 	for i := range c.Rules {
 		config := &c.Rules[i]
 		config.Name = cmp.Or(config.Name, fmt.Sprint("rule-", i+1))

@@ -1,0 +1,180 @@
+package commit
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/internal/job"
+	"penstock/internal/kafka"
+)
+
+// writer is one hold on a transactional id. Nobody else has had the id since it began.
+type writer struct {
+	*kafka.Transactions
+	// name is that of a shared id, and empty for a job's own.
+	name string
+}
+
+// Step is what one source partition puts in a transaction.
+type Step struct {
+	// Records are for destinations, and RolledBack for the errors topic.
+	Records, RolledBack []*kgo.Record
+	// Progress gives the progress after them, with the name of its writer in it. Any goroutine may call it.
+	Progress func(writer string) job.Progress
+}
+
+// step is one attempt at a Step. A rehearsal has no Progress.
+type step struct {
+	Step
+	session    *Session
+	link       *kafka.Link
+	log        *progressLog
+	partitions []kafka.OutputPartition
+	// atOnce, unless it is 0, is the most records to write at a time.
+	atOnce int
+
+	done      chan error
+	abandoned atomic.Bool
+	// disowned is why the job could not be confirmed as this proxy's.
+	disowned error
+}
+
+func (s *Session) newStep(given Step) *step {
+	made := &step{Step: given, session: s, log: s.committer.progressLog(), atOnce: s.atOnce}
+	seen := map[kafka.OutputPartition]bool{}
+	for _, record := range given.Records {
+		if at := partitionOf(record); !seen[at] {
+			seen[at], made.partitions = true, append(made.partitions, at)
+		}
+	}
+	if len(given.RolledBack) > 0 {
+		made.partitions = append(made.partitions, partitionOf(given.RolledBack[0]))
+	}
+	if given.Progress != nil {
+		made.partitions = append(made.partitions, kafka.OutputPartition{Topic: made.log.Name, Partition: job.ProgressPartition(s.Job)})
+	}
+	return made
+}
+
+func partitionOf(record *kgo.Record) kafka.OutputPartition {
+	return kafka.OutputPartition{Topic: record.Topic, Partition: record.Partition}
+}
+
+// write does all but end the transaction, which may be committed only if nothing failed.
+func (c *Committer) write(ctx context.Context, w *writer, steps []*step, patience time.Duration) (refused kafka.Refusals, err error) {
+	var partitions []kafka.OutputPartition
+	var rolledBack, progress []*kgo.Record
+	limits := map[string]int{}
+	for _, s := range steps {
+		if partitions = append(partitions, s.partitions...); len(s.RolledBack) > 0 {
+			rolledBack, limits[s.RolledBack[0].Topic] = append(rolledBack, s.RolledBack...), s.session.ErrorsLimit
+		}
+		if s.Progress != nil {
+			progress, limits[s.log.Name] = append(progress, job.ProgressRecord(s.log.Topic, s.session.Job, s.Progress(w.name))), s.log.limit
+		}
+	}
+	brief, cancel := context.WithTimeout(ctx, max(patience, coordinatorPatience))
+	refused, err = w.Add(brief, partitions)
+	if cancel(); err == nil && len(refused) == 0 {
+		refused, err = c.writeOutput(ctx, w, steps, patience)
+	}
+	// No policy is to judge these. The progress is last, since its readers wait for the transaction from then on.
+	for _, own := range [][]*kgo.Record{rolledBack, progress} {
+		if err == nil && len(refused) == 0 {
+			refused, err = w.Write(ctx, c.cluster.DirectLink(), own, func(topic string) int { return limits[topic] }, patience)
+		}
+	}
+	for _, refusal := range refused {
+		if kafka.IsFenced(refusal) {
+			return nil, refusal // which is no partition's fault
+		}
+	}
+	if err != nil || len(refused) > 0 {
+		return refused, err
+	}
+	return nil, confirm(ctx, w, steps)
+}
+
+// routeOutput is what goes through one link.
+type routeOutput struct {
+	records []*kgo.Record
+	topics  []string
+	atOnce  int
+}
+
+// writeOutput has the routes write side by side, but in turn where they have a topic in common, for the sake of its sequences.
+func (c *Committer) writeOutput(ctx context.Context, w *writer, steps []*step, patience time.Duration) (all kafka.Refusals, failure error) {
+	outputs, turns := map[*kafka.Link]*routeOutput{}, map[string]*sync.Mutex{}
+	for _, s := range steps {
+		if len(s.Records) == 0 {
+			continue
+		}
+		out := cmp.Or(outputs[s.link], &routeOutput{atOnce: s.atOnce})
+		outputs[s.link], out.records = out, append(out.records, s.Records...)
+		for _, at := range s.partitions {
+			if at.Topic != s.log.Name && !slices.Contains(out.topics, at.Topic) {
+				out.topics, turns[at.Topic] = append(out.topics, at.Topic), cmp.Or(turns[at.Topic], new(sync.Mutex))
+			}
+		}
+	}
+	var writing sync.WaitGroup
+	var mu sync.Mutex
+	var failed atomic.Bool
+	all = kafka.Refusals{}
+	for link, out := range outputs {
+		writing.Go(func() {
+			for _, topic := range slices.Sorted(slices.Values(out.topics)) {
+				turns[topic].Lock()
+				defer turns[topic].Unlock()
+			}
+			for records := range slices.Chunk(out.records, cmp.Or(out.atOnce, len(out.records))) {
+				if failed.Load() {
+					return
+				}
+				if refused, err := w.Write(ctx, link, records, c.batchLimit, patience); err != nil || len(refused) > 0 {
+					failed.Store(true)
+					mu.Lock()
+					maps.Copy(all, refused)
+					failure = cmp.Or(failure, err)
+					mu.Unlock()
+				}
+			}
+		})
+	}
+	writing.Wait()
+	return all, failure
+}
+
+// confirm comes after the progress is in the log, where any later owner will wait for its fate.
+func confirm(ctx context.Context, w *writer, steps []*step) error {
+	ctx, cancel := context.WithTimeout(ctx, coordinatorPatience)
+	defer cancel()
+	var asking sync.WaitGroup
+	for _, s := range steps {
+		if s.Progress != nil && s.session.lastWriter != w {
+			asking.Go(func() { s.disowned = s.session.Confirm(ctx) })
+		}
+	}
+	asking.Wait()
+	if slices.ContainsFunc(steps, func(s *step) bool { return s.disowned != nil || s.abandoned.Load() }) {
+		return errAbandoned
+	}
+	return nil
+}
+
+func (w *writer) commit(ctx context.Context, steps []*step) error {
+	if err := w.Commit(ctx); err != nil {
+		return err
+	}
+	for _, s := range steps {
+		s.session.lastWriter = w
+	}
+	return nil
+}
