@@ -59,7 +59,7 @@ func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 
 func (g *guard) Open(conn *proxy.Conn) proxy.Handler {
 	if conn.InProcess() && strings.HasPrefix(conn.Principal(), RoutePrincipal) {
-		return routeHandler{g.client}
+		return routeHandler{}
 	}
 	return &guardHandler{guard: g, conn: conn, WriteFilter: g.writes.Open(NewAccess(g.client, conn))}
 }
