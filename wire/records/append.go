@@ -49,6 +49,11 @@ func Append(dst []byte, header kmsg.RecordBatch, records []*kgo.Record, limit in
 	return dst, count
 }
 
+// BatchBytes is the size of the batch that Append makes of one record.
+func BatchBytes(record *kgo.Record) int {
+	return headerBytes + fieldSize(recordLength(record, 0, 0))
+}
+
 func recordLength(record *kgo.Record, offsetDelta int, timeDelta int64) int {
 	length := 1 + varintSize(timeDelta) + varintSize(int64(offsetDelta)) +
 		fieldSize(len(record.Key)) + fieldSize(len(record.Value)) + varintSize(int64(len(record.Headers)))

@@ -127,16 +127,18 @@ func (s *Session) ShrinkBatches(tooMany int) bool {
 }
 
 // Deliver commits a step, unless destinations refuse it. After an error the Session is of no more use.
-func (s *Session) Deliver(life context.Context, given Step) (refused kafka.Refusals, err error) {
+func (s *Session) Deliver(life context.Context, given Step) (_ kafka.Refusals, err error) {
 	ctx, end := outliving(life)
 	defer end()
 	for tries := 1; life.Err() == nil; tries++ {
-		attempt := s.newStep(given)
-		if s.leasing != nil || s.atOnce > 0 || s.committer.isTroubled(attempt) {
+		attempt, refused := s.newStep(given)
+		if refused != nil {
+			return refused, nil
+		} else if s.leasing != nil || s.atOnce > 0 || s.committer.isTroubled(attempt) {
 			refused, err = s.writeAlone(ctx, attempt)
 		} else {
 			attempt.link = s.together
-			refused, err = nil, s.committer.submit(ctx, attempt)
+			err = s.committer.submit(ctx, attempt)
 		}
 		if _, again := errors.AsType[againError](err); !again {
 			if err == nil && len(refused) == 0 {
@@ -153,9 +155,13 @@ func (s *Session) Deliver(life context.Context, given Step) (refused kafka.Refus
 
 // Rehearse is Deliver in a transaction that is aborted in any case.
 func (s *Session) Rehearse(life context.Context, records []*kgo.Record) (kafka.Refusals, error) {
+	attempt, refused := s.newStep(Step{Records: records})
+	if refused != nil {
+		return refused, nil
+	}
 	ctx, end := outliving(life)
 	defer end()
-	return s.writeAlone(ctx, s.newStep(Step{Records: records}))
+	return s.writeAlone(ctx, attempt)
 }
 
 func outliving(life context.Context) (_ context.Context, end func()) {

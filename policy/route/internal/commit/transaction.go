@@ -9,10 +9,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/job"
 	"penstock/internal/kafka"
+	"penstock/wire/records"
 )
 
 // writer is one hold on a transactional id. Nobody else has had the id since it began.
@@ -46,12 +48,19 @@ type step struct {
 	disowned error
 }
 
-func (s *Session) newStep(given Step) *step {
+// newStep refuses a record that fits in no batch, which spares a transaction.
+func (s *Session) newStep(given Step) (*step, kafka.Refusals) {
 	made := &step{Step: given, session: s, log: s.committer.progressLog(), atOnce: s.atOnce}
-	seen := map[kafka.OutputPartition]bool{}
+	limits := map[kafka.OutputPartition]int{}
 	for _, record := range given.Records {
-		if at := partitionOf(record); !seen[at] {
-			seen[at], made.partitions = true, append(made.partitions, at)
+		at := partitionOf(record)
+		limit, seen := limits[at]
+		if !seen {
+			limit = s.committer.batchLimit(at.Topic)
+			limits[at], made.partitions = limit, append(made.partitions, at)
+		}
+		if records.BatchBytes(record) > limit {
+			return nil, kafka.Refusals{at: kerr.MessageTooLarge}
 		}
 	}
 	if len(given.RolledBack) > 0 {
@@ -60,7 +69,7 @@ func (s *Session) newStep(given Step) *step {
 	if given.Progress != nil {
 		made.partitions = append(made.partitions, kafka.OutputPartition{Topic: made.log.Name, Partition: job.ProgressPartition(s.Job)})
 	}
-	return made
+	return made, nil
 }
 
 func partitionOf(record *kgo.Record) kafka.OutputPartition {
@@ -134,11 +143,11 @@ func (c *Committer) writeOutput(ctx context.Context, w *writer, steps []*step, p
 				turns[topic].Lock()
 				defer turns[topic].Unlock()
 			}
-			for records := range slices.Chunk(out.records, cmp.Or(out.atOnce, len(out.records))) {
+			for some := range slices.Chunk(out.records, cmp.Or(out.atOnce, len(out.records))) {
 				if failed.Load() {
 					return
 				}
-				if refused, err := w.Write(ctx, link, records, c.batchLimit, patience); err != nil || len(refused) > 0 {
+				if refused, err := w.Write(ctx, link, some, c.batchLimit, patience); err != nil || len(refused) > 0 {
 					failed.Store(true)
 					mu.Lock()
 					maps.Copy(all, refused)
