@@ -179,11 +179,12 @@ func (d *dispatcher) save(ctx context.Context, store bool) error {
 func (d *dispatcher) rest(ctx context.Context, step dispatch.Step) error {
 	d.source.shorten()
 	var alarm <-chan time.Time
+	watched := d.engine.Watched()
 	switch {
 	case step.More || d.unread || d.engine.MustLook():
 		alarm = time.After(0)
 	case d.engine.Waiting():
-		alarm = time.After(min(d.commits.interval(d.engine.Watched(), d.stirred), saveInterval))
+		alarm = time.After(min(d.commits.interval(watched, d.stirred), saveInterval))
 	case step.Changed || !d.engine.Hungry():
 		alarm = time.After(2 * saveInterval)
 	case d.behind || d.unsettled || time.Since(d.stirred) < idleAfter:
@@ -191,7 +192,10 @@ func (d *dispatcher) rest(ctx context.Context, step dispatch.Step) error {
 	case d.engine.HasLetters():
 		alarm = time.After(idleAfter) // someone may delete them
 	}
-	var source <-chan struct{}
+	var source, commit <-chan struct{}
+	if len(watched) > 0 {
+		commit = d.commits.arrived // some clients commit for ever, with nothing to acknowledge
+	}
 	if d.engine.Hungry() {
 		source = d.source.Ready()
 	}
@@ -203,7 +207,7 @@ func (d *dispatcher) rest(ctx context.Context, step dispatch.Step) error {
 		d.noteRequests(ctx)
 	case <-d.session.Changed():
 		return d.session.Check(ctx)
-	case <-d.commits.arrived:
+	case <-commit:
 	case <-alarm:
 	case <-ctx.Done():
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,7 +19,7 @@ import (
 const minPoll, maxPoll = 2 * time.Millisecond, 100 * time.Millisecond
 
 // commits learns the group's offsets for one run of a dispatcher. It is told of those that
-// pass through this proxy, and asks for the rest. Only tell is for other goroutines.
+// pass through this proxy, and asks for the rest. Only expect and tell are for other goroutines.
 type commits struct {
 	topic   kafka.Topic
 	arrived wake.Signal
@@ -26,6 +27,9 @@ type commits struct {
 	known  map[int32]int64
 	nearby map[int32]bool
 	asked  time.Time
+	// expected counts the commits that have gone to the broker. The requests have been read since checked of them did.
+	expected atomic.Int64
+	checked  int64
 
 	mu   sync.Mutex
 	told map[int32]int64
@@ -33,6 +37,12 @@ type commits struct {
 
 func newCommits(topic kafka.Topic) *commits {
 	return &commits{topic: topic, arrived: wake.New(), known: map[int32]int64{}, nearby: map[int32]bool{}, told: map[int32]int64{}}
+}
+
+// expect says that a commit is on its way. What must be read before it counts is read while the broker stores it.
+func (c *commits) expect() {
+	c.expected.Add(1)
+	c.arrived.Send()
 }
 
 // tell takes a commit that the broker has accepted.

@@ -41,12 +41,35 @@ func (d *dispatcher) gather(ctx context.Context) (news dispatch.News, err error)
 	} else if d.commits.due(watched, d.stirred) {
 		lanes = watched
 	}
-	if news.Commits, err = d.commits.news(ctx, d.m.deps.Cluster, d.group, lanes); err != nil || !d.unread && news.View == nil && len(news.Commits) == 0 {
+	if news.Commits, err = d.commits.news(ctx, d.m.deps.Cluster, d.group, lanes); err != nil {
 		return news, err
 	}
-	// A commit may be of a consumer that has jumped over deleted deliveries.
+	expected := d.commits.expected.Load()
+	if news.View != nil || expected > d.commits.checked || lanes != nil && len(news.Commits) > 0 {
+		err = d.check(ctx, &news, watched)
+	} else if d.unread {
+		err = d.check(ctx, &news, nil)
+	}
+	if err != nil {
+		return news, err
+	}
+	if d.commits.checked = expected; d.unread {
+		news.View, news.Commits, d.looked = nil, nil, time.Time{} // their nacks may be among what is left
+	}
+	if maps.Copy(d.commits.known, news.Commits); len(news.Commits)+len(news.Requests) > 0 {
+		d.stirred = time.Now()
+	}
+	if slices.ContainsFunc(news.Requests, func(r dispatch.Request) bool { return r.Verb == stored.Fill && r.TimeoutMillis < 1000 }) {
+		d.source.ends, err = d.m.deps.Cluster.Offsets(ctx, d.topics[d.Source], kafka.LastStable)
+	}
+	return news, err
+}
+
+// check reads what a commit must not be seen without: the requests, for its nack, and
+// the starts of some lanes, since its consumer may have jumped over deleted deliveries.
+func (d *dispatcher) check(ctx context.Context, news *dispatch.News, watched []int32) (err error) {
 	var beside errgroup.Group
-	if queue := d.topics[d.Queue]; len(watched) > 0 && (news.View != nil || len(news.Commits) > 0) {
+	if queue := d.topics[d.Queue]; len(watched) > 0 {
 		beside.Go(func() (err error) {
 			news.Starts, err = d.m.deps.Cluster.Offsets(ctx, queue.Only(watched...), kafka.LogStart)
 			return err
@@ -62,19 +85,7 @@ func (d *dispatcher) gather(ctx context.Context) (news dispatch.News, err error)
 		})
 	}
 	news.Requests, err = d.requests(ctx)
-	if err = errors.Join(err, beside.Wait()); err != nil {
-		return news, err
-	}
-	if d.unread {
-		news.View, news.Commits, d.looked = nil, nil, time.Time{} // their nacks may be among what is left
-	}
-	if maps.Copy(d.commits.known, news.Commits); len(news.Commits)+len(news.Requests) > 0 {
-		d.stirred = time.Now()
-	}
-	if slices.ContainsFunc(news.Requests, func(r dispatch.Request) bool { return r.Verb == stored.Fill && r.TimeoutMillis < 1000 }) {
-		d.source.ends, err = d.m.deps.Cluster.Offsets(ctx, d.topics[d.Source], kafka.LastStable)
-	}
-	return news, err
+	return errors.Join(err, beside.Wait())
 }
 
 func (d *dispatcher) noteRequests(ctx context.Context) {

@@ -93,6 +93,7 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		commits := commitsOf(request)
 		verdict := h.commit(r, q, commits, sent, func(code int16) kmsg.Response { return gate.CommitRefusal(request, code) })
 		if local := q.local.Load(); verdict == proxy.Forward && local != nil {
+			local.expect()
 			r.OnReply(func(reply *proxy.Reply) proxy.Verdict { return tell(local, commits, reply) })
 		}
 		return verdict
