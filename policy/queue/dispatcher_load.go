@@ -71,7 +71,8 @@ func (d *dispatcher) loadKeys(ctx context.Context, stock *dispatch.Stock) error 
 		return err
 	}
 	state, err := stored.Decode[stored.State](text)
-	if state.Serial >= stock.State.Serial {
+	// A mirror may have copied another cluster's state here.
+	if state.Serial >= stock.State.Serial && state.Topics[d.Keys] == d.topics[d.Keys].HexID() {
 		stock.State = state
 	}
 	return err

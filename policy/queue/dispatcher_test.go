@@ -8,6 +8,7 @@ import (
 
 	"penstock/internal/groups"
 	"penstock/internal/testkit"
+	"penstock/policy/queue/internal/stored"
 )
 
 // depose moves a topic's only partition, and has its old leader give an end of 0 twice more.
@@ -83,4 +84,15 @@ func TestABacklogThatNobodyTakesGivesBackTheReadBudget(t *testing.T) {
 			next++
 		}
 	}
+}
+
+func TestAStateThatAMirrorCopiedIsIgnored(t *testing.T) {
+	first := newSite(t, newKafka(t)).dispatching()
+	first.finish("old", groups.Ack)
+	first.node.Stop()
+	first.produce("new")
+	foreign := stored.State{Format: stored.StateFormat, Serial: 1 << 40, Read: []int64{0}, Topics: map[string]string{first.Keys: "0102"}}
+	copied := &kgo.Record{Topic: first.Keys, Key: []byte(stored.StateKey), Value: stored.Encode(foreign)}
+	first.must(testkit.Client(t, first.kafka.ListenAddrs()).ProduceSync(testkit.Context(t), copied).FirstErr())
+	newSite(t, first.kafka).dispatching().expect("new")
 }
