@@ -121,3 +121,17 @@ func TestARouteFitsRolledBackRecordsToASmallErrorsTopic(t *testing.T) {
 	awaitHandled(s, p, 6, errorsTopic)
 	expectCommitted(t, s, errorsTopic, append(fitting, "")...)
 }
+
+func TestARecordOverTheReadBudgetStopsItsPartitionUntilThatIsRaised(t *testing.T) {
+	const config = `
+cluster: {read_memory_bytes: 4MiB}
+routes: [{name: route-$ID, source: in-$ID, rules: [{to: {discard: true}}]}]
+`
+	s := suite.Begin(t)
+	source, p := s.Topic("in", 2), s.StartProxy(config)
+	writer := s.Franz(s.Direct, kgo.ProducerBatchMaxBytes(8<<20), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	harness.Must(t, writer.ProduceSync(s.Context(), &kgo.Record{Topic: source, Value: make([]byte, 3<<20)}, &kgo.Record{Topic: source, Partition: 1}).FirstErr())
+	awaitRoute(s, p, "one partition to stop", func(r routeStatus) bool { return strings.Contains(r.Error, "read_memory_bytes") && r.handled() == 1 })
+	p.Configure(strings.Replace(config, "4MiB", "16MiB", 1))
+	awaitHandled(s, p, 2)
+}

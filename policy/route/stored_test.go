@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"penstock/internal/testkit"
 	"penstock/policy/route/internal/stream"
 	"penstock/policy/route/internal/table"
 )
@@ -34,4 +35,9 @@ func TestWhatFormat1StoredIsReadWhole(t *testing.T) {
 	if keys := jobName(storedName(route), 1) + " " + origins().Prefix + storedName(route) + " " + seats().Prefix; keys != "route:split:65d29b32:1 route/origin/split:65d29b32 route/seat/" {
 		t.Errorf("the keys are now %s", keys)
 	}
+}
+
+func TestWhereARouteBeganIsReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "begun1.txt")
+	testkit.ExpectShelved(samples, samples.State(), beginnings(), "split:65d29b32")
 }

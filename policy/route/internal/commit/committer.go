@@ -18,6 +18,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"penstock/internal/control"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
@@ -48,8 +50,13 @@ type Committer struct {
 	waiting  []*step
 	draining bool
 	log      *progressLog
-	// troubled has the time of each partition's last refusal.
-	troubled map[kafka.OutputPartition]time.Time
+	troubled map[kafka.OutputPartition]trouble
+}
+
+// trouble is a partition's last refusal. It is stalled if that was for want of an answer, and it has taken nothing since.
+type trouble struct {
+	at      time.Time
+	stalled bool
 }
 
 // progressLog is one life of the progress topic. replaced is closed when another has been found.
@@ -63,7 +70,7 @@ type progressLog struct {
 func New(cluster *kafka.Client, log *control.Log, jobs *job.Runner, batchLimit func(topic string) int) *Committer {
 	return &Committer{
 		cluster: cluster, jobs: jobs, ids: &sharedIDs{cluster: cluster, control: log}, batchLimit: batchLimit,
-		troubled: map[kafka.OutputPartition]time.Time{},
+		troubled: map[kafka.OutputPartition]trouble{},
 	}
 }
 
@@ -133,7 +140,7 @@ func (c *Committer) drain() {
 }
 
 func (c *Committer) turnAway(s *step) bool {
-	troubled := c.isTroubled(s)
+	troubled, _ := c.troubleOf(s)
 	if troubled {
 		s.done <- againError{errors.New("a partition has refused a write")}
 	}
@@ -200,8 +207,8 @@ func (c *Committer) noteRefusals(refused kafka.Refusals) {
 	if len(c.troubled) > maxTroubled {
 		clear(c.troubled)
 	}
-	for at := range refused {
-		c.troubled[at] = time.Now()
+	for at, refusal := range refused {
+		c.troubled[at] = trouble{time.Now(), errors.Is(refusal, context.DeadlineExceeded) || errors.Is(refusal, kerr.LeaderNotAvailable)}
 	}
 }
 
@@ -209,14 +216,21 @@ func (c *Committer) noteSuccess(s *step) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, at := range s.partitions {
-		if time.Since(c.troubled[at]) > troubleMemory {
+		if last := c.troubled[at].at; time.Since(last) > troubleMemory {
 			delete(c.troubled, at)
+		} else {
+			c.troubled[at] = trouble{at: last}
 		}
 	}
 }
 
-func (c *Committer) isTroubled(s *step) bool {
+// troubleOf is about any of a step's partitions.
+func (c *Committer) troubleOf(s *step) (troubled, stalled bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.troubled) > 0 && slices.ContainsFunc(s.partitions, func(at kafka.OutputPartition) bool { return !c.troubled[at].IsZero() })
+	for _, at := range s.partitions {
+		last, found := c.troubled[at]
+		troubled, stalled = troubled || found, stalled || last.stalled
+	}
+	return troubled, stalled
 }

@@ -24,6 +24,9 @@ const (
 	quietTries = 4
 )
 
+// ErrStalled means that a Heavy step was not tried, since one of its partitions takes no writes. The Session goes on.
+var ErrStalled = errors.New("a partition of the output takes no writes")
+
 // Member is one source partition's job.
 type Member struct {
 	*job.Ownership
@@ -126,7 +129,7 @@ func (s *Session) ShrinkBatches(tooMany int) bool {
 	return true
 }
 
-// Deliver commits a step, unless destinations refuse it. After an error the Session is of no more use.
+// Deliver commits a step, unless destinations refuse it. After any other error than ErrStalled, the Session is of no more use.
 func (s *Session) Deliver(life context.Context, given Step) (_ kafka.Refusals, err error) {
 	ctx, end := outliving(life)
 	defer end()
@@ -134,7 +137,10 @@ func (s *Session) Deliver(life context.Context, given Step) (_ kafka.Refusals, e
 		attempt, refused := s.newStep(given)
 		if refused != nil {
 			return refused, nil
-		} else if s.leasing != nil || s.atOnce > 0 || s.committer.isTroubled(attempt) {
+		}
+		if troubled, stalled := s.committer.troubleOf(attempt); stalled && given.Heavy {
+			return nil, ErrStalled
+		} else if troubled || s.leasing != nil || s.atOnce > 0 {
 			refused, err = s.writeAlone(ctx, attempt)
 		} else {
 			attempt.link = s.together

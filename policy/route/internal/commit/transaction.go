@@ -28,6 +28,8 @@ type writer struct {
 type Step struct {
 	// Records are for destinations, and RolledBack for the errors topic.
 	Records, RolledBack []*kgo.Record
+	// Heavy asks for ErrStalled in place of a long wait, during which the records would stay in memory.
+	Heavy bool
 	// Progress gives the progress after them, with the name of its writer in it. Any goroutine may call it.
 	Progress func(writer string) job.Progress
 }

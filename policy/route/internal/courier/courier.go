@@ -266,9 +266,14 @@ func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack
 // store writes progress with its output, unless a record of that is refused.
 func (r *run) store(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (kafka.Refusals, error) {
 	source, final := job.Position{Topic: r.source.Name, ID: r.sourceID}, progress.clone()
-	refused, err := r.session.Deliver(ctx, commit.Step{Records: records, RolledBack: rolledBack, Progress: func(writer string) job.Progress {
+	// A route that gives up on a sink does so for all of a step's streams at once, so it keeps them together.
+	heavy := len(records) > 0 && !r.retrying && r.route.OnSinkDown.Endless() && !r.route.SendsToAWS() && r.memory.isBurden(len(r.source.Leaders))
+	refused, err := r.session.Deliver(ctx, commit.Step{Records: records, RolledBack: rolledBack, Heavy: heavy, Progress: func(writer string) job.Progress {
 		return job.Progress{Sources: []job.Position{source}, Notes: final.notes(writer)}
 	}})
+	if errors.Is(err, commit.ErrStalled) {
+		r.backoff, err = 0, errSetAside
+	}
 	if err != nil || len(refused) > 0 {
 		return refused, err
 	}

@@ -61,6 +61,9 @@ func TestEachStreamComesOnceAndWholeWhereverTheReaderRestarts(t *testing.T) {
 						got, saved = append(got, offsets(s.Records)), s.After
 					}
 				}
+				if random.IntN(10) == 0 {
+					a.Shed()
+				}
 				if a.held > room || a.held < 0 {
 					t.Fatalf("seed %d: %d bytes are held", seed, a.held)
 				}

@@ -36,6 +36,11 @@ func (p Policy) After(retries int) Reaction {
 	return p.Reaction
 }
 
+// Endless reports whether the policy retries for as long as it takes.
+func (p Policy) Endless() bool {
+	return p.MaxRetries == nil && (p.Reaction == RetryMessage || p.Reaction == RetryStream)
+}
+
 // Backoff is the pause after a failure that follows so many retries.
 func (p Policy) Backoff(retries int) time.Duration {
 	pause := p.MinBackoff

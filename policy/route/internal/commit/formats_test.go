@@ -1,0 +1,12 @@
+package commit
+
+import (
+	"testing"
+
+	"penstock/internal/testkit"
+)
+
+func TestTheHolderOfASharedIDIsReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "writer1.txt")
+	testkit.ExpectShelved(samples, samples.State(), holders(), "routes:0")
+}
