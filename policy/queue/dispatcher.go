@@ -136,8 +136,12 @@ func (d *dispatcher) step(ctx context.Context) (step dispatch.Step, err error) {
 		d.engine.Written(d.stirred)
 	}
 	store := step.MustStore || d.behind && time.Since(d.storedAt) >= storeInterval
-	if store || step.Awaited || step.Changed && time.Since(d.savedAt) >= saveInterval {
+	// Checkpoints are spaced, so one just before a look at the members would delay the answer to them.
+	if store || step.Awaited || step.Changed && time.Since(d.savedAt) >= saveInterval && !d.engine.MustLook() {
 		step.Changed, err = false, d.save(ctx, store)
+	}
+	if err == nil && step.Awaited && step.MustStore {
+		err = d.session.Checkpoint(ctx) // a member may wait on another proxy, with its heartbeats behind it
 	}
 	if err == nil && step.Restart {
 		err = job.ErrRestart
