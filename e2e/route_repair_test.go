@@ -10,7 +10,7 @@ import (
 	"penstock/e2e/harness"
 )
 
-func deleteUnderRoute(t *testing.T, s *harness.Scenario, topic string) {
+func deleteOnBroker(t *testing.T, s *harness.Scenario, topic string) {
 	t.Helper()
 	_, err := s.Admin.DeleteTopic(s.Context(), topic)
 	harness.Must(t, err)
@@ -23,7 +23,7 @@ func TestARouteWritesDeletedProgressBackOrStopsUntilItMayRepeat(t *testing.T) {
 	p := s.StartProxy(copyRoute)
 	writer.write(0, "a")
 	awaitHandled(s, p, 1, out)
-	deleteUnderRoute(t, s, jobs)
+	deleteOnBroker(t, s, jobs)
 	p.AwaitLog("is written back")
 	writer.write(1, "b")
 	awaitHandled(s, p, 2, out)
@@ -34,7 +34,7 @@ func TestARouteWritesDeletedProgressBackOrStopsUntilItMayRepeat(t *testing.T) {
 	expectCommitted(t, s, out, "a", "b", "c")
 
 	p.Stop()
-	deleteUnderRoute(t, s, jobs)
+	deleteOnBroker(t, s, jobs)
 	writer.write(0, "d")
 	p.Start()
 	awaitRoute(s, p, "the remedy", func(r routeStatus) bool { return strings.Contains(r.Error, "on_lost_progress: repeat") })
@@ -55,7 +55,7 @@ func TestARouteSkipsNothingAfterTheControlLogIsDeleted(t *testing.T) {
 	newStreamWriter(t, s, source, "").write(0, "a")
 	awaitHandled(s, p, 1)
 	p.Stop()
-	deleteUnderRoute(t, s, controlTopic(s))
+	deleteOnBroker(t, s, controlTopic(s))
 	_, err := s.Admin.UpdatePartitions(s.Context(), 2, source)
 	harness.Must(t, err)
 	s.AwaitPartitions(source, 2)
@@ -72,7 +72,7 @@ func TestARouteLeavesADeletedSourceForItsOwnerToMakeAgain(t *testing.T) {
 	source, out, p := s.Topic("in", 1), s.Topic("out", 1), s.StartProxy(copyRoute)
 	newStreamWriter(t, s, source, "").write(0, "old")
 	awaitHandled(s, p, 1)
-	deleteUnderRoute(t, s, source)
+	deleteOnBroker(t, s, source)
 	waits := func(r routeStatus) bool { return strings.Contains(r.Error, "was deleted; create it again") }
 	awaitRoute(s, p, "the route to wait", waits)
 	p.Stop()
