@@ -16,8 +16,6 @@ import (
 	"penstock/internal/wake"
 )
 
-const writeInterval = 10 * time.Millisecond
-
 func queueDelay(ctx context.Context, r *rig) (float64, error) {
 	source, err := r.source(ctx, 1, 1, 0)
 	if err != nil {
@@ -73,6 +71,7 @@ func (r *rig) delay(ctx context.Context, bootstrap, topic string, consumer *kgo.
 		}
 	}
 	polled()
+	writeInterval := time.Second / time.Duration(r.rate)
 	unmeasured, count, began := int(warmUp/writeInterval), int((warmUp+r.window)/writeInterval), time.Now()
 	due := func(write int) time.Time { return began.Add(time.Duration(write) * writeInterval) }
 	group, ctx := errgroup.WithContext(ctx)

@@ -48,13 +48,14 @@ func main() {
 	list := flag.String("rows", "*", "`names` or globs, with commas between them, of "+lab.Names(allRows()))
 	rounds := flag.Int("rounds", 3, "how often each trial runs, from 1 to 20")
 	r := &rig{}
+	flag.IntVar(&r.rate, "rate", 25, "the writes a second whose delay is measured, from 1 to 10000")
 	flag.DurationVar(&r.window, "window", 6*time.Second, "how long a rate or a delay is measured, from 1s to 1m")
 	flag.IntVar(&r.backlog, "records", 1_000_000, "the backlog that the drain rows begin with, from 10000 to 10000000")
 	flag.StringVar(&r.Penstock, "penstock", "", "measure this `binary` instead of building one")
 	flag.Parse()
 	rows, err := lab.Select(allRows(), *list)
 	if err != nil || flag.NArg() > 0 || *rounds < 1 || *rounds > 20 ||
-		r.window < time.Second || r.window > time.Minute || r.backlog < 10_000 || r.backlog > 10_000_000 {
+		r.rate < 1 || r.rate > 10_000 || r.window < time.Second || r.window > time.Minute || r.backlog < 10_000 || r.backlog > 10_000_000 {
 		flag.Usage()
 		log.Fatal(errors.Join(err, errors.New("wrong usage")))
 	}

@@ -26,13 +26,14 @@ type rig struct {
 	// id is in every name that the present trial makes.
 	id      string
 	window  time.Duration
+	rate    int
 	backlog int
 }
 
 func (r *rig) try(ctx context.Context, measure trial) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	own := &rig{Bench: r.Bench, id: lab.NewID(), window: r.window, backlog: r.backlog}
+	own := &rig{Bench: r.Bench, id: lab.NewID(), window: r.window, rate: r.rate, backlog: r.backlog}
 	defer own.Close()
 	own.AtClose(func() { own.DeleteTopics(context.WithoutCancel(ctx), own.id) })
 	return measure(ctx, own)

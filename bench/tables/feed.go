@@ -13,9 +13,8 @@ import (
 	"penstock/bench/internal/lab"
 )
 
-// writeInterval is the pace of the writes whose latency is measured.
-// Brokers that share two cores with the rest cannot replicate many more single records.
-const writeInterval = 10 * time.Millisecond
+// watchedInterval is the pace of the writes that the watchers row watches.
+const watchedInterval = 10 * time.Millisecond
 
 // Neither writer compresses, as the Java producer does not unless it is told to.
 func bulkWriter() []kgo.Opt {
@@ -69,24 +68,25 @@ type observer func(context.Context, *tally) error
 
 // paced writes at a fixed rate for a window, and returns each observer's tally when all are complete.
 // A write goes out when it is due, whatever has become of those before it.
-func (f *feed) paced(ctx context.Context, client *kgo.Client, window time.Duration, observers ...observer) ([]*tally, error) {
+func (f *feed) paced(ctx context.Context, client *kgo.Client, window, interval time.Duration, observers ...observer) ([]*tally, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, window+lab.Patience, fmt.Errorf("writes were still missing %s after the last", lab.Patience))
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	count, began := int(window/writeInterval), time.Now()
+	count, began := int(window/interval), time.Now()
 	var tallies []*tally
 	for _, observe := range observers {
 		t := f.expect(count, began)
+		t.interval = interval
 		tallies = append(tallies, t)
 		group.Go(func() error { return observe(ctx, t) })
 	}
 	group.Go(func() error {
-		return f.writeWhen(ctx, client, count, func(i int) error { return lab.Pause(ctx, time.Until(began.Add(dueAfter(i)))) })
+		return f.writeWhen(ctx, client, count, func(i int) error { return lab.Pause(ctx, time.Until(began.Add(dueAfter(i, interval)))) })
 	})
 	return tallies, group.Wait()
 }
 
-func dueAfter(i int) time.Duration { return time.Duration(i+1) * writeInterval }
+func dueAfter(i int, interval time.Duration) time.Duration { return time.Duration(i+1) * interval }
 
 // expect returns a tally for the next writes.
 func (f *feed) expect(count int, began time.Time) *tally {

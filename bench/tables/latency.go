@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -44,7 +45,8 @@ func (s *stage) latency(ctx context.Context) ([]finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	plain, streams := s.pacedTrial(&feed{data: s.data, topic: topic, keyed: true}, direct, reader.observe), (*trial)(nil)
+	plainFeed := &feed{data: s.data, topic: topic, keyed: true}
+	plain, streams := s.pacedTrial(plainFeed, direct, reader.observe), (*trial)(nil)
 	baselines := []*trial{plain}
 	if r.streams != nil { // There is none while profiling.
 		streams = s.pacedTrial(r.streams.feed, direct, r.streams.auditor.observe)
@@ -55,7 +57,7 @@ func (s *stage) latency(ctx context.Context) ([]finding, error) {
 		return nil, err
 	}
 	// The views come last, so that the table is compared without their load.
-	plainAgain := &trial{run: plain.run}
+	plainAgain := s.pacedTrial(plainFeed, direct, reader.observe)
 	views, err := s.viewLatency(ctx, r, writer, plainAgain)
 	if err != nil {
 		return nil, fmt.Errorf("with views: %w", err)
@@ -136,7 +138,7 @@ func (s *stage) viewLatency(ctx context.Context, r rivals, writer *kgo.Client, p
 
 func (s *stage) pacedTrial(f *feed, writer *kgo.Client, observers ...observer) *trial {
 	return &trial{run: func(ctx context.Context) (sample, error) {
-		tallies, err := f.paced(ctx, writer, s.window, observers...)
+		tallies, err := f.paced(ctx, writer, s.window, time.Second/time.Duration(s.rate), observers...)
 		measured := sample{}
 		for i := 0; err == nil && i < len(tallies); i++ {
 			measured[median(i)], measured[p99(i)], err = tallies[i].latencies()

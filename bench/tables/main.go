@@ -32,6 +32,7 @@ type options struct {
 	rows                 []row
 	sizes                []int
 	rounds, warmupWrites int
+	rate                 int
 	window, timeout      time.Duration
 
 	binary, markdown, profile string
@@ -60,6 +61,8 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	sizes := flags.String("keys", "100000,1000000", "the `sizes` of the table, with commas between them")
 	flags.IntVar(&o.rounds, "rounds", 3, "how often each trial runs; the shortest run three times as often")
 	flags.IntVar(&o.warmupWrites, "warmup-records", 1_000_000, "the least that Kafka Streams has processed before it is measured")
+	// Brokers that share two cores take about 200 replicated writes a second, and a table with two views makes four of each.
+	flags.IntVar(&o.rate, "rate", 25, "the writes a second whose latency is measured")
 	flags.DurationVar(&o.window, "window", 6*time.Second, "how long a trial at a fixed rate lasts")
 	flags.DurationVar(&o.timeout, "timeout", time.Hour, "when the whole run gives up")
 	flags.StringVar(&o.binary, "penstock", "", "measure this `binary` instead of building one")
@@ -80,6 +83,8 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 		return o, errors.New("-rounds must be from 1 to 20")
 	case o.warmupWrites < 0 || o.warmupWrites > 10_000_000:
 		return o, errors.New("-warmup-records must be from 0 to 10000000")
+	case o.rate < 1 || o.rate > 10_000:
+		return o, errors.New("-rate must be from 1 to 10000")
 	case o.window < 100*time.Millisecond || o.window > 10*time.Minute:
 		return o, errors.New("-window must be from 100ms to 10m")
 	case o.timeout <= 0:

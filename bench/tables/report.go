@@ -87,7 +87,7 @@ func (f finding) cells() []string {
 func markdown(o options, on lab.Machine, findings []finding) string {
 	var page strings.Builder
 	fmt.Fprintf(&page, "%s\nMedians of %d rounds or more, with the lowest and highest in brackets. Latency is over windows of %g s, at %d writes a second.\n",
-		on, o.rounds, o.window.Seconds(), int(1/writeInterval.Seconds()))
+		on, o.rounds, o.window.Seconds(), o.rate)
 	lines := [][]string{{"Row", "Keys", "Work", "Penstock", "Against", "Ratio", "Target", "Result"}}
 	for _, f := range findings {
 		lines = append(lines, f.cells())

@@ -13,10 +13,11 @@ import (
 
 // tally notes when each of a run of writes reached an observer. Goroutines may share one if they note different writes.
 type tally struct {
-	data    *dataset
-	first   int
-	began   time.Time
-	arrived []time.Duration // since began; zero until then
+	data     *dataset
+	first    int
+	interval time.Duration
+	began    time.Time
+	arrived  []time.Duration // since began; zero until then
 }
 
 func (t *tally) note(write int, at time.Time) error {
@@ -38,7 +39,7 @@ func (t *tally) latencies() (median, p99 float64, err error) {
 		if at == 0 {
 			return 0, 0, fmt.Errorf("write %d never arrived", t.first+i)
 		}
-		delays[i] = milliseconds(at - dueAfter(i))
+		delays[i] = milliseconds(at - dueAfter(i, t.interval))
 	}
 	slices.Sort(delays)
 	rank := func(percent int) float64 { return delays[(len(delays)*percent+99)/100-1] }

@@ -101,7 +101,7 @@ func (s *stage) writeCost(ctx context.Context, t *inPlace, writer *kgo.Client, o
 	}
 	var tallies []*tally
 	used, err := lab.CPUDuring(t.proxy, func() (err error) {
-		tallies, err = t.paced(ctx, writer, s.window, observe)
+		tallies, err = t.paced(ctx, writer, s.window, watchedInterval, observe)
 		return err
 	})
 	if err != nil {
