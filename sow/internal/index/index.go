@@ -31,10 +31,12 @@ type Index struct {
 	limit      atomic.Int64
 	budget     *Budget
 
-	mu       sync.Mutex
-	rows     *btree.BTreeG[entry] // by key, then partition
-	size     int64
-	scratch  []byte
+	mu      sync.Mutex
+	rows    *btree.BTreeG[entry] // by key, then partition
+	size    int64
+	scratch []byte
+	// replaced has the offsets of the rows that the present Apply has replaced.
+	replaced []int64
 	advanced chan struct{} // closed at each Apply
 	seq      uint64
 	feeds    map[*Feed]struct{}
@@ -134,6 +136,7 @@ func (x *Index) Apply(number int32, records []*kgo.Record, start, end int64) err
 			x.put(p, record)
 		}
 	}
+	x.dropReplaced(p)
 	x.publish()
 	if fits := x.budget.Charge(x.size - before); x.size > x.limit.Load() {
 		return ErrFull
@@ -163,8 +166,20 @@ func (x *Index) put(p *partition, record *kgo.Record) {
 		x.size += cost(row)
 	}
 	if old.row != "" {
-		p.rows.Delete(atOffset(old.row.Offset(), ""))
+		x.replaced = append(x.replaced, old.row.Offset())
 		x.size -= cost(old.row)
+	}
+}
+
+// dropReplaced goes in order, since waiting for memory is most of what a change to a large tree costs.
+func (x *Index) dropReplaced(p *partition) {
+	var hint btree.PathHint
+	slices.Sort(x.replaced)
+	for _, offset := range x.replaced {
+		p.rows.DeleteHint(atOffset(offset, ""), &hint)
+	}
+	if x.replaced = x.replaced[:0]; cap(x.replaced) > 64 {
+		x.replaced = nil // an idle table keeps no more
 	}
 }
 
