@@ -132,8 +132,8 @@ func (c *Client) connect() (err error) {
 	var errs [4]error
 	c.kafka, errs[0] = c.NewKafka()
 	c.reads, errs[1] = c.NewKafka(explicitTransactions())
-	c.links[0], errs[2] = c.NewKafka(keptIdle)
-	c.links[1], errs[3] = c.NewKafka(keptIdle)
+	c.links[0], errs[2] = c.newLinkClient(keptIdle)
+	c.links[1], errs[3] = c.newLinkClient(keptIdle)
 	return cmp.Or(errs[:]...)
 }
 

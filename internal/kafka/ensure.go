@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"penstock/internal/wake"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
@@ -122,9 +125,11 @@ func (c *Client) describeOrCreate(ctx context.Context, wanted *newTopic) (Topic,
 	if err := c.create(ctx, wanted).err; err != nil {
 		return Topic{}, err
 	}
-	err = WhileSettling(ctx, func() (err error) {
+	// Brokers that are making thousands of partitions take a while to list a new one.
+	for tries, began := 0, time.Now(); ; tries++ {
 		topic, err = c.Describe(ctx, wanted.Name)
-		return err
-	})
-	return topic, err
+		if !kerr.IsRetriable(err) || time.Since(began) > bulkTimeout || !wake.Pause(ctx, backoff(tries)) {
+			return topic, err
+		}
+	}
 }
