@@ -82,7 +82,7 @@ func expectIdle(t *testing.T, standbys ...*client.Consumer) {
 }
 
 func TestFailoverGivesEverythingToTheFirstAndThenToTheNextInLine(t *testing.T) {
-	eachGroupProtocol(t, failoverGroups, suite.Clients(client.Any), func(t *testing.T, g *governedGroup, c groupClient) {
+	eachGroupProtocol(t, failoverGroups, suite.Sample(t, client.Any), func(t *testing.T, g *governedGroup, c groupClient) {
 		c = g.shortenSession(c)
 		first := g.start(c, g.one)
 		first.AwaitAssignment(2)

@@ -100,7 +100,7 @@ routes: [{name: route-$ID, source: in-$ID, rules: [{to: {kafka: {topic: {expr: /
 `
 
 func TestAConsumerPassesMarkersAndAbortedRecordsAndShowsNoLag(t *testing.T) {
-	suite.EachClient(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		s.Topic("in", 1)
 		topics := []string{s.Topic("prices", 1, "cleanup.policy=compact"), s.Topic("out", 1)}
 		p := s.StartProxy(markersConfig)

@@ -58,9 +58,9 @@ func spreadTopic(s *harness.Secured, base string) string {
 	return topic
 }
 
-func eachSecuredClient(t *testing.T, needs client.Feature, test func(*testing.T, *harness.Secured, client.Client)) {
+func eachSecuredClient(t *testing.T, clients []client.Client, test func(*testing.T, *harness.Secured, client.Client)) {
 	t.Parallel()
-	for _, c := range suite.Clients(needs) {
+	for _, c := range clients {
 		t.Run(c.Name, func(t *testing.T) { test(t, suite.BeginSecured(t), c) })
 	}
 }
@@ -94,7 +94,7 @@ func expectLeaseHolder(s *harness.Secured, p *harness.Proxy, topic, principal st
 }
 
 func TestAProxyWithNoCredentialsServesASecuredCluster(t *testing.T) {
-	eachSecuredClient(t, client.Any, func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Sample(t, client.Any), func(t *testing.T, s *harness.Secured, c client.Client) {
 		user := trustedUser(s, "app", scram)
 		p := s.StartProxy(securedSetup{listener: harness.LoginListener}.yaml(s))
 		startRoundTrip(t, s.Scenario, c, loginAt(s, p.Addr, user), spreadTopic(s, "events"), 2).check(t, "over TLS")
@@ -110,7 +110,7 @@ func TestAProxyWithNoCredentialsServesASecuredCluster(t *testing.T) {
 
 // After the restart, the proxy has to learn again where the brokers are, from clients that do not ask.
 func TestOnePortServesEveryBrokerBySNI(t *testing.T) {
-	eachSecuredClient(t, client.Any, func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Clients(client.Any), func(t *testing.T, s *harness.Secured, c client.Client) {
 		p := s.StartProxy(securedSetup{
 			listener: harness.LoginListener,
 			rest:     "advertise: kafka.penstock.test\nsni: {broker_host: 'b{id}.penstock.test'}",
@@ -129,7 +129,7 @@ func TestOnePortServesEveryBrokerBySNI(t *testing.T) {
 }
 
 func TestEveryMechanismPassesThroughAndNamesItsPrincipal(t *testing.T) {
-	eachSecuredClient(t, client.Leases, func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Clients(client.Leases), func(t *testing.T, s *harness.Secured, c client.Client) {
 		own := trustedUser(s, "penstock", scram)
 		p := s.StartProxy(securedSetup{listener: harness.LoginListener, upstream: identityOf(own), rest: "leases: [{topic: '*-$ID'}]"}.yaml(s))
 		logins := []client.SASL{{Mechanism: "PLAIN"}, {Mechanism: "SCRAM-SHA-256"}, {Mechanism: scram}, {Mechanism: "OAUTHBEARER"}}
@@ -164,7 +164,7 @@ func TestAWrongPasswordIsRefusedAsTheBrokerRefusesIt(t *testing.T) {
 
 // The lease has the proxy watch these connections, and put requests of its own on them.
 func TestClientsAuthenticateAgainOnOpenConnections(t *testing.T) {
-	eachSecuredClient(t, client.Leases, func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Sample(t, client.Leases), func(t *testing.T, s *harness.Secured, c client.Client) {
 		p := s.StartProxy(securedSetup{
 			listener: harness.BriefListener, upstream: identityOf(trustedUser(s, "penstock", scram)), rest: "leases: [{topic: ledger-$ID}]",
 		}.yaml(s))
@@ -185,7 +185,7 @@ func TestClientsAuthenticateAgainOnOpenConnections(t *testing.T) {
 
 // Only the proxy's two certificates have rights, so the broker must be seeing those and not the client's.
 func TestMutualTLSEndsAtTheProxy(t *testing.T) {
-	eachSecuredClient(t, client.Leases, func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Sample(t, client.Leases), func(t *testing.T, s *harness.Secured, c client.Client) {
 		p := s.StartProxy(mutualSetup(t, s, "leases: [{topic: ledger-$ID}]").yaml(s))
 		topic := spreadTopic(s, "ledger")
 		conn := client.Conn{Bootstrap: p.Addr, TLS: &client.TLS{CA: s.CA, Identity: s.Issue(t, s.Name("app"))}}

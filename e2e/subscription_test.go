@@ -16,6 +16,7 @@ import (
 
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
+	"penstock/internal/wake"
 )
 
 const (
@@ -249,9 +250,24 @@ func TestExclusiveGroupAdmitsOneOfARaceOnOldVersions(t *testing.T) {
 			Group: group, RebalanceTimeoutMillis: 60_000, SubscribedTopicNames: []string{g.topic},
 			Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 		}
+		// As with real clients, the winner keeps up its heartbeats, and the others retry while a slow one looks silent.
 		reply, err := request.RequestWith(ctx, franz)
+		for err == nil && reply.ErrorCode == kerr.CoordinatorLoadInProgress.Code && wake.Pause(ctx, 100*time.Millisecond) {
+			reply, err = request.RequestWith(ctx, franz)
+		}
 		if err != nil {
 			return err
+		}
+		if reply.ErrorCode == 0 {
+			beat := kmsg.NewPtrConsumerGroupHeartbeatRequest()
+			beat.Group, beat.MemberID, beat.MemberEpoch = group, *reply.MemberID, reply.MemberEpoch
+			go func() {
+				for wake.Pause(ctx, 200*time.Millisecond) {
+					if next, err := beat.RequestWith(ctx, franz); err == nil && next.ErrorCode == 0 {
+						beat.MemberEpoch = next.MemberEpoch
+					}
+				}
+			}()
 		}
 		return kerr.ErrorForCode(reply.ErrorCode)
 	}
