@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/internal/control"
+	"penstock/internal/gate/fetches"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
@@ -29,7 +30,7 @@ func idleTables(t *testing.T, config sow.Config) *sow.Manager {
 	logger, metrics := zap.NewNop(), prometheus.NewRegistry()
 	log := control.New(control.Config{Cluster: own, Logger: logger, Metrics: metrics})
 	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger, Metrics: metrics})
-	tables := sow.New(sow.Deps{Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics})
+	tables := sow.New(sow.Deps{Fetches: fetches.New(own), Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics})
 	tables.Configure(config, sow.Limits{})
 	return tables
 }
