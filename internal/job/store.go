@@ -107,8 +107,8 @@ func (s *progressStore) follow(ctx context.Context) {
 
 // followTopic returns nil when the topic may have changed.
 func (s *progressStore) followTopic(ctx context.Context, topic kafka.Topic) error {
-	if len(topic.Leaders) != progressPartitions {
-		return fmt.Errorf("topic %s has %d partitions and needs %d", s.name, len(topic.Leaders), progressPartitions)
+	if err := checkPartitions(topic); err != nil {
+		return err
 	}
 	subscription := s.cluster.Subscribe()
 	defer subscription.Close()
@@ -137,6 +137,13 @@ func (s *progressStore) followTopic(ctx context.Context, topic kafka.Topic) erro
 		}
 		subscription.Keep(0)
 	}
+}
+
+func checkPartitions(topic kafka.Topic) error {
+	if len(topic.Leaders) != progressPartitions {
+		return fmt.Errorf("topic %s has %d partitions and needs %d", topic.Name, len(topic.Leaders), progressPartitions)
+	}
+	return nil
 }
 
 func (s *progressStore) forget() { s.latest, s.next = map[string]string{}, [progressPartitions]int64{} }
@@ -209,10 +216,8 @@ func (s *progressStore) catchUp(ctx context.Context, at kafka.Position, jobs ...
 	topic, err := s.cluster.Describe(ctx, s.name)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return false, nil
-	} else if err != nil {
+	} else if err = cmp.Or(err, checkPartitions(topic)); err != nil {
 		return false, err
-	} else if len(topic.Leaders) != progressPartitions {
-		return false, fmt.Errorf("topic %s has %d partitions and needs %d", s.name, len(topic.Leaders), progressPartitions)
 	}
 	if len(jobs) == 1 {
 		topic = topic.Only(partitionOf(jobs[0]))

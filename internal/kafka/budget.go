@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// DefaultReadBudget and MinReadBudget are for SetReadBudget.
-	DefaultReadBudget, MinReadBudget = 64 << 20, 4 << 20
+	// DefaultReadBudget holds until SetReadBudget.
+	DefaultReadBudget = 64 << 20
+	// MinReadBudget has room for a batch of the usual size in each half.
+	MinReadBudget = 4 << 20
 	// stuckTime is how long readers wait for memory that nobody gives back.
 	stuckTime = 250 * time.Millisecond
 )

@@ -99,11 +99,12 @@ func (q *sendQueue) take() map[partitionKey]*batch {
 	taken, size, left := map[partitionKey]*batch{}, 0, q.waiting[:0]
 	var id string
 	for _, b := range q.waiting {
-		if isClosed(b.abandoned) {
+		switch {
+		case isClosed(b.abandoned):
 			b.finish(-1, context.Canceled)
-		} else if taken[b.partitionKey] == nil && (size == 0 || size+len(b.bytes) <= maxRequestBytes && b.transactionalID == id) {
+		case taken[b.partitionKey] == nil && (size == 0 || size+len(b.bytes) <= maxRequestBytes && b.transactionalID == id):
 			taken[b.partitionKey], size, id = b, size+len(b.bytes), b.transactionalID
-		} else {
+		default:
 			left = append(left, b)
 		}
 	}

@@ -226,11 +226,12 @@ func (r *Reader) decode(record *kgo.Record, spare *[]kgo.RecordHeader) error {
 	}
 	record.Offset, record.Key, record.Value = b.BaseOffset+int64(body.Varint()), body.VarintBytes(), body.VarintBytes()
 	count := int(body.Varint())
-	if !body.Ok() || count < 0 || count > len(body.Src)/2 {
+	switch {
+	case !body.Ok() || count < 0 || count > len(body.Src)/2:
 		return errMalformed
-	} else if count == 0 {
+	case count == 0:
 		return nil
-	} else if count*headerOverhead > r.MaxRecord {
+	case count*headerOverhead > r.MaxRecord:
 		return fmt.Errorf("%w: one has %d headers", ErrTooLarge, count)
 	}
 	if len(*spare) < count {
