@@ -58,7 +58,14 @@ func closeInMidStream(t *testing.T, records int) {
 			}
 			for topic, consumer := range consumers {
 				consumer.Kill()
-				if got[topic] = append(got[topic], client.Values(consumer.Records())...); !slices.Equal(got[topic], want[:taken]) {
+				got[topic] = append(got[topic], client.Values(consumer.Records())...)
+				// A shared queue keeps no order, so its records can be compared only once all are taken.
+				if groups[topic] == workers.group && taken < records {
+					continue
+				} else if groups[topic] == workers.group {
+					slices.SortFunc(got[topic], func(a, b string) int { return slices.Index(want, a) - slices.Index(want, b) })
+				}
+				if !slices.Equal(got[topic], want[:taken]) {
 					t.Fatalf("%s gave %v, want %v", topic, got[topic], want[:taken])
 				}
 			}
