@@ -11,9 +11,13 @@ func TestProgressOfFormat2AndWhatGoesWithItAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format2.txt")
 	progress, err := decodeProgress(samples.Value("sow/orders.sow"))
 	samples.ExpectWhole("sow/orders.sow", encode(progress), err)
-	var made offer
-	err = json.Unmarshal([]byte(samples.Value(offerPrefix+"x7k2")), &made)
-	samples.ExpectWhole(offerPrefix+"x7k2", encode(made), err)
+	made := readOffer(samples.State(), "x7k2")
+	if len(made.Jobs) != 2 {
+		t.Fatalf("two pages of one job gave %v", made.Jobs)
+	}
+	for page := range made.Jobs {
+		samples.ExpectWhole(offerKey("x7k2", page), encode(offer{Format: made.Format, Jobs: made.Jobs[page : page+1]}), nil)
+	}
 	var began begun
 	err = json.Unmarshal([]byte(samples.Value(begunPrefix+"sow/orders.sow")), &began)
 	samples.ExpectWhole(begunPrefix+"sow/orders.sow", encode(began), err)
@@ -22,7 +26,5 @@ func TestProgressOfFormat2AndWhatGoesWithItAreReadWhole(t *testing.T) {
 func TestStoredOwnersAndOffersAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
 	samples.ExpectWhole(ownerPrefix+"sow/orders.sow", encode(readOwnership(samples.State(), "sow/orders.sow")), nil)
-	var made offer
-	err := json.Unmarshal([]byte(samples.Value(offerPrefix+"x7k2")), &made)
-	samples.ExpectWhole(offerPrefix+"x7k2", encode(made), err)
+	samples.ExpectWhole(offerPrefix+"x7k2", encode(readOffer(samples.State(), "x7k2")), nil)
 }

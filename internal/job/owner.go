@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -149,13 +148,10 @@ func survey(state *control.State, self control.ProxyID, offered []string) (
 	for _, proxy := range state.Proxies() {
 		made := offer{Format: ProgressFormat, Jobs: offered}
 		if proxy.ID != self {
-			entry, _ := state.Get(offerPrefix + string(proxy.ID))
-			if made = (offer{}); json.Unmarshal([]byte(entry.Value), &made) != nil {
-				continue
-			}
+			made = readOffer(state, proxy.ID)
 		}
 		among := candidates
-		if isOlder[proxy.ID] = made.Format < ProgressFormat; isOlder[proxy.ID] {
+		if isOlder[proxy.ID] = len(made.Jobs) > 0 && made.Format < ProgressFormat; isOlder[proxy.ID] {
 			among = older
 		}
 		for _, job := range made.Jobs {
@@ -168,17 +164,7 @@ func survey(state *control.State, self control.ProxyID, offered []string) (
 		}
 	}
 	offered = slices.DeleteFunc(offered, func(job string) bool { return !slices.Contains(candidates[job], self) })
-	own := ""
-	if len(offered) > 0 {
-		own = encode(offer{Format: ProgressFormat, Jobs: offered})
-	}
-	commands = appendWrite(commands, state, offerPrefix+string(self), own)
-	for key := range state.Range(offerPrefix) {
-		if !state.Alive(control.ProxyID(strings.TrimPrefix(key, offerPrefix))) {
-			commands = appendWrite(commands, state, key, "")
-		}
-	}
-	return owners, candidates, commands
+	return owners, candidates, writeOffer(state, self, offered)
 }
 
 // appendWrite adds the command, if one is needed, that gives a key a value. An

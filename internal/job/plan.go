@@ -11,7 +11,6 @@ import (
 const (
 	keyPrefix   = "job/"
 	ownerPrefix = keyPrefix + "owner/"
-	offerPrefix = keyPrefix + "offer/"
 	begunPrefix = keyPrefix + "begun/"
 	// format is the version of ownerships and of begun.
 	format = 1
@@ -36,13 +35,6 @@ type begun struct {
 	Revision         string `json:"revision"`
 	OutputID         string `json:"output_id"`
 	OutputPartitions int    `json:"output_partitions"`
-}
-
-// offer is the value under offerPrefix and a proxy's id: the jobs that it can run.
-// Its format is that of the progress which the proxy writes.
-type offer struct {
-	Format int      `json:"format"`
-	Jobs   []string `json:"jobs"`
 }
 
 func encode(value any) string {
