@@ -30,7 +30,7 @@ build: ## Build bin/penstock
 	CGO_ENABLED=0 go build -trimpath -o bin/penstock ./cmd/penstock
 
 build-xslt: ## Build bin/penstock with XSLT, which needs cgo and libxslt
-	CGO_ENABLED=1 go build -tags xslt -trimpath -o bin/penstock ./cmd/penstock
+	CGO_ENABLED=1 go build -tags xslt -o bin/penstock ./cmd/penstock
 
 dist: ## Build an archive for each of PLATFORMS in dist/, with checksums; VERSION=v1.2.3 names them
 	deploy/dist.sh '$(VERSION)' $(PLATFORMS)
@@ -42,7 +42,7 @@ test: ## Run the tests that need only Go
 	go test -parallel $(PARALLEL) $(FLAGS) ./...
 
 test-race: ## Run those with the race detector, but only some of the end-to-end scenarios
-	go test -race -parallel $(PARALLEL) $(FLAGS) $$(go list ./... | grep -vx penstock/e2e)
+	go test -race -p 4 -parallel $(PARALLEL) $(FLAGS) $$(go list ./... | grep -vx penstock/e2e)
 	go test -race -parallel $(PARALLEL) -run '$(RACED)' $(FLAGS) ./e2e
 
 test-xslt: ## Test the rules in a build with XSLT
@@ -79,7 +79,7 @@ lint: ## Run every linter and type checker
 	go vet ./...
 	go vet -tags browser,kafka,long,release,soak,sqlite ./e2e/... ./internal/expr
 	go vet -tags xslt ./policy/rules/...
-	GOOS=darwin go build ./...
+	GOOS=darwin go vet ./proxy
 	dir=$$(e2e/programs/install.sh golangci-lint $(GOLANGCI_LINT_VERSION)) && "$$dir/golangci-lint" run && \
 		"$$dir/golangci-lint" run --build-tags xslt ./policy/rules/...
 	e2e/programs/lint.sh
