@@ -40,6 +40,7 @@ func allRows() []row {
 type options struct {
 	rounds, percent, lanes int
 	window, limit          time.Duration
+	profile                string
 }
 
 func main() {
@@ -51,6 +52,7 @@ func main() {
 	flag.IntVar(&o.lanes, "lanes", 64, "the lanes of each queue, from 1 to 1024")
 	flag.DurationVar(&o.window, "window", 15*time.Second, "how long an idle proxy is watched, up to 10m")
 	flag.DurationVar(&o.limit, "limit", 5*time.Minute, "how long a proxy has to be ready, or to work off a backlog")
+	flag.StringVar(&o.profile, "profile", "", "save a CPU profile of the idle proxy of the row many in this `file`")
 	flag.StringVar(&bench.Penstock, "penstock", "", "measure this `binary` instead of building one")
 	flag.Parse()
 	rows, err := lab.Select(allRows(), *list)

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
@@ -29,7 +30,7 @@ type fleet struct {
 }
 
 // footprint is what a proxy with a fleet uses.
-type footprint struct{ firstStart, restart, connections, idleCPU, resident float64 }
+type footprint struct{ firstStart, restart, startConnections, connections, idleCPU, resident float64 }
 
 func (s *stage) many(ctx context.Context) ([]figure.Comparison, error) {
 	const against = "one of each"
@@ -41,7 +42,8 @@ func (s *stage) many(ctx context.Context) ([]figure.Comparison, error) {
 	return []figure.Comparison{
 		line(", ready with topics to create", "s", many.firstStart, against, one.firstStart, 60),
 		line(", ready after a restart", "s", many.restart, against, one.restart, 60),
-		line(", most connections to a broker", "", many.connections, against, one.connections, 16),
+		line(", most connections to a broker while starting", "", many.startConnections, against, one.startConnections, 16),
+		line(", most connections to a broker once ready", "", many.connections, against, one.connections, 16),
 		line(", idle", "% of a core", many.idleCPU, against, one.idleCPU, 5),
 		line(", peak resident", "MiB", many.resident, against, one.resident, 0),
 	}, err
@@ -62,6 +64,10 @@ func (s *stage) runFleet(ctx context.Context, name string, tables, queues, parti
 	}
 	f.routed, f.destination = routed[0], destination[0]
 
+	brokers, err := s.Admin.ListBrokers(ctx)
+	if err != nil {
+		return used, err
+	}
 	var p *lab.Proxy
 	for _, seconds := range []*float64{&used.firstStart, &used.restart} {
 		if p != nil {
@@ -73,21 +79,22 @@ func (s *stage) runFleet(ctx context.Context, name string, tables, queues, parti
 			p, err = s.LaunchPenstock(ctx, &running, f.name, s.Bootstrap, f.policies())
 		}
 		if err == nil {
-			err = f.awaitReady(ctx, p)
+			err = watchConnections(ctx, p, brokers, &used.startConnections, func() error { return f.awaitReady(ctx, p) })
 		}
 		if err != nil {
 			return used, err
 		}
 		*seconds = time.Since(began).Seconds()
 		log.Printf("%d tables, %d queues and %d routed partitions are ready after %.1f s", tables, queues, partitions, *seconds)
-		if used.connections, err = s.mostConnections(ctx, p, used.connections); err != nil {
-			return used, err
-		}
 	}
 
 	errs[0] = lab.Pause(ctx, s.window/3) // for the last checkpoints
-	cpu, err := lab.CPUDuring(p, func() error { return lab.Pause(ctx, s.window) })
-	used.connections, errs[1] = s.mostConnections(ctx, p, used.connections)
+	cpu, err := lab.CPUDuring(p, func() error {
+		return watchConnections(ctx, p, brokers, &used.connections, func() error { return lab.Pause(ctx, s.window) })
+	})
+	if s.profile != "" && name == "many" {
+		errs[1] = p.SaveCPUProfile(ctx, s.profile)
+	}
 	peak, peakErr := p.PeakResident()
 	used.idleCPU, used.resident = 100*cpu.Seconds()/s.window.Seconds(), float64(peak)/mebibyte
 	return used, errors.Join(errors.Join(errs[:]...), err, peakErr)
@@ -169,16 +176,29 @@ func (f *fleet) awaitRoute(ctx context.Context) error {
 	return nil
 }
 
-// mostConnections raises most to the number that the proxy has to any one broker.
-func (s *stage) mostConnections(ctx context.Context, p *lab.Proxy, most float64) (float64, error) {
-	brokers, brokersErr := s.Admin.ListBrokers(ctx)
-	ports, err := p.Ports()
-	byPort := map[uint16]float64{}
-	for connection := range ports.Connected {
-		byPort[connection[1]]++
-	}
-	for _, broker := range brokers {
-		most = max(most, byPort[uint16(broker.Port)])
-	}
-	return most, errors.Join(brokersErr, err)
+// watchConnections raises most to the number that the proxy has to any one broker, during some work.
+func watchConnections(ctx context.Context, p *lab.Proxy, brokers kadm.BrokerDetails, most *float64, work func() error) error {
+	ctx, done := context.WithCancel(ctx)
+	var both errgroup.Group
+	both.Go(func() error {
+		defer done()
+		return work()
+	})
+	both.Go(func() error {
+		for ; ctx.Err() == nil; _ = lab.Pause(ctx, 2*lookInterval) {
+			ports, err := p.Ports()
+			if err != nil {
+				return err
+			}
+			byPort := map[uint16]float64{}
+			for connection := range ports.Connected {
+				byPort[connection[1]]++
+			}
+			for _, broker := range brokers {
+				*most = max(*most, byPort[uint16(broker.Port)])
+			}
+		}
+		return nil
+	})
+	return both.Wait()
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 
 	"penstock/internal/control"
 	"penstock/internal/kafka"
@@ -96,6 +97,7 @@ type Runner struct {
 	wake     wake.Signal
 	// confirm gives a state that includes a record which this proxy has just written.
 	confirm func(context.Context) (control.Result, error)
+	turns   *semaphore.Weighted
 	serials atomic.Int64
 
 	owned                    prometheus.Gauge
@@ -123,6 +125,7 @@ func New(config Config) *Runner {
 	return &Runner{
 		cluster: config.Cluster, control: config.Control, logger: config.Logger, progress: newProgressStore(config.Cluster),
 		confirm: kafka.Shared(config.Cluster, func(ctx context.Context) (control.Result, error) { return config.Control.Apply(ctx, control.Command{}) }),
+		turns:   semaphore.NewWeighted(maxTurns),
 		wake:    wake.New(), tasks: map[string]*task{}, counted: map[string]bool{}, byFeature: map[string][]Spec{},
 		owned:    factory.NewGauge(prometheus.GaugeOpts{Name: "penstock_jobs_owned", Help: "Jobs that this proxy owns."}),
 		records:  counter("records_total", "Source records whose output was written."),

@@ -13,49 +13,28 @@ import (
 	"penstock/internal/wake"
 )
 
+// maxTurns is how many jobs may wait for the transaction coordinators at once.
+const maxTurns = 192
+
 // takeOver fences earlier owners, and only then learns where the job stands.
 func (t *task) takeOver(life context.Context) (*Session, error) {
-	ctx, cancel := context.WithTimeout(life, stepTimeout)
-	defer cancel()
-	c, spec := t.runner.cluster, t.latest()
+	spec := t.latest()
 	s := &Session{Ownership: &Ownership{task: t}, life: life, changed: wake.New(), limits: map[string]int{}, Notes: map[string]string{}}
 	s.checkpoints.session = s
-	var err error
-	if s.checkpoints.topic, err = t.runner.progress.ensure(ctx); err != nil {
+	if err := t.runner.inTurn(life, s.takeEpoch); err != nil {
 		return nil, err
 	}
-	// A transactional id fences in both directions. The first check spares the
-	// rightful owner, and the second catches a change in between.
-	if err := t.confirm(ctx); err != nil {
+	if err := inTime(life, func(ctx context.Context) error { return s.openTopics(ctx, spec) }); err != nil {
 		return nil, err
 	}
-	if s.producer, err = c.NewProducer(ctx, c.TransactionalID(spec.Name)); err != nil {
+	if err := s.fence(life); err != nil {
 		return nil, err
 	}
-	if err := t.confirm(ctx); err != nil {
-		return nil, err
-	}
-	err = kafka.WhileSettling(ctx, func() (err error) {
-		s.Sources, s.Outputs, err = t.runner.describe(ctx, spec)
+	err := inTime(life, func(ctx context.Context) (err error) {
+		s.ends, err = t.runner.cluster.OffsetsOfEach(ctx, s.Outputs, kafka.HighWatermark)
 		return err
 	})
 	if err != nil {
-		return nil, err
-	}
-	s.Output = s.Outputs[0]
-	for _, topic := range append(slices.Clip(s.Outputs), s.checkpoints.topic) {
-		if s.limits[topic.Name], err = c.BatchLimit(ctx, topic.Name); err != nil {
-			return nil, err
-		}
-		s.producer.Open(topic, s.limits[topic.Name])
-	}
-	if err := s.readPrevious(ctx); err != nil {
-		return nil, err
-	}
-	if err := s.fence(ctx); err != nil {
-		return nil, err
-	}
-	if s.ends, err = c.OffsetsOfEach(ctx, s.Outputs, kafka.HighWatermark); err != nil {
 		return nil, err
 	}
 	maps.Copy(s.Notes, s.Previous.Notes)
@@ -66,6 +45,57 @@ func (t *task) takeOver(life context.Context) (*Session, error) {
 		s.startOver()
 	}
 	return s, nil
+}
+
+func inTime(life context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(life, stepTimeout)
+	defer cancel()
+	return step(ctx)
+}
+
+// inTurn is for a step that needs a transaction coordinator. Its time counts from its turn,
+// or a thousand jobs that start at once would time out behind each other, over and over.
+func (r *Runner) inTurn(life context.Context, step func(context.Context) error) error {
+	if err := r.turns.Acquire(life, 1); err != nil {
+		return err
+	}
+	defer r.turns.Release(1)
+	return inTime(life, step)
+}
+
+// takeEpoch fences in both directions. Its check spares the rightful owner, and that of openTopics catches a change in between.
+func (s *Session) takeEpoch(ctx context.Context) (err error) {
+	r := s.task.runner
+	if s.checkpoints.topic, err = r.progress.ensure(ctx); err != nil {
+		return err
+	}
+	if err := s.task.confirm(ctx); err != nil {
+		return err
+	}
+	s.producer, err = r.cluster.NewProducer(ctx, r.cluster.TransactionalID(s.task.spec.Name))
+	return err
+}
+
+// openTopics also reads the previous progress.
+func (s *Session) openTopics(ctx context.Context, spec Spec) error {
+	if err := s.task.confirm(ctx); err != nil {
+		return err
+	}
+	err := kafka.WhileSettling(ctx, func() (err error) {
+		s.Sources, s.Outputs, err = s.task.runner.describe(ctx, spec)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.Output = s.Outputs[0]
+	for _, topic := range append(slices.Clip(s.Outputs), s.checkpoints.topic) {
+		if s.limits[topic.Name], err = s.task.runner.cluster.BatchLimit(ctx, topic.Name); err != nil {
+			return err
+		}
+		s.producer.Open(topic, s.limits[topic.Name])
+	}
+	return s.readPrevious(ctx)
 }
 
 // readPrevious first shows the epoch to the progress topic, by a tombstone for a key
@@ -99,16 +129,17 @@ func (s *Session) readPrevious(ctx context.Context) (err error) {
 }
 
 // fence costs a marker in each partition, so it is only for an owner that may have a write in flight.
-func (s *Session) fence(ctx context.Context) error {
+func (s *Session) fence(life context.Context) error {
 	if !s.Previous.Writing && s.producer.Worn() {
-		return s.producer.Renew(ctx)
+		return inTime(life, s.producer.Renew)
 	} else if !s.Previous.Writing {
 		return nil
 	}
-	if err := s.producer.Fence(ctx, s.Outputs...); err != nil || s.Lost || s.Previous.Format < ProgressFormat {
+	err := s.task.runner.inTurn(life, func(ctx context.Context) error { return s.producer.Fence(ctx, s.Outputs...) })
+	if err != nil || s.Lost || s.Previous.Format < ProgressFormat {
 		return err
 	}
 	// A run that fails before its first checkpoint is not to fence again each time.
 	s.Previous.Writing = false
-	return s.producer.Write(ctx, []*kgo.Record{ProgressRecord(s.checkpoints.topic, s.task.spec.Name, s.Previous)})
+	return s.write(life, []*kgo.Record{ProgressRecord(s.checkpoints.topic, s.task.spec.Name, s.Previous)})
 }

@@ -128,9 +128,7 @@ func (t *task) run(ctx context.Context) (err error) {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	if prepare := t.latest().Prepare; prepare != nil {
-		brief, cancel := context.WithTimeout(ctx, stepTimeout)
-		err := prepare(brief)
-		if cancel(); err != nil {
+		if err := inTime(ctx, prepare); err != nil {
 			return err
 		}
 	}

@@ -65,6 +65,8 @@ type Client struct {
 	links [2]*kgo.Client
 	reads *kgo.Client
 
+	coordinators coordinators
+
 	// life ends at Close, and running has the goroutines that end with it.
 	life    context.Context
 	end     context.CancelFunc
@@ -129,11 +131,15 @@ func New(config Config) (*Client, error) {
 func (c *Client) connect() (err error) {
 	// The first write after a quiet minute should not have to log in.
 	keptIdle := kgo.ConnIdleTimeout(5 * time.Minute)
-	var errs [4]error
+	var errs [4 + spareCoordinatorLinks]error
 	c.kafka, errs[0] = c.NewKafka()
 	c.reads, errs[1] = c.NewKafka(explicitTransactions())
 	c.links[0], errs[2] = c.newLinkClient(keptIdle)
 	c.links[1], errs[3] = c.newLinkClient(keptIdle)
+	c.coordinators.links[0] = c.reads
+	for i := range spareCoordinatorLinks {
+		c.coordinators.links[1+i], errs[4+i] = c.newLinkClient(explicitTransactions(), kgo.ConnIdleTimeout(spareIdleTime))
+	}
 	return cmp.Or(errs[:]...)
 }
 
@@ -152,7 +158,7 @@ func (c *Client) relearnBrokers(client *kgo.Client) {
 func (c *Client) Close() {
 	c.silences.stop()
 	c.end()
-	for _, client := range []*kgo.Client{c.kafka, c.reads, c.links[0], c.links[1]} {
+	for _, client := range append(c.coordinators.links[:], c.kafka, c.links[0], c.links[1]) {
 		client.Close()
 	}
 	c.running.Wait()

@@ -58,7 +58,7 @@ func (p *Producer) nextEpoch(ctx context.Context) error {
 		request := kmsg.NewPtrInitProducerIDRequest()
 		request.TransactionalID, request.TransactionTimeoutMillis = &p.transactionalID, int32(TransactionTimeout.Milliseconds())
 		request.ProducerID, request.ProducerEpoch = p.id, p.epoch
-		reply, err := request.RequestWith(ctx, p.client.reads)
+		reply, err := request.RequestWith(ctx, &p.client.coordinators)
 		if err != nil || reply.ErrorCode != 0 {
 			return errorOf(err, func() int16 { return reply.ErrorCode })
 		}
@@ -109,7 +109,7 @@ func (p *Producer) addPartitions(ctx context.Context, partitions map[string][]in
 		add.Topics = append(add.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: topic, Partitions: numbers})
 	}
 	err = whileCoordinatorIsBusy(ctx, func() error {
-		reply, err := new(*add).RequestWith(ctx, p.client.reads)
+		reply, err := new(*add).RequestWith(ctx, &p.client.coordinators)
 		if err == nil {
 			last = reply
 		}
@@ -122,7 +122,7 @@ func (p *Producer) endTransaction(ctx context.Context, commit bool) error {
 	end := kmsg.NewPtrEndTxnRequest()
 	end.TransactionalID, end.ProducerID, end.ProducerEpoch, end.Commit = p.transactionalID, p.id, p.epoch, commit
 	return whileCoordinatorIsBusy(ctx, func() error {
-		reply, err := end.RequestWith(ctx, p.client.reads)
+		reply, err := end.RequestWith(ctx, &p.client.coordinators)
 		return errorOf(err, func() int16 { return reply.ErrorCode })
 	})
 }
