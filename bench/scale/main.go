@@ -49,7 +49,7 @@ func main() {
 	list := flag.String("rows", "*", "`names` or globs, with commas between them, of "+lab.Names(allRows()))
 	flag.IntVar(&o.rounds, "rounds", 1, "how often each row runs, from 1 to 20")
 	flag.IntVar(&o.percent, "percent", 100, "the size of every row, from 1 to 100")
-	flag.IntVar(&o.lanes, "lanes", 64, "the lanes of each queue, from 1 to 1024")
+	flag.IntVar(&o.lanes, "lanes", 4, "the lanes of each queue, from 1 to 1024")
 	flag.DurationVar(&o.window, "window", 15*time.Second, "how long an idle proxy is watched, up to 10m")
 	flag.DurationVar(&o.limit, "limit", 5*time.Minute, "how long a proxy has to be ready, or to work off a backlog")
 	flag.StringVar(&o.profile, "profile", "", "save a CPU profile of the idle proxy of the row many in this `file`")

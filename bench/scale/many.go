@@ -131,21 +131,19 @@ func (f *fleet) awaitReady(ctx context.Context, p *lab.Proxy) error {
 		_, err := p.Get(ctx, "/readyz")
 		return err
 	})
-	if err == nil {
-		err = f.awaitTables(ctx, p, len(f.tables), f.loadings)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = f.awaitQueues(ctx, p)
-	}
-	if err == nil {
-		err = f.awaitRoute(ctx)
-	}
-	return err
+	all, ctx := errgroup.WithContext(ctx)
+	all.Go(func() error { return f.awaitTables(ctx, p, len(f.tables), f.loadings) })
+	all.Go(func() error { return f.awaitQueues(ctx, p) })
+	all.Go(func() error { return f.awaitRoute(ctx) })
+	return all.Wait()
 }
 
 func (f *fleet) awaitQueues(ctx context.Context, p *lab.Proxy) error {
 	workers, ctx := errgroup.WithContext(ctx)
-	workers.SetLimit(25)
+	workers.SetLimit(50)
 	for _, source := range f.queues {
 		workers.Go(func() error {
 			return f.await(ctx, p, func() error {

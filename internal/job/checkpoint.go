@@ -16,6 +16,8 @@ const (
 	checkpointInterval = 100 * time.Millisecond
 	// checkpointPerByte spaces large checkpoints further, to 500 kB a second.
 	checkpointPerByte = 2 * time.Microsecond
+	// closeTimePerJob adds to a last checkpoint's stopGrace. When all jobs stop, theirs reach a partition one by one.
+	closeTimePerJob = 3 * time.Millisecond
 )
 
 // checkpoints stores one run's progress, beside its output and so never in its way.
@@ -84,9 +86,9 @@ func (c *checkpoints) close() {
 	if c.stored.Load() == nil {
 		return
 	}
-	ended, cancel := context.WithCancel(context.Background())
-	cancel() // which leaves the write its stopGrace
-	if c.flush(ended, true) != nil {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Duration(len(t.runner.configured()))*closeTimePerJob)
+	defer cancel()
+	if c.flush(ctx, true) != nil {
 		t.runner.progress.salvage(t.spec.Name, c.last)
 	}
 }

@@ -9,7 +9,11 @@ import (
 	"penstock/internal/wake"
 )
 
-const stallPause = 250 * time.Millisecond
+const (
+	stallPause = 250 * time.Millisecond
+	// maxTurns is how many jobs may wait for the transaction coordinators at once.
+	maxTurns = 192
+)
 
 // Ownership is a run's hold on its job. It is all that a Spec's Run gets.
 type Ownership struct {
@@ -20,6 +24,17 @@ type Ownership struct {
 // Confirm fails unless this proxy owns the job. It goes through the control log,
 // so the answer rests on no clock. Jobs that ask at once share one record.
 func (o *Ownership) Confirm(ctx context.Context) error { return o.task.confirm(ctx) }
+
+// InTurn is for a step that needs a transaction coordinator. Its time counts from its turn,
+// or a thousand jobs that start at once would time out behind each other, over and over.
+func (o *Ownership) InTurn(life context.Context, step func(context.Context) error) error {
+	turns := o.task.runner.turns
+	if err := turns.Acquire(life, 1); err != nil {
+		return err
+	}
+	defer turns.Release(1)
+	return inTime(life, step)
+}
 
 // Report shows on every proxy what holds the job up.
 func (o *Ownership) Report(cause error) { o.task.report(cause, false) }

@@ -13,15 +13,12 @@ import (
 	"penstock/internal/wake"
 )
 
-// maxTurns is how many jobs may wait for the transaction coordinators at once.
-const maxTurns = 192
-
 // takeOver fences earlier owners, and only then learns where the job stands.
 func (t *task) takeOver(life context.Context) (*Session, error) {
 	spec := t.latest()
 	s := &Session{Ownership: &Ownership{task: t}, life: life, changed: wake.New(), limits: map[string]int{}, Notes: map[string]string{}}
 	s.checkpoints.session = s
-	if err := t.runner.inTurn(life, s.takeEpoch); err != nil {
+	if err := s.InTurn(life, s.takeEpoch); err != nil {
 		return nil, err
 	}
 	if err := inTime(life, func(ctx context.Context) error { return s.openTopics(ctx, spec) }); err != nil {
@@ -51,16 +48,6 @@ func inTime(life context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(life, stepTimeout)
 	defer cancel()
 	return step(ctx)
-}
-
-// inTurn is for a step that needs a transaction coordinator. Its time counts from its turn,
-// or a thousand jobs that start at once would time out behind each other, over and over.
-func (r *Runner) inTurn(life context.Context, step func(context.Context) error) error {
-	if err := r.turns.Acquire(life, 1); err != nil {
-		return err
-	}
-	defer r.turns.Release(1)
-	return inTime(life, step)
 }
 
 // takeEpoch fences in both directions. Its check spares the rightful owner, and that of openTopics catches a change in between.
@@ -135,7 +122,7 @@ func (s *Session) fence(life context.Context) error {
 	} else if !s.Previous.Writing {
 		return nil
 	}
-	err := s.task.runner.inTurn(life, func(ctx context.Context) error { return s.producer.Fence(ctx, s.Outputs...) })
+	err := s.InTurn(life, func(ctx context.Context) error { return s.producer.Fence(ctx, s.Outputs...) })
 	if err != nil || s.Lost || s.Previous.Format < ProgressFormat {
 		return err
 	}

@@ -133,12 +133,12 @@ func (c *Client) connect() (err error) {
 	keptIdle := kgo.ConnIdleTimeout(5 * time.Minute)
 	var errs [4 + spareCoordinatorLinks]error
 	c.kafka, errs[0] = c.NewKafka()
-	c.reads, errs[1] = c.NewKafka(explicitTransactions())
-	c.links[0], errs[2] = c.newLinkClient(keptIdle)
-	c.links[1], errs[3] = c.newLinkClient(keptIdle)
+	c.reads, errs[1] = c.NewLeanKafka(explicitTransactions())
+	c.links[0], errs[2] = c.NewLeanKafka(keptIdle)
+	c.links[1], errs[3] = c.NewLeanKafka(keptIdle)
 	c.coordinators.links[0] = c.reads
 	for i := range spareCoordinatorLinks {
-		c.coordinators.links[1+i], errs[4+i] = c.newLinkClient(explicitTransactions(), kgo.ConnIdleTimeout(spareIdleTime))
+		c.coordinators.links[1+i], errs[4+i] = c.NewLeanKafka(explicitTransactions(), kgo.ConnIdleTimeout(spareIdleTime))
 	}
 	return cmp.Or(errs[:]...)
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// newLinkClient makes a client that is only given node ids. It needs a seed to learn their addresses,
-// and would keep that connection for as long as it keeps its others, so it is closed once one of those is open.
-func (c *Client) newLinkClient(options ...kgo.Opt) (*kgo.Client, error) {
+// NewLeanKafka is NewKafka for a client that seldom needs metadata. It needs a seed to learn the brokers'
+// addresses, and would keep that connection beside its others, so it is closed once one of those is open.
+func (c *Client) NewLeanKafka(options ...kgo.Opt) (*kgo.Client, error) {
 	closer := new(seedCloser)
 	client, err := c.NewKafka(append([]kgo.Opt{kgo.WithHooks(closer), kgo.MetadataMaxAge(time.Hour)}, options...)...)
 	closer.client.Store(client)

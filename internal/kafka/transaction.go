@@ -24,7 +24,7 @@ type Link struct{ writer writer }
 
 // NewLink does no I/O. The options say how it connects. The caller closes it.
 func (c *Client) NewLink(options ...kgo.Opt) (*Link, error) {
-	client, err := c.newLinkClient(append(slices.Clip(options), explicitTransactions())...)
+	client, err := c.NewLeanKafka(append(slices.Clip(options), explicitTransactions())...)
 	if err != nil {
 		return nil, err
 	}

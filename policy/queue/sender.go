@@ -31,7 +31,7 @@ func (s *sender) client() (*kgo.Client, error) {
 	if s.current != nil {
 		return s.current, nil
 	}
-	client, err := s.cluster.NewKafka(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MaxBufferedBytes(16<<20))
+	client, err := s.cluster.NewLeanKafka(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MaxBufferedBytes(16<<20))
 	if err != nil {
 		return nil, err
 	}

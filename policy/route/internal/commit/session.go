@@ -61,15 +61,18 @@ type Session struct {
 
 // Open fences every earlier owner, and only then learns where the job stands. The caller closes the Session.
 func (c *Committer) Open(life context.Context, member Member) (_ *Session, err error) {
+	s := &Session{Member: member, committer: c}
+	err = s.InTurn(life, func(ctx context.Context) error {
+		if _, err := c.ProgressTopic(ctx); err != nil {
+			return err
+		}
+		return s.openOwn(ctx)
+	})
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(life, takeOverTimeout)
 	defer cancel()
-	s := &Session{Member: member, committer: c}
-	if _, err = c.ProgressTopic(ctx); err != nil {
-		return nil, err
-	}
-	if err = s.openOwn(ctx); err != nil {
-		return nil, err
-	}
 	c.ids.abortOrphans(life)
 	// The first read may trail, but need not wait for the very transaction that is to be aborted.
 	// The second names the last writer for good, since no earlier owner can now be confirmed.
