@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"bytes"
 	"container/list"
 	"errors"
 	"fmt"
@@ -96,8 +95,7 @@ func (f *follower) deliver(p *partition, from int64, answer *kmsg.FetchResponseT
 		}
 	}
 	if fresh.holders != nil {
-		// One slow subscriber must not keep the whole reply in memory.
-		fresh.batches, fresh.element = bytes.Clone(answer.RecordBatches), f.chunks.PushBack(fresh)
+		fresh.batches, fresh.element = answer.RecordBatches, f.chunks.PushBack(fresh)
 		f.budget.fetched.Add(int64(len(fresh.batches)))
 	}
 	return fresh.end

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -96,7 +97,27 @@ func (f *follower) fetch(client *kgo.Client, l *leader, request fetchRequest) (*
 		f.client.relearnBrokers(client)
 		return nil, err
 	}
+	detachBatches(reply)
 	return reply, kerr.ErrorForCode(reply.ErrorCode)
+}
+
+// detachBatches copies each partition's batches, so that one slow subscriber does not keep
+// the whole reply in memory. Those that are nearly all of the reply stay where they are.
+func detachBatches(reply *kmsg.FetchResponse) {
+	const partitionOverhead = 64
+	total := 0
+	for _, t := range reply.Topics {
+		for _, p := range t.Partitions {
+			total += partitionOverhead + len(p.RecordBatches)
+		}
+	}
+	for _, t := range reply.Topics {
+		for i := range t.Partitions {
+			if p := &t.Partitions[i]; len(p.RecordBatches) < total-total/8 {
+				p.RecordBatches = bytes.Clone(p.RecordBatches)
+			}
+		}
+	}
 }
 
 // askedTopics has each topic under its name and under its id, since a reply has only one of them.

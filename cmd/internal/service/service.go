@@ -71,6 +71,7 @@ func Start(source *config.Source, settings *config.Config, options Options) (*Se
 	if s.cluster, err = NewCluster(s.config.Load, s.logs.main); err != nil {
 		return nil, err
 	}
+	s.cluster.Go(func(life context.Context) { paceCollector(life, s.cluster.ReadBudget) })
 	s.features = newFeatures(settings, s.cluster, s.dialForRoute, s.logs.main, s.registry)
 	s.features.configure(settings)
 

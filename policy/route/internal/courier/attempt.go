@@ -31,7 +31,7 @@ func (r *run) attempt(ctx context.Context, parcels []parcel) (outcome, error) {
 	if failed || ctx.Err() != nil {
 		return blamed, ctx.Err()
 	}
-	var records, rolledBack []*kgo.Record
+	records, rolledBack := make([]*kgo.Record, 0, len(parcels)), []*kgo.Record(nil)
 	for it := range outgoing(parcels) {
 		if it.Kafka != nil {
 			records = append(records, it.Kafka)
