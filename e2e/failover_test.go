@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -169,6 +170,18 @@ func TestFailoverCanBeGivenToARunningGroup(t *testing.T) {
 		g.user(g.two).call(http.MethodDelete, "", "", nil)
 		g.user(g.one).refused(http.MethodGet, "", "", http.StatusNotFound, "there is no group")
 	})
+}
+
+func TestADeletedGroupIsGoneThoughAMemberIsStillRecorded(t *testing.T) {
+	g := newGovernedGroup(t, suite.Begin(t), failoverGroups)
+	member := g.start(groupClient{Client: suite.Client(t, client.FranzGo), session: briefSession}, g.one)
+	member.AwaitAssignment(2)
+	member.Kill() // no proxy sees it leave
+	g.Eventually("Kafka to delete the group", func() error {
+		deleted, err := g.Admin.DeleteGroup(g.Context(), g.name)
+		return errors.Join(err, deleted.Err)
+	})
+	g.user(g.one).refused(http.MethodGet, "", "", http.StatusNotFound, "there is no group")
 }
 
 func TestFailoverHoldsWhileItsRuleIsRolledOut(t *testing.T) {

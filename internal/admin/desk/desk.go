@@ -105,7 +105,7 @@ func (g *Group) topics() []string {
 // Exists is true for a group that Kafka has, that was created or that a rule names.
 func (g *Group) Exists() bool {
 	return g.found.State != "" || g.found.Kept || len(g.found.Offsets) > 0 || g.rule != nil && string(g.rule.Group) == g.name ||
-		g.Queues.Remains(g.name) != nil || len(g.Subscriptions.Seniority(g.name)) > 0 || g.Subscriptions.Paused(g.name)
+		g.Queues.Remains(g.name) != nil || len(g.members()) > 0 || g.Subscriptions.Paused(g.name)
 }
 
 // Summary is a group in a list.
