@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 
 	"penstock/internal/wake"
 )
@@ -13,7 +14,8 @@ import (
 const (
 	usualGCPercent, mostGCPercent = 100, 800
 	// backlogBytes is how much of the read budget is in use when jobs have a backlog.
-	backlogBytes = 1 << 20
+	backlogBytes   = 1 << 20
+	backlogRecheck = time.Second
 )
 
 // paceCollector runs until ctx ends, unless the user has set GOGC. A backlog turns a small
@@ -24,12 +26,22 @@ func paceCollector(ctx context.Context, readBudget func() (used, limit int64)) {
 	}
 	defer debug.SetGCPercent(usualGCPercent)
 	collected, live := wake.New(), []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	for percent := usualGCPercent; ; {
+	awaitCollection := func() {
 		runtime.AddCleanup(new([32]byte), wake.Signal.Send, collected) // a smaller object may share its memory, and stay
+	}
+	awaitCollection()
+	for percent := usualGCPercent; ; {
+		// Once a backlog is over, the next collection may be minutes away.
+		var recheck <-chan time.Time
+		if percent != usualGCPercent {
+			recheck = time.After(backlogRecheck)
+		}
 		select {
 		case <-ctx.Done():
 			return
+		case <-recheck:
 		case <-collected:
+			awaitCollection()
 		}
 		metrics.Read(live)
 		used, limit := readBudget()

@@ -35,7 +35,9 @@ func TestTheCollectorsPaceFollowsABacklog(t *testing.T) {
 	for _, step := range []struct{ used, want int64 }{{backlogBytes, mostGCPercent}, {0, usualGCPercent}} {
 		used.Store(step.used)
 		testkit.Eventually(t, fmt.Sprint("GOGC is ", step.want), func() bool {
-			runtime.GC()
+			if step.used > 0 { // a backlog's end must not wait for a collection
+				runtime.GC()
+			}
 			percent := []metrics.Sample{{Name: "/gc/gogc:percent"}}
 			metrics.Read(percent)
 			return int64(percent[0].Value.Uint64()) == step.want
