@@ -152,7 +152,7 @@ func (p *placement) choose(now time.Time) (o *objection, wait bool) {
 	if len(found.twins) > 0 && p.letSettle(now) {
 		return nil, true
 	}
-	if ghosts := slices.DeleteFunc(found.twins, func(w *write) bool { return !p.mayBeOwnGhost(w) }); len(ghosts) > 0 {
+	if ghosts := slices.DeleteFunc(found.twins, func(w *write) bool { return !p.mayBeOwnGhost(w.lease.Seats) }); len(ghosts) > 0 {
 		return p.holdOr(keptFor(ghosts[0]), now)
 	}
 	return p.takeFree(v, found, now)

@@ -39,6 +39,25 @@ func TestANewcomerFencesTheHolderWhichStaysOutUntilItHasBeenGone(t *testing.T) {
 	}
 }
 
+func TestAPlainProducerStaysLockedOutWhenItsProxyDies(t *testing.T) {
+	for _, rule := range []lease.Rule{{Mode: "fence"}, {Mode: "exclusive"}, {Mode: "wait"}} {
+		t.Run(string(rule.Mode), func(t *testing.T) {
+			r := newRig(t, long)
+			a, b := r.ruled(rule, mortal), r.ruled(rule)
+			ann := a.plain("ann")
+			ann.write(at(0, "a1"), accepted)
+			if rule.Mode == "fence" {
+				b.plain("bob").write(at(0, "b1"), accepted)
+			} else {
+				b.revoke(ledger, 0)
+			}
+			ann.insist(at(1, "a2"), refused)
+			a.Cut()
+			ann.through(b, 0).insist(at(1, "a3"), refused)
+		})
+	}
+}
+
 func TestWithoutStampsANewcomerWaitsUntilTheOldHoldersProxyHasStopped(t *testing.T) {
 	r := newRig(t, long)
 	rule := lease.Rule{Mode: "fence", Fencing: new(false)}

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -34,24 +35,13 @@ func (a *admission) checkRivals(now time.Time) bool {
 	}
 	opposed := a.selectOutcome(ledger.Refuse)
 	if len(opposed) == 0 {
-		a.doubt = doubt{}
-		return false
+		// A producer that is locked out may reconnect before the log has its close, and pass for a newcomer.
+		return a.awaitNews(a.selectWrites(func(w *write) bool { return w.needsSeat() && len(w.twinSeats()) > 0 }), now)
 	}
 	a.withdraw()
-	if a.doubt.since.IsZero() {
-		a.doubt = doubt{since: now, pulses: make(map[string]int64)}
-	}
-	if a.doubt.since.Sub(a.refusedAt) > settledFor {
-		if a.holdUntil(a.doubt.since.Add(settleTime), now) || !a.doubt.synced && a.syncLog() {
-			return true
-		}
-		for _, w := range opposed {
-			if a.mayBeOwnGhost(w) {
-				a.objections[w] = keptFor(w)
-			}
-		}
-		if len(a.objections) > 0 {
-			return a.holdOut(now)
+	if cmp.Or(a.doubt.since, now).Sub(a.refusedAt) > settledFor {
+		if waiting := a.awaitNews(opposed, now); waiting || len(a.objections) > 0 {
+			return waiting
 		}
 	}
 	// Failing the retry of a batch that landed would let a client reuse its sequences.
@@ -64,16 +54,48 @@ func (a *admission) checkRivals(now time.Time) bool {
 	return false
 }
 
+// awaitNews holds writes whose outcome rests on a connection that may have closed, until the log would know of that.
+func (a *admission) awaitNews(doubted []*write, now time.Time) bool {
+	if len(doubted) == 0 {
+		a.doubt = doubt{}
+		return false
+	}
+	if a.doubt.since.IsZero() {
+		a.doubt = doubt{since: now, pulses: make(map[string]int64)}
+	}
+	if a.holdUntil(a.doubt.since.Add(settleTime), now) || !a.doubt.synced && a.syncLog() {
+		return true
+	}
+	for _, w := range doubted {
+		if a.mayBeOwnGhost(w.twinSeats()) {
+			a.objections[w] = retry(reasonGrace, fmt.Sprintf("%s lists a like producer on a proxy that has yet to show that it is alive", w.leased))
+		}
+	}
+	return len(a.objections) > 0 && a.holdOut(now)
+}
+
+// twinSeats lists the connections that keep a plain producer from being taken for the holder, or for one that is locked out.
+func (w *write) twinSeats() []ledger.Seat {
+	switch {
+	case w.idempotent() || w.lease == nil:
+		return nil
+	case w.outcome == ledger.Refuse && w.lease.Holder == w.claim.Producer:
+		return w.lease.Seats
+	case w.lease.Knows(w.claim):
+		return nil // it was doubted before it got its place in line
+	case w.outcome == ledger.Grant || w.outcome == ledger.Fence || w.outcome == ledger.Queue:
+		return w.lease.BarredSeats(w.claim.Producer)
+	}
+	return nil
+}
+
 // mayBeOwnGhost reports whether a plain producer's twin may be its own former
 // connection, to a proxy that has died unnoticed. That is so until the proxy
 // writes to the log again.
-func (a *admission) mayBeOwnGhost(w *write) bool {
-	if w.idempotent() || w.lease.Holder != a.producer(w) {
-		return false
-	}
+func (a *admission) mayBeOwnGhost(twin []ledger.Seat) bool {
 	v, _ := a.view()
 	silent := false
-	for _, s := range w.lease.Seats {
+	for _, s := range twin {
 		if peer, alive := v.state.Proxy(control.ProxyID(s.Proxy)); alive && s.Proxy != v.self {
 			if _, doubted := a.doubt.pulses[s.Proxy]; !doubted {
 				a.doubt.pulses[s.Proxy] = peer.Sequence

@@ -36,6 +36,16 @@ func (r *Record) WasRevoked(claim Claim) bool {
 	return bar >= 0 && r.Bars[bar].Revoked
 }
 
+// BarredSeats returns the seats of the barred producers that look like p.
+func (r *Record) BarredSeats(p Producer) (seats []Seat) {
+	for _, b := range r.Bars {
+		if b.Producer == p {
+			seats = append(seats, b.Seats...)
+		}
+	}
+	return seats
+}
+
 // revisit seats a barred producer's connection, which starts its lockout again.
 func (r Record) revisit(bar int, seat Seat) Record {
 	b := &r.Bars[bar]
