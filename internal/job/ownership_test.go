@@ -26,7 +26,7 @@ func TestJobsThatStartAtOnceDoNotTimeOutBehindEachOther(t *testing.T) {
 						return err
 					}
 					defer coordinator.Release(1)
-					wake.Pause(ctx, stepTimeout/2/maxTurns)
+					wake.Pause(ctx, StepTimeout/2/maxTurns)
 					return ctx.Err()
 				})
 				if err != nil {

@@ -118,10 +118,21 @@ func (s *Session) write(job context.Context, records []*kgo.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(job), stepTimeout)
+	ctx, end := Outliving(job)
+	defer end()
+	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
-	defer context.AfterFunc(job, func() { time.AfterFunc(stopGrace, cancel) })()
 	return s.producer.Write(ctx, records)
+}
+
+// Outliving returns a context that ends a moment after a job's, so that a write under way can finish.
+func Outliving(job context.Context) (_ context.Context, end func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(job))
+	forgetStop := context.AfterFunc(job, func() { time.AfterFunc(stopGrace, cancel) })
+	return ctx, func() {
+		forgetStop()
+		cancel()
+	}
 }
 
 // CheckpointSoon has the Notes stored within a tenth of a second, with the ends of all
@@ -166,7 +177,7 @@ func (s *Session) Changed() <-chan struct{} { return s.changed }
 
 // Check gives ErrRestart if a topic has changed, or the error of a checkpoint that failed.
 func (s *Session) Check(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
 	if err := s.producer.Err(); err != nil {
 		return err

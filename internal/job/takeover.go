@@ -45,7 +45,7 @@ func (t *task) takeOver(life context.Context) (*Session, error) {
 }
 
 func inTime(life context.Context, step func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(life, stepTimeout)
+	ctx, cancel := context.WithTimeout(life, StepTimeout)
 	defer cancel()
 	return step(ctx)
 }

@@ -20,8 +20,8 @@ import (
 const (
 	minBackoff = 100 * time.Millisecond
 	maxBackoff = 10 * time.Second
-	// stepTimeout bounds each wait for the cluster, so that it shows as an error.
-	stepTimeout   = 45 * time.Second
+	// StepTimeout bounds each wait for the cluster, so that it shows as an error.
+	StepTimeout   = 45 * time.Second
 	maxErrorBytes = 1024
 )
 

@@ -17,9 +17,6 @@ import (
 const (
 	// deliveryPatience is how long a partition may take no write before its sink counts as down.
 	deliveryPatience = 10 * time.Second
-	takeOverTimeout  = 45 * time.Second
-	// stopGrace lets a transaction end although its job has.
-	stopGrace = 2 * time.Second
 	// quietTries is how often a step is tried before the job's status shows why.
 	quietTries = 4
 )
@@ -71,7 +68,7 @@ func (c *Committer) Open(life context.Context, member Member) (_ *Session, err e
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(life, takeOverTimeout)
+	ctx, cancel := context.WithTimeout(life, job.StepTimeout)
 	defer cancel()
 	c.ids.abortOrphans(life)
 	// The first read may trail, but need not wait for the very transaction that is to be aborted.
@@ -134,7 +131,7 @@ func (s *Session) ShrinkBatches(tooMany int) bool {
 
 // Deliver commits a step, unless destinations refuse it. After any other error than ErrStalled, the Session is of no more use.
 func (s *Session) Deliver(life context.Context, given Step) (_ kafka.Refusals, err error) {
-	ctx, end := outliving(life)
+	ctx, end := job.Outliving(life)
 	defer end()
 	for tries := 1; life.Err() == nil; tries++ {
 		attempt, refused := s.newStep(given)
@@ -168,18 +165,9 @@ func (s *Session) Rehearse(life context.Context, records []*kgo.Record) (kafka.R
 	if refused != nil {
 		return refused, nil
 	}
-	ctx, end := outliving(life)
+	ctx, end := job.Outliving(life)
 	defer end()
 	return s.writeAlone(ctx, attempt)
-}
-
-func outliving(life context.Context) (_ context.Context, end func()) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(life))
-	forgetStop := context.AfterFunc(life, func() { time.AfterFunc(stopGrace, cancel) })
-	return ctx, func() {
-		forgetStop()
-		cancel()
-	}
 }
 
 func (s *Session) writeAlone(life context.Context, attempt *step) (refused kafka.Refusals, err error) {
