@@ -36,12 +36,16 @@ func (u upstream) stream() io.ReadWriter {
 func (s *Server) dial(l *link) {
 	var addresses []string
 	switch address, known := s.brokers.address(l.conn.node); {
+	case s.brokers.isSilent(l.conn.node):
+		s.brokers.refuse(l.conn.node)
+		l.loseBroker(reasonBrokerUnreachable, errSilent)
+		return
 	case known:
 		addresses = []string{address}
 	case l.conn.node == bootstrapNode || l.conn.scout != nil:
 		addresses = s.brokers.clientEntrances()
 	default: // with no scout, nothing would notice that another broker had answered
-		l.dialFailed(reasonWrongBroker, fmt.Errorf("broker %d has lost its address since the client connected", l.conn.node))
+		l.loseBroker(reasonWrongBroker, fmt.Errorf("broker %d has lost its address since the client connected", l.conn.node))
 		return
 	}
 	node, secure := l.conn.node, s.config.UpstreamTLS
@@ -59,7 +63,7 @@ func (s *Server) dial(l *link) {
 				s.brokers.refuse(node)
 			}
 			s.rediscover.Send() // the broker may have moved
-			l.post(func() { l.dialFailed(reasonBrokerUnreachable, err) })
+			l.post(func() { l.loseBroker(reasonBrokerUnreachable, err) })
 			return
 		}
 		l.loop.post(func() {
@@ -72,7 +76,7 @@ func (s *Server) dial(l *link) {
 	})
 }
 
-func (l *link) dialFailed(reason closeReason, err error) {
+func (l *link) loseBroker(reason closeReason, err error) {
 	if outOfDescriptors(err) {
 		reason = reasonNoDescriptors
 	}

@@ -44,6 +44,8 @@ type broker struct {
 	seen       time.Time
 	configured bool
 	unlisted   bool // by the cluster, when it was last asked
+	watched    bool // by watchDropped
+	silent     bool // unlisted, and not answering
 }
 
 // front is the frontFunc of a server.
@@ -69,6 +71,7 @@ func (d *directory) learnAll(addresses map[int32]string) {
 	maps.DeleteFunc(d.brokers, func(node int32, b *broker) bool {
 		_, listed := addresses[node]
 		b.unlisted = len(addresses) > 0 && !listed
+		b.silent = b.silent && b.unlisted
 		gone := len(addresses) > 0 && !b.configured && time.Since(b.seen) > brokerRetention
 		if gone {
 			d.log.Info("broker left", zap.Int32("node", node))
@@ -142,7 +145,7 @@ func (d *directory) move(node int32, b *broker, address string) {
 			other.address = ""
 		}
 	}
-	b.address = address
+	b.address, b.silent = address, false
 	d.log.Info("broker found", zap.Int32("node", node), zap.String("address", address))
 }
 

@@ -42,6 +42,9 @@ func (d *discovery) run(ctx context.Context) {
 			return
 		}
 		d.report(err)
+		for node, address := range s.brokers.beginWatches() {
+			s.background.Go(func() { d.watchDropped(ctx, node, address) })
+		}
 		interval := discoveryInterval
 		if err != nil {
 			interval = discoveryRetry
