@@ -18,7 +18,6 @@ import (
 
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
-	"penstock/e2e/internal/chaos"
 )
 
 const randomTablesConfig = `
@@ -228,7 +227,8 @@ func (s *randomScene) plainWriter() func(*rand.Rand) error {
 }
 
 func (s *randomScene) transactionalWriter() func(*rand.Rand) error {
-	producer := s.Franz(s.Direct, kgo.TransactionalID(s.Name("writer")), kgo.TransactionTimeout(client.Patience), kgo.MetadataMaxAge(chaos.MetadataAge))
+	// With no proxy, franz-go keeps a frozen broker as its coordinator until its metadata is renewed.
+	producer := s.Franz(s.Direct, kgo.TransactionalID(s.Name("writer")), kgo.TransactionTimeout(client.Patience), kgo.MetadataMaxAge(5*time.Second))
 	versions := map[int]int{}
 	return func(random *rand.Rand) error {
 		ctx, cancel := s.patience()

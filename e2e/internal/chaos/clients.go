@@ -11,10 +11,6 @@ import (
 
 const recordsPerTransaction = 3
 
-// MetadataAge is for a client that may meet a frozen broker. That still accepts connections, so franz-go keeps it as
-// its coordinator until metadata no longer lists it, which by default takes five minutes.
-const MetadataAge = 5 * time.Second
-
 func (p *Producer) runFranz() {
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(p.config.Bootstrap), kgo.ClientID(p.config.Name), kgo.WithContext(p.ctx),
@@ -22,7 +18,6 @@ func (p *Producer) runFranz() {
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.ProducerLinger(0), kgo.MaxBufferedRecords(window), kgo.DisableClientMetrics(),
 		kgo.MetadataMinAge(2 * pace), kgo.RetryBackoffFn(func(int) time.Duration { return pace }),
-		kgo.MetadataMaxAge(MetadataAge),
 	}
 	switch p.config.Kind {
 	case Plain:
@@ -73,9 +68,6 @@ func (p *Producer) runSarama() {
 	config := sarama.NewConfig()
 	config.ClientID = p.config.Name
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, p
-	// sarama may go back to a frozen broker twice. Each time it waits out the read timeout, and twice more for
-	// ApiVersions. With no proxy, that outlasts a test's patience.
-	config.Net.ReadTimeout, config.ApiVersionsRequest = 15*time.Second, false
 	config.Metadata.Full, config.Metadata.Retry.Max = false, 0
 	config.Producer.Return.Successes, config.Producer.RequiredAcks = true, sarama.WaitForAll
 	config.Producer.Partitioner = sarama.NewManualPartitioner
