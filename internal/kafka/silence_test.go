@@ -47,6 +47,7 @@ func TestAFrozenBrokerIsPassedOverByEveryClientUntilItAnswers(t *testing.T) {
 			t.Fatalf("got %v, want a refusal", err)
 		}
 	}
+	testkit.Eventually(t, "the probe to dial", func() bool { return waits.Load() > 1 })
 	if got := waits.Load(); got != 2 {
 		t.Errorf("%d connections waited for it, want the first client's and one probe", got)
 	}

@@ -48,10 +48,12 @@ func TestAPlainProducerStaysLockedOutWhenItsProxyDies(t *testing.T) {
 			ann.write(at(0, "a1"), accepted)
 			if rule.Mode == "fence" {
 				b.plain("bob").write(at(0, "b1"), accepted)
+				a.awaitLeases("bob:held")
 			} else {
-				b.revoke(ledger, 0)
+				a.revoke(ledger, 0)
 			}
-			ann.insist(at(1, "a2"), refused)
+			ann.write(at(1, "a2"), refused)
+			testkit.Must(b.Control.Sync(testkit.Context(t)))(t)
 			a.Cut()
 			ann.through(b, 0).insist(at(1, "a3"), refused)
 		})
