@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/e2e/client"
@@ -228,16 +229,29 @@ func (s *randomScene) plainWriter() func(*rand.Rand) error {
 
 func (s *randomScene) transactionalWriter() func(*rand.Rand) error {
 	// With no proxy, franz-go keeps a frozen broker as its coordinator until its metadata is renewed.
-	producer := s.Franz(s.Direct, kgo.TransactionalID(s.Name("writer")), kgo.TransactionTimeout(client.Patience), kgo.MetadataMaxAge(5*time.Second))
-	versions := map[int]int{}
-	return func(random *rand.Rand) error {
+	connect := func() *kgo.Client {
+		return s.Franz(s.Direct, kgo.TransactionalID(s.Name("writer")), kgo.TransactionTimeout(client.Patience), kgo.MetadataMaxAge(5*time.Second))
+	}
+	producer, versions := connect(), map[int]int{}
+	transact := func(end kgo.TransactionEndTry, records []*kgo.Record) error {
 		ctx, cancel := s.patience()
 		defer cancel()
+		return errors.Join(producer.BeginTransaction(), produceOrClose(ctx, producer, records...), producer.EndTransaction(ctx, end))
+	}
+	return func(random *rand.Rand) error {
 		end, records := kgo.TryAbort, []*kgo.Record{{Topic: s.Name("orders"), Value: fmt.Appendf(nil, `{"id":%d,"v":1e9,"aborted":true}`, keysEach)}}
 		if random.IntN(4) > 0 {
 			end, records = kgo.TryCommit, []*kgo.Record{s.nextWrite(random, 1, versions), s.nextWrite(random, 1, versions)}
 		}
-		return errors.Join(producer.BeginTransaction(), produceOrClose(ctx, producer, records...), producer.EndTransaction(ctx, end))
+		err := transact(end, records)
+		// Kafka can say so around a coordinator's thaw, and leave the transaction open. A new producer aborts that.
+		if errors.Is(err, kerr.ProducerFenced) {
+			s.t.Logf("the transactional writer starts again after: %v", err)
+			producer.Close()
+			producer = connect()
+			err = transact(end, records)
+		}
+		return err
 	}
 }
 
