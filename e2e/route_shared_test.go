@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -39,9 +38,14 @@ routes:
 	writer.write(1, "x").write(2, "x")
 	awaitRoute(s, p, "the other partitions", func(r routeStatus) bool { return r.handled() == 2 })
 	s.Until("both routes' output", func() bool { return valuesByPartition(s, out) == "map[0:[x x x x]]" })
-	producers, err := s.Admin.DescribeProducers(s.Context(), kadm.TopicsSet{out: {0: {}}})
-	if harness.Must(t, err); len(producers.SortedProducers()) != 1 {
-		t.Errorf("two routes of three partitions wrote as %+v", producers.SortedProducers())
+	reader, producers := s.Franz(s.Direct, kgo.ConsumeTopics(out), kgo.FetchIsolationLevel(kgo.ReadCommitted())), []int64{}
+	for len(producers) < 4 {
+		fetches := reader.PollFetches(s.Context())
+		harness.Must(t, fetches.Err())
+		fetches.EachRecord(func(r *kgo.Record) { producers = append(producers, r.ProducerID) })
+	}
+	if slices.Min(producers) != slices.Max(producers) {
+		t.Errorf("two routes of three partitions wrote as the producers %v", producers)
 	}
 	p.Configure(strings.Replace(config, "ALLOWED", "route", 1))
 	awaitHandled(s, p, 102, closed)
