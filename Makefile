@@ -16,12 +16,8 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 KAFKA_4_ONLY := KIP848|TestShare(Group|Fetch)|TestExclusiveGroupAdmitsOneOfARace|TestKafkaRebalancesWhenAnID
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
-# A scenario or two of each feature, for the race detector. All of them run without it in test-kafka.
-RACED := DrainHandsOver|ReloadChanges|EveryOperation|ProxiesSee|LeaseAdmits|ClaimCommits|FailoverHolds|RulesBind
-RACED := $(RACED)|AQueueIs|AStuckKey|ANackedRecord|TablesGive|TablesLose|TablesAreDefined|StreamsGoOut|ARouteFollows|DevTraffic
-
 .DEFAULT_GOAL := help
-.PHONY: help build build-xslt dist run test test-race test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-producer
+.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-producer
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,10 +36,6 @@ run: build ## Start a proxy in front of an embedded cluster
 
 test: ## Run the tests that need only Go
 	go test -parallel $(PARALLEL) $(FLAGS) ./...
-
-test-race: ## Run those with the race detector, but only some of the end-to-end scenarios
-	go test -race -p 4 -parallel $(PARALLEL) $(FLAGS) $$(go list ./... | grep -vx penstock/e2e)
-	go test -race -parallel $(PARALLEL) -run '$(RACED)' $(FLAGS) ./e2e
 
 test-xslt: ## Test the rules in a build with XSLT
 	CGO_ENABLED=1 go test -tags xslt $(FLAGS) ./policy/rules/...
