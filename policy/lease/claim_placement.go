@@ -149,7 +149,7 @@ func (p *placement) choose(now time.Time) (o *objection, wait bool) {
 		return rejection(claimLost, kerr.PolicyViolation, "the transaction has lost its partition of %s; abort it", p.target.Name), false
 	}
 	// Unlike a rival's, a twin's seat may be this producer's own last connection.
-	if len(found.twins) > 0 && p.letSettle(now) {
+	if len(found.twins) > 0 && !p.justRefused(now) && p.letSettle(now) {
 		return nil, true
 	}
 	if ghosts := slices.DeleteFunc(found.twins, func(w *write) bool { return !p.mayBeOwnGhost(w.lease.Seats) }); len(ghosts) > 0 {
@@ -193,12 +193,6 @@ func (p *placement) byKinship(a, b *write) int {
 	return rank(a) - rank(b)
 }
 
-// letSettle gives news of a disconnection time to arrive.
-func (p *placement) letSettle(now time.Time) (wait bool) {
-	return p.doubt.since.Sub(p.refusedAt) > settledFor &&
-		(p.holdUntil(p.doubt.since.Add(settleTime), now) || !p.doubt.synced && p.syncLog())
-}
-
 func (p *placement) holdOr(refusal objection, now time.Time) (o *objection, wait bool) {
 	if p.holdOut(now) {
 		return nil, true
@@ -225,7 +219,7 @@ func (p *placement) takeFree(v view, found prospects, now time.Time) (o *objecti
 		return nil, p.take(found.free[0], now)
 	case len(found.away) > 0:
 		return p.holdOr(keptFor(found.away[0]), now)
-	case p.letSettle(now):
+	case !p.justRefused(now) && p.letSettle(now):
 		return nil, true
 	}
 	p.refusedAt = now

@@ -39,7 +39,7 @@ func (a *admission) checkRivals(now time.Time) bool {
 		return a.awaitNews(a.selectWrites(func(w *write) bool { return w.needsSeat() && len(w.twinSeats()) > 0 }), now)
 	}
 	a.withdraw()
-	if cmp.Or(a.doubt.since, now).Sub(a.refusedAt) > settledFor {
+	if !a.justRefused(now) {
 		if waiting := a.awaitNews(opposed, now); waiting || len(a.objections) > 0 {
 			return waiting
 		}
@@ -63,7 +63,7 @@ func (a *admission) awaitNews(doubted []*write, now time.Time) bool {
 	if a.doubt.since.IsZero() {
 		a.doubt = doubt{since: now, pulses: make(map[string]int64)}
 	}
-	if a.holdUntil(a.doubt.since.Add(settleTime), now) || !a.doubt.synced && a.syncLog() {
+	if a.letSettle(now) {
 		return true
 	}
 	for _, w := range doubted {
@@ -72,6 +72,16 @@ func (a *admission) awaitNews(doubted []*write, now time.Time) bool {
 		}
 	}
 	return len(a.objections) > 0 && a.holdOut(now)
+}
+
+// justRefused reports whether the doubt began within settledFor of the connection's last refusal.
+func (a *admission) justRefused(now time.Time) bool {
+	return cmp.Or(a.doubt.since, now).Sub(a.refusedAt) <= settledFor
+}
+
+// letSettle gives news of a disconnection time to arrive.
+func (a *admission) letSettle(now time.Time) (wait bool) {
+	return a.holdUntil(a.doubt.since.Add(settleTime), now) || !a.doubt.synced && a.syncLog()
 }
 
 // twinSeats lists the connections that keep a plain producer from being taken for the holder, or for one that is locked out.
