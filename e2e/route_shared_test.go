@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/e2e/client"
 	"penstock/e2e/harness"
 	"penstock/wire/records"
 )
@@ -38,8 +39,8 @@ routes:
 	writer.write(1, "x").write(2, "x")
 	awaitRoute(s, p, "the other partitions", func(r routeStatus) bool { return r.handled() == 2 })
 	s.Until("both routes' output", func() bool { return valuesByPartition(s, out) == "map[0:[x x x x]]" })
-	reader, producers := s.Franz(s.Direct, kgo.ConsumeTopics(out), kgo.FetchIsolationLevel(kgo.ReadCommitted())), []int64{}
-	for len(producers) < 4 {
+	reader, producers := s.Franz(s.Direct, kgo.ConsumeTopics(out)), []int64{}
+	for written := len(s.ReadAll(out, client.ReadUncommitted)); len(producers) < written; {
 		fetches := reader.PollFetches(s.Context())
 		harness.Must(t, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { producers = append(producers, r.ProducerID) })
