@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/avro"
 )
 
-func compileAvro(text string, references []reference) (func(dst, body []byte) ([]byte, error), error) {
+func compileAvro(text string, references []reference) (appendFunc, error) {
 	var named avro.SchemaCache
 	for _, other := range references {
 		if _, err := named.Parse(other.text); err != nil {
@@ -22,9 +22,9 @@ func compileAvro(text string, references []reference) (func(dst, body []byte) ([
 	if err != nil {
 		return nil, err
 	}
-	return func(dst, body []byte) ([]byte, error) {
+	return func(dst []byte, message payload) ([]byte, error) {
 		var value any
-		rest, err := compiled.Decode(body, &value)
+		rest, err := compiled.Decode(message.body, &value)
 		if err != nil {
 			return nil, err
 		}

@@ -1,14 +1,12 @@
-// Package format shows a record's value as JSON, whatever it was written in, and
+// Package format shows a record's key or value as JSON, whatever it was written in, and
 // owns the schemas that this takes. All of it is safe for any goroutine, but
 // decoding may wait for the schema registry and must stay off the event loops.
 package format
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 )
 
 // Format is how values are encoded.
@@ -24,9 +22,6 @@ const (
 // Formats lists them, the default first.
 var Formats = []Format{JSON, Avro, Protobuf}
 
-// A frame is a zero byte and a schema's id.
-const frameBytes = 5
-
 // maxJSONBytes bounds what one value may grow to.
 const maxJSONBytes = 32 << 20
 
@@ -34,7 +29,7 @@ const maxJSONBytes = 32 << 20
 // had just now. Every other error is the value's own.
 var ErrUnavailable = errors.New("the schema registry is unavailable")
 
-var errTooLarge = fmt.Errorf("the value is over %d MiB as JSON", maxJSONBytes>>20)
+var errTooLarge = fmt.Errorf("it is over %d MiB as JSON", maxJSONBytes>>20)
 
 // Decoder reads one format. The zero Decoder reads JSON.
 type Decoder struct {
@@ -45,42 +40,36 @@ type Decoder struct {
 // Remote reports whether decoding may wait for the registry.
 func (d Decoder) Remote() bool { return d.Format == Avro || d.Format == Protobuf }
 
-// JSON gives a part of value, or else builds the result in *scratch. It does not
-// check a value that claims to be JSON.
-func (d Decoder) JSON(ctx context.Context, scratch *[]byte, value []byte) ([]byte, error) {
-	frame, body := Unframe(value)
+// Decode gives JSON that is a slice of the part's bytes, or else builds it in
+// *scratch. It does not check what claims to be JSON.
+func (d Decoder) Decode(ctx context.Context, scratch *[]byte, part Part) ([]byte, error) {
 	if !d.Remote() {
+		_, body := Unframe(part.Bytes)
 		return body, nil
 	}
-	if frame == nil {
-		return nil, fmt.Errorf("the value is not %s in the Schema Registry's framing, which begins with a zero byte and a schema id", d.Format)
-	}
-	id := binary.BigEndian.Uint32(frame[1:])
-	if id > math.MaxInt32 { // a registry cannot even say that it has no such id
-		return nil, fmt.Errorf("the value's schema id, %d, is out of range", id)
+	id, message, err := part.open(d.Format)
+	if err != nil {
+		return nil, err
 	}
 	found, err := d.Registry.schema(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	if found.format != d.Format {
-		return nil, fmt.Errorf("the value's schema, %d, is for %s and not for %s", id, found.format, d.Format)
+		return nil, fmt.Errorf("the %s's schema, %s, is for %s and not for %s", part.name(), id, found.format, d.Format)
 	}
-	decoded, err := found.appendJSON((*scratch)[:0], body)
+	decoded, err := found.appendJSON((*scratch)[:0], message)
 	if err == nil && len(decoded) > maxJSONBytes {
 		err = errTooLarge
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the value does not fit its schema, %d: %w", id, err)
+		return nil, fmt.Errorf("the %s does not fit its schema, %s: %w", part.name(), id, err)
 	}
 	*scratch = decoded
 	return decoded, nil
 }
 
-// Unframe parts a value from the Schema Registry's frame, which is nil if it has none.
-func Unframe(value []byte) (frame, body []byte) {
-	if len(value) < frameBytes || value[0] != 0 {
-		return nil, value
-	}
-	return value[:frameBytes:frameBytes], value[frameBytes:]
+// JSON is Decode for a value of which nothing else is known.
+func (d Decoder) JSON(ctx context.Context, scratch *[]byte, value []byte) ([]byte, error) {
+	return d.Decode(ctx, scratch, Part{Bytes: value})
 }

@@ -161,7 +161,7 @@ func TestAMistakeInTheConfigNamesItsKeyAndNoSecret(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	_, registry := startRegistry(f)
-	f.Add(avroValue(f)[frameBytes:])
+	f.Add(avroValue(f)[idFrameBytes:])
 	f.Add([]byte(protobufValue))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		for format, id := range map[Format]uint32{Avro: avroID, Protobuf: protobufID} {

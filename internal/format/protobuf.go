@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/bufbuild/protocompile"
-	"github.com/twmb/franz-go/pkg/sr"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -19,7 +18,7 @@ const (
 	maxMessageDepth = 100
 )
 
-func compileProtobuf(text string, references []reference) (func(dst, body []byte) ([]byte, error), error) {
+func compileProtobuf(text string, references []reference) (appendFunc, error) {
 	sources := map[string]string{rootFile: text}
 	for _, other := range references {
 		sources[other.name] = other.text
@@ -31,13 +30,13 @@ func compileProtobuf(text string, references []reference) (func(dst, body []byte
 	if err != nil {
 		return nil, err
 	}
-	return func(dst, body []byte) ([]byte, error) {
-		kind, body, err := messageType(files[0], body)
+	return func(dst []byte, encoded payload) ([]byte, error) {
+		kind, err := messageType(files[0], encoded.indexes)
 		if err != nil {
 			return nil, err
 		}
 		message := dynamicpb.NewMessage(kind)
-		if err := (proto.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(body, message); err != nil {
+		if err := (proto.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(encoded.body, message); err != nil {
 			return nil, err
 		}
 		room := maxJSONBytes
@@ -50,23 +49,19 @@ func compileProtobuf(text string, references []reference) (func(dst, body []byte
 }
 
 // messageType reads the indexes that say which of a file's messages follows.
-func messageType(file protoreflect.FileDescriptor, body []byte) (kind protoreflect.MessageDescriptor, rest []byte, err error) {
-	indexes, rest, err := new(sr.ConfluentHeader).DecodeIndex(body, maxMessageDepth)
-	if err != nil {
-		return nil, nil, fmt.Errorf("its message indexes are damaged: %w", err)
-	}
+func messageType(file protoreflect.FileDescriptor, indexes []int) (kind protoreflect.MessageDescriptor, err error) {
 	among := file.Messages()
 	for _, index := range indexes {
 		if index < 0 || index >= among.Len() {
-			return nil, nil, fmt.Errorf("there is no message at %v", indexes)
+			return nil, fmt.Errorf("there is no message at %v", indexes)
 		}
 		kind = among.Get(index)
 		among = kind.Messages()
 	}
 	if kind == nil {
-		return nil, nil, errors.New("it names no message")
+		return nil, errors.New("it names no message")
 	}
-	return kind, rest, nil
+	return kind, nil
 }
 
 // plainMessage differs from Protobuf's own JSON in that 64-bit integers are

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,16 +29,41 @@ type Registry struct {
 
 	mu      sync.RWMutex
 	config  *RegistryConfig
-	schemas map[uint32]*schema
+	schemas map[schemaID]*schema
 }
 
 // schema is a compiled schema, or why an id has none.
 type schema struct {
 	format     Format
-	appendJSON func(dst, body []byte) ([]byte, error)
+	appendJSON appendFunc
 
 	err     error
 	expires time.Time // zero for never
+}
+
+// appendFunc adds a message to dst as JSON.
+type appendFunc func(dst []byte, message payload) ([]byte, error)
+
+// schemaID is a GUID, or a number and what decides its context.
+type schemaID struct {
+	guid        string
+	number      int
+	topic, part string
+}
+
+func (id schemaID) String() string {
+	if id.guid != "" {
+		return id.guid
+	}
+	return strconv.Itoa(id.number)
+}
+
+// subject is empty if it is not known.
+func (id schemaID) subject() string {
+	if id.topic == "" {
+		return ""
+	}
+	return id.topic + "-" + id.part
 }
 
 // reference is a schema that another needs, under the name by which it does.
@@ -49,7 +75,7 @@ func (r *Registry) Configure(config *RegistryConfig) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.config == nil || config == nil || r.config.URL != config.URL {
-		r.schemas = map[uint32]*schema{}
+		r.schemas = map[schemaID]*schema{}
 	}
 	r.config = config
 }
@@ -61,7 +87,7 @@ func (r *Registry) Configured() bool {
 	return r.config != nil
 }
 
-func (r *Registry) schema(ctx context.Context, id uint32) (*schema, error) {
+func (r *Registry) schema(ctx context.Context, id schemaID) (*schema, error) {
 	r.mu.RLock()
 	config, known := r.config, r.schemas[id]
 	r.mu.RUnlock()
@@ -71,10 +97,10 @@ func (r *Registry) schema(ctx context.Context, id uint32) (*schema, error) {
 	if config == nil {
 		return nil, fmt.Errorf("%w: this proxy's config has no schema_registry", ErrUnavailable)
 	}
-	fetched := r.fetches.DoChan(strconv.FormatUint(uint64(id), 10), func() (any, error) {
+	fetched := r.fetches.DoChan(id.String()+" "+id.subject(), func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), fetchTimeout)
 		defer cancel()
-		found, err := fetchSchema(ctx, config.client, int(id))
+		found, err := fetchSchema(ctx, config.client, id)
 		if err == nil {
 			r.keep(config, id, found)
 		}
@@ -85,14 +111,14 @@ func (r *Registry) schema(ctx context.Context, id uint32) (*schema, error) {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, context.Cause(ctx))
 	case result := <-fetched:
 		if result.Err != nil {
-			return nil, fmt.Errorf("%w: asking for schema %d: %w", ErrUnavailable, id, result.Err)
+			return nil, fmt.Errorf("%w: asking for schema %s: %w", ErrUnavailable, id, result.Err)
 		}
 		found, _ := result.Val.(*schema)
 		return found, found.err
 	}
 }
 
-func (r *Registry) keep(from *RegistryConfig, id uint32, found *schema) {
+func (r *Registry) keep(from *RegistryConfig, id schemaID, found *schema) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.config == nil || r.config.URL != from.URL {
@@ -108,19 +134,19 @@ func (r *Registry) keep(from *RegistryConfig, id uint32, found *schema) {
 }
 
 // fetchSchema fails only where the registry did not give a clear answer.
-func fetchSchema(ctx context.Context, client *sr.Client, id int) (*schema, error) {
-	root, err := client.SchemaByID(ctx, id)
+func fetchSchema(ctx context.Context, client *sr.Client, id schemaID) (*schema, error) {
+	root, err := lookUp(ctx, client, id)
 	if isGone(err) {
-		return &schema{err: fmt.Errorf("the schema registry has no schema %d", id), expires: time.Now().Add(unknownLifetime)}, nil
+		return &schema{err: fmt.Errorf("the schema registry has no schema %s", id), expires: time.Now().Add(unknownLifetime)}, nil
 	} else if err != nil {
 		return nil, err
 	}
-	if root.Schema == "" {
+	if root.Schema.Schema == "" {
 		return nil, errors.New("the answer holds no schema")
 	}
 	walk := referenceWalk{client: client, seen: map[string]bool{}}
 	if err := walk.follow(ctx, root); errors.Is(err, errTooManyReferences) || isGone(err) {
-		return &schema{err: fmt.Errorf("schema %d cannot be used: %w", id, err), expires: time.Now().Add(unknownLifetime)}, nil
+		return &schema{err: fmt.Errorf("schema %s cannot be used: %w", id, err), expires: time.Now().Add(unknownLifetime)}, nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -128,15 +154,33 @@ func fetchSchema(ctx context.Context, client *sr.Client, id int) (*schema, error
 	switch root.Type {
 	case sr.TypeAvro:
 		found.format = Avro
-		found.appendJSON, err = compileAvro(root.Schema, walk.found)
+		found.appendJSON, err = compileAvro(root.Schema.Schema, walk.found)
 	case sr.TypeProtobuf:
 		found.format = Protobuf
-		found.appendJSON, err = compileProtobuf(root.Schema, walk.found)
+		found.appendJSON, err = compileProtobuf(root.Schema.Schema, walk.found)
 	}
 	if err != nil {
-		found.err = fmt.Errorf("schema %d cannot be used: %w", id, err)
+		found.err = fmt.Errorf("schema %s cannot be used: %w", id, err)
 	}
 	return found, nil
+}
+
+// lookUp asks under the subject, as Confluent's readers do, so that the registry
+// searches its contexts. Some registries then know only that subject's ids, and
+// a schema may be under any, so it asks again without.
+func lookUp(ctx context.Context, client *sr.Client, id schemaID) (found sr.SubjectSchema, err error) {
+	if id.guid != "" {
+		return client.SchemaByGUID(ctx, id.guid)
+	}
+	// SchemaByID would drop the answer's subject, which names the context.
+	path := "/schemas/ids/" + id.String()
+	if subject := id.subject(); subject != "" {
+		if err = client.Do(sr.WithParams(ctx, sr.Subject(subject)), http.MethodGet, path, nil, &found); !isGone(err) {
+			return found, err
+		}
+	}
+	err = client.Do(ctx, http.MethodGet, path, nil, &found)
+	return found, err
 }
 
 // isGone wants the registry's own word. A bare 404 may come from anything in
@@ -156,7 +200,7 @@ type referenceWalk struct {
 	found []reference
 }
 
-func (w *referenceWalk) follow(ctx context.Context, from sr.Schema) error {
+func (w *referenceWalk) follow(ctx context.Context, from sr.SubjectSchema) error {
 	for _, named := range from.References {
 		if w.seen[named.Name] {
 			continue
@@ -165,9 +209,11 @@ func (w *referenceWalk) follow(ctx context.Context, from sr.Schema) error {
 			return errTooManyReferences
 		}
 		// A version that was deleted softly still serves the schemas that refer to it.
-		other, err := w.client.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), named.Subject, named.Version)
+		subject := inContextOf(from.Subject, named.Subject)
+		other, err := w.client.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), subject, named.Version)
 		if err == nil {
-			err = w.follow(ctx, other.Schema)
+			other.Subject = inContextOf(subject, other.Subject)
+			err = w.follow(ctx, other)
 		}
 		if err != nil {
 			return err
@@ -175,4 +221,13 @@ func (w *referenceWalk) follow(ctx context.Context, from sr.Schema) error {
 		w.found = append(w.found, reference{named.Name, other.Schema.Schema})
 	}
 	return nil
+}
+
+// inContextOf puts a subject that names no context, as ":.team:orders" does, in its parent's.
+func inContextOf(parent, subject string) string {
+	if !strings.HasPrefix(parent, ":.") || strings.HasPrefix(subject, ":.") {
+		return subject
+	}
+	name, _, _ := strings.Cut(parent[1:], ":")
+	return ":" + name + ":" + subject
 }

@@ -76,7 +76,7 @@ func (w *Work) Body(ctx context.Context) ([]byte, error) {
 		w.body = unframed(w.Value)
 	default:
 		var scratch []byte
-		w.body, w.undecodable = w.Decoder.JSON(ctx, &scratch, w.Value)
+		w.body, w.undecodable = w.Decoder.Decode(ctx, &scratch, format.ValueOf(&w.Record))
 	}
 	w.decoded = true
 	return w.body, w.undecodable
