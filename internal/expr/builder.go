@@ -39,7 +39,7 @@ func (b builder) value(n *node) valuer {
 	case pathForm:
 		return n.path.build()
 	case callForm:
-		return n.function.build(b.values(n.args))
+		return counted(n.function.build(b.values(n.args)))
 	case minusForm:
 		return numeric(negate)(b.values(n.args))
 	case sumForm, productForm:
@@ -54,11 +54,21 @@ func (b builder) value(n *node) valuer {
 	}
 }
 
+// counted charges a call for its result, as its arguments have been charged for theirs.
+func counted(call valuer) valuer {
+	return func(r *Record) Value {
+		if v := call(r); r.work(stepWork + len(v.text)) {
+			return v
+		}
+		return Value{}
+	}
+}
+
 func arithmetic(sign string, left, right valuer) valuer {
 	apply := map[string]operator{"+": add, "-": subtract, "*": multiply, "/": divide, "%": remainder}[sign]
 	return func(r *Record) Value {
 		a, b := left(r).AsNumber(), right(r).AsNumber()
-		if a.kind == Null || b.kind == Null {
+		if a.kind == Null || b.kind == Null || !r.work(stepWork) {
 			return Value{}
 		}
 		return apply(a, b)
@@ -123,8 +133,8 @@ func (b builder) predicate(n *node) tester {
 	case likeForm:
 		return b.like(subject, n.args[1:])
 	case matchesForm:
-		matches := n.pattern.MatchString
-		return func(r *Record) truth { return anyText(subject(r), matches) }
+		matches := n.pattern.matches
+		return func(r *Record) truth { return anyText(r, subject(r), matches) }
 	}
 	rel := map[string]relation{"=": equal, "!=": less | greater, "<": less, "<=": less | equal, ">": greater, ">=": greater | equal}[n.name]
 	if n.args[1].form == literalForm {
@@ -146,7 +156,7 @@ func (b builder) in(subject valuer, list []*node) tester {
 		}
 	}
 	return func(r *Record) truth {
-		return anyElement(subject(r), func(v Value) truth {
+		return anyElement(r, subject(r), func(v Value) truth {
 			// A list of distinct constants, all of the subject's own kind, needs one look-up.
 			switch {
 			case v.kind == String && len(texts) == len(items):
@@ -155,7 +165,7 @@ func (b builder) in(subject valuer, list []*node) tester {
 				return truthOf(integers[v.coefficient])
 			}
 			result := no
-			for i := 0; i < len(items) && result != yes; i++ {
+			for i := 0; i < len(items) && result != yes && r.work(stepWork+len(v.text)); i++ {
 				result = max(result, equal.test(r, v, items[i](r)))
 			}
 			return result
@@ -170,16 +180,16 @@ func between(subject, lower, upper valuer) tester {
 		if v.kind == Array && (!r.canCompare(v, low) || !r.canCompare(v, high)) {
 			return unknown
 		}
-		return anyElement(v, func(v Value) truth {
+		return anyElement(r, v, func(v Value) truth {
 			return min((greater|equal).test(r, v, low), (less|equal).test(r, v, high))
 		})
 	}
 }
 
-func anyText(v Value, test func(string) bool) truth {
-	return anyElement(v, func(v Value) truth {
+func anyText(r *Record, v Value, test func(*Record, string) bool) truth {
+	return anyElement(r, v, func(v Value) truth {
 		if text, ok := v.Text(); ok {
-			return truthOf(test(text))
+			return truthOf(test(r, text))
 		}
 		return unknown
 	})

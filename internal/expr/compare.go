@@ -78,6 +78,8 @@ func (rel relation) test(r *Record, a, b Value) truth {
 		return rel.testElements(r, a, b)
 	case a.kind == Object && rel != equal && rel != less|greater:
 		return unknown
+	case !r.work(len(a.text) + len(b.text)):
+		return unknown
 	case a.kind == b.kind:
 		return rel.holds(Compare(a, b))
 	}
@@ -92,9 +94,9 @@ func (rel relation) testElements(r *Record, a, b Value) truth {
 		return unknown
 	}
 	if a.kind == Array {
-		return anyElement(a, func(element Value) truth { return rel.test(r, element, b) })
+		return anyElement(r, a, func(element Value) truth { return rel.test(r, element, b) })
 	}
-	return anyElement(b, func(element Value) truth { return rel.test(r, a, element) })
+	return anyElement(r, b, func(element Value) truth { return rel.test(r, a, element) })
 }
 
 // canCompare gives the evaluation up if testing each element would take too long.
@@ -108,12 +110,15 @@ func (r *Record) canCompare(a, b Value) bool {
 
 // anyElement is the OR of test over an array's elements, at any depth. Any
 // other value is tested itself.
-func anyElement(v Value, test func(Value) truth) truth {
+func anyElement(r *Record, v Value, test func(Value) truth) truth {
 	if v.kind != Array {
 		return test(v)
 	}
 	result := no
 	for leaf, rest := rawjson.NextLeaf(v.text); leaf != "" && result != yes; leaf, rest = rawjson.NextLeaf(rest) {
+		if !r.work(stepWork + len(leaf)) {
+			return unknown
+		}
 		result = max(result, test(fromRaw(leaf)))
 	}
 	return result

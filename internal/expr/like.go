@@ -19,16 +19,16 @@ func (b builder) like(subject valuer, args []*node) tester {
 	}
 	if source, ok := args[0].literal.Text(); ok {
 		matches := compileLike(source, escape).matches
-		return func(r *Record) truth { return anyText(subject(r), matches) }
+		return func(r *Record) truth { return anyText(r, subject(r), matches) }
 	}
 	pattern := b.value(args[0])
 	return func(r *Record) truth {
 		v := subject(r)
 		source, ok := pattern(r).Text()
-		if !ok || !r.canCompare(v, Text(source)) {
+		if !ok || !r.canCompare(v, Text(source)) || !r.work(patternWork*len(source)) {
 			return unknown
 		}
-		return anyText(v, compileLike(source, escape).matches)
+		return anyText(r, v, compileLike(source, escape).matches)
 	}
 }
 
@@ -57,14 +57,14 @@ func compileLike(source, escape string) (pattern likePattern) {
 
 // matches ties the first and last part to the ends, and takes each of the others
 // at its earliest place, which never needs to be undone.
-func (p likePattern) matches(text string) bool {
+func (p likePattern) matches(r *Record, text string) bool {
 	text, ok := p[0].cutPrefix(text)
 	if !ok || len(p) == 1 {
 		return ok && text == ""
 	}
 	text, ok = p[len(p)-1].cutSuffix(text)
 	for i := 1; ok && i < len(p)-1; i++ {
-		text, ok = p[i].cutThrough(text)
+		text, ok = p[i].cutThrough(r, text)
 	}
 	return ok
 }
@@ -89,11 +89,19 @@ func (p likePart) cutSuffix(text string) (string, bool) {
 	return text, ok
 }
 
+// work is the most that it takes to try the part at one place.
+func (p likePart) work() (units int) {
+	for _, piece := range p {
+		units += patternWork + len(piece)
+	}
+	return units
+}
+
 // cutThrough gives what follows the part's first occurrence.
-func (p likePart) cutThrough(text string) (string, bool) {
-	for {
+func (p likePart) cutThrough(r *Record, text string) (string, bool) {
+	for work := p.work(); ; {
 		at := strings.Index(text, p[0])
-		if at < 0 {
+		if at < 0 || !r.work(work) {
 			return "", false
 		}
 		if rest, ok := p.cutPrefix(text[at:]); ok || at == len(text) {

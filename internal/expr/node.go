@@ -1,7 +1,5 @@
 package expr
 
-import "regexp"
-
 // form is a construct of the language.
 type form uint8
 
@@ -35,7 +33,7 @@ type node struct {
 	literal  Value
 	path     path
 	function function
-	pattern  *regexp.Regexp
+	pattern  pattern
 }
 
 // looseness ranks forms by how weakly they bind.

@@ -1,15 +1,10 @@
 package expr
 
 import (
-	"regexp"
-	"regexp/syntax"
+	"errors"
 	"strings"
 	"unicode/utf8"
 )
-
-// maxPatternSteps bounds the compiled size of one text's regular expressions,
-// which a few repeats such as x{1000} would make large.
-const maxPatternSteps = 10000
 
 type aggregatePolicy uint8
 
@@ -157,33 +152,14 @@ func (p *parser) like(subject *node) *node {
 func (p *parser) matches(subject *node) *node {
 	source, at := p.text("a regular expression")
 	n := operation(matchesForm, "MATCHES", subject, literal(Text(source)))
-	parsed, err := syntax.Parse(source, syntax.Perl)
-	if err == nil {
-		if p.patternSteps += steps(parsed); p.patternSteps > maxPatternSteps {
-			p.failAt(at, "the regular expressions repeat too much: written out, they may have %d parts", maxPatternSteps)
-			return n
-		}
-		n.pattern, err = regexp.Compile(source)
-	}
-	if err != nil {
+	var err error
+	n.pattern, err = compilePattern(source, maxPatternSteps-p.patternSteps)
+	if p.patternSteps += n.pattern.steps; errors.Is(err, errRepeats) {
+		p.failAt(at, "%v", err)
+	} else if err != nil {
 		p.failAt(at, "expected a regular expression in RE2's syntax: %q", strings.TrimPrefix(err.Error(), "error parsing regexp: "))
 	}
 	return n
-}
-
-// steps is about the size of a pattern with its repeats written out.
-func steps(pattern *syntax.Regexp) int {
-	count := 1
-	if pattern.Op == syntax.OpLiteral {
-		count = len(pattern.Rune)
-	}
-	for _, sub := range pattern.Sub {
-		count += steps(sub)
-	}
-	if pattern.Op == syntax.OpRepeat {
-		count *= max(pattern.Min, pattern.Max, 1)
-	}
-	return count
 }
 
 func (p *parser) sum() *node {

@@ -29,20 +29,29 @@ func (p path) build() valuer {
 	return func(r *Record) Value {
 		found := &r.found[slot%pathSlots]
 		if found.path != identity || found.generation != r.generation {
-			found.path, found.generation, found.value = identity, r.generation, fromRaw(p.find(&r.json))
+			if r.Abandoned() {
+				return Value{}
+			}
+			found.path, found.generation, found.value = identity, r.generation, fromRaw(p.find(r))
+		}
+		if !r.work(stepWork + len(found.value.text)) {
+			return Value{}
 		}
 		return found.value
 	}
 }
 
-func (p path) find(top *rawjson.Index) (raw string) {
-	switch {
+func (p path) find(r *Record) (raw string) {
+	switch top := &r.json; {
 	case !p[0].isIndex:
+		r.work(len(top.Text()) / 8) // for passing over the names of the other members
 		raw = top.Member(p[0].name)
 	case top.Valid():
+		r.work(len(top.Text()))
 		raw = p[0].take(rawjson.Trim(top.Text()))
 	}
 	for _, s := range p[1:] {
+		r.work(len(raw))
 		raw = s.take(raw)
 	}
 	return raw

@@ -40,6 +40,8 @@ type Record struct {
 	found      [pathSlots]foundPath
 	generation uint64
 	spent      int
+	overran    bool
+	pace       pace
 	// slots stand for a group's expressions and aggregates, which take slotBytes.
 	slots     []Value
 	slotBytes int
@@ -51,12 +53,13 @@ type foundPath struct {
 	value      Value
 }
 
-// Reset starts on a record with the given value, and clears all else but Now.
+// Reset starts on a record with the given value, and clears all else but Now and its pace.
 // If the value is not JSON, every path is null.
 func (r *Record) Reset(value []byte) {
 	r.Key, r.Headers, r.Topic, r.Partition, r.Timestamp = nil, nil, "", 0, 0
 	r.json.Reset(rawjson.View(value))
 	r.generation++
+	r.overran = false
 }
 
 // ResetKafka is Reset for a Kafka record, whose value decodes to value.
@@ -102,11 +105,20 @@ func (r *Record) validate() {
 // spend reports whether the evaluation may build that many more bytes.
 func (r *Record) spend(bytes int) bool {
 	r.spent = min(r.spent+bytes, math.MaxInt/2)
+	r.overran = r.overran || r.exceeded()
 	return !r.exceeded()
 }
 
 // giveUp makes the whole evaluation null.
-func (r *Record) giveUp() { r.spent = math.MaxInt / 2 }
+func (r *Record) giveUp() { r.spent, r.overran = math.MaxInt/2, true }
+
+// Overrun fails if an evaluation since Reset was null, or no match, only because it passed a limit on size.
+func (r *Record) Overrun() error {
+	if r.overran {
+		return errExceeded
+	}
+	return nil
+}
 
 func (r *Record) exceeded() bool {
 	return r.spent > baseBudget && r.spent > baseBudget+budgetFactor*(len(r.json.Text())+len(r.Key)+r.slotBytes)
