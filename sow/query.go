@@ -33,6 +33,11 @@ type Query struct {
 	Consistency Consistency
 }
 
+// MatchNames gives those of the names that a caller's regular expression matches.
+func (m *Manager) MatchNames(ctx context.Context, pattern string, names []string) ([]string, error) {
+	return m.readers.MatchNames(ctx, pattern, names)
+}
+
 // Query shows visit the result, which is made from one snapshot of each table.
 func (m *Manager) Query(ctx context.Context, q Query, visit func(Record) error) error {
 	plan, err := query.Compile(q.Filter, q.OrderBy, q.Select)
@@ -46,7 +51,7 @@ func (m *Manager) Query(ctx context.Context, q Query, visit func(Record) error) 
 	if err != nil {
 		return err
 	}
-	pin, err := m.readers.Pin(ctx, plan.Heavy() || !q.At.IsZero())
+	pin, err := m.readers.Pin(ctx, q.Tables, plan.Heavy() || !q.At.IsZero())
 	if err != nil {
 		return err
 	}

@@ -66,10 +66,10 @@ func (m *Manager) Watch(ctx context.Context, q Query, options WatchOptions) (_ *
 	for i, e := range entries {
 		tables[i] = watch.Table{Table: m.readable(e), Rows: e.rows}
 	}
-	if w.pin, err = m.readers.Pin(ctx, false); err != nil {
+	if w.pin, err = m.readers.Pin(ctx, q.Tables, false); err != nil {
 		return nil, err
 	}
-	w.watcher, w.sources, err = m.watchers.Open(ctx, tables, watch.Options{
+	w.watcher, w.sources, err = m.watchers.Open(ctx, m.readers, tables, watch.Options{
 		Filter: w.plan.Filter, Select: w.plan.Select, Delta: options.Delta, Conflate: options.Conflate,
 	})
 	if err != nil {

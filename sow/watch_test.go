@@ -2,6 +2,7 @@ package sow
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -114,6 +115,54 @@ func TestAWatcherThatDoesNotReadIsCutOffOrConflatedAndHoldsUpNobody(t *testing.T
 	conflated.expect("k=last")
 	if reason := stuck.end(); reason != endSlow {
 		t.Errorf("the stuck watcher ended as %s", reason)
+	}
+}
+
+// slowly means the same as a test of /q, and takes more than a hub will spend on a row.
+func slowly(test string) string { return "COALESCE(/q, '') MATCHES '(x?){900}' AND " + test }
+
+func TestACostlyWatcherGetsTheSameChangesAsACheapOne(t *testing.T) {
+	w, n := watchWorld(t)
+	random, updates := rand.New(rand.NewPCG(3, 4)), []string{}
+	for range 300 {
+		key := fmt.Sprint("k", random.IntN(5))
+		updates = append(updates, []string{key, key + "=text", fmt.Sprintf(`%s={"q":%d,"a":%d}`, key, random.IntN(10), random.IntN(2))}[min(random.IntN(8), 2)])
+	}
+	var pairs [][2]*watcher
+	for _, options := range []WatchOptions{{}, {Delta: true}} {
+		pairs = append(pairs, [2]*watcher{
+			n.watch(Query{Tables: []string{"prices"}, Filter: "/q > 4", Select: "/q > 6 AS high, /a"}, options),
+			n.watch(Query{Tables: []string{"prices"}, Filter: slowly("/q > 4"), Select: slowly("/q > 6") + " AS high, /a"}, options),
+		})
+	}
+	w.write("prices", 0, append(updates, `last={"q":9}`)...)
+	for _, pair := range pairs {
+		cheap := pair[0]
+		for len(cheap.seen) == 0 || !strings.HasPrefix(cheap.seen[len(cheap.seen)-1], "last=") {
+			w.must(cheap.Next(nil, cheap.note))
+		}
+		pair[1].expect(cheap.seen...)
+	}
+}
+
+func TestACostlyFilterIsConflatedFromTheFirstRowToTheLast(t *testing.T) {
+	w, n := watchWorld(t)
+	w.write("prices", 0, `leaves={"q":9}`, `stays={"q":9,"a":1}`)
+	watch := n.watch(Query{Tables: []string{"prices"}, Filter: slowly("/q > 4")}, WatchOptions{Delta: true, Conflate: time.Second})
+	w.begin(records("prices", 0,
+		`passes={"q":9}`, `passes={"q":1}`, `leaves={"q":8}`, `leaves={"q":1}`, `stays={"q":1}`, `stays={"q":8,"a":1}`, `comes={"q":1}`, `comes={"q":7}`))(kgo.TryCommit)
+	watch.expect(`leaves={"q":9}`, `stays={"q":9,"a":1}`, "leaves match", `stays+{"q":8}`, `comes={"q":7}`)
+}
+
+func TestARowThatIsTooLargeToTestFailsItsReadersAndIsNotLeftOut(t *testing.T) {
+	w, n := watchWorld(t)
+	const grown = "LENGTH(REPLACE(/s, 'x', 'xxxxxxxxxxxxxxxxxxxx'))"
+	watch := n.watch(Query{Tables: []string{"prices"}, Filter: grown + " > 0"}, WatchOptions{})
+	w.write("prices", 0, `k={"s":"`+strings.Repeat("x", 10_000)+`"}`)
+	expectError(t, watch.Next(nil, watch.note), `filter: on the key "k": builds too much text`)
+	for parameter, q := range map[string]Query{"filter": {Filter: grown + " > 0"}, "order_by": {OrderBy: grown + ", KEY()"}} {
+		q.Tables = []string{"prices"}
+		expectError(t, n.Query(t.Context(), q, func(Record) error { return nil }), parameter+`: on the key "k"`)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -59,19 +58,16 @@ func (s *Server) matchTables(c *call, text string, consistency sow.Consistency) 
 	if text == "" || len(text) > maxPatternBytes {
 		return nil, refuse(http.StatusBadRequest, `tables must be a regular expression of 1 to %d bytes, such as ^orders\.`, maxPatternBytes)
 	}
-	pattern, err := regexp.Compile(text)
-	if err != nil {
-		return nil, refuse(http.StatusBadRequest, "tables: %v", err)
-	}
 	if consistency == sow.Current {
 		s.deps.Tables.Refresh(c.request.Context())
 	}
 	for _, table := range s.deps.Tables.List() {
-		if c.sees(table.Name) && pattern.MatchString(table.Name) {
+		if c.sees(table.Name) {
 			names = append(names, table.Name)
 		}
 	}
-	return names, nil
+	names, err := s.deps.Tables.MatchNames(c.request.Context(), text, names)
+	return names, s.explainTable(c, err)
 }
 
 // countParameter gives nil for one that is absent or empty.

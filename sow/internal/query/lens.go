@@ -38,17 +38,26 @@ type Record struct {
 }
 
 // Lens looks at one row after another, and reuses its buffers. It belongs to one
-// goroutine.
+// goroutine. The zero Lens has no Share, and is only for Focus and Glance.
 type Lens struct {
+	share *Share
+	pause func() bool
+
 	record            expr.Record
 	row               index.Row
 	value             []byte // nil if the row cannot be decoded
 	decoded, selected []byte
 }
 
+// cheapWork is what expressions may do on a row outside a turn: about as much as it takes to send the row.
+func cheapWork(row index.Row) int { return 4096 + 8*len(row) }
+
 // Focus turns to a row. It fails only if the schema registry is unavailable: a
 // value that is merely bad has no fields.
 func (l *Lens) Focus(ctx context.Context, table *Table, row index.Row) error {
+	if l.share != nil {
+		l.share.beginRow(table, cheapWork(row))
+	}
 	value, err := table.Decoder.JSON(ctx, &l.decoded, row.ValueBytes())
 	if err != nil {
 		if value = nil; errors.Is(err, format.ErrUnavailable) {
@@ -59,27 +68,53 @@ func (l *Lens) Focus(ctx context.Context, table *Table, row index.Row) error {
 	r := &l.record
 	r.Reset(value)
 	r.Key, r.Topic, r.Partition, r.Timestamp, r.Headers = row.KeyBytes(), table.Name, row.Partition(), row.Timestamp(), &l.row
+	r.Pace(cheapWork(row), l.pause)
 	return nil
 }
 
-// Record is the row in focus, for expressions.
-func (l *Lens) Record() *expr.Record { return &l.record }
+// Glance tests the row in focus if that is cheap, and otherwise leaves the answer unknown.
+func (l *Lens) Glance(filter *expr.Expr) (matches, known bool) {
+	l.record.Pace(cheapWork(l.row), func() bool { return false })
+	matches = filter.Match(&l.record)
+	return matches, !l.record.Abandoned() && l.record.Overrun() == nil
+}
+
+// Matches focuses on a row and tests it, whatever that costs.
+func (l *Lens) Matches(table *Table, row index.Row, filter *expr.Expr) (bool, error) {
+	if err := l.Focus(l.share.ctx, table, row); err != nil {
+		return false, err
+	}
+	matches := filter.Match(&l.record)
+	return matches, l.check("filter", nil)
+}
+
+// check says why the results for the row in focus cannot be trusted, if so.
+func (l *Lens) check(parameter string, err error) error {
+	if l.record.Abandoned() {
+		return context.Cause(l.share.ctx)
+	}
+	if err == nil {
+		err = l.record.Overrun()
+	}
+	if err != nil {
+		return &ParameterError{parameter, fmt.Errorf("on the key %q: %w", l.row.Key(), err)}
+	}
+	return nil
+}
 
 // Show focuses on a row and gives it with the selected fields, or whole if
 // selection is nil.
-func (l *Lens) Show(ctx context.Context, table *Table, row index.Row, selection *expr.Projection) (Record, error) {
-	err := l.Focus(ctx, table, row)
+func (l *Lens) Show(table *Table, row index.Row, selection *expr.Projection) (Record, error) {
+	err := l.Focus(l.share.ctx, table, row)
 	shown := Record{Table: table.Name, Row: row, Value: l.value, IsJSON: true}
 	switch {
 	case err != nil:
 		return Record{}, err
 	case selection != nil:
-		if l.selected, err = selection.Append(l.selected[:0], &l.record); err != nil {
-			return Record{}, &ParameterError{"select", fmt.Errorf("on the key %q: %w", row.Key(), err)}
-		}
-		shown.Value = l.selected
+		l.selected, err = selection.Append(l.selected[:0], &l.record)
+		shown.Value, err = l.selected, l.check("select", err)
 	case !expr.IsJSON(l.value):
 		shown.Value, shown.IsJSON = row.ValueBytes(), false
 	}
-	return shown, nil
+	return shown, err
 }

@@ -3,7 +3,6 @@ package query
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"time"
 
@@ -26,10 +25,10 @@ const (
 
 // Limits is shared by all of a proxy's readers.
 type Limits struct {
-	pins, heavy slots
-	// Scans take turns on half of the cores, so that forwarding keeps the rest.
+	pins, heavy *places
+	// Readers take turns on half of the cores, so that forwarding keeps the rest.
 	// Those that may wait for the schema registry queue apart.
-	turns, remoteTurns slots
+	local, remote scheduler
 
 	pinAge, wait time.Duration
 	heavyBytes   int
@@ -40,7 +39,8 @@ type Limits struct {
 func NewLimits(registry prometheus.Registerer) *Limits {
 	cores := max(runtime.GOMAXPROCS(0)/2, 1)
 	l := &Limits{
-		pins: make(slots, maxPins), heavy: make(slots, maxHeavy), turns: make(slots, cores), remoteTurns: make(slots, cores),
+		pins: newPlaces(maxPins, "queries"), heavy: newPlaces(maxHeavy, "queries that sort many rows or read history"),
+		local: scheduler{cores: cores}, remote: scheduler{cores: cores},
 		pinAge: maxPinAge, wait: maxWait, heavyBytes: heavyBytes,
 	}
 	metrics := promauto.With(registry)
@@ -48,41 +48,33 @@ func NewLimits(registry prometheus.Registerer) *Limits {
 		Name: "penstock_sow_query_scanned_rows_total", Help: "Rows that queries, and watchers' snapshots, have looked at.",
 	})
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "penstock_sow_query_pins", Help: "Snapshots that HTTP readers hold."},
-		func() float64 { return float64(len(l.pins)) })
+		func() float64 { return float64(len(l.pins.all)) })
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "penstock_sow_heavy_queries", Help: "Running queries that sort many rows or read history."},
-		func() float64 { return float64(len(l.heavy)) })
+		func() float64 { return float64(len(l.heavy.all)) })
 	return l
 }
 
 // Pin is the right to hold snapshots, for a time.
 type Pin struct {
 	limits   *Limits
-	held     []slots
+	held     []func()
 	deadline time.Time
 }
 
 // Pin waits for a place. Take it before the snapshots, and release it after them.
-func (l *Limits) Pin(ctx context.Context, heavy bool) (*Pin, error) {
-	pin := &Pin{limits: l}
-	wait := func(s slots, what string) error {
-		busy := fmt.Errorf("this proxy already runs %d %s, and none ended within %v; try again", cap(s), what, l.wait)
-		ctx, cancel := context.WithTimeoutCause(ctx, l.wait, &UnavailableError{busy})
-		defer cancel()
-		if err := s.take(ctx); err != nil {
-			pin.Release()
-			return err
-		}
-		pin.held = append(pin.held, s)
-		return nil
-	}
-	// In this order, a queue of heavy queries keeps no place from the others.
+func (l *Limits) Pin(ctx context.Context, tables []string, heavy bool) (*Pin, error) {
+	pin, needed := &Pin{limits: l}, []*places{l.pins}
 	if heavy {
-		if err := wait(l.heavy, "queries that sort many rows or read history"); err != nil {
+		// In this order, a queue of heavy queries keeps no place from the others.
+		needed = []*places{l.heavy, l.pins}
+	}
+	for _, kind := range needed {
+		give, err := kind.take(ctx, tables, l.wait)
+		if err != nil {
+			pin.Release()
 			return nil, err
 		}
-	}
-	if err := wait(l.pins, "queries"); err != nil {
-		return nil, err
+		pin.held = append(pin.held, give)
 	}
 	pin.deadline = time.Now().Add(l.pinAge)
 	return pin, nil
@@ -100,24 +92,8 @@ func (p *Pin) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
 
 // Release may be called more than once.
 func (p *Pin) Release() {
-	for _, s := range p.held {
-		s.give()
+	for _, give := range p.held {
+		give()
 	}
 	p.held = nil
 }
-
-// slots is a semaphore that serves waiters in order.
-type slots chan struct{}
-
-func (s slots) take(ctx context.Context) error {
-	if ctx.Err() == nil {
-		select {
-		case s <- struct{}{}:
-			return nil
-		case <-ctx.Done():
-		}
-	}
-	return context.Cause(ctx)
-}
-
-func (s slots) give() { <-s }

@@ -9,7 +9,7 @@ import (
 	"penstock/sow/internal/index"
 )
 
-// turnRows is how many rows a scan looks at before it lets another have a turn.
+// turnRows is the most rows that a scan looks at in one turn.
 const turnRows = 1024
 
 var errEnough = errors.New("the limit has been reached")
@@ -36,7 +36,8 @@ type run struct {
 	limits  *Limits
 	sources []Source
 	visit   func(Record) error
-	lens    Lens
+	share   *Share
+	lens    *Lens
 	passed  int // matching rows that were skipped or shown
 }
 
@@ -48,21 +49,26 @@ func (p *Pin) Run(ctx context.Context, plan *Plan, sources []Source, visit func(
 	}
 	ctx, cancel := p.Bound(ctx)
 	defer cancel()
-	r := &run{plan: plan, limits: p.limits, sources: sources, visit: visit}
+	r := &run{plan: plan, limits: p.limits, sources: sources, visit: visit, share: p.limits.NewShare(ctx)}
+	defer r.share.Release()
+	r.lens = r.share.NewLens()
 	r.lens.record.Now = time.Now().UnixMilli()
 	work := r.inKeyOrder
 	if len(plan.Order) > 0 {
 		work = r.sorted
 	}
-	if err := work(ctx); !errors.Is(err, errEnough) {
+	if err := work(ctx); err != nil && !errors.Is(err, errEnough) {
 		return err
 	}
-	return nil
+	return r.share.Rest()
 }
 
 func (r *run) inKeyOrder(ctx context.Context) error {
 	var matches []index.Row
-	collect := func(row index.Row) { matches = append(matches, row) }
+	collect := func(row index.Row) error {
+		matches = append(matches, row)
+		return nil
+	}
 	for i := range r.sources {
 		source := &r.sources[i]
 		err := r.scan(ctx, source, collect, func() error {
@@ -72,7 +78,7 @@ func (r *run) inKeyOrder(ctx context.Context) error {
 				}
 			}
 			matches = matches[:0]
-			return nil
+			return r.share.Rest()
 		})
 		if err != nil {
 			return err
@@ -89,9 +95,15 @@ func (r *run) pass(ctx context.Context, source *Source, row index.Row) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	record, err := r.lens.Show(ctx, &source.Table, row, r.plan.Select)
-	if err == nil {
+	record, err := r.lens.Show(&source.Table, row, r.plan.Select)
+	switch {
+	case err != nil:
+	case !r.share.Busy():
 		err = r.visit(record)
+	default:
+		if r.share.SendLater(record, r.visit); r.share.Overdue() {
+			err = r.share.Rest()
+		}
 	}
 	if err == nil && r.passed == r.plan.end() {
 		return errEnough
@@ -100,21 +112,23 @@ func (r *run) pass(ctx context.Context, source *Source, row index.Row) error {
 }
 
 // matches leaves the row in focus, if the plan has a filter or an order.
-func (r *run) matches(ctx context.Context, source *Source, row index.Row) (bool, error) {
+func (r *run) matches(source *Source, row index.Row) (bool, error) {
 	if r.plan.Filter == nil && len(r.plan.Order) == 0 {
 		return true, nil
 	}
-	err := r.lens.Focus(ctx, &source.Table, row)
-	return err == nil && r.plan.Filter.Match(&r.lens.record), err
+	return r.lens.Matches(&source.Table, row, r.plan.Filter)
 }
 
 // scan calls found, which must not wait, for each row that matches. After each
 // turn it calls between, which may.
-func (r *run) scan(ctx context.Context, source *Source, found func(index.Row), between func() error) error {
-	keep := func(row index.Row) (bool, error) { return r.matches(ctx, source, row) }
+func (r *run) scan(ctx context.Context, source *Source, found func(index.Row) error, between func() error) error {
+	keep := func(row index.Row) (bool, error) {
+		defer r.share.Release() // the source may wait for its next row
+		return r.matches(source, row)
+	}
 	for rows, err := range source.Pages(ctx, keep) {
 		if err == nil {
-			err = r.scanPage(ctx, source, rows, found, between)
+			err = r.scanPage(source, rows, found, between)
 		}
 		if err != nil {
 			return err
@@ -123,37 +137,32 @@ func (r *run) scan(ctx context.Context, source *Source, found func(index.Row), b
 	return nil
 }
 
-func (r *run) scanPage(ctx context.Context, source *Source, rows iter.Seq[index.Row], found func(index.Row), between func() error) error {
-	turns := r.limits.turns
-	if source.Decoder.Remote() {
-		turns = r.limits.remoteTurns
-	}
+func (r *run) scanPage(source *Source, rows iter.Seq[index.Row], found func(index.Row) error, between func() error) error {
 	seen := 0 // more than zero while the turn is held
 	endTurn := func() {
-		if seen > 0 {
-			turns.give()
-			r.limits.scanned.Add(float64(seen))
-			seen = 0
-		}
+		r.share.Release()
+		r.limits.scanned.Add(float64(seen))
+		seen = 0
 	}
-	defer endTurn()
+	r.share.turnTo(&source.Table)
 	for row := range rows {
 		if seen == 0 {
-			if err := turns.take(ctx); err != nil {
+			if err := r.share.hold(); err != nil {
 				return err
 			}
 		}
 		seen++
-		if matches, err := r.matches(ctx, source, row); err != nil {
-			return err
-		} else if matches {
-			found(row)
+		matches, err := r.matches(source, row)
+		if err == nil && matches {
+			err = found(row)
 		}
-		if seen == turnRows {
-			endTurn()
-			if err := between(); err != nil {
-				return err
+		if err != nil || seen == turnRows || r.share.Overdue() {
+			if endTurn(); err == nil {
+				err = between()
 			}
+		}
+		if err != nil {
+			return err
 		}
 	}
 	endTurn()

@@ -21,7 +21,7 @@ type modelRow struct {
 
 func runPlan(t *testing.T, limits *Limits, plan Plan, sources []Source, visit func(Record) error) error {
 	t.Helper()
-	pin, err := limits.Pin(t.Context(), plan.Heavy())
+	pin, err := limits.Pin(t.Context(), nil, plan.Heavy())
 	if err != nil {
 		return err
 	}
@@ -75,14 +75,14 @@ func TestSnapshotsAreBoundedInNumberAndAge(t *testing.T) {
 	_, sources := twoTables(rand.New(rand.NewPCG(1, 1)))
 	plan, _ := Compile("", "", "")
 	limits := NewLimits(nil)
-	limits.pins, limits.wait = make(slots, 1), time.Millisecond
+	limits.pins, limits.wait = newPlaces(1, "queries"), time.Millisecond
 	err := runPlan(t, limits, plan, sources, func(Record) error { return runPlan(t, limits, plan, nil, nil) })
 	if _, busy := errors.AsType[*UnavailableError](err); !busy {
 		t.Errorf("a second query gave %v", err)
 	}
 	limits.pinAge, limits.wait = 0, time.Minute
 	err = runPlan(t, limits, plan, sources, func(Record) error { return nil })
-	if _, old := errors.AsType[*UnavailableError](err); !old || len(limits.pins) != 0 {
+	if _, old := errors.AsType[*UnavailableError](err); !old || len(limits.pins.all) != 0 {
 		t.Errorf("an old snapshot gave %v", err)
 	}
 }

@@ -37,26 +37,44 @@ func (r *run) sorted(ctx context.Context) error {
 		if err := r.choose(ctx, best); err != nil {
 			return err
 		}
-		slices.SortFunc(best.heap, best.compare)
+		if err := r.sort(best); err != nil {
+			return err
+		}
 		for _, floor = range best.heap {
 			if err := r.pass(ctx, floor.source, floor.row); err != nil {
 				return err
 			}
 		}
-		if best.ceiling == nil {
-			return nil
+		if err := r.share.Rest(); err != nil || best.ceiling == nil {
+			return err
 		}
 	}
+}
+
+// sort takes turns too, since comparing arrays or objects reads them again each time.
+func (r *run) sort(best *selection) (err error) {
+	defer r.share.Release()
+	slices.SortFunc(best.heap, func(a, b *candidate) int {
+		if err == nil && r.share.spend(a.bytes+b.bytes) {
+			err = r.share.hold()
+		}
+		if err != nil {
+			return 0
+		}
+		return best.compare(a, b)
+	})
+	return err
 }
 
 func (r *run) choose(ctx context.Context, best *selection) error {
 	var next candidate
 	for i := range r.sources {
 		next.source = &r.sources[i]
-		err := r.scan(ctx, next.source, func(row index.Row) {
+		err := r.scan(ctx, next.source, func(row index.Row) error {
 			next.values, next.row = r.plan.Order.Values(next.values[:0], &r.lens.record), row
 			next.place++
 			best.offer(&next)
+			return r.lens.check("order_by", nil)
 		}, func() error { return nil })
 		if err != nil {
 			return err

@@ -22,14 +22,24 @@ type version struct {
 	holders atomic.Int32
 }
 
+// match is whether a row passes a watcher's filter.
+type match uint8
+
+const (
+	no match = iota
+	yes
+	// untested is for a test that is too costly for the hub, and is left to the watcher's reader.
+	untested
+)
+
 // pending is a change that a watcher has yet to take.
 type pending struct {
 	table *query.Table
-	// row is the record that made the change. before is what the watcher has, and
-	// is nil unless a delta may be made from it.
+	// row is the record that made the change. before is the one that it replaced, and
+	// is nil unless it has yet to be tested or a delta may be made from it.
 	row, before *version
 	// had and has say whether the watcher holds the key before and after.
-	had, has bool
+	had, has match
 	reason   string
 	order    uint64
 }
@@ -87,7 +97,7 @@ func (b *backlog) gather(p pending) {
 		p.had, p.before = earlier.had, earlier.before
 		b.count(earlier, -1)
 	}
-	if !p.had && !p.has {
+	if p.had == no && p.has == no {
 		delete(b.gathered, at) // it came and went unseen
 		return
 	}

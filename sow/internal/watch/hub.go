@@ -131,8 +131,8 @@ func (h *hub) dispatch(batch uint64, change *index.Change) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, m := range h.members {
-		had, has := old != nil && m.filter.Match(old), now != nil && m.filter.Match(now)
-		if !had && !has || batch <= m.seen {
+		had, has := glance(old, m.filter), glance(now, m.filter)
+		if had == no && has == no || batch <= m.seen {
 			continue
 		}
 		if row == nil {
@@ -144,9 +144,22 @@ func (h *hub) dispatch(batch uint64, change *index.Change) error {
 }
 
 // look gives nil for no row.
-func (h *hub) look(lens *query.Lens, row index.Row) (*expr.Record, error) {
+func (h *hub) look(lens *query.Lens, row index.Row) (*query.Lens, error) {
 	if row == "" {
 		return nil, nil
 	}
-	return lens.Record(), lens.Focus(h.life, &h.table.Table, row)
+	return lens, lens.Focus(h.life, &h.table.Table, row)
+}
+
+func glance(lens *query.Lens, filter *expr.Expr) match {
+	if lens == nil {
+		return no
+	}
+	switch matches, known := lens.Glance(filter); {
+	case !known:
+		return untested
+	case matches:
+		return yes
+	}
+	return no
 }

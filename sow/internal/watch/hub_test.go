@@ -59,7 +59,7 @@ func TestAWatcherThatJoinsAfterAReloadGetsNothingOfTheOldIndex(t *testing.T) {
 	service, rows := New(nil), new(reloadable)
 	open := func() *Watcher {
 		table := Table{query.Table{Name: "prices", Decoder: format.Decoder{Format: format.Avro, Registry: registry}}, rows}
-		w, _, err := service.Open(testkit.Context(t), []Table{table}, Options{})
+		w, _, err := service.Open(testkit.Context(t), query.NewLimits(nil), []Table{table}, Options{})
 		if err != nil {
 			t.Fatal(err)
 		}

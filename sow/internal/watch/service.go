@@ -1,7 +1,7 @@
 // Package watch gives readers a snapshot of tables and then their changes. Each
 // watched table has one hub, whose goroutine tests a change against every filter
-// and never waits for a reader. A Watcher's methods belong to its reader's
-// goroutine, which does the rest of the work.
+// for which that is cheap, and never waits for a reader. A Watcher's methods belong
+// to its reader's goroutine, which does the rest of the work.
 package watch
 
 import (
@@ -68,8 +68,8 @@ func New(registry prometheus.Registerer) *Service {
 
 // Open begins a watch that lasts until ctx ends or it is closed. Its changes
 // are exactly those that follow the snapshots, of which there is one for each table.
-func (s *Service) Open(ctx context.Context, tables []Table, options Options) (*Watcher, []query.Source, error) {
-	w := newWatcher(ctx, s, options)
+func (s *Service) Open(ctx context.Context, limits *query.Limits, tables []Table, options Options) (*Watcher, []query.Source, error) {
+	w := newWatcher(ctx, s, limits, options)
 	sources := make([]query.Source, len(tables))
 	for i, table := range tables {
 		h := s.enter(table, w)

@@ -39,14 +39,17 @@ type Watcher struct {
 	members []*member
 	backlog backlog
 
-	before, after query.Lens
+	share         *query.Share
+	before, after *query.Lens
 	patch         []byte
 }
 
-func newWatcher(ctx context.Context, service *Service, options Options) *Watcher {
+func newWatcher(ctx context.Context, service *Service, limits *query.Limits, options Options) *Watcher {
 	w := &Watcher{service: service, options: options}
 	w.backlog = backlog{total: &service.total, conflate: options.Conflate, ready: wake.New()}
 	w.life, w.end = context.WithCancelCause(ctx)
+	w.share = limits.NewShare(w.life)
+	w.before, w.after = w.share.NewLens(), w.share.NewLens()
 	return w
 }
 
@@ -67,37 +70,68 @@ func (w *Watcher) Close() {
 }
 
 func (w *Watcher) offer(p pending) {
-	if !w.options.Delta || !p.had {
+	if p.had == no || p.had == yes && !w.options.Delta {
 		p.before = nil
 	}
 	if waiting := w.backlog.add(p); waiting > maxBacklogBytes && w.options.Conflate == 0 {
-		w.End(fmt.Errorf("%w: over %d MiB of changes awaited it; read faster, narrow the filter, or ask for conflate",
+		w.End(fmt.Errorf("%w: over %d MiB of changes awaited it; read faster, narrow or simplify the filter, or ask for conflate",
 			ErrSlow, maxBacklogBytes>>20))
 	}
 }
 
-// Next shows visit the changes that are ready, and returns when there is no
-// other. It waits for the first, and shows none if idle fires before that.
+// Next shows visit the changes that are ready, and returns when there is no other,
+// or a turn has run out. It waits for the first, and shows none if idle fires before that.
 func (w *Watcher) Next(idle <-chan time.Time, visit func(Change) error) error {
+	defer w.share.Release()
 	for shown := false; ; {
 		p, found, due := w.backlog.take()
 		if w.life.Err() != nil {
 			return context.Cause(w.life)
 		}
 		if found {
-			change, err := w.describe(p)
-			if err == nil {
-				err = visit(change)
-			}
-			if shown = true; err != nil {
+			concerns, err := w.show(p, visit)
+			if shown = shown || concerns; err != nil {
 				return err
 			}
-			continue
+			if !w.share.Overdue() {
+				continue
+			}
+			due = time.Now() // more may be ready
 		}
-		if shown || !w.await(idle, due) {
-			return nil
+		if err := w.share.Rest(); err != nil || shown || !w.await(idle, due) {
+			return err
 		}
 	}
+}
+
+// show reports whether the change is one for this watcher.
+func (w *Watcher) show(p pending, visit func(Change) error) (_ bool, err error) {
+	if p.had, err = w.test(p.had, p.table, p.before); err != nil {
+		return false, err
+	}
+	if p.has, err = w.test(p.has, p.table, p.row); err != nil || p.had == no && p.has == no {
+		return false, err
+	}
+	change, err := w.describe(p)
+	if err != nil {
+		return false, err
+	}
+	if !w.share.Busy() {
+		return true, visit(change)
+	}
+	removed, delta := change.Removed, change.Delta
+	w.share.SendLater(change.Record, func(record query.Record) error { return visit(Change{record, removed, delta}) })
+	return true, nil
+}
+
+func (w *Watcher) test(known match, table *query.Table, v *version) (match, error) {
+	if known != untested {
+		return known, nil
+	}
+	if matches, err := w.after.Matches(table, v.row, w.options.Filter); err != nil || !matches {
+		return no, err
+	}
+	return yes, nil
 }
 
 func (w *Watcher) await(idle <-chan time.Time, due time.Time) bool {
@@ -116,14 +150,14 @@ func (w *Watcher) await(idle <-chan time.Time, due time.Time) bool {
 }
 
 func (w *Watcher) describe(p pending) (Change, error) {
-	if !p.has {
+	if p.has == no {
 		return Change{Record: query.Record{Table: p.table.Name, Row: p.row.row}, Removed: p.reason}, nil
 	}
-	record, err := w.after.Show(w.life, p.table, p.row.row, w.options.Select)
-	if err != nil || p.before == nil || !record.IsJSON {
+	record, err := w.after.Show(p.table, p.row.row, w.options.Select)
+	if err != nil || p.had == no || !w.options.Delta || !record.IsJSON {
 		return Change{Record: record}, err
 	}
-	before, err := w.before.Show(w.life, p.table, p.before.row, w.options.Select)
+	before, err := w.before.Show(p.table, p.before.row, w.options.Select)
 	if err != nil || !before.IsJSON {
 		return Change{Record: record}, err
 	}

@@ -1,0 +1,26 @@
+package query
+
+import (
+	"context"
+
+	"penstock/internal/expr"
+)
+
+// MatchNames gives the names that a caller's regular expression matches, in turns like any other of its work.
+func (l *Limits) MatchNames(ctx context.Context, source string, names []string) (matching []string, _ error) {
+	pattern, err := expr.CompilePattern(source)
+	if err != nil {
+		return nil, &ParameterError{"tables", err}
+	}
+	share := l.NewShare(ctx)
+	defer share.Release()
+	for _, name := range names {
+		if err := share.hold(); err != nil {
+			return nil, err
+		}
+		if pattern.MatchString(name) {
+			matching = append(matching, name)
+		}
+	}
+	return matching, nil
+}
