@@ -12,7 +12,7 @@ const maxScrapesAtOnce = 8
 func (s *Server) operationRoutes() []route {
 	metrics := promhttp.HandlerFor(s.deps.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapesAtOnce})
 	return []route{
-		{method: http.MethodGet, path: "/metrics", access: reader, wholeProxy: true, handle: func(c *call) error {
+		{method: http.MethodGet, path: "/metrics", access: reader, wholeProxy: true, probe: true, handle: func(c *call) error {
 			metrics.ServeHTTP(c, c.request)
 			return nil
 		}},

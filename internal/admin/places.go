@@ -5,19 +5,31 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
-	"slices"
 	"sync"
+	"time"
+
+	"penstock/internal/wake"
 )
 
-// places keeps the last of admin.max_connections free. Callers with no token
-// could otherwise take them all, and fail the probes that keep the proxy alive.
+// grace is how long a caller has to say what it wants, before its connection may be closed for another.
+const grace = 250 * time.Millisecond
+
+// places shares out admin.max_connections. Known callers are refused before they
+// have taken all, and the connections of others are closed to keep the last one
+// free. So the probes that keep the proxy alive always get in.
 type places struct {
 	limit int
+	freed wake.Signal
 
 	mutex sync.Mutex
-	taken int
-	// spare holds the connections with no admitted call under way, oldest first.
-	spare []net.Conn
+	// kept has the connections with an admitted call under way.
+	kept map[net.Conn]bool
+	// spare has all others, each with the time from which it may be closed.
+	spare map[net.Conn]time.Time
+}
+
+func newPlaces(limit int) *places {
+	return &places{limit: limit, freed: wake.New(), kept: map[net.Conn]bool{}, spare: map[net.Conn]time.Time{}}
 }
 
 type connKey struct{}
@@ -26,41 +38,84 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, conn)
 }
 
-// track is the server's ConnState hook.
+// track is the server's ConnState hook. For a new connection it runs on the goroutine that accepts.
 func (p *places) track(conn net.Conn, state http.ConnState) {
+	for state == http.StateNew {
+		wait := p.makeRoom()
+		if wait <= 0 {
+			break
+		}
+		select {
+		case <-p.freed:
+		case <-time.After(wait):
+		}
+	}
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	switch state {
-	case http.StateNew:
-		if p.taken++; p.taken >= p.limit && len(p.spare) > 0 {
-			oldest := p.spare[0]
-			p.remove(oldest)
-			if secured, ok := oldest.(*tls.Conn); ok {
-				oldest = secured.NetConn() // closing TLS itself may wait for the peer
-			}
-			_ = oldest.Close() // it may have ended just now
-		}
-		p.spare = append(p.spare, conn)
+	case http.StateNew, http.StateActive:
+		p.spare[conn] = time.Now().Add(grace)
+		return
 	case http.StateIdle:
-		p.remove(conn)
-		p.spare = append(p.spare, conn)
+		p.spare[conn] = time.Now()
 	case http.StateClosed, http.StateHijacked:
-		p.taken--
-		p.remove(conn)
-	case http.StateActive: // the caller is not known yet
+		delete(p.spare, conn)
 	}
+	delete(p.kept, conn)
+	p.freed.Send()
 }
 
-// keep protects a request's connection until its answer has gone out.
-func (p *places) keep(request *http.Request) {
-	conn, _ := request.Context().Value(connKey{}).(net.Conn)
+// makeRoom closes a spare connection if a new one takes the last place, or says how long until it may.
+func (p *places) makeRoom() (wait time.Duration) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	p.remove(conn)
+	if len(p.kept)+len(p.spare)+1 < p.limit || len(p.spare) == 0 {
+		return 0
+	}
+	var oldest net.Conn
+	for conn, from := range p.spare {
+		if oldest == nil || from.Before(p.spare[oldest]) {
+			oldest = conn
+		}
+	}
+	if wait = time.Until(p.spare[oldest]); wait <= 0 {
+		delete(p.spare, oldest)
+		if secured, ok := oldest.(*tls.Conn); ok {
+			oldest = secured.NetConn() // closing TLS itself may wait for the peer
+		}
+		_ = oldest.Close() // it may have ended just now
+	}
+	return wait
 }
 
-func (p *places) remove(conn net.Conn) {
-	if at := slices.Index(p.spare, conn); at >= 0 {
-		p.spare = slices.Delete(p.spare, at, at+1)
+// room is how many calls may be under way for one of the route to begin. The
+// longer a kind of call lasts, the more places it leaves to the others.
+func (p *places) room(r route) int {
+	reserve := max(p.limit/128, 1)
+	switch {
+	case r.watch:
+		reserve *= 3
+	case r.stream:
+		reserve *= 2
 	}
+	return max(p.limit-reserve, 1)
+}
+
+// keep protects a call's connection until its answer has gone out, or refuses the call.
+func (p *places) keep(r route, c *call) error {
+	conn, _ := c.request.Context().Value(connKey{}).(net.Conn)
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	switch _, open := p.spare[conn]; {
+	case !open:
+	case len(p.kept) < p.room(r):
+		delete(p.spare, conn)
+		p.kept[conn] = true
+	case !r.probe:
+		c.Header().Set("Connection", "close")
+		return refuse(http.StatusServiceUnavailable,
+			"this proxy has %d watches and other calls under way, and admin.max_connections (%d) leaves no room for this one; try again, use another proxy, or raise it",
+			len(p.kept), p.limit)
+	}
+	return nil
 }

@@ -41,6 +41,47 @@ func TestCallersWithoutATokenCannotKeepOthersOut(t *testing.T) {
 	}
 }
 
+func TestEachKindOfCallLeavesRoomForShorterOnesAndTheRestAreToldSo(t *testing.T) {
+	const places, burst = 8, 80
+	s := startTestServer(t, Config{Tokens: threeTokens(), MaxConnections: places, Timeout: time.Hour})
+	hold := func(c *call) error {
+		c.WriteHeader(http.StatusOK)
+		err := http.NewResponseController(c).Flush()
+		<-c.request.Context().Done()
+		return err
+	}
+	mux := s.newMux()
+	mux.Handle("/watch", s.handler(route{access: reader, stream: true, watch: true, handle: hold}))
+	mux.Handle("/stream", s.handler(route{access: reader, stream: true, handle: hold}))
+	mux.Handle("/call", s.handler(route{access: reader, handle: hold}))
+	s.http.Handler = mux
+	ask := func(path string) *bufio.Reader {
+		return bufio.NewReader(dialAndSend(t, s.Addr(), "GET "+path+" HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer "+readToken+"\r\n\r\n"))
+	}
+	for _, kind := range []struct {
+		path string
+		room int
+	}{{"/watch", places - 3}, {"/stream", 1}, {"/call", 1}} {
+		var callers []*bufio.Reader
+		for range burst {
+			callers = append(callers, ask(kind.path))
+		}
+		statuses := map[int]int{}
+		for _, caller := range callers {
+			response, err := http.ReadResponse(caller, nil) //nolint:bodyclose // that would wait for the stream's end
+			if err != nil {
+				t.Fatalf("%s got no answer: %v", kind.path, err)
+			}
+			statuses[response.StatusCode]++
+		}
+		if statuses[http.StatusOK] != kind.room || statuses[http.StatusServiceUnavailable] != burst-kind.room {
+			t.Errorf("%s got %v", kind.path, statuses)
+		}
+	}
+	s.expect(200, "alive", "GET /healthz", "")
+	s.expect(200, "penstock_http_requests_total", "GET /metrics", readToken)
+}
+
 func expectOK(t *testing.T, what string, conn *bufio.Reader) {
 	t.Helper()
 	response, err := http.ReadResponse(conn, nil)

@@ -33,6 +33,9 @@ type route struct {
 	// stream frees the request's context from admin.timeout. It still ends when
 	// the caller leaves, its token changes or the server stops.
 	stream bool
+	// watch marks a stream that has no end of its own, and so is the first to be
+	// refused when connections run short. A probe is never refused for that.
+	watch, probe bool
 	// ticket lets a caller that cannot set a header bear a ticket in the query.
 	ticket bool
 }
@@ -98,7 +101,7 @@ func (s *Server) handler(r route) http.HandlerFunc {
 
 		err := admit(config, r, c)
 		if err == nil && c.caller != nil {
-			s.places.keep(request)
+			err = s.places.keep(r, c)
 		}
 		if err == nil && r.stream {
 			defer s.streams.add(c)()

@@ -64,7 +64,7 @@ type Server struct {
 	http     *http.Server
 	address  string
 	streams  streams
-	places   places
+	places   *places
 	stopped  chan struct{}
 }
 
@@ -74,8 +74,7 @@ func Start(config Config, deps Deps) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("admin.listen: %w", err)
 	}
-	s := &Server{deps: deps, address: listener.Addr().String(), stopped: make(chan struct{})}
-	s.places.limit = config.MaxConnections
+	s := &Server{deps: deps, address: listener.Addr().String(), places: newPlaces(config.MaxConnections), stopped: make(chan struct{})}
 	s.Configure(config)
 	s.requests = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "penstock_http_requests_total", Help: "Requests to the HTTP side, by route and status.",
