@@ -1,28 +1,31 @@
 package format
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"math"
 	"math/big"
 	"strconv"
 	"time"
-
-	"github.com/twmb/avro"
 )
 
 func compileAvro(text string, references []reference) (appendFunc, error) {
-	var named avro.SchemaCache
+	parser := avroParser{defined: map[string]any{}}
 	for _, other := range references {
-		if _, err := named.Parse(other.text); err != nil {
+		if _, err := parser.parse(other.text); err != nil {
 			return nil, fmt.Errorf("in %s: %w", other.name, err)
 		}
 	}
-	compiled, err := named.Parse(text)
+	compiled, err := parser.parse(text)
 	if err != nil {
 		return nil, err
 	}
+	isBytes := compiled.Root().Type == "bytes"
 	return func(dst []byte, message payload) ([]byte, error) {
+		if isBytes { // the registry's writers leave out its length
+			message.body = append(binary.AppendVarint(nil, int64(len(message.body))), message.body...)
+		}
 		var value any
 		rest, err := compiled.Decode(message.body, &value)
 		if err != nil {

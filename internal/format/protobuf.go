@@ -1,110 +1,159 @@
 package format
 
 import (
-	"context"
+	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 
-	"github.com/bufbuild/protocompile"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
-const (
-	rootFile        = "penstock-root.proto"
-	maxMessageDepth = 100
-)
+const maxMessageDepth = 100
 
 func compileProtobuf(text string, references []reference) (appendFunc, error) {
-	sources := map[string]string{rootFile: text}
-	for _, other := range references {
-		sources[other.name] = other.text
-	}
-	compiler := protocompile.Compiler{
-		Resolver: protocompile.WithStandardImports(&protocompile.SourceResolver{Accessor: protocompile.SourceAccessorFromMap(sources)}),
-	}
-	files, err := compiler.Compile(context.Background(), rootFile)
+	file, implied, err := linkProtobuf(text, references)
 	if err != nil {
 		return nil, err
 	}
-	return func(dst []byte, encoded payload) ([]byte, error) {
-		kind, err := messageType(files[0], encoded.indexes)
-		if err != nil {
-			return nil, err
+	return func(dst []byte, message payload) ([]byte, error) {
+		// Java's indexes count the messages in the schema's text. Those of Python
+		// and others also count the entry type that each map<K, V> implies.
+		java, others := messageAt(file, message.indexes, implied), messageAt(file, message.indexes, nil)
+		switch {
+		case java == nil && others == nil:
+			return nil, fmt.Errorf("there is no message at %v", message.indexes)
+		case java == nil:
+			java = others
+		case others != nil && others != java:
+			return appendEither(dst, java, others, message)
 		}
-		message := dynamicpb.NewMessage(kind)
-		if err := (proto.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(encoded.body, message); err != nil {
-			return nil, err
-		}
-		room := maxJSONBytes
-		plain := plainMessage(message, &room)
-		if room < 0 {
-			return nil, errTooLarge
-		}
-		return AppendJSON(dst, plain)
+		only := readMessage(dst, java, message.body)
+		return only.json, only.err
 	}, nil
 }
 
-// messageType reads the indexes that say which of a file's messages follows.
-func messageType(file protoreflect.FileDescriptor, indexes []int) (kind protoreflect.MessageDescriptor, err error) {
+// messageAt counts all messages but those skipped. It gives nil where there is
+// none, or a map's entry, which is never a record's own type.
+func messageAt(file protoreflect.FileDescriptor, indexes []int, skipped map[protoreflect.FullName]bool) (kind protoreflect.MessageDescriptor) {
 	among := file.Messages()
 	for _, index := range indexes {
-		if index < 0 || index >= among.Len() {
-			return nil, fmt.Errorf("there is no message at %v", indexes)
+		kind = nil
+		for i := 0; i < among.Len() && index >= 0 && kind == nil; i++ {
+			if next := among.Get(i); !skipped[next.FullName()] {
+				if index--; index < 0 {
+					kind = next
+				}
+			}
 		}
-		kind = among.Get(index)
+		if kind == nil || kind.IsMapEntry() {
+			return nil
+		}
 		among = kind.Messages()
 	}
-	if kind == nil {
-		return nil, errors.New("it names no message")
-	}
-	return kind, nil
+	return kind
 }
 
-// plainMessage differs from Protobuf's own JSON in that 64-bit integers are
-// numbers, which sort as such. Defaults are shown, so a few bytes can stand for
-// much text: it stops when room runs out.
-func plainMessage(message protoreflect.Message, room *int) any {
-	if message.Descriptor().ParentFile().Package() == "google.protobuf" {
+// appendEither takes the type that the bytes fit better, and does not guess.
+func appendEither(dst []byte, one, other protoreflect.MessageDescriptor, message payload) ([]byte, error) {
+	a, b := readMessage(nil, one, message.body), readMessage(nil, other, message.body)
+	switch {
+	case b.fit() > a.fit():
+		a = b
+	case a.err == nil && a.fit() == b.fit() && !bytes.Equal(a.json, b.json):
+		return nil, fmt.Errorf("the message at %v is %s as Java counts and %s as other clients do, and the bytes fit both; declare the type outside any message that has a map",
+			message.indexes, one.FullName(), other.FullName())
+	}
+	return append(dst, a.json...), a.err
+}
+
+// reading is a message's bytes, taken as one type.
+type reading struct {
+	json []byte
+	err  error
+	// unknown says that some bytes belong to no field.
+	unknown bool
+	// room is what is left of maxJSONBytes. Defaults are shown, so a few bytes can stand for much text.
+	room int
+}
+
+func readMessage(dst []byte, kind protoreflect.MessageDescriptor, body []byte) reading {
+	r, message := reading{room: maxJSONBytes}, dynamicpb.NewMessage(kind)
+	if r.err = (proto.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(body, message); r.err == nil {
+		if plain := r.plainMessage(message); r.err == nil {
+			r.json, r.err = AppendJSON(dst, plain)
+		}
+	}
+	return r
+}
+
+func (r *reading) fit() int {
+	switch {
+	case r.err != nil:
+		return 0
+	case r.unknown:
+		return 1
+	}
+	return 2
+}
+
+func (r *reading) spend(size int) {
+	if r.room -= size; r.room < 0 {
+		r.err = errTooLarge
+	}
+}
+
+// plainMessage differs from Protobuf's own JSON in that 64-bit integers and
+// decimals are numbers, which sort as such.
+func (r *reading) plainMessage(message protoreflect.Message) any {
+	r.unknown = r.unknown || len(message.GetUnknown()) > 0
+	switch kind := message.Descriptor(); {
+	case r.err != nil:
+		return nil
+	case isConfluentDecimal(kind):
+		var number json.Number
+		number, r.err = confluentDecimal(message)
+		r.spend(len(number))
+		return number
+	case kind.ParentFile().Package() == "google.protobuf":
 		if text, err := protojson.Marshal(message.Interface()); err == nil {
 			return json.RawMessage(text)
 		}
 	}
 	fields, members := message.Descriptor().Fields(), map[string]any{}
-	for i := 0; i < fields.Len() && *room >= 0; i++ {
+	for i := 0; i < fields.Len() && r.err == nil; i++ {
 		if field := fields.Get(i); message.Has(field) || !field.HasPresence() {
-			*room -= len(field.Name()) + len(`"":0,`)
-			members[string(field.Name())] = plainField(field, message.Get(field), room)
+			r.spend(len(field.Name()) + len(`"":0,`))
+			members[string(field.Name())] = r.plainField(field, message.Get(field))
 		}
 	}
 	return members
 }
 
-func plainField(field protoreflect.FieldDescriptor, value protoreflect.Value, room *int) any {
+func (r *reading) plainField(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
 	switch {
 	case field.IsMap():
 		members := map[string]any{}
 		for key, member := range value.Map().Range {
-			members[key.String()] = plainValue(field.MapValue(), member, room)
+			members[key.String()] = r.plainValue(field.MapValue(), member)
 		}
 		return members
 	case field.IsList():
 		elements := make([]any, value.List().Len())
 		for i := range elements {
-			elements[i] = plainValue(field, value.List().Get(i), room)
+			elements[i] = r.plainValue(field, value.List().Get(i))
 		}
 		return elements
 	}
-	return plainValue(field, value, room)
+	return r.plainValue(field, value)
 }
 
-func plainValue(field protoreflect.FieldDescriptor, value protoreflect.Value, room *int) any {
+func (r *reading) plainValue(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
 	switch field.Kind() {
 	case protoreflect.MessageKind, protoreflect.GroupKind:
-		return plainMessage(value.Message(), room)
+		return r.plainMessage(value.Message())
 	case protoreflect.EnumKind:
 		if named := field.Enum().Values().ByNumber(value.Enum()); named != nil {
 			return named.Name()

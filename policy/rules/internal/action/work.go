@@ -119,9 +119,13 @@ func (w *Work) fits(size int) error {
 
 // SetHeader replaces every header of a name with one, at the end.
 func (w *Work) SetHeader(name string, value []byte) {
-	w.Headers = slices.DeleteFunc(slices.Clone(w.Headers), func(h kgo.RecordHeader) bool { return h.Key == name })
+	w.dropHeader(name)
 	w.Headers = append(w.Headers, kgo.RecordHeader{Key: name, Value: append([]byte{}, value...)})
 	w.touch()
+}
+
+func (w *Work) dropHeader(name string) {
+	w.Headers = slices.DeleteFunc(slices.Clone(w.Headers), func(h kgo.RecordHeader) bool { return h.Key == name })
 }
 
 // Set writes to a header, or with no name to the body. JSON keeps its registry frame.
@@ -134,7 +138,9 @@ func (w *Work) Set(header string, value []byte) error {
 		return nil
 	}
 	var frame []byte
-	if !w.Decoder.Remote() {
+	if w.Decoder.Remote() {
+		w.dropHeader(format.ValueSchemaHeader) // like a frame, it tells of the old value
+	} else {
 		if !w.decoded {
 			w.body = unframed(w.Value)
 		}
