@@ -88,6 +88,9 @@ func (c *clusterCheck) broker(ctx context.Context, name, address string) {
 		c.fail("%s: the broker does not offer %s; set upstream.identity.sasl.mechanism to one of %s", name, login.Mechanism, list)
 	case login == nil && len(offered) > 0 && c.settings.Fingerprint() != "":
 		c.fail("%s: the broker asks for SASL (%s) and policies need a login of the proxy's own; add upstream.identity.sasl", name, list)
+	case len(offered) == 0 && credentials.RequiresSASL():
+		c.fail("%s: this listener takes no SASL, so every client is refused rather than given the rights of upstream.tls.cert; "+
+			"name a SASL listener, or set upstream.login.mode to shared if all clients are meant to have those rights", name)
 	default:
 		c.print("ok", "%s answers", name)
 	}

@@ -34,7 +34,8 @@ func TestCLICheckNamesTheWrongSideOnASecuredCluster(t *testing.T) {
 		{login, fmt.Sprintf("%s, identity: {sasl: {mechanism: OAUTHBEARER, token: %s}}", trust, oauth.Password), 0, "logged in with OAUTHBEARER"},
 		{mutual, trust, 1, "the broker asks for a client certificate and the proxy has none"},
 		{mutual, presenting(harness.NewAuthority(t, t.TempDir()).Server), 1, "does not accept the proxy's client certificate"},
-		{mutual, presenting(s.Issue(t, s.Name("proxy"))), 0, "needs no ACLs"},
+		{mutual, presenting(s.Issue(t, s.Name("proxy"))), 1, "set upstream.login.mode to shared"},
+		{mutual, presenting(s.Issue(t, s.Name("proxy"))) + ", login: {mode: shared}", 0, "needs no ACLs"},
 	} {
 		p.WriteConfig(fmt.Sprintf("upstream: {brokers: [%s], %s}", c.brokers, c.upstream))
 		outcome := s.Penstock("check", "--connect", "--config", p.ConfigFile)

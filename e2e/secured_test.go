@@ -206,6 +206,6 @@ func mutualSetup(t *testing.T, s *harness.Secured, policies string) securedSetup
 	}
 	return securedSetup{
 		listener: harness.MutualListener, tls: fmt.Sprintf("client_ca: %q", s.CA),
-		upstreamTLS: keyPair("gateway"), upstream: "identity: {tls: {" + keyPair("penstock") + "}}", rest: policies,
+		upstreamTLS: keyPair("gateway"), upstream: "login: {mode: shared}, identity: {tls: {" + keyPair("penstock") + "}}", rest: policies,
 	}
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/pires/go-proxyproto"
 	"go.uber.org/zap"
+
+	"penstock/internal/x500"
 )
 
 // admitted is a client that has passed the limits, the PROXY header and TLS.
@@ -163,7 +165,11 @@ func (s *Server) secure(conn net.Conn, client *admitted) (*tlsLayer, closeReason
 	}
 	state := layer.session.ConnectionState()
 	if len(state.VerifiedChains) > 0 {
-		client.principal = "User:" + state.PeerCertificates[0].Subject.String()
+		subject, err := x500.Name(state.PeerCertificates[0].RawSubject)
+		if err != nil {
+			return nil, reasonTLSHandshake, err
+		}
+		client.principal = "User:" + subject
 	}
 	if node, ok := s.brokers.naming.nodeNamed(state.ServerName); ok {
 		client.node = node

@@ -46,6 +46,10 @@ type Config struct {
 	Upstream []string
 	// UpstreamTLS, if set, is asked for the TLS settings at each dial.
 	UpstreamTLS func() *tls.Config
+	// RequireSASL, if set, is asked about each request of a client whose SASL login no broker
+	// has accepted, and true closes the connection. It keeps a certificate in UpstreamTLS
+	// from speaking for such clients. It runs on the loops, and does not bind a LocalClient.
+	RequireSASL func() bool
 	// Nodes gives brokers' addresses ahead of time, for a cluster that will not
 	// list them without credentials. What the cluster says later wins.
 	Nodes map[int32]string

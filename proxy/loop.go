@@ -132,6 +132,9 @@ func (l *loop) adopt(client admitted) {
 	if client.principal != "" {
 		c.auth.principal.Store(&client.principal)
 	}
+	if c.local == nil {
+		c.auth.required = l.server.config.RequireSASL
+	}
 	if _, known := l.server.brokers.address(c.node); !known && c.node != bootstrapNode {
 		c.scout = &scout{brokers: l.server.brokers}
 	}

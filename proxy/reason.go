@@ -33,6 +33,7 @@ const (
 	reasonTooManyConnections
 	reasonTooManyFromAddress
 	reasonAuthTimeout
+	reasonSASLRequired
 	reasonFrameTimeout
 	reasonBufferLimit
 	reasonNoDescriptors
@@ -61,6 +62,7 @@ var reasons = [reasonCount]struct {
 	reasonTooManyConnections: {"max_connections", zap.WarnLevel},
 	reasonTooManyFromAddress: {"max_connections_per_address", zap.WarnLevel},
 	reasonAuthTimeout:        {"auth_timeout", zap.WarnLevel},
+	reasonSASLRequired:       {"sasl_required", zap.WarnLevel},
 	reasonFrameTimeout:       {"frame_timeout", zap.WarnLevel},
 	reasonBufferLimit:        {"max_buffered_bytes", zap.WarnLevel},
 	reasonNoDescriptors:      {"out_of_descriptors", zap.ErrorLevel},

@@ -56,6 +56,9 @@ func (q *requests) judge() (verdict Verdict) {
 			c.concludeAuthentication()
 		}
 	}
+	if c.auth.missing(header.Key) {
+		return q.stream.fail(reasonSASLRequired, errNoSASL)
+	}
 	if c.scout != nil && !precedesAuthentication(header.Key) {
 		if verdict := c.scout.check(r); verdict != Forward {
 			return verdict

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -19,6 +20,7 @@ const maxSASLFrameBytes = 512 << 10
 type authentication struct {
 	principal atomic.Pointer[string]
 	dialogue  *sasl.Dialogue
+	required  func() bool // Config.RequireSASL, if it binds this client
 
 	underway       bool // from a handshake to the end of its exchange
 	awaitingBroker bool // the next frame's meaning depends on a reply
@@ -39,6 +41,14 @@ func (c *Conn) Principal() string {
 		return *principal
 	}
 	return "User:ANONYMOUS"
+}
+
+var errNoSASL = errors.New("the client has not logged in with SASL, so the broker would give it the rights of upstream.tls.cert; " +
+	"turn SASL on, or set upstream.login.mode to shared if all clients are meant to have those rights")
+
+// missing reports that a request may not pass without a login.
+func (a *authentication) missing(key kmsg.Key) bool {
+	return !a.accepted && a.required != nil && !precedesAuthentication(key) && a.required()
 }
 
 func (c *Conn) noteChallenge(challenge []byte) {

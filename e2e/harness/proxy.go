@@ -86,7 +86,8 @@ func (p *Proxy) Conn() client.Conn { return client.Conn{Bootstrap: p.Addr} }
 func (p *Proxy) BrokerAddr(id int32) string { return ports.Addr(p.port + 1 + int(id)) }
 
 // Configure writes the config file. In the YAML text, $ID stands for the scenario's ID. Unless the text
-// has them, listen, advertise, upstream.brokers, admin.listen and cluster.name are filled in.
+// has them, listen, advertise, upstream.brokers, admin.listen and cluster.name are filled in. So are
+// admin.tokens and Token for a proxy that has credentials.
 func (p *Proxy) Configure(config string) {
 	p.s.t.Helper()
 	document := map[string]any{}
@@ -98,9 +99,19 @@ func (p *Proxy) Configure(config string) {
 		"admin":     map[string]any{"listen": p.AdminAddr},
 		"cluster":   map[string]any{"name": p.s.ID},
 	})
+	if hasCredentials(document) && document["admin"].(map[string]any)["tokens"] == nil {
+		p.Token = "token-of-" + p.s.ID
+		fillIn(document, map[string]any{"admin": map[string]any{"tokens": []any{map[string]any{"name": "test", "token": p.Token, "role": "admin"}}}})
+	}
 	text, err := yaml.Marshal(document)
 	Must(p.s.t, err)
 	p.WriteConfig(string(text))
+}
+
+func hasCredentials(document map[string]any) bool {
+	upstream, _ := document["upstream"].(map[string]any)
+	secure, _ := upstream["tls"].(map[string]any)
+	return upstream["identity"] != nil || secure["cert"] != nil
 }
 
 func fillIn(document, defaults map[string]any) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -26,6 +27,8 @@ const (
 	BriefListener = "BRIEF"
 	// MutualListener is TLS with client certificates.
 	MutualListener = "MUTUAL"
+	// MutualLoginListener wants both a client certificate and SCRAM-SHA-512.
+	MutualLoginListener = "BOTH"
 )
 
 // ServerNames is what a server's certificate covers, beside 127.0.0.1 and localhost.
@@ -55,7 +58,16 @@ func NewAuthority(t testing.TB, dir string) *Authority {
 
 // Issue returns a file with a new certificate and its key.
 func (a *Authority) Issue(t testing.TB, commonName string, hosts ...string) string {
-	pair, path := a.pki.Issue(t, commonName, hosts...), filepath.Join(a.dir, commonName+".pem")
+	return a.store(t, commonName, a.pki.Issue(t, commonName, hosts...))
+}
+
+// IssueTo is Issue for a client with an encoded subject.
+func (a *Authority) IssueTo(t testing.TB, subject []byte) string {
+	return a.store(t, rand.Text(), a.pki.IssueTo(t, subject))
+}
+
+func (a *Authority) store(t testing.TB, name string, pair pki.Pair) string {
+	path := filepath.Join(a.dir, name+".pem")
 	Must(t, os.WriteFile(path, []byte(pair.Key+pair.Cert), 0o600))
 	return path
 }
@@ -74,8 +86,9 @@ type securedCluster struct {
 	plainUsers chan client.SASL
 }
 
-func (s *Suite) startSecured(t *testing.T) (*securedCluster, error) {
-	c := &securedCluster{authority: NewAuthority(t, s.dir), plainUsers: make(chan client.SASL, plainUsers)}
+// startSecured starts node 1 and any further brokers. On an open cluster, whatever has no ACL is open to all.
+func (s *Suite) startSecured(t *testing.T, dir string, open bool, brokers ...int32) (*securedCluster, error) {
+	c := &securedCluster{authority: NewAuthority(t, dir), plainUsers: make(chan client.SASL, plainUsers)}
 	plain := "plain.PlainLoginModule required"
 	for i := range plainUsers {
 		user := client.SASL{Mechanism: "PLAIN", Username: fmt.Sprint("plain", i), Password: rand.Text()}
@@ -86,7 +99,11 @@ func (s *Suite) startSecured(t *testing.T) (*securedCluster, error) {
 	props["authorizer.class.name"] = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 	props["super.users"] = "User:ANONYMOUS"
 	props["sasl.enabled.mechanisms"] = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER"
+	props["allow.everyone.if.no.acl.found"] = strconv.FormatBool(open)
 	props["listener.name.mutual.ssl.client.auth"] = "required"
+	props["listener.name.both.ssl.client.auth"] = "required"
+	props["listener.name.both.sasl.enabled.mechanisms"] = "SCRAM-SHA-512"
+	props["listener.name.both.scram-sha-512.sasl.jaas.config"] = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 	for mechanism, module := range map[string]string{
 		"plain":         plain,
 		"scram-sha-256": "scram.ScramLoginModule required",
@@ -101,13 +118,13 @@ func (s *Suite) startSecured(t *testing.T) (*securedCluster, error) {
 	}
 	var err error
 	c.Cluster, err = kraft.Start(s.installer, kraft.Config{
-		Brokers: []int32{2}, Properties: props,
-		Listeners: map[string]string{LoginListener: "SASL_SSL", BriefListener: "SASL_SSL", MutualListener: "SSL"},
+		Brokers: brokers, Properties: props,
+		Listeners: map[string]string{LoginListener: "SASL_SSL", BriefListener: "SASL_SSL", MutualListener: "SSL", MutualLoginListener: "SASL_SSL"},
 	})
 	return c, err
 }
 
-// Secured is a scenario on two brokers, with ids 1 and 2, that have TLS, SASL and ACLs.
+// Secured is a scenario on brokers that have TLS, SASL and ACLs.
 type Secured struct {
 	*Scenario
 	*Authority
@@ -115,13 +132,32 @@ type Secured struct {
 	cluster *securedCluster
 }
 
-// BeginSecured marks the test as parallel and starts a scenario on the suite's secured cluster.
+// BeginSecured marks the test as parallel and starts a scenario on the suite's secured cluster,
+// whose brokers have the ids 1 and 2.
 func (s *Suite) BeginSecured(t *testing.T) *Secured {
 	t.Helper()
 	t.Parallel()
-	s.securedOnce.Do(func() { s.secured, s.securedErr = s.startSecured(t) })
+	s.securedOnce.Do(func() { s.secured, s.securedErr = s.startSecured(t, s.dir, false, 2) })
 	Must(t, s.securedErr)
-	return &Secured{s.On(t, s.secured.Addrs(kraft.Plain)[0]), s.secured.authority, s.secured}
+	return s.onSecured(t, s.secured)
+}
+
+func (s *Suite) onSecured(t *testing.T, c *securedCluster) *Secured {
+	return &Secured{s.On(t, c.Addrs(kraft.Plain)[0]), c.authority, c}
+}
+
+// StartOpenCluster marks the test as parallel and starts one secured broker, with the id 1, on which
+// whatever has no ACL is open to all. It returns the BeginSecured of that test's subtests.
+func (s *Suite) StartOpenCluster(t *testing.T) (begin func(*testing.T) *Secured) {
+	t.Helper()
+	t.Parallel()
+	cluster, err := s.startSecured(t, t.TempDir(), true)
+	Must(t, err)
+	t.Cleanup(cluster.Close)
+	return func(t *testing.T) *Secured {
+		t.Parallel()
+		return s.onSecured(t, cluster)
+	}
 }
 
 // Brokers returns the addresses of a listener, separated by commas.
@@ -163,7 +199,7 @@ func (s *Secured) addSCRAM(user *client.SASL) {
 	}
 }
 
-// Right is one ACL that allows an operation.
+// Right is an operation on a resource, as one ACL allows or denies it.
 type Right struct {
 	Operation kmsg.ACLOperation
 	Resource  kmsg.ACLResourceType
@@ -174,11 +210,22 @@ type Right struct {
 // Grant gives a user rights, and waits until every broker has them.
 func (s *Secured) Grant(user string, rights ...Right) {
 	s.t.Helper()
+	s.addACLs(user, kmsg.ACLPermissionTypeAllow, rights)
+}
+
+// Deny is Grant for ACLs that deny.
+func (s *Secured) Deny(user string, rights ...Right) {
+	s.t.Helper()
+	s.addACLs(user, kmsg.ACLPermissionTypeDeny, rights)
+}
+
+func (s *Secured) addACLs(user string, permission kmsg.ACLPermissionType, rights []Right) {
+	s.t.Helper()
 	create := kmsg.NewPtrCreateACLsRequest()
 	for _, r := range rights {
 		create.Creations = append(create.Creations, kmsg.CreateACLsRequestCreation{
 			ResourceType: r.Resource, ResourceName: r.Name, ResourcePatternType: r.pattern(), Principal: "User:" + user,
-			Host: "*", Operation: r.Operation, PermissionType: kmsg.ACLPermissionTypeAllow,
+			Host: "*", Operation: r.Operation, PermissionType: permission,
 		})
 	}
 	created, err := create.RequestWith(s.Context(), s.franz)
@@ -188,7 +235,7 @@ func (s *Secured) Grant(user string, rights ...Right) {
 		r := rights[i]
 		s.awaitACL(&kmsg.DescribeACLsRequest{
 			ResourceType: r.Resource, ResourceName: &r.Name, ResourcePatternType: r.pattern(), Principal: new("User:" + user),
-			Operation: r.Operation, PermissionType: kmsg.ACLPermissionTypeAllow,
+			Operation: r.Operation, PermissionType: permission,
 		})
 	}
 }

@@ -31,7 +31,7 @@ func (s *Server) issueTicket(c *call) error {
 
 // identify finds the token that the call bears, or whose ticket it does.
 func (c *call) identify(tokens []Token) (*Token, error) {
-	if c.ticket == "" || len(tokens) == 0 {
+	if c.ticket == "" || len(tokens) == 0 || locked(tokens) {
 		return identify(tokens, c.authorization)
 	}
 	expiry, _, _ := strings.Cut(c.ticket, ".")

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
@@ -30,7 +31,23 @@ type Token struct {
 	Role      Role   `yaml:"role"`
 	// Topics holds the token to these names or globs. Nil means every topic.
 	Topics []setting.Pattern `yaml:"topics"`
+
+	// placeholder marks the token of a locked config, whose secret nobody is told.
+	placeholder bool
 }
+
+// RequireToken keeps a validated config that has no tokens from making every
+// caller an admin. It is locked instead, until a reload brings a token.
+func (c *Config) RequireToken() {
+	if len(c.Tokens) == 0 {
+		c.Tokens = []Token{{Token: setting.Secret(rand.Text()), placeholder: true}}
+	}
+}
+
+// Locked reports that a token is required and none is configured.
+func (c *Config) Locked() bool { return locked(c.Tokens) }
+
+func locked(tokens []Token) bool { return len(tokens) == 1 && tokens[0].placeholder }
 
 func (t *Token) validate() error {
 	switch {
@@ -68,10 +85,15 @@ func (t *Token) coversPattern(wanted setting.Pattern) bool {
 func (t *Token) coversAll() bool { return t.Topics == nil || slices.Contains(t.Topics, "*") }
 
 // identify finds the token in an Authorization header. With no tokens
-// configured, which only a loopback listener allows, everybody is an admin.
+// configured, which only a loopback listener and a proxy without credentials
+// allow, everybody is an admin.
 func identify(tokens []Token, authorization string) (*Token, error) {
 	if len(tokens) == 0 {
 		return &Token{Name: "anonymous", Role: roleAdmin}, nil
+	}
+	if locked(tokens) {
+		return nil, refuse(http.StatusUnauthorized, "this proxy has credentials for Kafka, so a token is required, and its config has none; "+
+			"add one as admin.tokens: [{name: operator, token_file: FILE, role: admin}], which needs no restart")
 	}
 	scheme, presented, _ := strings.Cut(authorization, " ")
 	if !strings.EqualFold(scheme, "Bearer") {

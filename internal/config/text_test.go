@@ -104,7 +104,7 @@ func TestATemplateIsTextAndKeepsItsLineEnds(t *testing.T) {
 
 func TestASecretsFileThatHoldsMoreIsWarnedOf(t *testing.T) {
 	f := newFolder(t)
-	const identity = "upstream: {brokers: [k:1], identity: {sasl: "
+	const identity = "admin: {tokens: [{name: a, token: 0123456789abcdef}]}\nupstream: {brokers: [k:1], identity: {sasl: "
 	for key, text := range map[string]string{
 		"upstream.identity.sasl.password_file": identity + "{mechanism: PLAIN, username: a, password_file: s}}}",
 		"upstream.identity.sasl.token_file":    identity + "{mechanism: OAUTHBEARER, token_file: s}}}",

@@ -58,7 +58,29 @@ func (c *Config) validate(read, readRuleFile credential.ReadFile, plugins []rule
 	if err != nil {
 		return setting.Under(err, "routes")
 	}
-	return c.takeFingerprint()
+	if err := c.takeFingerprint(); err != nil {
+		return err
+	}
+	return c.validateAccess()
+}
+
+// validateAccess keeps the proxy from lending its credentials to whoever reaches it.
+func (c *Config) validateAccess() error {
+	upstream := &c.Upstream.Credentials
+	// Policies work without a SASL identity only on a listener that takes no SASL.
+	if upstream.RequiresSASL() && upstream.Identity.SASL == nil && c.fingerprint != "" {
+		return &setting.Error{Path: []any{"upstream", "tls", "cert"}, Problem: "every client would have this certificate's rights; " +
+			"set upstream.login.mode to shared if that is meant, or use a SASL listener and add upstream.identity.sasl"}
+	}
+	if c.Upstream.hasCredentials() {
+		c.Admin.RequireToken()
+	}
+	return nil
+}
+
+// hasCredentials counts the forwarded certificate, which the proxy's own client uses if it has no other.
+func (u *Upstream) hasCredentials() bool {
+	return u.Credentials.HasIdentity() || u.Credentials.ForwardedCertificate() != nil
 }
 
 // feeds lists the topics that tables and queues fill, with those that they read.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"penstock/internal/credential"
 	"penstock/internal/setting"
 )
 
@@ -18,15 +19,12 @@ import (
 // in the file.
 func (c *Config) Certificates() map[string]*x509.Certificate {
 	upstream := &c.Upstream.Credentials
-	all := map[string]*x509.Certificate{"upstream.identity.tls.cert": upstream.Identity.TLS.Leaf()}
+	all := map[string]*x509.Certificate{"upstream.identity.tls.cert": upstream.Identity.TLS.Leaf(), "upstream.tls.cert": upstream.ForwardedCertificate()}
 	if c.TLS != nil {
 		all["tls.cert"] = c.TLS.Leaf()
 	}
 	if c.Admin.TLS != nil {
 		all["admin.tls.cert"] = c.Admin.TLS.Leaf()
-	}
-	if upstream.TLS != nil {
-		all["upstream.tls.cert"] = upstream.TLS.Leaf()
 	}
 	maps.DeleteFunc(all, func(_ string, leaf *x509.Certificate) bool { return leaf == nil })
 	return all
@@ -58,9 +56,13 @@ func (c *Config) Warnings(now time.Time) []string {
 	if upstream := c.Upstream.Credentials.TLS; upstream != nil {
 		warn(upstream.InsecureSkipVerify, "upstream.tls.insecure_skip_verify is on, so anybody on the path can pose as a broker")
 		warn(c.TLS == nil && !setting.IsLoopback(c.Listen), "upstream.tls is on but tls is not, so clients' passwords and records reach the proxy unencrypted")
-		warn(upstream.Leaf() != nil && (c.TLS == nil || c.TLS.ClientCA == nil) && !setting.IsLoopback(c.Listen),
-			"upstream.tls.cert speaks for every client and tls.client_ca is not set; unless the brokers also ask for SASL, anybody who reaches the proxy has that certificate's rights")
 	}
+	credentials := &c.Upstream.Credentials
+	warn(credentials.RequiresSASL() && credentials.Identity.SASL == nil,
+		"upstream.tls.cert is set, so clients that use no SASL are refused; set upstream.login.mode to shared if they are all meant to have its rights")
+	warn(credentials.Login.Mode == credential.LoginShared && (c.TLS == nil || c.TLS.ClientCA == nil) && !setting.IsLoopback(c.Listen),
+		"upstream.tls.cert speaks for every client and tls.client_ca is not set, so anybody who reaches the proxy has that certificate's rights")
+	warn(c.Admin.Locked(), "the proxy has credentials for Kafka and no admin.tokens, so the HTTP side answers only /healthz and /readyz; add a token to use the commands, the console or /metrics")
 	warn(c.Admin.TLS == nil && !setting.IsLoopback(c.Admin.Listen), "admin.tls is not set, so tokens and records cross the network unencrypted")
 	for _, rule := range c.Subscriptions {
 		warn(!norm.NFC.IsNormalString(string(rule.Group)), "the group %+q has an accent as a character of its own, as macOS may paste it, and matches only clients that spell it so", rule.Group)

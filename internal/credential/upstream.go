@@ -1,15 +1,16 @@
 package credential
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/setting"
+	"penstock/internal/x500"
 )
 
 const dialTimeout = 10 * time.Second
@@ -17,19 +18,36 @@ const dialTimeout = 10 * time.Second
 // Upstream is how connections to the brokers are secured.
 type Upstream struct {
 	TLS      *BrokerTLS `yaml:"tls"`
+	Login    Login      `yaml:"login"`
 	Identity Identity   `yaml:"identity"`
 
 	forwarded, own *tls.Config
 }
 
 // BrokerTLS is TLS towards the brokers. Its key pair, if any, is presented on
-// forwarded connections, and so speaks for every client.
+// forwarded connections, and so speaks for every client that uses no SASL.
 type BrokerTLS struct {
 	CA                 string `yaml:"ca" reload:"live"`
 	KeyPair            `yaml:",inline"`
 	ServerName         string `yaml:"server_name" reload:"live"`
 	InsecureSkipVerify bool   `yaml:"insecure_skip_verify" reload:"live"`
 }
+
+// Login is who a forwarded connection is to the broker.
+type Login struct {
+	Mode LoginMode `yaml:"mode" reload:"live"`
+}
+
+// LoginMode is a way to decide that.
+type LoginMode string
+
+// The modes.
+const (
+	// LoginPass leaves it to the client's own SASL.
+	LoginPass LoginMode = "pass"
+	// LoginShared gives clients without SASL the rights of the forwarded certificate.
+	LoginShared LoginMode = "shared"
+)
 
 // Identity is who the proxy's own client is. Forwarded connections never use it.
 type Identity struct {
@@ -45,6 +63,12 @@ func (u *Upstream) Load(read ReadFile) error {
 			return setting.Under(err, "tls")
 		}
 		u.own = u.forwarded
+	}
+	if err := setting.Choose("mode", &u.Login.Mode, LoginPass, LoginShared); err != nil {
+		return setting.Under(err, "login")
+	}
+	if u.Login.Mode == LoginShared && u.ForwardedCertificate() == nil {
+		return setting.Under(setting.Invalid("mode", "shared gives all clients the rights of upstream.tls.cert, which is not set; set it, or remove this key"), "login")
 	}
 	if err := u.loadOwnCertificate(read); err != nil {
 		return setting.Under(err, "identity")
@@ -83,12 +107,32 @@ func (u *Upstream) loadOwnCertificate(read ReadFile) error {
 	if err := pair.load(read); err != nil {
 		return setting.Under(err, "tls")
 	}
-	if shared := u.TLS.Leaf(); shared != nil && bytes.Equal(shared.RawSubject, pair.Leaf().RawSubject) {
+	if shared := u.TLS.Leaf(); shared != nil && samePrincipal(shared, pair.Leaf()) {
 		return setting.Invalid("tls", "has the same subject as upstream.tls.cert, which would give every client the proxy's rights; use two subjects")
 	}
 	u.own = u.forwarded.Clone()
 	u.own.GetClientCertificate = pair.present
 	return nil
+}
+
+// samePrincipal compares as a broker does, to which a subject's string types make no difference.
+func samePrincipal(a, b *x509.Certificate) bool {
+	first, firstErr := x500.Name(a.RawSubject)
+	second, secondErr := x500.Name(b.RawSubject)
+	return firstErr == nil && secondErr == nil && first == second
+}
+
+// ForwardedCertificate is what clients' connections present to the brokers, or nil.
+func (u *Upstream) ForwardedCertificate() *x509.Certificate {
+	if u.TLS == nil {
+		return nil
+	}
+	return u.TLS.Leaf()
+}
+
+// RequiresSASL reports that a client without SASL would get rights that nobody has said it should have.
+func (u *Upstream) RequiresSASL() bool {
+	return u.ForwardedCertificate() != nil && u.Login.Mode != LoginShared
 }
 
 // HasIdentity reports whether the proxy has credentials of its own.

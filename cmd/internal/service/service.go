@@ -102,6 +102,7 @@ func (s *Service) listen(settings *config.Config) (err error) {
 	path.TLS = credential.ServerTLS(func() *credential.Listener { return s.config.Load().TLS })
 	if settings.Upstream.Credentials.TLS != nil {
 		path.UpstreamTLS = func() *tls.Config { return s.config.Load().Upstream.Credentials.ForwardedTLS() }
+		path.RequireSASL = func() bool { return s.config.Load().Upstream.Credentials.RequiresSASL() }
 	}
 	if settings.Upstream.Credentials.HasIdentity() {
 		path.Discover = s.cluster.Discover

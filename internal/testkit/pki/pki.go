@@ -44,6 +44,14 @@ func (a *Authority) Issue(t testing.TB, commonName string, hosts ...string) Pair
 	})
 }
 
+// IssueTo makes a client's certificate with an encoded Subject.
+func (a *Authority) IssueTo(t testing.TB, subject []byte) Pair {
+	t.Helper()
+	return sign(t, &a.TLS, &x509.Certificate{
+		RawSubject: subject, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+}
+
 // Trust returns a config that trusts this authority alone, on either side, and
 // presents the given pairs.
 func (a *Authority) Trust(present ...Pair) *tls.Config {

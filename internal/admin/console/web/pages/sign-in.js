@@ -15,6 +15,7 @@ export function showSignIn(root, reason, proceed) {
   root.append(form([
     h("h1", {}, "Sign in"),
     h("p", { class: "muted" }, "Give one of this proxy's ", h("code", {}, "admin.tokens"), ". It is kept until this tab closes."),
+    h("p", { class: "muted" }, "If its config has none, add one there. That needs no restart."),
     reason && banner("bad", describeFailure(reason)),
     field("Token", token),
     h("button", { class: "solid" }, "Sign in"),
