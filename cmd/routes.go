@@ -17,7 +17,7 @@ func newRoutesCommand() *cobra.Command {
 
 func listRoutes(ctx context.Context, api *remote, _ []string) error {
 	return printList(ctx, api, apiPath("v1", "routes"), nil, "routes", view[route.Status]{
-		columns: []string{"ROUTE", "SOURCE", "LAG", "ROUTED", "DISCARDED", "IGNORED", "ROLLED-BACK", "LAST-ERROR"},
+		columns: []string{"ROUTE", "SOURCE", "LAG", "ROUTED", "UNMATCHED", "DISCARDED", "IGNORED", "ROLLED-BACK", "LAST-ERROR"},
 		cells: func(s route.Status) []string {
 			var routed []string
 			for _, rule := range s.Rules {
@@ -28,7 +28,7 @@ func listRoutes(ctx context.Context, api *remote, _ []string) error {
 			}
 			return []string{
 				s.Name, s.Source, fmt.Sprint(s.Lag), strings.Join(routed, ","),
-				fmt.Sprint(s.Discarded), fmt.Sprint(s.Ignored), fmt.Sprint(s.RolledBack), orDash(s.Error),
+				fmt.Sprint(s.Unmatched), fmt.Sprint(s.Discarded), fmt.Sprint(s.Ignored), fmt.Sprint(s.RolledBack), orDash(s.Error),
 			}
 		},
 	})

@@ -21,15 +21,15 @@ type routeStatus struct {
 		Name   string
 		Routed int64
 	}
-	Discarded, Ignored int64
-	RolledBack         int64                     `json:"rolled_back"`
-	LastError          *struct{ Message string } `json:"last_error"`
-	Error              string
-	Partitions         []struct{ Owner string }
+	Unmatched, Discarded, Ignored int64
+	RolledBack                    int64                     `json:"rolled_back"`
+	LastError                     *struct{ Message string } `json:"last_error"`
+	Error                         string
+	Partitions                    []struct{ Owner string }
 }
 
 func (r routeStatus) handled() int64 {
-	total := r.Discarded + r.Ignored + r.RolledBack
+	total := r.Unmatched + r.Discarded + r.Ignored + r.RolledBack
 	for _, rule := range r.Rules {
 		total += rule.Routed
 	}
@@ -146,7 +146,7 @@ routes:
 	if len(large) == 2 && (large[0].Key != "7" || large[1].Key != "x" || routeHeader(large[0], "penstock-rc") != "0" || routeHeader(large[1], "penstock-rc") != "1") {
 		t.Errorf("the keys and results are wrong in %v", large)
 	}
-	if got := fmt.Sprint(status.Rules, status.Discarded, status.LastError); got != "[{tests 1} {large 2} {area 1}] 1 <nil>" {
+	if got := fmt.Sprint(status.Rules, status.Unmatched, status.Discarded); got != "[{tests 1} {large 2} {area 1}] 1 0" {
 		t.Errorf("the status has %s", got)
 	}
 	s.Until("the metric", func() bool { return p.Metric("penstock_route_records_total", `rule="large"`) == 2 })

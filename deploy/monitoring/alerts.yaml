@@ -97,7 +97,7 @@ groups:
         annotations:
           summary: "The route {{ $labels.route }} cannot write to a destination; penstock routes list says why"
       - alert: PenstockRouteLosingRecords
-        expr: sum by (route, fate) (increase(penstock_route_unrouted_records_total{fate=~"ignored|rolled_back"}[15m])) > 0
+        expr: sum by (route, fate) (increase(penstock_route_unrouted_records_total{fate=~"unmatched|ignored|rolled_back"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "The route {{ $labels.route }} has {{ $labels.fate }} records; penstock routes list has its last error"

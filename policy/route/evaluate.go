@@ -56,6 +56,8 @@ func (p Plan) Evaluator(name string, registry *format.Registry) (rules.Evaluator
 			e.Verdict, e.Reason = "rollback", err.Error()
 		case err != nil:
 			e.Verdict, e.Reason = "fail", err.Error()
+		case decision.Unmatched != nil:
+			e.Verdict, e.Reason = "errors", decision.Unmatched.Error()
 		case decision.Kafka == nil && decision.AWS == nil:
 			e.Verdict = "discard"
 		default:

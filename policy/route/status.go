@@ -21,6 +21,7 @@ type Status struct {
 	// Lag counts offsets, of which commit markers, aborted records and open transactions take some.
 	Lag        int64              `json:"lag"`
 	Rules      []RuleStatus       `json:"rules"`
+	Unmatched  int64              `json:"unmatched"`
 	Discarded  int64              `json:"discarded"`
 	Ignored    int64              `json:"ignored"`
 	RolledBack int64              `json:"rolled_back"`
@@ -90,6 +91,7 @@ func (m *Manager) addPartitions(ctx context.Context, s *Status, route *table.Rou
 			shown.Error = fmt.Sprintf("partition %d of %s has no leader, so its lag is unknown", partition, source.Name)
 		}
 		s.Partitions, s.Lag, s.Error = append(s.Partitions, shown), s.Lag+shown.Lag, cmp.Or(s.Error, shown.Error)
+		s.Unmatched += p.Unmatched
 		s.Discarded, s.Ignored, s.RolledBack = s.Discarded+p.Discarded, s.Ignored+p.Ignored, s.RolledBack+p.RolledBack
 		for i := range s.Rules {
 			s.Rules[i].Routed += p.Routed[s.Rules[i].Name]

@@ -206,7 +206,7 @@ func (s *Session) writeAlone(life context.Context, attempt *step) (refused kafka
 			// To end the run would be to forget the place, if that topic was deleted.
 			_, err = c.ProgressTopic(ctx)
 			return nil, againError{cmp.Or(err, refusal)}
-		case len(attempt.RolledBack) > 0 && at.Topic == attempt.RolledBack[0].Topic:
+		case len(attempt.Errors) > 0 && at.Topic == attempt.Errors[0].Topic:
 			return nil, refusal
 		}
 	}

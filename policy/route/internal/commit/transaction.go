@@ -26,8 +26,8 @@ type writer struct {
 
 // Step is what one source partition puts in a transaction.
 type Step struct {
-	// Records are for destinations, and RolledBack for the errors topic.
-	Records, RolledBack []*kgo.Record
+	// Records are for destinations, and Errors for the errors topic.
+	Records, Errors []*kgo.Record
 	// Heavy asks for ErrStalled in place of a long wait, during which the records would stay in memory.
 	Heavy bool
 	// Progress gives the progress after them, with the name of its writer in it. Any goroutine may call it.
@@ -65,8 +65,8 @@ func (s *Session) newStep(given Step) (*step, kafka.Refusals) {
 			return nil, kafka.Refusals{at: kerr.MessageTooLarge}
 		}
 	}
-	if len(given.RolledBack) > 0 {
-		made.partitions = append(made.partitions, partitionOf(given.RolledBack[0]))
+	if len(given.Errors) > 0 {
+		made.partitions = append(made.partitions, partitionOf(given.Errors[0]))
 	}
 	if given.Progress != nil {
 		made.partitions = append(made.partitions, kafka.OutputPartition{Topic: made.log.Name, Partition: job.ProgressPartition(s.Job)})
@@ -81,11 +81,11 @@ func partitionOf(record *kgo.Record) kafka.OutputPartition {
 // write does all but end the transaction, which may be committed only if nothing failed.
 func (c *Committer) write(ctx context.Context, w *writer, steps []*step, patience time.Duration) (refused kafka.Refusals, err error) {
 	var partitions []kafka.OutputPartition
-	var rolledBack, progress []*kgo.Record
+	var copies, progress []*kgo.Record
 	limits := map[string]int{}
 	for _, s := range steps {
-		if partitions = append(partitions, s.partitions...); len(s.RolledBack) > 0 {
-			rolledBack, limits[s.RolledBack[0].Topic] = append(rolledBack, s.RolledBack...), s.session.ErrorsLimit
+		if partitions = append(partitions, s.partitions...); len(s.Errors) > 0 {
+			copies, limits[s.Errors[0].Topic] = append(copies, s.Errors...), s.session.ErrorsLimit
 		}
 		if s.Progress != nil {
 			progress, limits[s.log.Name] = append(progress, job.ProgressRecord(s.log.Topic, s.session.Job, s.Progress(w.name))), s.log.limit
@@ -97,7 +97,7 @@ func (c *Committer) write(ctx context.Context, w *writer, steps []*step, patienc
 		refused, err = c.writeOutput(ctx, w, steps, patience)
 	}
 	// No policy is to judge these. The progress is last, since its readers wait for the transaction from then on.
-	for _, own := range [][]*kgo.Record{rolledBack, progress} {
+	for _, own := range [][]*kgo.Record{copies, progress} {
 		if err == nil && len(refused) == 0 {
 			refused, err = w.Write(ctx, c.cluster.DirectLink(), own, func(topic string) int { return limits[topic] }, patience)
 		}

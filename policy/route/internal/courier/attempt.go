@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/zap"
 
 	"penstock/internal/kafka"
 	"penstock/policy/route/internal/aws"
@@ -31,25 +32,37 @@ func (r *run) attempt(ctx context.Context, parcels []parcel) (outcome, error) {
 	if failed || ctx.Err() != nil {
 		return blamed, ctx.Err()
 	}
-	records, rolledBack := make([]*kgo.Record, 0, len(parcels)), []*kgo.Record(nil)
+	records, copies := make([]*kgo.Record, 0, len(parcels)), []*kgo.Record(nil)
 	for it := range outgoing(parcels) {
 		if it.Kafka != nil {
 			records = append(records, it.Kafka)
 		}
 	}
-	progress := r.progress.clone()
+	progress, unmatched := r.progress.clone(), error(nil)
 	for i := range parcels {
 		p := &parcels[i]
 		if p.tally(&progress.Counts); p.rollback != nil {
-			rolledBack = r.appendRolledBack(rolledBack, p.Stream, p.Records, p.rollback)
+			copies = r.appendErrors(copies, p.Stream, p.Records, p.rollback)
+		}
+		for it := range outgoing(parcels[i : i+1]) {
+			if it.Unmatched != nil {
+				unmatched = it.explain()
+				copies = r.appendErrors(copies, p.Stream, []*kgo.Record{it.source}, unmatched)
+			}
 		}
 		progress.Place = p.After
 	}
-	if !sent && len(records)+len(rolledBack) == 0 {
+	if unmatched != nil {
+		progress.LastError = r.lastError(unmatched)
+		r.warnings.Do(func() {
+			r.Logger.Warn("a route sends a record that no rule takes to its errors topic", zap.Error(unmatched))
+		})
+	}
+	if !sent && len(records)+len(copies) == 0 {
 		r.progress = progress
 		return delivered, nil
 	}
-	refused, err := r.commit(ctx, progress, records, rolledBack)
+	refused, err := r.commit(ctx, progress, records, copies)
 	if err != nil || len(refused) > 0 {
 		return r.blame(ctx, parcels, refused, err)
 	}

@@ -255,8 +255,8 @@ func (r *run) carryBulky(ctx context.Context, streams []stream.Stream) (done int
 }
 
 // commit is store, which also ends the job's trouble.
-func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (kafka.Refusals, error) {
-	refused, err := r.store(ctx, progress, records, rolledBack)
+func (r *run) commit(ctx context.Context, progress Progress, records, copies []*kgo.Record) (kafka.Refusals, error) {
+	refused, err := r.store(ctx, progress, records, copies)
 	if err == nil && len(refused) == 0 {
 		r.session.Recovered()
 	}
@@ -264,11 +264,11 @@ func (r *run) commit(ctx context.Context, progress Progress, records, rolledBack
 }
 
 // store writes progress with its output, unless a record of that is refused.
-func (r *run) store(ctx context.Context, progress Progress, records, rolledBack []*kgo.Record) (kafka.Refusals, error) {
+func (r *run) store(ctx context.Context, progress Progress, records, copies []*kgo.Record) (kafka.Refusals, error) {
 	source, final := job.Position{Topic: r.source.Name, ID: r.sourceID}, progress.clone()
 	// A route that gives up on a sink does so for all of a step's streams at once, so it keeps them together.
 	heavy := len(records) > 0 && !r.retrying && r.route.OnSinkDown.Endless() && !r.route.SendsToAWS() && r.memory.isBurden(len(r.source.Leaders))
-	refused, err := r.session.Deliver(ctx, commit.Step{Records: records, RolledBack: rolledBack, Heavy: heavy, Progress: func(writer string) job.Progress {
+	refused, err := r.session.Deliver(ctx, commit.Step{Records: records, Errors: copies, Heavy: heavy, Progress: func(writer string) job.Progress {
 		return job.Progress{Sources: []job.Position{source}, Notes: final.notes(writer)}
 	}})
 	if errors.Is(err, commit.ErrStalled) {

@@ -20,7 +20,7 @@ func TestARolledBackRecordIsStoredAsItAlwaysWas(t *testing.T) {
 			Topic: "payments", Partition: 3, Offset: 9, Timestamp: time.UnixMilli(1_700_000_000_000),
 			Key: []byte("k"), Value: value, Headers: []kgo.RecordHeader{{Key: "trace", Value: []byte("t-1")}},
 		}
-		stored := r.appendRolledBack(nil, &stream.Stream{First: 7}, []*kgo.Record{source}, errors.New("why"))[0]
+		stored := r.appendErrors(nil, &stream.Stream{First: 7}, []*kgo.Record{source}, errors.New("why"))[0]
 		if samples.ExpectRecord(key, stored); stored.Topic != "split.errors" {
 			t.Errorf("the errors topic is now %s", stored.Topic)
 		}

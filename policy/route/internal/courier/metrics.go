@@ -52,6 +52,7 @@ func (m *Metrics) count(before, after Counts) {
 	for rule, count := range after.Routed {
 		m.routed.WithLabelValues(rule).Add(float64(count - before.Routed[rule]))
 	}
+	m.unrouted.WithLabelValues("unmatched").Add(float64(after.Unmatched - before.Unmatched))
 	m.unrouted.WithLabelValues("discarded").Add(float64(after.Discarded - before.Discarded))
 	m.unrouted.WithLabelValues("ignored").Add(float64(after.Ignored - before.Ignored))
 	m.unrouted.WithLabelValues("rolled_back").Add(float64(after.RolledBack - before.RolledBack))

@@ -1,6 +1,7 @@
 package courier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,7 +124,7 @@ func (r *run) decide(ctx context.Context, it *item) (err error) {
 
 func (it *item) explain() error {
 	if it.Rule == nil {
-		return fmt.Errorf("offset %d: %w", it.source.Offset, it.failure)
+		return fmt.Errorf("offset %d: %w", it.source.Offset, cmp.Or(it.failure, it.Unmatched))
 	}
 	return fmt.Errorf("offset %d, rule %s: %w", it.source.Offset, it.Rule.Name, it.failure)
 }
@@ -136,6 +137,8 @@ func (p *parcel) tally(counts *Counts) {
 			counts.RolledBack++
 		case it.ignored:
 			counts.Ignored++
+		case it.Unmatched != nil:
+			counts.Unmatched++
 		case it.Rule == nil:
 			counts.Discarded++
 		default:

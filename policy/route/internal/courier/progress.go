@@ -37,10 +37,12 @@ type Progress struct {
 // Counts are of source records, by their fate.
 type Counts struct {
 	// Routed is by rule.
-	Routed     map[string]int64 `json:"routed"`
-	Discarded  int64            `json:"discarded"`
-	Ignored    int64            `json:"ignored"`
-	RolledBack int64            `json:"rolled_back"`
+	Routed map[string]int64 `json:"routed"`
+	// Unmatched are those that went to the errors topic because no rule took them.
+	Unmatched  int64 `json:"unmatched,omitempty"`
+	Discarded  int64 `json:"discarded"`
+	Ignored    int64 `json:"ignored"`
+	RolledBack int64 `json:"rolled_back"`
 }
 
 // LastError is the latest failure, whatever became of its record.

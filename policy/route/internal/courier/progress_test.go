@@ -40,6 +40,17 @@ func TestProgressOfEachFormatIsReadWhole(t *testing.T) {
 	}
 }
 
+func TestTheCountOfUnmatchedRecordsIsStoredAsItAlwaysWas(t *testing.T) {
+	stored, err := os.ReadFile("testdata/progress2_unmatched.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := ReadProgress(noting(string(stored)))
+	if again := got.notes("")[progressNote]; err != nil || got.Unmatched != 6 || again != strings.TrimSpace(string(stored)) {
+		t.Errorf("got %s, %v", again, err)
+	}
+}
+
 func TestProgressThatCannotBeReadIsNeverTakenForAFreshStart(t *testing.T) {
 	for text, want := range map[string]string{`{"format":3,"next":{}}`: "upgrade this proxy", `{}`: "damaged", ``: "damaged", `{"format":1,"next":"x"}`: "damaged"} {
 		if _, err := ReadProgress(noting(text)); err == nil || !strings.Contains(err.Error(), want) {

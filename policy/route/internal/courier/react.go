@@ -109,10 +109,14 @@ func (r *run) noteFailure(cause error, sink string, reaction table.Reaction) {
 		kind, r.sinkFailedAt = sinkFailure, time.Now()
 	}
 	r.Metrics.failures.WithLabelValues(kind).Inc()
-	r.progress.LastError = newLastError(fmt.Errorf("partition %d, %w", r.Partition, cause))
+	r.progress.LastError = r.lastError(cause)
 	r.warnings.Do(func() {
 		r.Logger.Warn("a route could not send a record", zap.String("kind", kind), zap.String("reaction", string(reaction)), zap.Error(cause))
 	})
+}
+
+func (r *run) lastError(cause error) *LastError {
+	return newLastError(fmt.Errorf("partition %d, %w", r.Partition, cause))
 }
 
 // awaitRetry waits out the back-off of the first parcel's first failure, and readies it. If

@@ -19,8 +19,8 @@ func copyLimit(batchLimit int) int64 {
 	return int64(min(maxCopyBytes, batchLimit-addedBytes))
 }
 
-// appendRolledBack stamps each copy with the present, so that retention gives it its full time.
-func (r *run) appendRolledBack(list []*kgo.Record, s *stream.Stream, records []*kgo.Record, cause error) []*kgo.Record {
+// appendErrors stamps each copy with the present, so that retention gives it its full time.
+func (r *run) appendErrors(list []*kgo.Record, s *stream.Stream, records []*kgo.Record, cause error) []*kgo.Record {
 	topic, reason := r.route.ErrorsTopic(), []byte(clip(cause.Error()))
 	for _, record := range records {
 		out, message := &kgo.Record{Topic: topic, Key: record.Key, Value: record.Value, Headers: slices.Clip(record.Headers)}, reason
@@ -79,7 +79,7 @@ func (r *run) reread(ctx context.Context, s *stream.Stream) (whole bool, _ error
 		if progress.Copied, progress.CopyEnd = next, s.End; next > s.End {
 			progress.Copied, progress.CopyEnd, progress.Place = 0, 0, s.After
 		}
-		if _, err := r.commit(ctx, progress, nil, r.appendRolledBack(nil, s, records, cause)); err != nil {
+		if _, err := r.commit(ctx, progress, nil, r.appendErrors(nil, s, records, cause)); err != nil {
 			return false, err
 		}
 	}

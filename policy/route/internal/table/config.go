@@ -18,6 +18,7 @@ const (
 	Earliest = "earliest"
 	latest   = "latest"
 	discard  = "discard"
+	toErrors = "errors"
 	// Repeat has a partition whose progress was deleted go back to a place that is sure to skip nothing.
 	Repeat = "repeat"
 	stop   = "stop"
@@ -59,7 +60,7 @@ type Destination struct {
 	Discard bool             `yaml:"discard"`
 }
 
-// ErrorsTopic gets the records of the streams that are rolled back.
+// ErrorsTopic gets the records that no rule takes, and those of the streams that are rolled back.
 func (c *Config) ErrorsTopic() string { return c.Name + ".errors" }
 
 func checkName(name string) error {
@@ -73,7 +74,7 @@ func (c *Config) validate(hasRegistry bool) error {
 	c.MaxStreamBytes = cmp.Or(c.MaxStreamBytes, defaultStreamBytes)
 	err := cmp.Or(
 		checkName(c.Name), setting.CheckTopic("source", c.Source), setting.Choose("start", &c.Start, latest, Earliest),
-		setting.Choose("format", &c.Format, format.Formats...), setting.Choose("default", &c.Default, discard, string(Rollback)),
+		setting.Choose("format", &c.Format, format.Formats...), setting.Choose("default", &c.Default, toErrors, discard, string(Rollback)),
 		setting.Under(c.OnRecordFailure.validateForRecords(), "on_record_failure"), setting.Under(c.OnSinkDown.validateForSinks(), "on_sink_down"),
 		setting.Choose("on_lost_progress", &c.OnLostProgress, stop, Repeat), setting.Under(c.AWS.Validate(), "aws"),
 	)

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -15,8 +16,8 @@ import (
 	"penstock/policy/rules"
 )
 
-// ErrNoRule is the fate of a record that matches no rule of a route whose default is rollback.
-var ErrNoRule = errors.New("the record matches no rule, and the route's default is rollback")
+// ErrNoRule is wrapped by the reason for a record that no rule takes.
+var ErrNoRule = errors.New("the record matches no rule")
 
 // Route is a compiled Config.
 type Route struct {
@@ -41,8 +42,10 @@ type Rule struct {
 	Kafka *Kafka
 
 	all, any, none []*expr.Expr
-	shaper         *rules.Shaper
-	aws            aws.Builder
+	// readsValue is true if a condition has a path.
+	readsValue bool
+	shaper     *rules.Shaper
+	aws        aws.Builder
 }
 
 func (c *Config) compile(around *Surroundings) (*Route, error) {
@@ -75,6 +78,7 @@ func (c *RuleConfig) compile(around *Surroundings) (_ *Rule, err error) {
 	if err := cmp.Or(checkName(c.Name), cmp.Or(errs[:]...)); err != nil {
 		return nil, err
 	}
+	r.readsValue = slices.ContainsFunc(slices.Concat(r.all, r.any, r.none), func(condition *expr.Expr) bool { return condition.Uses().Value })
 	if c.Ruleset != nil {
 		if r.shaper, err = around.Book.Shaper(*c.Ruleset, c.ResultHeader); err != nil {
 			return nil, setting.Under(err, "ruleset")
@@ -138,12 +142,46 @@ func (r *Rule) matches(fields *expr.Record) bool {
 	return (r.any == nil || slices.ContainsFunc(r.any, holds)) && !slices.ContainsFunc(r.none, holds)
 }
 
-// Decision is where one record goes. With neither Kafka nor AWS it goes nowhere.
+// Decision is where one record goes. With no Kafka, AWS or Unmatched it goes nowhere.
 type Decision struct {
 	// Rule is nil if none matched.
 	Rule  *Rule
 	Kafka *kgo.Record
 	AWS   []*aws.Message
+	// Unmatched, if set, is why the record goes to the errors topic, and leaves its stream to go on.
+	Unmatched error
+}
+
+// choose gives the first rule that takes a record, or an error that wraps ErrNoRule. Any other is a failure.
+func (r *Route) choose(record *kgo.Record, body []byte, fields *expr.Record) (*Rule, error) {
+	readValue := false
+	for _, rule := range r.Compiled {
+		matches := rule.matches(fields)
+		if err := fields.Overrun(); err != nil {
+			return rule, fmt.Errorf("a condition %w", err)
+		}
+		if readValue = readValue || rule.readsValue; !matches {
+			continue
+		}
+		// Broken JSON has no fields, so it would pass a test for the absence of one, or fall through to a last rule.
+		if readValue && r.Default == toErrors && beginsAsJSON(body) && fields.Err() != nil {
+			break
+		}
+		return rule, nil
+	}
+	switch {
+	case readValue && record.Value == nil:
+		return nil, fmt.Errorf("%w: it is a tombstone, in which every path is null", ErrNoRule)
+	case readValue && fields.Err() != nil:
+		return nil, fmt.Errorf("%w: %w", ErrNoRule, fields.Err())
+	}
+	return nil, ErrNoRule
+}
+
+// beginsAsJSON tells an object, or an array of them, from XML and text such as "[INFO] started".
+func beginsAsJSON(value []byte) bool {
+	const byteOrderMark = "\uFEFF"
+	return bytes.HasPrefix(bytes.TrimLeft(value, byteOrderMark+"[ \t\r\n"), []byte("{"))
 }
 
 // Decide finds a record's rule, shapes it and addresses it. sourceID is the id of
@@ -153,14 +191,17 @@ func (r *Route) Decide(ctx context.Context, w *rules.Worker, record *kgo.Record,
 	if err != nil {
 		return d, err
 	}
-	at := slices.IndexFunc(r.Compiled, func(rule *Rule) bool { return rule.matches(fields) })
-	switch {
-	case at >= 0:
-		d.Rule = r.Compiled[at]
+	_, body := w.Output(ctx)
+	switch d.Rule, err = r.choose(record, body, fields); {
+	case err == nil:
+	case !errors.Is(err, ErrNoRule):
+		return d, err
+	case r.Default == toErrors:
+		return Decision{Unmatched: err}, nil
 	case r.Default == discard:
 		return d, nil
 	default:
-		return d, ErrNoRule
+		return d, fmt.Errorf("%w, and the route's default is rollback", err)
 	}
 	if d.Rule.shaper != nil {
 		if fields, err = w.Shape(ctx, d.Rule.shaper, shown); err != nil {
@@ -173,6 +214,9 @@ func (r *Route) Decide(ctx context.Context, w *rules.Worker, record *kgo.Record,
 	} else if d.Rule.aws != nil {
 		own, id := *shaped, fmt.Sprintf("%s:%s:%d:%d", r.Name, sourceID, record.Partition, record.Offset)
 		d.AWS, err = d.Rule.aws(aws.Input{Record: &own, Body: body, Fields: fields, ID: id})
+	}
+	if err == nil && fields.Overrun() != nil {
+		err = fmt.Errorf("an expression of the ruleset or the destination %w", fields.Overrun())
 	}
 	if err != nil {
 		return Decision{Rule: d.Rule}, err

@@ -50,6 +50,7 @@ function outcomes(route) {
   const all = [
     ...route.rules.map((rule) => ({ name: rule.name, to: rule.destination, records: rule.routed })),
     { name: "Discarded", to: "", records: route.discarded, tone: "plain" },
+    { name: "Unmatched", to: route.errors_topic, records: route.unmatched, tone: "warn" },
     { name: "Failed, and ignored", to: "", records: route.ignored, tone: "warn" },
     { name: "Rolled back", to: route.errors_topic, records: route.rolled_back, tone: "bad" },
   ];

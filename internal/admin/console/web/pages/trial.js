@@ -10,7 +10,8 @@ import { actions, badge, banner, card, describeFailure, facts, field, form, mute
 
 /** @type {Record<string, [words: string, tone: Tone]>} By verdict, or else by result. */
 const outcomes = {
-  "route": ["routed", "good"], "discard": ["discarded", "plain"], "rollback": ["rolled back", "bad"], "fail": ["failed", "bad"],
+  "route": ["routed", "good"], "discard": ["discarded", "plain"], "errors": ["unmatched", "bad"],
+  "rollback": ["rolled back", "bad"], "fail": ["failed", "bad"],
   "accept": ["accepted", "good"], "reject": ["rejected", "bad"], "would_reject": ["would be rejected", "warn"],
   "0": ["hit", "good"], "1": ["miss", "warn"], "-1": ["failed", "bad"], "null": ["not evaluated", "plain"],
 };
