@@ -119,7 +119,7 @@ func TestEachReactionToARecordThatAWSRefuses(t *testing.T) {
 			inbox := r.stream(r.Name("out"))
 			var tries atomic.Int32
 			r.front.Follow(func(call *fakeaws.Call) *fakeaws.Fault {
-				if call.Entries[0].Body == "b" && int(tries.Add(1)) <= c.refusals {
+				if call.Action == "PutRecords" && call.Entries[0].Body == "b" && int(tries.Add(1)) <= c.refusals {
 					return &fakeaws.Fault{Status: 400, Code: "ValidationException", Message: "no good"}
 				}
 				return nil

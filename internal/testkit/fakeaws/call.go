@@ -26,6 +26,8 @@ type Call struct {
 	Context context.Context
 	// JSON is the parameters of a call to any service but SNS.
 	JSON map[string]json.RawMessage
+	// Reply, if a script sets it, is the answer to a call that has no entries.
+	Reply any
 
 	form url.Values
 }

@@ -25,7 +25,10 @@ func (c *Call) refuse(w http.ResponseWriter, f *Fault) {
 }
 
 func (c *Call) answer(w http.ResponseWriter) {
-	var reply any = struct{}{}
+	reply := c.Reply
+	if reply == nil {
+		reply = struct{}{}
+	}
 	switch c.Action {
 	case "Publish", "PublishBatch":
 		fmt.Fprintf(w, "<%sResponse>", c.Action)
@@ -40,6 +43,11 @@ func (c *Call) answer(w http.ResponseWriter) {
 		reply = map[string]any{c.listKey(): c.resultsInOrder()}
 	}
 	_ = json.NewEncoder(w).Encode(reply)
+}
+
+// StreamSummary is a Reply to DescribeStreamSummary.
+func StreamSummary(distribution string) any {
+	return map[string]any{"StreamDescriptionSummary": map[string]string{"RecordDistributionStrategy": distribution}}
 }
 
 type result struct {

@@ -26,11 +26,13 @@ const (
 )
 
 // Environment keeps an SDK from the machine's own credentials, and from the instance metadata service.
+// Any address but loopback goes to an HTTP proxy that cannot exist.
 func Environment() []string {
 	none := filepath.Join(os.DevNull, "none")
 	return []string{
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_ACCESS_KEY_ID=" + KeyID, "AWS_SECRET_ACCESS_KEY=" + Secret, "AWS_SESSION_TOKEN=",
 		"AWS_CONFIG_FILE=" + none, "AWS_SHARED_CREDENTIALS_FILE=" + none, "AWS_PROFILE=", "AWS_REGION=", "AWS_DEFAULT_REGION=",
+		"HTTP_PROXY=http://127.0.0.1:0", "HTTPS_PROXY=http://127.0.0.1:0", "NO_PROXY=", "no_proxy=",
 	}
 }
 
@@ -117,7 +119,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		s.behind.ServeHTTP(w, r)
 	}
 	rest := call.survivors()
-	if s.behind != nil && len(rest) == len(call.Entries) {
+	if s.behind != nil && call.Reply == nil && len(rest) == len(call.Entries) {
 		forward(w, body)
 		return
 	} else if s.behind != nil && len(rest) > 0 {

@@ -8,7 +8,7 @@ import (
 
 const (
 	maxDirectoryEntries = 1024
-	// directoryLife bounds how long a deleted bus can swallow events unnoticed.
+	// directoryLife bounds how long a deleted bus can swallow events, or a changed stream ignore keys, unnoticed.
 	directoryLife = time.Minute
 )
 

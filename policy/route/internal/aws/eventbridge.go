@@ -160,17 +160,18 @@ func (s *services) putEvents(ctx context.Context, to place, batch []*Message) ([
 }
 
 // findBus is needed because PutEvents reports success for a bus that does not
-// exist, and drops the events. Those who may not ask, such as other accounts, go without.
+// exist, and drops the events. A bus that is given by ARN may be another account's, which
+// need not let the proxy ask.
 func (s *services) findBus(ctx context.Context, bus place, inRegion func(*eventbridge.Options)) error {
 	if bus.address == defaultBus {
 		return nil
 	}
 	_, err := s.found.get(ctx, bus, func() (string, error) {
 		_, err := s.eventBridge.DescribeEventBus(ctx, &eventbridge.DescribeEventBusInput{Name: &bus.address}, inRegion)
-		if err != nil && classify(err).code == "AccessDenied" {
+		if isDenial(err) && bus.isARN() {
 			return "", nil
 		}
-		return "", err
+		return "", explainDenial(err, "it is not known whether the bus exists, and events for one that does not are dropped; grant events:DescribeEventBus")
 	})
 	return err
 }

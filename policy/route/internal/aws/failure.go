@@ -93,6 +93,16 @@ func classify(err error) *failure {
 	return &failure{verdict: otherwise, text: fmt.Sprintf("%.500s", err)}
 }
 
+func isDenial(err error) bool { return err != nil && classify(err).code == "AccessDenied" }
+
+// explainDenial adds what follows from a look-up that the proxy has no right to make. It leaves other errors as they are.
+func explainDenial(err error, consequence string) error {
+	if !isDenial(err) {
+		return err
+	}
+	return &failure{verdict: down, text: consequence + " (" + classify(err).text + ")"}
+}
+
 func entryFailure(code, message *string, senderFault bool) error {
 	otherwise := passing
 	if senderFault {

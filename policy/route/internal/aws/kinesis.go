@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"regexp"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
@@ -27,10 +28,12 @@ var streams = addressing{
 
 // Kinesis puts each record into a data stream.
 type Kinesis struct {
-	Stream          field.Config      `yaml:"stream,short"`
-	Allow           []setting.Pattern `yaml:"allow"`
-	PartitionKey    field.Config      `yaml:"partition_key"`
-	MaxMessageBytes int               `yaml:"max_message_bytes"`
+	Stream       field.Config      `yaml:"stream,short"`
+	Allow        []setting.Pattern `yaml:"allow"`
+	PartitionKey field.Config      `yaml:"partition_key"`
+	// Ordered is true if it is nil.
+	Ordered         *bool `yaml:"ordered" json:",omitempty"`
+	MaxMessageBytes int   `yaml:"max_message_bytes"`
 }
 
 func (c *Kinesis) compile() (Builder, error) {
@@ -46,12 +49,13 @@ func (c *Kinesis) compile() (Builder, error) {
 	if err != nil {
 		return nil, err
 	}
+	ordered := c.Ordered == nil || *c.Ordered
 	return func(in Input) ([]*Message, error) {
 		m, err := stream.message(in.Fields)
 		if err != nil {
 			return nil, err
 		}
-		m.body, m.ordered = in.Body, true
+		m.body, m.ordered = in.Body, ordered && (key.IsSet() || in.Record.Key != nil)
 		if !key.IsSet() {
 			m.group = defaultPartitionKey(in)
 		} else if m.group, err = key.text(in.Fields); err != nil {
@@ -72,10 +76,14 @@ func defaultPartitionKey(in Input) string {
 }
 
 func (s *services) putRecords(ctx context.Context, to place, batch []*Message) ([]error, error) {
-	request := &kinesis.PutRecordsInput{StreamName: &to.name}
-	if to.isARN() {
-		request = &kinesis.PutRecordsInput{StreamARN: &to.address}
+	inRegion := func(o *kinesis.Options) { o.Region = to.region }
+	if slices.ContainsFunc(batch, func(m *Message) bool { return m.ordered }) {
+		if err := s.checkDistribution(ctx, to, inRegion); err != nil {
+			return nil, err
+		}
 	}
+	request := new(kinesis.PutRecordsInput)
+	request.StreamName, request.StreamARN = nameOrARN(to)
 	for _, m := range batch {
 		entry := types.PutRecordsRequestEntry{PartitionKey: &m.group, Data: m.body}
 		if m.body == nil {
@@ -83,11 +91,37 @@ func (s *services) putRecords(ctx context.Context, to place, batch []*Message) (
 		}
 		request.Records = append(request.Records, entry)
 	}
-	reply, err := s.kinesis.PutRecords(ctx, request, func(o *kinesis.Options) { o.Region = to.region })
+	reply, err := s.kinesis.PutRecords(ctx, request, inRegion)
 	if err != nil {
 		return nil, err
 	}
 	return resultsInOrder(len(batch), reply.Records, func(entry types.PutRecordsResultEntry) (id, code, message *string) {
 		return entry.SequenceNumber, entry.ErrorCode, entry.ErrorMessage
 	}), nil
+}
+
+func nameOrARN(stream place) (name, arn *string) {
+	if stream.isARN() {
+		return nil, &stream.address
+	}
+	return &stream.name, nil
+}
+
+// checkDistribution is needed because a stream with AUTO distribution takes any
+// partition key, and ignores it. A key's records would go to many shards, in no order.
+func (s *services) checkDistribution(ctx context.Context, stream place, inRegion func(*kinesis.Options)) error {
+	const otherwise = "or set ordered: false on the destination"
+	_, err := s.found.get(ctx, stream, func() (string, error) {
+		request := new(kinesis.DescribeStreamSummaryInput)
+		request.StreamName, request.StreamARN = nameOrARN(stream)
+		reply, err := s.kinesis.DescribeStreamSummary(ctx, request, inRegion)
+		switch {
+		case err != nil:
+			return "", explainDenial(err, "it is not known whether the stream keeps the order of a key; grant kinesis:DescribeStreamSummary, "+otherwise)
+		case reply.StreamDescriptionSummary != nil && reply.StreamDescriptionSummary.RecordDistributionStrategy == types.RecordDistributionStrategyAuto:
+			return "", &failure{verdict: down, text: "the stream's record distribution is AUTO, which ignores keys and so loses their order; change it to USER_PARTITION_KEY, " + otherwise}
+		}
+		return "", nil
+	})
+	return err
 }

@@ -238,16 +238,46 @@ func TestARecordIsNotBlamedForAConstant(t *testing.T) {
 	}
 }
 
-func TestEventsGoOutWithoutTheRightToDescribeTheBus(t *testing.T) {
+func TestWhatCannotBeLookedUpIsSentOnlyIfNothingDependsOnThat(t *testing.T) {
 	client, _ := start(t, Config{}, func(c *call) *fault {
-		if c.Action == "DescribeEventBus" {
+		if strings.HasPrefix(c.Action, "Describe") {
 			return &fault{Status: 400, Code: "AccessDeniedException"}
 		}
 		return nil
 	})
-	messages := messagesOf(t, events+", buses: [a, b]}", "{}")
-	client.Send(t.Context(), messages)
-	expectOutcomes(t, messages, "ss")
+	for destination, want := range map[string]string{
+		events + ", buses: [a]}": "grant events:DescribeEventBus",
+		events + ", buses: ['arn:aws:events:eu-west-1:210987654321:event-bus/a']}": "",
+		"kinesis: {stream: s, partition_key: k}":                                   "grant kinesis:DescribeStreamSummary",
+		"kinesis: {stream: s, partition_key: k, ordered: false}":                   "",
+		"kinesis: s": "",
+	} {
+		messages := messagesOf(t, destination, "{}")
+		client.Send(t.Context(), messages)
+		if expectError(t, destination, messages[0].Err, want); messages[0].Down != (want != "") || messages[0].Sent != (want == "") {
+			t.Errorf("%s has the outcome %s", destination, outcomes(messages))
+		}
+	}
+}
+
+func TestAStreamThatIgnoresKeysTakesOnlyRecordsThatNeedNoOrder(t *testing.T) {
+	for _, stream := range []string{"s", "'arn:aws:kinesis:eu-west-1:123456789012:stream/s'", "{expr: \"'s'\"}, allow: [s]"} {
+		client, server := start(t, Config{}, func(c *call) *fault {
+			c.Reply = fakeaws.StreamSummary("AUTO")
+			return nil
+		})
+		keyed := "kinesis: {stream: " + stream + ", partition_key: {expr: /g}"
+		messages := messagesOf(t, keyed+"}", numbered(4, 2)...)
+		client.Send(t.Context(), messages)
+		expectOutcomes(t, messages, "DD--")
+		expectError(t, stream, messages[0].Err, "distribution is AUTO")
+
+		messages = messagesOf(t, keyed+", ordered: false}", numbered(4, 2)...)
+		client.Send(t.Context(), messages)
+		if expectOutcomes(t, messages, "ssss"); len(server.Calls("PutRecords")) != 1 {
+			t.Errorf("%s took %d calls", stream, len(server.Calls("PutRecords")))
+		}
+	}
 }
 
 func TestErrorsHoldNoPhoneNumber(t *testing.T) {
