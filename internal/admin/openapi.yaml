@@ -883,7 +883,7 @@ components:
       properties: {status: {type: string, enum: [written, not_written, unknown]}, partition: *partition, offset: *integer}
     Route:
       type: object
-      required: [name, source, errors_topic, lag, rules, discarded, ignored, rolled_back, last_error, partitions]
+      required: [name, source, errors_topic, lag, rules, unmatched, discarded, ignored, rolled_back, last_error, partitions]
       properties:
         name: *text
         source: *text
@@ -892,6 +892,7 @@ components:
         rules:
           type: array
           items: {type: object, required: [name, destination, routed], properties: {name: *text, destination: *text, routed: *count}}
+        unmatched: *count
         discarded: *count
         ignored: *count
         rolled_back: *count
@@ -906,7 +907,7 @@ components:
       properties:
         result: {type: integer, nullable: true, minimum: -1, maximum: 1, description: "0 for a hit, 1 for a miss, -1 for a failure; null if no ruleset ran"}
         hits: *texts
-        verdict: {type: string, enum: [accept, reject, would_reject, route, discard, rollback, fail]}
+        verdict: {type: string, enum: [accept, reject, would_reject, route, errors, discard, rollback, fail]}
         rule: {type: string, description: The route's rule that took the record}
         destinations: {type: array, items: {type: object, description: "A service, with the fields that were calculated for it"}}
         reason: *text

@@ -70,7 +70,7 @@
 /** @typedef {{name: string, kind?: string, source?: string, state: string, reason?: string, rows: number, memory_bytes: number}} Table */
 
 /**
- * @typedef {{name: string, source: string, errors_topic: string, lag: number, discarded: number, ignored: number, rolled_back: number,
+ * @typedef {{name: string, source: string, errors_topic: string, lag: number, unmatched: number, discarded: number, ignored: number, rolled_back: number,
  *   rules: {name: string, destination: string, routed: number}[], last_error: {at: string, message: string} | null, error?: string,
  *   partitions: {partition: number, lag: number, owner: string, error?: string}[]}} Route
  */
