@@ -52,6 +52,8 @@ func committedOffsets(ctx context.Context, c *kafka.Client, group string) (Offse
 type Committer struct {
 	Member, Instance string
 	Generation       int32
+	// Metadata goes with each offset.
+	Metadata string
 }
 
 // Commit stores offsets for a group.
@@ -71,7 +73,7 @@ func Commit(ctx context.Context, c *kafka.Client, group string, as Committer, of
 		committed := kmsg.OffsetCommitRequestTopic{Topic: name, TopicID: topic.ID}
 		for partition, offset := range partitions {
 			committed.Partitions = append(committed.Partitions,
-				kmsg.OffsetCommitRequestTopicPartition{Partition: partition, Offset: offset, LeaderEpoch: -1, Metadata: new("")})
+				kmsg.OffsetCommitRequestTopicPartition{Partition: partition, Offset: offset, LeaderEpoch: -1, Metadata: &as.Metadata})
 		}
 		request.Topics = append(request.Topics, committed)
 	}

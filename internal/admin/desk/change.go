@@ -13,8 +13,8 @@ func (g *Group) Create(ctx context.Context, rule *subscription.Rule) error {
 	if rule == nil {
 		return g.Groups.Create(ctx, g.name)
 	}
-	if g.isQueue() != rule.Type.IsQueue() && (g.isQueue() || len(g.found.Members) > 0) && !g.Subscriptions.Configured(g.name) {
-		return groups.Refuse(groups.Conflict, "the group %q would turn into a queue, or cease to be one, and its members would read another topic; stop them and delete the group first", g.name)
+	if g.isQueue() != rule.Type.IsQueue() && len(g.found.Members) > 0 && !g.Subscriptions.Configured(g.name) {
+		return groups.Refuse(groups.Conflict, "the group %q would turn into a queue, or cease to be one, and its members would read another topic; stop them first", g.name)
 	}
 	return g.Subscriptions.Define(ctx, *rule, func(rule subscription.Rule) error {
 		if !rule.Type.IsQueue() {
@@ -130,7 +130,7 @@ func (g *Group) Pull(ctx context.Context, pull groups.Pull) ([]groups.Message, e
 		return g.Queues.Pull(ctx, g.name, pull)
 	}
 	if pull.Topics == nil {
-		pull.Topics = g.found.Topics()
+		pull.Topics = g.topics()
 	}
 	return g.Subscriptions.Pull(ctx, g.name, pull)
 }
