@@ -58,7 +58,11 @@ func TestShareGroupsServeJava(t *testing.T) {
 }
 
 func TestShareFetchRepliesAfterALeaderMoveNameOnlyTheProxy(t *testing.T) {
-	m := beginMovedLeader(t)
+	beginMovedLeader(t).shareFetch(t)
+}
+
+func (m *movedLeader) shareFetch(t *testing.T) {
+	t.Helper()
 	for _, version := range m.versionsFrom(t, kmsg.ShareFetch, 1) {
 		request := kmsg.NewPtrShareFetchRequest()
 		request.Version, request.MaxRecords, request.BatchSize = version, 1, 1

@@ -72,7 +72,7 @@ func (e *Editor) SetSource(source Source) { e.source = source }
 
 // Wants asks for fetches and for groups' offsets while any topic is registered.
 func (e *Editor) Wants(key kmsg.Key) proxy.Interest {
-	if (key == kmsg.Fetch || key == kmsg.OffsetCommit || key == kmsg.OffsetFetch) && !e.topics.Load().empty() {
+	if (key == kmsg.Fetch || key == kmsg.ShareFetch || key == kmsg.OffsetCommit || key == kmsg.OffsetFetch) && !e.topics.Load().empty() {
 		return proxy.Whole
 	}
 	return proxy.Ignore

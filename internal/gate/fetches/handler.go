@@ -33,6 +33,9 @@ type handler struct {
 	// committedNext has the next fetch go as read_committed: see exchange.chooseIsolation.
 	committedNext bool
 	listing       *listing
+	share         *shareFetch
+	// plainShare is the set of which the connection's share session is known to have no topic.
+	plainShare *topicSet
 }
 
 // lastReply is a gap, and what the broker said of the partition with it.
@@ -62,6 +65,8 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		return h.commitOffsets(r)
 	case r.Key() == kmsg.OffsetFetch:
 		return h.fetchOffsets(r)
+	case r.Key() == kmsg.ShareFetch:
+		return h.fetchShared(r)
 	case h.snapshots.Preparing():
 		return proxy.Park
 	case r.Version() < firstBatchVersion:
