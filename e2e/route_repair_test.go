@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"errors"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,6 +67,30 @@ func TestARouteSkipsNothingAfterTheControlLogIsDeleted(t *testing.T) {
 	if got := valuesByPartition(s, out); got != "map[0:[a b] 1:[with no progress yet]]" {
 		t.Errorf("the partitions have %s", got)
 	}
+}
+
+func TestARouteIsNotTakenForANewOneAfterItsProgressAndTheControlLogAreDeleted(t *testing.T) {
+	s := suite.Begin(t)
+	source, out, p := s.Topic("in", 1), s.Topic("out", 1), s.StartProxy(copyRoute)
+	writer := newStreamWriter(t, s, source, "").write(0, "a")
+	awaitHandled(s, p, 1, out)
+	s.Until("the route's own transactional id", func() bool {
+		listed, err := s.Admin.ListTransactions(s.Context(), nil, nil)
+		return err == nil && slices.ContainsFunc(listed.TransactionalIDs(), regexp.MustCompile(s.Name("route")+`:\w{8}$`).MatchString)
+	})
+	p.Stop()
+	deleteOnBroker(t, s, controlTopic(s))
+	deleteOnBroker(t, s, "_penstock."+s.ID+".jobs")
+	writer.write(0, "while no proxy ran")
+	p.Start()
+	writer.write(0, "b")
+	status := awaitRoute(s, p, "the route to stop or go on", func(r routeStatus) bool { return r.handled() > 0 || strings.Contains(r.Error, "on_lost_progress: repeat") })
+	if expectCommitted(t, s, out, "a"); status.handled() > 0 {
+		t.Fatalf("the route began afresh: %+v", status)
+	}
+	p.Configure(strings.Replace(copyRoute, "max_stream", "on_lost_progress: repeat, max_stream", 1))
+	awaitHandled(s, p, 3, out)
+	expectCommitted(t, s, out, "a", "a", "while no proxy ran", "b")
 }
 
 func TestARouteLeavesADeletedSourceForItsOwnerToMakeAgain(t *testing.T) {

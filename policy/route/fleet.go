@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -127,6 +128,13 @@ func (m *Manager) spec(f *fleet, partition int32) job.Spec {
 		Run: func(ctx context.Context, session *job.Ownership) error {
 			m.countDriving(1)
 			defer m.countDriving(-1)
+			if partition == 0 {
+				var tracing sync.WaitGroup
+				defer tracing.Wait()
+				ctx, cancel := context.WithCancel(ctx)
+				defer cancel()
+				tracing.Go(func() { m.keepTrace(ctx, route) })
+			}
 			return c.Drive(ctx, session)
 		},
 	}

@@ -42,25 +42,38 @@ func (m *Manager) establish(ctx context.Context, route *table.Route) (kafka.Topi
 		}
 		return source, errors.Join(err, unreadable)
 	}
-	made := &origin{}
+	made, lost := &origin{}, false
 	if known, found := m.knownOrigins.Load(name); found {
 		made = known.(*origin)
-	} else if route.Start != table.Earliest && !missing {
-		// A route with progress has lost its origin with the control log. A partition that has none must not skip.
-		var begun int
-		if begun, err = m.countBegun(ctx, route, len(source.Leaders)); err == nil && begun == 0 {
-			made, err = m.latest(ctx, source)
-		}
-		if err != nil {
+	} else if !missing {
+		if made, lost, err = m.chooseOrigin(ctx, route, source); err != nil {
 			return source, err
 		}
 	}
 	return source, errors.Join(err, m.deps.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
-		if found, err := origins().Get(state, storedName(route)); found != nil || err != nil {
+		if found, err := origins().Get(state, name); found != nil || err != nil {
 			return control.Command{}, err
 		}
-		return origins().Set(state, storedName(route), made), nil
+		command := origins().Set(state, name, made)
+		if lost { // no progress topic has this id, so every partition finds that its progress is gone
+			command.Put = append(command.Put, beginnings().Set(state, name, &beginning{SourceID: source.HexID()}).Put...)
+		}
+		return command, nil
 	}))
+}
+
+// chooseOrigin is for a route that the control log does not know. Unless that is new, it has
+// lost its origin with the log, and must not skip. lost says that its progress has gone too.
+func (m *Manager) chooseOrigin(ctx context.Context, route *table.Route, source kafka.Topic) (_ *origin, lost bool, _ error) {
+	begun, err := m.countBegun(ctx, route, len(source.Leaders))
+	if err == nil && begun == 0 {
+		lost, err = m.hasTrace(ctx, route)
+	}
+	if err != nil || begun > 0 || lost || route.Start == table.Earliest {
+		return &origin{}, lost, err
+	}
+	made, err := m.latest(ctx, source)
+	return made, false, err
 }
 
 // ensureSource does not make a source that the route has had, as the runner knows only of jobs that are configured.
