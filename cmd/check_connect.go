@@ -52,6 +52,7 @@ func checkCluster(ctx context.Context, settings *config.Config, out io.Writer) e
 		if check.advertisedBrokers(ctx, own) {
 			check.rights(ctx, own)
 			check.topics(ctx, own)
+			check.copies(ctx, own)
 		}
 	}
 	if check.failures > 0 {

@@ -123,6 +123,11 @@ func (r *Request) answer(reply kmsg.Response) Verdict {
 // reply in the reverse of the order in which they saw the request.
 func (r *Request) OnReply(fn func(*Reply) Verdict) { r.watch(fn, Whole) }
 
+// OnReplyStart is OnReply for a reply that may have only begun, so that a large
+// one can be read by its first bytes and then streamed. fn may return NeedWhole,
+// and must not decode or replace the reply.
+func (r *Request) OnReplyStart(fn func(*Reply) Verdict) { r.watch(fn, Early) }
+
 func (r *Request) watch(fn func(*Reply) Verdict, interest Interest) {
 	r.exchange.watchers = append(r.exchange.watchers, watcher{fn, interest})
 }

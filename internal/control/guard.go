@@ -52,9 +52,10 @@ func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 }
 
 // waitsForLog reports whether a request must wait for the log's first reading.
-// Pauses, bindings and run-time subscriptions are known only from there.
+// Pauses, bindings, run-time subscriptions and some copies are known only from there.
 func (g *guard) waitsForLog(key kmsg.Key) bool {
-	return (key == kmsg.JoinGroup || key == kmsg.SyncGroup || key == kmsg.ConsumerGroupHeartbeat || gate.AboutOffsets(key)) && g.log.unread.Err() == nil
+	joins, reads := key == kmsg.JoinGroup || key == kmsg.SyncGroup || key == kmsg.ConsumerGroupHeartbeat, key == kmsg.Fetch || key == kmsg.ShareFetch
+	return (joins || reads || gate.AboutOffsets(key)) && g.log.unread.Err() == nil
 }
 
 func (g *guard) Open(conn *proxy.Conn) proxy.Handler {

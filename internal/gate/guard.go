@@ -115,7 +115,7 @@ func (h *guardHandler) administration(r *proxy.Request, request kmsg.Request) pr
 	case *kmsg.DeleteTopicsRequest:
 		return h.deleteTopics(r, request)
 	case *kmsg.DeleteRecordsRequest:
-		return withhold(r, request, &request.Topics,
+		return Withhold(r, request, &request.Topics,
 			func(t kmsg.DeleteRecordsRequestTopic) Refusal { return h.judgeChange(t.Topic) },
 			func(reply *kmsg.DeleteRecordsResponse, t kmsg.DeleteRecordsRequestTopic, why Refusal) {
 				topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
@@ -126,14 +126,14 @@ func (h *guardHandler) administration(r *proxy.Request, request kmsg.Request) pr
 				reply.Topics = append(reply.Topics, topic)
 			})
 	case *kmsg.CreatePartitionsRequest:
-		return withhold(r, request, &request.Topics,
+		return Withhold(r, request, &request.Topics,
 			func(t kmsg.CreatePartitionsRequestTopic) Refusal { return h.judgeChange(t.Topic) },
 			func(reply *kmsg.CreatePartitionsResponse, t kmsg.CreatePartitionsRequestTopic, why Refusal) {
 				reply.Topics = append(reply.Topics,
 					kmsg.CreatePartitionsResponseTopic{Topic: t.Topic, ErrorCode: why.Code, ErrorMessage: why.message()})
 			})
 	case *kmsg.AlterConfigsRequest:
-		return withhold(r, request, &request.Resources,
+		return Withhold(r, request, &request.Resources,
 			func(c kmsg.AlterConfigsRequestResource) Refusal {
 				return h.judgeResource(c.ResourceType, c.ResourceName)
 			},
@@ -143,7 +143,7 @@ func (h *guardHandler) administration(r *proxy.Request, request kmsg.Request) pr
 				})
 			})
 	case *kmsg.IncrementalAlterConfigsRequest:
-		return withhold(r, request, &request.Resources,
+		return Withhold(r, request, &request.Resources,
 			func(c kmsg.IncrementalAlterConfigsRequestResource) Refusal {
 				return h.judgeResource(c.ResourceType, c.ResourceName)
 			},
@@ -173,7 +173,7 @@ func (h *guardHandler) deleteTopics(r *proxy.Request, request *kmsg.DeleteTopics
 			kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID, ErrorCode: why.Code, ErrorMessage: why.message()})
 	}
 	if request.Version < 6 {
-		return withhold(r, request, &request.TopicNames, h.judgeChange, func(reply *kmsg.DeleteTopicsResponse, name string, why Refusal) {
+		return Withhold(r, request, &request.TopicNames, h.judgeChange, func(reply *kmsg.DeleteTopicsResponse, name string, why Refusal) {
 			refuse(reply, kmsg.DeleteTopicsRequestTopic{Topic: &name}, why)
 		})
 	}
@@ -191,7 +191,7 @@ func (h *guardHandler) deleteTopics(r *proxy.Request, request *kmsg.DeleteTopics
 			byID[t.TopicID] = Refusal{Code: answer.Code()}
 		}
 	}
-	return withhold(r, request, &request.Topics, func(t kmsg.DeleteTopicsRequestTopic) Refusal {
+	return Withhold(r, request, &request.Topics, func(t kmsg.DeleteTopicsRequestTopic) Refusal {
 		if t.Topic != nil {
 			return h.judgeChange(*t.Topic)
 		}
@@ -199,9 +199,9 @@ func (h *guardHandler) deleteTopics(r *proxy.Request, request *kmsg.DeleteTopics
 	}, refuse)
 }
 
-// withhold forwards a request without its refused items, and adds their
-// refusals to the reply.
-func withhold[Item any, Reply kmsg.Response](
+// Withhold forwards a request without its refused items, and adds their
+// refusals to the reply. It judges each item once, in order.
+func Withhold[Item any, Reply kmsg.Response](
 	r *proxy.Request, request kmsg.Request, items *[]Item, judge func(Item) Refusal, refuse func(Reply, Item, Refusal),
 ) proxy.Verdict {
 	var additions []func(Reply)

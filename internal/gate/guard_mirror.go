@@ -77,7 +77,7 @@ func (h *guardHandler) dropCopies(r *proxy.Request) (_ proxy.Verdict, decided bo
 		name, _ := h.access.scannedTopic(r, []byte(t.Topic), t.TopicID)
 		return name
 	}
-	return withhold(r, request, &request.Topics,
+	return Withhold(r, request, &request.Topics,
 		func(t kmsg.ProduceRequestTopic) Refusal { return h.judgeCopy(r, nameOf(t)) },
 		func(reply *kmsg.ProduceResponse, t kmsg.ProduceRequestTopic, why Refusal) {
 			topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
@@ -104,7 +104,7 @@ func (h *guardHandler) dropCopiedPartitions(r *proxy.Request, request *kmsg.AddP
 	if len(request.Transactions) > 0 || h.reserved(request.TransactionalID) {
 		return proxy.Forward, false
 	}
-	return withhold(r, request, &request.Topics,
+	return Withhold(r, request, &request.Topics,
 		func(t kmsg.AddPartitionsToTxnRequestTopic) Refusal { return h.judgeCopy(r, t.Topic) },
 		func(reply *kmsg.AddPartitionsToTxnResponse, t kmsg.AddPartitionsToTxnRequestTopic, why Refusal) {
 			topic := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}

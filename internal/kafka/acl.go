@@ -68,15 +68,8 @@ func acls(resource kmsg.ACLResourceType, name string, operations []kmsg.ACLOpera
 // to a topic that does not exist yet: those are returned as unverified. A
 // cluster that has no authorizer grants everything.
 func (c *Client) Lacks(ctx context.Context, needs []ACL) (lacking, unverified []ACL, err error) {
-	probe := kmsg.NewPtrDescribeACLsRequest()
-	probe.ResourceType, probe.ResourcePatternType = kmsg.ACLResourceTypeCluster, kmsg.ACLResourcePatternTypeAny
-	probe.Operation, probe.PermissionType = kmsg.ACLOperationAny, kmsg.ACLPermissionTypeAny
-	reply, err := probe.RequestWith(ctx, c.kafka)
-	if err != nil {
-		return nil, nil, fmt.Errorf("ask whether the cluster has ACLs: %w", err)
-	}
-	if reply.ErrorCode == kerr.SecurityDisabled.Code {
-		return nil, nil, nil
+	if secured, err := c.HasAuthorizer(ctx); !secured {
+		return nil, nil, err
 	}
 	for i, need := range needs {
 		if slices.Contains(needs[:i], need) {

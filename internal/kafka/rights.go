@@ -10,11 +10,13 @@ import (
 // The versions are the first that report operations, for Conn.Ask. The proxy's
 // own client picks its own.
 
-// TopicRightsRequest asks what the sender may do to a topic.
-func TopicRightsRequest(name string) *kmsg.MetadataRequest {
+// TopicRightsRequest asks what the sender may do to some topics.
+func TopicRightsRequest(names ...string) *kmsg.MetadataRequest {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Version, request.IncludeTopicAuthorizedOperations = 8, true
-	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	for _, name := range names {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
 	return request
 }
 
@@ -32,6 +34,20 @@ func TopicRights(reply kmsg.Response) (operations int32, code int16) {
 		return metadata.Topics[0].AuthorizedOperations, metadata.Topics[0].ErrorCode
 	}
 	return 0, kerr.UnknownTopicOrPartition.Code
+}
+
+// EachTopicsRights is TopicRights for several topics. Kafka also gives the
+// operations on one that does not exist.
+func EachTopicsRights(reply kmsg.Response) map[string]int32 {
+	operations := map[string]int32{}
+	if metadata, ok := reply.(*kmsg.MetadataResponse); ok {
+		for _, topic := range metadata.Topics {
+			if topic.Topic != nil {
+				operations[*topic.Topic] = topic.AuthorizedOperations
+			}
+		}
+	}
+	return operations
 }
 
 // GroupRights reads the reply to a GroupRightsRequest.

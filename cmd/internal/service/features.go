@@ -11,6 +11,7 @@ import (
 	"penstock/internal/control"
 	"penstock/internal/format"
 	"penstock/internal/gate"
+	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
 	"penstock/internal/groups"
 	"penstock/internal/job"
@@ -30,6 +31,7 @@ type features struct {
 	cluster       *kafka.Client
 	control       *control.Log
 	jobs          *job.Runner
+	copies        *copies.Guard
 	fetches       *fetches.Editor
 	leases        *lease.Manager
 	groups        *groups.Manager
@@ -54,6 +56,7 @@ func newFeatures(settings *config.Config, own *kafka.Client, dial route.Dialer, 
 	kept := groups.New(groups.Deps{Cluster: own, Control: log, Logger: logger.Named("group"), Metrics: metrics})
 	f := &features{
 		cluster: own, control: log, jobs: jobs, fetches: editor, registry: registry, groups: kept,
+		copies:        copies.New(own, log, logger.Named("copies")),
 		rules:         rules.NewInspector(rules.Deps{Cluster: own, Registry: registry, Logger: logger.Named("rules"), Metrics: metrics}),
 		leases:        lease.New(lease.Deps{Cluster: own, Control: log, Logger: logger.Named("lease"), Metrics: metrics}),
 		subscriptions: subscription.New(subscription.Deps{Cluster: own, Control: log, Groups: kept, Logger: logger.Named("subscription"), Metrics: metrics}),
@@ -62,6 +65,8 @@ func newFeatures(settings *config.Config, own *kafka.Client, dial route.Dialer, 
 			HoldsTables: settings.Cluster.Has(config.RoleTables),
 		}),
 	}
+	f.tables.FollowCopies(func(defined []copies.Copy) { f.copies.Register("run-time tables", defined) })
+	f.subscriptions.Follow(func(rules subscription.Config) { f.copies.Register("queues", queue.Copies(rules, own)) })
 	f.queues = queue.New(queue.Deps{
 		Cluster: own, Control: log, Jobs: jobs, Groups: kept, Subscriptions: f.subscriptions, Fetches: editor,
 		Logger: logger.Named("queue"), Metrics: metrics,
@@ -76,7 +81,7 @@ func newFeatures(settings *config.Config, own *kafka.Client, dial route.Dialer, 
 func (f *features) chain() []proxy.Interceptor {
 	return slices.Concat(
 		// Rules come before leases, so that a refused write takes none.
-		[]proxy.Interceptor{gate.Guard(f.cluster), f.control.Guard(), f.rules},
+		[]proxy.Interceptor{gate.Guard(f.cluster), f.control.Guard(), f.copies, f.rules},
 		f.leases.Chain(),
 		f.subscriptions.Chain(),
 		[]proxy.Interceptor{f.queues, f.groups, f.fetches},
@@ -86,6 +91,7 @@ func (f *features) chain() []proxy.Interceptor {
 func (f *features) configure(settings *config.Config) {
 	f.cluster.SetReadBudget(settings.Cluster.ReadMemoryBytes)
 	f.cluster.SetTopicDefaults(settings.OwnedTopics)
+	f.copies.Register("config", Copies(settings, f.cluster)) // before anything is written to them
 	f.leases.Configure(settings.Leases)
 	f.subscriptions.Configure(settings.Subscriptions)
 	f.registry.Configure(settings.SchemaRegistry)
@@ -109,7 +115,7 @@ func (f *features) releaseHeldRequests() {
 
 // workers need the control log until they have returned.
 func (f *features) workers() []func(context.Context) error {
-	return []func(context.Context) error{f.rules.Run, f.leases.Run, f.groups.Run, f.subscriptions.Run, f.queues.Run, f.tables.Run, f.routes.Run, f.jobs.Run}
+	return []func(context.Context) error{f.copies.Run, f.rules.Run, f.leases.Run, f.groups.Run, f.subscriptions.Run, f.queues.Run, f.tables.Run, f.routes.Run, f.jobs.Run}
 }
 
 // Needs lists the rights that the proxy's own identity needs for a config.
@@ -123,4 +129,9 @@ func Needs(settings *config.Config, own *kafka.Client) []kafka.ACL {
 		needs = append(needs, job.Needs(own)...)
 	}
 	return needs
+}
+
+// Copies lists the topics that a config has the proxy fill with the records of others.
+func Copies(settings *config.Config, own *kafka.Client) []copies.Copy {
+	return slices.Concat(settings.Tables.Copies(), queue.Copies(settings.Subscriptions, own), settings.Routes.Copies())
 }

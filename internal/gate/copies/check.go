@@ -1,0 +1,63 @@
+package copies
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"penstock/internal/kafka"
+)
+
+// Finding is a copy that only the proxy keeps as closed as its Sources.
+type Finding struct {
+	Topic   string
+	Sources []string
+}
+
+// Check finds the copies that have no ACL of their own and a source that has one, and changes
+// nothing. If the proxy may not list ACLs, it is not sure, and goes by its own rights alone.
+func Check(ctx context.Context, cluster *kafka.Client, copies []Copy) (findings []Finding, sure bool, _ error) {
+	acls, err := cluster.TopicACLPatterns(ctx)
+	if sure = err == nil; sure && len(acls) == 0 {
+		return nil, true, nil
+	} else if !sure && !errors.Is(err, kerr.ClusterAuthorizationFailed) {
+		return nil, false, err
+	}
+	e := newEvidence(newLineage(copies))
+	globs := e.sourceGlobs()
+	listed, err := cluster.List(ctx, func(topic string) bool { return e.isCopy(topic) || anyCovers(globs, topic) })
+	if err != nil {
+		return nil, false, err
+	}
+	e.acls, e.matches = acls, matchGlobs(globs, listed, func(topic string) bool { return e.byName[topic] != nil })
+	topics, probes := slices.Collect(maps.Keys(e.byName)), map[string]bool{}
+	for _, topic := range listed {
+		if e.isCopy(topic.Name) && e.byName[topic.Name] == nil {
+			topics = append(topics, topic.Name)
+		}
+	}
+	for _, topic := range topics {
+		e.addProbes(topic, probes)
+	}
+	if len(probes) == 0 {
+		return nil, sure, nil
+	}
+	names := slices.Collect(maps.Keys(probes))
+	reply, err := kafka.TopicRightsRequest(names...).RequestWith(ctx, cluster.Kafka())
+	if err != nil {
+		return nil, false, fmt.Errorf("ask for the proxy's rights to the copies: %w", err)
+	}
+	e.learn(names, reply)
+	slices.Sort(topics)
+	for _, topic := range topics {
+		sources, _ := e.sources(topic, e.inherits)
+		if sources = slices.DeleteFunc(sources, func(source string) bool { return sure && !e.hasOwnACL(source, topic) }); len(sources) > 0 {
+			findings = append(findings, Finding{topic, sources})
+		}
+	}
+	return findings, sure, nil
+}

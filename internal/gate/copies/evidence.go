@@ -1,0 +1,95 @@
+package copies
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/kafka"
+)
+
+// evidence is what a broker has said about one principal, and what follows from it. It does no I/O.
+//
+// No request tells a client why it has a right. But a broker also reports the rights to a topic
+// that does not exist, and a name can be made up that has only the ACLs that a copy shares with
+// its source. Where the rights to the copy differ from those, the copy has an ACL of its own.
+type evidence struct {
+	*lineage
+	// operations has the broker's bit field for each name that it was asked about.
+	operations map[string]int32
+	// acls finds the ACLs of a copy's own that give just the same rights, such as All. It is
+	// empty until it is needed, and if the proxy may not list ACLs.
+	acls []kafka.ACLPattern
+}
+
+func newEvidence(l *lineage) *evidence { return &evidence{lineage: l, operations: map[string]int32{}} }
+
+// probeName begins as both names do, and goes on as no topic's can, so that no longer prefix covers it.
+func probeName(topic, source string) string {
+	shared := 0
+	for shared < min(len(topic), len(source)) && topic[shared] == source[shared] {
+		shared++
+	}
+	return topic[:shared] + "~penstock-rights-probe"
+}
+
+func (e *evidence) reads(topic string) bool {
+	return kafka.Permits(e.operations[topic], kmsg.ACLOperationRead)
+}
+
+// unasked lists the names to ask the broker about next. A principal that may read all the sources
+// is asked about nothing else, since a broker logs each denial.
+func (e *evidence) unasked(copies []string) []string {
+	names := map[string]bool{}
+	for _, topic := range copies {
+		sources, _ := e.sources(topic, everyStep)
+		closed := false
+		for _, source := range sources {
+			_, asked := e.operations[source]
+			names[source], closed = true, closed || asked && !e.reads(source)
+		}
+		if closed {
+			e.addProbes(topic, names)
+		}
+	}
+	maps.DeleteFunc(names, func(name string, _ bool) bool {
+		_, asked := e.operations[name]
+		return asked
+	})
+	return slices.Sorted(maps.Keys(names))
+}
+
+// addProbes adds the names that inherits looks at.
+func (l *lineage) addProbes(topic string, names map[string]bool) {
+	l.sources(topic, func(holder, source string) bool {
+		names[holder], names[probeName(holder, source)] = true, true
+		return true
+	})
+}
+
+// learn takes the reply to a question about the names. One that it leaves out gives no rights.
+func (e *evidence) learn(names []string, reply kmsg.Response) {
+	found := kafka.EachTopicsRights(reply)
+	for _, name := range names {
+		e.operations[name] = found[name]
+	}
+}
+
+// inherits reports that the principal may read a copy through no ACL of the copy's own.
+func (e *evidence) inherits(topic, source string) bool {
+	return e.reads(topic) && e.operations[topic] == e.operations[probeName(topic, source)] && !e.hasOwnACL(topic, source)
+}
+
+// hasOwnACL reports whether some ACL covers a topic and not the other.
+func (e *evidence) hasOwnACL(topic, other string) bool {
+	return slices.ContainsFunc(e.acls, func(acl kafka.ACLPattern) bool { return acl.Covers(topic) && !acl.Covers(other) })
+}
+
+// closedSources lists the sources that keep the principal from an operation on a copy.
+func (e *evidence) closedSources(topic string, operation kmsg.ACLOperation) []string {
+	sources, _ := e.sources(topic, e.inherits)
+	return slices.DeleteFunc(sources, func(source string) bool {
+		return e.reads(source) || kafka.Permits(e.operations[source], operation)
+	})
+}

@@ -1,0 +1,12 @@
+package copies
+
+import (
+	"testing"
+
+	"penstock/internal/testkit"
+)
+
+func TestStoredCopiesAreReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "format1.txt")
+	testkit.ExpectShelved(samples, samples.State(), shelf(), "orders.sow")
+}

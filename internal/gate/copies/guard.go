@@ -1,0 +1,123 @@
+// Package copies keeps a topic that holds another's records, such as a table or a queue, as closed
+// as that source, unless the copy has an ACL of its own. Kafka would otherwise open it to all under
+// allow.everyone.if.no.acl.found. The broker decides, on the client's own connection.
+//
+// A Guard is safe for any goroutine. A handler belongs to its connection's loop.
+package copies
+
+import (
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
+
+	"penstock/internal/control"
+	"penstock/internal/gate"
+	"penstock/internal/kafka"
+	"penstock/internal/setting"
+	"penstock/internal/wake"
+	"penstock/proxy"
+)
+
+// Guard is the interceptor. It belongs before those that serve or edit reads.
+type Guard struct {
+	cluster *kafka.Client
+	control *control.Log
+	logger  *zap.Logger
+	acls    aclCache
+	changed wake.Signal
+	edition atomic.Pointer[edition]
+
+	mu      sync.Mutex
+	byOwner map[string][]Copy
+	records map[string]record
+	// unsecured is set while the cluster is known to have no authorizer.
+	unsecured bool
+	// topics and matches are from the last survey.
+	topics  map[string]kafka.Topic
+	matches map[setting.Pattern][]string
+}
+
+// edition is the lineage that is in force.
+type edition struct {
+	*lineage
+	enforced bool
+	// current ends when there is another edition.
+	current context.Context
+	end     context.CancelFunc
+}
+
+// New does no I/O.
+func New(cluster *kafka.Client, log *control.Log, logger *zap.Logger) *Guard {
+	g := &Guard{cluster: cluster, control: log, logger: logger, acls: aclCache{cluster: cluster}, changed: wake.New(), byOwner: map[string][]Copy{}}
+	g.update(func() {})
+	log.OnChange(func(change control.Change) {
+		if change.Touches(shelf().Prefix) {
+			records := g.readRecords(change.State)
+			g.update(func() { g.records = records })
+		} else if !change.Proxies {
+			return
+		}
+		g.changed.Send()
+	})
+	return g
+}
+
+// Register replaces the copies that an owner defines. They are in force when it returns.
+func (g *Guard) Register(owner string, copies []Copy) {
+	g.update(func() { g.byOwner[owner] = copies })
+	g.changed.Send()
+}
+
+// defined needs mu.
+func (g *Guard) defined() []Copy { return slices.Concat(slices.Collect(maps.Values(g.byOwner))...) }
+
+// update makes a change under mu, and puts a new edition in force if that differs.
+func (g *Guard) update(change func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	change()
+	copies := g.defined()
+	for name, r := range g.records {
+		if topic, exists := g.topics[name]; !exists || topic.HexID() == r.TopicID {
+			copies = append(copies, Of([]string{name}, r.Sources...)...)
+		}
+	}
+	next := &edition{lineage: newLineage(copies)}
+	next.enforced = !g.unsecured && !next.empty()
+	for _, glob := range next.sourceGlobs() {
+		if names, listed := g.matches[glob]; listed {
+			next.matches[glob] = names
+		}
+	}
+	before := g.edition.Load()
+	if before != nil && before.enforced == next.enforced && reflect.DeepEqual(before.lineage, next.lineage) {
+		return
+	}
+	next.current, next.end = context.WithCancel(context.Background())
+	if g.edition.Store(next); before != nil {
+		before.end()
+	}
+}
+
+// Wants asks for what reads a topic or moves a group in it, while there are copies on a cluster with ACLs.
+func (g *Guard) Wants(key kmsg.Key) proxy.Interest {
+	switch key {
+	case kmsg.Fetch, kmsg.ShareFetch, kmsg.ListOffsets, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.OffsetDelete:
+		if g.edition.Load().enforced {
+			return proxy.Whole
+		}
+	default:
+	}
+	return proxy.Ignore
+}
+
+// Open begins to judge a connection's reads.
+func (g *Guard) Open(conn *proxy.Conn) proxy.Handler {
+	return &handler{rights: rights{guard: g, conn: conn, access: gate.NewAccess(g.cluster, conn)}}
+}

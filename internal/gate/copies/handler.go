@@ -1,0 +1,116 @@
+package copies
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/gate"
+	"penstock/proxy"
+)
+
+type handler struct {
+	rights
+	fetchSession *fetchSession
+	shareSession shareSession
+}
+
+func (h *handler) Close() { h.close() }
+
+func (h *handler) Request(r *proxy.Request) proxy.Verdict {
+	switch {
+	case h.asking:
+		return proxy.Park
+	case h.failure != nil:
+		return r.Close(fmt.Errorf("cannot tell whether the client may read a copy: %w", h.failure))
+	}
+	if h.begin() {
+		h.fetchSession = nil // it may hold a topic that has become a copy
+	}
+	verdict := h.dispatch(r)
+	if verdict != proxy.Park {
+		h.began = time.Time{}
+	}
+	return verdict
+}
+
+func (h *handler) dispatch(r *proxy.Request) proxy.Verdict {
+	if h.conn.InProcess() || !h.edition.enforced {
+		return proxy.Forward
+	}
+	if r.Key() == kmsg.Fetch {
+		return h.fetch(r)
+	}
+	decoded, err := r.Decode()
+	if err != nil {
+		return r.Close(err)
+	}
+	switch request := decoded.(type) {
+	case *kmsg.ShareFetchRequest:
+		return h.shareFetch(r, request)
+	case *kmsg.ListOffsetsRequest:
+		return withhold(h, r, request, &request.Topics, func(t kmsg.ListOffsetsRequestTopic) gate.Refusal {
+			return h.judge(t.Topic, [16]byte{}, kmsg.ACLOperationDescribe)
+		}, refuseListOffsets)
+	case *kmsg.OffsetCommitRequest: // which in a queue acknowledges jobs
+		return withhold(h, r, request, &request.Topics, func(t kmsg.OffsetCommitRequestTopic) gate.Refusal {
+			return h.judge(t.Topic, t.TopicID, kmsg.ACLOperationRead)
+		}, refuseCommit)
+	case *kmsg.TxnOffsetCommitRequest:
+		return withhold(h, r, request, &request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) gate.Refusal {
+			return h.judge(t.Topic, t.TopicID, kmsg.ACLOperationRead)
+		}, refuseTxnCommit)
+	case *kmsg.OffsetDeleteRequest:
+		return withhold(h, r, request, &request.Topics, func(t kmsg.OffsetDeleteRequestTopic) gate.Refusal {
+			return h.judge(t.Topic, [16]byte{}, kmsg.ACLOperationRead)
+		}, refuseOffsetDelete)
+	}
+	return proxy.Forward
+}
+
+// withhold is gate.Withhold, once every topic has been decided.
+func withhold[Topic any, Reply kmsg.Response](
+	h *handler, r *proxy.Request, request kmsg.Request, topics *[]Topic, judge func(Topic) gate.Refusal, refuse func(Reply, Topic, gate.Refusal),
+) proxy.Verdict {
+	refusals := make([]gate.Refusal, len(*topics))
+	for i, topic := range *topics {
+		refusals[i] = judge(topic)
+	}
+	if verdict, ok := h.settle(r); !ok {
+		return verdict
+	}
+	// Judging again could meet an answer about a topic id that has expired meanwhile.
+	return gate.Withhold(r, request, topics, func(Topic) (next gate.Refusal) {
+		next, refusals = refusals[0], refusals[1:]
+		return next
+	}, refuse)
+}
+
+func refuseListOffsets(reply *kmsg.ListOffsetsResponse, t kmsg.ListOffsetsRequestTopic, why gate.Refusal) {
+	topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+	for _, asked := range t.Partitions {
+		p := kmsg.NewListOffsetsResponseTopicPartition()
+		p.Partition, p.ErrorCode = asked.Partition, why.Code
+		topic.Partitions = append(topic.Partitions, p)
+	}
+	reply.Topics = append(reply.Topics, topic)
+}
+
+func refuseCommit(reply *kmsg.OffsetCommitResponse, t kmsg.OffsetCommitRequestTopic, why gate.Refusal) {
+	refused := gate.CommitRefusal(&kmsg.OffsetCommitRequest{Topics: []kmsg.OffsetCommitRequestTopic{t}}, why.Code)
+	reply.Topics = append(reply.Topics, refused.(*kmsg.OffsetCommitResponse).Topics...)
+}
+
+func refuseTxnCommit(reply *kmsg.TxnOffsetCommitResponse, t kmsg.TxnOffsetCommitRequestTopic, why gate.Refusal) {
+	refused := gate.TxnCommitRefusal(&kmsg.TxnOffsetCommitRequest{Topics: []kmsg.TxnOffsetCommitRequestTopic{t}}, why.Code)
+	reply.Topics = append(reply.Topics, refused.(*kmsg.TxnOffsetCommitResponse).Topics...)
+}
+
+func refuseOffsetDelete(reply *kmsg.OffsetDeleteResponse, t kmsg.OffsetDeleteRequestTopic, why gate.Refusal) {
+	topic := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
+	for _, p := range t.Partitions {
+		topic.Partitions = append(topic.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: why.Code})
+	}
+	reply.Topics = append(reply.Topics, topic)
+}
