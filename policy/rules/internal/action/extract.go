@@ -7,6 +7,7 @@ import (
 	"github.com/theory/jsonpath"
 
 	"penstock/internal/setting"
+	"penstock/policy/rules/internal/xpath"
 )
 
 // Extract sets headers from the body. Each pair is a header and its path.
@@ -58,21 +59,27 @@ func (c *Extract) fromJSON() (Action, error) {
 
 // fromXML gives each path its string value, as XPath defines that.
 func (c *Extract) fromXML() (Action, error) {
-	paths := make([]*xmlPath, len(c.XPath))
+	paths := make([]*xpath.Path, len(c.XPath))
 	for i, pair := range c.XPath {
 		var err error
-		if paths[i], err = compileXPath(pair.Value, c.Namespaces); err != nil {
+		if paths[i], err = xpath.Compile(pair.Value, c.Namespaces); err != nil {
 			return nil, setting.Under(err, "xpath", pair.Key)
 		}
 	}
 	return func(ctx context.Context, w *Work) error {
 		document, err := w.xml(ctx, "")
-		for i := 0; i < len(paths) && err == nil; i++ {
-			text, found := paths[i].text(ctx, document)
-			if err = context.Cause(ctx); found && err == nil {
+		if err != nil {
+			return err
+		}
+		for i, path := range paths {
+			text, found, err := path.Text(ctx, document)
+			if found && err == nil {
 				err = w.Set(c.XPath[i].Key, []byte(text))
 			}
+			if err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	}, nil
 }

@@ -4,15 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/xml"
 	"errors"
 	"fmt"
 	"slices"
 	"unicode/utf8"
 
-	"github.com/antchfx/xmlquery"
-
 	"penstock/internal/setting"
+	"penstock/policy/rules/internal/xmldoc"
+	"penstock/policy/rules/internal/xpath"
 	"penstock/policy/rules/internal/xslt"
 )
 
@@ -27,40 +26,40 @@ func (c *XMLMerge) compile(Tools) (Action, bool, error) {
 	if c.Header == "" {
 		return nil, false, setting.Invalid("header", "name the header that has the XML to add")
 	}
-	into, err := compileXPath(cmp.Or(c.Into, "/*"), c.Namespaces)
+	into, err := xpath.CompileNodes(cmp.Or(c.Into, "/*"), c.Namespaces)
 	return func(ctx context.Context, w *Work) error {
 		document, bodyErr := w.xml(ctx, "")
 		addition, headerErr := w.xml(ctx, c.Header)
 		if err := cmp.Or(bodyErr, headerErr); err != nil {
 			return err
 		}
-		targets := into.all(ctx, document)
-		if len(targets) == 0 || targets[0].Type != xmlquery.ElementNode || targets[0].attribute != "" {
+		targets, err := into.Nodes(ctx, document)
+		if err != nil {
+			return err
+		} else if len(targets) == 0 || targets[0].Kind != xmldoc.Element {
 			return fmt.Errorf("%s finds no element", cmp.Or(c.Into, "/*"))
 		}
 		size := 0
-		for _, child := range addition.root.ChildNodes() {
-			xmlquery.RemoveFromTree(child)
-			size += keepNamespaces(child, addition.root)
+		for _, child := range addition.Element.Children {
+			size += targets[0].Adopt(child)
 			if err := cmp.Or(ctx.Err(), w.fits(size)); err != nil {
 				return err
 			}
-			xmlquery.AddChild(targets[0].Node, child)
 		}
-		return document.store(w)
+		return w.Set("", document.Append(nil))
 	}, true, setting.Under(err, "into")
 }
 
-// keepNamespaces gives an element the declarations of the parent that it leaves, and says how long they are.
-func keepNamespaces(child, parent *xmlquery.Node) (size int) {
-	own := child.Attr
-	for _, attribute := range parent.Attr {
-		declares := attribute.Name.Space == "xmlns" || attribute.Name == xml.Name{Local: "xmlns"}
-		if declares && child.Type == xmlquery.ElementNode && !slices.ContainsFunc(own, func(a xmlquery.Attr) bool { return a.Name == attribute.Name }) {
-			child.Attr, size = append(child.Attr, attribute), size+len(` xmlns:=""`)+len(attribute.Name.Local)+len(attribute.Value)
-		}
+// xml reads a header, or with no name the body.
+func (w *Work) xml(ctx context.Context, header string) (document *xmldoc.Document, _ error) {
+	text, err := w.Get(ctx, header)
+	if err == nil {
+		document, err = xmldoc.Parse(text, w.MaxDepth, maxNodes)
 	}
-	return size
+	if err != nil && header != "" {
+		return nil, fmt.Errorf("the header %s: %w", header, err)
+	}
+	return document, err
 }
 
 // XMLCut removes what an XPath finds.
@@ -70,27 +69,23 @@ type XMLCut struct {
 }
 
 func (c *XMLCut) compile(Tools) (Action, bool, error) {
-	path, err := compileXPath(c.Path, c.Namespaces)
+	path, err := xpath.CompileNodes(c.Path, c.Namespaces)
 	return func(ctx context.Context, w *Work) error {
 		document, err := w.xml(ctx, "")
 		if err != nil {
 			return err
 		}
-		nodes := path.all(ctx, document)
-		for _, node := range nodes {
-			switch {
-			case node.attribute != "":
-				node.RemoveAttr(node.attribute)
-			case node.Node == document.root || node.Node == document.Node:
-				return errors.New("the path finds the root element, which cannot be cut")
-			default:
-				xmlquery.RemoveFromTree(node.Node)
-			}
+		nodes, err := path.AllNodes(ctx, document)
+		if err != nil || len(nodes) == 0 {
+			return err
 		}
-		if len(nodes) == 0 || ctx.Err() != nil {
-			return context.Cause(ctx)
+		if slices.ContainsFunc(nodes, func(n *xmldoc.Node) bool {
+			return n == document.Root || n == document.Element || n.Kind == xmldoc.Namespace
+		}) {
+			return errors.New("the path finds the root element or a namespace, which cannot be cut")
 		}
-		return document.store(w)
+		xmldoc.Remove(nodes)
+		return w.Set("", document.Append(nil))
 	}, true, setting.Under(err, "path")
 }
 
@@ -111,7 +106,8 @@ func (c *XSLT) compile(tools Tools) (Action, bool, error) {
 	}
 	tools.AtClose(sheet.Close)
 	return func(ctx context.Context, w *Work) error {
-		text, err := w.xmlText(ctx, "")
+		// libxml2 gets only what has passed the limits, and has no DOCTYPE.
+		document, err := w.xml(ctx, "")
 		if err != nil {
 			return err
 		}
@@ -124,7 +120,8 @@ func (c *XSLT) compile(tools Tools) (Action, bool, error) {
 				parameters = append(parameters, pair.Key, string(value))
 			}
 		}
-		if text, err = sheet.Transform(ctx, text, parameters); err != nil {
+		text, err := sheet.Transform(ctx, document.Append(nil), parameters)
+		if err != nil {
 			return err
 		}
 		return w.Set("", text)
