@@ -2,6 +2,7 @@ package rules
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -35,18 +36,36 @@ type judgement struct {
 	exempt bool
 }
 
-func (i *inspection) judge(ctx context.Context, w *action.Work) (j judgement) {
+func (i *inspection) judge(ctx context.Context, w *action.Work) judgement {
+	j := i.run(ctx, w)
+	if !i.ResultHeader {
+		return j
+	}
+	// The writer's own result must not pass for this one, even in a record that gets none.
+	if former, found := krecord.LastHeader(w.Headers, resultHeader); found {
+		w.DropHeader(resultHeader)
+		w.SetHeader(originalResultHeader, former)
+	}
+	if !j.exempt {
+		w.SetHeader(resultHeader, strconv.AppendInt(nil, int64(j.Code), 10))
+	}
+	return j
+}
+
+func (i *inspection) run(ctx context.Context, w *action.Work) (j judgement) {
 	if w.Value == nil && i.Tombstones == pass {
 		return judgement{exempt: true}
 	}
 	if i.Deltas == pass {
-		if operation, _ := w.Header(krecord.OpHeader); string(operation) == "merge" || string(operation) == "delete" {
+		if operation, _ := krecord.LastHeader(w.Headers, krecord.OpHeader); string(operation) == "merge" || string(operation) == "delete" {
 			return judgement{exempt: true}
 		}
 	}
 	if j.list = i.list; len(i.FromHeader) > 0 {
 		if asked, found := w.Header(ruleHeader); found {
-			j.list, j.Err = i.book.rulesets.Parse(string(asked), i.FromHeader)
+			if j.Err = w.Ambiguity(); j.Err == nil {
+				j.list, j.Err = i.book.rulesets.Parse(string(asked), i.FromHeader)
+			}
 		}
 	}
 	switch {
@@ -57,17 +76,13 @@ func (i *inspection) judge(ctx context.Context, w *action.Work) (j judgement) {
 	default:
 		j.Outcome = j.list.Run(ctx, w)
 	}
-	if i.ResultHeader {
-		if former, found := w.Header(resultHeader); found {
-			w.SetHeader(originalResultHeader, former)
-		}
-		w.SetHeader(resultHeader, strconv.AppendInt(nil, int64(j.Code), 10))
-	}
 	return j
 }
 
 func (i *inspection) rejects(j judgement) bool {
-	return j.Code == ruleset.Miss && i.OnMiss == reject || j.Code == ruleset.Failure && i.OnError == reject
+	// An ambiguous record may be a miss as well, and must not pass where a miss would not.
+	mayMiss := j.Code == ruleset.Miss || errors.Is(j.Err, action.ErrAmbiguous)
+	return mayMiss && i.OnMiss == reject || j.Code == ruleset.Failure && i.OnError == reject
 }
 
 // explain follows "the record".

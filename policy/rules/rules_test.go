@@ -160,8 +160,6 @@ func TestJSONActions(t *testing.T) {
 		{`actions: [{extract: {jsonpath: {s: $.s}}}]`, `¦{"s":`, "-1"},
 		{steps(`{op: merge, selector: $.o, value: '{"b":9,"c":3}'}`), `¦{"o":{"a":1,"b":2}}`, `0 ¦{"o":{"a":1,"b":9,"c":3}}`},
 		{steps(`{op: merge, value: '{"by":"##u##"}'}`), `u=x","admin":"y¦{}`, `0 u=x","admin":"y¦{"by":"x\",\"admin\":\"y"}`},
-		// What is written is what the match has judged.
-		{"match: /n > 0, " + steps(`{op: remove, selector: $.x}`), `¦{"n":1,"n":-5}`, `0 ¦{"n":1}`},
 		{steps(`{op: get}`), "¦[" + strings.Repeat("0,", 250_000) + "0]", "-1"},
 		{steps(`{op: get, selector: $.o}`), doc, `0 ¦{"a":1,"b":2}`},
 		{steps(`{op: get, selector: $.z, type: string}`), doc, `0 ¦"9007199254740993"`},
@@ -228,6 +226,8 @@ inspect:
 		{"strict", `penstock-rule=other¦{}`, `reject 1 penstock-rule=other¦{}`}, {"trial", `¦{}`, `would_reject 1 ¦{}`},
 		{"lax", "¦NULL", "accept 1 penstock-rc=1¦"}, {"lax", `penstock-op=merge¦{}`, `accept - penstock-op=merge¦{}`},
 		{"lax", `penstock-rc=1;penstock-rule=other¦`, `accept 0 penstock-rule=other;penstock-original-rc=1;penstock-rc=0¦`},
+		{"lax", `penstock-rc=0;penstock-op=merge¦{}`, `accept - penstock-op=merge;penstock-original-rc=0¦{}`},
+		{"lax", `penstock-rule=ok;penstock-rule=other¦`, `reject -1 penstock-rule=ok;penstock-rule=other;penstock-rc=-1¦`},
 		{"lax", `penstock-rule=secret¦`, `reject -1 penstock-rule=secret;penstock-rc=-1¦`},
 	} {
 		if got, e := try(t, book, Trial{Topic: c[0]}, c[1]); e.Verdict+" "+got != c[2] {

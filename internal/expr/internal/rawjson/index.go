@@ -45,6 +45,16 @@ func (x *Index) Member(name string) string {
 	return x.readTo(name, true)
 }
 
+// Count says how many members have the name, and gives the last. It comes after Valid.
+func (x *Index) Count(name string) (last string, count int) {
+	for i := range x.members {
+		if m := &x.members[i]; m.name == name {
+			last, count = m.value, count+1
+		}
+	}
+	return last, count
+}
+
 // Valid reads the rest, and reports whether the whole text is JSON.
 func (x *Index) Valid() bool {
 	if x.progress < valid {

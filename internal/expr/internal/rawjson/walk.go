@@ -73,3 +73,34 @@ func AppendCompact(dst []byte, value string) []byte {
 	}
 	return append(dst, value[from:]...)
 }
+
+// RepeatedName finds a name that one object has twice, at any depth, in one pass.
+func RepeatedName(value string) (name string, found bool) {
+	if first := peek(value, 0); first != '{' && first != '[' {
+		return "", false
+	}
+	type member struct {
+		object int
+		name   string
+	}
+	seen, open := map[member]bool{}, make([]int, 0, 16)
+	for at := 0; at < len(value); at++ {
+		switch value[at] {
+		case '{':
+			open = append(open, at)
+		case '}':
+			open = open[:len(open)-1]
+		case '"':
+			end, _ := skipString(value, at)
+			if peek(value, skipSpace(value, end)) == ':' {
+				next := member{open[len(open)-1], Unquote(value[at:end])}
+				if seen[next] {
+					return next.name, true
+				}
+				seen[next] = true
+			}
+			at = end - 1
+		}
+	}
+	return "", false
+}

@@ -41,6 +41,9 @@ func (c *Extract) fromJSON() (Action, error) {
 	return func(ctx context.Context, w *Work) error {
 		document, err := w.json(ctx)
 		for i := 0; i < len(paths) && err == nil; i++ {
+			if name, repeated := document.RepeatedOn(paths[i]); repeated {
+				return repeatsName(name)
+			}
 			found := document.Select(paths[i])
 			if len(found) == 0 {
 				continue

@@ -126,6 +126,9 @@ func (w *Work) json(ctx context.Context) (*jsondoc.Node, error) {
 }
 
 func (s step) apply(ctx context.Context, w *Work, document *jsondoc.Node) error {
+	if name, found := document.RepeatedOn(s.path); found {
+		return repeatsName(name)
+	}
 	switch s.Op {
 	case "remove":
 		document.Remove(document.Select(s.path))
@@ -198,15 +201,25 @@ func (s step) write(ctx context.Context, w *Work, document *jsondoc.Node) error 
 	for _, target := range slices.Backward(targets) {
 		next := value
 		if s.Op == "merge" {
-			merged, err := mergepatch.Apply(nil, target.Append(nil), value.Append(nil))
-			if err == nil {
-				next, err = jsondoc.Parse(merged, w.MaxDepth, maxNodes)
-			}
-			if err != nil {
+			if next, err = merge(target, value, w.MaxDepth); err != nil {
 				return err
 			}
 		}
 		target.Replace(next)
 	}
 	return nil
+}
+
+// merge reads all of both sides, since it keeps only the first member of a name.
+func merge(target, patch *jsondoc.Node, maxDepth int) (*jsondoc.Node, error) {
+	for _, side := range []*jsondoc.Node{target, patch} {
+		if name, found := side.Repeated(); found {
+			return nil, repeatsName(name)
+		}
+	}
+	merged, err := mergepatch.Apply(nil, target.Append(nil), patch.Append(nil))
+	if err != nil {
+		return nil, err
+	}
+	return jsondoc.Parse(merged, maxDepth, maxNodes)
 }

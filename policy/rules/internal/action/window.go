@@ -28,8 +28,9 @@ type TimeWindow struct {
 
 type window struct {
 	TimeWindow
-	time *expr.Expr
-	zone *time.Location
+	time  *expr.Expr
+	reads expr.Reads
+	zone  *time.Location
 	// from and to are times of day. If they are equal, every hour is active.
 	from, to time.Duration
 	days     []time.Weekday
@@ -43,6 +44,7 @@ func (c *TimeWindow) compile(Tools) (_ Action, _ bool, err error) {
 	if w.time, err = expr.Compile(w.Time); err != nil {
 		return nil, false, setting.Under(err, "time")
 	}
+	w.reads = w.time.Reads()
 	if w.zone, err = time.LoadLocation(c.Zone); err != nil || c.Zone == "Local" {
 		return nil, false, setting.Invalid("zone", "%q is not a zone; use a name such as Europe/Stockholm", c.Zone)
 	}
@@ -90,7 +92,7 @@ func timeOfDay(at time.Time) time.Duration {
 }
 
 func (w *window) apply(ctx context.Context, work *Work) error {
-	record, err := work.Indexed(ctx)
+	record, err := work.Read(ctx, w.reads)
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,6 @@ import (
 
 	"penstock/internal/expr"
 	"penstock/internal/format"
-	"penstock/internal/krecord"
 )
 
 // ErrMiss ends a ruleset as if its match had not held.
@@ -60,12 +59,15 @@ type Work struct {
 	versions uint64
 	indexed  uint64
 	index    expr.Record
+
+	ambiguous       bool
+	ambiguousHeader string
 }
 
 // Begin starts on a record, which is not written to.
 func (w *Work) Begin(record *kgo.Record) {
 	w.versions++
-	w.Draft = Draft{Record: *record, version: w.versions}
+	w.Draft, w.ambiguous = Draft{Record: *record, version: w.versions}, false
 }
 
 // Body is the value without a registry's frame, and as JSON if it is Avro or Protobuf.
@@ -95,14 +97,9 @@ func (w *Work) Indexed(ctx context.Context) (*expr.Record, error) {
 	body, err := w.Body(ctx)
 	if w.indexed != w.version && err == nil {
 		w.index.ResetKafka(&w.Record, body)
-		w.indexed, w.index.Now = w.version, w.Now.UnixMilli()
+		w.indexed, w.index.Now, w.index.Headers = w.version, w.Now.UnixMilli(), (*expressionHeaders)(w)
 	}
 	return &w.index, err
-}
-
-// Header gives the last header of a name.
-func (w *Work) Header(name string) (value []byte, found bool) {
-	return krecord.LastHeader(w.Headers, name)
 }
 
 func (w *Work) touch() {
@@ -119,13 +116,14 @@ func (w *Work) fits(size int) error {
 
 // SetHeader replaces every header of a name with one, at the end.
 func (w *Work) SetHeader(name string, value []byte) {
-	w.dropHeader(name)
+	w.DropHeader(name)
 	w.Headers = append(w.Headers, kgo.RecordHeader{Key: name, Value: append([]byte{}, value...)})
-	w.touch()
 }
 
-func (w *Work) dropHeader(name string) {
+// DropHeader removes every header of a name.
+func (w *Work) DropHeader(name string) {
 	w.Headers = slices.DeleteFunc(slices.Clone(w.Headers), func(h kgo.RecordHeader) bool { return h.Key == name })
+	w.touch()
 }
 
 // Set writes to a header, or with no name to the body. JSON keeps its registry frame.
@@ -139,7 +137,7 @@ func (w *Work) Set(header string, value []byte) error {
 	}
 	var frame []byte
 	if w.Decoder.Remote() {
-		w.dropHeader(format.ValueSchemaHeader) // like a frame, it tells of the old value
+		w.DropHeader(format.ValueSchemaHeader) // like a frame, it tells of the old value
 	} else {
 		if !w.decoded {
 			w.body = unframed(w.Value)

@@ -56,6 +56,9 @@ func (w *Work) xml(ctx context.Context, header string) (document *xmldoc.Documen
 	if err == nil {
 		document, err = xmldoc.Parse(text, w.MaxDepth, maxNodes)
 	}
+	if _, repeats := errors.AsType[*xmldoc.RepeatError](err); repeats {
+		err = fmt.Errorf("%w: %w", ErrAmbiguous, err)
+	}
 	if err != nil && header != "" {
 		return nil, fmt.Errorf("the header %s: %w", header, err)
 	}

@@ -21,6 +21,8 @@ type Node struct {
 	children []*Node
 	// name is set in a member of an object.
 	name string
+	// repeated says that the object has another member of that name.
+	repeated bool
 }
 
 // Parse reads a document whose nesting is at most maxDepth, and that has at most about maxValues.
@@ -56,22 +58,22 @@ func measure(text []byte) (deepest, values int) {
 	return deepest, values
 }
 
-// build keeps, of two members with one name, the first. That is the one that a match has judged.
+// build keeps all members of one name, so that an edit elsewhere changes nothing for any parser.
 func build(value gjson.Result) *Node {
 	if value.Type != gjson.JSON {
 		return &Node{text: strings.TrimSpace(value.Raw)}
 	}
-	n, seen := &Node{kind: '['}, map[string]bool{}
+	n, seen := &Node{kind: '['}, map[string]*Node{}
 	if value.IsObject() {
 		n.kind = '{'
 	}
 	for name, member := range value.ForEach {
-		if n.kind == '{' && seen[name.Str] {
-			continue
-		}
 		child := build(member)
 		if n.kind == '{' {
-			child.name, seen[name.Str] = name.Str, true
+			if earlier := seen[name.Str]; earlier != nil {
+				earlier.repeated, child.repeated = true, true
+			}
+			child.name, seen[name.Str] = name.Str, child
 		}
 		n.children = append(n.children, child)
 	}

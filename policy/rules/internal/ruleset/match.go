@@ -37,11 +37,7 @@ func (m *Match) compile() (test, error) {
 		return nil, setting.Invalid("expr", "give either an expression, or include and exclude")
 	}
 	if m.Expr != "" {
-		compiled, err := expr.Compile(m.Expr)
-		return func(ctx context.Context, w *action.Work) (bool, error) {
-			record, err := w.Indexed(ctx)
-			return err == nil && compiled.Match(record), err
-		}, err
+		return compileExpression(m.Expr)
 	}
 	included, err := compileEntries("include", m.Include)
 	if err != nil {
@@ -55,6 +51,26 @@ func (m *Match) compile() (test, error) {
 		out, err := excluded(ctx, w)
 		return !out && err == nil, err
 	}, err
+}
+
+func compileExpression(text string) (test, error) {
+	compiled, err := expr.Compile(text)
+	if err != nil {
+		return nil, err
+	}
+	reads := compiled.Reads()
+	return func(ctx context.Context, w *action.Work) (bool, error) {
+		record, err := w.Read(ctx, reads)
+		switch {
+		case err != nil:
+			return false, err
+		case !compiled.Match(record):
+			return false, record.Overrun()
+		case len(reads) > 0:
+			return true, w.BrokenObject(record)
+		}
+		return true, nil
+	}, nil
 }
 
 // condition is a pattern on a header, or with no name on the body.

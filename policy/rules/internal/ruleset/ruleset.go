@@ -77,9 +77,12 @@ func (c Config) compile(tools action.Tools) (_ *Ruleset, err error) {
 
 // run may leave a record half changed, which its list undoes.
 func (r *Ruleset) run(ctx context.Context, w *action.Work) (code Code, err error) {
+	_ = w.Ambiguity() // what others have read is not this ruleset's failure
 	defer func() {
 		if cause := recover(); cause != nil {
 			code, err = Failure, fmt.Errorf("it panicked: %v", cause)
+		} else if ambiguity := w.Ambiguity(); ambiguity != nil {
+			code, err = Failure, ambiguity
 		}
 	}()
 	if r.match != nil {
