@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
@@ -25,12 +27,18 @@ inspect: [{topic: payments-$ID, ruleset: {all: [valid, mask]}}, {topic: orders-$
 			{Topic: payments, Value: `{"amount":5,"payer":{"id":1},"\u0061mount":-5}`},
 			{Topic: payments, Value: `{"amount":5,"payer":{"id":1,"id":0}}`},
 			{Topic: payments, Value: `{"amount":5,"payer":{"id":1},"cards":[{"number":"","number":"4111"}]}`},
-			{Topic: payments, Value: `{"amount":5,"payer":{"id":1}}`, Headers: []client.Header{{Key: "role", Value: "admin"}, {Key: "role", Value: "user"}}},
 			{Topic: orders, Value: `<order total="5" total="-5"/>`},
 		} {
 			if err := producer.Send(record).Err; err == nil || err.Code != kerr.InvalidRecord.Code {
-				t.Errorf("%s with %v got %v", record.Value, record.Headers, err)
+				t.Errorf("%s got %v", record.Value, err)
 			}
+		}
+		// Not every client's driver can repeat a header.
+		twoRoles := &kgo.Record{Topic: payments, Value: []byte(`{"amount":5,"payer":{"id":1}}`), Headers: []kgo.RecordHeader{
+			{Key: "role", Value: []byte("admin")}, {Key: "role", Value: []byte("user")},
+		}}
+		if err := s.Franz(p.Conn()).ProduceSync(s.Context(), twoRoles).FirstErr(); !errors.Is(err, kerr.InvalidRecord) {
+			t.Errorf("a record with two roles got %v", err)
 		}
 		const unread = `{"note":1,"amount":5,"payer":{"id":1},"note":2}`
 		producer.MustSend(client.Record{Topic: payments, Value: unread})

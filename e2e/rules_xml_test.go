@@ -34,8 +34,8 @@ inspect: [{topic: orders-$ID, ruleset: order}]`)
 		s.Until("the record", func() bool { return len(s.ReadAll(topic, client.ReadUncommitted)) > 0 })
 		got := s.ReadAll(topic, client.ReadUncommitted)[0]
 		if got.Value != opening+lines+`<note>a&lt;b&gt;c</note></order>` || !slices.Equal(got.Headers, []client.Header{
-			{Key: "total", Value: "7.5"}, {Key: "note", Value: "a<b>c"}, {Key: "first", Value: "3"}, {Key: "earliest", Value: "3"},
-			{Key: "parents", Value: "1"}, {Key: "visa", Value: "true"}, {Key: "secrets", Value: "1"},
+			{Key: "earliest", Value: "3"}, {Key: "first", Value: "3"}, {Key: "note", Value: "a<b>c"}, {Key: "parents", Value: "1"},
+			{Key: "secrets", Value: "1"}, {Key: "total", Value: "7.5"}, {Key: "visa", Value: "true"},
 		}) {
 			t.Errorf("the topic has %+v", got)
 		}
