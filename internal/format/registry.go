@@ -150,19 +150,29 @@ func fetchSchema(ctx context.Context, client *sr.Client, id schemaID) (*schema, 
 	} else if err != nil {
 		return nil, err
 	}
-	found := &schema{format: JSON}
-	switch root.Type {
-	case sr.TypeAvro:
-		found.format = Avro
-		found.appendJSON, err = compileAvro(root.Schema.Schema, walk.found)
-	case sr.TypeProtobuf:
-		found.format = Protobuf
-		found.appendJSON, err = compileProtobuf(root.Schema.Schema, walk.found)
-	}
-	if err != nil {
+	found := new(schema)
+	if err := found.compile(root.Schema, walk.found); err != nil {
 		found.err = fmt.Errorf("schema %s cannot be used: %w", id, err)
 	}
 	return found, nil
+}
+
+func (s *schema) compile(root sr.Schema, references []reference) (err error) {
+	// The libraries get text that no compiler has checked, and one schema must not end the proxy.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("its parser panicked: %v", cause)
+		}
+	}()
+	switch s.format = JSON; root.Type {
+	case sr.TypeAvro:
+		s.format = Avro
+		s.appendJSON, err = compileAvro(root.Schema, references)
+	case sr.TypeProtobuf:
+		s.format = Protobuf
+		s.appendJSON, err = compileProtobuf(root.Schema, references)
+	}
+	return err
 }
 
 // lookUp asks under the subject, as Confluent's readers do, so that the registry
@@ -170,7 +180,7 @@ func fetchSchema(ctx context.Context, client *sr.Client, id schemaID) (*schema, 
 // a schema may be under any, so it asks again without.
 func lookUp(ctx context.Context, client *sr.Client, id schemaID) (found sr.SubjectSchema, err error) {
 	if id.guid != "" {
-		return client.SchemaByGUID(ctx, id.guid)
+		return lookUpGUID(ctx, client, id.guid)
 	}
 	// SchemaByID would drop the answer's subject, which names the context.
 	path := "/schemas/ids/" + id.String()
@@ -180,6 +190,22 @@ func lookUp(ctx context.Context, client *sr.Client, id schemaID) (found sr.Subje
 		}
 	}
 	err = client.Do(ctx, http.MethodGet, path, nil, &found)
+	return found, err
+}
+
+// lookUpGUID also asks for the context if references need it, since that answer names no subject.
+func lookUpGUID(ctx context.Context, client *sr.Client, guid string) (sr.SubjectSchema, error) {
+	found, err := client.SchemaByGUID(ctx, guid)
+	if err != nil || len(found.References) == 0 {
+		return found, err
+	}
+	ids, err := client.SchemaIDsByGUID(ctx, guid)
+	if refusal, ok := errors.AsType[*sr.ResponseError](err); ok && refusal.StatusCode == http.StatusNotFound {
+		return found, nil // a registry with no contexts
+	}
+	if len(ids) > 0 && !slices.ContainsFunc(ids, func(id sr.ContextID) bool { return id.Context == "." }) {
+		found.Subject = ":" + ids[0].Context + ":"
+	}
 	return found, err
 }
 

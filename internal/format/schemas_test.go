@@ -128,13 +128,15 @@ func serveContexts(w http.ResponseWriter, r *http.Request) bool {
 		return fmt.Sprintf(`{"schema":%q}`, avroRecord("Part", `{"name":"`+field+`","type":"int"}`))
 	}
 	answer, found := map[string]string{
-		"/schemas/ids/1?":                   `{` + refers + `}`,
-		"/schemas/ids/1?orders-value":       `{"subject":":.team:orders-value",` + refers + `}`,
-		"/schemas/ids/1?orders-key":         `{"subject":":.keys:orders-key","schema":"\"int\""}`,
-		"/subjects/part/versions/1?":        part("plain"),
-		"/subjects/:.team:part/versions/1?": part("team"),
-		"/schemas/ids/2?orders-value":       `{"schemaType":"PROTOBUF","schema":"message A {} message B { optional int32 n = 1; }"}`,
-		"/schemas/guids/" + orderGUID + "?": part("global"),
+		"/schemas/ids/1?":                       `{` + refers + `}`,
+		"/schemas/ids/1?orders-value":           `{"subject":":.team:orders-value",` + refers + `}`,
+		"/schemas/ids/1?orders-key":             `{"subject":":.keys:orders-key","schema":"\"int\""}`,
+		"/subjects/part/versions/1?":            part("plain"),
+		"/subjects/:.team:part/versions/1?":     part("team"),
+		"/schemas/ids/2?orders-value":           `{"schemaType":"PROTOBUF","schema":"message A {} message B { optional int32 n = 1; }"}`,
+		"/schemas/guids/" + orderGUID + "?":     `{` + refers + `}`,
+		"/schemas/guids/" + orderGUID + "/ids?": `[{"context":".global","id":9}]`,
+		"/subjects/:.global:part/versions/1?":   part("global"),
 	}[r.URL.Path+"?"+r.URL.Query().Get("subject")]
 	if !found {
 		w.WriteHeader(http.StatusNotFound)
