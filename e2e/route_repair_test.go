@@ -84,7 +84,9 @@ func TestARouteIsNotTakenForANewOneAfterItsProgressAndTheControlLogAreDeleted(t 
 	writer.write(0, "while no proxy ran")
 	p.Start()
 	writer.write(0, "b")
-	status := awaitRoute(s, p, "the route to stop or go on", func(r routeStatus) bool { return r.handled() > 0 || strings.Contains(r.Error, "on_lost_progress: repeat") })
+	status := awaitRoute(s, p, "the route to stop or go on", func(r routeStatus) bool {
+		return r.handled() > 0 || strings.Contains(r.Error, "on_lost_progress: repeat")
+	})
 	if expectCommitted(t, s, out, "a"); status.handled() > 0 {
 		t.Fatalf("the route began afresh: %+v", status)
 	}

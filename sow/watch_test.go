@@ -154,6 +154,23 @@ func TestACostlyFilterIsConflatedFromTheFirstRowToTheLast(t *testing.T) {
 	watch.expect(`leaves={"q":9}`, `stays={"q":9,"a":1}`, "leaves match", `stays+{"q":8}`, `comes={"q":7}`)
 }
 
+func TestACostlyWatcherOutlastsABurstOfRowsThatItDoesNotWant(t *testing.T) {
+	w, n := watchWorld(t)
+	w.producer = w.client(kgo.ProducerBatchMaxBytes(20_000_000), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	costly := n.watch(Query{Tables: []string{"prices"}, Filter: "/q > 4 OR " + strings.Repeat("/s IS NULL OR ", 20) + "FALSE"}, WatchOptions{})
+	keen := n.watch(Query{Tables: []string{"prices"}, Select: "1 AS k"}, WatchOptions{})
+	for range 6 {
+		w.write("prices", 0, `k={"s":"`+strings.Repeat("x", 4<<20)+`"}`)
+		keen.expect(`k={"k":1}`)
+	}
+	if held := n.metric("penstock_sow_watch_backlog_bytes", ""); held < 32<<20 {
+		t.Fatalf("only %v bytes await the costly watcher", held)
+	}
+	w.write("prices", 0, `last={"q":9}`)
+	keen.expect(`last={"k":1}`)
+	costly.expect(`last={"q":9}`)
+}
+
 func TestARowThatIsTooLargeToTestFailsItsReadersAndIsNotLeftOut(t *testing.T) {
 	w, n := watchWorld(t)
 	const grown = "LENGTH(REPLACE(/s, 'x', 'xxxxxxxxxxxxxxxxxxxx'))"

@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"penstock/internal/expr"
@@ -38,6 +39,8 @@ type Watcher struct {
 	end     context.CancelCauseFunc
 	members []*member
 	backlog backlog
+	// costly is true once a hub has left a test to this watcher.
+	costly atomic.Bool
 
 	share         *query.Share
 	before, after *query.Lens
@@ -73,9 +76,16 @@ func (w *Watcher) offer(p pending) {
 	if p.had == no || p.had == yes && !w.options.Delta {
 		p.before = nil
 	}
-	if waiting := w.backlog.add(p); waiting > maxBacklogBytes && w.options.Conflate == 0 {
+	if p.had == untested || p.has == untested {
+		w.costly.Store(true)
+	}
+	limit := int64(maxBacklogBytes)
+	if w.costly.Load() {
+		limit = maxFeedBytes // it is given changes that will not match, so it may fall as far behind as a hub
+	}
+	if waiting := w.backlog.add(p); waiting > limit && w.options.Conflate == 0 {
 		w.End(fmt.Errorf("%w: over %d MiB of changes awaited it; read faster, narrow or simplify the filter, or ask for conflate",
-			ErrSlow, maxBacklogBytes>>20))
+			ErrSlow, limit>>20))
 	}
 }
 
