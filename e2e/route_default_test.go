@@ -53,8 +53,8 @@ routes:
       - {to: {kafka: {topic: out-$ID}}}
 `)
 	list := "[" + strings.Repeat("1,", 5000) + "1]"
-	unjudged := []string{`{"secret":true,"cut":"sho`, ` [{"secret":true}`, "\uFEFF" + `{"secret":true}`, `{"a":` + list + `,"b":` + list + `}`}
-	others := []string{`{"secret":false}`, "<order/>", "[INFO] started"}
+	unjudged := []string{`{"secret":true,"cut":"sho`, ` [{"secret":true}`, "\uFEFF" + `{"secret":true}`, `{"a":` + list + `,"b":` + list + `}`, `{"secret":false,"secret":true}`}
+	others := []string{`{"secret":false,"unread":1,"unread":2}`, "<order/>", "[INFO] started"}
 	newStreamWriter(t, s, source, "").write(0, slices.Concat(unjudged, others)...)
 	awaitHandled(s, p, len(unjudged)+len(others), out, errorsTopic)
 	expectCommitted(t, s, out, others...)

@@ -42,10 +42,10 @@ type Rule struct {
 	Kafka *Kafka
 
 	all, any, none []*expr.Expr
-	// readsValue is true if a condition has a path.
-	readsValue bool
-	shaper     *rules.Shaper
-	aws        aws.Builder
+	// reads has the paths of the conditions.
+	reads  expr.Reads
+	shaper *rules.Shaper
+	aws    aws.Builder
 }
 
 func (c *Config) compile(around *Surroundings) (*Route, error) {
@@ -78,7 +78,9 @@ func (c *RuleConfig) compile(around *Surroundings) (_ *Rule, err error) {
 	if err := cmp.Or(checkName(c.Name), cmp.Or(errs[:]...)); err != nil {
 		return nil, err
 	}
-	r.readsValue = slices.ContainsFunc(slices.Concat(r.all, r.any, r.none), func(condition *expr.Expr) bool { return condition.Uses().Value })
+	for _, condition := range slices.Concat(r.all, r.any, r.none) {
+		r.reads = append(r.reads, condition.Reads()...)
+	}
 	if c.Ruleset != nil {
 		if r.shaper, err = around.Book.Shaper(*c.Ruleset, c.ResultHeader); err != nil {
 			return nil, setting.Under(err, "ruleset")
@@ -160,7 +162,10 @@ func (r *Route) choose(record *kgo.Record, body []byte, fields *expr.Record) (*R
 		if err := fields.Overrun(); err != nil {
 			return rule, fmt.Errorf("a condition %w", err)
 		}
-		if readValue = readValue || rule.readsValue; !matches {
+		if name, repeated := rule.reads.Repeated(fields); repeated {
+			return rule, fmt.Errorf("the value is ambiguous: it repeats the name %.100q, which a condition reads", name)
+		}
+		if readValue = readValue || len(rule.reads) > 0; !matches {
 			continue
 		}
 		// Broken JSON has no fields, so it would pass a test for the absence of one, or fall through to a last rule.
