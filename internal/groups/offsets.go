@@ -2,12 +2,14 @@ package groups
 
 import (
 	"cmp"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -31,15 +33,18 @@ func (o Offsets) Topics() []string { return slices.Sorted(maps.Keys(o)) }
 // committedOffsets gives all that a group has committed.
 func committedOffsets(ctx context.Context, c *kafka.Client, group string) (Offsets, error) {
 	offsets := Offsets{}
-	found, err := c.Admin().FetchOffsets(ctx, group)
+	var found kadm.OffsetResponses
+	// The reply may name a new topic by an id that another broker has yet to learn.
+	err := kafka.WhileSettling(ctx, func() (err error) {
+		found, err = c.Admin().FetchOffsets(ctx, group)
+		return cmp.Or(err, found.Error())
+	})
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("read the group's offsets: %w", err)
 	}
 	for topic, partitions := range found {
 		for partition, committed := range partitions {
-			if committed.Err != nil {
-				return nil, fmt.Errorf("read the group's offsets: %w", committed.Err)
-			} else if committed.At >= 0 {
+			if committed.At >= 0 {
 				offsets.Set(topic, partition, committed.At)
 			}
 		}
