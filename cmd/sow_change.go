@@ -46,6 +46,7 @@ func newSowCreateCommand() *cobra.Command {
 	flags.StringVar((*string)(&rule.Source), "source", "", "the topic, glob or table that it is made from; without it, TABLE is a compacted topic")
 	flags.StringVar((*string)(&rule.Format), "format", "", "json, avro or protobuf")
 	flags.StringArrayVar(&rule.Key, "key", nil, "an `expression` for the key; may be repeated")
+	flags.StringVar((*string)(&rule.KeyFormat), "key-format", "", "how the records' own keys are decoded: text, json, avro or protobuf")
 	flags.StringVar(&rule.Version, "version", "", "an update for which this `expression` is lower is ignored")
 	flags.StringVar(&rule.Filter, "filter", "", "keep only the rows for which this `expression` is true")
 	flags.StringArrayVar(&rule.GroupBy, "group-by", nil, "an `expression` to group by; may be repeated")

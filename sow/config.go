@@ -45,8 +45,12 @@ func (c Config) Validate() error {
 // CheckFormats reports a table whose format needs a schema registry.
 func (c Config) CheckFormats() error {
 	for i, rule := range c {
-		if (format.Decoder{Format: rule.Format}).Remote() {
-			return setting.Under(setting.Invalid("format", "%s needs the schemas; add schema_registry, with its url, to the config", rule.Format), i)
+		field, used := "format", rule.Format
+		if (format.Decoder{Format: rule.KeyFormat}).Remote() {
+			field, used = "key_format", rule.KeyFormat
+		}
+		if (format.Decoder{Format: used}).Remote() {
+			return setting.Under(setting.Invalid(field, "%s needs the schemas; add schema_registry, with its url, to the config", used), i)
 		}
 	}
 	return nil

@@ -23,6 +23,8 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 		"[0].key: a key has at most 16":                                                            {{Name: "a", Source: "s", Key: slices.Repeat([]string{"/id"}, 17)}},
 		"[0].key[1]: column 1: expected a value":                                                   {{Name: "a", Source: "s", Key: []string{"/id", "id"}}},
 		`[0].format: "xml" is not known; use json`:                                                 {{Name: "a", Format: "xml"}},
+		`[0].key_format: "xml" is not known; use text or json`:                                     {{Name: "a", KeyFormat: "xml"}},
+		"[1].key_format: a view keeps the keys":                                                    {orders, {Name: "b", Source: "orders.sow", KeyFormat: "json"}},
 		"[0].ttl: a table indexed in place":                                                        {{Name: "a", TTL: time.Second}},
 		"[0].history: must not be negative":                                                        {{Name: "a", History: -time.Second}},
 		"[1].filter: only a view has this, and \"orders\" is not a table; did you mean orders.sow": {orders, {Name: "b", Source: "orders", Filter: "/a"}},
@@ -39,6 +41,10 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
+}
+
+func TestAKeyFormatMayNeedTheRegistry(t *testing.T) {
+	expectError(t, Config{{Name: "a", KeyFormat: "avro"}}.CheckFormats(), "[0].key_format: avro needs the schemas")
 }
 
 func TestOnlyMaintainedTablesOwnTopics(t *testing.T) {

@@ -2,18 +2,26 @@ package sow
 
 import (
 	"context"
-	"strconv"
+	"errors"
+	"slices"
 	"time"
 
+	"penstock/internal/kafka"
 	"penstock/internal/krecord"
 	"penstock/internal/publish"
+	"penstock/internal/wake"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/index"
 	"penstock/sow/internal/maintain"
+	"penstock/sow/internal/table"
 )
 
 const (
 	maxDeleteRecords = 1000
 	maxDeleteBytes   = 1 << 20
+	// deleteRounds is how often a row is tried that keeps changing, and still matches.
+	deleteRounds = 3
+	stablePause  = 20 * time.Millisecond
 )
 
 // Deletion says which rows to delete, and how to write for the caller.
@@ -22,68 +30,148 @@ type Deletion struct {
 	// Key, or else Filter, finds the rows.
 	Key    *string
 	Filter string
-	// Write appends tombstones to a topic, as a producer would.
-	Write func(topic string, tombstones []publish.Record) error
+	// Write appends records to a topic, as a producer would.
+	Write func(ctx context.Context, topic string, records []publish.Record) error
 }
 
-// Delete writes a tombstone for each row that matches in a current snapshot: to
-// the table's source, so that a rebuild does not bring the row back.
-func (m *Manager) Delete(ctx context.Context, d Deletion) error {
-	e, err := m.find(ctx, d.Table, Current)
+// deleter is one call of Delete.
+type deleter struct {
+	Deletion
+	manager *Manager
+	entry   entry
+	// written has the topics that the present round has written to.
+	written map[string]bool
+}
+
+// Delete writes a tombstone for each row that matches in a current snapshot: to the table's source, so that
+// a rebuild does not bring the row back. A row that is updated meanwhile is judged again by its new value.
+func (m *Manager) Delete(ctx context.Context, deletion Deletion) (deleted int, _ error) {
+	e, err := m.find(ctx, deletion.Table, Current)
+	if err != nil {
+		return 0, err
+	}
+	if e.Kind == define.View {
+		return 0, conflictf("%s is a view, which follows the table that it is made from; delete the rows there", e.Name)
+	}
+	d := &deleter{Deletion: deletion, manager: m, entry: e}
+	var left map[string]bool
+	for round := 1; round <= deleteRounds && (round == 1 || len(left) > 0); round++ {
+		var rows []index.Row
+		err := m.Query(ctx, Query{Tables: []string{e.Name}, Key: d.Key, Filter: d.Filter, Consistency: Current}, func(found Record) error {
+			if round == 1 || left[found.Row.Key()] {
+				rows = append(rows, found.Row)
+			}
+			return nil
+		})
+		if err != nil || len(rows) == 0 {
+			return deleted, err
+		}
+		// Whoever names a key means its row, whatever that holds.
+		conditional := d.Key == nil || e.Maintained() && round < deleteRounds
+		if err := d.deleteAll(ctx, rows, conditional); err != nil {
+			return deleted, err
+		}
+		left = d.survivors(ctx, rows)
+		if deleted += len(rows) - len(left); d.Key != nil {
+			deleted = 1
+		}
+	}
+	return deleted, nil
+}
+
+func (d *deleter) deleteAll(ctx context.Context, rows []index.Row, conditional bool) error {
+	d.written = map[string]bool{}
+	for len(rows) > 0 {
+		count := 0
+		for bytes := 0; count < min(len(rows), maxDeleteRecords) && bytes < maxDeleteBytes; count++ {
+			bytes += len(rows[count].StoredKey())
+		}
+		deleteSome := d.deleteInPlace
+		if d.entry.Maintained() {
+			deleteSome = d.deleteAtSource
+		}
+		if err := deleteSome(ctx, rows[:count], conditional); err != nil {
+			return err
+		}
+		rows = rows[count:]
+	}
+	return nil
+}
+
+// deleteAtSource leaves it to the maintainer to compare each row with the one that was seen.
+func (d *deleter) deleteAtSource(ctx context.Context, rows []index.Row, conditional bool) error {
+	batches := map[string][]publish.Record{}
+	for _, row := range rows {
+		condition, written := maintain.Condition(row)
+		tombstone := publish.Record{Key: row.KeyBytes(), Partition: publish.AnyPartition, Timestamp: after(written), Headers: []publish.Header{
+			{Key: krecord.OpHeader, Value: []byte(maintain.OpDelete)}, {Key: maintain.TableHeader, Value: []byte(d.entry.Name)},
+		}}
+		if conditional {
+			tombstone.Headers = append(tombstone.Headers, publish.Header{Key: maintain.ConditionHeader, Value: condition})
+		}
+		topic := string(d.entry.Source)
+		if d.entry.Source.IsGlob() {
+			topic = string(row.Header(index.TopicHeader))
+		}
+		batches[topic] = append(batches[topic], tombstone)
+	}
+	for topic, batch := range batches {
+		if err := d.Write(ctx, topic, batch); err != nil {
+			return err
+		}
+		d.written[topic] = true
+	}
+	return nil
+}
+
+// after is the present, unless a producer's clock is ahead. Between partitions, the later timestamp wins.
+func after(timestamp int64) time.Time {
+	return time.UnixMilli(max(time.Now().UnixMilli(), timestamp+1))
+}
+
+// survivors gives the keys that still have a row once the table has taken the tombstones. Those are
+// durable whether or not the wait for that succeeds, so it gives none if it cannot tell.
+func (d *deleter) survivors(ctx context.Context, rows []index.Row) map[string]bool {
+	stable, cancel := context.WithTimeout(ctx, table.SyncTimeout)
+	defer cancel()
+	for topic := range d.written {
+		if d.awaitStable(stable, topic) != nil {
+			return nil
+		}
+	}
+	entries, err := d.manager.reach(ctx, []string{d.entry.Name}, Current)
+	if err != nil {
+		return nil
+	}
+	snapshot, err := entries[0].rows.Snapshot()
+	if err != nil {
+		return nil
+	}
+	left := map[string]bool{}
+	for _, row := range rows {
+		if len(slices.Collect(snapshot.OfKey(row.Key()))) > 0 {
+			left[row.Key()] = true
+		}
+	}
+	return left
+}
+
+// awaitStable returns once no open transaction hides what a topic holds now, which a current read would not wait for.
+func (d *deleter) awaitStable(ctx context.Context, name string) error {
+	cluster := d.manager.deps.Cluster
+	topic, err := cluster.Describe(ctx, name)
 	if err != nil {
 		return err
 	}
-	if e.Kind == define.View {
-		return conflictf("%s is a view, which follows the table that it is made from; delete the rows there", e.Name)
-	}
-	batches, records, bytes, wrote := map[string][]publish.Record{}, 0, 0, false
-	flush := func() error {
-		for topic, batch := range batches {
-			if err := d.Write(topic, batch); err != nil {
-				return err
-			}
-			wrote = true
-		}
-		clear(batches)
-		records, bytes = 0, 0
-		return nil
-	}
-	err = m.Query(ctx, Query{Tables: []string{e.Name}, Key: d.Key, Filter: d.Filter, Consistency: Current}, func(found Record) error {
-		topic, tombstone := e.tombstone(found)
-		batches[topic] = append(batches[topic], tombstone)
-		if records, bytes = records+1, bytes+len(tombstone.Key); records < maxDeleteRecords && bytes < maxDeleteBytes {
+	ends, err := cluster.Offsets(ctx, topic, kafka.HighWatermark)
+	for err == nil {
+		var stable []int64
+		if stable, err = cluster.Offsets(ctx, topic, kafka.LastStable); err == nil && !kafka.EndsBefore(stable, ends) {
 			return nil
 		}
-		return flush()
-	})
-	if err == nil {
-		err = flush()
-	}
-	if err == nil && wrote {
-		// The caller's next write may go to another partition, and be read first.
-		// The tombstones are durable whether or not this wait succeeds.
-		_, _ = m.reach(ctx, []string{e.Name}, Current)
+		if !wake.Pause(ctx, stablePause) {
+			err = errors.Join(err, ctx.Err())
+		}
 	}
 	return err
-}
-
-func (e entry) tombstone(found Record) (topic string, tombstone publish.Record) {
-	tombstone = publish.Record{Key: []byte(found.Row.Key()), Partition: found.Row.Partition()}
-	if !e.Maintained() {
-		return e.Name, tombstone
-	}
-	tombstone.Partition = publish.AnyPartition
-	tombstone.Headers = []publish.Header{{Key: krecord.OpHeader, Value: []byte(maintain.OpDelete)}, {Key: maintain.TableHeader, Value: []byte(e.Name)}}
-	// A rebuild merges partitions by time, and the row's producer may have a clock that is ahead.
-	written, err := strconv.ParseInt(string(found.Row.Header(maintain.TimeHeader)), 10, 64)
-	if err != nil {
-		written = found.Row.Timestamp()
-	}
-	if after := time.UnixMilli(written + 1); after.After(time.Now()) {
-		tombstone.Timestamp = after
-	}
-	if e.Source.IsGlob() {
-		return string(found.Row.Header(maintain.TopicHeader)), tombstone
-	}
-	return string(e.Source), tombstone
 }

@@ -85,6 +85,7 @@ func (m *Manager) newEntry(t *define.Table) entry {
 	e := entry{Table: t, atRunTime: !m.config.defines(t.Name)}
 	config := table.Config{
 		Name: t.Name, Limit: t.MaxMemoryBytes, Budget: &m.budget, Cluster: m.deps.Cluster, Logger: m.deps.Logger.With(zap.String("table", t.Name)),
+		Keys: m.keysOf(t),
 	}
 	if t.Maintained() {
 		current := func() bool {
@@ -93,7 +94,7 @@ func (m *Manager) newEntry(t *define.Table) entry {
 		}
 		e.maintainer = &maintain.Maintainer{
 			Table: t, Cluster: m.deps.Cluster, Jobs: m.deps.Jobs, Registry: m.deps.Registry, Budget: &m.budget, Current: current,
-			Rejected: m.metrics.rejected.WithLabelValues(t.Name), Outdated: m.metrics.outdated.WithLabelValues(t.Name),
+			Metrics: m.metrics.of(t.Name),
 		}
 		ifCurrent := func(await func(context.Context) error) func(context.Context) error {
 			return func(ctx context.Context) error {

@@ -4,16 +4,17 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/maintain"
 	"penstock/sow/internal/table"
 )
 
 // metrics reads the tables' gauges when they are scraped, so that a table that
 // is removed leaves no series behind.
 type metrics struct {
-	list                      func() []Status
-	state, rows, bytes, limit *prometheus.Desc
-	rejected, outdated        *prometheus.CounterVec
-	slowWatchers              prometheus.Counter
+	list                                func() []Status
+	state, rows, bytes, limit           *prometheus.Desc
+	rejected, outdated, ties, unmatched *prometheus.CounterVec
+	slowWatchers                        prometheus.Counter
 }
 
 func newMetrics(registry prometheus.Registerer, list func() []Status, budget *index.Budget) metrics {
@@ -28,7 +29,13 @@ func newMetrics(registry prometheus.Registerer, list func() []Status, budget *in
 			Name: "penstock_sow_rejected_records_total", Help: "Source records that this proxy sent to a table's errors topic.",
 		}, byTable),
 		outdated: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "penstock_sow_outdated_records_total", Help: "Source records that this proxy ignored for their lower version.",
+			Name: "penstock_sow_outdated_records_total", Help: "Source records that this proxy ignored for a lower version or an earlier timestamp.",
+		}, byTable),
+		ties: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "penstock_sow_ties_total", Help: "Source records that lost to one with the same key and timestamp in another partition.",
+		}, byTable),
+		unmatched: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "penstock_sow_unmatched_tombstones_total", Help: "Deletes in a table's source that found no row.",
 		}, byTable),
 		slowWatchers: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "penstock_sow_slow_watchers_total", Help: "Watchers that were cut off for falling behind.",
@@ -38,16 +45,24 @@ func newMetrics(registry prometheus.Registerer, list func() []Status, budget *in
 		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(bytes()) })
 	}
 	if registry != nil {
-		registry.MustRegister(m, m.rejected, m.outdated, m.slowWatchers,
+		registry.MustRegister(m, m.rejected, m.outdated, m.ties, m.unmatched, m.slowWatchers,
 			total("penstock_sow_total_memory_bytes", "Memory that all tables and their maintainers take.", budget.Used),
 			total("penstock_sow_total_memory_limit_bytes", "The memory at which a table that grows stops.", budget.Limit))
 	}
 	return m
 }
 
+func (m metrics) of(table string) maintain.Metrics {
+	return maintain.Metrics{
+		Rejected: m.rejected.WithLabelValues(table), Outdated: m.outdated.WithLabelValues(table),
+		Ties: m.ties.WithLabelValues(table), Unmatched: m.unmatched.WithLabelValues(table),
+	}
+}
+
 func (m metrics) forget(table string) {
-	m.rejected.DeleteLabelValues(table)
-	m.outdated.DeleteLabelValues(table)
+	for _, counters := range []*prometheus.CounterVec{m.rejected, m.outdated, m.ties, m.unmatched} {
+		counters.DeleteLabelValues(table)
+	}
 }
 
 func (m metrics) Describe(out chan<- *prometheus.Desc) {

@@ -96,14 +96,14 @@ func TestWithNoMaintainerOnlyLocalReadsAndConsumersAreServed(t *testing.T) {
 	n.consume("orders.sow").expect(`1={"id":1,"v":2}`)
 }
 
-func TestAKeyInTwoPartitionsHasTwoRowsAndGetTakesTheLater(t *testing.T) {
+func TestAKeyInTwoPartitionsHasTheLaterRow(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("prices", 2, "compact")
 	list := append(records("prices", 0, "k=newer"), records("prices", 1, "k=older")...)
 	list[0].Timestamp, list[1].Timestamp = time.UnixMilli(9), time.UnixMilli(5)
 	w.must(w.producer.ProduceSync(testkit.Context(t), list...).FirstErr())
 	n := w.proxy(Rule{Name: "prices"})
-	same(t, n.rows("prices"), "k=newer", "k=older")
+	same(t, n.rows("prices"), "k=newer")
 	if got, _, err := n.Get(t.Context(), Query{Tables: []string{"prices"}, Key: new("k"), Consistency: Local}); err != nil || string(got.Value) != "newer" {
 		t.Errorf("got %s, %v", got.Value, err)
 	}

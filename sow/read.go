@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/format"
+	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/query"
 	"penstock/sow/internal/table"
@@ -112,6 +113,10 @@ func (m *Manager) snapshot(e entry) (index.Snapshot, error) {
 		return index.Snapshot{}, m.unreadable(e, err)
 	}
 	return snapshot, nil
+}
+
+func (m *Manager) keysOf(t *define.Table) format.Decoder {
+	return format.Decoder{Format: t.StoredKeyFormat(), Registry: m.deps.Registry}
 }
 
 func (m *Manager) readable(e entry) query.Table {

@@ -3,6 +3,7 @@ package sow
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -57,19 +58,27 @@ func (w *world) sabotage(seed uint64, refusals int32) *saboteur {
 	return s
 }
 
-type numbered struct{ ID, Partition, N int }
+type numbered struct {
+	ID, N int
+	// From has the last number from each partition.
+	From map[int]int
+}
 
-// writeNumbered gives each key updates from every source partition, and makes each tenth record unusable.
-func (w *world) writeNumbered(from, to int) {
+// writeNumbered gives each key updates from every source partition, with no ties, and makes each tenth record unusable.
+func (w *world) writeNumbered(began time.Time, from, to int) {
 	for partition := range 3 {
 		var texts []string
 		for n := from; n < to; n++ {
-			texts = append(texts, fmt.Sprintf(`={"id":%d,"partition":%d,"n":%d,"pad":"%0500d"}`, (n*7+partition)%150, partition, n, 0))
+			texts = append(texts, fmt.Sprintf(`={"id":%d,"n":%d,"from":{"%d":%[2]d},"pad":"%0500[4]d"}`, (n*7+partition)%150, n, partition, 0))
 			if n%10 == 0 {
 				texts = append(texts, fmt.Sprintf("=bad %d %d", partition, n))
 			}
 		}
-		w.writeWith(merge, "orders", int32(partition), texts...)
+		list := records("orders", int32(partition), texts...)
+		for _, record := range list {
+			record.Timestamp, record.Headers = began.Add(time.Duration(from+partition)*time.Millisecond), []kgo.RecordHeader{{Key: "penstock-op", Value: []byte("merge")}}
+		}
+		w.must(w.producer.ProduceSync(testkit.Context(w.t), list...).FirstErr())
 	}
 }
 
@@ -84,9 +93,9 @@ func TestAWriteThatFailsInPartIsFinishedWithNothingRepeated(t *testing.T) {
 				// A step, and a window, then take several batches.
 				w.must(w.CreateTopic("orders.sow", 3, map[string]string{"cleanup.policy": "compact", "max.message.bytes": "10000"}))
 				s := w.sabotage(seed, refusals)
-				n := w.proxy(rule)
+				n, began := w.proxy(rule), time.Now().Add(-2*time.Second)
 				for round := range rounds {
-					w.writeNumbered(round*each, (round+1)*each)
+					w.writeNumbered(began, round*each, (round+1)*each)
 					w.must(n.jobs.Await(testkit.Context(t), "sow/orders.sow"))
 				}
 				rows := n.rows("orders.sow")
@@ -95,14 +104,17 @@ func TestAWriteThatFailsInPartIsFinishedWithNothingRepeated(t *testing.T) {
 				}
 				s.mu.Lock()
 				defer s.mu.Unlock()
-				latest := map[[2]int]int{}
+				latest := map[int]map[int]int{}
 				for _, record := range s.stored["orders.sow"] {
 					var row numbered
 					w.must(json.Unmarshal(record.Value, &row))
-					if before, seen := latest[[2]int{row.ID, row.Partition}]; seen && row.N <= before {
-						t.Fatalf("%+v was written after number %d", row, before)
+					before := latest[row.ID]
+					for partition, n := range before {
+						if now, kept := row.From[partition]; !kept || now < n || maps.Equal(row.From, before) {
+							t.Fatalf("%+v was written after %v", row, before)
+						}
 					}
-					latest[[2]int{row.ID, row.Partition}] = row.N
+					latest[row.ID] = row.From
 				}
 				if count := len(s.stored["orders.sow"]); conflate == 0 && count != 3*rounds*each {
 					t.Errorf("%d rows were written for %d updates", count, 3*rounds*each)

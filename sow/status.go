@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/maintain"
 	"penstock/sow/internal/table"
 )
 
@@ -28,6 +30,8 @@ type Status struct {
 	Rows           int    `json:"rows"`
 	MemoryBytes    int64  `json:"memory_bytes"`
 	MaxMemoryBytes int64  `json:"max_memory_bytes"`
+	// Counts is set for a table that is made from topics, on a proxy that holds it.
+	*maintain.Counts
 	// Origins lists the names and globs that the rows come from, through any
 	// number of views. Reason may speak of each.
 	Origins []string `json:"-"`
@@ -69,6 +73,9 @@ func (m *Manager) status(entries map[string]entry, name string) Status {
 	}
 	if e.rows != nil {
 		status.Rows, status.MemoryBytes = e.rows.Size()
+	}
+	if e.Kind == define.Sourced && e.rows != nil {
+		status.Counts = new(maintain.CountsOf(m.deps.Jobs.Known(e.Job())))
 	}
 	state, reason := m.state(e)
 	if status.State = string(state); reason != nil {

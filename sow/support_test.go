@@ -18,6 +18,7 @@ import (
 	"penstock/internal/format"
 	"penstock/internal/gate/fetches"
 	"penstock/internal/job"
+	"penstock/internal/publish"
 	"penstock/internal/setting"
 	"penstock/internal/testkit"
 	"penstock/sow/internal/fetch"
@@ -273,6 +274,26 @@ func (w *world) writeWith(header, topic string, partition int32, texts ...string
 		record.Headers = []kgo.RecordHeader{{Key: name, Value: []byte(value)}}
 	}
 	w.must(w.producer.ProduceSync(testkit.Context(w.t), list...).FirstErr())
+}
+
+// delete calls meanwhile before each of its writes.
+func (n *node) delete(d Deletion, meanwhile func()) (deleted int) {
+	n.w.t.Helper()
+	d.Write = func(ctx context.Context, topic string, written []publish.Record) error {
+		meanwhile()
+		var list []*kgo.Record
+		for _, r := range written {
+			record := &kgo.Record{Topic: topic, Partition: max(r.Partition, 0), Key: r.Key, Value: r.Value, Timestamp: r.Timestamp}
+			for _, header := range r.Headers {
+				record.Headers = append(record.Headers, kgo.RecordHeader(header))
+			}
+			list = append(list, record)
+		}
+		return n.w.producer.ProduceSync(ctx, list...).FirstErr()
+	}
+	deleted, err := n.Delete(testkit.Context(n.w.t), d)
+	n.w.must(err)
+	return deleted
 }
 
 // awaitRows is for what comes about with time.

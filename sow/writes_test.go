@@ -14,7 +14,6 @@ import (
 
 	"penstock/internal/format"
 	"penstock/internal/krecord"
-	"penstock/internal/publish"
 	"penstock/internal/testkit"
 )
 
@@ -234,13 +233,7 @@ func TestADeleteSparesAnotherTableOnTheSameSource(t *testing.T) {
 	w.write("orders", 0, `={"id":7,"customer":1}`, `={"id":1,"customer":7}`)
 	n := w.proxy(ordersTable(), Rule{Name: "customers", Source: "orders", Key: []string{"/customer"}})
 	n.rows("orders.sow")
-	w.must(n.Delete(t.Context(), Deletion{Table: "orders.sow", Key: new("7"), Write: func(topic string, tombstones []publish.Record) error {
-		record := &kgo.Record{Topic: topic, Key: tombstones[0].Key}
-		for _, header := range tombstones[0].Headers {
-			record.Headers = append(record.Headers, kgo.RecordHeader(header))
-		}
-		return w.producer.ProduceSync(t.Context(), record).FirstErr()
-	}}))
+	n.delete(Deletion{Table: "orders.sow", Key: new("7")}, func() {})
 	same(t, n.rows("orders.sow"), `1={"id":1,"customer":7}`)
 	same(t, n.rows("customers"), `1={"id":7,"customer":1}`, `7={"id":1,"customer":7}`)
 }

@@ -43,13 +43,13 @@ func (s *Server) deleteRows(c *call) error {
 
 func (s *Server) delete(c *call, deletion sow.Deletion) error {
 	counts := map[publish.Status]int{}
-	deletion.Write = func(topic string, tombstones []publish.Record) error {
+	deletion.Write = func(ctx context.Context, topic string, records []publish.Record) error {
 		if !c.sees(topic) {
 			return refuse(http.StatusForbidden, "a delete is written to the table's source, on which the token %q has no rights", c.caller.Name)
 		}
-		ctx, cancel := context.WithTimeout(c.request.Context(), c.timeout)
+		ctx, cancel := context.WithTimeout(ctx, c.timeout)
 		defer cancel()
-		results, err := s.deps.Publisher.Write(ctx, c.writer(), topic, tombstones)
+		results, err := s.deps.Publisher.Write(ctx, c.writer(), topic, records)
 		for _, result := range results {
 			counts[result.Status]++
 		}
@@ -58,12 +58,12 @@ func (s *Server) delete(c *call, deletion sow.Deletion) error {
 		}
 		return err
 	}
-	err := s.explainTable(c, s.deps.Tables.Delete(c.request.Context(), deletion))
+	deleted, err := s.deps.Tables.Delete(c.request.Context(), deletion)
 	c.noteWrites(counts)
-	switch deleted := counts[publish.Written]; {
-	case err != nil && deleted+counts[publish.Unknown] > 0:
+	switch err = s.explainTable(c, err); {
+	case err != nil && counts[publish.Written]+counts[publish.Unknown] > 0:
 		failure := asProblem(err)
-		return refuse(failure.Status, "at least %d rows were deleted, and then: %s; it is safe to ask again", deleted, failure.Detail)
+		return refuse(failure.Status, "at least %d tombstones were written, and then: %s; it is safe to ask again", counts[publish.Written], failure.Detail)
 	case err != nil:
 		return err
 	case deleted == 0 && deletion.Key != nil:

@@ -52,6 +52,15 @@ func (r *Runner) Follow(ctx context.Context, name string, done func(Progress) bo
 	}
 }
 
+// Known gives the job's progress as this proxy knows it, without waiting. It may be old or absent, and is only for reading.
+func (r *Runner) Known(name string) (known Progress) {
+	_ = r.Follow(context.Background(), name, func(progress Progress) bool { // damaged progress is the job's failure
+		known = progress
+		return true
+	})
+	return known
+}
+
 // ProgressTopic creates the topic of every job's progress if it is missing, and describes it.
 func (r *Runner) ProgressTopic(ctx context.Context) (kafka.Topic, error) {
 	return r.progress.ensure(ctx)

@@ -12,16 +12,19 @@ import (
 	"penstock/wire/records"
 )
 
+// midStepBytes is what a worker may read at a time beyond the budget, of which it holds a step's worth.
+const midStepBytes = 256 << 10
+
 // Scan visits a topic's committed records, and gives the offset to read next in
 // each partition. The last record of each key that it visits is that key's value
-// at those offsets, whatever compaction does meanwhile.
+// at those offsets, whatever compaction does meanwhile. Those of Output keep krecord.ProgressHeader.
 func (s *Session) Scan(ctx context.Context, topic kafka.Topic, visit func(*kgo.Record) error) (next []int64, err error) {
 	ends, err := s.task.runner.cluster.Offsets(ctx, topic, s.task.spec.end(topic.Name))
 	if err != nil {
 		return nil, err
 	}
 	next = make([]int64, len(ends))
-	return next, s.scan(ctx, topic, next, ends, false, visit)
+	return next, s.scan(ctx, topic, next, ends, topic.Name == s.Output.Name, visit)
 }
 
 // Tail visits what earlier runs wrote to one of the Outputs after the last
@@ -50,7 +53,7 @@ func (s *Session) scan(ctx context.Context, topic kafka.Topic, next, ends []int6
 	if err != nil {
 		return err
 	}
-	subscription, open := c.Subscribe(), 0
+	subscription, open := s.subscribe(), 0
 	defer subscription.Close()
 	subscription.KeepProgress = keepProgress
 	for partition, end := range ends {
@@ -89,6 +92,14 @@ func (s *Session) scan(ctx context.Context, topic kafka.Topic, next, ends []int6
 		subscription.Keep(0)
 	}
 	return nil
+}
+
+func (s *Session) subscribe() *kafka.Subscription {
+	subscription := s.task.runner.cluster.Subscribe()
+	if s.input != nil {
+		subscription.Least = midStepBytes
+	}
+	return subscription
 }
 
 func readFailure(err error) error {

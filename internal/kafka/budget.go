@@ -55,8 +55,8 @@ func (b *budget) awaitFetchRoom(ctx context.Context) {
 
 // reserve gives a reader its allowance, which is charged at once. It is a part of
 // what is free, so that readers which are stuck with theirs leave room for others.
-func (b *budget) reserve() int {
-	allowance := min(max((b.half()-b.decoded.Load())/8, 1), 4<<20)
+func (b *budget) reserve(least int) int {
+	allowance := min(max((b.half()-b.decoded.Load())/8, int64(least)), 4<<20)
 	b.decoded.Add(allowance)
 	return int(allowance)
 }

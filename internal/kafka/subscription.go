@@ -24,6 +24,9 @@ type Subscription struct {
 	KeepProgress bool
 	// Sharers is for a subscriber that holds records of so many partitions at once, to merge them. Each then gets a share.
 	Sharers int
+	// Least, unless it is 0, is taken at a time even from a full budget. It is for a subscriber that
+	// holds other records until it is done here, and so would be waiting for its own memory.
+	Least int
 
 	follower *follower
 	ready    wake.Signal
@@ -164,10 +167,10 @@ func (s *Subscription) Take(ctx context.Context, wanted func(*Cursor) bool) (pie
 	f.mu.Unlock()
 	allowance := 0
 	if hasRecords > 0 {
-		if s.held == 0 {
+		if s.held == 0 && s.Least == 0 {
 			f.budget.awaitRoom(ctx)
 		}
-		allowance = f.budget.reserve()
+		allowance = f.budget.reserve(max(s.Least, 1))
 	}
 	left, share := allowance, allowance/max(hasRecords, 1)
 	if s.Sharers > 1 {

@@ -11,7 +11,7 @@ const (
 	// OpHeader makes a record a delta or a delete.
 	OpHeader  = "penstock-op"
 	TTLHeader = "penstock-ttl"
-	// ProgressHeader ends some of a table's records. It tells the next maintainer what is written already.
+	// ProgressHeader ends a table's records. It tells the next maintainer where each came from, and what is written already.
 	ProgressHeader = "penstock-progress"
 	// DeadPrefix opens the names that Kafka gives the headers of its own dead letters (KIP-1191).
 	DeadPrefix = "__dlq.errors."

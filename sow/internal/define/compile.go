@@ -118,7 +118,15 @@ func (c *compiler) compile(rule Rule, from, other *Table) (*Table, error) {
 	if err := setting.Choose("format", &rule.Format, format.Formats...); err != nil {
 		return nil, err
 	}
-	t.Rule, t.Format = rule, rule.Format
+	// The default stays unwritten, so that a stored definition is one that every release can read.
+	if rule.KeyFormat != "" {
+		if err := setting.Choose("key_format", &rule.KeyFormat, append([]format.Format{textKeys}, format.Formats...)...); err != nil {
+			return nil, err
+		}
+	}
+	if t.Rule, t.Format = rule, rule.Format; rule.KeyFormat != textKeys {
+		t.KeyFormat = rule.KeyFormat
+	}
 	return t, c.compileOnTopic(t, from)
 }
 

@@ -34,6 +34,7 @@ func (r Rule) MarshalJSON() ([]byte, error) {
 		Source         string    `json:"source,omitempty"`
 		Format         string    `json:"format,omitempty"`
 		Key            []string  `json:"key,omitempty"`
+		KeyFormat      string    `json:"key_format,omitempty"`
 		Version        string    `json:"version,omitempty"`
 		Join           *JoinRule `json:"join,omitempty"`
 		Filter         string    `json:"filter,omitempty"`
@@ -44,7 +45,7 @@ func (r Rule) MarshalJSON() ([]byte, error) {
 		History        string    `json:"history,omitempty"`
 		MaxMemoryBytes int64     `json:"max_memory_bytes,omitempty"`
 	}{
-		r.Name, string(r.Source), string(r.Format), r.Key, r.Version, r.Join, r.Filter, r.GroupBy, columns(r.Select),
+		r.Name, string(r.Source), string(r.Format), r.Key, string(r.KeyFormat), r.Version, r.Join, r.Filter, r.GroupBy, columns(r.Select),
 		spell(r.TTL), spell(r.Conflate), spell(r.History), r.MaxMemoryBytes,
 	})
 }

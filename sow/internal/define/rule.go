@@ -18,9 +18,11 @@ const (
 
 	// ErrorsSuffix makes the name of the topic for the records that a table cannot use.
 	ErrorsSuffix = ".errors"
-	ownPrefix    = "_penstock."
-	maxDuration  = 100 * 365 * 24 * time.Hour
-	maxConflate  = time.Hour
+	// textKeys is the key_format that leaves a key's bytes as they are.
+	textKeys    format.Format = "text"
+	ownPrefix                 = "_penstock."
+	maxDuration               = 100 * 365 * 24 * time.Hour
+	maxConflate               = time.Hour
 )
 
 // Rule defines one table. docs/configuration.md describes the keys.
@@ -29,6 +31,7 @@ type Rule struct {
 	Source         setting.Pattern `yaml:"source"`
 	Format         format.Format   `yaml:"format"`
 	Key            []string        `yaml:"key"`
+	KeyFormat      format.Format   `yaml:"key_format"`
 	Version        string          `yaml:"version"`
 	Join           *JoinRule       `yaml:"join"`
 	Filter         string          `yaml:"filter"`
@@ -87,7 +90,7 @@ func (r Rule) viewKey() string {
 
 // sourcedKey is the first key that only a table on a topic may have.
 func (r Rule) sourcedKey() string {
-	return firstSet(use{"key", len(r.Key) > 0}, use{"version", r.Version != ""})
+	return firstSet(use{"key", len(r.Key) > 0}, use{"version", r.Version != ""}, use{"key_format", r.KeyFormat != ""})
 }
 
 // check finds the mistakes that show without the other rules.
@@ -119,7 +122,7 @@ func (r Rule) checkInPlace() error {
 		return setting.Invalid("key", "a table indexed in place uses each record's own key; "+fix)
 	}
 	timed := firstSet(use{"ttl", r.TTL != 0}, use{"conflate", r.Conflate != 0})
-	if key := cmp.Or(r.sourcedKey(), r.viewKey(), timed); key != "" {
+	if key := cmp.Or(firstSet(use{"version", r.Version != ""}), r.viewKey(), timed); key != "" {
 		return setting.Invalid(key, "a table indexed in place is its topic as producers wrote it; "+fix)
 	}
 	return nil

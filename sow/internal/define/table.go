@@ -1,6 +1,7 @@
 package define
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -32,6 +33,8 @@ type Table struct {
 	Source       setting.Pattern
 	// Format is that of the table's own rows.
 	Format format.Format
+	// KeyFormat is that of the keys that producers write. It is empty for text, and in a view.
+	KeyFormat format.Format
 
 	// Key is empty if each record's own key is used.
 	Key     expr.Key
@@ -91,6 +94,30 @@ func (t *Table) Inputs() []*Table {
 	return []*Table{t.From, t.Join.Table}
 }
 
+// StoredKeyFormat is that of the keys in the table's own topic. A maintainer writes text.
+func (t *Table) StoredKeyFormat() format.Format {
+	if t.Maintained() {
+		return ""
+	}
+	return t.KeyFormat
+}
+
+// HasDecodedKeys reports whether the rows have their records' own keys, decoded.
+func (t *Table) HasDecodedKeys() bool {
+	if t.From != nil {
+		return t.Grouping == nil && t.From.HasDecodedKeys()
+	}
+	return t.KeyFormat != "" && len(t.Key) == 0
+}
+
+// FirstTopic is where producers wrote the rows' values, by which the registry finds their schemas. It may be a glob.
+func (t *Table) FirstTopic() setting.Pattern {
+	if t.From != nil {
+		return t.From.FirstTopic()
+	}
+	return cmp.Or(t.Source, setting.Pattern(t.Name))
+}
+
 // Reads reports whether a topic is a source of the table. A glob leaves out
 // Kafka's and the proxy's own topics, and all that tables write, so that no
 // table feeds on its own rows.
@@ -129,6 +156,9 @@ func (t *Table) revise(columns []expr.Column) {
 	text := fmt.Appendf(nil, "v1 source=%s key=[%s]", t.Source, t.Key)
 	if t.Format != format.JSON {
 		text = fmt.Appendf(text, " format=%s", t.Format)
+	}
+	if t.KeyFormat != "" {
+		text = fmt.Appendf(text, " key_format=%s", t.KeyFormat)
 	}
 	if t.Version != nil {
 		text = fmt.Appendf(text, " version=[%s]", t.Version)

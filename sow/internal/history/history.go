@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/format"
 	"penstock/internal/kafka"
 )
 
@@ -31,6 +32,8 @@ type Table struct {
 	TimedFrom []int64
 	// IsRebuild recognises the tombstones that clear a changed definition's rows.
 	IsRebuild func(*kgo.Record) bool
+	// Keys has a format if the topic's keys are to be decoded.
+	Keys format.Decoder
 }
 
 // RangeError means that the table cannot be read as of that time.
@@ -55,8 +58,9 @@ type UnfitError struct{ error }
 // Past is a table as of one time: a prefix of each partition.
 type Past struct {
 	log
-	at  time.Time
-	lag time.Duration
+	table Table
+	at    time.Time
+	lag   time.Duration
 	// cuts has the offset at which each partition's prefix ends.
 	cuts      []int64
 	pageBytes int
@@ -66,7 +70,7 @@ type Past struct {
 // must not be one that others wait for.
 func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Table, at time.Time) (*Past, error) {
 	now := time.Now()
-	p := &Past{log: log{cluster: own, client: client}, at: at, pageBytes: pageBytes}
+	p := &Past{log: log{cluster: own, client: client}, table: table, at: at, pageBytes: pageBytes}
 	ends, err := p.inspect(ctx, table)
 	if err != nil {
 		return nil, err

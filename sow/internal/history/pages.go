@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/keys"
 )
 
 // rowOverhead is what the tree and the allocator add to a row.
@@ -21,12 +22,12 @@ const rowOverhead = 48
 func (p *Past) Pages(ctx context.Context, keep func(index.Row) (bool, error)) iter.Seq2[iter.Seq[index.Row], error] {
 	return func(yield func(iter.Seq[index.Row], error) bool) {
 		for floor := index.Row(""); ; {
-			current := &page{keep: keep, floor: floor, room: p.pageBytes, rows: btree.NewBTreeGOptions(precedes, btree.Options{NoLocks: true})}
+			current := &page{keep: keep, floor: floor, room: p.pageBytes, rows: btree.NewBTreeGOptions(p.precedes, btree.Options{NoLocks: true})}
 			if err := p.fill(ctx, current); err != nil {
 				yield(nil, err)
 				return
 			}
-			if floor = current.ceiling; !yield(current.rows.Scan, nil) || floor == "" {
+			if floor = current.ceiling; !yield(current.live, nil) || floor == "" {
 				return
 			}
 		}
@@ -34,8 +35,20 @@ func (p *Past) Pages(ctx context.Context, keep func(index.Row) (bool, error)) it
 }
 
 func (p *Past) fill(ctx context.Context, into *page) error {
+	apply := func(record *kgo.Record) error {
+		if record.Key == nil || record.Attrs.IsControl() {
+			return nil
+		}
+		key, err := keys.Read(ctx, p.table.Keys, record)
+		if err != nil {
+			return err
+		}
+		return into.apply(record, key.Text)
+	}
 	for partition, cut := range p.cuts {
-		if err := p.read(ctx, int32(partition), cut, true, into.apply); err != nil {
+		// Nothing is read after the last partition that its records would have to hide.
+		into.hides = p.inPlace() && partition < len(p.cuts)-1
+		if err := p.read(ctx, int32(partition), cut, true, apply); err != nil {
 			return err
 		}
 	}
@@ -45,8 +58,11 @@ func (p *Past) fill(ctx context.Context, into *page) error {
 	return nil
 }
 
-func precedes(a, b index.Row) bool {
-	if keyA, keyB := a.Key(), b.Key(); keyA != keyB {
+func (p *Past) inPlace() bool { return p.table.Since.IsZero() }
+
+// precedes keeps a maintained table's partitions apart, since a rebuild that moves a key deletes it in one and writes it in another.
+func (p *Past) precedes(a, b index.Row) bool {
+	if keyA, keyB := a.Key(), b.Key(); keyA != keyB || p.inPlace() {
 		return keyA < keyB
 	}
 	return a.Partition() < b.Partition()
@@ -59,14 +75,20 @@ type page struct {
 	floor, ceiling index.Row // empty for none
 	room           int
 	rows           *btree.BTreeG[index.Row]
+	// hides keeps a record that is no row, without its value, in case a further partition has an older one of its key.
+	hides bool
 }
 
-func (p *page) apply(record *kgo.Record) (err error) {
-	if record.Key == nil || record.Attrs.IsControl() {
+func (p *page) live(yield func(index.Row) bool) {
+	p.rows.Scan(func(row index.Row) bool { return row.ValueBytes() == nil || yield(row) })
+}
+
+func (p *page) apply(record *kgo.Record, key []byte) (err error) {
+	row := index.NewDecodedRow(record, key)
+	if p.floor != "" && p.rows.Less(row, p.floor) || p.ceiling != "" && !p.rows.Less(row, p.ceiling) {
 		return nil
 	}
-	row := index.NewRow(record)
-	if p.floor != "" && precedes(row, p.floor) || p.ceiling != "" && !precedes(row, p.ceiling) {
+	if held, found := p.rows.Get(row); found && !row.Follows(held) {
 		return nil
 	}
 	kept := record.Value != nil
@@ -74,6 +96,9 @@ func (p *page) apply(record *kgo.Record) (err error) {
 		if kept, err = p.keep(row); err != nil {
 			return err
 		}
+	}
+	if !kept && p.hides {
+		row, kept = index.NewRow(&kgo.Record{Key: key, Partition: record.Partition, Offset: record.Offset, Timestamp: record.Timestamp}), true
 	}
 	var old index.Row
 	if kept {

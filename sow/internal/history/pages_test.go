@@ -17,7 +17,7 @@ import (
 	"penstock/sow/internal/index"
 )
 
-func TestATableThatDoesNotFitInOnePageIsReadWhole(t *testing.T) {
+func TestATableThatDoesNotFitInOnePageIsReadWholeWithOneRowForEachKey(t *testing.T) {
 	kafka := testkit.Kafka(t, kfake.NumBrokers(1))
 	settings := map[string]string{"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime", "min.compaction.lag.ms": "3600000"}
 	if err := kafka.CreateTopic("prices", 3, settings); err != nil {
@@ -25,16 +25,17 @@ func TestATableThatDoesNotFitInOnePageIsReadWhole(t *testing.T) {
 	}
 	random, model := rand.New(rand.NewPCG(9, 9)), map[string]string{}
 	var records []*kgo.Record
+	began := time.Now().Add(-time.Minute).UnixMilli()
 	for i := range 2000 {
 		key := fmt.Sprintf("%03d", random.IntN(200))
-		record := &kgo.Record{Topic: "prices", Key: []byte(key)}
+		record := &kgo.Record{Topic: "prices", Key: []byte(key), Partition: random.Int32N(3), Timestamp: time.UnixMilli(began + int64(i))}
 		if delete(model, key); random.IntN(4) > 0 {
 			record.Value, model[key] = fmt.Append(nil, i), fmt.Sprint(key, "=", i)
 		}
 		records = append(records, record)
 	}
 	// The embedded broker stamps only the markers of transactions.
-	ctx, client := testkit.Context(t), testkit.Client(t, kafka.ListenAddrs(), kgo.TransactionalID("writer"))
+	ctx, client := testkit.Context(t), testkit.Client(t, kafka.ListenAddrs(), kgo.TransactionalID("writer"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err := errors.Join(client.BeginTransaction(), client.ProduceSync(ctx, records...).FirstErr(), client.EndTransaction(ctx, kgo.TryCommit)); err != nil {
 		t.Fatal(err)
 	}

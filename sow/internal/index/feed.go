@@ -11,6 +11,9 @@ import (
 // ReasonHeader says why a tombstone was written.
 const ReasonHeader = "penstock-reason"
 
+// TopicHeader names the source of a row, where the source is a glob.
+const TopicHeader = "penstock-topic"
+
 // Why a row was removed.
 const (
 	ReasonDeleted = "deleted"

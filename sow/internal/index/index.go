@@ -32,7 +32,8 @@ type Index struct {
 	budget     *Budget
 
 	mu      sync.Mutex
-	rows    *btree.BTreeG[entry] // by key, then partition
+	rows    *btree.BTreeG[entry] // by key, and then partition unless there are rivals
+	rivals  *rivals              // nil for a topic that a maintainer writes
 	size    int64
 	scratch []byte
 	// replaced has the offsets of the rows that the present Apply has replaced.
@@ -120,23 +121,34 @@ func (x *Index) Tail(number int32) (from, to int64) {
 // and forgets the rows below start, as the broker has. After an error the index
 // must be closed.
 func (x *Index) Apply(number int32, records []*kgo.Record, start, end int64) error {
+	return x.ApplyDecoded(number, records, nil, start, end)
+}
+
+// ApplyDecoded is Apply with what each record's key reads as, unless keys is nil.
+func (x *Index) ApplyDecoded(number int32, records []*kgo.Record, keys [][]byte, start, end int64) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.closed != nil {
 		return x.closed
 	}
 	p, before := (*x.partitions.Load())[number], x.size
-	x.trim(p, start)
+	x.trim(number, start)
 	if len(records) > 0 {
 		p.afterRecords.Store(records[len(records)-1].Offset + 1)
 	}
-	for _, record := range records {
+	for i, record := range records {
+		key := record.Key
+		if keys != nil {
+			key = keys[i]
+		}
 		// Compaction discards a record with no key.
 		if record.Key != nil && record.Offset >= p.start.Load() {
-			x.put(p, record)
+			x.put(p, record, key)
 		}
 	}
-	x.dropReplaced(p)
+	if x.dropReplaced(p); x.rivals != nil {
+		x.forgetDeletes()
+	}
 	x.publish()
 	if fits := x.budget.Charge(x.size - before); x.size > x.limit.Load() {
 		return ErrFull
@@ -149,21 +161,27 @@ func (x *Index) Apply(number int32, records []*kgo.Record, start, end int64) err
 	return nil
 }
 
-func (x *Index) put(p *partition, record *kgo.Record) {
-	x.scratch = appendRow(x.scratch[:0], record)
+func (x *Index) put(p *partition, record *kgo.Record, key []byte) {
+	x.scratch = appendRow(x.scratch[:0], record, key)
 	row := Row(x.scratch)
 	var old entry
 	if record.Value == nil {
-		if old, _ = x.rows.Delete(keyed(row)); old.row != "" {
-			x.note(Change{Old: old.row, Tombstone: row, Reason: KnownReason(row.Header(ReasonHeader))})
-		}
+		old, _ = x.rows.Delete(keyed(row))
 		p.tombstone = row
 	} else {
 		old, _ = x.rows.Set(keyed(row))
-		x.note(Change{Old: old.row, New: row})
 		p.rows.Load(atOffset(record.Offset, row))
 		p.tombstone = ""
 		x.size += cost(row)
+	}
+	switch {
+	case x.contested(row, old.row):
+		x.contest(row, old.row)
+		return
+	case record.Value != nil:
+		x.note(Change{Old: old.row, New: row})
+	case old.row != "":
+		x.note(Change{Old: old.row, Tombstone: row, Reason: KnownReason(row.Header(ReasonHeader))})
 	}
 	if old.row != "" {
 		x.replaced = append(x.replaced, old.row.Offset())
@@ -183,9 +201,13 @@ func (x *Index) dropReplaced(p *partition) {
 	}
 }
 
-func (x *Index) trim(p *partition, start int64) {
+func (x *Index) trim(number int32, start int64) {
+	p := (*x.partitions.Load())[number]
 	if start <= p.start.Load() {
 		return
+	}
+	if x.rivals != nil {
+		x.trimRivals(number, start)
 	}
 	for oldest, ok := p.rows.Min(); ok && oldest.row.Offset() < start; oldest, ok = p.rows.Min() {
 		p.rows.Delete(oldest)

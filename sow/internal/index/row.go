@@ -1,8 +1,10 @@
 package index
 
 import (
+	"bytes"
 	"encoding/binary"
 	"iter"
+	"time"
 	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -10,22 +12,29 @@ import (
 
 // Row is one record in a single allocation, which shares nothing with the fetch
 // that brought it. After a fixed part come the key, the value and the headers
-// as a record batch spells them, so that serving a row is a copy.
+// as a record batch spells them, so that serving a row is a copy. A decoded key
+// comes last, with its length after it.
 type Row string
 
 const (
-	offsetAt     = 0
-	timestampAt  = 8
-	partitionAt  = 16
-	appendTimeAt = 20
-	bodyAt       = 21
+	offsetAt    = 0
+	timestampAt = 8
+	partitionAt = 16
+	flagsAt     = 20
+	bodyAt      = 21
+
+	appendTimeFlag, decodedKeyFlag = 1, 2
+	lengthBytes                    = 4
 )
 
 // NewRow copies a record.
-func NewRow(record *kgo.Record) Row { return Row(appendRow(nil, record)) }
+func NewRow(record *kgo.Record) Row { return NewDecodedRow(record, record.Key) }
 
-// appendRow builds a row's bytes in dst.
-func appendRow(dst []byte, record *kgo.Record) []byte {
+// NewDecodedRow copies a record whose key reads as key.
+func NewDecodedRow(record *kgo.Record, key []byte) Row { return Row(appendRow(nil, record, key)) }
+
+// appendRow builds a row's bytes in dst, which is empty.
+func appendRow(dst []byte, record *kgo.Record, key []byte) []byte {
 	dst = binary.BigEndian.AppendUint64(dst, uint64(record.Offset))
 	dst = binary.BigEndian.AppendUint64(dst, uint64(record.Timestamp.UnixMilli()))
 	dst = binary.BigEndian.AppendUint32(dst, uint32(record.Partition))
@@ -35,6 +44,10 @@ func appendRow(dst []byte, record *kgo.Record) []byte {
 	for _, header := range record.Headers {
 		dst = append(binary.AppendVarint(dst, int64(len(header.Key))), header.Key...)
 		dst = appendNullable(dst, header.Value)
+	}
+	if !bytes.Equal(key, record.Key) {
+		dst[flagsAt] |= decodedKeyFlag
+		dst = binary.BigEndian.AppendUint32(append(dst, key...), uint32(len(key)))
 	}
 	return dst
 }
@@ -79,6 +92,13 @@ func byKey(a, b entry) bool {
 	return a.row.Partition() < b.row.Partition()
 }
 
+func byKeyAlone(a, b entry) bool {
+	if a.rank != b.rank {
+		return a.rank < b.rank
+	}
+	return a.row.Key() < b.row.Key()
+}
+
 // bytes is for reading only.
 func (r Row) bytes() []byte { return unsafe.Slice(unsafe.StringData(string(r)), len(r)) } // never written
 
@@ -92,13 +112,30 @@ func (r Row) Timestamp() int64 { return int64(binary.BigEndian.Uint64(r.bytes()[
 func (r Row) Partition() int32 { return int32(binary.BigEndian.Uint32(r.bytes()[partitionAt:])) }
 
 // HasAppendTime reports whether the broker, and not the producer, set the timestamp.
-func (r Row) HasAppendTime() bool { return r[appendTimeAt] == 1 }
+func (r Row) HasAppendTime() bool { return r[flagsAt]&appendTimeFlag != 0 }
+
+func (r Row) hasDecodedKey() bool { return r[flagsAt]&decodedKeyFlag != 0 }
+
+func (r Row) isTombstone() bool { return r.ValueBytes() == nil }
 
 // Body is the key, the value and the headers in Kafka's encoding.
-func (r Row) Body() string { return string(r[bodyAt:]) }
+func (r Row) Body() string {
+	if r.hasDecodedKey() {
+		return string(r[bodyAt : len(r)-lengthBytes-len(r.Key())])
+	}
+	return string(r[bodyAt:])
+}
 
-// Key is the record's key.
+// Key is the record's key, decoded if its table says so.
 func (r Row) Key() string {
+	if end := len(r) - lengthBytes; r.hasDecodedKey() {
+		return string(r[end-int(binary.BigEndian.Uint32(r.bytes()[end:])) : end])
+	}
+	return r.StoredKey()
+}
+
+// StoredKey is the record's key as Kafka has it.
+func (r Row) StoredKey() string {
 	from, to := r.field(bodyAt)
 	return string(r[from:to])
 }
@@ -112,6 +149,9 @@ func (r Row) Value() string {
 
 // KeyBytes is Key, for reading only.
 func (r Row) KeyBytes() []byte {
+	if r.hasDecodedKey() {
+		return Row(r.Key()).bytes()
+	}
 	key, _ := r.nullable(bodyAt)
 	return key
 }
@@ -138,6 +178,16 @@ func (r Row) Headers() iter.Seq2[string, []byte] {
 			}
 		}
 	}
+}
+
+// Record is the row as a producer would write it. Its bytes are for reading only.
+func (r Row) Record() *kgo.Record {
+	key, _ := r.nullable(bodyAt)
+	record := &kgo.Record{Key: key, Value: r.ValueBytes(), Partition: r.Partition(), Offset: r.Offset(), Timestamp: time.UnixMilli(r.Timestamp())}
+	for name, value := range r.Headers() {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: value})
+	}
+	return record
 }
 
 // Header gives the value of the last header of a name, or nil.

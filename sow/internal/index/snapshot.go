@@ -4,6 +4,8 @@ import (
 	"iter"
 
 	"github.com/tidwall/btree"
+
+	"penstock/sow/internal/keys"
 )
 
 // Snapshot is every row at one moment: a prefix of each partition.
@@ -34,7 +36,19 @@ func (s Snapshot) Rows(skip int) iter.Seq[Row] {
 	}
 }
 
-// OfKey yields a key's rows, of which each partition may have one.
+// Spell gives the key that a reader means by some text, in a table whose keys are decoded.
+func (s Snapshot) Spell(text string) string {
+	if first, some := s.rows.Min(); some {
+		for _, key := range keys.Spellings(text, first.row.Key()) {
+			for range s.OfKey(key) {
+				return key
+			}
+		}
+	}
+	return text
+}
+
+// OfKey yields a key's row, if it has one.
 func (s Snapshot) OfKey(key string) iter.Seq[Row] {
 	return func(yield func(Row) bool) {
 		s.rows.Ascend(keyed(keyProbe(key)), func(e entry) bool { return e.row.Key() == key && yield(e.row) })

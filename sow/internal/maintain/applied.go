@@ -1,7 +1,9 @@
 package maintain
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,6 +27,8 @@ type applied struct {
 	// By partition of the table, unwritten has the records taken since its last batch, and written the marks of that.
 	unwritten []map[sourcePartition]int64
 	written   []marks
+	// next has, by source and partition, the offset after the last record that the maintainer is done with.
+	next [][]int64
 	// earlier and errors are what earlier runs wrote after their checkpoint.
 	earlier map[earlierKey][]earlierMark
 	errors  map[sourceRecord]bool
@@ -35,9 +39,17 @@ type applied struct {
 
 type sourcePartition struct{ source, number int32 }
 
+func (p sourcePartition) compare(other sourcePartition) int {
+	return cmp.Or(cmp.Compare(p.source, other.source), cmp.Compare(p.number, other.number))
+}
+
 type sourceRecord struct {
 	sourcePartition
 	offset int64
+}
+
+func byPlace(a, b sourceRecord) int {
+	return cmp.Or(a.compare(b.sourcePartition), cmp.Compare(a.offset, b.offset))
 }
 
 type earlierKey struct {
@@ -50,7 +62,7 @@ type earlierMark struct {
 	upTo uint64
 }
 
-func newApplied(session *job.Session) *applied {
+func newApplied(session *job.Session, rebuilds bool) *applied {
 	partitions := len(session.Output.Leaders)
 	a := &applied{
 		session: session, byName: map[string]int{}, byTag: map[string]int{},
@@ -59,6 +71,9 @@ func newApplied(session *job.Session) *applied {
 	for i, source := range session.Sources {
 		a.tags = append(a.tags, sourceTag(source.ID))
 		a.byName[source.Name], a.byTag[a.tags[i]] = i, i
+		if a.next = append(a.next, make([]int64, len(source.Leaders))); !rebuilds {
+			copy(a.next[i], session.Previous.Offsets(source))
+		}
 	}
 	for partition := range partitions {
 		a.unwritten[partition], a.written[partition] = map[sourcePartition]int64{}, marks{}
@@ -73,9 +88,42 @@ func (a *applied) partitionOf(record *kgo.Record) sourcePartition {
 	return sourcePartition{a.lastSource, record.Partition}
 }
 
+func (a *applied) placeOf(record *kgo.Record) sourceRecord {
+	return sourceRecord{a.partitionOf(record), record.Offset}
+}
+
 // take notes a source record whose key lives in that partition of the table, whether or not it gave a row.
 func (a *applied) take(record *kgo.Record, tablePartition int32) {
 	a.unwritten[tablePartition][a.partitionOf(record)] = record.Offset + 1
+}
+
+// pass notes that the maintainer is done with a source record, whatever came of it.
+func (a *applied) pass(record *kgo.Record) {
+	a.next[a.partitionOf(record).source][record.Partition] = record.Offset + 1
+}
+
+// includes reports whether this run or an earlier one is done with an update, whose key lives in that partition of the table.
+func (a *applied) includes(u update, tablePartition int32) bool {
+	return u.offset < a.next[u.source][u.number] || a.has(u.record, u.key, tablePartition)
+}
+
+// ends gives the offsets that includes cannot pass while the maintainer works on some records.
+func (a *applied) ends(records []*kgo.Record) map[sourcePartition]int64 {
+	ends := map[sourcePartition]int64{}
+	for source, partitions := range a.next {
+		for number, next := range partitions {
+			ends[sourcePartition{int32(source), int32(number)}] = next
+		}
+	}
+	for _, record := range records {
+		ends[a.partitionOf(record)] = record.Offset + 1
+	}
+	for k, marks := range a.earlier {
+		for _, m := range marks {
+			ends[k.sourcePartition] = max(ends[k.sourcePartition], m.next)
+		}
+	}
+	return ends
 }
 
 // has reports whether an earlier run has applied a source record with that key.
@@ -86,11 +134,6 @@ func (a *applied) has(record *kgo.Record, key []byte, tablePartition int32) bool
 		}
 	}
 	return false
-}
-
-// hasRejected reports whether an earlier run has put a source record in the errors topic.
-func (a *applied) hasRejected(record *kgo.Record) bool {
-	return a.errors[sourceRecord{a.partitionOf(record), record.Offset}]
 }
 
 // stamp is for the last row of a batch, with which its partition has every row so far of the keys up to a hash.
@@ -112,13 +155,19 @@ func (a *applied) stamp(row *kgo.Record, upTo uint64) {
 			delete(written, k)
 		}
 	}
-	addHeader(row, krecord.ProgressHeader, written.header())
+	header := &row.Headers[len(row.Headers)-1].Value
+	*header = append(*header, written.header()[len(marksFormat):]...)
 }
 
 // recover reads what earlier runs wrote after their checkpoint.
 func (s *sourced) recover(ctx context.Context) error {
 	a, session := s.applied, s.session
+	origins := map[earlierKey]int64{}
 	err := session.Tail(ctx, session.Output, func(row *kgo.Record) error {
+		if o := a.originOf(row); o.source != unknownSource {
+			k := earlierKey{o.sourcePartition, row.Partition}
+			origins[k], s.newest = max(origins[k], o.offset+1), max(s.newest, o.time)
+		}
 		if _, own := krecord.LastHeader(row.Headers, krecord.TTLHeader); own {
 			session.Notes[lifetimesNote] = "yes"
 		}
@@ -126,14 +175,23 @@ func (s *sourced) recover(ctx context.Context) error {
 			return a.written[row.Partition].merge(header)
 		} else if table.ClearsForRebuild(row) {
 			clear(a.written[row.Partition])
+			maps.DeleteFunc(origins, func(k earlierKey, _ int64) bool { return k.tablePartition == row.Partition })
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
+	a.learnOrigins(origins)
 	a.errors = map[sourceRecord]bool{}
-	if err := session.Tail(ctx, session.Outputs[1], a.learnError); err != nil {
+	err = session.Tail(ctx, session.Outputs[1], func(record *kgo.Record) error {
+		if last := len(record.Headers) - 1; last >= 0 && record.Headers[last].Key == tieHeader {
+			s.counts.Ties, _ = strconv.ParseInt(string(record.Headers[last].Value), 10, 64) // the maintainer wrote it
+		}
+		a.learnError(record)
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	until, absent := a.reached()
@@ -152,7 +210,22 @@ func (s *sourced) recover(ctx context.Context) error {
 	return nil
 }
 
-func (a *applied) learnError(record *kgo.Record) error {
+// learnOrigins stands in for the marks that compaction has removed, where the tail is the whole topic: a row
+// was written after all that came before its source record, unless it is of a window that was left unfinished.
+func (a *applied) learnOrigins(origins map[earlierKey]int64) {
+	for k, next := range origins {
+		written, whole := a.written[k.tablePartition], mark{a.tags[k.source], k.number, allKeys}
+		unfinished := false
+		for m, reached := range written {
+			unfinished = unfinished || m.source == whole.source && m.partition == whole.partition && reached > written[whole]
+		}
+		if !unfinished {
+			written[whole] = max(written[whole], next)
+		}
+	}
+}
+
+func (a *applied) learnError(record *kgo.Record) {
 	field := func(name string) string {
 		value, _ := krecord.LastHeader(record.Headers, krecord.DeadPrefix+name)
 		return string(value)
@@ -164,7 +237,6 @@ func (a *applied) learnError(record *kgo.Record) error {
 	if present && len(a.errors) < maxKnownErrors && (a.session.Lost || a.session.Previous.Offsets(a.session.Sources[source]) != nil) {
 		a.errors[sourceRecord{sourcePartition{int32(source), int32(partition)}, offset}] = true
 	}
-	return nil
 }
 
 // reached gives, by source and partition, the offset after the last record that the tails speak of.

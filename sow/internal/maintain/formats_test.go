@@ -14,7 +14,7 @@ import (
 func TestARejectedRecordIsStoredAsItAlwaysWas(t *testing.T) {
 	samples := testkit.ReadSamples(t, "errors1.txt")
 	for key, value := range map[string][]byte{"copy": []byte("v"), "too_large": make([]byte, maxRowBytes)} {
-		r := &run{Maintainer: &Maintainer{Table: &define.Table{}, Rejected: prometheus.NewCounter(prometheus.CounterOpts{})}, maxError: maxRowBytes}
+		r := &run{Maintainer: &Maintainer{Table: &define.Table{}, Metrics: Metrics{Rejected: prometheus.NewCounter(prometheus.CounterOpts{})}}, maxError: maxRowBytes}
 		rejection := r.rejection(&kgo.Record{
 			Topic: "orders", Partition: 3, Offset: 9, Key: []byte("k"), Value: value, Headers: []kgo.RecordHeader{{Key: "trace", Value: []byte("t-1")}},
 		}, errors.New("why"))

@@ -45,7 +45,7 @@ func (m *Maintainer) lagSetting() string {
 // for its history. It leaves alone a topic that never had any.
 func (r *run) keepHistory(ctx context.Context) error {
 	notes := r.session.Notes
-	before, _ := strconv.ParseInt(notes[windowNote], 10, 64) // 0 if there is none
+	before := numberIn(notes, windowNote)
 	if r.History == 0 && before == 0 {
 		return nil
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"penstock/internal/format"
@@ -29,9 +28,7 @@ type Maintainer struct {
 	// Current reports whether the control log, as far as it has been read, still
 	// gives the table this revision.
 	Current func() bool
-	// Rejected counts the records that go to Errors, and Outdated those that
-	// lose to a higher version.
-	Rejected, Outdated prometheus.Counter
+	Metrics Metrics
 
 	leftovers leftovers
 }

@@ -12,7 +12,7 @@ import (
 	"strconv"
 )
 
-// The last row of each batch has a krecord.ProgressHeader, which says what source records
+// In the last row of each batch, krecord.ProgressHeader goes on after the origin to say what source records
 // its partition holds the effects of, beyond the job's checkpoint. A batch is written whole
 // or not at all, and each header repeats the earlier ones, whose rows compaction may remove.
 //
@@ -63,6 +63,9 @@ func (m marks) merge(header []byte) error {
 		return fmt.Errorf("a row's progress %.20q is not of format %s; upgrade this proxy", header, marksFormat)
 	}
 	for _, field := range fields[1:] {
+		if field[0] == '@' { // the row's origin
+			continue
+		}
 		k, next, ok := parseMark(bytes.Split(field, []byte(":")))
 		if !ok {
 			return fmt.Errorf("a row's progress is damaged at %.40q", field)

@@ -1,7 +1,8 @@
 package maintain
 
 import (
-	"errors"
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -24,8 +25,6 @@ const (
 	TableHeader = "penstock-table"
 	// versionHeader is the row's version, as JSON.
 	versionHeader = "penstock-version"
-	// TopicHeader names the source of a row, where the source is a glob.
-	TopicHeader = "penstock-topic"
 	// TimeHeader is the source record's timestamp in milliseconds, where the
 	// broker replaces the row's own.
 	TimeHeader = "penstock-timestamp"
@@ -40,132 +39,155 @@ const (
 	maxVersionBytes = 1024
 )
 
-var (
-	errOutdated = errors.New("the row has a higher version")
-	errApplied  = errors.New("an earlier run has written it")
-)
-
-// recallFor says what the maintainer must know of the table to take the records.
-func (s *sourced) recallFor(records []*kgo.Record) (needed recall) {
-	for _, record := range records {
-		for _, header := range record.Headers {
-			switch {
-			case header.Key == krecord.OpHeader && s.Format == format.JSON && spelled(header.Value) == opMerge:
-				return keepsValues
-			case header.Key == krecord.TTLHeader:
-				needed = keepsStamps
-			}
-		}
-	}
-	return needed
-}
-
 func spelled(header []byte) string { return strings.ToLower(strings.TrimSpace(string(header))) }
 
-// row is the table's record for one of the source's, whose value decodes to json.
-// It comes with errOutdated or errApplied if it is not to be written.
-func (s *sourced) row(record *kgo.Record, json []byte) (*kgo.Record, error) {
+func (s *sourced) isForAnother(record *kgo.Record) bool {
+	only, named := krecord.LastHeader(record.Headers, TableHeader)
+	return named && string(only) != s.Name
+}
+
+// read makes an update of a source record. fault is the record's own.
+func (s *sourced) read(ctx context.Context, record *kgo.Record) (u update, fault, err error) {
 	header, _ := krecord.LastHeader(record.Headers, krecord.OpHeader)
-	op := spelled(header)
-	if op != "" && op != opMerge && op != OpDelete {
-		return nil, fmt.Errorf("the header %s is %.40q; use %s or %s", krecord.OpHeader, header, opMerge, OpDelete)
+	u = update{record: record, op: spelled(header), origin: origin{sourceRecord: s.applied.placeOf(record), time: max(record.Timestamp.UnixMilli(), 0)}}
+	if u.op != "" && u.op != opMerge && u.op != OpDelete {
+		return u, fmt.Errorf("the header %s is %.40q; use %s or %s", krecord.OpHeader, header, opMerge, OpDelete), nil
 	}
-	if op == OpDelete && len(record.Value) == 0 {
-		json = nil // a sample with no body leaves only the record's key
-	} else if json == nil && record.Value != nil {
-		json = []byte{}
+	if header, conditional := krecord.LastHeader(record.Headers, ConditionHeader); conditional {
+		if u.condition, fault = parseCondition(header); fault != nil {
+			return u, fault, nil
+		}
 	}
-	if record.Timestamp.UnixMilli() <= 0 {
+	// A sample with no body leaves only the record's key.
+	if record.Value != nil && (u.op != OpDelete || len(record.Value) > 0) {
+		if u.json, fault, err = s.decode(ctx, s.Format, format.ValueOf(record)); fault != nil || err != nil {
+			return u, fault, err
+		} else if u.json == nil {
+			u.json = []byte{}
+		}
+	}
+	if u.time == 0 {
 		record.Timestamp = time.Now()
 	}
-	s.record.ResetKafka(record, json)
-	key, err := s.key(record, json)
-	if err != nil {
+	fault, err = s.findKey(ctx, &u)
+	return u, fault, err
+}
+
+// change makes row the table's record for an update to what a key has, which may be nil. It gives what the key has then.
+func (s *sourced) change(row *kgo.Record, u update, held *remembered) (*remembered, error) {
+	old := s.memory.asOf(held, u.record.Timestamp.UnixMilli())
+	*row = kgo.Record{Key: u.key, Value: u.record.Value, Headers: withoutOwnHeaders(u.record.Headers), Timestamp: u.record.Timestamp}
+	from := u.origin
+	if from.kind = replaced; old != nil && old.source != unknownSource {
+		from.time = max(from.time, old.time)
+	}
+	var err error
+	if u.deletes() {
+		err = s.delete(row, &from, u, old)
+	} else {
+		err = s.replace(row, &from, u, old)
+	}
+	if err = cmp.Or(err, s.checkSize(row)); err != nil {
 		return nil, err
 	}
-	old := s.memory.find(key, record.Timestamp.UnixMilli())
-	s.rows = append(s.rows, kgo.Record{Key: key, Value: record.Value, Headers: withoutOwnHeaders(record.Headers), Timestamp: record.Timestamp})
-	row := s.place(&s.rows[len(s.rows)-1])
-	if s.applied.earlier != nil && s.applied.has(record, key, row.Partition) {
-		return row, errApplied
-	}
-	if json == nil || op == OpDelete {
-		if version := s.version(); json != nil && !version.IsNull() && old.beats(version) {
-			return row, errOutdated
-		}
-		row.Value = nil
-		addHeader(row, index.ReasonHeader, []byte(index.ReasonDeleted))
-		return row, s.checkSize(row)
-	}
-	if op == opMerge {
-		if err := s.merge(row, record, old); err != nil {
-			return nil, err
+	s.applied.addOrigin(row, from)
+	s.newest = max(s.newest, from.time)
+	return s.memory.remember(row, from), nil
+}
+
+func (s *sourced) delete(row *kgo.Record, from *origin, u update, old *remembered) error {
+	var version expr.Value
+	if u.json != nil && s.Version != nil {
+		s.focus(u, u.json)
+		if version = s.Version.Eval(&s.record); !version.IsNull() && !isVersion(version) {
+			return s.errVersion()
 		}
 	}
+	if from.kind, from.since = deleted, u.record.Timestamp.UnixMilli(); version.IsNull() {
+		from.kind = nulled
+	}
+	switch meant := u.condition; {
+	case meant == nil:
+		if s.outranks(old, u, version) {
+			return errOutdated
+		}
+	case old != nil && old.isLive() && old.digest == meant.digest:
+		// It takes the row's place in time, so that an update which is still on its way is the later.
+		from.sourceRecord, from.time, from.kind = old.sourceRecord, old.time, deleted
+	case s.memory.competing && (old == nil || old.time < meant.written):
+		from.time = meant.written + 1 // a rebuild has yet to come to the row
+	default:
+		return errChanged
+	}
+	if version.IsNull() {
+		version = old.more().version
+	}
+	row.Value = nil
+	addHeader(row, index.ReasonHeader, []byte(index.ReasonDeleted))
+	addVersion(row, version)
+	return nil
+}
+
+func (s *sourced) replace(row *kgo.Record, from *origin, u update, old *remembered) error {
+	json := u.json
+	if u.op == opMerge {
+		if err := s.merge(row, old.more()); err != nil {
+			return err
+		}
+		_, json = format.Unframe(row.Value)
+		from.kind = merged
+	}
+	var version expr.Value
 	if s.Version != nil {
-		version := s.version()
-		text := version.AppendJSON(nil)
-		switch {
-		case version.IsNull():
-			return nil, fmt.Errorf("the version %s is missing or null", s.Version)
-		case version.Kind() != expr.Number && version.Kind() != expr.String || len(text) > maxVersionBytes:
-			return nil, fmt.Errorf("the version %s must be a number or a string of at most %d bytes", s.Version, maxVersionBytes)
-		case old.beats(version):
-			return row, errOutdated
-		}
-		addHeader(row, versionHeader, text)
-	}
-	return row, errors.Join(s.stamp(row, record), s.checkSize(row))
-}
-
-func (s *sourced) key(record *kgo.Record, json []byte) (key []byte, err error) {
-	if json != nil {
-		if err := s.record.Err(); err != nil {
-			return nil, err
+		s.focus(u, json)
+		if version = s.Version.Eval(&s.record); version.IsNull() {
+			return fmt.Errorf("the version %s is missing or null", s.Version)
+		} else if !isVersion(version) {
+			return s.errVersion()
 		}
 	}
-	switch start := len(s.keys); {
-	case json != nil && len(s.Key) > 0:
-		grown, err := s.Key.Append(slices.Grow(s.keys, 1), &s.record) // an empty key is not a null one
-		if err != nil {
-			return nil, err
-		}
-		s.keys = grown
-		return slices.Clip(grown[start:]), nil
-	case record.Key != nil:
-		return record.Key, nil
-	case json == nil:
-		return nil, errors.New("a null value deletes the row of the record's key, and the record has no key")
+	if s.outranks(old, u, version) {
+		return errOutdated
 	}
-	return nil, errors.New("the record has no key, and the table defines none")
+	addVersion(row, version)
+	return s.stamp(row, u.record)
 }
 
-func (s *sourced) version() expr.Value {
-	if s.Version == nil {
-		return expr.Value{}
-	}
-	return s.Version.Eval(&s.record)
+// focus turns s.record to an update, with some value.
+func (s *sourced) focus(u update, json []byte) {
+	s.record.ResetKafka(u.record, json)
+	s.record.Key = u.ownKey
 }
 
-// merge applies a delta, and leaves s.record on the result.
-func (s *sourced) merge(row, delta *kgo.Record, old *remembered) error {
+func isVersion(v expr.Value) bool {
+	return (v.Kind() == expr.Number || v.Kind() == expr.String) && len(v.AppendJSON(make([]byte, 0, 32))) <= maxVersionBytes
+}
+
+func (s *sourced) errVersion() error {
+	return fmt.Errorf("the version %s must be a number or a string of at most %d bytes", s.Version, maxVersionBytes)
+}
+
+func addVersion(row *kgo.Record, version expr.Value) {
+	if !version.IsNull() {
+		addHeader(row, versionHeader, version.AppendJSON(nil))
+	}
+}
+
+// merge applies the delta that a row holds so far.
+func (s *sourced) merge(row *kgo.Record, old details) error {
 	if s.Format != format.JSON {
 		return fmt.Errorf("a delta needs a table in JSON, and this one is in %s; write the whole value", s.Format)
 	}
-	var before []byte
-	if old != nil {
-		_, before = format.Unframe(old.value)
-		if _, own := krecord.LastHeader(row.Headers, krecord.TTLHeader); !own && old.ownTTL != "" {
-			addHeader(row, krecord.TTLHeader, []byte(old.ownTTL))
-		}
+	if _, own := krecord.LastHeader(row.Headers, krecord.TTLHeader); !own && old.ownTTL != "" {
+		addHeader(row, krecord.TTLHeader, []byte(old.ownTTL))
 	}
-	frame, patch := format.Unframe(delta.Value)
-	merged, err := mergepatch.Apply(frame, before, patch)
+	_, before := format.Unframe(old.value)
+	frame, patch := format.Unframe(row.Value)
+	value, err := mergepatch.Apply(frame, before, patch)
 	if err != nil {
 		return fmt.Errorf("the delta cannot be applied: %w", err)
 	}
-	row.Value = merged
-	s.record.ResetKafka(delta, merged[len(frame):])
+	row.Value = value
 	return nil
 }
 
@@ -178,9 +200,9 @@ func (s *sourced) stamp(row, record *kgo.Record) error {
 		s.session.Notes[lifetimesNote] = "yes"
 	}
 	if s.Source.IsGlob() {
-		addHeader(row, TopicHeader, []byte(record.Topic))
+		addHeader(row, index.TopicHeader, []byte(record.Topic))
 	}
-	if s.History > 0 {
+	if s.losesTimes {
 		addHeader(row, TimeHeader, strconv.AppendInt(nil, record.Timestamp.UnixMilli(), 10))
 	}
 	return nil
@@ -203,17 +225,18 @@ func (r *run) checkSize(row *kgo.Record) error {
 
 // withoutOwnHeaders keeps a producer from speaking for the maintainer.
 func withoutOwnHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
-	own := func(header kgo.RecordHeader) bool {
-		switch header.Key {
-		case krecord.OpHeader, TableHeader, versionHeader, TopicHeader, TimeHeader, index.ReasonHeader, krecord.ProgressHeader:
-			return true
-		}
-		return false
-	}
-	if !slices.ContainsFunc(headers, own) {
+	if !slices.ContainsFunc(headers, isOwnHeader) {
 		return slices.Clip(headers)
 	}
-	return slices.DeleteFunc(slices.Clone(headers), own)
+	return slices.DeleteFunc(slices.Clone(headers), isOwnHeader)
+}
+
+func isOwnHeader(header kgo.RecordHeader) bool {
+	switch header.Key {
+	case krecord.OpHeader, TableHeader, ConditionHeader, versionHeader, index.TopicHeader, TimeHeader, index.ReasonHeader, krecord.ProgressHeader:
+		return true
+	}
+	return false
 }
 
 func addHeader(row *kgo.Record, name string, value []byte) {

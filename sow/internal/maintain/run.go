@@ -33,6 +33,7 @@ type run struct {
 	life    context.Context
 	// partitioner is Kafka's own hash, so that other programs can tell where a key is.
 	partitioner kgo.TopicPartitioner
+	probe       kgo.Record
 	decoded     []byte
 	out         output
 	// maxRow and maxError leave room in a batch for the maintainer's own headers.
@@ -91,8 +92,15 @@ func (r *run) charge(bytes int64) (fits bool) {
 
 // place addresses a row to the table.
 func (r *run) place(row *kgo.Record) *kgo.Record {
-	row.Topic, row.Partition = r.Name, int32(r.partitioner.Partition(row, len(r.session.Output.Leaders)))
+	row.Topic, row.Partition = r.Name, r.partitionOf(row.Key)
 	return row
+}
+
+func (r *run) partitionOf(key []byte) int32 {
+	r.probe.Key = key
+	partition := r.partitioner.Partition(&r.probe, len(r.session.Output.Leaders))
+	r.probe.Key = nil
+	return int32(partition)
 }
 
 func tombstone(key []byte, reason string) *kgo.Record {
@@ -104,22 +112,29 @@ func (r *run) beginStep(in []*kgo.Record) {
 	r.noteBuilt()
 }
 
-// decode waits for as long as the registry is away. fault is the value's own.
-func (r *run) decode(ctx context.Context, of format.Format, value []byte) (json []byte, fault, err error) {
+func (r *run) decode(ctx context.Context, of format.Format, part format.Part) (json []byte, fault, err error) {
+	fault, err = r.whileUnavailable(ctx, func() (fault error) {
+		json, fault = format.Decoder{Format: of, Registry: r.Registry}.Decode(ctx, &r.decoded, part)
+		return fault
+	})
+	return json, fault, err
+}
+
+// whileUnavailable decodes again for as long as the registry is away. fault is the record's own.
+func (r *run) whileUnavailable(ctx context.Context, decode func() error) (fault, err error) {
 	for {
-		json, fault = format.Decoder{Format: of, Registry: r.Registry}.JSON(ctx, &r.decoded, value)
-		if fault == nil || !errors.Is(fault, format.ErrUnavailable) {
-			return json, fault, nil
+		if fault = decode(); fault == nil || !errors.Is(fault, format.ErrUnavailable) {
+			return fault, nil
 		}
 		if err := r.session.Stall(ctx, fault); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
 }
 
 // rejection is the errors topic's record for one that cannot be used.
 func (r *run) rejection(record *kgo.Record, cause error) *kgo.Record {
-	r.Rejected.Inc()
+	r.Metrics.Rejected.Inc()
 	out := &kgo.Record{Topic: r.Errors}
 	message := cause.Error()
 	if size(record) <= r.maxError {

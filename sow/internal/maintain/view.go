@@ -8,11 +8,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/format"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/internal/krecord"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/keys"
 	"penstock/sow/internal/table"
 	"penstock/sow/internal/view"
 )
@@ -72,6 +74,7 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 		s.Resume(source, next)
 	}
 	reported = nil
+	v.engine.Loaded()
 	v.engine.Expire(time.Now())
 	if err := v.collect(ctx); err != nil {
 		return nil, err
@@ -134,12 +137,29 @@ func (v *viewer) apply(ctx context.Context, record *kgo.Record) error {
 }
 
 func (v *viewer) input(ctx context.Context, from *define.Table, record *kgo.Record) (in view.Input, err error) {
-	in.Record = record
+	if in.Record = record; from.HasDecodedKeys() && from.Maintained() {
+		in.Decoded = keys.FromText(record.Key)
+	} else if from.HasDecodedKeys() {
+		_, err = v.whileUnavailable(ctx, func() (unavailable error) {
+			in.Decoded, unavailable = keys.Read(ctx, format.Decoder{Format: from.KeyFormat, Registry: v.Registry}, record)
+			return unavailable
+		})
+		if err != nil {
+			return in, err
+		}
+		in.Record = new(*record)
+		in.Key = in.Decoded.Text
+	}
 	if record.Value == nil {
 		reason, _ := krecord.LastHeader(record.Headers, index.ReasonHeader)
 		in.Reason = index.KnownReason(reason)
 	} else if view.ReadsValues(v.Table) {
-		in.JSON, in.Fault, err = v.decode(ctx, from.Format, record.Value)
+		value := format.ValueOf(record)
+		if value.Topic = string(from.FirstTopic()); from.FirstTopic().IsGlob() {
+			topic, _ := krecord.LastHeader(record.Headers, index.TopicHeader)
+			value.Topic = string(topic)
+		}
+		in.JSON, in.Fault, err = v.decode(ctx, from.Format, value)
 	}
 	return in, err
 }

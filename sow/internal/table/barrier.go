@@ -137,6 +137,7 @@ func (t *Table) tryCatchUp(ctx context.Context, await func(context.Context) erro
 	}
 	t.obstacles.clear(rounds)
 	if isNews {
+		r.Loaded()
 		rows, bytes := r.Size()
 		t.config.Logger.Info("a table has loaded", zap.Int("rows", rows), zap.Int64("bytes", bytes))
 	}

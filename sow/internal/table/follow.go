@@ -13,6 +13,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/keys"
 )
 
 // following feeds a replica from the process's follower.
@@ -115,7 +116,28 @@ func (f *following) apply(piece kafka.Piece) error {
 		f.replica.EndFeeds(ErrRebuilt)
 		f.table.unloaded.Send()
 	}
-	return f.replica.Apply(piece.Partition, found, piece.LogStart, piece.Next)
+	decoded, err := f.decodeKeys(found)
+	if err != nil {
+		return err
+	}
+	return f.replica.ApplyDecoded(piece.Partition, found, decoded, piece.LogStart, piece.Next)
+}
+
+// decodeKeys waits for as long as the registry is away. It gives nil for keys that are text.
+func (f *following) decodeKeys(records []*kgo.Record) (decoded [][]byte, _ error) {
+	if f.table.config.Keys.Format == "" {
+		return nil, nil
+	}
+	defer f.table.obstacles.clear(registry)
+	for len(decoded) < len(records) {
+		key, err := keys.Read(f.ctx, f.table.config.Keys, records[len(decoded)])
+		if err == nil {
+			decoded = append(decoded, key.Text)
+		} else if f.table.report(registry, Loading, err); !wake.Pause(f.ctx, retryInterval) {
+			return nil, err
+		}
+	}
+	return decoded, nil
 }
 
 // ClearsForRebuild recognises the tombstones that remove a changed definition's rows.

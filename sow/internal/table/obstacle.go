@@ -20,6 +20,7 @@ type witness int
 const (
 	supervisor witness = iota
 	reader
+	registry
 	rounds
 )
 

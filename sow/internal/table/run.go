@@ -89,7 +89,11 @@ func (t *Table) refollow(ctx context.Context, following *following, found kafka.
 	if r == nil || r.topicID != found.ID {
 		following = following.stop()
 		t.reload(errors.New("its topic was made again"))
-		r = &replica{Index: index.New(t.config.Budget, t.limit.Load()), id: rand.Text(), topicID: found.ID}
+		newIndex := index.New
+		if t.config.AwaitMaintainer == nil {
+			newIndex = index.NewInPlace
+		}
+		r = &replica{Index: newIndex(t.config.Budget, t.limit.Load()), id: rand.Text(), topicID: found.ID}
 		r.life, r.drop = context.WithCancelCause(ctx)
 		t.obstacles.clear(rounds)
 		t.replica.Store(r)

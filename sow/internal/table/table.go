@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"penstock/internal/format"
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/index"
@@ -54,6 +55,8 @@ type Config struct {
 	Budget  *index.Budget
 	Cluster *kafka.Client
 	Logger  *zap.Logger
+	// Keys has a format if the topic's keys are to be decoded.
+	Keys format.Decoder
 	// AwaitMaintainer returns once the table's topic holds all that its source
 	// held at the call. It is nil for a table that is indexed in place.
 	AwaitMaintainer func(context.Context) error
@@ -160,6 +163,14 @@ func (t *Table) Size() (rows int, bytes int64) {
 		return r.Size()
 	}
 	return 0, 0
+}
+
+// Hidden is index.Index.Hidden. It may wait for the writer.
+func (t *Table) Hidden(key string) []index.Row {
+	if r := t.replica.Load(); r != nil {
+		return r.Hidden(key)
+	}
+	return nil
 }
 
 // Snapshot gives the rows of a table that is Ready. It may wait for the writer.

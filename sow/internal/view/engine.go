@@ -20,6 +20,7 @@ import (
 	"penstock/internal/krecord"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/keys"
 )
 
 // ErrFull means that the state has outgrown its limit. The Engine must be dropped.
@@ -38,6 +39,8 @@ type Input struct {
 	Fault error
 	// Reason goes with a tombstone.
 	Reason string
+	// Decoded is set if the table's keys are decoded. The record's key is then its text.
+	Decoded keys.Key
 }
 
 // Engine holds one view's state.
@@ -49,6 +52,8 @@ type Engine struct {
 	used        meter
 
 	source  table
+	deletes deletes
+	loaded  bool
 	ages    *btree.BTreeG[*row] // the source's rows by timestamp; nil without a TTL
 	join    *joiner             // nil without a join
 	groups  *groups             // nil without aggregates
@@ -67,7 +72,7 @@ func (m *meter) add(n int) { m.bytes += int64(n) }
 // that it cannot use, and treats that row as if it failed the filter. The row
 // of a group has no Topic. The record is valid until the Engine's next call.
 func New(view *define.Table, maxRowBytes int, reject func(*kgo.Record, error)) *Engine {
-	e := &Engine{view: view, maxRowBytes: maxRowBytes, readsValues: ReadsValues(view), reject: reject, source: table{}}
+	e := &Engine{view: view, maxRowBytes: maxRowBytes, readsValues: ReadsValues(view), reject: reject, source: table{}, deletes: deletes{byAge: newTree(byAge)}}
 	e.outputs = newOutputs(&e.used)
 	if view.TTL > 0 {
 		e.ages = newTree(byAge)
@@ -108,7 +113,10 @@ func (e *Engine) Apply(in Input) error {
 	switch {
 	case in.Key == nil: // compaction discards it, so it is no row
 	case in.Value == nil:
-		e.place(string(in.Key), in.Partition, nil, in.Reason)
+		e.place(string(in.Key), in.Partition, newRow(in.Record), in.Reason)
+		for r := e.deletes.surplus(e.deleteRoom()); r != nil; r = e.deletes.surplus(e.deleteRoom()) {
+			e.place(r.key, r.partition, nil, index.ReasonDeleted)
+		}
 	default:
 		r := newRow(in.Record)
 		e.admit(r, in)
@@ -116,6 +124,12 @@ func (e *Engine) Apply(in Input) error {
 	}
 	return e.checkSize()
 }
+
+// Loaded says that the engine has been given all that its sources held at some time.
+func (e *Engine) Loaded() { e.loaded = true }
+
+// deleteRoom is for each side of a join.
+func (e *Engine) deleteRoom() int64 { return index.DeleteRoom(e.view.MaxMemoryBytes/2, e.loaded) }
 
 // admit works out what a new row gives to the view.
 func (e *Engine) admit(r *row, in Input) {
@@ -140,6 +154,9 @@ func (e *Engine) admit(r *row, in Input) {
 // derive evaluates e.record, which is origin with the given joined value, if any.
 func (e *Engine) derive(origin *kgo.Record, joined []byte) (s share, err error) {
 	if !e.view.Filter.Match(&e.record) {
+		if err := e.record.Overrun(); err != nil {
+			return share{}, fmt.Errorf("the filter %w", err)
+		}
 		return share{}, nil
 	}
 	out := output{value: joined}
@@ -180,7 +197,8 @@ func (e *Engine) place(key string, partition int32, r *row, reason string) {
 		r = nil // it gives nothing, and a maintained table has no other row of the key to hide
 	}
 	before := e.source[key].gives()
-	if old := e.source.replace(key, partition, r); old != nil {
+	old := e.source.replace(key, partition, r)
+	if e.deletes.replace(old, r); old != nil {
 		e.used.add(-e.cost(old))
 		if e.ages != nil {
 			e.ages.Delete(old)

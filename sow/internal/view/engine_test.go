@@ -98,9 +98,10 @@ func TestAKeyInTwoPartitionsFollowsTheLaterRow(t *testing.T) {
 	r.leftAt(0, 20, `k={"q":6}`).writes(`k={"q":6}`)
 	r.leftAt(1, 10, `k={"q":7}`).writes()
 	r.leftAt(2, 20, `k={"q":1}`).writes("k match")
-	r.leftAt(2, 30, "k").writes(`k={"q":6}`)
-	r.leftAt(0, 30, "k").writes(`k={"q":7}`)
-	r.leftAt(1, 30, "k").writes("k deleted")
+	r.leftAt(2, 30, "k").writes()
+	r.leftAt(0, 40, `k={"q":8}`).writes(`k={"q":8}`)
+	r.leftAt(1, 50, "k").writes("k deleted")
+	r.leftAt(0, 45, `k={"q":9}`).writes()
 }
 
 func TestRowsBelowTheLogStartLeave(t *testing.T) {

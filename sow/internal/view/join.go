@@ -15,6 +15,7 @@ import (
 	"penstock/internal/krecord"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/keys"
 )
 
 var errNoObject = errors.New("a join adds a field to the row, and the value is not a JSON object")
@@ -31,14 +32,15 @@ type held struct {
 type joiner struct {
 	*define.Join
 	name      []byte // As, in JSON
-	other     table
+	other     table  // by what Key gives for each row
+	deletes   deletes
 	followers *btree.BTreeG[*row] // the source's rows by target
 	scratch   []byte
 }
 
 func newJoiner(join *define.Join) *joiner {
 	name, _ := json.Marshal(join.As) // a string always encodes
-	return &joiner{Join: join, name: name, other: table{}, followers: newTree(func(a, b *row) bool {
+	return &joiner{Join: join, name: name, other: table{}, deletes: deletes{byAge: newTree(byAge)}, followers: newTree(func(a, b *row) bool {
 		if a.held.target != b.held.target {
 			return a.held.target < b.held.target
 		}
@@ -62,7 +64,9 @@ func (j *joiner) hold(record *expr.Record, in Input) (*held, error) {
 	if j.scratch, err = expr.AppendKey(j.scratch[:0], values...); err != nil {
 		return nil, err
 	}
-	h.target, h.hasTarget = string(j.scratch), true
+	if h.target, h.hasTarget = string(j.scratch), true; values[0].Kind() == expr.Object && j.Table.HasDecodedKeys() {
+		h.target = string(keys.FromText(j.scratch).JoinedBy(j.Key))
+	}
 	return h, nil
 }
 
@@ -105,13 +109,16 @@ func (e *Engine) deriveJoined(r *row, origin *kgo.Record) (share, error) {
 // ApplyJoined takes the next record of the table that the view joins. A row that
 // cannot be decoded counts as missing.
 func (e *Engine) ApplyJoined(in Input) error {
-	switch {
-	case in.Key == nil:
+	if in.Key == nil {
 		return nil
-	case in.Value == nil:
-		return e.placeJoined(string(in.Key), in.Partition, nil)
 	}
 	r, err := newRow(in.Record), in.Fault
+	if in.Decoded.IsStruct() {
+		r.key = string(in.Decoded.JoinedBy(e.join.Key))
+	}
+	if r.deleted {
+		return e.deleteJoined(r)
+	}
 	if e.record.Reset(in.JSON); err == nil {
 		err = e.record.Err()
 	}
@@ -121,6 +128,17 @@ func (e *Engine) ApplyJoined(in Input) error {
 		e.reject(in.Record, err)
 	}
 	return e.placeJoined(r.key, r.partition, r)
+}
+
+func (e *Engine) deleteJoined(r *row) error {
+	if e.join.Table.Maintained() {
+		return e.placeJoined(r.key, r.partition, nil)
+	}
+	err := e.placeJoined(r.key, r.partition, r)
+	for r = e.join.deletes.surplus(e.deleteRoom()); r != nil && err == nil; r = e.join.deletes.surplus(e.deleteRoom()) {
+		err = e.placeJoined(r.key, r.partition, nil)
+	}
+	return err
 }
 
 // TrimJoined is Trim for the table that the view joins.
@@ -135,7 +153,8 @@ func (e *Engine) TrimJoined(starts []int64) error {
 
 func (e *Engine) placeJoined(key string, partition int32, r *row) error {
 	before := e.join.value(key)
-	if old := e.join.other.replace(key, partition, r); old != nil {
+	old := e.join.other.replace(key, partition, r)
+	if e.join.deletes.replace(old, r); old != nil {
 		e.used.add(-old.cost())
 	}
 	if r != nil {

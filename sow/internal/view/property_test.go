@@ -55,8 +55,10 @@ func (m *modelTopic) rows(expired int64) map[string]fact {
 	rows, times := map[string]fact{}, map[string]int64{}
 	for p := range last {
 		for key, record := range last[p] {
-			if at := record.Timestamp.UnixMilli(); record.Value != nil && record.Offset >= m.starts[p] && at > expired && at >= times[key] {
-				rows[key], times[key] = m.facts[record], at
+			if at := record.Timestamp.UnixMilli(); record.Offset >= m.starts[p] && at > expired && at >= times[key] {
+				if rows[key], times[key] = m.facts[record], at; record.Value == nil {
+					delete(rows, key)
+				}
 			}
 		}
 	}

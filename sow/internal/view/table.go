@@ -30,6 +30,8 @@ type row struct {
 	key               string
 	offset, timestamp int64
 	partition         int32
+	// deleted marks a tombstone of a table in place, which hides the key's older rows in other partitions.
+	deleted bool
 	// hidden is the same key's row in another partition, which this one beats.
 	hidden *row
 	// held is set on either side of a join, unless the row cannot be used.
@@ -49,7 +51,7 @@ type output struct {
 }
 
 func newRow(record *kgo.Record) *row {
-	return &row{key: string(record.Key), offset: record.Offset, timestamp: record.Timestamp.UnixMilli(), partition: record.Partition}
+	return &row{key: string(record.Key), offset: record.Offset, timestamp: record.Timestamp.UnixMilli(), partition: record.Partition, deleted: record.Value == nil}
 }
 
 // gives accepts nil.
@@ -62,6 +64,9 @@ func (r *row) gives() share {
 
 func (r *row) cost() int {
 	cost := rowCost + len(r.key)
+	if r.deleted {
+		cost += treeEntryCost
+	}
 	if r.output != nil {
 		cost += outputCost + len(r.output.value) + krecord.HeadersSize(r.output.headers, headerCost)
 	}
@@ -114,6 +119,41 @@ func (t table) below(starts []int64) []*row {
 	}
 	slices.SortFunc(found, compareAge)
 	return found
+}
+
+// deletes lists one table's tombstones, so that the oldest can be forgotten.
+type deletes struct {
+	byAge *btree.BTreeG[*row]
+	bytes int64
+}
+
+// replace accepts nil for either row.
+func (d *deletes) replace(old, r *row) {
+	if old != nil && old.deleted {
+		if _, listed := d.byAge.Delete(old); listed {
+			d.bytes -= int64(old.cost())
+		}
+	}
+	if r != nil && r.deleted {
+		d.byAge.Set(r)
+		d.bytes += int64(r.cost())
+	}
+}
+
+// surplus gives a tombstone that there is no room for, or nil. One that hides a row stays for as long as that does.
+func (d *deletes) surplus(room int64) *row {
+	for d.bytes > room {
+		oldest, _ := d.byAge.Min()
+		d.replace(oldest, nil)
+		hidden := oldest.hidden
+		for hidden != nil && hidden.deleted {
+			hidden = hidden.hidden
+		}
+		if hidden == nil {
+			return oldest
+		}
+	}
+	return nil
 }
 
 func compareAge(a, b *row) int {
