@@ -100,7 +100,7 @@ func (p Part) open(format Format) (id schemaID, message payload, err error) {
 
 // Unframe parts a value from the Schema Registry's frame, which is nil if it has none.
 func Unframe(value []byte) (frame, body []byte) {
-	size := 0
+	var size int
 	switch {
 	case len(value) >= idFrameBytes && value[0] == 0:
 		size = idFrameBytes

@@ -96,7 +96,8 @@ func TestAMatchThatCouldNotReadTheValueIsNoHitAndNoMiss(t *testing.T) {
 	expectExamples(t, nil, []example{
 		{lacksCard, `¦{"card":"4111","risk":NaN}`, "-1"}, {lacksCard, "¦\uFEFF {\"card\":\"4111\"}", "-1"},
 		{lacksCard, "¦\x00\x00\x00\x00\x07" + `{"card":"4111",}`, "-1"},
-		{lacksCard, `¦<order/>`, "0"}, {lacksCard, `¦{}`, "0"}, {`match: "KEY() = 'k'"`, `¦{broken`, "0"},
+		{`match: /type = 'card'`, `¦{"type":"card"} more`, "-1"},
+		{lacksCard, `¦<order/>`, "0"}, {lacksCard, `¦{}`, "0"}, {`match: "KEY() = 'k'"`, `¦{broken}`, "0"},
 		{fmt.Sprintf(`match: "REPLACE(/s, 'a', '%s') <> ''"`, strings.Repeat("b", 100)), `¦{"s":"` + strings.Repeat("a", 2000) + `"}`, "-1"},
 	})
 }

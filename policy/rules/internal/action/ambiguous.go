@@ -10,8 +10,8 @@ import (
 	"penstock/internal/format"
 )
 
-// ErrAmbiguous is the failure of a record that repeats a name that a rule reads.
-// Its readers may take another copy than the one that was judged.
+// ErrAmbiguous is the failure of a record that parsers differ on, as when it repeats
+// a name that a rule reads. Its readers may see another value than the one that was judged.
 var ErrAmbiguous = errors.New("it is ambiguous")
 
 func repeatsName(name string) error {
@@ -58,15 +58,16 @@ func (w *Work) Read(ctx context.Context, reads expr.Reads) (*expr.Record, error)
 	if name, found := reads.Repeated(record); found {
 		return nil, repeatsName(name)
 	}
+	if len(reads) > 0 && looksLikeObject(w.body) && record.Err() != nil {
+		return nil, fmt.Errorf("%w: a lenient parser may read it, though %w", ErrAmbiguous, record.Err())
+	}
 	return record, nil
 }
 
-// BrokenObject fails for a value that begins as a JSON object and is none. Every
-// path is null there, though a lenient parser may find the members, as Python's does beside NaN.
-func (w *Work) BrokenObject(record *expr.Record) error {
-	_, body := format.Unframe(w.body)
-	if !bytes.HasPrefix(bytes.TrimLeft(body, "\uFEFF \t\r\n"), []byte("{")) {
-		return nil
-	}
-	return record.Err()
+// looksLikeObject is true for what a parser may read as one in spite of a flaw,
+// as Python's does with NaN. Every path would be null there.
+func looksLikeObject(value []byte) bool {
+	_, body := format.Unframe(value)
+	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
+	return bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) && bytes.LastIndexByte(body, '}') > 0
 }

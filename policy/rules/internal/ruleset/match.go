@@ -66,8 +66,6 @@ func compileExpression(text string) (test, error) {
 			return false, err
 		case !compiled.Match(record):
 			return false, record.Overrun()
-		case len(reads) > 0:
-			return true, w.BrokenObject(record)
 		}
 		return true, nil
 	}, nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -140,7 +141,7 @@ func TestRandomPathsGiveWhatLibxml2Gives(t *testing.T) {
 				}
 				failures++
 			}
-			if !strings.Contains(" 0 NaN false ", " "+want+" ") && want != "" {
+			if !slices.Contains([]string{"", "0", "NaN", "false"}, want) {
 				telling++
 			}
 		}
