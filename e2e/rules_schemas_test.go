@@ -64,6 +64,7 @@ func registerRecords(t *testing.T, format, topic string) (url string, records []
 }
 
 func TestRulesAndRoutesReadWhatARegistrysOwnReadersDo(t *testing.T) {
+	t.Parallel()
 	for format := range registeredRecords {
 		t.Run(format, func(t *testing.T) {
 			s := suite.Begin(t)
