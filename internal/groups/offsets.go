@@ -2,7 +2,6 @@ package groups
 
 import (
 	"cmp"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
