@@ -68,7 +68,7 @@ sow:
 				client.Record{Topic: orders, Key: keys[1], Value: `{"id":2,"customer":1}`},
 			)
 			u.expectRows("placed-$ID", `{"id":1,"name":"pear"}`, `{"id":2,"name":"fig"}`)
-			for _, spelling := range []string{`{"id":2}`} {
+			for _, spelling := range []string{"2", `{"id": 2}`} {
 				u.call(http.StatusOK, `"key":"{\"id\":2}","value":{"name":"pear"}`, "GET /v1/sow/customers-$ID/keys/"+url.PathEscape(spelling), "")
 			}
 			reader := suite.Client(t, client.FranzGo).Consumer(t, client.ConsumerConfig{Conn: u.p.Conn(), Group: s.Name("readers"), Topics: []string{customers}})
@@ -77,7 +77,7 @@ sow:
 			}
 
 			writer.MustSend(client.Record{Topic: orders, Key: keys[1], Tombstone: true})
-			u.call(http.StatusOK, `{"deleted":1}`, "DELETE /v1/sow/customers-$ID/keys/"+url.PathEscape(`{"id":2}`), "")
+			u.call(http.StatusOK, `{"deleted":1}`, "DELETE /v1/sow/customers-$ID/keys/2", "")
 			u.expectRows("placed-$ID", `{"id":1,"name":null}`)
 			if log := s.ReadAll(customers, client.ReadCommitted); log[len(log)-1].Key != keys[1] {
 				t.Errorf("the topic ends in %+v", log[len(log)-1])

@@ -21,8 +21,7 @@ type Record = query.Record
 // Query is what a reader asks of some tables. An empty text leaves its part out.
 type Query struct {
 	Tables []string
-	// Key, if set, narrows each table to the rows of that key: one for each
-	// partition that has it.
+	// Key, if set, narrows each table to the row of that key.
 	Key                     *string
 	Filter, OrderBy, Select string
 	Offset                  int
@@ -68,7 +67,7 @@ func (m *Manager) Query(ctx context.Context, q Query, visit func(Record) error) 
 		rows := snapshot.Rows(0)
 		switch {
 		case q.Key != nil:
-			rows = snapshot.OfKey(*q.Key)
+			rows = snapshot.OfKey(e.spell(snapshot, *q.Key))
 		case len(entries) == 1 && plan.Filter == nil && len(plan.Order) == 0:
 			rows, plan.Offset = snapshot.Rows(plan.Offset), 0 // the tree skips without looking
 		}
@@ -77,17 +76,22 @@ func (m *Manager) Query(ctx context.Context, q Query, visit func(Record) error) 
 	return pin.Run(ctx, &plan, sources, visit)
 }
 
-// Get gives the row of q.Key. Of a key that is in several partitions, that is the
-// row with the latest timestamp.
-func (m *Manager) Get(ctx context.Context, q Query) (latest Record, found bool, err error) {
+// spell gives the key that a reader means by some text.
+func (e entry) spell(snapshot index.Snapshot, text string) string {
+	if e.HasDecodedKeys() {
+		return snapshot.Spell(text)
+	}
+	return text
+}
+
+// Get gives the row of q.Key.
+func (m *Manager) Get(ctx context.Context, q Query) (row Record, found bool, err error) {
 	err = m.Query(ctx, q, func(record Record) error {
-		if !found || record.Row.Timestamp() >= latest.Row.Timestamp() {
-			latest, found = record, true
-			latest.Value = bytes.Clone(record.Value)
-		}
+		row, found = record, true
+		row.Value = bytes.Clone(record.Value)
 		return nil
 	})
-	return latest, found, err
+	return row, found, err
 }
 
 func (m *Manager) queryPast(ctx context.Context, pin *query.Pin, plan *query.Plan, q Query, entries []entry, visit func(Record) error) error {
@@ -112,7 +116,11 @@ func (m *Manager) queryPast(ctx context.Context, pin *query.Pin, plan *query.Pla
 		} else if err != nil {
 			return &TableError{Table: e.Name, Err: err}
 		}
-		sources[i] = query.Source{Table: m.readable(e), Copies: true, Pages: pagesOf(past, e.Name, q.Key)}
+		key := q.Key
+		if snapshot, err := e.rows.Snapshot(); key != nil && err == nil {
+			key = new(e.spell(snapshot, *key))
+		}
+		sources[i] = query.Source{Table: m.readable(e), Copies: true, Pages: pagesOf(past, e.Name, key)}
 	}
 	return pin.Run(ctx, plan, sources, visit)
 }
@@ -141,7 +149,7 @@ func pagesOf(past *history.Past, name string, key *string) func(context.Context,
 }
 
 func (m *Manager) historyOf(ctx context.Context, e entry) (history.Table, error) {
-	kept := history.Table{Name: e.Name, Window: e.History}
+	kept := history.Table{Name: e.Name, Window: e.History, Keys: m.keysOf(e.Table)}
 	if e.History == 0 {
 		return kept, invalidf("at", "the table %s keeps no history; give it a history, such as 1h", e.Name)
 	}

@@ -120,5 +120,5 @@ func (m *Manager) keysOf(t *define.Table) format.Decoder {
 }
 
 func (m *Manager) readable(e entry) query.Table {
-	return query.Table{Name: e.Name, Decoder: format.Decoder{Format: e.Format, Registry: m.deps.Registry}}
+	return query.Table{Name: e.Name, FirstTopic: e.FirstTopic(), Decoder: format.Decoder{Format: e.Format, Registry: m.deps.Registry}}
 }

@@ -7,6 +7,7 @@ import (
 
 	"penstock/internal/expr"
 	"penstock/internal/format"
+	"penstock/internal/setting"
 	"penstock/sow/internal/index"
 )
 
@@ -14,6 +15,8 @@ import (
 type Table struct {
 	Name    string
 	Decoder format.Decoder
+	// FirstTopic is where producers wrote the values, unless each row names its own.
+	FirstTopic setting.Pattern
 }
 
 // TableError says why a table cannot be read just now. It may name the table's sources.
@@ -58,13 +61,18 @@ func (l *Lens) Focus(ctx context.Context, table *Table, row index.Row) error {
 	if l.share != nil {
 		l.share.beginRow(table, cheapWork(row))
 	}
-	value, err := table.Decoder.JSON(ctx, &l.decoded, row.ValueBytes())
+	l.row = row
+	part := format.Part{Bytes: row.ValueBytes(), Topic: string(table.FirstTopic), Headers: &l.row}
+	if table.Decoder.Remote() && table.FirstTopic.IsGlob() {
+		part.Topic = string(row.Header(index.TopicHeader))
+	}
+	value, err := table.Decoder.Decode(ctx, &l.decoded, part)
 	if err != nil {
 		if value = nil; errors.Is(err, format.ErrUnavailable) {
 			return &UnavailableError{fmt.Errorf("the rows of %s cannot be decoded just now: %w", table.Name, err)}
 		}
 	}
-	l.row, l.value = row, value
+	l.value = value
 	r := &l.record
 	r.Reset(value)
 	r.Key, r.Topic, r.Partition, r.Timestamp, r.Headers = row.KeyBytes(), table.Name, row.Partition(), row.Timestamp(), &l.row

@@ -44,11 +44,10 @@ type pending struct {
 	order    uint64
 }
 
-// place identifies a row. Kafka compacts each partition alone.
+// place identifies a row. It may move from one partition to another.
 type place struct {
-	table     *query.Table
-	partition int32
-	key       string
+	table *query.Table
+	key   string
 }
 
 // backlog is the changes that await one watcher. Hubs add, and its reader takes.
@@ -92,7 +91,7 @@ func (b *backlog) gather(p pending) {
 	if len(b.gathered) == 0 {
 		b.gathered, b.due = map[place]pending{}, time.Now().Add(b.conflate)
 	}
-	at := place{p.table, p.row.row.Partition(), p.row.row.Key()}
+	at := place{p.table, p.row.row.Key()}
 	if earlier, found := b.gathered[at]; found {
 		p.had, p.before = earlier.had, earlier.before
 		b.count(earlier, -1)
