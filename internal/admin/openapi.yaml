@@ -836,6 +836,9 @@ components:
         rows: *count
         memory_bytes: *count
         max_memory_bytes: *count
+        outdated_records: *count
+        ties: *count
+        unmatched_tombstones: *count
     TableDefinition:
       type: object
       description: An entry of sow in the config file. Lengths of time are text, such as 2m.
@@ -844,6 +847,7 @@ components:
         source: *text
         format: {type: string, enum: [json, avro, protobuf]}
         key: *texts
+        key_format: {type: string, enum: [text, json, avro, protobuf]}
         version: *text
         join: {type: object, properties: {table: *text, key: *texts, as: *text}}
         filter: *text
