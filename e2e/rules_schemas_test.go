@@ -95,3 +95,17 @@ routes: [{name: convert-$ID, source: in-$ID, format: ` + format + `, rules: [{ru
 		})
 	}
 }
+
+func TestTablesAndViewsReadWhatARegistrysOwnReadersDo(t *testing.T) {
+	s := suite.Begin(t)
+	registry, records, want := registerRecords(t, "avro", s.Topic("in", 1))
+	harness.Must(t, s.Franz(s.Direct).ProduceSync(s.Context(), records...).FirstErr())
+	u := tableUser{s, t, s.StartProxy(`schema_registry: {url: "` + registry + `"}
+sow:
+  - {name: rows-$ID, source: in-$ID, format: avro}
+  - {name: globbed-$ID, source: "i*-$ID", format: avro}
+  - {name: high-$ID, source: rows-$ID, filter: '/"höhe" = 3'}`)}
+	u.expectRows("rows-$ID", want...)
+	u.expectRows("globbed-$ID", want...)
+	u.expectRows("high-$ID", want[:2]...)
+}

@@ -68,8 +68,3 @@ func (d Decoder) Decode(ctx context.Context, scratch *[]byte, part Part) ([]byte
 	*scratch = decoded
 	return decoded, nil
 }
-
-// JSON is Decode for a value of which nothing else is known.
-func (d Decoder) JSON(ctx context.Context, scratch *[]byte, value []byte) ([]byte, error) {
-	return d.Decode(ctx, scratch, Part{Bytes: value})
-}

@@ -90,7 +90,7 @@ func TestValuesAreShownAsJSON(t *testing.T) {
 		{Protobuf, framed(protobufID, "\x00"), `{}`},
 		{Protobuf, framed(protobufID, "\x04\x00\x00\x0a\x01w"), `{"word":"w"}`},
 	} {
-		if got, err := (Decoder{c.format, registry}).JSON(t.Context(), new([]byte), c.value); err != nil || string(got) != c.want {
+		if got, err := (Decoder{c.format, registry}).Decode(t.Context(), new([]byte), Part{Bytes: c.value}); err != nil || string(got) != c.want {
 			t.Errorf("%s:\n got %s, %v\nwant %s", c.format, got, err, c.want)
 		}
 	}
@@ -113,7 +113,7 @@ func TestABadValueIsNotTakenForAnOutage(t *testing.T) {
 		{Protobuf, framed(protobufID, "\x02\x02\x1a\x09"), "does not fit its schema"},
 		{Protobuf, framed(brokenID, "\x00"), "schema 5 cannot be used"},
 	} {
-		_, err := (Decoder{c.format, registry}).JSON(t.Context(), new([]byte), c.value)
+		_, err := (Decoder{c.format, registry}).Decode(t.Context(), new([]byte), Part{Bytes: c.value})
 		if err == nil || errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
@@ -130,7 +130,7 @@ func TestAnOutageIsNotTakenForABadValueAndSparesKnownSchemas(t *testing.T) {
 		return status.Load() != 0
 	})
 	decode := func() error {
-		_, err := (Decoder{Avro, registry}).JSON(t.Context(), new([]byte), avroValue(t))
+		_, err := (Decoder{Avro, registry}).Decode(t.Context(), new([]byte), Part{Bytes: avroValue(t)})
 		return err
 	}
 	for _, code := range []int32{http.StatusOK, http.StatusUnauthorized, http.StatusNotFound, http.StatusBadGateway} {
@@ -165,7 +165,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte(protobufValue))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		for format, id := range map[Format]uint32{Avro: avroID, Protobuf: protobufID} {
-			got, err := (Decoder{format, registry}).JSON(t.Context(), new([]byte), framed(id, string(body)))
+			got, err := (Decoder{format, registry}).Decode(t.Context(), new([]byte), Part{Bytes: framed(id, string(body))})
 			if errors.Is(err, ErrUnavailable) || err == nil && !expr.IsJSON(got) {
 				t.Fatalf("%s gave %q, %v", format, got, err)
 			}
