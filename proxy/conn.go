@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 )
 
@@ -52,6 +51,8 @@ type Conn struct {
 	memory   account
 	usage    usage
 	hungUp   atomic.Bool
+	// handshake is the version of the ApiVersions request that was last answered.
+	handshake int16
 
 	requests requests
 	replies  replies
@@ -62,13 +63,8 @@ type Conn struct {
 	ending
 }
 
-type ask struct {
-	request kmsg.Request
-	done    func(kmsg.Response)
-}
-
 func newConn(shared *workspace, post func(func())) *Conn {
-	c := &Conn{shared: shared, post: post, node: bootstrapNode, memory: account{budget: shared.budget}}
+	c := &Conn{shared: shared, post: post, node: bootstrapNode, handshake: -1, memory: account{budget: shared.budget}}
 	c.awaiting.memory = &c.memory
 	c.requests.stream = stream{side: &c.requests, out: outbox{memory: &c.memory}, maxFrame: shared.maxFrame}
 	c.requests.current.message = message{conn: c, stream: &c.requests.stream}
@@ -88,6 +84,10 @@ func (c *Conn) RemoteAddr() netip.AddrPort { return c.remote }
 
 // InProcess reports whether the client came by Server.Dial.
 func (c *Conn) InProcess() bool { return c.local != nil }
+
+// HandshakeVersion returns the version at which the client asked for ApiVersions,
+// or -1 if it has not. Client libraries differ in that.
+func (c *Conn) HandshakeVersion() int16 { return c.handshake }
 
 // ClientHungUp reports that the client has closed its side. It is true well
 // before Handler.Close if a frame is parked or the broker still owes a reply.
@@ -119,39 +119,6 @@ func (c *Conn) Resume(fn func()) {
 		}
 		c.woken = true
 	})
-}
-
-// Ask sends the proxy's own request, at the version set in it, on this client's
-// upstream connection, so that the broker judges it by the client's rights. It
-// goes before the request being decided. done runs on the loop, unless the
-// connection ends first, and then the parked frames are offered again. A reply
-// must not be parked for the answer, which comes behind it.
-func (c *Conn) Ask(request kmsg.Request, done func(kmsg.Response)) {
-	c.asks = append(c.asks, ask{request, done})
-	c.sendAsks()
-}
-
-// sendAsks keeps out of the middle of a frame, and out of a SASL exchange, where
-// the broker would take any other request as a failure.
-func (c *Conn) sendAsks() {
-	if c.requests.remaining > 0 && !c.requests.dropping || c.auth.underway {
-		return
-	}
-	for _, a := range c.asks {
-		e := c.shared.exchanges.get()
-		e.key, e.version, e.asker = kmsg.Key(a.request.Key()), a.request.GetVersion(), a.done
-		e.correlationID, e.expectsReply = ownCorrelationID, true
-		c.requests.out.write(ownRequest(a.request))
-		c.awaiting.push(e)
-	}
-	c.asks = nil
-}
-
-// Replies are matched by order, so the proxy's requests can all share an id.
-const ownCorrelationID = -1
-
-func ownRequest(request kmsg.Request) []byte {
-	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("penstock")).AppendRequest(nil, request, ownCorrelationID)
 }
 
 // stalled reports that advance may have something to do.

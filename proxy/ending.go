@@ -20,6 +20,35 @@ func (e *ending) end(reason closeReason, cause error) {
 	}
 }
 
+// A Party is one of those that can end a connection.
+type Party uint8
+
+// The parties.
+const (
+	// ByClient is a client that left, or that was sent away for what it did.
+	ByClient Party = iota
+	// ByBroker is a broker that closed its side, or fell silent.
+	ByBroker
+	// ByProxy is a shutdown, or a limit of the proxy's that any client may meet.
+	ByProxy
+)
+
+// EndedBy says, in Handler.Close, who ended the connection.
+func (c *Conn) EndedBy() Party {
+	switch c.reason {
+	case reasonBrokerClosed, reasonBrokerUnreachable:
+		return ByBroker
+	case reasonShutdown, reasonBufferLimit, reasonPanic:
+		return ByProxy
+	case reasonIdle:
+		if !c.ClientHungUp() {
+			return ByProxy
+		}
+	default:
+	}
+	return ByClient
+}
+
 // endOfRequests is the client's last byte. It may still be reading.
 func (c *Conn) endOfRequests(cause error) {
 	c.clientEnded = true

@@ -42,6 +42,7 @@ func capVersions(r *Reply) Verdict {
 	if body := r.Body(); len(body) >= 2 && int16(binary.BigEndian.Uint16(body)) == kerr.UnsupportedVersion.Code {
 		return Forward // a v0 body, whatever was asked, which offers less than was asked
 	}
+	r.conn.handshake = r.Version()
 	return edit(r, func(reply *kmsg.ApiVersionsResponse) bool {
 		reply.ApiKeys = slices.DeleteFunc(reply.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
 			newest, known := wire.MaxVersion(kmsg.Key(api.ApiKey))

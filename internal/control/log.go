@@ -189,5 +189,8 @@ func (l *Log) Run(ctx context.Context) error {
 	return nil
 }
 
+// FirstRead ends once the first try at reading the log has, whatever came of it.
+func (l *Log) FirstRead() context.Context { return l.unread }
+
 // State is the latest state that this proxy has read. It is never nil.
 func (l *Log) State() *State { return l.state.Load() }

@@ -38,6 +38,8 @@ type admission struct {
 	deadline time.Time
 	// via is the claim topic for which a partition is being chosen, if any.
 	via string
+	// newcomer says that no former holder which looks like the producer is to be taken for it.
+	newcomer bool
 
 	ctx    context.Context // ends the background steps with the request
 	cancel context.CancelFunc
@@ -197,7 +199,9 @@ func (a *admission) readLeases(now time.Time) bool {
 
 func (a *admission) producer(w *write) ledger.Producer {
 	p := a.identify(a.clientID, w.ProducerID)
-	p.Claim = cmp.Or(a.via, a.claimed[w.Resource])
+	if p.Claim = cmp.Or(a.via, a.claimed[w.Resource]); p.Claim != "" && p.Pools {
+		p.Pools = a.member.writesElsewhere()
+	}
 	// The broker checks the right to a transactional id only for such batches.
 	if w.transactional && a.request.TransactionID != nil {
 		p.TransactionalID = ledger.Clip(*a.request.TransactionID)

@@ -74,6 +74,9 @@ func (c *courier) Request(r *proxy.Request) proxy.Verdict {
 		}
 	}
 	last := d.results[len(d.results)-1]
+	if !r.ExpectsReply() {
+		c.endTurn(written(last))
+	}
 	if written(last) && (len(rest.Topics) > 0 && c.stillAdmitted(d) || len(rest.Topics) == 0 && !r.ExpectsReply()) {
 		r.Replace(rest)
 		r.OnReply(editReply(addResults))

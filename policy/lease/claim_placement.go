@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -21,8 +22,7 @@ type placement struct {
 	claimant *claimant
 	route    *route
 	bid      bid
-	// start is where the search begins. Claimants that race seldom share it, and
-	// a producer that comes back after its grace tends to get the same partition.
+	// start is where the search begins. Claimants that race seldom share it.
 	start int64
 
 	surveyed bool
@@ -37,8 +37,10 @@ type prospects struct {
 	free       []*write
 	// away have a holder in its grace.
 	away []*write
-	// lost were revoked from it.
+	// lost were revoked from it, or have been another's since it had them.
 	lost []*write
+	// remembered have it among their former holders, and it has not been told.
+	remembered []*write
 }
 
 func newPlacement(c *claimant, b bid, to *route) *placement {
@@ -118,13 +120,15 @@ func (p *placement) choose(now time.Time) (o *objection, wait bool) {
 	v, _ := p.view()
 	var found prospects
 	count := int64(len(p.target.Leaders))
+	// Which former holder a plain producer is can be said only once all are known.
+	p.newcomer = p.bid.ProducerID == ledger.NoID
 	for i := range count {
 		w := p.candidate(int32((p.start%count + i) % count))
 		if err := p.judge(v, w, now); err != nil {
 			return new(undecided(w.Resource, err)), false
 		}
 		switch {
-		case w.seated && p.claimed[w.Resource] == p.bid.Topic:
+		case w.seated && (p.claimed[w.Resource] == p.bid.Topic || w.claim.Producer.Pools && p.seats[w.Resource].ticket.producer == w.claim.Producer):
 			p.settle(w)
 			return nil, false
 		case w.seated:
@@ -135,6 +139,17 @@ func (p *placement) choose(now time.Time) (o *objection, wait bool) {
 		}
 	}
 	p.withdraw() // a seat that was asked for and not won
+	if p.mayBeAnyOfSeveral(v, found) {
+		return rejection(claimLost, kerr.PolicyViolation, "%d producers like this one had partitions of %s, and after a reconnect the proxy cannot tell which was whose; "+
+			"set enable.idempotence=true, or give each its own client id", len(found.own)+len(found.twins), p.target.Name), false
+	}
+	if p.newcomer && len(found.remembered) == 1 && len(found.own)+len(found.twins) == 0 {
+		w := found.remembered[0]
+		p.newcomer = false
+		if err := p.judge(v, w, now); err == nil && w.outcome == ledger.Barred && !w.claim.Newcomer {
+			found.lost = append(found.lost, w)
+		}
+	}
 	if len(found.own) > 0 {
 		return nil, p.take(slices.MinFunc(found.own, p.byKinship), now)
 	}
@@ -158,11 +173,26 @@ func (p *placement) choose(now time.Time) (o *objection, wait bool) {
 	return p.takeFree(v, found, now)
 }
 
+// mayBeAnyOfSeveral reports whether a plain producer looks like several holders, of which one
+// may be in mid-file on another connection. A guess could give it another's partition.
+func (p *placement) mayBeAnyOfSeveral(v view, found prospects) bool {
+	if p.bid.ProducerID != ledger.NoID || p.bid.acks == 0 || len(found.own)+len(found.twins) < 2 {
+		return false
+	}
+	known := slices.ContainsFunc(found.own, func(w *write) bool { return w.Resource == p.route.target || w.claim.Producer.Pools })
+	return !known && slices.ContainsFunc(found.own, func(w *write) bool {
+		return w.lease.CutOff(v.alive) || len(w.lease.Live(p.occupied(v))) > 0
+	})
+}
+
 func (p *placement) classify(v view, w *write, found *prospects) {
+	if w.lease.Remembers(w.claim.Producer) {
+		found.remembered = append(found.remembered, w)
+	}
 	switch {
 	case w.outcome == ledger.Join:
 		// Twins on two brokers would otherwise take one lease from each other in turn.
-		if w.idempotent() || len(w.edit.record.Seats) == 1 || !p.astray() {
+		if w.idempotent() || w.claim.Producer.Pools || len(w.edit.record.Seats) == 1 || !p.astray() {
 			found.own = append(found.own, w)
 		}
 	case w.outcome == ledger.Grant:
@@ -193,6 +223,21 @@ func (p *placement) byKinship(a, b *write) int {
 	return rank(a) - rank(b)
 }
 
+// byAvailability orders free partitions: the one that the producer had last, and then
+// those to which nobody is likely to come back, the longest unused first.
+func byAvailability(a, b *write) int {
+	rank := func(w *write) int64 {
+		switch {
+		case w.lease.LastHeldBy(w.claim.Producer):
+			return -1
+		case w.lease == nil || w.lease.Last == 0:
+			return 0
+		}
+		return w.edit.position
+	}
+	return cmp.Compare(rank(a), rank(b))
+}
+
 func (p *placement) holdOr(refusal objection, now time.Time) (o *objection, wait bool) {
 	if p.holdOut(now) {
 		return nil, true
@@ -216,7 +261,7 @@ func (p *placement) takeFree(v view, found prospects, now time.Time) (o *objecti
 	case len(found.free) > 0 && p.bid.acks != 0 && p.conn.ClientHungUp():
 		return new(retry(reasonUnavailable, "the client has gone")), false
 	case len(found.free) > 0:
-		return nil, p.take(found.free[0], now)
+		return nil, p.take(slices.MinFunc(found.free, byAvailability), now)
 	case len(found.away) > 0:
 		return p.holdOr(keptFor(found.away[0]), now)
 	case !p.justRefused(now) && p.letSettle(now):
@@ -227,7 +272,7 @@ func (p *placement) takeFree(v view, found prospects, now time.Time) (o *objecti
 }
 
 func (p *placement) take(w *write, now time.Time) (wait bool) {
-	if seats := w.edit.record.Seats; !w.idempotent() {
+	if seats := w.edit.record.Seats; !w.idempotent() && !w.claim.Producer.Pools {
 		// A plain producer may be mistaken for its twin, so they never share.
 		w.edit.record.Seats = seats[len(seats)-1:]
 	}

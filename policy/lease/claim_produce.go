@@ -31,6 +31,7 @@ func (c *claimant) produce(r *proxy.Request) proxy.Verdict {
 		return verdict
 	}
 	c.activate()
+	c.joinPool(r)
 	request, err := decodeAs[*kmsg.ProduceRequest](r)
 	if err != nil {
 		return r.Close(err)

@@ -49,7 +49,7 @@ func (a *admission) send(command control.Command, edits []edit, stamps int) bool
 }
 
 func (a *admission) seatFor(w *write) *seat {
-	s := a.seatOn(w.leased)
+	s := a.seatOn(w.leased, w.claim.Producer)
 	s.ticket.use()
 	if !s.listed {
 		s.proven = false

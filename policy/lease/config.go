@@ -10,9 +10,11 @@ import (
 )
 
 const (
-	defaultGrace   = 3 * time.Second
-	defaultLockout = 30 * time.Second
-	maxDuration    = 24 * time.Hour
+	defaultGrace = 3 * time.Second
+	// defaultRestartGrace is less than the two minutes for which Java's producer, as a successor, would retry.
+	defaultRestartGrace = 90 * time.Second
+	defaultLockout      = 30 * time.Second
+	maxDuration         = 24 * time.Hour
 
 	scopePartition = "partition"
 	scopeTopic     = "topic"
@@ -28,6 +30,8 @@ type Rule struct {
 	Mode  ledger.Mode     `yaml:"mode"`
 	// Grace is how long a disconnected holder may come back. Zero is valid.
 	Grace *time.Duration `yaml:"grace"`
+	// RestartGrace replaces a shorter Grace for a holder that did not disconnect by itself. Zero is valid.
+	RestartGrace *time.Duration `yaml:"restart_grace"`
 	// IdleTimeout makes a connection that does not write count as closed. Zero
 	// means never.
 	IdleTimeout time.Duration `yaml:"idle_timeout"`
@@ -74,7 +78,12 @@ func (r *Rule) validate() error {
 		return err
 	}
 	r.Grace, r.Lockout, r.Enforce, r.Fencing = new(r.grace()), r.lockout(), new(r.enforced()), new(r.fencing())
+	if r.RestartGrace == nil {
+		r.RestartGrace = new(defaultRestartGrace)
+	}
 	switch {
+	case *r.RestartGrace < 0 || *r.RestartGrace > maxDuration:
+		return setting.Invalid("restart_grace", "%s is out of range; use 0s to 24h", *r.RestartGrace)
 	case *r.Grace < 0 || *r.Grace > maxDuration:
 		return setting.Invalid("grace", "%s is out of range; use 0s to 24h", *r.Grace)
 	case r.IdleTimeout != 0 && (r.IdleTimeout < time.Second || r.IdleTimeout > maxDuration):
@@ -126,6 +135,17 @@ func (r *Rule) grace() time.Duration {
 		return defaultGrace
 	}
 	return *r.Grace
+}
+
+// graceFor is how long a lease's holder may stay away.
+func (r *Rule) graceFor(lease *ledger.Record) time.Duration {
+	switch {
+	case !lease.Interrupted:
+		return r.grace()
+	case r.RestartGrace == nil:
+		return max(r.grace(), defaultRestartGrace)
+	}
+	return max(r.grace(), *r.RestartGrace)
 }
 
 func (r *Rule) lockout() time.Duration {

@@ -24,6 +24,8 @@ type handler struct {
 	gaps   sequence.Gaps
 	pens   pens
 	line   waiting
+	// member is set if the client pools its connections.
+	member *poolMember
 	// claimed names the claim topic behind each partition that is written through one.
 	claimed map[ledger.Resource]string
 	// pending is the request that is being decided, if any.
@@ -36,8 +38,19 @@ type handler struct {
 	blindSince time.Time
 }
 
-// Request forwards a Produce request, or hands it to an admission.
-func (h *handler) Request(r *proxy.Request) proxy.Verdict {
+// Request decides a Produce request.
+func (h *handler) Request(r *proxy.Request) (verdict proxy.Verdict) {
+	if h.member != nil {
+		verdict = h.decideInTurn(r)
+	} else {
+		verdict = h.decideProduce(r)
+	}
+	h.countUnfinished(verdict == proxy.Park || !h.gaps.Empty() || len(h.pens.open) > 0)
+	return verdict
+}
+
+// decideProduce forwards a request, or hands it to an admission.
+func (h *handler) decideProduce(r *proxy.Request) proxy.Verdict {
 	if h.pending == nil {
 		if verdict, decided := h.pass(r); decided {
 			return verdict
@@ -56,7 +69,6 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		h.pending.end()
 		h.pending = nil
 	}
-	h.countUnfinished(h.pending != nil || !h.gaps.Empty() || len(h.pens.open) > 0)
 	return verdict
 }
 
@@ -79,11 +91,14 @@ func (h *handler) pass(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
 		if h.gaps.Has(resource) {
 			return verdict, false
 		}
+		batch, err := wire.ParseBatchHeader(scan.Records)
+		if err == nil && (rule == nil || rule.shared()) && h.resumeStamps(resource, batch) {
+			return proxy.Park, true
+		}
 		p := h.pens.open[resource]
 		if rule == nil && p == nil {
 			continue
 		}
-		batch, err := wire.ParseBatchHeader(scan.Records)
 		if err != nil || rule != nil && !h.holds(rule, resource, batch.ProducerID) || !h.canStamp(stroke{p, scan.Records, batch}, rule.fences()) {
 			return verdict, false
 		}
@@ -119,13 +134,14 @@ func (h *handler) holds(rule *Rule, resource ledger.Resource, producerID int64) 
 
 // Close gives up the connection's seats.
 func (h *handler) Close() {
+	h.leavePool()
 	h.releasePens()
 	if h.pending != nil {
 		h.pending.end()
 		h.pending.withdraw()
 	}
 	for _, s := range h.seats {
-		h.vacate(s)
+		h.endSeat(s, h.conn.EndedBy())
 	}
 	h.countUnfinished(false)
 }

@@ -12,8 +12,9 @@ import (
 func (a *admission) judge(v view, w *write, now time.Time) error {
 	w.claim = w.rule.claim(a.producer(w), ledger.Seat{Proxy: v.self, Broker: a.conn.NodeID()})
 	w.claim.Vouched, w.claim.Since = a.voucher.vouchesFor(w), a.seniority(v, now)
+	w.claim.Newcomer = a.newcomer || a.neverDisplaced(w.ProducerID, a.request.Acks)
 	w.seated, w.lease, w.edit = false, nil, edit{resource: w.leased}
-	if s := a.liveSeat(w.leased); s != nil {
+	if s := a.liveSeat(w.leased, w.claim.Producer); s != nil {
 		if w.seated, w.claim.Seat.Ticket = s.admits(v, w.ProducerID), s.ticket.id; w.seated && s.proven {
 			return nil
 		}
@@ -50,10 +51,20 @@ func (v view) decide(w *write, occupied ledger.Occupied) (err error) {
 	return nil
 }
 
-// liveSeat returns the connection's seat on a lease, unless it has been idle too long.
-func (h *handler) liveSeat(leased ledger.Resource) *seat {
+// neverDisplaced is true of the proxy's own writers, whose producer ids outlast any one
+// piece of work, and of a plain producer with acks=0: taken for its own predecessor, it
+// would lose every record and never know.
+func (h *handler) neverDisplaced(producerID int64, acks int16) bool {
+	return h.conn.InProcess() || producerID == ledger.NoID && acks == 0
+}
+
+// liveSeat returns the connection's seat on a lease, or its pool's, unless that has been idle too long.
+func (h *handler) liveSeat(leased ledger.Resource, p ledger.Producer) *seat {
 	if s := h.seats[leased]; s != nil && s.ticket.lapsed() {
 		h.vacate(s)
+	}
+	if p.Pools && h.tickets.isPooled(ticketUse{leased, p}) {
+		return h.seatOn(leased, p)
 	}
 	return h.seats[leased]
 }
@@ -61,7 +72,7 @@ func (h *handler) liveSeat(leased ledger.Resource) *seat {
 func (h *handler) identify(clientID string, producerID int64) ledger.Producer {
 	return ledger.Producer{
 		Principal: ledger.Clip(h.conn.Principal()), Address: h.conn.RemoteAddr().Addr().Unmap().String(),
-		ClientID: ledger.Clip(clientID), ID: producerID,
+		ClientID: ledger.Clip(clientID), ID: producerID, Pools: h.member != nil && producerID == ledger.NoID,
 	}
 }
 

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -97,6 +98,7 @@ func (k *keeper) round(ctx context.Context) bool {
 		}
 	}
 	now := time.Now()
+	k.tickets.forgetInterruptions(now)
 	for _, idle := range k.sweep(now) {
 		keys[idle.Key()] = struct{}{}
 	}
@@ -144,9 +146,14 @@ func (k *keeper) inspect(v view, key string, now time.Time) (edit, bool) {
 	rule := k.rules.Load().keeping(resource)
 	wanted := func(ticket uint64) bool { return rule != nil && !k.leaving.Load() && k.tickets.has(ticket) }
 	if rule != nil {
-		record.Grace, record.Lockout = rule.grace(), rule.lockout()
+		record.Grace, record.Lockout = rule.graceFor(record), rule.lockout()
 	}
-	if record.Tend(v.self, v.alive, wanted) {
+	if seats := record.Seats; record.Tend(v.self, v.alive, wanted) {
+		if len(record.Seats) < len(seats) {
+			record.Interrupted = slices.ContainsFunc(seats, func(s ledger.Seat) bool {
+				return !slices.Contains(record.Seats, s) && (k.tickets.wasInterrupted(s.Ticket) || k.leaving.Load() && k.tickets.has(s.Ticket))
+			})
+		}
 		return edit{resource: resource, position: position, record: *record}, true
 	}
 	e, due := edit{resource: resource, position: position, record: *record}, false

@@ -92,11 +92,11 @@ func (a *admission) enlist(writes []*write) bool {
 // standFor renews a waiter's or a barred producer's ticket, and reports whether
 // w's edit has to be stored.
 func (h *handler) standFor(w *write) bool {
-	s := h.seatOn(w.leased)
+	s := h.seatOn(w.leased, w.claim.Producer)
 	s.ticket.use()
 	s.ticket.waiting.Store(w.outcome == ledger.Queue)
 	w.edit.record.Number(s.ticket.id)
-	return !w.lease.Knows(w.claim)
+	return w.lease.IsNews(w.outcome, w.claim)
 }
 
 func inLine(w *write) objection {

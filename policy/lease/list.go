@@ -59,7 +59,7 @@ func (m *Manager) List() ([]Lease, error) {
 	for key := range v.state.Range(ledger.Prefix) {
 		if resource, known := ledger.ParseKey(key); known {
 			// With its rule gone or changed, an idle lease binds nobody.
-			if l := describe(v, resource); l.State == stateHeld || index.keeping(resource) != nil {
+			if l, dormant := describe(v, resource); !dormant && (l.State == stateHeld || index.keeping(resource) != nil) {
 				leases = append(leases, l)
 			}
 		}
@@ -74,14 +74,14 @@ func sortLeases(leases []Lease) {
 	})
 }
 
-func describe(v view, resource ledger.Resource) Lease {
-	l := Lease{
+func describe(v view, resource ledger.Resource) (l Lease, dormant bool) {
+	l = Lease{
 		Topic: resource.Topic, Partition: resource.Partition, State: stateUnreadable, ProducerID: ledger.NoID,
 		Proxies: []string{}, Waiters: []string{}, LockedOut: []string{}, Trial: resource.Trial,
 	}
 	record, _, err := v.lease(resource.Key())
 	if err != nil {
-		return l
+		return l, false
 	}
 	for _, w := range record.Waiters {
 		l.Waiters = append(l.Waiters, w.Producer.String())
@@ -90,7 +90,7 @@ func describe(v view, resource ledger.Resource) Lease {
 		l.LockedOut = append(l.LockedOut, b.Producer.String())
 	}
 	if l.State = stateFree; record.Free {
-		return l
+		return l, record.Dormant()
 	}
 	holder := record.Holder
 	l.Holder, l.Generation, l.State = holder.String(), record.Generation, stateGrace
@@ -101,5 +101,5 @@ func describe(v view, resource ledger.Resource) Lease {
 			l.State, l.Proxies = stateHeld, append(l.Proxies, s.Proxy)
 		}
 	}
-	return l
+	return l, false
 }

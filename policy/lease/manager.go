@@ -33,10 +33,12 @@ type Manager struct {
 	fencing *fencingReporter
 	stamper *krecord.Stamper
 	tickets *tickets
+	pools   pools
 	chores  *chores
 	claims  *claims
 
 	rules             atomic.Pointer[rules]
+	census            atomic.Pointer[stampCensus]
 	draining, leaving atomic.Bool
 	// unfinished counts the connections with a held request, an outstanding
 	// refusal or a pen. They have to be seen through even if the last rule goes.
@@ -67,7 +69,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	k := keeper{Manager: m, vacancies: make(map[string]vacancy)}
 	var sweeper sync.WaitGroup
 	defer sweeper.Wait()
-	sweeper.Go(func() { m.sweepStamps(ctx) })
+	sweeper.Go(func() { m.sweepOrphans(ctx) })
 	sweeper.Go(func() { m.claims.run(ctx) })
 	k.run(ctx)
 	return nil
@@ -77,10 +79,13 @@ func (m *Manager) Run(ctx context.Context) error {
 // do not hold up a shutdown. It does not block.
 func (m *Manager) Drain() { m.draining.Store(true) }
 
-// Wants asks for Produce requests as soon as they begin.
+// Wants asks for Produce requests as soon as they begin, and for producers' starts.
 func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
-	if key == kmsg.Produce && (len(m.rules.Load().list) > 0 || m.unfinished.Load() > 0) {
+	switch {
+	case key == kmsg.Produce && (len(m.rules.Load().list) > 0 || m.unfinished.Load() > 0 || m.stampsMayRemain()):
 		return proxy.Early
+	case key == kmsg.InitProducerID && len(m.rules.Load().list) > 0:
+		return proxy.Whole
 	}
 	return proxy.Ignore
 }

@@ -51,7 +51,8 @@ func (m *Manager) Revoke(ctx context.Context, topic string, partition int32, by 
 		if state = result.State; result.Won {
 			for _, e := range edits[:count] {
 				m.report.revoked(e, by)
-				revoked = append(revoked, describe(v, e.resource))
+				was, _ := describe(v, e.resource)
+				revoked = append(revoked, was)
 			}
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/policy/lease"
+	stored "penstock/policy/lease/internal/ledger"
 	"penstock/wire"
 )
 
@@ -164,8 +165,10 @@ func (n *node) awaitLeases(want ...string) []lease.Lease {
 func (n *node) awaitEmptyState() {
 	n.t.Helper()
 	testkit.Eventually(n.t, "the state to hold no lease", func() bool {
-		for range n.Control.State().Range("lease/") {
-			return false
+		for _, entry := range n.Control.State().Range("lease/") {
+			if lease, err := stored.Decode(entry.Value, entry.Generation); err != nil || !lease.Dormant() {
+				return false
+			}
 		}
 		return true
 	})

@@ -62,31 +62,36 @@ func (s *seat) reread(v view) {
 }
 
 // seatOn returns the connection's seat on a lease, which may be new.
-func (h *handler) seatOn(leased ledger.Resource) *seat {
+func (h *handler) seatOn(leased ledger.Resource, p ledger.Producer) *seat {
 	s := h.seats[leased]
 	if s == nil {
-		s = &seat{resource: leased, key: leased.Key(), ticket: h.tickets.issue(leased)}
+		s = &seat{resource: leased, key: leased.Key(), ticket: h.tickets.issue(ticketUse{leased, p})}
 		h.seats[leased] = s
 	}
 	return s
 }
 
 // vacate gives a seat up. If it was its lease's last, the grace begins.
-func (h *handler) vacate(s *seat) {
+func (h *handler) vacate(s *seat) { h.endSeat(s, proxy.ByClient) }
+
+// endSeat gives the longer grace to what the proxy disconnected. A broker's failure
+// often takes a writer down too, and its successor must not wait for that; but a
+// claimant's successor can take another partition.
+func (h *handler) endSeat(s *seat, by proxy.Party) {
 	delete(h.seats, s.resource)
-	h.tickets.cancel(s.ticket)
+	h.tickets.cancel(s.ticket, by == proxy.ByProxy || by == proxy.ByBroker && s.ticket.producer.Claim != "")
 	h.chores.add(s.key)
 }
 
 // withdraw gives up seats under which nothing was written. A lease that one of
-// them started, and that no other connection has joined, ends with no grace.
+// them started, and that no other connection can have joined, ends with no grace.
 // But one who has waited keeps its place, or its grace if its turn had come.
 func (h *handler) withdraw(seats []*seat) {
 	v, _ := h.view()
 	var edits []edit
 	for _, s := range seats {
 		record, position, err := v.lease(s.key)
-		if err == nil && record != nil && record.Unused(s.grant) && !s.proven && s.unanswered == 0 {
+		if err == nil && record != nil && record.Unused(s.grant) && !s.proven && s.unanswered == 0 && !s.ticket.producer.Pools {
 			edits = append(edits, ending(s.resource, position, record, (*ledger.Record).End))
 		}
 	}

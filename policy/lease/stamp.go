@@ -48,7 +48,7 @@ func (p *pen) current(v view) bool {
 // more, only an idempotent stream goes on, for the sake of its retries.
 func (p *pen) suits(batch wire.BatchHeader, fenced bool) bool {
 	switch {
-	case p.spent || p.doubted || batch.Magic != 2:
+	case p.spent || p.doubted && fenced || batch.Magic != 2:
 		return false
 	case p.Idempotent():
 		return !batch.Transactional() && p.Covers(batch.ProducerID, batch.ProducerEpoch, batch.BaseSequence)
@@ -74,6 +74,9 @@ type pens struct {
 	// unanswered counts the requests that were written with a pen.
 	unanswered int
 	onReply    func(*proxy.Reply) proxy.Verdict
+	// examined has the position of each record that was looked at for a stream to resume.
+	examined map[ledger.Resource]int64
+	scratch  []byte
 }
 
 func newPens() pens { return pens{open: make(map[ledger.Resource]*pen), connection: newToken()} }
@@ -87,7 +90,7 @@ func (h *handler) canStamp(s stroke, fenced bool) bool {
 	if s.pen == nil {
 		return !fenced
 	}
-	if !s.pen.suits(s.header, fenced) || fenced && !s.pen.current(view{state: h.log.State()}) {
+	if s.pen.doubted || !s.pen.suits(s.header, fenced) || fenced && !s.pen.current(view{state: h.log.State()}) {
 		return false
 	}
 	h.pens.strokes = append(h.pens.strokes, s)

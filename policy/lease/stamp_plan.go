@@ -60,6 +60,9 @@ func (v view) stamp(key string) (stamp.Record, int64, error) {
 func (a *admission) planStamps(time.Time) (wait bool) {
 	v, _ := a.view()
 	for _, w := range a.writes {
+		if w.rule == nil && w.flaw == nil && a.resumeStamps(w.Resource, w.header) {
+			return true
+		}
 		p := a.pens.open[w.Resource]
 		switch {
 		case w.rule == nil:

@@ -96,7 +96,7 @@ func TestAClientsNewEpochOrIDStartsAGeneration(t *testing.T) {
 
 func TestAFormerHoldersRetryIsToldFromNewRecordsWithItsSequences(t *testing.T) {
 	r := newRig(t, 0)
-	a := r.node()
+	a := r.ruled(lease.Rule{Lockout: time.Second})
 	former := a.idempotent("ann")
 	former.write(at(0, "a0"), accepted)
 	former.close()
@@ -109,7 +109,13 @@ func TestAFormerHoldersRetryIsToldFromNewRecordsWithItsSequences(t *testing.T) {
 	former.expect(accepted, accepted)
 	former.write(at(0, "reused"), refused)
 	between.close()
+	a.awaitLeases(":free")
+	former.write(at(0, "a0"), accepted)
+	former.write(at(0, "reused"), refused)
+
+	former.close()
 	a.awaitEmptyState()
+	former = former.through(a, 0)
 	former.write(at(0, "a0"), accepted)
 	former.write(at(0, "reused"), accepted)
 	r.expectLog(ledger, 0, "a0", "b", "reused")

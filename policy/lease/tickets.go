@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"maps"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -17,14 +18,26 @@ const (
 	lapsed
 )
 
-// ticket is one connection's wish for a seat: as the holder, in line or barred.
+// interruptionMemory outlasts any wait for the control log that a proxy's seats survive.
+const interruptionMemory = time.Minute
+
+// ticket is one connection's wish for a seat: as the holder, in line or barred. The
+// connections of a pool share theirs, so that the log sees them as one.
 type ticket struct {
-	id       uint64
-	resource ledger.Resource
-	state    atomic.Int32
-	waiting  atomic.Bool
+	id uint64
+	ticketUse
+	// users belongs to tickets.mu.
+	users   int
+	state   atomic.Int32
+	waiting atomic.Bool
 	// quietSince belongs to the keeper.
 	quietSince time.Time
+}
+
+// ticketUse is what a ticket is for.
+type ticketUse struct {
+	resource ledger.Resource
+	producer ledger.Producer
 }
 
 // use notes a write. It returns false if the ticket has lapsed.
@@ -40,27 +53,69 @@ type tickets struct {
 	mu     sync.Mutex
 	last   uint64
 	wanted map[uint64]*ticket
+	pooled map[ticketUse]*ticket
+	// interrupted says when a ticket was cancelled by no wish of its client's.
+	interrupted map[uint64]time.Time
 }
 
 // newTickets starts at a random number, so that a proxy knows its own seats by
 // their tickets even after its id has changed.
 func newTickets() *tickets {
-	return &tickets{last: rand.Uint64(), wanted: make(map[uint64]*ticket)} // unique, not secret
+	return &tickets{
+		last:   rand.Uint64(), // unique, not secret
+		wanted: make(map[uint64]*ticket), pooled: make(map[ticketUse]*ticket), interrupted: make(map[uint64]time.Time),
+	}
 }
 
-func (t *tickets) issue(resource ledger.Resource) *ticket {
+// issue returns a new ticket, or the one that the producer's pool has.
+func (t *tickets) issue(use ticketUse) *ticket {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.last++
-	issued := &ticket{id: t.last, resource: resource}
-	t.wanted[issued.id] = issued
+	issued := t.pooled[use]
+	if issued == nil {
+		t.last++
+		issued = &ticket{id: t.last, ticketUse: use}
+		if t.wanted[issued.id] = issued; use.producer.Pools {
+			t.pooled[use] = issued
+		}
+	}
+	issued.users++
 	return issued
 }
 
-func (t *tickets) cancel(cancelled *ticket) {
+func (t *tickets) isPooled(use ticketUse) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.wanted, cancelled.id)
+	return t.pooled[use] != nil
+}
+
+// cancel ends one connection's use of a ticket.
+func (t *tickets) cancel(cancelled *ticket, interrupted bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if cancelled.users--; cancelled.users > 0 || cancelled.lapsed() {
+		return
+	}
+	if t.remove(cancelled); interrupted {
+		t.interrupted[cancelled.id] = time.Now()
+	}
+}
+
+func (t *tickets) remove(ended *ticket) {
+	delete(t.wanted, ended.id)
+	delete(t.pooled, ended.ticketUse)
+}
+
+func (t *tickets) wasInterrupted(id uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !t.interrupted[id].IsZero()
+}
+
+func (t *tickets) forgetInterruptions(now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.interrupted, func(_ uint64, at time.Time) bool { return now.Sub(at) > interruptionMemory })
 }
 
 func (t *tickets) has(id uint64) bool {
@@ -86,13 +141,13 @@ func (t *tickets) count(waiting bool) (count int) {
 func (t *tickets) sweep(now time.Time, limit func(*ticket) time.Duration) (idle []ledger.Resource) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for id, each := range t.wanted {
+	for _, each := range t.wanted {
 		switch allowed := limit(each); {
 		case allowed == 0:
 		case each.state.CompareAndSwap(used, quiet):
 			each.quietSince = now
 		case now.Sub(each.quietSince) >= allowed && each.state.CompareAndSwap(quiet, lapsed):
-			delete(t.wanted, id)
+			t.remove(each)
 			idle = append(idle, each.resource)
 		}
 	}

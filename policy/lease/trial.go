@@ -34,12 +34,16 @@ type observation struct {
 // Request decides a request under the enforced rules, and tries the others on it
 // if it goes on.
 func (t *trial) Request(r *proxy.Request) proxy.Verdict {
+	if r.Key() == kmsg.InitProducerID {
+		return t.watchRestart(r)
+	}
+	t.joinPool(r)
 	index, verdict := t.rules.Load(), proxy.Forward
 	var seen *observation
 	if index.tries {
 		seen = t.observe(index, r) // before a stamp hides the client's producer id
 	}
-	if index.enforces || t.counted {
+	if index.enforces || t.counted || t.stampsMayRemain() {
 		verdict = t.handler.Request(r)
 	}
 	switch {
@@ -47,7 +51,7 @@ func (t *trial) Request(r *proxy.Request) proxy.Verdict {
 	case r.ExpectsReply():
 		t.judgeReply(r, seen.producer)
 	default:
-		t.judge(seen.producer, seen.writable)
+		t.judge(seen.producer, 0, seen.writable)
 	}
 	return verdict
 }
@@ -117,14 +121,14 @@ func (t *trial) judgeReply(r *proxy.Request, producer ledger.Producer) {
 				}
 			}
 		}
-		t.judge(producer, accepted)
+		t.judge(producer, -1, accepted)
 		return proxy.Forward
 	})
 }
 
 // judge counts a request that would have been stopped, and moves the trial
 // leases as real ones would have moved.
-func (t *trial) judge(producer ledger.Producer, partitions []ledger.Resource) {
+func (t *trial) judge(producer ledger.Producer, acks int16, partitions []ledger.Resource) {
 	index, now := t.rules.Load(), time.Now()
 	var stopped bool
 	var takes, joins []edit
@@ -138,7 +142,7 @@ func (t *trial) judge(producer ledger.Producer, partitions []ledger.Resource) {
 		seen[w.leased] = true
 		o, refused := rule.objectionTo(partition.Topic, t.conn.Principal(), producer.ID)
 		if !refused {
-			if !t.decide(w, producer) {
+			if !t.decide(w, producer, t.neverDisplaced(producer.ID, acks)) {
 				continue
 			}
 			o, refused = trialObjection(w)
@@ -162,21 +166,21 @@ func (t *trial) judge(producer ledger.Producer, partitions []ledger.Resource) {
 		return
 	}
 	for i := range takes {
-		takes[i].record.Number(t.seatOn(takes[i].resource).ticket.id)
+		takes[i].record.Number(t.seatOn(takes[i].resource, producer).ticket.id)
 	}
 	t.ask(takes)
 }
 
 // decide fills in w's outcome. It returns false if that cannot be known now.
-func (t *trial) decide(w *write, producer ledger.Producer) bool {
+func (t *trial) decide(w *write, producer ledger.Producer, newcomer bool) bool {
 	v, ok := t.view()
 	if !ok || t.asking[w.leased] || len(t.seats) >= maxSeatsPerConnection || t.leaving.Load() {
 		return false
 	}
 	w.claim = w.rule.claim(producer, ledger.Seat{Proxy: v.self, Broker: t.conn.NodeID()})
 	// The broker has accepted the batch under its transactional id.
-	w.claim.Vouched, w.claim.Since = true, v.state.Next()
-	if s := t.liveSeat(w.leased); s != nil {
+	w.claim.Vouched, w.claim.Since, w.claim.Newcomer = true, v.state.Next(), newcomer
+	if s := t.liveSeat(w.leased, producer); s != nil {
 		w.claim.Seat.Ticket = s.ticket.id
 	}
 	return v.decide(w, t.occupied(v)) == nil

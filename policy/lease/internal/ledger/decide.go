@@ -43,6 +43,8 @@ type Claim struct {
 	// Since is the log position at which the connection began to wait, for this
 	// lease or for another.
 	Since int64
+	// Newcomer says not to take the producer for a former holder that it looks like.
+	Newcomer bool
 
 	Mode           Mode
 	Grace, Lockout time.Duration
@@ -53,13 +55,19 @@ type Occupied func(Seat) bool
 
 // Decide judges a claim on a resource whose record is r, or nil if it has none.
 // For Grant, Join and Fence it also returns the record to store. So it does for
-// Queue and Barred, but that need be stored only if r does not yet know the claim.
+// Queue and Barred, but that need be stored only if it IsNews.
 func Decide(r *Record, claim Claim, occupied Occupied) (Outcome, Record) {
 	next := r.present(occupied)
 	next.Grace, next.Lockout = claim.Grace, claim.Lockout
 	seats := next.Live(occupied)
 	holds := !next.Free && isSame(next.Holder, seats, claim)
-	if bar := next.barOf(claim, holds); bar >= 0 {
+	bar := next.barOf(claim, holds)
+	if bar < 0 && !holds && next.displaced(claim) {
+		next.Waiters = slices.DeleteFunc(next.Waiters, func(w Waiter) bool { return isSame(w.Producer, w.Seats, claim) })
+		bar = next.addBar(Bar{Producer: claim.Producer, Generation: -claim.Since})
+	}
+	if bar >= 0 {
+		next.Forget(claim.Producer) // it is told now, and the lockout takes over
 		return Barred, next.revisit(bar, claim.Seat)
 	}
 	place := next.placeOf(claim)
@@ -100,7 +108,7 @@ func (r Record) join(claim Claim, seats []Seat) (Outcome, Record) {
 		return Full, Record{}
 	}
 	r.Waiters = slices.DeleteFunc(r.Waiters, func(w Waiter) bool { return isListed(w.Producer, w.Seats, claim) })
-	r.Holder, r.Seats = claim.Producer, seats
+	r.Holder, r.Seats, r.Interrupted = claim.Producer, seats, false
 	r.Moves++
 	return Join, r
 }
@@ -144,6 +152,11 @@ func (r *Record) present(occupied Occupied) Record {
 		next.Bars = append(next.Bars, b)
 	}
 	return next
+}
+
+// IsNews reports whether a Queue or a Barred outcome has yet to be stored in r.
+func (r *Record) IsNews(outcome Outcome, claim Claim) bool {
+	return !r.Knows(claim) || outcome == Barred && r.Remembers(claim.Producer)
 }
 
 // Knows reports whether r lists the claim's own connection as waiting or barred.

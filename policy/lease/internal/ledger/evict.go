@@ -3,7 +3,7 @@ package ledger
 import "slices"
 
 const (
-	// maxBars bounds the former holders that a record remembers. The oldest goes.
+	// maxBars bounds the producers that a record locks out. The oldest goes.
 	maxBars   = 64
 	maxOusted = 256
 )
@@ -12,7 +12,7 @@ const (
 // occupied seat for the record's Lockout.
 type Bar struct {
 	Producer Producer `json:"producer"`
-	// Generation is that of the lease that it lost.
+	// Generation is that of the lease that it lost. If that is no longer known, a negative number sets it apart.
 	Generation int64 `json:"generation"`
 	Revoked    bool  `json:"revoked,omitempty"`
 	// Moves counts the changes to Seats.
@@ -59,16 +59,24 @@ func (r Record) revisit(bar int, seat Seat) Record {
 }
 
 func (r *Record) evict(revoked bool) {
-	r.Bars = append(r.Bars, Bar{Producer: r.Holder, Generation: r.Generation, Revoked: revoked, Seats: r.Seats})
+	bar := Bar{Producer: r.Holder, Generation: r.Generation, Revoked: revoked, Seats: r.Seats}
 	r.Ousted = append(r.Ousted, r.Seats...)
+	r.rememberHolder()
 	r.release()
+	r.addBar(bar)
+}
+
+// addBar returns the new bar's index.
+func (r *Record) addBar(bar Bar) int {
+	r.Bars = append(r.Bars, bar)
 	for len(r.Bars) > maxBars || len(r.Bars) > 1 && r.oversized() {
 		r.Bars = r.Bars[1:]
 	}
+	return len(r.Bars) - 1
 }
 
 func (r *Record) release() {
-	r.Free, r.Generation, r.Moves, r.Holder, r.Seats = true, 0, 0, Producer{}, nil
+	r.Free, r.Generation, r.Moves, r.Holder, r.Seats, r.Interrupted = true, 0, 0, Producer{}, nil, false
 }
 
 // Revoke takes the lease from its holder, which is barred.
@@ -84,7 +92,13 @@ func (r *Record) Unused(grant int64) bool {
 	return !r.Free && r.Generation == grant && r.Moves == 0 && len(r.Waiters) == 0
 }
 
-// End frees a lease whose grace has run out, or under which nothing was written.
+// Expire frees a lease whose grace has run out.
+func (r *Record) Expire() {
+	r.rememberHolder()
+	r.End()
+}
+
+// End frees a lease as if it had never been granted, since nothing was written under it.
 func (r *Record) End() {
 	// The bar of a twin that has gone would otherwise fall on this holder.
 	r.Bars = slices.DeleteFunc(slices.Clone(r.Bars), func(b Bar) bool { return b.Producer == r.Holder && len(b.Seats) == 0 })

@@ -25,8 +25,10 @@ func isSame(known Producer, seats []Seat, claim Claim) bool {
 	case known.ID != NoID || p.ID != NoID:
 		return known.ID == p.ID || claim.Vouched && sharesTransactionalID(known, p)
 	}
-	// Default client ids collide, but no client writes to one broker twice over.
-	twin := slices.ContainsFunc(seats, func(s Seat) bool {
+	// Default client ids collide, but only a pool writes to one broker twice over.
+	// A claimant may prove to be a pool after it has got its partition.
+	pooled := p.Pools && (known.Pools || p.Claim != "")
+	twin := !pooled && slices.ContainsFunc(seats, func(s Seat) bool {
 		return s.Broker == claim.Seat.Broker || s.Broker < 0 || claim.Seat.Broker < 0
 	})
 	return known.Address == p.Address && known.ClientID == p.ClientID && !twin

@@ -209,7 +209,7 @@ func TestAPlainTwinThatFencesIsNotTakenForTheOneThatItFenced(t *testing.T) {
 	d.expect(twin, 21, Grant)
 }
 
-func TestARevokedHolderIsBarredInEveryModeAndTheRecordThenEmpties(t *testing.T) {
+func TestARevokedHolderIsBarredInEveryModeUntilItsLockoutEnds(t *testing.T) {
 	ann, bob, _, _ := cast()
 	for _, mode := range []Mode{ModeExclusive, ModeWait, ModeFence} {
 		d := newDesk(t, mode)
@@ -221,7 +221,7 @@ func TestARevokedHolderIsBarredInEveryModeAndTheRecordThenEmpties(t *testing.T) 
 			t.Error("the bar does not say that it was a revocation")
 		}
 		d.close(1, 2)
-		if d.lapseAll(); !d.record.Empty() {
+		if d.lapseAll(); !d.record.Dormant() {
 			t.Errorf("%s: there remains %+v", mode, d.record)
 		}
 	}

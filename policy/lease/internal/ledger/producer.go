@@ -23,6 +23,8 @@ type Producer struct {
 	TransactionalID string `json:"transactional_id,omitempty"`
 	// Claim is the claim topic through which it writes, if any.
 	Claim string `json:"claim,omitempty"`
+	// Pools says that its client may write to one broker over several connections.
+	Pools bool `json:"pools,omitempty"`
 }
 
 // Clip returns text if it is short and valid UTF-8, and otherwise a stand-in

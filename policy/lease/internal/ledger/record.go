@@ -37,6 +37,8 @@ type Record struct {
 	Seats []Seat        `json:"seats,omitempty"`
 	// Moves counts the changes to Seats.
 	Moves int64 `json:"moves,omitempty"`
+	// Interrupted says that the holder did not give up the seat that it lost last.
+	Interrupted bool `json:"interrupted,omitempty"`
 
 	// Free says that there is no holder, and the record stays for what follows.
 	Free    bool          `json:"free,omitempty"`
@@ -45,10 +47,18 @@ type Record struct {
 	Lockout time.Duration `json:"lockout_ns,omitempty"`
 	// Ousted are the seats of evicted holders whose proxies may not yet know.
 	Ousted []Seat `json:"ousted,omitempty"`
+
+	// Former has the fingerprints of holders whose leases ended, and that have not
+	// been told so, oldest first. Last is that of the latest holder, or zero.
+	Former []uint32 `json:"former,omitempty"`
+	Last   uint32   `json:"last,omitempty"`
 }
 
+// Dormant reports whether r does no more than remember former holders.
+func (r *Record) Dormant() bool { return r.Free && len(r.Waiters)+len(r.Bars)+len(r.Ousted) == 0 }
+
 // Empty reports whether r says nothing, so that its key can be deleted.
-func (r *Record) Empty() bool { return r.Free && len(r.Waiters)+len(r.Bars)+len(r.Ousted) == 0 }
+func (r *Record) Empty() bool { return r.Dormant() && len(r.Former) == 0 && r.Last == 0 }
 
 func (r *Record) oversized() bool { return len(r.Encode()) > maxBytes }
 

@@ -42,6 +42,11 @@ func (r *Record) Tend(self string, alive func(proxy string) bool, wanted func(ti
 	return changed || len(r.Waiters) != len(before.Waiters) || len(r.Ousted) != len(before.Ousted)
 }
 
+// CutOff reports whether the holder has lost a connection that it did not close.
+func (r *Record) CutOff(alive func(proxy string) bool) bool {
+	return r.Interrupted || slices.ContainsFunc(r.Seats, func(s Seat) bool { return !alive(s.Proxy) })
+}
+
 // Absence is one unbroken stretch in which the holder, or a barred producer, has
 // no occupied seat. A record that shows the same Absence twice has shown it all
 // the time between, so each proxy can time it on its own clock.
@@ -76,7 +81,7 @@ func (r *Record) Allowance(a Absence) time.Duration {
 // Lapse ends the lease, or lifts the bar, of one that has been away long enough.
 func (r *Record) Lapse(a Absence) {
 	if !a.Barred {
-		r.End()
+		r.Expire()
 		return
 	}
 	r.Bars = slices.DeleteFunc(slices.Clone(r.Bars), func(b Bar) bool { return b.Generation == a.Generation })

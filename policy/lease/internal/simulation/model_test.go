@@ -54,6 +54,9 @@ type lease struct {
 	floor   int64
 	closed  conns
 	parties [producers]party
+	// last is the latest holder. unaware marks the idempotent ones that have not been told that their lease is over.
+	last    int
+	unaware [producers]bool
 }
 
 // party is what the lease owes one producer.
@@ -82,7 +85,8 @@ func (l *lease) present(producer int) bool { return l.parties[producer].seats&^l
 func (l *lease) apply(mode ledger.Mode, e event) bool {
 	p := &l.parties[e.producer]
 	holds := l.holder == e.producer && l.generation == e.generation
-	newcomer := l.holder != e.producer && !p.barred
+	displaced := l.unaware[e.producer] && l.last != e.producer
+	newcomer := l.holder != e.producer && !p.barred && !displaced
 	switch e.kind {
 	case granted:
 		return newcomer && l.holder == nobody && l.hasTurn(e.producer) && l.start(e)
@@ -97,7 +101,11 @@ func (l *lease) apply(mode ledger.Mode, e event) bool {
 		l.enqueue(e)
 		return mode == ledger.ModeWait && newcomer
 	case barred:
+		if displaced && !p.barred {
+			*p = party{barred: true}
+		}
 		p.seats |= e.conns
+		l.unaware[e.producer] = false
 		return p.barred
 	case forwarded:
 		// An evicted holder may write on until its successor begins.
@@ -127,6 +135,7 @@ func (l *lease) apply(mode ledger.Mode, e event) bool {
 func (l *lease) start(e event) bool {
 	rises := e.generation > l.generation
 	l.holder, l.generation, l.parties[e.producer] = e.producer, e.generation, party{seats: e.conns}
+	l.last, l.unaware[e.producer] = e.producer, identity(e.producer).ID != ledger.NoID
 	return rises
 }
 

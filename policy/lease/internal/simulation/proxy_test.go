@@ -110,7 +110,7 @@ func (p *proxy) write(c *conn) {
 		p.record(c.called, e)
 		c.called = 0
 	case e.kind == refused:
-	case e.kind == "" || (e.kind == queued || e.kind == barred) && v.lease.Knows(claim):
+	case e.kind == "" || (e.kind == queued || e.kind == barred) && !v.lease.IsNews(outcome, claim):
 		c.called = 0
 	default:
 		c.busy, e.generation = true, next.Generation

@@ -60,6 +60,7 @@ func TestBrokenLogicIsCaught(t *testing.T) {
 	}{
 		"a held lease is granted":       {ledger.ModeExclusive, forgetting(func(r *ledger.Record) { r.Free = true })},
 		"a fenced holder takes it back": {ledger.ModeFence, forgetting(func(r *ledger.Record) { r.Bars = nil })},
+		"a replaced holder carries on":  {ledger.ModeExclusive, forgetting(func(r *ledger.Record) { r.Former = nil })},
 		"the last in line goes first": {ledger.ModeWait, forgetting(func(r *ledger.Record) {
 			if r.Waiters = slices.Clone(r.Waiters); r.Free {
 				slices.Reverse(r.Waiters)

@@ -30,12 +30,11 @@ const (
 )
 
 // Key is a partition's key in the control log.
-func Key(r ledger.Resource) string { return Prefix + r.Topic + "/" + strconv.Itoa(int(r.Partition)) }
+func Key(r ledger.Resource) string { return string(AppendKey(nil, r)) }
 
-// Topic returns the topic that a key belongs to.
-func Topic(key string) string {
-	topic, _, _ := strings.Cut(strings.TrimPrefix(key, Prefix), "/")
-	return topic
+// AppendKey is Key for a caller that must not allocate.
+func AppendKey(key []byte, r ledger.Resource) []byte {
+	return strconv.AppendInt(append(append(append(key, Prefix...), r.Topic...), '/'), int64(r.Partition), 10)
 }
 
 // Former is an idempotent client's past generation, in which it may still have
@@ -138,6 +137,9 @@ func (r Record) Encode() string {
 	value, _ := json.Marshal(r) // strings and integers always encode
 	return string(value)
 }
+
+// NamesClient reports whether a stored value has an idempotent generation, at a fraction of the cost of decoding it.
+func NamesClient(value string) bool { return strings.Contains(value, `"client":`) }
 
 // Decode reads a stored value.
 func Decode(value string) (Record, error) {

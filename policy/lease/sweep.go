@@ -3,6 +3,8 @@ package lease
 import (
 	"context"
 	"errors"
+	"iter"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,6 +12,7 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/wake"
+	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/stamp"
 )
 
@@ -19,8 +22,8 @@ const (
 	maxSweptKeys = 256
 )
 
-// sweepStamps deletes the records of deleted topics, until ctx ends.
-func (m *Manager) sweepStamps(ctx context.Context) {
+// sweepOrphans deletes the records of deleted topics, until ctx ends.
+func (m *Manager) sweepOrphans(ctx context.Context) {
 	var orphans map[string]int64
 	for wake.Pause(ctx, sweepInterval) {
 		orphans = m.sweep(ctx, orphans)
@@ -45,8 +48,8 @@ func (m *Manager) sweep(ctx context.Context, before map[string]int64) map[string
 		}
 		command = control.Command{}
 	}
-	for key, entry := range v.state.Range(stamp.Prefix) {
-		if !missing[stamp.Topic(key)] {
+	for key, entry := range v.lasting() {
+		if !missing[topicOf(key)] {
 			continue
 		}
 		if orphans[key] = entry.Generation; before[key] == entry.Generation {
@@ -60,11 +63,34 @@ func (m *Manager) sweep(ctx context.Context, before map[string]int64) map[string
 	return orphans
 }
 
+// lasting yields the entries that outlive leases: stamps, and what is remembered of former holders.
+func (v view) lasting() iter.Seq2[string, control.Entry] {
+	return func(yield func(string, control.Entry) bool) {
+		for key, entry := range v.state.Range(stamp.Prefix) {
+			if !yield(key, entry) {
+				return
+			}
+		}
+		for key, entry := range v.state.Range(ledger.Prefix) {
+			if lease, _, err := v.lease(key); err == nil && lease.Dormant() && !yield(key, entry) {
+				return
+			}
+		}
+	}
+}
+
+// topicOf reads a lease's key or a stamp's.
+func topicOf(key string) string {
+	_, rest, _ := strings.Cut(key, "/")
+	topic, _, _ := strings.Cut(rest, "/")
+	return topic
+}
+
 func (m *Manager) missingTopics(ctx context.Context, v view) map[string]bool {
-	request, last := kmsg.NewPtrMetadataRequest(), ""
-	for key := range v.state.Range(stamp.Prefix) {
-		if topic := stamp.Topic(key); topic != last {
-			request.Topics, last = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic}), topic
+	request, asked := kmsg.NewPtrMetadataRequest(), make(map[string]bool)
+	for key := range v.lasting() {
+		if topic := topicOf(key); !asked[topic] {
+			request.Topics, asked[topic] = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic}), true
 		}
 	}
 	if len(request.Topics) == 0 {

@@ -1,0 +1,61 @@
+package proxy
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+// Replies are matched by order, so the proxy's requests can all share an id.
+const ownCorrelationID = -1
+
+const ownClientID = "penstock"
+
+// ask is a request that the proxy makes on a client's upstream connection.
+type ask struct {
+	request  kmsg.Request
+	clientID string
+	done     func(kmsg.Response)
+}
+
+// Ask sends the proxy's own request, at the version set in it, on this client's
+// upstream connection, so that the broker judges it by the client's rights. It
+// goes before the request being decided. done runs on the loop, unless the
+// connection ends first, and then the parked frames are offered again. A reply
+// must not be parked for the answer, which comes behind it.
+func (c *Conn) Ask(request kmsg.Request, done func(kmsg.Response)) {
+	c.asks = append(c.asks, ask{request, ownClientID, done})
+	c.sendAsks()
+}
+
+// Ask is Conn.Ask under this request's client id, so that the client's quotas apply.
+func (r *Request) Ask(request kmsg.Request, done func(kmsg.Response)) {
+	r.conn.asks = append(r.conn.asks, ask{request, string(r.clientID), done})
+	r.conn.sendAsks()
+}
+
+// Drop ends a request that expects no reply, and that the handler has carried out itself.
+func (r *Request) Drop() Verdict {
+	if r.ExpectsReply() {
+		panic("proxy: Drop would leave the client waiting for a reply")
+	}
+	return consumed
+}
+
+// sendAsks keeps out of the middle of a frame, and out of a SASL exchange, where
+// the broker would take any other request as a failure.
+func (c *Conn) sendAsks() {
+	if c.requests.remaining > 0 && !c.requests.dropping || c.auth.underway {
+		return
+	}
+	for _, a := range c.asks {
+		e := c.shared.exchanges.get()
+		e.key, e.version, e.asker = kmsg.Key(a.request.Key()), a.request.GetVersion(), a.done
+		e.correlationID, e.expectsReply = ownCorrelationID, true
+		c.requests.out.write(encodeRequest(a.request, a.clientID))
+		c.awaiting.push(e)
+	}
+	c.asks = nil
+}
+
+func ownRequest(request kmsg.Request) []byte { return encodeRequest(request, ownClientID) }
+
+func encodeRequest(request kmsg.Request, clientID string) []byte {
+	return kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)).AppendRequest(nil, request, ownCorrelationID)
+}
