@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -150,5 +151,33 @@ func TestClaimTellsAPoolFromItsCopies(t *testing.T) {
 			want = append(want, values...)
 		}
 		r.expectPartitions("files", want)
+	})
+}
+
+func TestLeaseHoldsAWriteWithoutAcksForAsLongAsItMustWait(t *testing.T) {
+	t.Parallel()
+	t.Run("in line", func(t *testing.T) {
+		r := loneLeaseRig(t, suite.Begin(t), "mode: wait, grace: 0s")
+		holder := r.franz(r.a, "holder")
+		holder.MustSend(r.record("held"))
+		w, exit := poolWriter(t, r.topic, "", r.a)
+		messages, values := numberedMessages("", "", 0, 2*fullBatch)
+		harness.Must(t, w.WriteMessages(r.Context(), messages...))
+		exit()
+		r.Until("a full hold to pass", func() bool { return r.a.Metric(`penstock_lease_refusals_total{reason="waiting"}`) > 0 })
+		holder.Close()
+		r.expectLog(r.topic, append([]string{"held"}, values...)...)
+	})
+	t.Run("while its rule is rolled out", func(t *testing.T) {
+		r := loneLeaseRig(t, suite.Begin(t), "")
+		late := r.StartProxy("leases: [{topic: other-$ID}]")
+		r.Until("the proxies to differ", func() bool { return late.Metric("penstock_control_policies_differ") == 1 })
+		w, _ := poolWriter(t, r.topic, "", late)
+		messages, values := numberedMessages("", "", 0, 2*fullBatch)
+		harness.Must(t, w.WriteMessages(r.Context(), messages...))
+		r.Until("a refusal", func() bool { return late.Metric("penstock_control_rollout_refusals_total") > 0 })
+		late.Configure("leases: [{topic: ledger-$ID}]")
+		late.Signal(syscall.SIGHUP)
+		r.expectLog(r.topic, values...)
 	})
 }

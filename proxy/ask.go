@@ -1,6 +1,10 @@
 package proxy
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
 
 // Replies are matched by order, so the proxy's requests can all share an id.
 const ownCorrelationID = -1
@@ -36,6 +40,13 @@ func (r *Request) Drop() Verdict {
 		panic("proxy: Drop would leave the client waiting for a reply")
 	}
 	return consumed
+}
+
+// Postpone parks the request, and has it offered again after a pause at the latest.
+func (r *Request) Postpone(pause time.Duration) Verdict {
+	c := r.conn
+	time.AfterFunc(pause, func() { c.Resume(nil) })
+	return Park
 }
 
 // sendAsks keeps out of the middle of a frame, and out of a SASL exchange, where

@@ -26,7 +26,25 @@ func RefuseProduce(r *proxy.Request, refuse PartitionJudge) proxy.Verdict {
 	if err != nil || !ok {
 		return r.Close(fmt.Errorf("malformed Produce request: %w", err))
 	}
-	return r.Answer(ProduceRefusal(request, refuse))
+	return AnswerProduce(r, ProduceRefusal(request, refuse))
+}
+
+// retryPause is how long a write with acks=0 waits to be judged again.
+const retryPause = 250 * time.Millisecond
+
+// AnswerProduce gives a ProduceRefusal. A write with acks=0 that is only told to retry
+// is parked and offered afresh instead, since its client would neither hear nor repeat it.
+func AnswerProduce(r *proxy.Request, refusal *kmsg.ProduceResponse) proxy.Verdict {
+	final := r.ExpectsReply()
+	for _, topic := range refusal.Topics {
+		for _, partition := range topic.Partitions {
+			final = final || partition.ErrorCode != kerr.NotEnoughReplicas.Code
+		}
+	}
+	if final {
+		return r.Answer(refusal)
+	}
+	return r.Postpone(retryPause)
 }
 
 const (

@@ -59,6 +59,8 @@ type admission struct {
 	impatient bool
 	// failure is why a background step could not be done.
 	failure error
+	// refused says that it is over, even if the request stays parked for another.
+	refused bool
 }
 
 func (h *handler) beginAdmission(request *kmsg.ProduceRequest, clientID string) *admission {

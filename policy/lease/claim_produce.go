@@ -167,6 +167,10 @@ func (c *claimant) refuseProduce(r *proxy.Request, request *kmsg.ProduceRequest,
 		c.unwritten.Forget(culprit.Resource)
 		parts = slices.DeleteFunc(parts, func(p *part) bool { return p == culprit })
 	}
+	if !r.ExpectsReply() {
+		c.endPlacement()
+		return gate.AnswerProduce(r, response)
+	}
 	return c.answerUnwritten(r, response, parts)
 }
 

@@ -339,3 +339,15 @@ func TestAHeldClaimFollowsAReloadOfItsRule(t *testing.T) {
 	r.b.reload(r.config)
 	expectText(t, p.expect(refused), "has none to give")
 }
+
+func TestTwinsThatFollowTheClaimTopicsLeaderAreRefusedAndNotSwapped(t *testing.T) {
+	r := newClaimRig(t, lease.Rule{}, long)
+	twins := []*producer{r.a.plain("twin"), r.a.plain("twin")}
+	for _, p := range twins {
+		p.write(claimed(0, "first half"), accepted)
+	}
+	r.move(claimTopic, 0, 1)
+	for _, p := range twins {
+		expectText(t, p.through(r.a, 1).write(claimed(0, "second half"), refused), "cannot tell which")
+	}
+}

@@ -119,7 +119,8 @@ func (a *admission) refuse(r *proxy.Request, now time.Time) proxy.Verdict {
 		return refusals[replyKey{topic, id, partition}]
 	})
 	putFinalErrorsFirst(response)
-	return r.Answer(response)
+	a.refused = true
+	return gate.AnswerProduce(r, response)
 }
 
 func (a *admission) reportRefusal(w *write, o objection, now time.Time) {

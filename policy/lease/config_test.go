@@ -27,6 +27,7 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 		`[1].scope: "group" is not known; use partition or topic`:                             {Topic: "b", Scope: "group"},
 		`[1].mode: "first" is not known; use exclusive or wait or fence or shared`:            {Topic: "b", Mode: "first"},
 		`[1].grace: -1s is out of range; use 0s to 24h`:                                       {Topic: "b", Grace: new(-time.Second)},
+		`[1].restart_grace: -1s is out of range; use 0s to 24h`:                               {Topic: "b", RestartGrace: new(-time.Second)},
 		`[1].grace: 25h0m0s is out of range; use 0s to 24h`:                                   {Topic: "b", Grace: new(25 * time.Hour)},
 		`[1].idle_timeout: 1ms is out of range; use 1s to 24h, or 0s for none`:                {Topic: "b", IdleTimeout: time.Millisecond},
 		`[1].idle_timeout: mode shared has no holder to time out; remove the key`:             {Topic: "b", Mode: "shared", IdleTimeout: time.Hour},

@@ -65,7 +65,7 @@ func (h *handler) decideProduce(r *proxy.Request) proxy.Verdict {
 		h.pending = h.beginAdmission(request, string(r.ClientID()))
 	}
 	verdict := h.pending.advance(r, time.Now())
-	if verdict != proxy.Park {
+	if verdict != proxy.Park || h.pending.refused {
 		h.pending.end()
 		h.pending = nil
 	}

@@ -132,7 +132,7 @@ func (a *admission) awaitGrace(now time.Time) bool {
 
 // holdOut holds the request until its deadline, a drain, or its client's exit,
 // after which it would only take the lease from a live producer. An acks=0
-// client believes its write done, so that waits regardless.
+// client believes its write done, so that waits regardless, and again after the deadline.
 func (a *admission) holdOut(now time.Time) bool {
 	wanted := !a.draining.Load() && !a.conn.ClientHungUp()
 	return (wanted || a.request.Acks == 0) && a.holdUntil(a.deadline, now)

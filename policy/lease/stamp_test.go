@@ -227,16 +227,19 @@ func TestAStampOfANewerFormatStopsWrites(t *testing.T) {
 	}
 }
 
-func TestStampsOutliveLeasesButNotTopics(t *testing.T) {
+func TestStampsAndFormerHoldersOutliveLeasesButNotTopics(t *testing.T) {
 	r := newRig(t, 0)
 	a := r.node()
-	p := a.plain("ann")
+	p := a.idempotent("ann")
 	p.write(at(0, "a"), accepted)
 	p.close()
 	a.awaitEmptyState()
 	sweep := func(ctx context.Context, before map[string]int64) (after map[string]int64, kept bool) {
 		after = a.Sweep(ctx, before)
 		_, kept = a.Control.State().Get("stamp/ledger/0")
+		if _, remembered := a.Control.State().Get("lease/ledger/0"); remembered != kept {
+			t.Errorf("the stamp is kept: %v, and the former holder: %v", kept, remembered)
+		}
 		return after, kept
 	}
 	ctx := testkit.Context(t)

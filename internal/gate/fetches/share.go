@@ -51,7 +51,7 @@ func (h *handler) fetchShared(r *proxy.Request) proxy.Verdict {
 		}
 		x := &shareFetch{asking: true}
 		h.share = x
-		h.conn.Ask(request, func(reply kmsg.Response) {
+		r.Ask(request, func(reply kmsg.Response) {
 			x.reply, x.asking, x.deadline = reply.(*kmsg.ShareFetchResponse), false, time.Now().Add(maxShareWait)
 		})
 	}

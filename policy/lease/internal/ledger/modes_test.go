@@ -54,10 +54,10 @@ func (d *desk) decide(claim Claim, want Outcome) {
 	if d.record != nil && d.record.Encode() != before {
 		d.Fatal("Decide changed the record that it was given")
 	}
-	if got == Grant || got == Join || got == Fence || (got == Queue || got == Barred) && !d.record.Knows(claim) {
+	if got == Grant || got == Join || got == Fence || (got == Queue || got == Barred) && d.record.IsNews(got, claim) {
 		d.store(next)
 	}
-	if (got == Queue || got == Barred) && !d.record.Knows(claim) {
+	if (got == Queue || got == Barred) && d.record.IsNews(got, claim) {
 		d.Fatal("the stored record does not know the claim, so it would be stored for ever")
 	}
 }
