@@ -130,3 +130,17 @@ func TestAQueueWaitsForItsDeletedSource(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestRetriesOutliveTheLogTopic(t *testing.T) {
+	q := newQueue(t, suite.Begin(t), "type: key_shared, lanes: 2, backoff: 1h")
+	q.put("a=retrying", "b=done", "a=waits")
+	batch := q.one.take(2, "")
+	q.one.settle("nack", batch[0])
+	q.one.settle("ack", batch[1])
+	q.one.expectFigures(queueFigures{Backlog: 1, Retrying: 1})
+	q.remade("_penstock." + q.ID + ".queue-log." + q.topic)
+	for _, want := range []string{"retrying#2", "waits#1"} {
+		expectMessages(t, q.one.take(1, `,"ack_later":false`), want)
+	}
+	q.one.expectFigures(queueFigures{})
+}

@@ -259,7 +259,10 @@ func TestAQueueIsConsumedOverHTTPThroughAnyProxy(t *testing.T) {
 		return len(again) > 0
 	})
 	expectMessages(t, again, "forgotten#2")
-	q.one.settle("ack", forgotten[0], long[0])
+	q.one.expectFigures(queueFigures{InFlight: 2})
+	if expired := q.one.settle("ack", forgotten[0], long[0]); !slices.Equal(expired, []string{forgotten[0].ID}) {
+		t.Errorf("of a late acknowledgement and a timely one, %v had expired", expired)
+	}
 	q.one.expectFigures(queueFigures{InFlight: 1})
 
 	// A Kafka consumer gets what a consumer over HTTP gives up.

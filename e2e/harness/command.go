@@ -61,6 +61,16 @@ func (s *Scenario) PythonCommand(script string, args ...string) *exec.Cmd {
 	return exec.Command(filepath.Join(venv, "bin", "python"), append([]string{"-B", script}, args...)...)
 }
 
+// NodeCommand returns the command for a script in e2e/programs/kafkajs.
+func (s *Scenario) NodeCommand(script string, args ...string) *exec.Cmd {
+	s.t.Helper()
+	dir, err := s.suite.installer.Dir("kafkajs")
+	Must(s.t, err)
+	cmd := exec.Command("node", append([]string{s.suite.installer.Source("kafkajs/" + script)}, args...)...)
+	cmd.Env = append(os.Environ(), "NODE_PATH="+filepath.Join(dir, "node_modules"))
+	return cmd
+}
+
 // Penstock runs the binary to its end.
 func (s *Scenario) Penstock(args ...string) Outcome {
 	s.t.Helper()

@@ -34,7 +34,7 @@ func (d *dispatcher) load(ctx context.Context) error {
 		return err
 	}
 	if stock.State.Format == 0 {
-		stock.State = stored.State{Read: slices.Clone(began.Offsets), Topics: map[string]string{d.Source: began.SourceID}}
+		stock.State = began.state()
 	}
 	for name, into := range map[string]*dispatch.Range{d.Source: &stock.Source, d.Queue: &stock.Queue, d.Dead: &stock.Dead, d.Log: &stock.Log, d.Keys: &stock.Keys} {
 		if *into, err = d.offsets(ctx, name, stock.State); err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/groups"
@@ -102,11 +103,20 @@ func (d *dispatcher) noteRequests(ctx context.Context) {
 
 func (d *dispatcher) view(ctx context.Context) (view *dispatch.View, _ error) {
 	roster, err := groups.Members(ctx, d.m.deps.Cluster.Kafka(), d.group)
-	view = &dispatch.View{Members: map[string][]int32{}, Settled: roster.Stable() || roster.Protocol == groups.KIP848 || len(roster.Members) == 0}
+	view = &dispatch.View{Members: map[string][]int32{}, Static: map[string]bool{}, Settled: roster.Stable() || roster.Protocol == groups.KIP848 || len(roster.Members) == 0}
 	for _, member := range roster.Members {
 		if member.Epoch != groups.StaticLeaveEpoch {
-			view.Members[member.ID] = member.Assigned[d.Queue]
+			view.Members[member.ID], view.Static[member.ID] = member.Assigned[d.Queue], member.Classic && member.Instance != ""
+			view.SourceRead = view.SourceRead || len(member.Assigned[d.Source]) > 0
 		}
+	}
+	switch waited := d.engine.SourceRead(); {
+	case err != nil:
+	case view.SourceRead && !waited:
+		d.m.deps.Logger.Warn("a queue sends nothing while members of its group still read its source; have them subscribe to the queue topic",
+			zap.String("group", d.group), zap.String("source", d.Source), zap.String("queue_topic", d.Queue))
+	case !view.SourceRead && (waited && view.Settled || !waited && d.engine.MustLook()):
+		view.SourceCommits, err = d.m.sourceCommits(ctx, d.group, d.Source)
 	}
 	return view, err
 }

@@ -2,14 +2,10 @@ package queue
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"go.uber.org/zap"
 
 	"penstock/internal/gate"
 	"penstock/internal/groups"
@@ -20,11 +16,11 @@ import (
 // sendTimeout is how long a client's request waits for the queue's log.
 const sendTimeout = 5 * time.Second
 
-// Wants asks for the requests by which members come, go and commit.
+// Wants asks for the requests by which members come, stay, go and commit.
 func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
 	switch key {
-	case kmsg.JoinGroup, kmsg.ConsumerGroupHeartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.OffsetFetch:
-		if len(*m.queues.Load()) > 0 {
+	case kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.OffsetFetch:
+		if len(*m.queues.Load()) > 0 || key == kmsg.OffsetFetch && m.anyPlace.Load() {
 			return proxy.Whole
 		}
 	default:
@@ -41,24 +37,24 @@ type handler struct {
 	m      *Manager
 	conn   *proxy.Conn
 	access *gate.Access
-	// sending is true while a request is parked for the queue's log, and sent is
-	// then set to what came of that.
-	sending bool
-	sent    *error
+	// parked is true while work is done for a request, and outcome is then set to what came of that.
+	parked  bool
+	outcome *error
 	floors  floors
+	member  member
 }
 
-func (*handler) Close() {}
+func (h *handler) Close() { h.member.reset() }
 
 func (h *handler) Request(r *proxy.Request) proxy.Verdict {
-	if h.sending {
+	if h.parked {
 		return proxy.Park
 	}
 	if r.Key() == kmsg.OffsetFetch {
 		return h.offsetFetch(r)
 	}
-	sent := h.sent
-	h.sent = nil
+	outcome := h.outcome
+	h.outcome = nil
 	group, err := groups.Named(r)
 	if err != nil {
 		return r.Close(err)
@@ -75,45 +71,32 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	case *kmsg.JoinGroupRequest:
 		h.floors = floors{}
 		for _, protocol := range request.Protocols {
-			if why := h.checkTopics(r, q, groups.ReadSubscription(protocol.Metadata).Topics); why.Code != 0 {
-				return r.Answer(gate.JoinGroupRefusal(request, why))
+			if err := q.checkNames(groups.ReadSubscription(protocol.Metadata).Topics); err != nil {
+				return r.Answer(gate.JoinGroupRefusal(request, h.refusal(r, q, err)))
 			}
 		}
+		h.member.join(request)
+	case *kmsg.SyncGroupRequest:
+		h.followClassic(r, request.MemberID, request.Generation, q)
+	case *kmsg.HeartbeatRequest:
+		h.followClassic(r, request.MemberID, request.Generation, q)
 	case *kmsg.ConsumerGroupHeartbeatRequest:
-		if why := h.checkTopics(r, q, request.SubscribedTopicNames); why.Code != 0 && request.MemberEpoch >= 0 {
-			return r.Answer(gate.HeartbeatRefusal(request, why))
-		} else if request.MemberEpoch < 0 && sent == nil {
-			return h.leave(q, []string{request.MemberID})
-		}
+		return h.heartbeat(r, q, request, outcome)
 	case *kmsg.LeaveGroupRequest:
-		if sent == nil {
+		if outcome == nil {
 			return h.leave(q, willingLeavers(request))
 		}
 	case *kmsg.OffsetCommitRequest:
 		commits := commitsOf(request)
-		verdict := h.commit(r, q, commits, sent, func(code int16) kmsg.Response { return gate.CommitRefusal(request, code) })
-		if local := q.local.Load(); verdict == proxy.Forward && local != nil {
-			local.expect()
-			r.OnReply(func(reply *proxy.Reply) proxy.Verdict { return tell(local, commits, reply) })
+		verdict := h.commit(r, q, commits, outcome, func(code int16) kmsg.Response { return gate.CommitRefusal(request, code) })
+		if verdict == proxy.Forward {
+			h.followCommit(r, q, committerOf(request), commits)
 		}
 		return verdict
 	case *kmsg.TxnOffsetCommitRequest:
-		return h.commit(r, q, txnCommitsOf(request), sent, func(code int16) kmsg.Response { return gate.TxnCommitRefusal(request, code) })
+		return h.commit(r, q, txnCommitsOf(request), outcome, func(code int16) kmsg.Response { return gate.TxnCommitRefusal(request, code) })
 	}
 	return proxy.Forward
-}
-
-// checkTopics refuses a member that would read the source around the queue.
-func (h *handler) checkTopics(r *proxy.Request, q *queue, topics []string) gate.Refusal {
-	if !slices.Contains(topics, q.Source) {
-		return gate.Refusal{}
-	}
-	h.conn.Logger().Warn("refused a member that subscribes to a queue's source; it must subscribe to the queue topic",
-		zap.String("group", q.group), zap.String("source", q.Source), zap.String("queue_topic", q.Queue), zap.ByteString("client_id", r.ClientID()))
-	return gate.Refusal{
-		Code:    kerr.PolicyViolation.Code,
-		Message: fmt.Sprintf("group %q is a queue; subscribe to its queue topic, which the proxy's log names, and not to %s", q.group, q.Source),
-	}
 }
 
 // willingLeavers leaves out a member that its own client has found to hang.
@@ -132,6 +115,7 @@ func willingLeavers(request *kmsg.LeaveGroupRequest) (ids []string) {
 // leave tells the dispatcher that a member's going is no crash. The member goes
 // whether or not that succeeds.
 func (h *handler) leave(q *queue, ids []string) proxy.Verdict {
+	h.member.reset()
 	switch answer := h.access.Group(q.group, kmsg.ACLOperationRead); {
 	case answer == gate.Pending:
 		return proxy.Park
@@ -143,12 +127,32 @@ func (h *handler) leave(q *queue, ids []string) proxy.Verdict {
 
 // send parks the request until another is in the queue's log.
 func (h *handler) send(q *queue, request stored.Request) proxy.Verdict {
-	h.sending = true
-	go func() {
+	return h.park(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
 		defer cancel()
 		_, err := q.send(ctx, request)
-		h.conn.Resume(func() { h.sending, h.sent = false, &err })
+		return err
+	})
+}
+
+// park holds the request while work is done off the loop.
+func (h *handler) park(work func() error) proxy.Verdict {
+	h.parked = true
+	go func() {
+		err := work()
+		h.conn.Resume(func() { h.parked, h.outcome = false, &err })
 	}()
 	return proxy.Park
+}
+
+// onReply has a request's reply looked at on its way.
+func onReply(r *proxy.Request, look func(kmsg.Response)) {
+	r.OnReply(func(reply *proxy.Reply) proxy.Verdict {
+		decoded, err := reply.Decode()
+		if err != nil {
+			return reply.Close(err)
+		}
+		look(decoded)
+		return proxy.Forward
+	})
 }

@@ -76,17 +76,21 @@ func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, sent *err
 	return h.send(q, stored.Request{Verb: stored.Judge, Verdicts: verdicts})
 }
 
-// tell spares a dispatcher on this proxy the wait for its next question about a commit that the broker has taken.
-func tell(local *commits, asked []commit, reply *proxy.Reply) proxy.Verdict {
-	decoded, err := reply.Decode()
-	if err != nil {
-		return reply.Close(err)
+// followCommit spares a dispatcher on this proxy the wait for its next question about a commit that the broker has taken.
+func (h *handler) followCommit(r *proxy.Request, q *queue, as *groups.Committer, asked []commit) {
+	local := q.local.Load()
+	if local != nil {
+		local.expect()
 	}
-	for _, t := range decoded.(*kmsg.OffsetCommitResponse).Topics {
-		if slices.ContainsFunc(t.Partitions, func(p kmsg.OffsetCommitResponseTopicPartition) bool { return p.ErrorCode != 0 }) {
-			return proxy.Forward
+	onReply(r, func(reply kmsg.Response) {
+		for _, t := range reply.(*kmsg.OffsetCommitResponse).Topics {
+			if slices.ContainsFunc(t.Partitions, func(p kmsg.OffsetCommitResponseTopicPartition) bool { return p.ErrorCode != 0 }) {
+				h.member.steady = false
+				return
+			}
 		}
-	}
-	local.tell(asked)
-	return proxy.Forward
+		if q.committer.Store(as); local != nil {
+			local.tell(asked)
+		}
+	})
 }

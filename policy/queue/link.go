@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/groups"
 	"penstock/internal/job"
 	"penstock/policy/queue/internal/dispatch"
 	"penstock/policy/queue/internal/stored"
@@ -35,6 +36,10 @@ type link struct {
 
 	// local is set while the dispatcher runs on this proxy.
 	local atomic.Pointer[commits]
+	// committer is the member that last committed through this proxy.
+	committer atomic.Pointer[groups.Committer]
+	// heartbeatMillis is the interval that the broker gives KIP-848 members, or 0.
+	heartbeatMillis atomic.Int32
 	// seen is nil until the job's progress has been read to its end.
 	seen atomic.Pointer[seenState]
 }
@@ -132,11 +137,11 @@ func (l *link) silence() error {
 }
 
 // sync gives a state that takes in every commit, verdict and change of members
-// from before the call.
-func (l *link) sync(ctx context.Context, lanes []int32) (stored.State, error) {
+// from before the call. lanes and rejoined are as in stored.Sync.
+func (l *link) sync(ctx context.Context, lanes []int32, rejoined ...string) (stored.State, error) {
 	ctx, cancel := context.WithTimeout(ctx, syncWait)
 	defer cancel()
-	return l.ask(ctx, stored.Request{Verb: stored.Sync, Lanes: lanes}, func(state stored.State, offset int64) bool { return state.Synced > offset })
+	return l.ask(ctx, stored.Request{Verb: stored.Sync, Lanes: lanes, Members: rejoined}, func(state stored.State, offset int64) bool { return state.Synced > offset })
 }
 
 // current is sync where a dispatcher answers, and otherwise the last state.

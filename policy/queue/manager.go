@@ -53,6 +53,8 @@ type Manager struct {
 	sender  sender
 	queues  atomic.Pointer[map[string]*queue] // by group; replaced, never changed
 	changed wake.Signal
+	// anyPlace is true while some queue, present or former, knows its group's place better than Kafka does.
+	anyPlace atomic.Bool
 	// started is true once the proxy has been ready.
 	started atomic.Bool
 	// stopping ends when the proxy drains.
@@ -73,6 +75,7 @@ func New(deps Deps) *Manager {
 	m.stopping, m.stop = context.WithCancel(context.Background())
 	m.queues.Store(&map[string]*queue{})
 	deps.Subscriptions.Follow(m.configure)
+	deps.Control.OnChange(m.followOrigins)
 	return m
 }
 
@@ -128,6 +131,7 @@ func (m *Manager) Drain() { m.stop() }
 func (m *Manager) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
+	running.Go(func() { m.keepPlaces(ctx) })
 	ends := map[*link]context.CancelFunc{}
 	for {
 		wanted := slices.Collect(maps.Values(*m.queues.Load()))
@@ -159,7 +163,7 @@ func Needs(rules subscription.Config, c *kafka.Client) (needs []kafka.ACL) {
 			continue
 		}
 		topics := topicsOf(c, rule.Source, rule.QueueTopic)
-		needs = slices.Concat(needs, kafka.OwnedTopicACLs(topics.Keys),
+		needs = slices.Concat(needs, kafka.OwnedTopicACLs(topics.Keys), kafka.GroupACLs(string(rule.Group), kmsg.ACLOperationRead),
 			kafka.TopicACLs(topics.Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead, kmsg.ACLOperationDescribeConfigs))
 		for _, trimmed := range []string{topics.Queue, topics.Dead, topics.Log} {
 			needs = slices.Concat(needs, kafka.OwnedTopicACLs(trimmed), kafka.TopicACLs(trimmed, kmsg.ACLOperationDelete))

@@ -30,6 +30,15 @@ type origin struct {
 	Lanes      int32   `json:"lanes"`
 	SourceID   string  `json:"source_id"`
 	Offsets    []int64 `json:"offsets"`
+	// HandedOver is true if the group is no queue any more, and has its place in the source as offsets in Kafka.
+	HandedOver bool `json:"handed_over,omitempty"`
+}
+
+// state is that of a queue that has yet to run.
+func (o *origin) state() stored.State {
+	return stored.State{
+		Read: slices.Clone(o.Offsets), Unsent: slices.Clone(o.Offsets), Seen: slices.Clone(o.Offsets), Topics: map[string]string{o.Source: o.SourceID},
+	}
 }
 
 func origins() control.Shelf[origin] {
@@ -62,7 +71,8 @@ func (m *Manager) establish(ctx context.Context, rule subscription.Rule) (found 
 	}
 	err = m.deps.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (command control.Command, err error) {
 		if found, err = origins().Get(state, group); err == nil && found != nil {
-			err = found.admits(rule)
+			found.HandedOver = false
+			return origins().Set(state, group, found), found.admits(rule)
 		} else if err == nil {
 			if found, err = m.claim(ctx, state, topics, *made); err != nil && !m.overtaken(ctx, group) {
 				return command, err
@@ -86,7 +96,15 @@ func (m *Manager) overtaken(ctx context.Context, group string) bool {
 func (m *Manager) newOrigin(ctx context.Context, rule subscription.Rule) (*origin, error) {
 	c, at := m.deps.Cluster, kafka.LastStable
 	source, err := c.Describe(ctx, rule.Source)
-	if missing := errors.Is(err, kerr.UnknownTopicOrPartition); missing || rule.Start == subscription.Earliest {
+	var offsets groups.Offsets
+	if began, _ := origins().Get(m.deps.Control.State(), string(rule.Group)); err == nil && began == nil {
+		err = kafka.WhileSettling(ctx, func() (err error) {
+			offsets, err = m.deps.Groups.Offsets(ctx, string(rule.Group))
+			return err
+		})
+	}
+	// A group that has read the source has no offset in a partition that was empty then.
+	if errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && (rule.Start == subscription.Earliest || len(offsets[rule.Source]) > 0) {
 		at = kafka.LogStart
 		source, err = m.deps.Jobs.EnsureSource(ctx, rule.Source)
 	}
@@ -95,6 +113,11 @@ func (m *Manager) newOrigin(ctx context.Context, rule subscription.Rule) (*origi
 	}
 	made := &origin{ID: rand.Text()[:12], Source: rule.Source, QueueTopic: rule.QueueTopic, Lanes: rule.Lanes, SourceID: source.HexID()}
 	made.Offsets, err = c.Offsets(ctx, source, at)
+	for partition, offset := range offsets[rule.Source] {
+		if int(partition) < len(made.Offsets) {
+			made.Offsets[partition] = offset
+		}
+	}
 	return made, err
 }
 
@@ -212,7 +235,11 @@ func (m *Manager) Delete(ctx context.Context, group string) error {
 	if err != nil {
 		return fmt.Errorf("delete the queue's topics: %w", err)
 	}
-	return m.deps.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
+	err = m.deps.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
 		return origins().Set(state, group, nil), nil
 	})
+	if err != nil {
+		return err
+	}
+	return m.deps.Groups.Delete(ctx, group) // the queue's place may have been committed meanwhile
 }

@@ -64,20 +64,20 @@ func (q *queue) message(id string, job stored.Job) groups.Message {
 }
 
 // Settle returns once a verdict on deliveries is safe in the queue's log. It gives
-// the ids that are not this queue's. After Extend, it waits for the dispatcher,
-// and also gives those whose time had run out.
+// the ids that are not this queue's, or whose deliveries are known to have ended.
+// Only after Extend does it wait for the dispatcher to say.
 func (m *Manager) Settle(ctx context.Context, group string, verdict groups.Verdict, ids []string, reason string) (expired []string, _ error) {
 	q, err := m.need(group)
 	if err != nil {
 		return nil, err
 	}
-	prefix, err := q.prefix(ctx)
+	log, err := m.deps.Cluster.Describe(ctx, q.Log)
 	if err != nil {
 		return nil, err
 	}
 	request, known := stored.Request{Verb: stored.Judge}, []string(nil)
 	for _, id := range ids {
-		digits, ours := strings.CutPrefix(id, prefix)
+		digits, ours := strings.CutPrefix(id, idPrefix(log))
 		if offset, err := strconv.ParseUint(digits, 10, 62); ours && err == nil {
 			known = append(known, id)
 			request.Verdicts = append(request.Verdicts, stored.Verdict{Lane: stored.OverHTTP, Below: int64(offset) + 1, Word: verdict, Reason: stored.Reason(reason)})
@@ -87,20 +87,18 @@ func (m *Manager) Settle(ctx context.Context, group string, verdict groups.Verdi
 	}
 	if known == nil {
 		return expired, nil
-	} else if verdict != groups.Extend {
-		_, err = q.send(ctx, request)
-		return expired, err
 	}
-	state, err := q.ask(ctx, request, applied)
-	for i, extended := range request.Verdicts {
-		if !state.Handed.Holds(extended.Below - 1) {
+	var state stored.State
+	if verdict == groups.Extend {
+		state, err = q.ask(ctx, request, applied)
+	} else {
+		state, _ = q.state(ctx) // the verdict matters more than the news
+		_, err = q.send(ctx, request)
+	}
+	for i, passed := range request.Verdicts {
+		if state.Topics[q.Log] == log.HexID() && !state.Handed.Holds(passed.Below-1) {
 			expired = append(expired, known[i])
 		}
 	}
 	return expired, err
-}
-
-func (l *link) prefix(ctx context.Context) (string, error) {
-	log, err := l.m.deps.Cluster.Describe(ctx, l.Log)
-	return idPrefix(log), err
 }

@@ -62,6 +62,8 @@ func (l *link) status(ctx context.Context, state stored.State, warn bool) (Statu
 	status := Status{Figures: Figures{Backlog: state.Deferred, InFlight: int64(state.InFlight), Retrying: state.Retrying(), DeadLetters: state.Dead.Count}}
 	if job := l.m.deps.Jobs.StatusOf(jobName(l.Topics)); job.Owner == "" || job.Error != "" {
 		status.Problem = l.silence().Error()
+	} else if state.SourceRead {
+		status.Problem = fmt.Sprintf("members of the group still read %s; the queue goes on from their offsets once they subscribe to %s", l.Source, l.Queue)
 	}
 	for _, some := range state.Reread {
 		status.Retrying += stored.Length(some.Spans)

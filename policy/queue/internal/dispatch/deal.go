@@ -37,14 +37,17 @@ func (e *Engine) deal() error {
 		l.stuck = false
 	}
 	takers := e.takers()
-	waiting, err := e.dealSuspects(takers)
+	// A rolling restart is done with the newest members, and one that a job has driven out comes back as such.
+	newest := slices.Clone(takers)
+	slices.SortStableFunc(newest, func(a, b *taker) int { return b.joined.Compare(a.joined) })
+	waiting, err := e.dealSuspects(newest)
 	if err != nil {
 		return err
 	}
 	shared := takers
 	if waiting {
 		// Half of the members get no more, so that they come free for suspects.
-		shared = takers[(len(takers)+1)/2:]
+		shared = newest[(len(takers)+1)/2:]
 	}
 	return e.dealShared(shared)
 }
@@ -88,7 +91,9 @@ func (e *Engine) dealSuspects(takers []*taker) (waiting bool, _ error) {
 				break
 			}
 			// During a rebalance a member may be dead, and its suspect would be charged for that.
-			at := slices.IndexFunc(takers, func(t *taker) bool { return t.load == 0 && !t.probe && e.settled })
+			at := slices.IndexFunc(takers, func(t *taker) bool {
+				return t.load == 0 && !t.probe && e.settled && (job.Returns < returnsToCharge || e.pastLastJob(t.member))
+			})
 			if pull := slices.IndexFunc(e.state.Pulls, func(p stored.Pull) bool { return !p.Dead && p.Given == 0 }); pull >= 0 {
 				e.hand(&e.state.Pulls[pull], l.take())
 				e.state.Pulls[pull].Count = 1

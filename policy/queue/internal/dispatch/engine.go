@@ -90,7 +90,9 @@ type Engine struct {
 	sweptTo  string
 	redriven map[identity]int
 	// asked has the lanes that members are about to read, since the last look at them.
+	// back has the owners of such lanes that had said goodbye before.
 	asked    []int32
+	back     map[string]bool
 	mustLook bool
 	restart  bool
 	// Tally counts outcomes until the caller clears it.
@@ -161,7 +163,7 @@ func (e *Engine) Step(now time.Time, paused bool, ends []int64) (_ Step, err err
 	case len(e.state.Reread) > 0:
 		err = e.reread()
 	default:
-		more, err = e.giveOut(paused, ends)
+		more, err = e.giveOut(paused || e.state.SourceRead, ends)
 	}
 	e.mustStore = e.mustStore || e.tailBytes+e.outBytes >= maxTailBytes
 	return Step{Records: e.out, Changed: e.changed, Awaited: e.awaited, MustStore: e.mustStore, More: more, Restart: e.restart}, err
@@ -258,8 +260,10 @@ func (e *Engine) snapshot() stored.State {
 		}
 	}
 	for _, l := range e.lines {
-		if l.End > 0 {
-			state.Waiting[l.partition] = l.Line
+		if l.Compact(e.maxStretches()); l.End > 0 {
+			kept := l.Line
+			kept.Sources = slices.Clone(l.Sources)
+			state.Waiting[l.partition] = kept
 		}
 		note(l.oldest())
 	}

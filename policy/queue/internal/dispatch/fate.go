@@ -11,6 +11,12 @@ import (
 // This file says what becomes of a job whose delivery has ended. One that was
 // taken from the dead letters goes back there, unless it is acknowledged.
 
+const (
+	returnsToIsolate, returnsToCharge = 2, 3
+	// stopTime is how long a client takes from its last commit to its leaving. KafkaJS first waits out a fetch of 5 s.
+	stopTime = 6 * time.Second
+)
+
 func (e *Engine) acknowledge(job stored.Job) {
 	if e.Tally[Acked]++; job.Death == nil {
 		e.keys.release(job)
@@ -24,7 +30,10 @@ func (e *Engine) fail(job stored.Job, reason string, alone bool) {
 		return
 	}
 	level := job.Attempt - 1
-	job.Envelope = stored.Envelope{Due: e.now.Add(e.delay(level)).UnixMilli() + 1, Alone: alone}
+	if !alone {
+		job.Envelope = stored.Envelope{} // a consumer has lived to nack it
+	}
+	job.Due, job.Alone = e.now.Add(e.delay(level)).UnixMilli()+1, alone
 	job.Attempt++
 	e.Tally[Retried]++
 	e.wait(stored.FirstRetry+int32(min(level, int(stored.LogPartitions-stored.FirstRetry-1))), job)
@@ -48,7 +57,7 @@ func (e *Engine) move(job stored.Job, suspect bool) {
 		return
 	}
 	e.Tally[Moved]++
-	if job.Envelope = (stored.Envelope{Alone: job.Alone || suspect}); job.Alone {
+	if job.Due, job.Alone = 0, job.Alone || suspect; job.Alone {
 		e.wait(stored.Suspects, job)
 	} else {
 		e.wait(stored.Moved, job)
@@ -67,6 +76,29 @@ func (e *Engine) blame(jobs []stored.Job, reason string) {
 	}
 }
 
+// giveBack is for jobs that a member held when it left in good order, as healthy workers do at a
+// restart and others do after an exception. A rolling restart ends only members that were there
+// before it began. So a leaver counts against a job only if it joined after the last that counted.
+func (e *Engine) giveBack(jobs []stored.Job, m *member) {
+	// The first is the likeliest to have driven the member out, so the others go ahead of it.
+	for i := range jobs {
+		job := jobs[(i+1)%len(jobs)]
+		counts := job.Returns == 0 || m != nil && m.joined.UnixMilli() >= job.Returned
+		if counts {
+			job.Returns, job.Returned = job.Returns+1, e.now.UnixMilli()
+		}
+		if counts && job.Returns >= returnsToCharge && len(jobs) == 1 && e.pastLastJob(m) {
+			e.fail(job, "its consumers kept leaving the group without acknowledging it", true)
+		} else {
+			e.move(job, job.Returns >= returnsToIsolate)
+		}
+	}
+}
+
+// pastLastJob is false for a member that may be stopping after a job that it has just
+// finished, and then never looks at the next.
+func (e *Engine) pastLastJob(m *member) bool { return e.now.Sub(m.finished) >= stopTime }
+
 func (e *Engine) bury(job stored.Job, reason string) {
 	if job.Death != nil {
 		reason = *job.Death
@@ -82,10 +114,9 @@ func (e *Engine) bury(job stored.Job, reason string) {
 func (e *Engine) judge(verdict stored.Verdict) {
 	l := &e.handed
 	if verdict.Lane != stored.OverHTTP {
-		if verdict.Lane < 0 || int(verdict.Lane) >= len(e.lanes) || verdict.Below > e.lanes[verdict.Lane].end {
+		if l = e.lane(verdict.Lane); l == nil || verdict.Below > l.end {
 			return
 		}
-		l = e.lanes[verdict.Lane]
 	}
 	count := l.below(verdict.Below)
 	if count == 0 {
@@ -107,5 +138,7 @@ func (e *Engine) judge(verdict stored.Verdict) {
 			d.since = e.now
 		}
 	}
-	l.progress = e.now
+	if l.progress = e.now; e.members[l.Owner] != nil {
+		e.members[l.Owner].finished = e.now
+	}
 }

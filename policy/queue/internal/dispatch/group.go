@@ -2,6 +2,8 @@ package dispatch
 
 import (
 	"slices"
+
+	"penstock/policy/queue/internal/stored"
 )
 
 // View is the group as the broker describes it.
@@ -9,6 +11,11 @@ type View struct {
 	// Members has each member's lanes, which mean nothing unless Settled.
 	Members map[string][]int32
 	Settled bool
+	// Static has the members that go without a word, also when all is well.
+	Static map[string]bool
+	// SourceRead is true if a member reads the source. Otherwise SourceCommits, unless it is nil, has the group's offsets there.
+	SourceRead    bool
+	SourceCommits map[int32]stored.Commit
 }
 
 // MustLook reports whether a member is waiting for the next View.
@@ -16,18 +23,24 @@ func (e *Engine) MustLook() bool { return e.mustLook }
 
 // look follows the group's members and their lanes. A lane that changes hands
 // between live members keeps its records, which the new owner reads in turn.
-func (e *Engine) look(view View) {
+// back has the members that have left and, though no view has missed them, seem to be here again.
+func (e *Engine) look(view View, back map[string]bool) {
 	lost := map[string][]*lane{}
 	for _, l := range e.lanes {
-		if _, listed := view.Members[l.Owner]; !listed && (l.Owner != "" || len(view.Members) == 0) {
+		if _, listed := view.Members[l.Owner]; back[l.Owner] || !listed && (l.Owner != "" || len(view.Members) == 0) {
 			lost[l.Owner] = append(lost[l.Owner], l)
 		}
 	}
 	for id, lanes := range lost {
-		free := id == "" || slices.ContainsFunc(lanes, func(l *lane) bool { return l.Left || l.Probe })
-		if jobs := e.recall(lanes); free {
+		m := e.members[id]
+		free := id == "" || slices.ContainsFunc(lanes, func(l *lane) bool { return l.Probe })
+		left := m != nil && m.orderly || slices.ContainsFunc(lanes, func(l *lane) bool { return l.Left })
+		switch jobs := e.recall(lanes); {
+		case free:
 			e.moveAll(jobs)
-		} else {
+		case left:
+			e.giveBack(jobs, m)
+		default:
 			e.blame(jobs, "its consumer crashed")
 		}
 		for _, l := range lanes {
@@ -35,8 +48,18 @@ func (e *Engine) look(view View) {
 		}
 	}
 	for id := range e.members {
-		if _, listed := view.Members[id]; !listed {
+		if _, listed := view.Members[id]; !listed || back[id] {
 			delete(e.members, id)
+		}
+	}
+	for id := range view.Members {
+		if e.members[id] != nil {
+			continue
+		}
+		// One that seems to be back may in truth be on its way out.
+		e.members[id] = &member{credit: min(firstCredit, e.MaxInFlight), orderly: view.Static[id] || back[id]}
+		if e.listening {
+			e.members[id].joined = e.now
 		}
 	}
 	if e.settled = view.Settled; view.Settled {
@@ -47,17 +70,14 @@ func (e *Engine) look(view View) {
 
 func (e *Engine) assign(view View) {
 	for id, numbers := range view.Members {
-		if e.members[id] == nil {
-			e.members[id] = &member{credit: min(firstCredit, e.MaxInFlight)}
-		}
 		m := e.members[id]
 		feed := m.feed
 		m.feed = nil
 		for _, number := range numbers {
-			if number < 0 || int(number) >= len(e.lanes) {
+			l := e.lane(number)
+			if l == nil {
 				continue
 			}
-			l := e.lanes[number]
 			if e.handOver(l, id); m.feed == nil || l == feed {
 				m.feed = l
 			}
@@ -92,13 +112,11 @@ func (e *Engine) regroup() {
 // not take back what the new one has begun.
 func (e *Engine) steer(asked []int32) {
 	for _, number := range asked {
-		if number < 0 || int(number) >= len(e.lanes) {
+		l := e.lane(number)
+		if l == nil {
 			continue
 		}
-		l := e.lanes[number]
-		e.mustStore = true
-		// A member may leave and come back under one id.
-		if l.Stale, l.Left = 0, false; !e.settled {
+		if l.Stale, e.mustStore = 0, true; !e.settled {
 			e.handOver(l, "")
 		}
 		// A verdict whose commit failed has left a finished delivery above the floor.
@@ -106,5 +124,21 @@ func (e *Engine) steer(asked []int32) {
 			e.move(e.finish(l, l.out[0]), false)
 		}
 	}
+	e.regroup()
+}
+
+// skip takes back what a member has passed over, before its commits can acknowledge that.
+func (e *Engine) skip(starts, commits map[int32]int64) {
+	for number, start := range starts {
+		l := e.lane(number)
+		if l == nil {
+			continue
+		}
+		for e.commit(l, commits[number]); l.below(start) > 0; {
+			e.move(e.finish(l, l.out[0]), false)
+		}
+		e.handOver(l, "")
+	}
+	e.mustLook = true
 	e.regroup()
 }

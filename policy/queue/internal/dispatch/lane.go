@@ -42,6 +42,14 @@ type lane struct {
 	fed bool
 }
 
+// lane gives nil for a number that a client has made up.
+func (e *Engine) lane(number int32) *lane {
+	if number < 0 || int(number) >= len(e.lanes) {
+		return nil
+	}
+	return e.lanes[number]
+}
+
 func (l *lane) written(now time.Time) {
 	for _, d := range slices.Backward(l.out) {
 		if d.at != unwritten {

@@ -37,6 +37,18 @@ func (e *Engine) wait(partition int32, job stored.Job) {
 	l := e.line(partition)
 	e.write(job.Entry(e.Log, partition))
 	l.Count, l.unwritten, e.mustStore = l.Count+1, l.unwritten+1, true
+	e.noteSource(l, job, l.End+l.unwritten)
+}
+
+// maxStretches bounds a line's Sources, which every checkpoint carries.
+func (e *Engine) maxStretches() int { return max(32, 4*len(e.state.Read)) }
+
+// noteSource is for a job that lies in a line somewhere below an offset.
+func (e *Engine) noteSource(l *line, job stored.Job, below int64) {
+	l.Sources = append(l.Sources, stored.Stretch{Partition: job.Partition, Span: stored.Span{job.Offset, job.Offset + 1}, Below: below, Attempt: job.Attempt})
+	if len(l.Sources) > 16*e.maxStretches() {
+		l.Compact(e.maxStretches())
+	}
 }
 
 // head gives a line's first job, if it is due.

@@ -35,6 +35,7 @@ type Stock struct {
 func Load(settings Settings, read readFunc, stock Stock, now time.Time) (*Engine, error) {
 	e := &Engine{
 		Settings: settings, read: read, now: now, state: stock.State, members: map[string]*member{}, Tally: map[Outcome]int{}, mustLook: true,
+		back: map[string]bool{},
 		// Records that were put off under key order are owed it, whatever the type is now.
 		keys: keyTable{on: settings.KeyOrder || len(stock.Cursors) > 0, all: map[digest]*key{}, lagging: map[*key]bool{}, dirty: map[*key]bool{}},
 	}
@@ -48,7 +49,7 @@ func Load(settings Settings, read readFunc, stock Stock, now time.Time) (*Engine
 	}
 	for partition := stored.Moved; partition < stored.LogPartitions; partition++ {
 		l := &line{Line: e.state.Waiting[partition], partition: partition}
-		e.lines, err = append(e.lines, l), errors.Join(err, e.fitLine(&l.Line, e.Log, partition, stock.Log))
+		e.lines, err = append(e.lines, l), errors.Join(err, e.fitLine(&l.Line, e.Log, partition, stock.Log), e.findSources(l))
 	}
 	if err = errors.Join(err, e.fitLine(&e.state.Dead.Line, e.Dead, 0, stock.Dead), e.loadCursors(stock)); err == nil {
 		err = e.recover(sent, stock)
@@ -149,6 +150,20 @@ func (e *Engine) readOn(topic string, partition int32, offset int64) ([]*kgo.Rec
 		}
 	}
 	return nil, 0, fmt.Errorf("partition %d of %s has nothing to read at offset %d; a transaction may be open there", partition, topic, offset)
+}
+
+// findSources reads a line whose state does not say where its jobs came from.
+func (e *Engine) findSources(l *line) error {
+	if l.Count == 0 || len(l.Sources) > 0 {
+		return nil
+	}
+	return e.scanLine(e.Log, l.partition, l.Line, func(record *kgo.Record) error {
+		job, err := stored.ReadEntry(record)
+		if err == nil {
+			e.noteSource(l, job, record.Offset+1)
+		}
+		return err
+	})
 }
 
 // holdKeysOf takes up the keys of the jobs that wait in a line.

@@ -22,6 +22,11 @@ type member struct {
 	lanes []*lane
 	feed  *lane
 
+	// joined is zero for one that was there before this run. finished is when it last ended a delivery.
+	joined, finished time.Time
+	// orderly marks one whose going is no crash: it has said that it leaves, or is static and never would.
+	orderly bool
+
 	credit int
 	// cadence is the shortest time in which it has been seen to commit.
 	cadence time.Duration

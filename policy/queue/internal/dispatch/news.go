@@ -46,9 +46,12 @@ func (e *Engine) Watched() (lanes []int32) {
 // Learn applies news.
 func (e *Engine) Learn(now time.Time, news News) error {
 	e.now = now
-	looked, asked, synced := e.mustLook && news.View != nil, e.asked, e.state.Requests
+	var asked []int32
+	var back map[string]bool
+	looked, synced := e.mustLook && news.View != nil, e.state.Requests
 	if looked {
-		e.mustLook, e.asked = false, nil
+		asked, back = e.asked, e.back
+		e.asked, e.back, e.mustLook = nil, map[string]bool{}, false
 	}
 	if dead := &e.state.Dead; news.DeadStart > dead.Next {
 		e.letters, e.changed, e.mustStore = nil, true, true
@@ -68,7 +71,8 @@ func (e *Engine) Learn(now time.Time, news News) error {
 		e.commit(e.lanes[number], offset)
 	}
 	if news.View != nil {
-		e.look(*news.View)
+		e.followSource(*news.View)
+		e.look(*news.View, back)
 		e.listening = true
 	}
 	if looked {
@@ -92,6 +96,9 @@ func (e *Engine) commit(l *lane, offset int64) {
 		if l.Stale = 0; owner != nil {
 			owner.timeouts = 0
 		}
+	}
+	if owner != nil && l.below(offset) > 0 {
+		owner.finished = e.now
 	}
 	var last delivery
 	doubted := l.Cleared > 0 && offset >= l.Cleared

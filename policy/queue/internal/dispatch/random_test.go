@@ -100,6 +100,19 @@ func (x *trial) act() {
 		x.save()
 	}
 	x.checkSent()
+	x.checkPlace()
+}
+
+// checkPlace finds a record that the group would miss if it stopped being a queue now.
+func (x *trial) checkPlace() {
+	dead := x.logs[place{"dead", 0}]
+	for _, first := range x.stored().Unfinished() {
+		for n := range int(first) {
+			if !x.acked[n] && !slices.ContainsFunc(dead, func(r *kgo.Record) bool { return r != nil && string(r.Value) == strconv.Itoa(n) }) {
+				x.t.Fatalf("record %d is unfinished; the state is %s", n, x.state)
+			}
+		}
+	}
 }
 
 // crash ends a run within a write, or before the state that follows it. The next may not get far either.
@@ -186,6 +199,9 @@ func (x *trial) actAsReader(lane int) {
 	case x.odds(25):
 		r.leave()
 		x.readers[lane] = nil
+	case x.odds(20):
+		r.skip()
+		x.unread[lane] = nil
 	case x.odds(4): // it dawdles
 	default:
 		jobs := slices.Concat(x.unread[lane], r.poll())

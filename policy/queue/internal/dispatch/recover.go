@@ -199,7 +199,7 @@ func (e *Engine) recoverEndings(stock Stock) (oversized []stored.Job, _ error) {
 	redriven := map[identity]int{}
 	for _, l := range e.lines {
 		err := e.countTail(&l.Line, e.Log, l.partition, stock.Log, stored.ReadEntry, func(job stored.Job) {
-			if l.partition >= stored.FirstRetry {
+			if e.noteSource(l, job, l.End); l.partition >= stored.FirstRetry {
 				job.Attempt--
 			}
 			if l.partition == stored.Redriven {

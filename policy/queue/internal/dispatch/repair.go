@@ -18,6 +18,14 @@ const maxHeldSpans = 2048
 // fit drops from the state what refers to topics that have been made again, or to deliveries that were deleted.
 func (e *Engine) fit(stock Stock) {
 	s := &e.state
+	for partition, l := range s.Waiting {
+		if len(l.Sources) > 0 && (stock.Log.Remade || l.Next < stock.Log.Starts[partition]) {
+			for _, from := range l.Sources {
+				s.Reread = append(s.Reread, stored.SourceSpans{Partition: from.Partition, Attempt: from.Attempt, Spans: []stored.Span{from.Span}, Rough: from.Rough})
+			}
+			s.Waiting[partition] = stored.Line{Next: l.End, End: l.End}
+		}
+	}
 	if stock.Source.Remade {
 		s.Read, s.Unsent, s.Lost, s.Sent, s.Held, s.Reread = nil, nil, nil, nil, nil, nil
 	}
@@ -51,6 +59,25 @@ func (e *Engine) fit(stock Stock) {
 	for partition, end := range stock.Source.Ends {
 		s.Read[partition] = min(s.Read[partition], end)
 	}
+	if e.KeyOrder {
+		e.rewindRough()
+	}
+}
+
+// rewindRough reads a partition again in order if it is not known just which of its records were
+// lost. Those in between would otherwise go out together, and ahead of others with their keys.
+func (e *Engine) rewindRough() {
+	s, rough := &e.state, map[int32]bool{}
+	for _, some := range s.Reread {
+		rough[some.Partition] = rough[some.Partition] || some.Rough && int(some.Partition) < len(s.Unsent)
+	}
+	s.Reread = slices.DeleteFunc(s.Reread, func(some stored.SourceSpans) bool {
+		if p := some.Partition; rough[p] {
+			s.Read[p] = min(s.Read[p], s.Unsent[p], some.Spans[0][0])
+			delete(s.Sent, p)
+		}
+		return rough[some.Partition]
+	})
 }
 
 // fitLine counts a line again if its beginning has been deleted.
@@ -140,7 +167,7 @@ func (e *Engine) held() (all []stored.SourceSpans) {
 	for gap := int64(0); ; gap = 2*gap + 1 {
 		count := 0
 		for i := range all {
-			all[i].Spans = stored.Merge(all[i].Spans, gap)
+			all[i].Spans, all[i].Rough = stored.Merge(all[i].Spans, gap), gap > 0
 			count += len(all[i].Spans) - 1
 		}
 		if count <= maxHeldSpans {

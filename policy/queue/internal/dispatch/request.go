@@ -18,11 +18,23 @@ func (e *Engine) apply(request Request) error {
 			e.judge(verdict)
 		}
 	case stored.Leave:
+		for _, id := range request.Members {
+			if m := e.members[id]; m != nil {
+				m.orderly = true // a view from before may yet give it other lanes
+			}
+		}
 		for _, l := range e.lanes {
 			l.Left = l.Left || l.Owner != "" && slices.Contains(request.Members, l.Owner)
 		}
 	case stored.Sync:
 		e.asked, e.mustLook = append(e.asked, request.Lanes...), true
+		for _, number := range request.Lanes {
+			if l := e.lane(number); l != nil && l.Owner != "" && (l.Left || slices.Contains(request.Members, l.Owner)) {
+				l.Left, e.back[l.Owner] = true, true
+			}
+		}
+	case stored.Skip:
+		e.skip(request.Places, request.Commits)
 	case stored.Fill:
 		e.open(request)
 	case stored.Cancel:

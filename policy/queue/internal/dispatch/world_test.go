@@ -30,10 +30,13 @@ type world struct {
 	state    []byte
 	engine   *Engine
 	// offered is how far the source has been given to this engine.
-	offered  int64
-	members  map[string][]int32
-	commits  map[int32]int64
-	requests []Request
+	offered int64
+	members map[string][]int32
+	static  map[string]bool
+	commits map[int32]int64
+	// sourceCommits has the group's offsets in the source.
+	sourceCommits map[int32]stored.Commit
+	requests      []Request
 	// readSize is the most that one read gives.
 	readSize int
 	paused   bool
@@ -178,7 +181,8 @@ func (w *world) request(request stored.Request) {
 func (w *world) learn() {
 	w.t.Helper()
 	w.must(w.engine.Learn(w.now, News{
-		View: &View{Members: maps.Clone(w.members), Settled: true}, Commits: w.commits, Starts: w.offsets("queue", testLanes).Starts, Requests: w.requests[w.engine.Next():],
+		View:    &View{Members: maps.Clone(w.members), Settled: true, Static: w.static, SourceCommits: w.sourceCommits},
+		Commits: w.commits, Starts: w.offsets("queue", testLanes).Starts, Requests: w.requests[w.engine.Next():],
 	}))
 	if w.engine.Hungry() {
 		var records []*kgo.Record
@@ -275,6 +279,13 @@ func (r *reader) crash() { delete(r.members, r.id) }
 func (r *reader) leave() {
 	r.request(stored.Request{Verb: stored.Leave, Members: []string{r.id}})
 	r.crash()
+}
+
+// skip is what the proxy does for a member whose Sync gets no answer. The member commits where it begins.
+func (r *reader) skip() {
+	r.position = r.ends("queue", testLanes)[r.lane]
+	r.request(stored.Request{Verb: stored.Skip, Places: map[int32]int64{r.lane: r.position}, Commits: map[int32]int64{r.lane: r.commits[r.lane]}})
+	r.commits[r.lane] = r.position
 }
 
 func (r *reader) expect(want string) []job {

@@ -29,3 +29,15 @@ func TestStoredRequestsCursorsAndJobsAreReadWhole(t *testing.T) {
 	samples.ExpectRecord("entry", entry.Entry("log", Moved))
 	samples.ExpectRecord("letter", letter.Letter("jobs.mailers.dlq", "mailers", *letter.Death))
 }
+
+func TestTheFieldsForLeaversAndForThePlaceAreReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "additions1.txt")
+	for _, key := range []string{"request/skip", "request/sync"} {
+		request, err := Decode[Request]([]byte(samples.Value(key)))
+		samples.ExpectWhole(key, string(Encode(request)), err)
+	}
+	envelope, err := Decode[Envelope]([]byte(samples.Value("envelope")))
+	samples.ExpectWhole("envelope", string(Encode(envelope)), err)
+	state, err := Decode[State]([]byte(samples.Value("state")))
+	samples.ExpectWhole("state", string(Encode(state)), err)
+}

@@ -35,6 +35,9 @@ type Envelope struct {
 	Due int64 `json:"due,omitempty"`
 	// Alone marks a suspect, which is delivered with no other.
 	Alone bool `json:"alone,omitempty"`
+	// Returns counts the leavers that have given it back, and Returned is when the last did, in Unix milliseconds.
+	Returns  int   `json:"returns,omitempty"`
+	Returned int64 `json:"returned,omitempty"`
 	// Pull is the batch that it was handed out in. With End, the record closes
 	// that batch and holds no job.
 	Pull string `json:"pull,omitempty"`

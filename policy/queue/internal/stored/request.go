@@ -15,8 +15,12 @@ const (
 	Judge Verb = "judge"
 	// Leave says that Members are leaving of their own will.
 	Leave Verb = "leave"
-	// Sync asks for a fresh look at the members, for one that is about to read Lanes.
+	// Sync asks for a fresh look at the members, for one that is about to read Lanes. If
+	// Members names that one, it has joined again of its own will, which is as good as leaving.
 	Sync Verb = "sync"
+	// Skip says that a member got no answer to its Sync, and begins some lanes at their ends, which
+	// are in Places. Commits has the group's offsets from before that.
+	Skip Verb = "skip"
 	// Fill asks for a batch, and Cancel takes back all of it.
 	Fill   Verb = "fill"
 	Cancel Verb = "cancel"
@@ -44,6 +48,7 @@ type Request struct {
 	Offsets []int64         `json:"offsets,omitempty"`
 	Below   int64           `json:"below,omitempty"`
 	Places  map[int32]int64 `json:"places,omitempty"`
+	Commits map[int32]int64 `json:"commits,omitempty"`
 }
 
 // OverHTTP is the Lane of a verdict on a delivery in the Handed partition.

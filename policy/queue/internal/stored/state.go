@@ -54,6 +54,10 @@ type State struct {
 	Reread []SourceSpans `json:"reread,omitempty"`
 	// Lost counts the source offsets that retention took first, by partition.
 	Lost map[int32]int64 `json:"lost,omitempty"`
+	// Seen has the offsets that others had committed for the group in the source at the last look, or -1. SourceRead
+	// is true while members from before the group became a queue still read there.
+	Seen       []int64 `json:"seen,omitempty"`
+	SourceRead bool    `json:"source_read,omitempty"`
 
 	// Requests is how far the requests have been applied. Synced is how far the
 	// group's members have been looked at since.
@@ -76,6 +80,8 @@ type SourceSpans struct {
 	Partition int32  `json:"partition"`
 	Attempt   int    `json:"attempt"`
 	Spans     []Span `json:"spans"`
+	// Rough means that the spans take in other records too, and that Attempt is only the lowest.
+	Rough bool `json:"rough,omitempty"`
 }
 
 // Lane is a partition to which deliveries are written.
@@ -128,6 +134,8 @@ type Line struct {
 	End int64 `json:"end,omitempty"`
 	// Gone has those that were taken out above Next.
 	Gone []Span `json:"gone,omitempty"`
+	// Sources says where in the source the jobs of a line in the log came from.
+	Sources []Stretch `json:"sources,omitempty"`
 }
 
 // Pull is a batch that is being filled for a consumer over HTTP.
