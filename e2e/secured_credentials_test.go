@@ -137,9 +137,9 @@ func TestPrincipalsCopiedFromACLsMatchCertificates(t *testing.T) {
 			subjectPart(oidDC, asn1.TagIA5String, "com"), subjectPart(oidDC, asn1.TagIA5String, "example"),
 			utf8Part(oidOU, "eng"), subjectPart(oidOU, asn1.TagPrintableString, "pay"), utf8Part(oidCN, "billing"),
 		},
-		"OU=last,CN=first":                     {utf8Part(oidCN, "first"), utf8Part(oidOU, "last")},
-		"CN=Zoë+UID=z1,OU=eng":                 {utf8Part(oidOU, "eng"), slices.Concat(utf8Part(oidCN, "Zoë"), utf8Part(oidUID, "z1"))},
-		`CN=\ \#a\,b\=c\+d\<e\>f\;g\"h\\i j\ `: {utf8Part(oidCN, ` #a,b=c+d<e>f;g"h\i j `)},
+		"OU=last,CN=first":                          {utf8Part(oidCN, "first"), utf8Part(oidOU, "last")},
+		"CN=Zoë+UID=z1,OU=eng":                      {utf8Part(oidOU, "eng"), slices.Concat(utf8Part(oidCN, "Zoë"), utf8Part(oidUID, "z1"))},
+		`CN=\ \#a\,b\=c\+d\<e\>f\;g\"h\\i j\ ,OU=x`: {utf8Part(oidOU, "x"), utf8Part(oidCN, ` #a,b=c+d<e>f;g"h\i j `)},
 		"1.2.840.113549.1.9.1=#16056140622e63,1.3.6.1.4.1.32473.1=#0c0178,2.5.4.5=#13023432,CN=app": {
 			utf8Part(oidCN, "app"), subjectPart("2.5.4.5", asn1.TagPrintableString, "42"),
 			utf8Part("1.3.6.1.4.1.32473.1", "x"), subjectPart(oidEmail, asn1.TagIA5String, "a@b.c"),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,14 +13,6 @@ import (
 type ACLPattern struct {
 	Name     string
 	Prefixed bool
-}
-
-// Covers matches as Kafka's authorizer does.
-func (p ACLPattern) Covers(topic string) bool {
-	if p.Prefixed {
-		return strings.HasPrefix(topic, p.Name)
-	}
-	return p.Name == topic || p.Name == "*"
 }
 
 // HasAuthorizer reports whether the cluster checks rights at all. Asking takes none.
@@ -35,7 +26,7 @@ func (c *Client) HasAuthorizer(ctx context.Context) (bool, error) {
 
 // TopicACLPatterns lists what the topics' ACLs are about. Without Describe on
 // the cluster, its error wraps kerr.ClusterAuthorizationFailed.
-func (c *Client) TopicACLPatterns(ctx context.Context) (patterns []ACLPattern, _ error) {
+func (c *Client) TopicACLPatterns(ctx context.Context) (map[ACLPattern]bool, error) {
 	reply, err := c.describeACLs(ctx, kmsg.ACLResourceTypeTopic)
 	if err == nil {
 		err = kerr.ErrorForCode(reply.ErrorCode)
@@ -43,8 +34,9 @@ func (c *Client) TopicACLPatterns(ctx context.Context) (patterns []ACLPattern, _
 	if err != nil && !errors.Is(err, kerr.SecurityDisabled) {
 		return nil, fmt.Errorf("list the topics' ACLs: %w", err)
 	}
+	patterns := map[ACLPattern]bool{}
 	for _, resource := range reply.Resources {
-		patterns = append(patterns, ACLPattern{resource.ResourceName, resource.ResourcePatternType == kmsg.ACLResourcePatternTypePrefixed})
+		patterns[ACLPattern{resource.ResourceName, resource.ResourcePatternType == kmsg.ACLResourcePatternTypePrefixed}] = true
 	}
 	return patterns, nil
 }

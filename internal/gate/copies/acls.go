@@ -19,13 +19,13 @@ type aclCache struct {
 	cluster *kafka.Client
 
 	mu      sync.Mutex
-	acls    []kafka.ACLPattern
+	acls    map[kafka.ACLPattern]bool
 	err     error
 	expires time.Time
 }
 
 // list gives none if the proxy may not list ACLs. It waits for the network.
-func (c *aclCache) list(ctx context.Context) ([]kafka.ACLPattern, error) {
+func (c *aclCache) list(ctx context.Context) (map[kafka.ACLPattern]bool, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Now().After(c.expires) {

@@ -20,18 +20,21 @@ type evidence struct {
 	operations map[string]int32
 	// acls finds the ACLs of a copy's own that give just the same rights, such as All. It is
 	// empty until it is needed, and if the proxy may not list ACLs.
-	acls []kafka.ACLPattern
+	acls map[kafka.ACLPattern]bool
 }
 
 func newEvidence(l *lineage) *evidence { return &evidence{lineage: l, operations: map[string]int32{}} }
 
 // probeName begins as both names do, and goes on as no topic's can, so that no longer prefix covers it.
 func probeName(topic, source string) string {
-	shared := 0
-	for shared < min(len(topic), len(source)) && topic[shared] == source[shared] {
-		shared++
+	return topic[:sharedLength(topic, source)] + "~penstock-rights-probe"
+}
+
+func sharedLength(a, b string) (length int) {
+	for length < min(len(a), len(b)) && a[length] == b[length] {
+		length++
 	}
-	return topic[:shared] + "~penstock-rights-probe"
+	return length
 }
 
 func (e *evidence) reads(topic string) bool {
@@ -83,7 +86,12 @@ func (e *evidence) inherits(topic, source string) bool {
 
 // hasOwnACL reports whether some ACL covers a topic and not the other.
 func (e *evidence) hasOwnACL(topic, other string) bool {
-	return slices.ContainsFunc(e.acls, func(acl kafka.ACLPattern) bool { return acl.Covers(topic) && !acl.Covers(other) })
+	for length := sharedLength(topic, other) + 1; length <= len(topic); length++ {
+		if e.acls[kafka.ACLPattern{Name: topic[:length], Prefixed: true}] {
+			return true
+		}
+	}
+	return e.acls[kafka.ACLPattern{Name: topic}]
 }
 
 // closedSources lists the sources that keep the principal from an operation on a copy.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -25,6 +26,10 @@ type acl struct {
 	deny       bool
 }
 
+func (a acl) covers(topic string) bool {
+	return a.Name == topic || a.Name == "*" || a.Prefixed && strings.HasPrefix(topic, a.Name)
+}
+
 // authorizer is a model of Kafka's, for one principal.
 type authorizer struct {
 	open bool
@@ -35,7 +40,7 @@ func (a authorizer) operations(topic string) int32 {
 	var allowed, denied int32
 	covered := false
 	for _, each := range a.acls {
-		if !each.Covers(topic) {
+		if !each.covers(topic) {
 			continue
 		}
 		if covered = true; each.deny {
@@ -60,10 +65,9 @@ func (a authorizer) admits(l *lineage, topic string, listsACLs bool) bool {
 		}
 		e.learn(names, reply)
 	}
+	e.acls = map[kafka.ACLPattern]bool{}
 	for _, each := range a.acls {
-		if listsACLs {
-			e.acls = append(e.acls, each.ACLPattern)
-		}
+		e.acls[each.ACLPattern] = listsACLs
 	}
 	return kafka.Permits(a.operations(topic), kmsg.ACLOperationRead) && len(e.closedSources(topic, kmsg.ACLOperationRead)) == 0
 }
@@ -71,7 +75,7 @@ func (a authorizer) admits(l *lineage, topic string, listsACLs bool) bool {
 // shouldAdmit is the rule as the manual states it.
 func (a authorizer) shouldAdmit(sources map[string][]string, topic string) bool {
 	return kafka.Permits(a.operations(topic), kmsg.ACLOperationRead) && !slices.ContainsFunc(sources[topic], func(source string) bool {
-		own := slices.ContainsFunc(a.acls, func(each acl) bool { return each.Covers(topic) && !each.Covers(source) })
+		own := slices.ContainsFunc(a.acls, func(each acl) bool { return each.covers(topic) && !each.covers(source) })
 		return !own && !a.shouldAdmit(sources, source)
 	})
 }
