@@ -39,6 +39,7 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 			r.out.addError(r.rejection(detach(record), cause))
 		}
 	})
+	v.stopWith(ctx)
 	if !r.rebuilds() {
 		reported = map[string][]int64{}
 		for _, source := range s.Sources {
@@ -66,7 +67,7 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 			if v.out.weight < maxWriteBytes {
 				return nil
 			}
-			return v.flush(ctx, nil)
+			return v.flush(ctx)
 		})
 		if err != nil {
 			return nil, err
@@ -81,7 +82,7 @@ func (r *run) openView(ctx context.Context) (job.Worker, error) {
 	}
 	r.began = time.Now()
 	r.markBuilt()
-	return v.step, v.flush(ctx, nil)
+	return v.step, v.flush(ctx)
 }
 
 func (v *viewer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {
@@ -90,6 +91,7 @@ func (v *viewer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, err
 		return nil, job.ErrRestart
 	}
 	v.beginStep(in)
+	v.stopWith(ctx)
 	for _, record := range in {
 		if err := v.apply(ctx, record); err != nil {
 			return nil, err
@@ -108,7 +110,20 @@ func (v *viewer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, err
 			return nil, err
 		}
 	}
-	return nil, v.check(v.flush(ctx, nil))
+	return nil, v.check(v.flush(ctx))
+}
+
+// stopWith keeps a costly expression from outlasting the job.
+func (v *viewer) stopWith(ctx context.Context) {
+	v.engine.StopWhen(func() bool { return ctx.Err() != nil })
+}
+
+// flush writes nothing that came of an expression which was cut short.
+func (v *viewer) flush(ctx context.Context) error {
+	if v.engine.Stopped() {
+		return ctx.Err()
+	}
+	return v.run.flush(ctx, nil)
 }
 
 func (v *viewer) beginsRebuild(record *kgo.Record) bool {
@@ -201,7 +216,7 @@ func (v *viewer) collect(ctx context.Context) error {
 			row = tombstone(row.Key, change.Reason)
 		}
 		if !v.hasRoom(v.place(row)) {
-			if err := v.flush(ctx, nil); err != nil {
+			if err := v.flush(ctx); err != nil {
 				return err
 			}
 		}

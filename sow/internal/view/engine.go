@@ -99,6 +99,14 @@ func (e *Engine) checkSize() error {
 	return nil
 }
 
+// StopWhen has costly expressions ask stopped as they go, and give up once it says so.
+func (e *Engine) StopWhen(stopped func() bool) {
+	e.record.Pace(expr.WorkPerPause, func() bool { return !stopped() })
+}
+
+// Stopped reports whether one has. What the Engine gave since is wrong, and it must be dropped.
+func (e *Engine) Stopped() bool { return e.record.Abandoned() }
+
 // Adopt takes a record that the view's topic already holds, so that only the
 // differences from it are written. It comes before any record of a source.
 func (e *Engine) Adopt(record *kgo.Record) error {
