@@ -32,11 +32,16 @@ func timed(topic string, partition int32, at int64, text string, op ...string) *
 	return record
 }
 
-// modelRows applies records by timestamp, then partition, then offset. Each partition's timestamps must rise.
+// modelRows applies records by time, then partition, then offset. A record is no older than its key's last in the partition.
 func modelRows(t *testing.T, log []*kgo.Record) (rows []string) {
-	values := map[string][]byte{}
+	values, times, latest := map[string][]byte{}, map[*kgo.Record]int64{}, map[string]int64{}
+	for _, record := range log {
+		place := fmt.Sprint(record.Partition, record.Key)
+		times[record] = max(record.Timestamp.UnixMilli(), latest[place])
+		latest[place] = times[record]
+	}
 	for _, record := range slices.SortedStableFunc(slices.Values(log), func(a, b *kgo.Record) int {
-		return cmp.Or(a.Timestamp.Compare(b.Timestamp), cmp.Compare(a.Partition, b.Partition))
+		return cmp.Or(cmp.Compare(times[a], times[b]), cmp.Compare(a.Partition, b.Partition))
 	}) {
 		key := string(record.Key)
 		switch {
@@ -58,18 +63,19 @@ func modelRows(t *testing.T, log []*kgo.Record) (rows []string) {
 }
 
 func TestRowsFollowTimestampsInWhateverOrderPartitionsAreRead(t *testing.T) {
-	for seed := range uint64(4) {
+	for _, seed := range []uint64{0, 1, 2, 3, 4, 7} {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w, random := ordersWorld(t), rand.New(rand.NewPCG(seed, 1))
 			rule := Rule{Name: "orders.sow", Source: "orders", Conflate: time.Duration(seed%2) * time.Millisecond}
 			n, fields := w.proxy(rule), Query{Tables: []string{rule.Name}}
 			// Old timestamps are forgotten at once, and recent ones are not.
-			clocks := slices.Repeat([]int64{1000 + int64(seed/2)*time.Now().Add(-time.Second).UnixMilli()}, 3)
+			clocks := slices.Repeat([]int64{1000 + int64(seed/2%2)*time.Now().Add(-time.Second).UnixMilli()}, 3)
+			stepsBack := int64(seed / 4 * 2)
 			var log []*kgo.Record
 			for round := range 30 {
 				partition, from := random.Int32N(3), len(log)
 				for range 6 {
-					clocks[partition] += random.Int64N(3)
+					clocks[partition] += random.Int64N(3+2*stepsBack) - stepsBack
 					text, op := fmt.Sprint("k", random.IntN(8)), []string(nil)
 					if luck := random.IntN(10); luck > 0 {
 						if text += fmt.Sprintf(`={"%c":%d}`, 'a'+random.IntN(3), len(log)); luck > 4 && round > 5 {
@@ -131,6 +137,17 @@ func TestARecordTooLateForItsDeltasIsKept(t *testing.T) {
 	w.writeTimed("orders", 1, 1000, `={"id":1,"a":1}`)
 	same(t, n.rows("orders.sow"), `1={"id":1,"b":2}`)
 	n.consume("orders.sow.errors").reasons("deltas with later timestamps")
+}
+
+func TestANewOwnerPutsALateValueBeforeTheDeltasOfTheLast(t *testing.T) {
+	w := ordersWorld(t)
+	n := w.proxy(ordersTable())
+	w.writeTimed("orders", 0, 2000, `={"id":1,"b":2}`, "merge")
+	w.writeTimed("orders", 0, 3000, `={"id":1,"c":3}`, "merge")
+	n.rows("orders.sow")
+	n.Stop()
+	w.writeTimed("orders", 1, 1000, `={"id":1,"a":1}`)
+	same(t, w.proxy(ordersTable()).rows("orders.sow"), `1={"id":1,"a":1,"b":2,"c":3}`)
 }
 
 func TestAVersionedRowTakesAValueThatIsReadAfterItsDelta(t *testing.T) {

@@ -49,6 +49,8 @@ type memory struct {
 	// It lacks nothing that matters to a record whose timestamp is after forgotten. Nothing
 	// that it has stops mattering before soonest.
 	forgotten, soonest int64
+	// hasMerged is set once it has been given a row that came of a delta.
+	hasMerged bool
 }
 
 // remembered is what a key has: a row, or the memory of its deletion. It is never changed.
@@ -180,6 +182,7 @@ func (m *memory) put(r *remembered, before int64) {
 			m.deadlines.Delete(old)
 		}
 	}
+	m.hasMerged = m.hasMerged || r.kind == merged
 	until := m.mattersUntil(r)
 	if until < max(before, 1) {
 		delete(m.rows, r.key)

@@ -74,6 +74,9 @@ func (s *sourced) openMemory(ctx context.Context) error {
 
 // prepare gives the memory all that the records need.
 func (s *sourced) prepare(ctx context.Context, records []*kgo.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
 	needed, earliest := s.memory.recall, int64(forEver)
 	for _, record := range records {
 		if s.isForAnother(record) {
@@ -84,16 +87,23 @@ func (s *sourced) prepare(ctx context.Context, records []*kgo.Record) error {
 		}
 		needed = max(needed, s.recallFor(record))
 	}
-	late := earliest <= s.memory.forgotten
-	if !late && needed == s.memory.recall {
-		return nil
-	}
 	horizon := s.session.Horizon().UnixMilli()
-	if late {
+	if earliest <= s.memory.forgotten {
 		// Doubling keeps the readings few, however late the records come.
 		s.forgetting.lateness = max(s.forgetting.lateness, 2*(horizon-earliest))
 	}
-	return s.recall(ctx, needed, min(earliest, horizon-s.forgetting.lateness))
+	for {
+		// Any record may have to go before a delta, which is then applied again.
+		if s.memory.competing && s.memory.hasMerged {
+			needed = keepsValues
+		}
+		if earliest > s.memory.forgotten && needed == s.memory.recall {
+			return nil
+		}
+		if err := s.recall(ctx, needed, min(earliest, horizon-s.forgetting.lateness)); err != nil {
+			return err
+		}
+	}
 }
 
 func (s *sourced) recallFor(record *kgo.Record) (needed recall) {
