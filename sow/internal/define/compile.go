@@ -118,15 +118,14 @@ func (c *compiler) compile(rule Rule, from, other *Table) (*Table, error) {
 	if err := setting.Choose("format", &rule.Format, format.Formats...); err != nil {
 		return nil, err
 	}
-	// The default stays unwritten, so that a stored definition is one that every release can read.
-	if rule.KeyFormat != "" {
-		if err := setting.Choose("key_format", &rule.KeyFormat, append([]format.Format{textKeys}, format.Formats...)...); err != nil {
-			return nil, err
-		}
+	if err := setting.Choose("key_format", &rule.KeyFormat, append([]format.Format{textKeys}, format.Formats...)...); err != nil {
+		return nil, err
 	}
-	if t.Rule, t.Format = rule, rule.Format; rule.KeyFormat != textKeys {
-		t.KeyFormat = rule.KeyFormat
+	// The default stays unwritten, so that a definition can be given to a release that lacks the key.
+	if rule.KeyFormat == textKeys {
+		rule.KeyFormat = ""
 	}
+	t.Rule, t.Format, t.KeyFormat = rule, rule.Format, rule.KeyFormat
 	return t, c.compileOnTopic(t, from)
 }
 
