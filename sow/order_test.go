@@ -36,7 +36,7 @@ func timed(topic string, partition int32, at int64, text string, op ...string) *
 func modelRows(t *testing.T, log []*kgo.Record) (rows []string) {
 	values, times, latest := map[string][]byte{}, map[*kgo.Record]int64{}, map[string]int64{}
 	for _, record := range log {
-		place := fmt.Sprint(record.Partition, record.Key)
+		place := fmt.Sprintf("%d %s", record.Partition, record.Key)
 		times[record] = max(record.Timestamp.UnixMilli(), latest[place])
 		latest[place] = times[record]
 	}
