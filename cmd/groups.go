@@ -55,9 +55,17 @@ func summaryView() view[desk.Summary] {
 	return view[desk.Summary]{
 		columns: []string{"GROUP", "TYPE", "STATE", "MEMBERS", "TOPICS"},
 		cells: func(s desk.Summary) []string {
-			return []string{s.Group, orDash(string(s.Type)), stateText(s.State, s.Paused), fmt.Sprint(s.Members), orDash(strings.Join(s.Topics, ","))}
+			return []string{s.Group, typeText(string(s.Type), s.Protocol), stateText(s.State, s.Paused), fmt.Sprint(s.Members), orDash(strings.Join(s.Topics, ","))}
 		},
 	}
+}
+
+// typeText names the protocols whose groups can have no subscription type.
+func typeText(kind, protocol string) string {
+	if protocol == groups.Streams || protocol == groups.Share {
+		return protocol
+	}
+	return orDash(kind)
 }
 
 func stateText(state string, paused bool) string {
@@ -118,7 +126,7 @@ func printGroup(ctx context.Context, api *remote, method, path string, document 
 }
 
 func (g shownGroup) printHead(out io.Writer) error {
-	lines := []string{fmt.Sprintf("group %s, type %s, state %s", g.Group, orDash(string(g.Type)), stateText(g.State, g.Paused))}
+	lines := []string{fmt.Sprintf("group %s, type %s, state %s", g.Group, typeText(string(g.Type), g.Protocol), stateText(g.State, g.Paused))}
 	if f := g.Figures; f != nil {
 		lines = append(lines, "queue topic "+g.Subscription.QueueTopic, fmt.Sprintf("backlog %d, in flight %d, retrying %d, dead letters %d, oldest %.0fs",
 			f.Backlog, f.InFlight, f.Retrying, f.DeadLetters, f.OldestAge))

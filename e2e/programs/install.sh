@@ -44,6 +44,8 @@ install_python() {
 
 install_moto() { install_python; }
 
+install_faust() { install_python; }
+
 install_kafkajs() {
   cp "$here/kafkajs/package.json" "$here/kafkajs/package-lock.json" "$dir"
   (cd "$dir" && npm ci --ignore-scripts --no-audit --no-fund)
@@ -85,11 +87,11 @@ case $component in
   kafka | checkstyle | mirror-maker) inputs=("$here/$component/pom.xml") ;;
   java) inputs=("$here"/java/*.java "$here/kafka/pom.xml") ;;
   kroxylicious) inputs=("$here"/kroxylicious/{pom.xml,*.java}) ;;
-  python | moto) inputs=("$here/$component/requirements.txt") ;;
+  python | moto | faust) inputs=("$here/$component/requirements.txt") ;;
   kafkajs) inputs=("$here/kafkajs/package-lock.json") ;;
   golangci-lint | nss-wrapper | penstock) inputs=(/dev/null) ;;
   *)
-    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | kafkajs | checkstyle | mirror-maker | nss-wrapper | penstock COMMIT" >&2
+    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | faust | kafkajs | checkstyle | mirror-maker | nss-wrapper | penstock COMMIT" >&2
     exit 2
     ;;
 esac

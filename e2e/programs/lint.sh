@@ -5,9 +5,11 @@ cd "$(dirname "$0")"
 workers=$PWD/../../examples/workers
 
 python=$(./install.sh python)
-"$python/bin/ruff" check --no-cache --config python/pyproject.toml python "$workers/python"
-"$python/bin/ruff" format --no-cache --config python/pyproject.toml --check python "$workers/python"
+"$python/bin/ruff" check --no-cache --config python/pyproject.toml python faust "$workers/python"
+"$python/bin/ruff" format --no-cache --config python/pyproject.toml --check python faust "$workers/python"
 (cd python && "$python/bin/mypy" --cache-dir "$python/mypy" . "$workers/python")
+faust=$(./install.sh faust)
+(cd faust && "$python/bin/mypy" --strict --cache-dir "$faust/mypy" --python-executable "$faust/bin/python" .)
 
 # ESLint and tsc look for modules beside the source, so the source goes to them.
 node=$(./install.sh kafkajs)

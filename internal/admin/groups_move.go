@@ -8,8 +8,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"penstock/internal/admin/desk"
 	"penstock/internal/groups"
-	"penstock/policy/subscription"
 )
 
 // target is a place in a log, as a body names it.
@@ -105,16 +105,16 @@ func (c *call) answerMoves(moves []groups.Move, dryRun, isNew bool, err error) e
 	return c.answer(map[string]any{"group": c.request.PathValue("group"), "new_group": isNew, "dry_run": dryRun, "partitions": moves})
 }
 
-func (s *Server) pauseGroup(c *call) error  { return s.switchGroup(c, (*subscription.Manager).Pause) }
-func (s *Server) resumeGroup(c *call) error { return s.switchGroup(c, (*subscription.Manager).Resume) }
+func (s *Server) pauseGroup(c *call) error  { return s.switchGroup(c, (*desk.Group).Pause) }
+func (s *Server) resumeGroup(c *call) error { return s.switchGroup(c, (*desk.Group).Resume) }
 
-func (s *Server) switchGroup(c *call, change func(*subscription.Manager, context.Context, string) error) error {
+func (s *Server) switchGroup(c *call, change func(*desk.Group, context.Context) error) error {
 	if err := c.decodeOptional(&struct{}{}); err != nil {
 		return err
 	}
 	g, err := s.existingGroup(c)
 	if err == nil {
-		err = change(g.Subscriptions, c.request.Context(), c.request.PathValue("group"))
+		err = change(g, c.request.Context())
 	}
 	if err != nil {
 		return err

@@ -63,7 +63,7 @@ func New(deps Deps) *Manager {
 	return m
 }
 
-// List gives the state of each consumer group that Kafka has or that is kept.
+// List gives the state of each group that is kept, or that Kafka has and that reads topics.
 func (m *Manager) List(ctx context.Context) (map[string]string, error) {
 	states := map[string]string{}
 	for _, group := range keptGroups().Names(m.deps.Control.State()) {
@@ -78,7 +78,7 @@ func (m *Manager) List(ctx context.Context) (map[string]string, error) {
 			return nil, fmt.Errorf("list the groups of broker %d: %w", shard.Meta.NodeID, shard.Err)
 		}
 		for _, group := range reply.Groups {
-			if group.ProtocolType == "" || group.ProtocolType == ConsumerProtocolType {
+			if slices.Contains([]string{"", ConsumerProtocolType, Streams, Share}, group.ProtocolType) {
 				states[group.Group] = group.GroupState
 			}
 		}
@@ -91,8 +91,10 @@ type Group struct {
 	Roster
 	// Offsets has a binding's offset wherever Kafka has none.
 	Offsets Offsets
-	Bound   []string
-	Kept    bool
+	// Lags has those that only the broker can work out, which are a share group's.
+	Lags  Offsets
+	Bound []string
+	Kept  bool
 }
 
 // Topics lists all that the group reads, has read or is bound to.
@@ -109,13 +111,16 @@ func (g Group) Topics() []string {
 func (m *Manager) Look(ctx context.Context, group string) (found Group, err error) {
 	// A new cluster has yet to choose the group's coordinator.
 	err = kafka.WhileSettling(ctx, func() (err error) {
-		found.Roster, err = Members(ctx, m.deps.Cluster.Kafka(), group)
+		found.Roster, err = Describe(ctx, m.deps.Cluster, group)
+		if err == nil && found.Protocol == Share {
+			found.Offsets, found.Lags, err = shareOffsets(ctx, m.deps.Cluster.Kafka(), group)
+		}
 		return err
 	})
-	if err != nil {
-		return found, err
+	if err == nil && found.Protocol != Share {
+		found.Offsets, err = m.Offsets(ctx, group)
 	}
-	if found.Offsets, err = m.Offsets(ctx, group); err != nil {
+	if err != nil {
 		return found, err
 	}
 	stored, err := keptGroups().Get(m.deps.Control.State(), group)

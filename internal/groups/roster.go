@@ -19,6 +19,8 @@ import (
 const (
 	Classic = "classic"
 	KIP848  = "consumer"
+	Streams = "streams"
+	Share   = "share"
 )
 
 const (
@@ -34,8 +36,10 @@ type Roster struct {
 	State    string
 	Protocol string
 	Assignor string
-	// Foreign is true if the group is in use by another protocol type, such as
-	// Kafka Connect's. It then lists no members.
+	// ProtocolType is that of a classic group.
+	ProtocolType string
+	// Foreign is true if the members are not consumers: in a share group, on the
+	// Streams protocol, or of another protocol type, such as Kafka Connect's.
 	Foreign bool
 	Members []Member
 }
@@ -51,6 +55,10 @@ type Member struct {
 	Assigned                   map[string][]int32
 	// Revoking is true while a cooperative member has yet to let go of partitions.
 	Revoking bool
+	// Opaque is true if a classic member's assignment cannot be edited.
+	Opaque bool
+	// Process is the same for the threads of a classic Kafka Streams instance.
+	Process string
 }
 
 // Stable reports whether every member has its assignment.
@@ -64,21 +72,32 @@ func (r Roster) Find(id string) (Member, bool) {
 	return Member{}, false
 }
 
+// SameProcess reports whether two members are one, or threads of one Kafka Streams instance.
+func (m Member) SameProcess(other Member) bool {
+	return m.ID == other.ID || m.Process != "" && m.Process == other.Process
+}
+
 // String names a member to an operator.
 func (m Member) String() string {
 	return fmt.Sprintf("%q (client id %q, host %s)", m.ID, m.Client, m.Host)
 }
 
-// Cooperative reports whether members keep their partitions through a rebalance
-// under a classic assignor. Some eager clients claim to own what they have let go.
-func Cooperative(assignor string) bool {
-	return !slices.Contains([]string{"range", "roundrobin", "sticky", "RoundRobinAssigner"}, assignor)
+// Members lists a group's consumers. A foreign group has none.
+func Members(ctx context.Context, kafka kmsg.Requestor, group string) (Roster, error) {
+	found, err := describe(ctx, kafka, group)
+	if err != nil {
+		return Roster{}, errNoMembers(err)
+	}
+	if found.Foreign {
+		found.Members = nil
+	}
+	return found, nil
 }
 
-// Members asks about both kinds of group, since each API denies the existence
-// of the other kind. KIP-848 goes first: a group can turn classic between the
-// two calls when a member leaves, but it turns the other way only by a join.
-func Members(ctx context.Context, kafka kmsg.Requestor, group string) (Roster, error) {
+// describe asks about both kinds of consumer group, since each API denies the
+// existence of the other kind. KIP-848 goes first: a group can turn classic between
+// the two calls when a member leaves, but it turns the other way only by a join.
+func describe(ctx context.Context, kafka kmsg.Requestor, group string) (Roster, error) {
 	found, err := describeConsumerGroup(ctx, kafka, group)
 	if err == nil && len(found.Members) == 0 {
 		var classic Roster
@@ -86,10 +105,7 @@ func Members(ctx context.Context, kafka kmsg.Requestor, group string) (Roster, e
 			found = classic
 		}
 	}
-	if err != nil {
-		return Roster{}, fmt.Errorf("asking the broker for the group's members: %w", err)
-	}
-	return found, nil
+	return found, err
 }
 
 func describeConsumerGroup(ctx context.Context, kafka kmsg.Requestor, group string) (Roster, error) {
@@ -97,17 +113,13 @@ func describeConsumerGroup(ctx context.Context, kafka kmsg.Requestor, group stri
 	request.Groups = []string{group}
 	response, err := request.RequestWith(ctx, kafka)
 	if err != nil {
-		if predatesConsumerGroups(ctx, kafka) {
-			return Roster{}, nil
-		}
-		return Roster{}, err
+		return Roster{}, unlessUnknown(ctx, kafka, kmsg.ConsumerGroupDescribe, err)
 	}
 	if len(response.Groups) != 1 {
 		return Roster{}, errNotDescribed(len(response.Groups))
 	}
 	described := response.Groups[0]
-	err = kerr.ErrorForCode(described.ErrorCode)
-	if errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.UnsupportedVersion) {
+	if err = kerr.ErrorForCode(described.ErrorCode); absent(err) {
 		return Roster{}, nil
 	}
 	found := Roster{State: described.State, Protocol: KIP848, Assignor: described.AssignorName}
@@ -152,19 +164,22 @@ func describeClassicGroup(ctx context.Context, kafka kmsg.Requestor, group strin
 	if errors.Is(err, kerr.GroupIDNotFound) || err == nil && described.State == "Dead" {
 		return Roster{}, nil
 	}
-	found := Roster{State: described.State, Protocol: Classic, Assignor: described.Protocol}
-	if found.Foreign = len(described.Members) > 0 && described.ProtocolType != ConsumerProtocolType; found.Foreign {
-		return found, err
-	}
+	found := Roster{State: described.State, Protocol: Classic, Assignor: described.Protocol, ProtocolType: described.ProtocolType}
+	found.Foreign = len(described.Members) > 0 && described.ProtocolType != ConsumerProtocolType
 	for _, m := range described.Members {
 		member := Member{
 			ID: m.MemberID, Instance: OrEmpty(m.InstanceID), Client: m.ClientID, Host: m.ClientHost,
 			Classic: true, Assigned: map[string][]int32{},
 		}
+		if found.Foreign {
+			found.Members = append(found.Members, member)
+			continue
+		}
 		subscription := ReadSubscription(m.ProtocolMetadata)
 		member.Topics, member.Revoking = subscription.Topics, Cooperative(found.Assignor) && len(subscription.Owned) > 0
 		var assignment kmsg.ConsumerMemberAssignment
 		_ = assignment.ReadFrom(m.MemberAssignment) // what is missing or cut short assigns nothing
+		member.Opaque, member.Process = Opaque(found.Assignor, assignment.UserData), subscription.Process(found.Assignor)
 		for _, topic := range assignment.Topics {
 			member.assign(topic.Topic, topic.Partitions)
 		}
@@ -181,8 +196,9 @@ func (m *Member) assign(topic string, partitions []int32) {
 
 // Subscription is what a classic member says when it joins.
 type Subscription struct {
-	Topics []string
-	Owned  map[string][]int32
+	Topics   []string
+	Owned    map[string][]int32
+	UserData []byte
 }
 
 // ReadSubscription takes what it can from a classic member's metadata. Some
@@ -190,7 +206,7 @@ type Subscription struct {
 func ReadSubscription(metadata []byte) Subscription {
 	var read kmsg.ConsumerMemberMetadata
 	_ = read.ReadFrom(metadata)
-	subscription := Subscription{Topics: read.Topics, Owned: map[string][]int32{}}
+	subscription := Subscription{Topics: read.Topics, Owned: map[string][]int32{}, UserData: read.UserData}
 	for _, topic := range read.OwnedPartitions {
 		if len(topic.Partitions) > 0 {
 			subscription.Owned[topic.Topic] = topic.Partitions
@@ -199,12 +215,8 @@ func ReadSubscription(metadata []byte) Subscription {
 	return subscription
 }
 
-// predatesConsumerGroups reports whether a broker says that it lacks KIP-848.
-func predatesConsumerGroups(ctx context.Context, kafka kmsg.Requestor) bool {
-	response, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, kafka)
-	return err == nil && response.ErrorCode == 0 && !slices.ContainsFunc(response.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
-		return api.ApiKey == kmsg.ConsumerGroupDescribe.Int16()
-	})
+func errNoMembers(cause error) error {
+	return fmt.Errorf("asking the broker for the group's members: %w", cause)
 }
 
 func errNotDescribed(groups int) error {

@@ -40,3 +40,9 @@ func TestStoredMembersRulesAndPausesAreReadWhole(t *testing.T) {
 	testkit.ExpectShelved(samples, state, overrides(), "billing")
 	testkit.ExpectShelved(samples, state, notes(), noteName("billing", "m-1"))
 }
+
+func TestStoredWaitersAreReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "waiters1.txt")
+	testkit.ExpectShelved(samples, samples.State(), opaqueAssignors(), "billing")
+	testkit.ExpectShelved(samples, samples.State(), waiters(), noteName("billing", "w1"))
+}

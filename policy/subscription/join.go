@@ -23,7 +23,7 @@ import (
 // were given an id, the broker would count it as pending: every rebalance would
 // wait for it, and its LeaveGroup would make the real member rebalance.
 func (s *session) join(r *proxy.Request, rule *Rule, request join) proxy.Verdict {
-	member := s.member(r, request.memberID, request.instance)
+	member := newMember(s.conn, r, request.memberID, request.instance)
 	member.SessionMillis = request.sessionMillis
 	if !rule.enforced() {
 		s.watchUnenforcedJoin(r, rule, request.group, member)

@@ -5,9 +5,10 @@
 //
 // A join is parked while a goroutine of its own asks the broker who is in the
 // group and takes a ticket in the control log. A second interceptor then steers
-// the assignments.
+// the assignments. Where those cannot be edited, a third keeps the members that
+// are to have none outside the group.
 //
-// A Manager is safe for any goroutine. A session and a helm belong to their
+// A Manager is safe for any goroutine. A session, a helm and a joinHolder belong to their
 // connection's loop.
 //
 // Its exports are for Penstock's own wiring, and may change in any release.
@@ -74,8 +75,13 @@ type Manager struct {
 	rewriting sync.Mutex
 	followers []func(Config)
 	reloaded  wake.Signal
-	// anySteered is true while the control log has a pause, an override or a note.
+	// anySteered is true while the control log has anything under steeringPrefix.
 	anySteered atomic.Bool
+	// everHid is true once standbys have been hidden from a leader, whose SyncGroup
+	// must then be completed even if the last rule goes meanwhile.
+	everHid atomic.Bool
+	// waiting has the names of the waiters that are connected to this proxy.
+	waiting sync.Map
 	// working has the Work of each pause that this proxy is at work on.
 	working sync.Map
 	// unseating has the groups in which this proxy is ending a silent seat.
@@ -87,10 +93,10 @@ type Manager struct {
 	present  *presence
 	report   *reporter
 	// Held joins have their own bound, so that they cannot crowd out the upkeep
-	// that they are waiting for.
-	joins, upkeep *crew
-	draining      chan struct{}
-	drainOnce     sync.Once
+	// that they are waiting for. So have those that wait outside, which may take days.
+	joins, waits, upkeep *crew
+	draining             chan struct{}
+	drainOnce            sync.Once
 }
 
 // New returns a Manager with no rules. It does no I/O.
@@ -114,6 +120,7 @@ func newManager(deps Deps, timing timing) *Manager {
 		register: newRegister(deps, timing.ticketLife),
 		present:  newPresence(timing.recent),
 		joins:    newCrew(maxHeldJoins),
+		waits:    newCrew(maxHeldJoins),
 		upkeep:   newCrew(maxUpkeep),
 		draining: make(chan struct{}),
 	}
@@ -136,7 +143,7 @@ func (m *Manager) follow(change control.Change) {
 }
 
 // Chain lists the package's interceptors, in their order.
-func (m *Manager) Chain() []proxy.Interceptor { return []proxy.Interceptor{m, steering{m}} }
+func (m *Manager) Chain() []proxy.Interceptor { return []proxy.Interceptor{outside{m}, m, steering{m}} }
 
 // Wants asks for the requests that join, stay in or leave a group.
 func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
@@ -167,6 +174,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	for wake.Pause(ctx, time.Second) {
 		m.unseatSilent()
 		m.endOrphanedPauses()
+		m.dropDepartedWaiters()
 	}
 	sweeping.Wait()
 	stop()
@@ -174,6 +182,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	handOver, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTime)
 	defer cancel()
 	m.joins.finish(handOver)
+	m.waits.finish(handOver)
 	m.upkeep.finish(handOver)
 	return nil
 }

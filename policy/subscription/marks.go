@@ -8,7 +8,7 @@ import (
 
 // This file has what the control log holds in order to steer assignments.
 
-// steeringPrefix begins the keys of pauses, overrides and notes.
+// steeringPrefix begins the keys of all that is in this file.
 const steeringPrefix = "group/steering/"
 
 // phase is how far a pause has got.
@@ -80,4 +80,23 @@ func splitNoteName(name string) (group, member string) {
 	quoted, _ := strconv.QuotedPrefix(name) // a damaged name is of no group, and is swept away
 	group, _ = strconv.Unquote(quoted)
 	return group, name[len(quoted):]
+}
+
+// opaqueAssignors has, for a group whose assignments cannot be edited, the name of its assignor.
+func opaqueAssignors() control.Shelf[string] {
+	return control.Shelf[string]{Prefix: steeringPrefix + "opaque/", Format: 1}
+}
+
+// waiter is a consumer that is held outside such a group. It is named like a note, with an id of the proxy's making.
+type waiter struct {
+	Proxy    control.ProxyID `json:"proxy"`
+	Client   string          `json:"client,omitempty"`
+	Address  string          `json:"address,omitempty"`
+	Instance string          `json:"instance,omitempty"`
+	// WasMember puts one that was taken out of the group ahead of those that never got in.
+	WasMember bool `json:"was_member,omitempty"`
+}
+
+func waiters() control.Shelf[waiter] {
+	return control.Shelf[waiter]{Prefix: steeringPrefix + "waiter/", Format: 1}
 }

@@ -35,7 +35,7 @@ func (m *Manager) Move(ctx context.Context, group string, plan groups.Planner, d
 			if err := errors.Join(m.dropBatches(ctx, group), prepare()); err != nil {
 				return err
 			}
-			return m.commit(ctx, group, groups.Destinations(moves), func() bool { return pauseOf(m.log.State(), group).withholds() })
+			return m.commit(ctx, group, groups.Destinations(moves), func() bool { return m.withholds(group) })
 		})
 	}
 	if err != nil {

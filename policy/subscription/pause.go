@@ -17,8 +17,6 @@ import (
 const (
 	lookInterval = 100 * time.Millisecond
 	releaseTime  = 10 * time.Second
-	// streamsAssignor puts its tasks in data of its own, which must agree with the partitions.
-	streamsAssignor = "stream"
 )
 
 // Paused reports whether a group has been paused and not resumed.
@@ -26,6 +24,9 @@ func (m *Manager) Paused(group string) bool {
 	p := pauseOf(m.log.State(), group)
 	return p.withholds() && p.Kept
 }
+
+// withholds reports whether a pause, a reset or a skip is keeping the partitions from a group's members.
+func (m *Manager) withholds(group string) bool { return pauseOf(m.log.State(), group).withholds() }
 
 // Pause takes every partition from a group's members until Resume, and returns
 // when they have let go. If that takes too long, the pause stays in force. The
@@ -66,10 +67,14 @@ func (m *Manager) whileQuiet(ctx context.Context, group string, keep bool, work 
 	id := rand.Text()
 	m.working.Store(id, true)
 	// If that fails, the pause is ended as an orphan. The work has been done all the same.
-	defer func() { m.report.upkeep(group, m.letGo(ctx, group, id)) }()
+	var wasKept bool
+	defer func() {
+		_, refused := errors.AsType[*groups.Error](err)
+		m.report.upkeep(group, m.letGo(ctx, group, id, refused && !wasKept))
+	}()
 	err = m.editPause(ctx, group, func(self control.ProxyID, now *pause) (*pause, error) {
 		next := pause{Phase: rollCall, Holder: self, Work: id}
-		if now != nil && now.Kept {
+		if wasKept = now != nil && now.Kept; wasKept {
 			next.Phase, next.Kept = now.Phase, true
 		}
 		return &next, m.checkFree(group, now)
@@ -105,8 +110,9 @@ func (m *Manager) whileQuiet(ctx context.Context, group string, keep bool, work 
 	return err
 }
 
-// letGo ends a piece of work on a group, even if its caller has gone.
-func (m *Manager) letGo(ctx context.Context, group, work string) error {
+// letGo ends a piece of work on a group, even if its caller has gone. With undo,
+// the pause that it began ends too.
+func (m *Manager) letGo(ctx context.Context, group, work string, undo bool) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTime)
 	defer cancel()
 	defer m.working.Delete(work)
@@ -114,6 +120,7 @@ func (m *Manager) letGo(ctx context.Context, group, work string) error {
 		if now == nil || now.Work != work {
 			return now, nil
 		}
+		now.Kept = now.Kept && !undo
 		return now.released(), nil
 	})
 }
@@ -130,9 +137,6 @@ func (p *pause) released() *pause {
 func (m *Manager) callRoll(ctx context.Context, group string) error {
 	since := map[string]time.Time{}
 	return m.watchMembers(ctx, group, "to send a heartbeat", func(roster groups.Roster) (pending []groups.Member, _ error) {
-		if roster.Foreign || roster.Assignor == streamsAssignor {
-			return nil, groups.Refuse(groups.Conflict, "the members of %q are not plain consumers, and cannot be paused; stop them first", group)
-		}
 		var absent []groups.Member
 		for _, member := range roster.Members {
 			if member.Classic && roster.Protocol == groups.KIP848 {
@@ -177,12 +181,25 @@ func (m *Manager) holders(group string, roster groups.Roster) []groups.Member {
 	return busy
 }
 
+func checkPausable(group string, roster groups.Roster) error {
+	for _, member := range roster.Members {
+		if member.Opaque && member.Revoking {
+			return groups.Refuse(groups.Conflict, "the member %s keeps its partitions through a rebalance, and its assignor %q has data of its own, "+
+				"so they cannot be taken away; stop the members first; nothing was changed", member, roster.Assignor)
+		}
+	}
+	return roster.RefuseForeign(group, "its members cannot be paused")
+}
+
 // watchMembers looks at a group until nobody is pending.
 func (m *Manager) watchMembers(ctx context.Context, group, what string, look func(groups.Roster) ([]groups.Member, error)) error {
 	var pending []groups.Member
 	for {
-		roster, err := groups.Members(ctx, m.cluster.Kafka(), group)
+		roster, err := groups.Describe(ctx, m.cluster, group)
 		if err == nil {
+			if err := checkPausable(group, roster); err != nil {
+				return err
+			}
 			if pending, err = look(roster); err != nil || len(pending) == 0 {
 				return err
 			}

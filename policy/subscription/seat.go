@@ -43,7 +43,7 @@ func (m *Manager) sit(ctx context.Context, group string, rule *Rule, consumer st
 		if refusal != nil {
 			return found.group
 		}
-		s.active = at == 0 && !pauseOf(m.log.State(), group).withholds() && len(m.holders(group, found.roster)) == 0
+		s.active = at == 0 && !m.withholds(group) && len(m.holders(group, found.roster)) == 0
 		if s.batch = batch.Decode(next[at].Batch); s.active && edit != nil {
 			edit(&s.batch)
 			next[at].Batch, next[at].Beat = s.batch.Encode(), rand.Text()[:12]

@@ -66,7 +66,7 @@ func (s *session) Request(r *proxy.Request) proxy.Verdict {
 			return s.join(r, rule, classicJoin(request))
 		}
 	case *kmsg.HeartbeatRequest:
-		s.watchHeartbeat(r, group, s.member(r, request.MemberID, groups.OrEmpty(request.InstanceID)))
+		s.watchHeartbeat(r, group, newMember(s.conn, r, request.MemberID, groups.OrEmpty(request.InstanceID)))
 	case *kmsg.LeaveGroupRequest:
 		leaving := []string{request.MemberID}
 		for _, member := range request.Members {
@@ -78,7 +78,7 @@ func (s *session) Request(r *proxy.Request) proxy.Verdict {
 		case request.MemberEpoch == joinEpoch:
 			return s.join(r, rule, consumerJoin(request))
 		case request.MemberEpoch > joinEpoch:
-			s.watchHeartbeat(r, group, s.member(r, request.MemberID, groups.OrEmpty(request.InstanceID)))
+			s.watchHeartbeat(r, group, newMember(s.conn, r, request.MemberID, groups.OrEmpty(request.InstanceID)))
 		default:
 			s.watchLeave(r, group, []string{request.MemberID})
 		}
@@ -109,13 +109,13 @@ func turnAway(r *proxy.Request, request kmsg.Request) proxy.Verdict {
 	return proxy.Forward
 }
 
-func (s *session) member(r *proxy.Request, id, instance string) membership.Member {
+func newMember(conn *proxy.Conn, r *proxy.Request, id, instance string) membership.Member {
 	client := r.ClientID()
 	return membership.Member{
 		ID: id, Instance: instance,
-		Principal: s.conn.Principal(),
+		Principal: conn.Principal(),
 		Client:    strings.ToValidUTF8(string(client[:min(len(client), maxClientIDLength)]), "?"),
-		Address:   s.conn.RemoteAddr().Addr().String(),
+		Address:   conn.RemoteAddr().Addr().String(),
 	}
 }
 

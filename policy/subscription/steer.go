@@ -10,7 +10,6 @@ import (
 	"penstock/internal/control"
 	"penstock/internal/gate"
 	"penstock/internal/groups"
-	"penstock/internal/wake"
 	"penstock/proxy"
 )
 
@@ -20,8 +19,8 @@ type steering struct{ *Manager }
 
 func (s steering) Wants(key kmsg.Key) proxy.Interest {
 	switch key {
-	case kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat:
-		if s.anySteered.Load() || len(s.book.Load().all) > 0 {
+	case kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.ShareGroupHeartbeat, kmsg.StreamsGroupHeartbeat:
+		if s.anySteered.Load() || s.everHid.Load() || len(s.book.Load().all) > 0 {
 			return proxy.Whole
 		}
 	case kmsg.OffsetCommit, kmsg.TxnOffsetCommit:
@@ -34,40 +33,31 @@ func (s steering) Wants(key kmsg.Key) proxy.Interest {
 }
 
 func (s steering) Open(conn *proxy.Conn) proxy.Handler {
-	return &helm{Manager: s.Manager, conn: conn, access: gate.NewAccess(s.cluster, conn)}
+	return &helm{parking: s.newParking(conn, s.joins)}
 }
 
 // helm steers the groups of one connection.
 type helm struct {
-	*Manager
-	conn   *proxy.Conn
-	access *gate.Access
+	parking
 	// rounds has, by group, the last rebalance that this connection was told to lead.
-	rounds map[string]*kmsg.JoinGroupResponse
-	// waiting is true while a goroutine works on the parked request, and sequel
-	// then concludes it.
-	waiting bool
-	sequel  sequel
+	rounds map[string]*round
 }
-
-type sequel func(*proxy.Request) proxy.Verdict
 
 func (*helm) Close() {}
 
 func (h *helm) Request(r *proxy.Request) proxy.Verdict {
-	if h.waiting {
-		return proxy.Park
-	}
-	if next := h.sequel; next != nil {
-		h.sequel = nil
-		return next(r)
+	if verdict, parked := h.resume(r); parked {
+		return verdict
 	}
 	group, err := groups.Named(r)
 	if err != nil {
 		return r.Close(err)
 	}
+	if r.Key() == kmsg.ShareGroupHeartbeat || r.Key() == kmsg.StreamsGroupHeartbeat {
+		return h.foreignHeartbeat(r, group)
+	}
 	rule := h.Rule(group)
-	if rule != nil && rule.Type.IsQueue() || !h.anySteered.Load() && !h.isFailover(group) {
+	if rule != nil && rule.Type.IsQueue() || !h.anySteered.Load() && !h.isFailover(group) && h.rounds[group] == nil {
 		return proxy.Forward // a queue is paused at its dispatcher
 	}
 	decoded, err := r.Decode()
@@ -100,32 +90,6 @@ func (h *helm) Request(r *proxy.Request) proxy.Verdict {
 func (h *helm) holdsOff(group, member string) bool {
 	p := pauseOf(h.log.State(), group)
 	return p != nil && p.Phase == quiet && member != ""
-}
-
-// await parks a request while work runs, once the client is known to have a
-// right to the group. If it has not, or work fails, failed concludes the request.
-func (h *helm) await(r *proxy.Request, group string, work func(context.Context) (sequel, error), failed func(r *proxy.Request, denial int16) proxy.Verdict) proxy.Verdict {
-	switch answer := h.access.Group(group, kmsg.ACLOperationRead); answer {
-	case gate.Granted:
-	case gate.Pending:
-		return proxy.Park
-	default:
-		return failed(r, answer.Code())
-	}
-	h.waiting = h.joins.start(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, h.timing.ticketLife)
-		defer cancel()
-		next, err := work(ctx)
-		if h.report.upkeep(group, err); err != nil {
-			next = func(r *proxy.Request) proxy.Verdict { return failed(r, 0) }
-			wake.Pause(ctx, h.timing.poll) // clients try again at once
-		}
-		h.conn.Resume(func() { h.waiting, h.sequel = false, next })
-	})
-	if !h.waiting {
-		return failed(r, 0)
-	}
-	return proxy.Park
 }
 
 // answerRollCall notes a member whose heartbeat the broker has accepted.

@@ -17,26 +17,56 @@ import (
 
 const maxRounds = 64
 
+// round is what a leader was told of a rebalance. It has no members unless they are consumers.
+type round struct {
+	*kmsg.JoinGroupResponse
+	// narrowed is true once the standbys of Kafka Streams have been moved from Members to hidden.
+	narrowed bool
+	hidden   []kmsg.JoinGroupResponseMember
+}
+
+// steers reports whether the assignments of a classic group are to be looked at.
+func (m *Manager) steers(group string) bool {
+	last, _ := overrides().Get(m.log.State(), group)
+	return m.isFailover(group) || m.withholds(group) || last != nil
+}
+
 // watchRound keeps what a leader is told of the members, for its SyncGroup.
 func (h *helm) watchRound(r *proxy.Request, request *kmsg.JoinGroupRequest) {
 	group := request.Group
-	if !h.isFailover(group) {
+	if delete(h.rounds, group); !h.steers(group) {
 		return
 	}
-	consumers := request.ProtocolType == groups.ConsumerProtocolType
+	var led *round
+	var pending bool
 	r.OnReply(func(reply *proxy.Reply) proxy.Verdict {
-		response, err := reply.Decode()
-		if err != nil {
-			return reply.Close(err)
-		}
-		if joined := response.(*kmsg.JoinGroupResponse); len(joined.Members) > 0 {
-			if len(h.rounds) >= maxRounds || h.rounds == nil {
-				h.rounds = map[string]*kmsg.JoinGroupResponse{}
+		if led == nil {
+			response, err := reply.Decode()
+			if err != nil {
+				return reply.Close(err)
 			}
-			if h.rounds[group] = joined; !consumers {
-				joined.Members = nil
+			joined := *response.(*kmsg.JoinGroupResponse)
+			if len(joined.Members) == 0 {
+				return proxy.Forward
+			}
+			if led = (&round{JoinGroupResponse: &joined}); request.ProtocolType != groups.ConsumerProtocolType {
+				led.Members = nil
+			} else if h.isFailover(group) && assign.IsStreams(&joined) {
+				pending = h.workers.start(func(ctx context.Context) {
+					h.report.upkeep(group, h.hideStandbys(ctx, group, led))
+					h.conn.Resume(func() { pending = false })
+				})
 			}
 		}
+		if pending {
+			return proxy.Park
+		} else if len(led.hidden) > 0 {
+			reply.Replace(led.JoinGroupResponse)
+		}
+		if len(h.rounds) >= maxRounds || h.rounds == nil {
+			h.rounds = map[string]*round{}
+		}
+		h.rounds[group] = led
 		return proxy.Forward
 	})
 }
@@ -67,57 +97,73 @@ func (m *Manager) mustRebalance(group string, generation int32) bool {
 	if _, acting := m.log.Self(); err != nil || !acting {
 		return false // the rebalance could not be steered
 	}
-	members, _, _ := m.register.read(group)
-	if pauseOf(state, group).withholds() || m.isFailover(group) && len(members) > 0 && members[0].OverHTTP() {
+	if pauseOf(state, group).withholds() || m.isFailover(group) && m.firstIsOverHTTP(group) {
 		return !last.withheld() || generation > last.Generation // a sync may have passed unsteered
 	}
 	return last != nil
 }
 
+func (m *Manager) firstIsOverHTTP(group string) bool {
+	members, _, _ := m.register.read(group)
+	return len(members) > 0 && members[0].OverHTTP()
+}
+
 // sync replaces the assignments that a leader has made.
 func (h *helm) sync(r *proxy.Request, request *kmsg.SyncGroupRequest) proxy.Verdict {
-	group, state, round := request.Group, h.log.State(), h.rounds[request.Group]
-	last, _ := overrides().Get(state, group)
-	foreign := round != nil && round.Members == nil || request.ProtocolType != nil && *request.ProtocolType != groups.ConsumerProtocolType
-	if len(request.GroupAssignment) == 0 || foreign || !h.isFailover(group) && !pauseOf(state, group).withholds() && last == nil {
+	group, led := request.Group, h.rounds[request.Group]
+	foreign := led != nil && led.Members == nil || request.ProtocolType != nil && *request.ProtocolType != groups.ConsumerProtocolType
+	if len(request.GroupAssignment) == 0 || foreign || led == nil && !h.steers(group) {
 		return proxy.Forward
 	}
 	again := func(r *proxy.Request, denial int16) proxy.Verdict {
 		return r.Answer(&kmsg.SyncGroupResponse{ErrorCode: cmp.Or(denial, kerr.RebalanceInProgress.Code)})
 	}
 	return h.await(r, group, func(ctx context.Context) (sequel, error) {
-		err := h.reassign(ctx, request, round)
+		if led == nil || led.Generation != request.Generation {
+			return nil, errors.New("the leader's join was not seen on this connection, so it must join again")
+		}
+		var next *override
+		var unwanted []string
+		var err error
+		if assign.Opaque(request, groups.OrEmpty(led.Protocol)) {
+			unwanted, err = h.unwanted(ctx, group, led)
+		} else {
+			next, err = h.reassign(ctx, request, led)
+		}
+		if err != nil || len(unwanted) > 0 {
+			return h.takeOut(group, unwanted), err
+		}
 		return func(r *proxy.Request) proxy.Verdict {
 			delete(h.rounds, group)
 			r.Replace(request)
 			return proxy.Forward
-		}, err
+		}, h.store(ctx, overrides().Set(h.log.State(), group, next))
 	}, again)
 }
 
-// reassign edits the request, and records in the control log whether it gives
-// every member nothing.
-func (m *Manager) reassign(ctx context.Context, request *kmsg.SyncGroupRequest, round *kmsg.JoinGroupResponse) error {
-	group := request.Group
-	withheld := pauseOf(m.log.State(), group).withholds()
+// reassign edits the request, and returns an override if it gives every member nothing.
+func (m *Manager) reassign(ctx context.Context, request *kmsg.SyncGroupRequest, led *round) (*override, error) {
+	group, assignor := request.Group, groups.OrEmpty(led.Protocol)
+	assign.AddIdle(request, assignor, led.hidden)
+	withheld := m.withholds(group) || led.hiddenOwnPartitions()
 	if !withheld && m.isFailover(group) {
-		if round == nil || round.Generation != request.Generation {
-			return errors.New("the leader joined on another connection, and must join again")
-		}
-		active, err := m.senior(ctx, group, round)
-		if withheld = active.OverHTTP(); err == nil && !withheld {
-			err = m.giveAll(ctx, request, round, active)
+		active, err := m.senior(ctx, group, led.JoinGroupResponse)
+		switch withheld = active.OverHTTP(); {
+		case err != nil || withheld || led.narrowed:
+		case assign.IsStreams(led.JoinGroupResponse):
+			err = errors.New("the leader was shown the standbys, so it must join again")
+		default:
+			err = m.giveAll(ctx, request, led.JoinGroupResponse, active)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	var next *override
-	if withheld {
-		assign.Nothing(request)
-		next = &override{Withheld: true, Generation: request.Generation}
+	if !withheld {
+		return nil, nil
 	}
-	return m.store(ctx, overrides().Set(m.log.State(), group, next))
+	assign.Nothing(request, assignor)
+	return &override{Withheld: true, Generation: request.Generation}, nil
 }
 
 // senior finds the member of a round that came first. It asks nobody while the
@@ -157,7 +203,13 @@ func (m *Manager) askForRebalance(ctx context.Context, group string) error {
 	state := m.log.State()
 	roster, err := groups.Members(ctx, m.cluster.Kafka(), group)
 	readers := slices.DeleteFunc(roster.Members, func(member groups.Member) bool { return len(member.Assigned) == 0 })
-	if last, _ := overrides().Get(state, group); err != nil || last != nil || roster.Protocol != groups.Classic || len(readers) < 2 {
+	known, _, _ := m.register.read(group)
+	immovable := slices.ContainsFunc(readers, func(member groups.Member) bool {
+		recorded, _ := known.Find(member.ID)
+		return member.Opaque && (member.Revoking || recorded.Proxy == "")
+	})
+	several := slices.ContainsFunc(readers, func(member groups.Member) bool { return !member.SameProcess(readers[0]) })
+	if last, _ := overrides().Get(state, group); err != nil || last != nil || roster.Protocol != groups.Classic || !several || immovable {
 		return err
 	}
 	return m.store(ctx, overrides().Set(state, group, &override{}))

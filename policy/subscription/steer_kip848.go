@@ -53,7 +53,7 @@ func (m *Manager) idles(request *kmsg.ConsumerGroupHeartbeatRequest, known membe
 		}
 	}
 	member := membership.Member{ID: request.MemberID, Instance: groups.OrEmpty(request.InstanceID)}
-	return pauseOf(m.log.State(), request.Group).withholds() || m.isFailover(request.Group) && known.HasSenior(member)
+	return m.withholds(request.Group) || m.isFailover(request.Group) && known.HasSenior(member)
 }
 
 func (h *helm) steerSubscription(ctx context.Context, request *kmsg.ConsumerGroupHeartbeatRequest) (sequel, error) {

@@ -21,7 +21,7 @@ func (m *Manager) endOrphanedPauses() {
 	}
 }
 
-// sweepMarks removes overrides and notes that have been of no use for two sweeps
+// sweepMarks removes the marks that have been of no use for two sweeps
 // on end. One sweep is not enough: a note comes before the join that it is for.
 func (m *Manager) sweepMarks(ctx context.Context) {
 	state, stale := m.log.State(), map[string]int64{}
@@ -50,6 +50,11 @@ func (m *Manager) sweepMarks(ctx context.Context) {
 		judge(group, overrides().Prefix+group, func(roster groups.Roster) bool {
 			rule := m.Rule(group)
 			return roster.Protocol != groups.Classic || len(roster.Members) == 0 || rule != nil && rule.Type.IsQueue()
+		})
+	}
+	for _, group := range opaqueAssignors().Names(state) {
+		judge(group, opaqueAssignors().Prefix+group, func(roster groups.Roster) bool {
+			return pauseOf(state, group) == nil && len(m.line(group)) == 0 && (len(roster.Members) == 0 || !m.isFailover(group))
 		})
 	}
 	for _, name := range notes().Names(state) {

@@ -1,6 +1,7 @@
 package desk
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -12,6 +13,9 @@ import (
 func (g *Group) Create(ctx context.Context, rule *subscription.Rule) error {
 	if rule == nil {
 		return g.Groups.Create(ctx, g.name)
+	}
+	if err := g.found.RefuseForeign(g.name, "it cannot have a subscription type"); err != nil {
+		return err
 	}
 	if g.isQueue() != rule.Type.IsQueue() && len(g.found.Members) > 0 && !g.Subscriptions.Configured(g.name) {
 		return groups.Refuse(groups.Conflict, "the group %q would turn into a queue, or cease to be one, and its members would read another topic; stop them first", g.name)
@@ -58,9 +62,36 @@ func (g *Group) notQueue(instead string) error {
 	return nil
 }
 
+// notShare refuses what needs committed offsets, which a share group does not have.
+func (g *Group) notShare() error {
+	if g.found.Protocol != groups.Share {
+		return nil
+	}
+	return g.found.RefuseForeign(g.name, "only Kafka's kafka-share-groups can change its place")
+}
+
+// checkMove refuses a change of offsets that the group's members would not follow.
+func (g *Group) checkMove(dryRun bool) error {
+	if err := g.notShare(); err != nil || dryRun || len(g.found.Members) == 0 {
+		return err
+	}
+	return g.found.RefuseForeign(g.name, "its offsets can be moved only once its members have stopped")
+}
+
+// Pause takes the partitions from the group's members.
+func (g *Group) Pause(ctx context.Context) error {
+	if err := g.found.RefuseForeign(g.name, "it cannot be paused"); err != nil {
+		return err
+	}
+	return g.Subscriptions.Pause(ctx, g.name)
+}
+
+// Resume ends a pause.
+func (g *Group) Resume(ctx context.Context) error { return g.Subscriptions.Resume(ctx, g.name) }
+
 // Bind holds the group's place in a topic.
 func (g *Group) Bind(ctx context.Context, topic string, from groups.Target) error {
-	if err := g.notQueue("it reads its source alone, and keeps its place there by itself"); err != nil {
+	if err := cmp.Or(g.notShare(), g.notQueue("it reads its source alone, and keeps its place there by itself")); err != nil {
 		return err
 	}
 	return g.Groups.Bind(ctx, g.name, topic, from)
@@ -68,14 +99,14 @@ func (g *Group) Bind(ctx context.Context, topic string, from groups.Target) erro
 
 // Unbind forgets the group's place in a topic.
 func (g *Group) Unbind(ctx context.Context, topic string) error {
-	if err := g.notQueue("delete it to give up its place"); err != nil {
+	if err := cmp.Or(g.notShare(), g.notQueue("delete it to give up its place")); err != nil {
 		return err
 	}
 	if !slices.Contains(g.found.Bound, topic) && g.found.Offsets[topic] == nil {
 		return groups.Refuse(groups.Missing, "the group %q has no place in %s", g.name, topic)
 	}
 	if len(g.members()) > len(g.found.Members) {
-		return groups.Refuse(groups.Conflict, "the group %q has a consumer over HTTP; have it leave first", g.name)
+		return groups.Refuse(groups.Conflict, "the group %q has a consumer over HTTP, or one that waits outside it; have it leave first", g.name)
 	}
 	return g.Groups.Unbind(ctx, g.name, topic)
 }
@@ -99,7 +130,7 @@ func (g *Group) chosen(topic string, byPartition bool) ([]string, error) {
 // Reset moves the group, in all of its topics if none is named.
 func (g *Group) Reset(ctx context.Context, topic string, partitions []int32, to groups.Target, dryRun bool) ([]groups.Move, error) {
 	topics, err := g.chosen(topic, partitions != nil)
-	if err != nil {
+	if err = cmp.Or(g.checkMove(dryRun), err); err != nil {
 		return nil, err
 	}
 	move := g.Subscriptions.Move
@@ -111,7 +142,7 @@ func (g *Group) Reset(ctx context.Context, topic string, partitions []int32, to 
 
 // Skip moves the group past one record.
 func (g *Group) Skip(ctx context.Context, topic string, partition *int32, offset *int64) ([]groups.Move, error) {
-	if err := g.notQueue("no record blocks it, and a consumer can reject one"); err != nil {
+	if err := cmp.Or(g.checkMove(false), g.notQueue("no record blocks it, and a consumer can reject one")); err != nil {
 		return nil, err
 	}
 	topics, err := g.chosen(topic, partition != nil)
@@ -128,6 +159,9 @@ func (g *Group) Pull(ctx context.Context, pull groups.Pull) ([]groups.Message, e
 			return nil, groups.Refuse(groups.Invalid, "a queue has the records of its source; leave topics out")
 		}
 		return g.Queues.Pull(ctx, g.name, pull)
+	}
+	if err := g.found.RefuseForeign(g.name, "it cannot have a consumer over HTTP"); err != nil {
+		return nil, err
 	}
 	if pull.Topics == nil {
 		pull.Topics = g.topics()

@@ -3,6 +3,7 @@ package desk
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -40,7 +41,7 @@ type Member struct {
 }
 
 func (g *Group) kind() subscription.Type {
-	if g.rule == nil {
+	if g.rule == nil || g.found.Foreign && !g.isQueue() {
 		return ""
 	}
 	return g.rule.Type
@@ -50,33 +51,42 @@ func (g *Group) state() string {
 	if state := cmp.Or(g.found.State, "Empty"); state != "Empty" || len(g.members()) == 0 {
 		return state
 	}
-	return "Stable" // its members come over HTTP
+	return "Stable" // its members come over HTTP, or wait outside
 }
 
 // members come in order of seniority, where that is known.
 func (g *Group) members() []Member {
-	members, rest := []Member{}, slices.Clone(g.found.Members)
-	add := func(m groups.Member) {
-		members = append(members, Member{m.ID, m.Instance, m.Client, m.Host, "", m.Assigned})
-	}
+	var ordered []groups.Member
+	rest := slices.Clone(g.found.Members)
 	for _, standing := range g.Subscriptions.Seniority(g.name) {
 		if at := slices.IndexFunc(rest, func(m groups.Member) bool { return m.ID == standing.ID }); at >= 0 {
-			add(rest[at])
+			ordered = append(ordered, rest[at])
 			rest = slices.Delete(rest, at, at+1)
 		} else if standing.OverHTTP {
-			add(groups.Member{ID: standing.ID, Client: standing.Client, Assigned: map[string][]int32{}})
+			ordered = append(ordered, groups.Member{ID: standing.ID, Client: standing.Client, Assigned: map[string][]int32{}})
 		}
 	}
 	slices.SortFunc(rest, func(a, b groups.Member) int { return cmp.Compare(a.ID, b.ID) })
-	for _, member := range rest {
-		add(member)
-	}
-	for i := range members {
-		if g.kind() == subscription.Failover {
-			members[i].Role = []string{"active", "standby"}[min(i, 1)]
+	ordered = slices.Concat(ordered, rest, g.Subscriptions.Waiting(g.name))
+	members := make([]Member, len(ordered))
+	for i, m := range ordered {
+		if members[i] = (Member{m.ID, m.Instance, m.Client, m.Host, "", m.Assigned}); g.kind() == subscription.Failover {
+			members[i].Role = map[bool]string{true: "active", false: "standby"}[m.SameProcess(ordered[0])]
 		}
 	}
 	return members
+}
+
+// problem says why the group's rule is not in force.
+func (g *Group) problem() string {
+	if g.rule != nil && g.found.Foreign {
+		return fmt.Sprintf("the %s subscription for %q does not apply, since the group %s", g.rule.Type, g.rule.Group, g.found.Kind())
+	}
+	readers := slices.DeleteFunc(slices.Clone(g.found.Members), func(m groups.Member) bool { return !m.Opaque || !m.Revoking })
+	if g.kind() == subscription.Failover && len(readers) > 1 {
+		return fmt.Sprintf("several members keep their partitions under the assignor %q; restart all but one, and they become standbys", g.found.Assignor)
+	}
+	return ""
 }
 
 // Describe gives the group as it is now. A queue's partitions are those of its source.
@@ -84,10 +94,11 @@ func (g *Group) Describe(ctx context.Context) (_ Description, err error) {
 	d := Description{
 		Group: g.name, Type: g.kind(), State: g.state(), Protocol: g.found.Protocol, Paused: g.Subscriptions.Paused(g.name), Subscription: g.rule,
 		Members: g.members(), Bindings: append([]string{}, g.found.Bound...), Partitions: []groups.Partition{}, Warnings: []groups.Warning{},
+		Problem: g.problem(),
 	}
 	if g.isQueue() {
 		status, err := g.Queues.Status(ctx, g.name)
-		d.Figures, d.Problem = &status.Figures, status.Problem
+		d.Figures, d.Problem = &status.Figures, cmp.Or(d.Problem, status.Problem)
 		d.Partitions, d.Warnings = append(d.Partitions, status.Partitions...), append(d.Warnings, status.Warnings...)
 		return d, err
 	}
@@ -101,8 +112,12 @@ func (g *Group) Describe(ctx context.Context) (_ Description, err error) {
 			offsets[partition] = g.Fetches.PassTail(topic, partition, offset)
 		}
 		for _, place := range log.Places(offsets) {
+			if lag, known := g.found.Lags[topic][place.Partition]; known {
+				place.Lag = &lag
+			}
 			for _, member := range g.found.Members {
-				if slices.Contains(member.Assigned[topic], place.Partition) {
+				// In a share group a partition is not one member's.
+				if g.found.Protocol != groups.Share && slices.Contains(member.Assigned[topic], place.Partition) {
 					place.Member = member.ID
 				}
 			}

@@ -110,12 +110,13 @@ func (g *Group) Exists() bool {
 
 // Summary is a group in a list.
 type Summary struct {
-	Group   string            `json:"group"`
-	Type    subscription.Type `json:"type,omitempty"`
-	State   string            `json:"state"`
-	Paused  bool              `json:"paused"`
-	Members int               `json:"members"`
-	Topics  []string          `json:"topics"`
+	Group    string            `json:"group"`
+	Type     subscription.Type `json:"type,omitempty"`
+	State    string            `json:"state"`
+	Protocol string            `json:"protocol,omitempty"`
+	Paused   bool              `json:"paused"`
+	Members  int               `json:"members"`
+	Topics   []string          `json:"topics"`
 }
 
 // List gives, by name, the groups that the caller has rights on.
@@ -135,7 +136,7 @@ func (d *Desk) List(ctx context.Context, rights Rights) ([]Summary, error) {
 		work.Go(func() error {
 			g, err := d.open(ctx, name, rights, nil)
 			if g != nil && err == nil {
-				list[i] = Summary{name, g.kind(), g.state(), g.Subscriptions.Paused(name), len(g.members()), append([]string{}, g.topics()...)}
+				list[i] = Summary{name, g.kind(), g.state(), g.found.Protocol, g.Subscriptions.Paused(name), len(g.members()), append([]string{}, g.topics()...)}
 			} else if g == nil {
 				return err
 			}

@@ -12,21 +12,37 @@ import (
 	"penstock/internal/groups"
 )
 
+// Opaque reports whether the leader's assignments cannot be edited.
+func Opaque(request *kmsg.SyncGroupRequest, assignor string) bool {
+	return slices.ContainsFunc(request.GroupAssignment, func(a kmsg.SyncGroupRequestGroupAssignment) bool {
+		return groups.Opaque(assignor, read(a.MemberAssignment).UserData)
+	})
+}
+
 // Nothing gives every member an empty assignment.
-func Nothing(request *kmsg.SyncGroupRequest) {
+func Nothing(request *kmsg.SyncGroupRequest, assignor string) {
 	for i := range request.GroupAssignment {
-		give(&request.GroupAssignment[i], nil)
+		a := &request.GroupAssignment[i]
+		if assignment := read(a.MemberAssignment); groups.StreamsVersion(assignor, assignment.UserData) > 0 {
+			assignment.UserData = withoutTasks(assignment.UserData)
+			a.MemberAssignment = assignment.AppendTo(nil)
+		}
+		give(a, nil)
 	}
 }
 
 // Topics lists what a member of a round subscribes to.
 func Topics(round *kmsg.JoinGroupResponse, member string) []string {
+	return subscription(round, member).Topics
+}
+
+func subscription(round *kmsg.JoinGroupResponse, member string) groups.Subscription {
 	for _, m := range round.Members {
 		if m.MemberID == member {
-			return groups.ReadSubscription(m.ProtocolMetadata).Topics
+			return groups.ReadSubscription(m.ProtocolMetadata)
 		}
 	}
-	return nil
+	return groups.Subscription{}
 }
 
 // Everything gives one member all the partitions of its topics, whose counts are

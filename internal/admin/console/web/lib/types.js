@@ -35,7 +35,7 @@
 
 /** @typedef {{topic: string, partitions: number, scope: string, mode: string, enforce: boolean, claim_topic?: string}} LeasedTopic */
 
-/** @typedef {{group: string, type?: string, state: string, paused: boolean, members: number, topics: string[]}} GroupSummary */
+/** @typedef {{group: string, type?: string, protocol?: string, state: string, paused: boolean, members: number, topics: string[]}} GroupSummary */
 
 /** @typedef {{topic: string, partition: number, current_offset: number | null, log_end_offset: number, lag: number | null, member?: string}} Place */
 
@@ -43,6 +43,7 @@
  * @typedef {object} Group
  * @property {string} group
  * @property {string} [type]
+ * @property {string} [protocol]
  * @property {string} state
  * @property {boolean} paused
  * @property {{member_id: string, client_id: string, host?: string, role?: string, assignment: Record<string, number[]>}[]} members

@@ -6,13 +6,16 @@ import { live } from "../parts/live.js";
 import { createPlot, linear } from "../parts/plot.js";
 import { actions, badge, banner, card, heading, list, muted, tiles } from "../parts/widgets.js";
 import { createDeadLetters } from "./dead-letters.js";
-import { lagOf, stateBadge, typeBadge } from "./groups.js";
+import { hasConsumers, lagOf, stateBadge, typeBadge } from "./groups.js";
 import { openReset } from "./reset.js";
 
 /** @import { Group, Move, Place, View } from "../lib/types.js" */
 
 /** @param {Group} group */
 const isQueue = (group) => group.backlog !== undefined;
+
+/** @param {Group} group */
+const canMove = (group) => hasConsumers(group) || (group.protocol === "streams" && group.members.length === 0);
 
 /** @param {View} view */
 export function showGroup(view) {
@@ -31,7 +34,10 @@ export function showGroup(view) {
     }
     plot.add(lagOf(group), group.in_flight ?? 0, group.retrying ?? 0);
     patch(badges, [typeBadge(group), stateBadge(group)]);
-    patch(controls, [pauseButton(group), adminButton(caller, "Reset offsets…", () => openReset(group, refresh))]);
+    patch(controls, [
+      (hasConsumers(group) || group.paused) && pauseButton(group),
+      canMove(group) && adminButton(caller, "Reset offsets…", () => openReset(group, refresh)),
+    ]);
     patch(summary, [group.problem && banner("bad", group.problem), group.warnings.map(({ message }) => banner("warn", message)), figures(group)]);
     patch(details, [membersCard(group), partitionsCard(group)]);
   });
@@ -71,7 +77,7 @@ export function showGroup(view) {
       ["Offset", (place) => count(place.current_offset), "number"],
       ["End", (place) => count(place.log_end_offset), "number"],
       ["Lag", (place) => count(place.lag), "number"],
-      ["", (place) => !isQueue(group) && Boolean(place.lag) && skipButton(place), "controls"],
+      ["", (place) => !isQueue(group) && canMove(group) && Boolean(place.lag) && skipButton(place), "controls"],
     ], "The group has no place in any topic."));
   }
 }

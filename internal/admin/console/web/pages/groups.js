@@ -19,8 +19,17 @@ export function lagOf({ backlog, partitions }) {
   return backlog ?? (known.length > 0 ? sum(known) : null);
 }
 
-/** @param {{type?: string}} group */
-export const typeBadge = ({ type }) => (type ? badge(type, "info") : badge("plain"));
+/**
+ * False for share groups and the Streams group protocol, whose members cannot be paused.
+ * @param {{protocol?: string}} group
+ */
+export const hasConsumers = ({ protocol }) => protocol !== "streams" && protocol !== "share";
+
+/** @param {{type?: string, protocol?: string}} group */
+export function typeBadge({ type, protocol = "" }) {
+  if (!hasConsumers({ protocol })) return badge(protocol);
+  return type ? badge(type, "info") : badge("plain");
+}
 
 /** @param {{state: string, paused: boolean}} group */
 export function stateBadge({ state, paused }) {

@@ -1,0 +1,25 @@
+"""A Faust worker that counts records in a table, and prints each with the count so far."""
+
+import asyncio
+import json
+import sys
+
+import faust
+
+bootstrap, group, source, settings = sys.argv[1:]
+app = faust.App(group, broker=f"kafka://{bootstrap}", web_enabled=False, **json.loads(settings))
+records = app.topic(source, value_serializer="raw")
+totals = app.Table("totals", default=int, partitions=2)
+
+
+@app.agent(records)
+async def tally(stream: faust.StreamT[bytes]) -> None:
+    async for value in stream:
+        totals["all"] += 1
+        print(f"{value.decode()}:{totals['all']}", flush=True)
+
+
+asyncio.set_event_loop(app.loop)
+worker = faust.Worker(app, loglevel="warning", redirect_stdouts=False, quiet=True)
+worker.spinner = None
+worker.execute_from_commandline()
