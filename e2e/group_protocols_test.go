@@ -134,3 +134,12 @@ func TestStreamsProtocolGroupsCannotBeginUnderAType(t *testing.T) {
 		t.Errorf("the application ended with %+v", out)
 	}
 }
+
+func TestAGroupOfAnotherProtocolTypeIsDescribedAndComesToNoHarm(t *testing.T) {
+	g := newGovernedGroup(t, suite.Begin(t), "")
+	member := g.Franz(g.one.Conn(), kgo.ConsumerGroup(g.name), kgo.ConsumeTopics(g.topic), kgo.GroupProtocol("connect"), kgo.DisableAutoCommit())
+	g.awaitMembers(1)
+	g.expectNoSteering("are not consumers")
+	g.put("a")
+	harness.Must(t, member.PollFetches(g.Context()).Err())
+}
