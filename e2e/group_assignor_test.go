@@ -94,12 +94,12 @@ func (g *governedGroup) expectRead(m *checkingMember, want string) {
 func (g *governedGroup) awaitWaiting(inside, outside int) {
 	g.t.Helper()
 	g.Until("the members to be in their places", func() bool {
-		account := g.user(g.two).describe()
-		waiting := 0
+		var account groupAccount
+		err, waiting := g.two.GetJSON(g.user(g.two).path(""), &account), 0
 		for _, member := range account.Members {
 			waiting += strings.Count(member.ID, "waiting:")
 		}
-		return len(account.Members) == inside+outside && waiting == outside && account.State == "Stable"
+		return err == nil && len(account.Members) == inside+outside && waiting == outside && account.State == "Stable"
 	})
 }
 

@@ -23,7 +23,7 @@ func TestFaustCarriesOnAfterAPauseLongerThanItsPollInterval(t *testing.T) {
 	}
 	worker.expect("a:1")
 	g.user(g.two).post("/resume", "")
-	worker.expect("a:1 b:2")
+	worker.expectAfter(len("a:1"), "b")
 }
 
 func TestFaustWorkersThatShareAGroupArePausedAndThenGivenFailover(t *testing.T) {

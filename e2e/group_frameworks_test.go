@@ -53,6 +53,26 @@ func (a application) expect(want string) {
 	}
 }
 
+// expectAfter waits until a Faust worker has read these values since it had printed
+// so much. After restoring a table Faust reads on before it seeks, and so may repeat a record.
+func (a application) expectAfter(printed int, want ...string) {
+	a.g.t.Helper()
+	var got []string
+	a.g.Until(fmt.Sprint("the worker to read ", want), func() bool {
+		for line := range strings.FieldsSeq(a.Stdout.String()[printed:]) {
+			if value, _, _ := strings.Cut(line, ":"); !slices.Contains(got, value) {
+				got = append(got, value)
+			}
+		}
+		return len(got) >= len(want) || !a.Running()
+	})
+	if !slices.Equal(got, want) {
+		a.g.t.Fatalf("the worker read %q, want %q", got, want)
+	}
+}
+
+func (a application) printed() int { return len(a.Stdout.String()) }
+
 func (a application) stop() {
 	a.g.t.Helper()
 	a.Signal(syscall.SIGTERM)
@@ -102,8 +122,9 @@ func TestFaustFailsOverInOrderWithItsTable(t *testing.T) {
 	first.expect("a:1 b:2")
 
 	g.awaitOffset(1)
+	before := first.printed()
 	g.user(g.two).post("/reset", g.inFirstPartition(`"strategy":"to-earliest"`))
-	g.Until("the first to read again", func() bool { return strings.Count(first.Stdout.String(), "a:") == 2 })
+	g.Until("the first to read again", func() bool { return strings.Contains(first.Stdout.String()[before:], "a:") })
 	g.awaitOffset(1)
 	second.expect("")
 
@@ -127,17 +148,19 @@ func TestFaustIsResetPausedSkippedAndResumed(t *testing.T) {
 	worker.expect("a:1 b:2 c:3")
 	g.awaitOffset(3)
 
+	before := worker.printed()
 	two.post("/reset", g.inFirstPartition(`"strategy":"shift-by","value":-2`))
-	worker.expect("a:1 b:2 c:3 b:4 c:5")
+	worker.expectAfter(before, "b", "c")
 	g.awaitOffset(3)
 
 	two.post("/pause", "")
+	before = worker.printed()
 	g.put("poison", "d")
 	g.Until("the paused worker to be listed", func() bool { return len(two.describe().Members) == 1 })
 	two.refused(http.MethodDelete, "", "", http.StatusConflict, "has members")
 	one.post("/skip", fmt.Sprintf(`{"topic":%q,"offset":3}`, g.topic))
 	two.post("/resume", "")
-	worker.expect("a:1 b:2 c:3 b:4 c:5 d:6")
+	worker.expectAfter(before, "d")
 }
 
 // Kafka Streams commits every 30 s, so a record would come twice unless it commits as it lets go.

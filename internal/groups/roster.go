@@ -72,6 +72,10 @@ func (r Roster) Find(id string) (Member, bool) {
 	return Member{}, false
 }
 
+// Immovable reports whether a member keeps its partitions through a rebalance,
+// under an assignment that cannot be edited to take them away.
+func (m Member) Immovable() bool { return m.Opaque && m.Revoking }
+
 // SameProcess reports whether two members are one, or threads of one Kafka Streams instance.
 func (m Member) SameProcess(other Member) bool {
 	return m.ID == other.ID || m.Process != "" && m.Process == other.Process

@@ -12,6 +12,7 @@ import (
 	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/internal/wake"
+	"penstock/policy/subscription/internal/membership"
 	"penstock/proxy"
 )
 
@@ -24,8 +25,8 @@ const (
 )
 
 // outside is the interceptor that keeps consumers with an opaque assignor out of
-// a group for as long as they are to have no partitions. One that gets in too
-// early is taken out again at the leader's SyncGroup.
+// a group for as long as they are to have no partitions. If one gets in too
+// early, the leader's SyncGroup is stopped: see leaderMustLeave.
 type outside struct{ *Manager }
 
 func (o outside) Wants(key kmsg.Key) proxy.Interest {
@@ -90,10 +91,14 @@ func (h *joinHolder) Request(r *proxy.Request) proxy.Verdict {
 	self := waiter{Client: who.Client, Address: who.Address, Instance: join.instance, WasMember: join.memberID != ""}
 	again := joinAgain(join, request.Version >= 4 && time.Since(h.since) > faustGrace && offered.AssignedFaust(*assignor))
 	return h.awaitFor(r, join.group, outsideHold+h.timing.ticketLife, func(ctx context.Context) (sequel, error) {
-		if admitted, err := h.awaitTurn(ctx, join, name, self); !admitted {
+		switch turn, err := h.awaitTurn(ctx, join, name, self); turn {
+		case goIn:
+			return h.letIn, err
+		case goOut:
+			return h.leave(join.group, join.memberID, again), err
+		default:
 			return again, err
 		}
-		return h.letIn, nil
 	}, func(r *proxy.Request, denial int16) proxy.Verdict {
 		if denial != 0 {
 			return r.Answer(join.refusal(gate.Refusal{Code: denial}))
@@ -118,51 +123,73 @@ func joinAgain(join join, sameAttempt bool) sequel {
 	}
 }
 
-// letIn keeps the consumer's place until the broker has made it a member. One
-// that joins a paused group is about to be taken out, and will need the place.
+// letIn keeps the consumer's place until the broker has made it a member.
 func (h *joinHolder) letIn(r *proxy.Request) proxy.Verdict {
 	watch(r, func(_ string, err error) {
-		if err == nil && !h.withholds(h.group) {
+		if err == nil {
 			h.leaveLine()
 		}
 	})
 	return proxy.Forward
 }
 
-// awaitTurn reports whether the consumer's turn came while its join could be held.
-func (h *joinHolder) awaitTurn(ctx context.Context, join join, name string, self waiter) (bool, error) {
+// turn is what a consumer that asks to join is to do.
+type turn int
+
+const (
+	stayOut turn = iota
+	goIn
+	// goOut is for a member, which the broker would otherwise wait for.
+	goOut
+)
+
+// awaitTurn gives stayOut only when the join can be held no longer. A member has
+// its place in the line before it leaves, so that no standby gets in ahead of it.
+func (h *joinHolder) awaitTurn(ctx context.Context, join join, name string, self waiter) (turn, error) {
 	for deadline := time.Now().Add(min(join.hold, outsideHold)); !h.conn.ClientHungUp(); {
-		admitted, err := h.mayJoin(ctx, join, name)
-		if err == nil && (!admitted || h.withholds(join.group)) {
+		now, err := h.turnOf(ctx, join, name)
+		if err == nil && now != goIn {
 			err = h.addWaiter(ctx, name, self)
 		}
-		if admitted || err != nil {
-			return admitted, err
+		if now != stayOut || err != nil {
+			return now, err
+		}
+		if !wake.Pause(ctx, 2*h.timing.poll) || time.Now().After(deadline) {
+			break
 		}
 		select {
 		case <-h.draining:
-			wake.Pause(ctx, h.timing.poll) // clients try again at once
-			return false, nil
+			return stayOut, nil
 		default:
 		}
-		if time.Now().After(deadline) || !wake.Pause(ctx, 2*h.timing.poll) {
-			break
-		}
 	}
-	return false, nil
+	return stayOut, nil
 }
 
-func (m *Manager) mayJoin(ctx context.Context, join join, name string) (bool, error) {
-	line := m.line(join.group)
-	// An exclusive group refuses a second member by itself.
-	due := !m.withholds(join.group) && (m.ordered(join.group) == nil || len(line) == 0 || line[0].name == name)
-	if due && !m.isFailover(join.group) || !due && join.memberID == "" && join.instance == "" {
-		return due, nil
+func (m *Manager) turnOf(ctx context.Context, join join, name string) (turn, error) {
+	line, paused, failover := m.line(join.group), m.withholds(join.group), m.isFailover(join.group)
+	due := !paused && (m.ordered(join.group) == nil || len(line) == 0 || line[0].name == name)
+	if due && !failover {
+		return goIn, nil // an exclusive group refuses a second member by itself
+	} else if !due && join.memberID == "" && join.instance == "" {
+		return stayOut, nil
 	}
 	roster, err := groups.Members(ctx, m.cluster.Kafka(), join.group)
-	// The broker would wait for a member that it lists, which is taken out in the round if need be.
-	listed := slices.ContainsFunc(roster.Members, func(member groups.Member) bool {
-		return member.ID == join.memberID || join.instance != "" && member.Instance == join.instance
-	})
-	return err == nil && (listed || due && len(roster.Members) == 0 && !m.firstIsOverHTTP(join.group)), err
+	if err != nil {
+		return stayOut, err
+	}
+	var present []membership.Member
+	for _, member := range roster.Members {
+		present = append(present, membership.Member{ID: member.ID, Instance: member.Instance})
+	}
+	known, _, _ := m.register.read(join.group)
+	_, listed := roster.Find(join.memberID)
+	restarted := join.instance != "" && slices.ContainsFunc(present, func(member membership.Member) bool { return member.Instance == join.instance })
+	switch {
+	case listed && (paused || failover && known.First(present).ID != join.memberID):
+		return goOut, nil
+	case listed || restarted || due && len(present) == 0 && !m.firstIsOverHTTP(join.group):
+		return goIn, nil
+	}
+	return stayOut, nil
 }

@@ -183,7 +183,7 @@ func (m *Manager) holders(group string, roster groups.Roster) []groups.Member {
 
 func checkPausable(group string, roster groups.Roster) error {
 	for _, member := range roster.Members {
-		if member.Opaque && member.Revoking {
+		if member.Immovable() {
 			return groups.Refuse(groups.Conflict, "the member %s keeps its partitions through a rebalance, and its assignor %q has data of its own, "+
 				"so they cannot be taken away; stop the members first; nothing was changed", member, roster.Assignor)
 		}

@@ -123,15 +123,15 @@ func (h *helm) sync(r *proxy.Request, request *kmsg.SyncGroupRequest) proxy.Verd
 			return nil, errors.New("the leader's join was not seen on this connection, so it must join again")
 		}
 		var next *override
-		var unwanted []string
+		var leaves bool
 		var err error
 		if assign.Opaque(request, groups.OrEmpty(led.Protocol)) {
-			unwanted, err = h.unwanted(ctx, group, led)
+			leaves, err = h.leaderMustLeave(ctx, group, led)
 		} else {
 			next, err = h.reassign(ctx, request, led)
 		}
-		if err != nil || len(unwanted) > 0 {
-			return h.takeOut(group, unwanted), err
+		if err != nil || leaves {
+			return h.leave(group, request.MemberID, func(r *proxy.Request) proxy.Verdict { return again(r, 0) }), err
 		}
 		return func(r *proxy.Request) proxy.Verdict {
 			delete(h.rounds, group)
@@ -145,7 +145,8 @@ func (h *helm) sync(r *proxy.Request, request *kmsg.SyncGroupRequest) proxy.Verd
 func (m *Manager) reassign(ctx context.Context, request *kmsg.SyncGroupRequest, led *round) (*override, error) {
 	group, assignor := request.Group, groups.OrEmpty(led.Protocol)
 	assign.AddIdle(request, assignor, led.hidden)
-	withheld := m.withholds(group) || led.hiddenOwnPartitions()
+	// The active instance must wait a round for tasks that a standby has yet to let go of.
+	withheld := m.withholds(group) || slices.ContainsFunc(led.hidden, ownsPartitions)
 	if !withheld && m.isFailover(group) {
 		active, err := m.senior(ctx, group, led.JoinGroupResponse)
 		switch withheld = active.OverHTTP(); {
@@ -203,11 +204,7 @@ func (m *Manager) askForRebalance(ctx context.Context, group string) error {
 	state := m.log.State()
 	roster, err := groups.Members(ctx, m.cluster.Kafka(), group)
 	readers := slices.DeleteFunc(roster.Members, func(member groups.Member) bool { return len(member.Assigned) == 0 })
-	known, _, _ := m.register.read(group)
-	immovable := slices.ContainsFunc(readers, func(member groups.Member) bool {
-		recorded, _ := known.Find(member.ID)
-		return member.Opaque && (member.Revoking || recorded.Proxy == "")
-	})
+	immovable := slices.ContainsFunc(readers, groups.Member.Immovable)
 	several := slices.ContainsFunc(readers, func(member groups.Member) bool { return !member.SameProcess(readers[0]) })
 	if last, _ := overrides().Get(state, group); err != nil || last != nil || roster.Protocol != groups.Classic || !several || immovable {
 		return err

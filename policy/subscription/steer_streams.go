@@ -2,11 +2,7 @@ package subscription
 
 import (
 	"context"
-	"slices"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"penstock/internal/groups"
 	"penstock/policy/subscription/internal/assign"
 )
 
@@ -19,12 +15,4 @@ func (m *Manager) hideStandbys(ctx context.Context, group string, r *round) erro
 		r.Members, r.hidden = assign.Instance(r.JoinGroupResponse, active.ID)
 	}
 	return err
-}
-
-// hiddenOwnPartitions reports whether the active instance must wait a round for
-// its tasks, because a standby has yet to let go of some.
-func (r *round) hiddenOwnPartitions() bool {
-	return slices.ContainsFunc(r.hidden, func(thread kmsg.JoinGroupResponseMember) bool {
-		return len(groups.ReadSubscription(thread.ProtocolMetadata).Owned) > 0
-	})
 }

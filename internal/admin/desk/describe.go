@@ -82,7 +82,7 @@ func (g *Group) problem() string {
 	if g.rule != nil && g.found.Foreign {
 		return fmt.Sprintf("the %s subscription for %q does not apply, since the group %s", g.rule.Type, g.rule.Group, g.found.Kind())
 	}
-	readers := slices.DeleteFunc(slices.Clone(g.found.Members), func(m groups.Member) bool { return !m.Opaque || !m.Revoking })
+	readers := slices.DeleteFunc(slices.Clone(g.found.Members), func(m groups.Member) bool { return !m.Immovable() })
 	if g.kind() == subscription.Failover && len(readers) > 1 {
 		return fmt.Sprintf("several members keep their partitions under the assignor %q; restart all but one, and they become standbys", g.found.Assignor)
 	}
