@@ -13,8 +13,8 @@ faust=$(./install.sh faust)
 
 # ESLint and tsc look for modules beside the source, so the source goes to them.
 node=$(./install.sh kafkajs)
-cp kafkajs/{driver.js,eslint.config.mjs,tsconfig.json} "$node"
-(cd "$node" && node_modules/.bin/eslint --max-warnings 0 driver.js eslint.config.mjs && node_modules/.bin/tsc)
+cp kafkajs/{*.js,eslint.config.mjs,tsconfig.json} "$node"
+(cd "$node" && node_modules/.bin/eslint --max-warnings 0 ./*.js eslint.config.mjs && node_modules/.bin/tsc)
 
 console=$(mktemp -d "$node/.console-XXXXXX")
 trap 'rm -rf "$console"' EXIT

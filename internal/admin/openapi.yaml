@@ -737,10 +737,10 @@ components:
     GroupSummary:
       type: object
       required: [group, state, paused, members, topics]
-      properties: {group: *text, type: *type, state: *text, paused: *flag, members: *count, topics: *texts}
+      properties: {group: *text, type: *type, state: *text, protocol: *text, paused: *flag, members: *count, topics: *texts}
     Group:
       type: object
-      description: Only a queue has backlog, in_flight, retrying, dead_letters, oldest_age and problem.
+      description: Only a queue has backlog, in_flight, retrying, dead_letters, oldest_age and problem. protocol is classic, consumer, streams or share.
       required: [group, state, paused, members, bindings, partitions, warnings]
       properties:
         group: *text
