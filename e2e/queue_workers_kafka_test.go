@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
 )
@@ -65,6 +67,29 @@ func TestAKafkaJSJobThatOutlastsItsSessionIsDoneOnce(t *testing.T) {
 
 func TestLibrdkafkaWorkersThatStartWhileNoDispatcherRunsBothWork(t *testing.T) {
 	eachGroupClient(t, []client.Client{suite.Client(t, client.Librdkafka)}, startWithoutDispatcher)
+}
+
+func TestLibrdkafkaWorkersThatMustAskForOffsetsAgainThroughARebalanceBothWork(t *testing.T) {
+	eachGroupClient(t, []client.Client{suite.Client(t, client.Librdkafka)}, func(t *testing.T, s *harness.Scenario, c groupClient) {
+		startWorkersDuring(t, s, c, (*queueScene).blockLog)
+	})
+}
+
+// blockLog has the queue's log refuse every request, so that no member can be told where to begin.
+// await lets librdkafka's pause between two requests grow to a second, which a whole rebalance fits in.
+func (q *queueScene) blockLog() (await, end func()) {
+	log := "_penstock." + q.ID + ".queue-log." + q.topic
+	limit := func(bytes string) {
+		results, err := q.Admin.AlterTopicConfigs(q.Context(), []kadm.AlterConfig{{Name: "max.message.bytes", Value: &bytes}}, log)
+		harness.Must(q.t, err)
+		harness.Must(q.t, results[0].Err)
+	}
+	limit("1")
+	deferrals := func() int { return strings.Count(q.one.proxy.Logs(), "must ask for its offsets again") }
+	return func() {
+		before := deferrals()
+		q.Until("the first worker to ask again", func() bool { return deferrals() >= before+5 })
+	}, func() { limit("1048588") }
 }
 
 func TestAPatternThatTakesInAQueuesSourceOrDeadLettersIsRefused(t *testing.T) {

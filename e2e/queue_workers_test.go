@@ -97,8 +97,13 @@ func TestWorkersThatStartWhileNoDispatcherRunsBothWork(t *testing.T) {
 	eachGroupClient(t, clients, startWithoutDispatcher)
 }
 
-// startWithoutDispatcher leaves a job in a lane, which the workers' commits must not acknowledge unread.
 func startWithoutDispatcher(t *testing.T, s *harness.Scenario, c groupClient) {
+	startWorkersDuring(t, s, c, func(*queueScene) (await, end func()) { return func() {}, func() {} })
+}
+
+// startWorkersDuring starts two workers while no dispatcher runs, and a further fault lasts.
+// It leaves a job in a lane, which their commits must not acknowledge unread.
+func startWorkersDuring(t *testing.T, s *harness.Scenario, c groupClient, fault func(*queueScene) (await, end func())) {
 	const settings = "type: shared, lanes: 4"
 	q := newIdleQueue(t, s, "cluster: {roles: []}\n", settings)
 	dispatcher := s.StartProxy(queueSection(settings))
@@ -108,13 +113,18 @@ func startWithoutDispatcher(t *testing.T, s *harness.Scenario, c groupClient) {
 	q.expect(leaver, "left over#1")
 	dispatcher.Stop()
 	leaver.Close()
+	awaitFault, endFault := fault(q)
 
 	start := func(through groupUser) *client.Consumer {
 		return c.Consumer(t, client.ConsumerConfig{Conn: through.proxy.Conn(), Group: q.group, Topics: []string{q.topic}, Protocol: c.protocol, FromLatest: true})
 	}
 	first := start(q.one)
 	q.one.proxy.AwaitLog("its dispatcher")
+	awaitFault()
 	second := start(q.two)
+	first.AwaitAssignment(2)
+	awaitFault()
+	endFault()
 	q.Eventually("each to have its lanes", func() error {
 		if len(first.Assignment()) != 2 || len(second.Assignment()) != 2 {
 			return fmt.Errorf("they have %v and %v, and the first got %v", first.Assignment(), second.Assignment(), first.Errors())
@@ -125,9 +135,15 @@ func startWithoutDispatcher(t *testing.T, s *harness.Scenario, c groupClient) {
 	dispatcher.Start()
 	q.one.awaitDispatcher(s)
 	q.put(numbersFrom(0, 7)...)
+	q.Eventually("each to work", func() error {
+		if len(first.Records()) == 0 || len(second.Records()) == 0 {
+			return fmt.Errorf("they have read %d and %d jobs, and the first got %v", len(first.Records()), len(second.Records()), first.Errors())
+		}
+		return nil
+	})
 	q.one.awaitFigures(s, queueFigures{})
 	read := client.Values(slices.Concat(first.Records(), second.Records()))
-	if slices.Sort(read); !slices.Equal(slices.Compact(read), append(numbersFrom(0, 7), "left over")) || len(first.Records()) == 0 || len(second.Records()) == 0 {
+	if slices.Sort(read); !slices.Equal(slices.Compact(read), append(numbersFrom(0, 7), "left over")) {
 		t.Errorf("the workers read %v and %v", client.Values(first.Records()), client.Values(second.Records()))
 	}
 	q.awaitSourceOffsets(8)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
@@ -48,6 +47,7 @@ type OffsetFetch struct {
 	// Groups has those of them for which the request lists partitions, as
 	// consumers do. Tools ask for all that a group has, and get Kafka's own answer.
 	Groups  []string
+	request *kmsg.OffsetFetchRequest
 	cluster *kafka.Client
 }
 
@@ -58,7 +58,8 @@ func ReadOffsetFetch(r *proxy.Request, c *kafka.Client, access *gate.Access, con
 	if err != nil {
 		return OffsetFetch{}, r.Close(err), false
 	}
-	request, fetch := decoded.(*kmsg.OffsetFetchRequest), OffsetFetch{cluster: c}
+	request := decoded.(*kmsg.OffsetFetchRequest)
+	fetch := OffsetFetch{request: request, cluster: c}
 	if request.Version < 8 && len(request.Topics) > 0 && concerns(request.Group) {
 		fetch.Groups = []string{request.Group}
 	}
@@ -117,13 +118,7 @@ func (f OffsetFetch) each(reply *kmsg.OffsetFetchResponse, apply func(group, top
 	}
 }
 
-// Defer makes a reply tell the client to ask again. Some clients look for the
-// error in the group, and some in each partition.
+// Defer makes a reply tell the client to ask again.
 func (f OffsetFetch) Defer(reply *kmsg.OffsetFetchResponse) {
-	code := kerr.CoordinatorLoadInProgress.Code
-	reply.ErrorCode = code
-	for i := range reply.Groups {
-		reply.Groups[i].ErrorCode = code
-	}
-	f.each(reply, func(_, _ string, p *kmsg.OffsetFetchResponseGroupTopicPartition) { p.ErrorCode, p.Offset = code, -1 })
+	*reply = *gate.OffsetFetchDeferral(f.request)
 }

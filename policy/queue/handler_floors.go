@@ -120,7 +120,7 @@ func (h *handler) laneStarts(q *queue, client string, mayJoin bool) offsetFinder
 				}
 				finish(committed, nil)
 			case mayJoin:
-				// An error will not do: librdkafka then never reads lanes that it keeps through a rebalance, and sarama gives up.
+				// An error is the last resort, since sarama gives up after a few.
 				go func() {
 					starts, err := q.skip(context.Background(), client, committed)
 					h.conn.Resume(func() { finish(starts, err) })
