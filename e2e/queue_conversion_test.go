@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
 )
@@ -148,4 +150,39 @@ func TestAQueueThatWasMadeAtRunTimeCanBecomeAFailoverGroup(t *testing.T) {
 	q.one.call(http.MethodPut, "", `{"type":"failover"}`, nil)
 	q.awaitSourceOffsets(2, 0)
 	expectMessages(t, q.one.take(1, ""), "second#1")
+}
+
+func TestAJobThatIsNackedWhileItsQueueHasNoRuleComesAgain(t *testing.T) {
+	const settings = "type: shared, lanes: 1"
+	q, plain := newPlainGroup(t)
+	plain.Close()
+	q.reload(queueSection(settings))
+	q.one.awaitDispatcher(q.Scenario)
+	q.put("job")
+	w := q.worker(q.one)
+	job := q.expect(w, "job#1")
+	q.one.expectFigures(queueFigures{InFlight: 1})
+	q.reload("")
+	q.one.proxy.AwaitLog("no queue any more")
+	harness.Must(t, w.answer(q.Context(), job, "nack"))
+	q.reload(queueSection(settings))
+	q.one.awaitDispatcher(q.Scenario)
+	q.one.awaitFigures(q.Scenario, queueFigures{InFlight: 1})
+	q.answer(w, "job#1", "")
+	q.one.expectFigures(queueFigures{})
+}
+
+func TestAToolCanResetAQueueToTheSameOffsetTwice(t *testing.T) {
+	q := newQueue(t, suite.Begin(t), "type: shared, lanes: 1")
+	q.put("job")
+	for range 3 {
+		w := q.worker(q.one)
+		q.answer(w, "job#1", "")
+		w.Close()
+		q.awaitSourceOffsets(1)
+		var start kadm.Offsets
+		start.AddOffset(q.source, 0, 0, -1)
+		harness.Must(t, q.Admin.CommitAllOffsets(q.Context(), q.group, start))
+		q.one.awaitFigures(q.Scenario, queueFigures{Backlog: 1})
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -81,13 +82,16 @@ func (m *Manager) groupPlace(ctx context.Context, group, source string, state st
 	return all, lacking, nil
 }
 
-func (m *Manager) commitPlace(ctx context.Context, group, source string, state stored.State, as groups.Committer) error {
-	_, lacking, err := m.groupPlace(ctx, group, source, state)
+func (l *link) commitPlace(ctx context.Context, state stored.State, as groups.Committer) error {
+	_, lacking, err := l.m.groupPlace(ctx, l.group, l.Source, state)
 	if len(lacking) == 0 {
 		return err
 	}
 	as.Metadata = placeMetadata
-	return groups.Commit(ctx, m.deps.Cluster, group, as, groups.Offsets{source: lacking})
+	if err = groups.Commit(ctx, l.m.deps.Cluster, l.group, as, groups.Offsets{l.Source: lacking}); err == nil && state.PastSeen() {
+		_, err = l.send(ctx, stored.Request{Verb: stored.Sync, Places: lacking})
+	}
+	return err
 }
 
 // lastState gives the state of a queue whose rule is gone.
@@ -107,7 +111,9 @@ func (m *Manager) lastState(ctx context.Context, began *origin) (stored.State, e
 type placeKeeping struct {
 	committed []int64
 	// ruleGone puts off a hand-over by one round, in which a deletion of the group can end.
-	ruleGone, warned bool
+	ruleGone bool
+	// recalled is true once the deliveries that were out when the rule went have been taken back.
+	recalled, warned bool
 }
 
 func (m *Manager) keepPlaces(ctx context.Context) {
@@ -140,21 +146,22 @@ func (m *Manager) keepPlace(ctx context.Context, group string, began *origin, ke
 		if kept.committed = nil; !wasGone {
 			return nil
 		}
-		return m.handOver(ctx, group, began)
+		return m.handOver(ctx, group, began, kept)
 	}
+	kept.recalled = false
 	as := q.committer.Load()
 	if as == nil && q.local.Load() == nil {
 		return nil
 	}
 	state, err := q.state(ctx)
 	place := state.Unfinished()
-	if err != nil || state.SourceRead || slices.Equal(place, kept.committed) {
+	if err != nil || state.SourceRead || slices.Equal(place, kept.committed) && !state.PastSeen() {
 		return err
 	}
 	if as == nil && slices.ContainsFunc(slices.Collect(maps.Values(state.Lanes)), func(l stored.Lane) bool { return l.Owner != "" }) {
 		return nil // the members' proxies see to it
 	}
-	switch err = m.commitPlace(ctx, group, q.Source, state, *cmp.Or(as, &groups.Committer{})); {
+	switch err = q.commitPlace(ctx, state, *cmp.Or(as, &groups.Committer{})); {
 	case err == nil:
 		kept.committed = place
 	case groups.Outdated(err):
@@ -164,18 +171,23 @@ func (m *Manager) keepPlace(ctx context.Context, group string, began *origin, ke
 }
 
 // handOver commits the last place of a queue whose rule is gone.
-func (m *Manager) handOver(ctx context.Context, group string, began *origin) error {
-	running := func() bool {
-		return m.find(group) != nil || m.deps.Jobs.StatusOf(jobName(topicsOf(m.deps.Cluster, began.Source, began.QueueTopic))).Owner != ""
-	}
+func (m *Manager) handOver(ctx context.Context, group string, began *origin, kept *placeKeeping) error {
+	l := newLink(m, group, topicsOf(m.deps.Cluster, began.Source, began.QueueTopic))
+	running := func() bool { return m.find(group) != nil || m.deps.Jobs.StatusOf(jobName(l.Topics)).Owner != "" }
 	if running() {
 		return nil // some proxy still has the rule
 	}
 	state, err := m.lastState(ctx, began)
-	if err == nil {
-		err = m.commitPlace(ctx, group, began.Source, state, groups.Committer{})
-	}
 	if err != nil {
+		return err
+	}
+	if !kept.recalled {
+		if err = l.recall(ctx, began.Lanes); err == nil {
+			kept.recalled = true
+			m.deps.Logger.Info("a group is no queue any more, and goes on from the queue's place in the source", zap.String("group", group))
+		}
+	}
+	if err = cmp.Or(err, l.commitPlace(ctx, state, groups.Committer{})); err != nil {
 		return err
 	}
 	return m.deps.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
@@ -186,4 +198,18 @@ func (m *Manager) handOver(ctx context.Context, group string, began *origin) err
 		now.HandedOver = true
 		return origins().Set(state, group, now), nil
 	})
+}
+
+// recall has the next dispatcher, should the rule come back, take back all that is in the lanes.
+// With no rule, nobody records a nack or tells a member where to begin, so a commit there proves nothing.
+func (l *link) recall(ctx context.Context, lanes int32) error {
+	if _, err := l.m.deps.Cluster.Describe(ctx, l.Log); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return nil
+	}
+	request := stored.Request{Verb: stored.Skip, Places: map[int32]int64{}, Commits: map[int32]int64{}}
+	for lane := range lanes {
+		request.Places[lane], request.Commits[lane] = math.MaxInt64, -1
+	}
+	_, err := l.send(ctx, request)
+	return err
 }

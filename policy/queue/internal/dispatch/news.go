@@ -59,6 +59,9 @@ func (e *Engine) Learn(now time.Time, news News) error {
 			return err
 		}
 	}
+	if news.View != nil {
+		e.followSource(*news.View) // before a request can move a job that the group has read since
+	}
 	for _, request := range news.Requests {
 		if err := e.apply(request); err != nil {
 			return err
@@ -71,7 +74,6 @@ func (e *Engine) Learn(now time.Time, news News) error {
 		e.commit(e.lanes[number], offset)
 	}
 	if news.View != nil {
-		e.followSource(*news.View)
 		e.look(*news.View, back)
 		e.listening = true
 	}

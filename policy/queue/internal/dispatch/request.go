@@ -28,6 +28,7 @@ func (e *Engine) apply(request Request) error {
 		}
 	case stored.Sync:
 		e.asked, e.mustLook = append(e.asked, request.Lanes...), true
+		e.forgetSeen(request.Places)
 		for _, number := range request.Lanes {
 			if l := e.lane(number); l != nil && l.Owner != "" && (l.Left || slices.Contains(request.Members, l.Owner)) {
 				l.Left, e.back[l.Owner] = true, true

@@ -34,6 +34,16 @@ func (e *Engine) followSource(view View) {
 	}
 }
 
+// forgetSeen is for partitions in which the queue's own commit has replaced the one that it saw.
+func (e *Engine) forgetSeen(replaced map[int32]int64) {
+	e.state.Seen = slices.Clone(e.state.Seen) // a saved state shares it
+	for partition := range replaced {
+		if partition >= 0 && int(partition) < len(e.state.Seen) {
+			e.state.Seen[partition] = -1
+		}
+	}
+}
+
 // dropUnfinished forgets the jobs of some partitions. The group was handed an offset
 // before them all, so it has read them since, or they lie beyond its new place.
 func (e *Engine) dropUnfinished(of func(partition int32) bool) {

@@ -71,3 +71,14 @@ type Commit struct {
 func (s State) Overtakes(partition int32, commit Commit) bool {
 	return !commit.Own && (int(partition) >= len(s.Seen) || s.Seen[partition] != commit.Offset)
 }
+
+// PastSeen reports whether the queue has moved on from an offset that it still takes the group to have.
+// A reset to that very offset would go unnoticed.
+func (s State) PastSeen() bool {
+	for partition, offset := range s.Unfinished() {
+		if partition < len(s.Seen) && s.Seen[partition] >= 0 && s.Seen[partition] != offset {
+			return true
+		}
+	}
+	return false
+}

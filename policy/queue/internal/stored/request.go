@@ -17,9 +17,10 @@ const (
 	Leave Verb = "leave"
 	// Sync asks for a fresh look at the members, for one that is about to read Lanes. If
 	// Members names that one, it has joined again of its own will, which is as good as leaving.
+	// Places has the offsets in the source that the queue has just committed over someone else's.
 	Sync Verb = "sync"
 	// Skip says that a member got no answer to its Sync, and begins some lanes at their ends, which
-	// are in Places. Commits has the group's offsets from before that.
+	// are in Places. Commits has the group's offsets from before that. It is also sent for all lanes when the rule goes.
 	Skip Verb = "skip"
 	// Fill asks for a batch, and Cancel takes back all of it.
 	Fill   Verb = "fill"
