@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unique"
 
 	"golang.org/x/net/html/charset"
 	"golang.org/x/text/encoding/unicode"
@@ -30,6 +31,8 @@ func (e *RepeatError) Error() string {
 var (
 	declaration      = regexp.MustCompile(`^\s*<\?xml\s[^>]*\?>`)
 	declaredEncoding = regexp.MustCompile(`^(\s*<\?xml\s[^>]*?encoding\s*=\s*["'])([^"']*)`)
+	// surrogate is a reference from U+D800 to U+DFFF, which encoding/xml would turn into U+FFFD.
+	surrogate = regexp.MustCompile(`&#(x0*[dD][89a-fA-F][[:xdigit:]]{2}|0*(5529[6-9]|55[3-9]\d\d|56\d{3}|57[0-2]\d\d|573[0-3]\d|5734[0-3]));`)
 )
 
 // parser resolves namespaces itself, since encoding/xml gives a name's prefix or its URI but not both.
@@ -39,8 +42,8 @@ type parser struct {
 
 	open         *Node
 	depth, nodes int
-	// scopes has each prefix's URIs, the innermost last.
-	scopes map[string][]string
+	// scopes has each prefix's URIs, the innermost last. As handles, long ones cost no more to compare.
+	scopes map[string][]unique.Handle[string]
 	// text is what has been read of a text node, which CDATA does not interrupt.
 	text []byte
 }
@@ -52,7 +55,8 @@ func Parse(text []byte, maxDepth, maxNodes int) (*Document, error) {
 		return nil, fmt.Errorf("it is not XML: %w", err)
 	}
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	p := parser{maxDepth: maxDepth, maxNodes: maxNodes, open: &Node{Kind: Root}, scopes: map[string][]string{"": {""}, "xml": {XMLNamespace}}}
+	p := parser{maxDepth: maxDepth, maxNodes: maxNodes, open: &Node{Kind: Root}}
+	p.scopes = map[string][]unique.Handle[string]{"": {unique.Make("")}, "xml": {unique.Make(XMLNamespace)}}
 	p.Root, p.declaration = p.open, string(declaration.Find(text))
 	text = text[len(p.declaration):]
 	for tokens := xml.NewDecoder(bytes.NewReader(text)); ; {
@@ -92,6 +96,12 @@ func asUTF8(text []byte) ([]byte, error) {
 }
 
 func (p *parser) take(token xml.Token, spelled []byte) error {
+	// In comments, instructions and CDATA, a reference is only text.
+	if !bytes.HasPrefix(spelled, []byte("<!")) && !bytes.HasPrefix(spelled, []byte("<?")) && bytes.Contains(spelled, []byte("&#")) {
+		if half := surrogate.Find(spelled); half != nil {
+			return fmt.Errorf("it is not XML: %.40s is half of a surrogate pair, and no character", half)
+		}
+	}
 	switch token := token.(type) {
 	case xml.StartElement:
 		return p.start(token, spelled)
@@ -156,20 +166,28 @@ func (p *parser) start(tag xml.StartElement, spelled []byte) error {
 				node.Local = ""
 			}
 			node.Kind, node.Prefix = Namespace, ""
-			p.scopes[node.Local] = append(p.scopes[node.Local], node.Value)
+			p.scopes[node.Local] = append(p.scopes[node.Local], unique.Make(node.Value))
 		}
 		element.Attributes = append(element.Attributes, p.place(node))
 	}
-	for at, attribute := range element.Attributes {
+	type name struct {
+		kind  Kind
+		uri   unique.Handle[string]
+		local string
+	}
+	seen := map[name]bool{}
+	for _, attribute := range element.Attributes {
 		if err := p.resolve(attribute); err != nil {
 			return err
 		}
-		same := func(a *Node) bool {
-			return a.Local == attribute.Local && a.Kind == attribute.Kind && a.URI == attribute.URI
+		own := name{kind: attribute.Kind, local: attribute.Local}
+		if uris := p.scopes[attribute.Prefix]; attribute.Prefix != "" {
+			own.uri = uris[len(uris)-1]
 		}
-		if slices.ContainsFunc(element.Attributes[:at], same) {
+		if seen[own] {
 			return &RepeatError{element.Name(), attribute.spelling()}
 		}
+		seen[own] = true
 	}
 	return p.resolve(element)
 }
@@ -193,7 +211,7 @@ func (p *parser) resolve(node *Node) error {
 		return nil // the default namespace is for elements only
 	}
 	if uris := p.scopes[node.Prefix]; len(uris) > 0 {
-		node.URI = uris[len(uris)-1]
+		node.URI = uris[len(uris)-1].Value()
 	}
 	if node.URI == "" && node.Prefix != "" {
 		return fmt.Errorf("it is not XML: the prefix of %.100s is not declared", node.Name())
