@@ -3,6 +3,8 @@ package admin
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
+	"fmt"
 	"net"
 	"net/http"
 	"sync"
@@ -24,12 +26,19 @@ type places struct {
 	mutex sync.Mutex
 	// kept has the connections with an admitted call under way.
 	kept map[net.Conn]bool
-	// spare has all others, each with the time from which it may be closed.
-	spare map[net.Conn]time.Time
+	// spare has all others.
+	spare map[net.Conn]spareConn
+}
+
+type spareConn struct {
+	// from is when it may be closed.
+	from time.Time
+	// fresh is set until a request has been read. Nothing else writes to it before that.
+	fresh bool
 }
 
 func newPlaces(limit int) *places {
-	return &places{limit: limit, freed: wake.New(), kept: map[net.Conn]bool{}, spare: map[net.Conn]time.Time{}}
+	return &places{limit: limit, freed: wake.New(), kept: map[net.Conn]bool{}, spare: map[net.Conn]spareConn{}}
 }
 
 type connKey struct{}
@@ -54,10 +63,10 @@ func (p *places) track(conn net.Conn, state http.ConnState) {
 	defer p.mutex.Unlock()
 	switch state {
 	case http.StateNew, http.StateActive:
-		p.spare[conn] = time.Now().Add(grace)
+		p.spare[conn] = spareConn{from: time.Now().Add(grace), fresh: state == http.StateNew}
 		return
 	case http.StateIdle:
-		p.spare[conn] = time.Now()
+		p.spare[conn] = spareConn{from: time.Now()}
 	case http.StateClosed, http.StateHijacked:
 		delete(p.spare, conn)
 	}
@@ -73,19 +82,32 @@ func (p *places) makeRoom() (wait time.Duration) {
 		return 0
 	}
 	var oldest net.Conn
-	for conn, from := range p.spare {
-		if oldest == nil || from.Before(p.spare[oldest]) {
+	for conn, spare := range p.spare {
+		if oldest == nil || spare.from.Before(p.spare[oldest].from) {
 			oldest = conn
 		}
 	}
-	if wait = time.Until(p.spare[oldest]); wait <= 0 {
+	if wait = time.Until(p.spare[oldest].from); wait <= 0 {
+		fresh := p.spare[oldest].fresh
 		delete(p.spare, oldest)
 		if secured, ok := oldest.(*tls.Conn); ok {
 			oldest = secured.NetConn() // closing TLS itself may wait for the peer
+		} else if fresh {
+			p.answerUnasked(oldest)
 		}
 		_ = oldest.Close() // it may have ended just now
 	}
 	return wait
+}
+
+// answerUnasked is for a caller that is slow to send its request, as one that opens many connections at once
+// is. The write cannot block, since the connection has carried nothing yet.
+func (p *places) answerUnasked(conn net.Conn) {
+	refusal := refuse(http.StatusServiceUnavailable,
+		"all of admin.max_connections (%d) are taken, and this one had not sent its request; try again, use another proxy, or raise it", p.limit)
+	body, _ := json.Marshal(refusal) // it has only strings and numbers
+	const head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/problem+json\r\nRetry-After: 1\r\nConnection: close\r\n"
+	_, _ = fmt.Fprintf(conn, head+"Content-Length: %d\r\n\r\n%s", len(body), body) // fails only if the caller has gone
 }
 
 // room is how many calls may be under way for one of the route to begin. The

@@ -3,7 +3,9 @@ package admin
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 )
@@ -80,6 +82,25 @@ func TestEachKindOfCallLeavesRoomForShorterOnesAndTheRestAreToldSo(t *testing.T)
 	}
 	s.expect(200, "alive", "GET /healthz", "")
 	s.expect(200, "penstock_http_requests_total", "GET /metrics", readToken)
+}
+
+func TestACallerThatIsSlowToAskIsToldWhyItLostItsConnection(t *testing.T) {
+	const places = 3
+	s := startTestServer(t, Config{MaxConnections: places, Timeout: time.Hour})
+	slow := dialAndSend(t, s.Addr(), "")
+	for range places {
+		dialAndSend(t, s.Addr(), "")
+	}
+	response, err := http.ReadResponse(bufio.NewReader(slow), nil)
+	if err != nil {
+		t.Fatalf("it got no answer: %v", err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	var told problem
+	err = json.NewDecoder(response.Body).Decode(&told)
+	if err != nil || response.StatusCode != http.StatusServiceUnavailable || response.Header.Get("Retry-After") == "" || !strings.Contains(told.Detail, "admin.max_connections (3)") {
+		t.Errorf("it got %s %v, %+v, %v", response.Status, response.Header, told, err)
+	}
 }
 
 func expectOK(t *testing.T, what string, conn *bufio.Reader) {
