@@ -93,7 +93,7 @@ func printEvaluations(ctx context.Context, in io.Reader, rows *rowWriter[evaluat
 			note := noteOnBrokenJSON(record.Value)
 			evaluation, err := evaluate(ctx, record)
 			if err == nil {
-				if evaluation.Reason != "" {
+				if evaluation.Reason != "" && !strings.Contains(evaluation.Reason, "is not JSON") {
 					evaluation.Reason += note
 				}
 				err = rows.write(evaluatedLine{line.number, evaluation})

@@ -36,11 +36,15 @@ func newSowListCommand() *cobra.Command {
 
 func tableStatusView() view[sow.Status] {
 	return view[sow.Status]{
-		columns: []string{"TABLE", "SOURCE", "KEY", "STATE", "ROWS", "BYTES", "REASON"},
+		columns: []string{"TABLE", "SOURCE", "KEY", "STATE", "ROWS", "BYTES", "OUTDATED", "TIES", "UNMATCHED", "REASON"},
 		cells: func(t sow.Status) []string {
+			var outdated, ties, unmatched string
+			if t.Counts != nil {
+				outdated, ties, unmatched = strconv.FormatInt(t.Outdated, 10), strconv.FormatInt(t.Ties, 10), strconv.FormatInt(t.Unmatched, 10)
+			}
 			return []string{
 				t.Name, t.Source, strings.Join(t.Key, ", "), t.State,
-				strconv.Itoa(t.Rows), strconv.FormatInt(t.MemoryBytes, 10), t.Reason,
+				strconv.Itoa(t.Rows), strconv.FormatInt(t.MemoryBytes, 10), outdated, ties, unmatched, t.Reason,
 			}
 		},
 	}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"net/http"
 	"net/url"
+	"regexp"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -35,6 +36,10 @@ sow:
 	u.expectRows("wrapped-$ID")
 	u.awaitCount("latest-$ID", "unmatched_tombstones", 2)
 	u.awaitCount("wrapped-$ID", "unmatched_tombstones", 0)
+	list := u.start("", "sow", "list").Wait().Stdout
+	if !regexp.MustCompile(`OUTDATED +TIES +UNMATCHED.*\nlatest-.* ready +1 +\d+ +0 +0 +2\b`).MatchString(list) {
+		t.Errorf("sow list does not show the counts:\n%s", list)
+	}
 }
 
 func TestKeysInAnyFormatAreReadJoinedOnAndDeleted(t *testing.T) {
