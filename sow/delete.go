@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"penstock/internal/format"
 	"penstock/internal/kafka"
 	"penstock/internal/krecord"
 	"penstock/internal/publish"
@@ -113,7 +114,7 @@ func (d *deleter) deleteAtSource(ctx context.Context, rows []index.Row, conditio
 		if d.entry.Source.IsGlob() {
 			topic = string(row.Header(index.TopicHeader))
 		}
-		batches[topic] = append(batches[topic], tombstone)
+		batches[topic] = append(batches[topic], withKeySchema(tombstone, row))
 	}
 	for topic, batch := range batches {
 		if err := d.Write(ctx, topic, batch); err != nil {
@@ -122,6 +123,14 @@ func (d *deleter) deleteAtSource(ctx context.Context, rows []index.Row, conditio
 		d.written[topic] = true
 	}
 	return nil
+}
+
+// withKeySchema lets consumers decode a tombstone's key as they did the row's.
+func withKeySchema(tombstone publish.Record, row index.Row) publish.Record {
+	if schema := row.Header(format.KeySchemaHeader); schema != nil {
+		tombstone.Headers = append(tombstone.Headers, publish.Header{Key: format.KeySchemaHeader, Value: schema})
+	}
+	return tombstone
 }
 
 // after is the present, unless a producer's clock is ahead. Between partitions, the later timestamp wins.

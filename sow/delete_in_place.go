@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"penstock/internal/format"
 	"penstock/internal/publish"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/query"
@@ -50,10 +49,7 @@ func (d *deleter) deleteInPlace(ctx context.Context, rows []index.Row, condition
 		r := &race{expected: row, theirs: append(d.entry.rows.Hidden(row.Key()), row)}
 		for _, held := range r.theirs {
 			tombstone := publish.Record{Key: []byte(held.StoredKey()), Partition: held.Partition(), Timestamp: after(row.Timestamp())}
-			if schema := held.Header(format.KeySchemaHeader); schema != nil {
-				tombstone.Headers = []publish.Header{{Key: format.KeySchemaHeader, Value: schema}}
-			}
-			r.sent = append(r.sent, tombstone)
+			r.sent = append(r.sent, withKeySchema(tombstone, held))
 		}
 		races[row.Key()], tombstones = r, append(tombstones, r.sent...)
 	}

@@ -1,6 +1,7 @@
 package expr
 
 import (
+	"fmt"
 	"slices"
 
 	"penstock/internal/expr/internal/rawjson"
@@ -15,8 +16,31 @@ type read struct {
 	whole bool
 }
 
+// ReadsOf lists the paths of some expressions, of which any may be nil.
+func ReadsOf(expressions ...*Expr) (reads Reads) {
+	for _, e := range expressions {
+		if e != nil {
+			reads = reads.add(e.root, true)
+		}
+	}
+	return reads
+}
+
+// ReadsAll stands for the whole value.
+func ReadsAll() Reads { return Reads{{whole: true}} }
+
 // Reads lists the expression's paths.
-func (e *Expr) Reads() Reads { return Reads(nil).add(e.root, true) }
+func (e *Expr) Reads() Reads { return ReadsOf(e) }
+
+// Reads lists the columns' paths. A nil Projection has none.
+func (p *Projection) Reads() (reads Reads) {
+	if p != nil {
+		for _, column := range p.columns {
+			reads = reads.add(column.Expr.root, true)
+		}
+	}
+	return reads
+}
 
 func (reads Reads) add(n *node, whole bool) Reads {
 	if n.form == pathForm && !slices.ContainsFunc(reads, func(r read) bool { return r.whole == whole && slices.Equal(r.path, n.path) }) {
@@ -42,13 +66,19 @@ func (reads Reads) Repeated(r *Record) (name string, found bool) {
 	return name, found
 }
 
+// Check fails if a name is Repeated. reader says whose paths they are.
+func (reads Reads) Check(r *Record, reader string) error {
+	if name, found := reads.Repeated(r); found {
+		return fmt.Errorf("the value is ambiguous: it repeats the name %.100q, which %s reads", name, reader)
+	}
+	return nil
+}
+
 func (r read) repeated(top *rawjson.Index) (name string, found bool) {
-	var raw string
+	raw := rawjson.Trim(top.Text())
 	for at, s := range r.path {
 		copies := 0
 		switch {
-		case s.isIndex && at == 0:
-			raw = s.take(rawjson.Trim(top.Text()))
 		case s.isIndex:
 			raw = s.take(raw)
 		case at == 0:

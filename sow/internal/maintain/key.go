@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/expr"
 	"penstock/internal/format"
 	"penstock/sow/internal/keys"
 )
@@ -17,8 +18,14 @@ func (s *sourced) findKey(ctx context.Context, u *update) (fault, err error) {
 	if u.json == nil {
 		return s.findDeletedKey(ctx, u)
 	}
-	if s.record.ResetKafka(u.record, u.json); s.record.Err() != nil {
-		return s.record.Err(), nil
+	s.record.ResetKafka(u.record, u.json)
+	if fault = cmp.Or(s.record.Err(), s.reads.Check(&s.record, "the key or the version")); fault != nil {
+		return fault, nil
+	}
+	if u.op == opMerge {
+		if fault = expr.ReadsAll().Check(&s.record, "a merge"); fault != nil {
+			return fault, nil
+		}
 	}
 	own := keys.Key{Text: u.record.Key}
 	if s.KeyFormat != "" && own.Text != nil && s.readsOwnKey {

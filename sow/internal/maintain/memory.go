@@ -12,6 +12,7 @@ import (
 
 	"penstock/internal/expr"
 	"penstock/internal/krecord"
+	"penstock/sow/internal/keys"
 )
 
 const (
@@ -40,7 +41,7 @@ type policy struct {
 	keepDeletes int64
 }
 
-// memory follows from the table's records alone, so a new owner has the same.
+// memory follows from the table's records, so a new owner has the same, but for what noteNulled adds.
 type memory struct {
 	policy
 	rows      map[string]*remembered
@@ -66,6 +67,8 @@ type details struct {
 	version  expr.Value
 	ownTTL   string
 	deadline int64 // in milliseconds since 1970; zero for never
+	// keySchema is for the tombstone, and so goes with a deadline.
+	keySchema keys.Schema
 }
 
 func newMemory(p policy) *memory {
@@ -86,7 +89,7 @@ func (r *remembered) more() details {
 func (r *remembered) cost() int64 {
 	cost := rememberedCost + len(r.key)
 	if d := r.details; d != nil {
-		cost += detailsCost + len(d.value) + len(d.ownTTL) + d.version.Size()
+		cost += detailsCost + len(d.value) + len(d.ownTTL) + len(d.keySchema) + d.version.Size()
 	}
 	return int64(cost)
 }
@@ -149,7 +152,7 @@ func (m *memory) remember(record *kgo.Record, from origin) *remembered {
 		}
 		// A timestamp at the end of time would wrap round.
 		if deadline := written + max(lifetime.Milliseconds(), 1); lifetime > 0 && deadline > written {
-			d.deadline = deadline
+			d.deadline, d.keySchema = deadline, keys.SchemaOf(record.Headers)
 		}
 	}
 	if d.value != nil || d.deadline != 0 || !d.version.IsNull() {
@@ -193,6 +196,26 @@ func (m *memory) put(r *remembered, before int64) {
 	if r.more().deadline != 0 {
 		m.deadlines.Set(r)
 	}
+}
+
+// noteNulled is for a delete with no version that was read after a later record. The key's next record stores it.
+func (m *memory) noteNulled(key string, at int64) {
+	if r := m.rows[key]; r != nil && at > r.lastNulled() {
+		noted := *r
+		noted.nulledAt = at
+		m.put(&noted, 0)
+	}
+}
+
+// nulledKeys gives what noteNulled must be told, for another memory to know as much.
+func (m *memory) nulledKeys() map[string]int64 {
+	times := map[string]int64{}
+	for key, r := range m.rows {
+		if r.nulledAt != 0 {
+			times[key] = r.nulledAt
+		}
+	}
+	return times
 }
 
 // forget drops what matters only before some time.

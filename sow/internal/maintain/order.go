@@ -45,6 +45,32 @@ func (s *sourced) resolve(ctx context.Context, row *kgo.Record, u update) (state
 	return state, fault, nil
 }
 
+// contest reports whether an update loses to what its key has had. That is errOutdated, unless the update has the highest
+// version and came before a delete that had none: had they been read in order, that would have left this version behind.
+// So row is made the tombstone that does.
+func (s *sourced) contest(row *kgo.Record, from *origin, u update, old *remembered, version expr.Value) (lost bool, _ error) {
+	switch outranked := s.outranks(old, u, version); {
+	case old != nil && old.nulledAfter(u, version):
+		s.count(&s.counts.Outdated, s.Metrics.Outdated)
+		if *from = old.origin; old.kind != nulled {
+			*from = origin{sourceRecord: old.sourceRecord, time: old.nulledAt, since: old.nulledAt, kind: nulled}
+		}
+		makeTombstone(row, version)
+		return true, nil
+	case !outranked:
+		return false, nil
+	case s.Version != nil && version.IsNull():
+		s.memory.noteNulled(old.key, u.time)
+	}
+	return true, errOutdated
+}
+
+// nulledAfter reports whether an update has a higher version than r, but is earlier than a delete that had none.
+func (r *remembered) nulledAfter(u update, version expr.Value) bool {
+	higher := !version.IsNull() && (r.more().version.IsNull() || compareVersions(version, r.more().version) > 0)
+	return higher && u.precedes(r.origin) && (r.kind == nulled || u.time < r.nulledAt)
+}
+
 // outranks reports whether what a key has, which may be nil, stays in spite of an update. It notes a tie.
 func (s *sourced) outranks(old *remembered, u update, version expr.Value) bool {
 	if old == nil {

@@ -14,6 +14,7 @@ import (
 //
 //	1 @SOURCE:PARTITION:OFFSET
 //	1 @SOURCE:PARTITION:OFFSET:KIND:TIME:SINCE
+//	1 @SOURCE:PARTITION:OFFSET:KIND:TIME:SINCE:NULLED
 //
 // The short form is a whole value whose time is its own timestamp. SOURCE is empty if it is not known.
 const originPrefix = marksFormat + " @"
@@ -38,12 +39,23 @@ type origin struct {
 	// time is the latest timestamp of the records that the key has taken, so that a producer's clock which
 	// steps back cannot make the result depend on the order of reading. It is 0 if they had none.
 	time int64
-	// since is when a row was deleted. Both are in milliseconds since 1970.
+	// since is when a row was deleted.
 	since int64
 	kind  kind
+	// nulledAt is the time of an earlier delete that had no version, in a table that has versions. A
+	// higher version from before it may be yet to be read. All times are in milliseconds since 1970.
+	nulledAt int64
 }
 
 func (o origin) isLive() bool { return o.kind == replaced || o.kind == merged }
+
+// lastNulled is the time of the key's latest delete that had no version, or 0.
+func (o origin) lastNulled() int64 {
+	if o.kind == nulled {
+		return o.time
+	}
+	return o.nulledAt
+}
 
 // competes reports whether only their times can tell which of two records is the later.
 func (o origin) competes(other origin) bool {
@@ -65,9 +77,12 @@ func (a *applied) addOrigin(row *kgo.Record, o origin) {
 	}
 	text = strconv.AppendInt(append(text, ':'), int64(o.number), 10)
 	text = strconv.AppendInt(append(text, ':'), o.offset, 10)
-	if o.kind != replaced || o.time != writtenAt(row) {
+	if o.kind != replaced || o.time != writtenAt(row) || o.nulledAt != 0 {
 		text = strconv.AppendInt(append(text, ':', byte(o.kind), ':'), o.time, 10)
 		text = strconv.AppendInt(append(text, ':'), o.since, 10)
+	}
+	if o.nulledAt != 0 {
+		text = strconv.AppendInt(append(text, ':'), o.nulledAt, 10)
 	}
 	addHeader(row, krecord.ProgressHeader, text)
 }
@@ -99,6 +114,9 @@ func (a *applied) originOf(row *kgo.Record) origin {
 		}
 		if !o.isLive() {
 			o.since = number(5, 64)
+		}
+		if len(parts) >= 7 {
+			o.nulledAt = number(6, 64)
 		}
 	}
 	return o

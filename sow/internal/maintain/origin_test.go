@@ -31,10 +31,11 @@ func sampleRow(live bool, progress string) *kgo.Record {
 func TestStoredOriginsAndConditionsKeepTheirMeaning(t *testing.T) {
 	samples, a, from := testkit.ReadSamples(t, "origins1.txt"), sampleSources(), sourceRecord{sourcePartition{0, 3}, 41}
 	for name, want := range map[string]origin{
-		"replaced": {from, sampleTime, 0, replaced},
-		"merged":   {from, sampleTime + 5, 0, merged},
-		"deleted":  {from, sampleTime + 5, sampleTime + 9, deleted},
-		"nulled":   {sourceRecord{sourcePartition{unknownSource, 0}, 0}, sampleTime + 5, sampleTime + 9, nulled},
+		"replaced": {from, sampleTime, 0, replaced, 0},
+		"revived":  {from, sampleTime, 0, replaced, sampleTime - 4},
+		"merged":   {from, sampleTime + 5, 0, merged, 0},
+		"deleted":  {from, sampleTime + 5, sampleTime + 9, deleted, 0},
+		"nulled":   {sourceRecord{sourcePartition{unknownSource, 0}, 0}, sampleTime + 5, sampleTime + 9, nulled, 0},
 	} {
 		header := strings.Trim(samples.Value(name), `"`) + " AQIDBAUGBwgJ:0:42"
 		row := sampleRow(want.isLive(), header)
@@ -49,6 +50,13 @@ func TestStoredOriginsAndConditionsKeepTheirMeaning(t *testing.T) {
 	header, _ := Condition(index.NewRow(row))
 	_, err := parseCondition(header)
 	samples.ExpectWhole(ConditionHeader, strconv.Quote(string(header)), err)
+	addHeader(row, versionHeader, []byte(`"a:1"`))
+	header, _ = Condition(index.NewRow(row))
+	meant, err := parseCondition(header)
+	samples.ExpectWhole(ConditionHeader+"-version", strconv.Quote(string(header)), err)
+	if got := string(meant.version.AppendJSON(nil)); got != `"a:1"` {
+		t.Errorf("the condition's version is %s", got)
+	}
 }
 
 func FuzzOrigins(f *testing.F) {

@@ -13,6 +13,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/keys"
 	"penstock/sow/internal/table"
 )
 
@@ -113,23 +114,23 @@ func (r *run) clear(ctx context.Context) error {
 		partition int32
 		key       string
 	}
-	live, bytes := map[place]bool{}, 0
+	live, bytes := map[place]keys.Schema{}, 0
 	flush := func() error {
 		tombstones := make([]*kgo.Record, 0, len(live))
-		for row := range live {
-			record := tombstone([]byte(row.key), table.ReasonRebuild)
+		for row, schema := range live {
+			record := tombstone([]byte(row.key), schema, table.ReasonRebuild)
 			record.Topic, record.Partition = r.Name, row.partition
 			tombstones = append(tombstones, record)
 		}
-		live, bytes = map[place]bool{}, 0
+		live, bytes = map[place]keys.Schema{}, 0
 		return r.session.Write(ctx, tombstones)
 	}
 	_, err := r.session.Scan(ctx, r.session.Output, func(record *kgo.Record) error {
 		if row := (place{record.Partition, string(record.Key)}); record.Value == nil {
 			delete(live, row)
-		} else if !live[row] {
-			live[row] = true
-			bytes += len(row.key) + recordOverhead
+		} else if _, known := live[row]; !known {
+			live[row] = keys.SchemaOf(record.Headers)
+			bytes += len(row.key) + len(live[row]) + recordOverhead
 		}
 		if bytes < maxWriteBytes {
 			return nil

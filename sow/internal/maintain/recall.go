@@ -123,7 +123,7 @@ func (s *sourced) recallFor(record *kgo.Record) (needed recall) {
 
 // recall reads the table back, but for what matters only before some time.
 func (s *sourced) recall(ctx context.Context, needed recall, before int64) error {
-	p := s.memory.policy
+	p, nulledKeys := s.memory.policy, s.memory.nulledKeys()
 	p.recall = needed
 	s.memory = newMemory(p)
 	learn := func(row *kgo.Record) error {
@@ -142,6 +142,9 @@ func (s *sourced) recall(ctx context.Context, needed recall, before int64) error
 		if err == nil {
 			err = learn(row)
 		}
+	}
+	for key, at := range nulledKeys {
+		s.memory.noteNulled(key, at)
 	}
 	return err
 }

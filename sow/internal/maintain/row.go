@@ -1,6 +1,7 @@
 package maintain
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"penstock/internal/format"
 	"penstock/internal/krecord"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/keys"
 )
 
 // Producers set the first. The maintainer stores the others on rows, so
@@ -77,9 +79,16 @@ func (s *sourced) read(ctx context.Context, record *kgo.Record) (u update, fault
 func (s *sourced) change(row *kgo.Record, u update, held *remembered) (*remembered, error) {
 	old := s.memory.asOf(held, u.record.Timestamp.UnixMilli())
 	*row = kgo.Record{Key: u.key, Value: u.record.Value, Headers: withoutOwnHeaders(u.record.Headers), Timestamp: u.record.Timestamp}
+	if !bytes.Equal(u.key, u.record.Key) {
+		row.Headers = keys.WithoutSchema(row.Headers)
+	}
 	from := u.origin
-	if from.kind = replaced; old != nil && old.source != unknownSource {
+	// One that precedes the row can win only by its version, and is no later for that.
+	if from.kind = replaced; old != nil && old.source != unknownSource && !u.precedes(old.origin) {
 		from.time = max(from.time, old.time)
+	}
+	if old != nil && s.Version != nil && s.memory.competing {
+		from.nulledAt = old.lastNulled()
 	}
 	var err error
 	if u.deletes() {
@@ -108,24 +117,31 @@ func (s *sourced) delete(row *kgo.Record, from *origin, u update, old *remembere
 	}
 	switch meant := u.condition; {
 	case meant == nil:
-		if s.outranks(old, u, version) {
-			return errOutdated
+		if lost, err := s.contest(row, from, u, old, version); lost {
+			return err
 		}
 	case old != nil && old.isLive() && old.digest == meant.digest:
 		// It takes the row's place in time, so that an update which is still on its way is the later.
 		from.sourceRecord, from.time, from.kind = old.sourceRecord, old.time, deleted
-	case s.memory.competing && (old == nil || old.time < meant.written):
-		from.time = meant.written + 1 // a rebuild has yet to come to the row
+	case s.memory.competing && meant.awaits(old):
+		// A rebuild has yet to come to the row.
+		if from.time = meant.written + 1; s.Version != nil && !meant.version.IsNull() {
+			from.kind, version = deleted, meant.version
+		}
 	default:
 		return errChanged
 	}
 	if version.IsNull() {
 		version = old.more().version
 	}
+	makeTombstone(row, version)
+	return nil
+}
+
+func makeTombstone(row *kgo.Record, version expr.Value) {
 	row.Value = nil
 	addHeader(row, index.ReasonHeader, []byte(index.ReasonDeleted))
 	addVersion(row, version)
-	return nil
 }
 
 func (s *sourced) replace(row *kgo.Record, from *origin, u update, old *remembered) error {
@@ -146,8 +162,8 @@ func (s *sourced) replace(row *kgo.Record, from *origin, u update, old *remember
 			return s.errVersion()
 		}
 	}
-	if s.outranks(old, u, version) {
-		return errOutdated
+	if lost, err := s.contest(row, from, u, old, version); lost {
+		return err
 	}
 	addVersion(row, version)
 	return s.stamp(row, u.record)

@@ -15,6 +15,7 @@ import (
 	"penstock/internal/krecord"
 	"penstock/internal/wake"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/keys"
 )
 
 const (
@@ -103,8 +104,8 @@ func (r *run) partitionOf(key []byte) int32 {
 	return int32(partition)
 }
 
-func tombstone(key []byte, reason string) *kgo.Record {
-	return &kgo.Record{Key: key, Headers: []kgo.RecordHeader{{Key: index.ReasonHeader, Value: []byte(reason)}}}
+func tombstone(key []byte, schema keys.Schema, reason string) *kgo.Record {
+	return &kgo.Record{Key: key, Headers: append(schema.Headers(), kgo.RecordHeader{Key: index.ReasonHeader, Value: []byte(reason)})}
 }
 
 func (r *run) beginStep(in []*kgo.Record) {

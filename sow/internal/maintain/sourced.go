@@ -27,6 +27,8 @@ type sourced struct {
 	// keyUses is that of the key's expressions. readsOwnKey is set if a record with a value needs its own key decoded.
 	keyUses     expr.Uses
 	readsOwnKey bool
+	// reads has the paths of the key and the version.
+	reads expr.Reads
 	// losesTimes is set if the broker replaces the rows' timestamps.
 	losesTimes bool
 
@@ -51,6 +53,7 @@ func (r *run) openSourced(ctx context.Context) (job.Worker, error) {
 	for _, part := range r.Key {
 		s.keyUses = s.keyUses.With(part.Uses())
 	}
+	s.reads = append(expr.ReadsOf(r.Key...), expr.ReadsOf(r.Version)...)
 	s.readsOwnKey = len(r.Key) == 0 || s.keyUses.With(r.Version.Uses()).Metadata
 	if r.rebuilds() {
 		delete(r.session.Notes, lifetimesNote)
@@ -180,7 +183,7 @@ func (s *sourced) expire(ctx context.Context) error {
 		if due == nil {
 			break
 		}
-		gone, row := due.afterExpiry(), s.place(tombstone([]byte(due.key), index.ReasonExpired))
+		gone, row := due.afterExpiry(), s.place(tombstone([]byte(due.key), due.details.keySchema, index.ReasonExpired))
 		addVersion(row, gone.details.version)
 		s.applied.addOrigin(row, gone.origin)
 		if err := s.write(ctx, row, gone); err != nil {

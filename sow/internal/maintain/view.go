@@ -1,6 +1,7 @@
 package maintain
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -163,7 +164,9 @@ func (v *viewer) input(ctx context.Context, from *define.Table, record *kgo.Reco
 			return in, err
 		}
 		in.Record = new(*record)
-		in.Key = in.Decoded.Text
+		if in.Key = in.Decoded.Text; !bytes.Equal(in.Key, record.Key) {
+			in.Headers = keys.WithoutSchema(in.Headers)
+		}
 	}
 	if record.Value == nil {
 		reason, _ := krecord.LastHeader(record.Headers, index.ReasonHeader)
@@ -213,7 +216,7 @@ func (v *viewer) collect(ctx context.Context) error {
 	for change := range v.engine.Changes() {
 		row := &kgo.Record{Key: []byte(change.Key), Value: change.Value, Headers: change.Headers, Timestamp: change.Timestamp}
 		if change.Value == nil {
-			row = tombstone(row.Key, change.Reason)
+			row = tombstone(row.Key, change.KeySchema, change.Reason)
 		}
 		if !v.hasRoom(v.place(row)) {
 			if err := v.flush(ctx); err != nil {

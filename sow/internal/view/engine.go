@@ -59,6 +59,9 @@ type Engine struct {
 	groups  *groups             // nil without aggregates
 	outputs outputs
 
+	// filterReads are the filter's paths, and resultReads those that only a row which passes it needs.
+	filterReads, resultReads expr.Reads
+
 	record  expr.Record
 	scratch []byte
 }
@@ -74,6 +77,7 @@ func (m *meter) add(n int) { m.bytes += int64(n) }
 func New(view *define.Table, maxRowBytes int, reject func(*kgo.Record, error)) *Engine {
 	e := &Engine{view: view, maxRowBytes: maxRowBytes, readsValues: ReadsValues(view), reject: reject, source: table{}, deletes: deletes{byAge: newTree(byAge)}}
 	e.outputs = newOutputs(&e.used)
+	e.filterReads, e.resultReads = expr.ReadsOf(view.Filter), append(expr.ReadsOf(view.GroupBy...), view.Select.Reads()...)
 	if view.TTL > 0 {
 		e.ages = newTree(byAge)
 	}
@@ -81,6 +85,9 @@ func New(view *define.Table, maxRowBytes int, reject func(*kgo.Record, error)) *
 		e.join = newJoiner(view.Join)
 	}
 	if view.Grouping != nil {
+		for _, call := range view.Grouping.Calls() {
+			e.resultReads = append(e.resultReads, expr.ReadsOf(call.Arg)...)
+		}
 		e.groups = newGroups(view.GroupBy, view.Grouping, &e.used)
 		if len(view.GroupBy) == 0 {
 			e.outputs.touch(totalKey, true, index.ReasonDeleted)
@@ -161,13 +168,19 @@ func (e *Engine) admit(r *row, in Input) {
 
 // derive evaluates e.record, which is origin with the given joined value, if any.
 func (e *Engine) derive(origin *kgo.Record, joined []byte) (s share, err error) {
+	if err := e.filterReads.Check(&e.record, "the filter"); err != nil {
+		return share{}, err
+	}
 	if !e.view.Filter.Match(&e.record) {
 		if err := e.record.Overrun(); err != nil {
 			return share{}, fmt.Errorf("the filter %w", err)
 		}
 		return share{}, nil
 	}
-	out := output{value: joined}
+	if err := e.resultReads.Check(&e.record, "select or group_by"); err != nil {
+		return share{}, err
+	}
+	out := output{value: joined, headers: keys.SchemaOf(origin.Headers).Headers()}
 	switch {
 	case e.groups != nil:
 		s.member, err = e.groups.member(&e.record)
@@ -286,7 +299,7 @@ func (e *Engine) Changes() iter.Seq[Change] {
 		for _, due := range e.outputs.drain() {
 			change := e.current(due.key)
 			if change.Value == nil {
-				change.Reason = due.reason
+				change.Reason, change.KeySchema = due.reason, e.outputs.schemas[due.key]
 			}
 			if e.outputs.publish(change) && !yield(change) {
 				return

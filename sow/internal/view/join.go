@@ -32,7 +32,8 @@ type held struct {
 type joiner struct {
 	*define.Join
 	name      []byte // As, in JSON
-	other     table  // by what Key gives for each row
+	reads     expr.Reads
+	other     table // by what Key gives for each row
 	deletes   deletes
 	followers *btree.BTreeG[*row] // the source's rows by target
 	scratch   []byte
@@ -40,7 +41,7 @@ type joiner struct {
 
 func newJoiner(join *define.Join) *joiner {
 	name, _ := json.Marshal(join.As) // a string always encodes
-	return &joiner{Join: join, name: name, other: table{}, deletes: deletes{byAge: newTree(byAge)}, followers: newTree(func(a, b *row) bool {
+	return &joiner{Join: join, name: name, reads: expr.ReadsOf(join.Key...), other: table{}, deletes: deletes{byAge: newTree(byAge)}, followers: newTree(func(a, b *row) bool {
 		if a.held.target != b.held.target {
 			return a.held.target < b.held.target
 		}
@@ -52,6 +53,9 @@ func newJoiner(join *define.Join) *joiner {
 func (j *joiner) hold(record *expr.Record, in Input) (*held, error) {
 	if !bytes.HasPrefix(bytes.TrimSpace(in.JSON), []byte("{")) {
 		return nil, errNoObject
+	}
+	if err := j.reads.Check(record, "the join's key"); err != nil {
+		return nil, err
 	}
 	h := &held{value: bytes.Clone(in.JSON), headers: krecord.CloneHeaders(in.Headers)}
 	values := make([]expr.Value, len(j.Key))

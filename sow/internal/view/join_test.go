@@ -27,7 +27,9 @@ func TestANullJoinKeyMatchesNoRow(t *testing.T) {
 
 func TestTheJoinedFieldReplacesOneOfItsName(t *testing.T) {
 	r := newRig(t, define.Rule{Join: joinOn("/r", "/s")})
-	r.right(`["x",1]= [true] `).left(`a= { "\u0072" : "x", "s":1, "r":0, "t":{"r":1} }`).writes(`a={"s":1,"t":{"r":1},"r":[true]}`)
+	r.right(`["x",1]= [true] `).left(`a= { "\u0072" : "x", "s":1, "t":{"r":1} }`).writes(`a={"s":1,"t":{"r":1},"r":[true]}`)
+	r = newRig(t, define.Rule{Join: joinOn("/s")})
+	r.right(`1=true`).left(`a={"\u0072":"x","s":1,"r":0}`).writes(`a={"s":1,"r":true}`)
 }
 
 func TestAJoinFeedsTheFilterAndTheGroups(t *testing.T) {

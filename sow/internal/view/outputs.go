@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/sow/internal/keys"
 )
 
 // maxIdlePending is the most entries for which room is kept after a drain. An
@@ -21,6 +23,8 @@ type Change struct {
 	Value   []byte
 	Headers []kgo.RecordHeader
 	Reason  string
+	// KeySchema is that of the row that has left.
+	KeySchema keys.Schema
 	// Timestamp is the source row's, and zero for a group or a tombstone.
 	Timestamp time.Time
 }
@@ -31,10 +35,12 @@ type digest [16]byte
 type outputs struct {
 	used      *meter
 	published map[string]digest
-	pending   map[string]due
-	turn      int64
-	drained   []due
-	scratch   []byte
+	// schemas has those of the published keys that name one.
+	schemas map[string]keys.Schema
+	pending map[string]due
+	turn    int64
+	drained []due
+	scratch []byte
 }
 
 type due struct {
@@ -44,7 +50,7 @@ type due struct {
 }
 
 func newOutputs(used *meter) outputs {
-	return outputs{used: used, published: map[string]digest{}, pending: map[string]due{}}
+	return outputs{used: used, published: map[string]digest{}, schemas: map[string]keys.Schema{}, pending: map[string]due{}}
 }
 
 // touch notes that a key may have changed. It forgets a row that came and went
@@ -88,6 +94,10 @@ func (o *outputs) drain() []due {
 // publish takes a change as written, and reports whether it alters anything.
 func (o *outputs) publish(change Change) bool {
 	before, found := o.published[change.Key]
+	if schema, named := o.schemas[change.Key]; named {
+		delete(o.schemas, change.Key)
+		o.used.add(-publishedCost - len(schema))
+	}
 	if change.Value == nil {
 		if found {
 			delete(o.published, change.Key)
@@ -100,6 +110,10 @@ func (o *outputs) publish(change Change) bool {
 		o.used.add(publishedCost + len(change.Key))
 	}
 	o.published[change.Key] = after
+	if schema := keys.SchemaOf(change.Headers); schema != "" {
+		o.schemas[change.Key] = schema
+		o.used.add(publishedCost + len(schema))
+	}
 	return !found || before != after
 }
 

@@ -78,9 +78,7 @@ func (c *RuleConfig) compile(around *Surroundings) (_ *Rule, err error) {
 	if err := cmp.Or(checkName(c.Name), cmp.Or(errs[:]...)); err != nil {
 		return nil, err
 	}
-	for _, condition := range slices.Concat(r.all, r.any, r.none) {
-		r.reads = append(r.reads, condition.Reads()...)
-	}
+	r.reads = expr.ReadsOf(slices.Concat(r.all, r.any, r.none)...)
 	if c.Ruleset != nil {
 		if r.shaper, err = around.Book.Shaper(*c.Ruleset, c.ResultHeader); err != nil {
 			return nil, setting.Under(err, "ruleset")
@@ -162,8 +160,8 @@ func (r *Route) choose(record *kgo.Record, body []byte, fields *expr.Record) (*R
 		if err := fields.Overrun(); err != nil {
 			return rule, fmt.Errorf("a condition %w", err)
 		}
-		if name, repeated := rule.reads.Repeated(fields); repeated {
-			return rule, fmt.Errorf("the value is ambiguous: it repeats the name %.100q, which a condition reads", name)
+		if err := rule.reads.Check(fields, "a condition"); err != nil {
+			return rule, err
 		}
 		if readValue = readValue || len(rule.reads) > 0; !matches {
 			continue
