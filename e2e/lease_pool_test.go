@@ -15,6 +15,9 @@ import (
 	"testing"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
@@ -152,6 +155,33 @@ func TestClaimTellsAPoolFromItsCopies(t *testing.T) {
 		}
 		r.expectPartitions("files", want)
 	})
+}
+
+// raiseEpoch has the broker turn down the stamp of a topic's first record, as a write through another proxy would.
+func raiseEpoch(t *testing.T, s *harness.Scenario, topic string) {
+	t.Helper()
+	reader := s.Franz(s.Direct, kgo.ConsumeTopics(topic))
+	fetches := reader.PollFetches(s.Context())
+	harness.Must(t, fetches.Err())
+	stamped := fetches.Records()[0]
+	request := &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
+		ProducerID: stamped.ProducerID, ProducerEpoch: stamped.ProducerEpoch + 1,
+		Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: topic, Partitions: []int32{stamped.Partition}}},
+	}}}
+	reply, err := request.RequestWith(s.Context(), reader)
+	harness.Must(t, err)
+	harness.Must(t, kerr.ErrorForCode(reply.Markers[0].Topics[0].Partitions[0].ErrorCode))
+}
+
+func TestClaimRepeatsAWriteWithoutAcksWhoseStampIsTurnedDown(t *testing.T) {
+	r := newClaimRig(t, suite.Begin(t), 3, "grace: 1h", "files")
+	w, exit := poolWriter(t, r.claim("files"), "", r.a)
+	messages, values := numberedMessages("", "", 0, 4*fullBatch)
+	harness.Must(t, w.WriteMessages(r.Context(), messages[:fullBatch]...))
+	raiseEpoch(t, r.Scenario, r.Name("files"))
+	harness.Must(t, w.WriteMessages(r.Context(), messages[fullBatch:]...))
+	exit()
+	r.expectPartitions("files", values)
 }
 
 func TestLeaseHoldsAWriteWithoutAcksForAsLongAsItMustWait(t *testing.T) {

@@ -127,7 +127,9 @@ func (r *claimRig) beginFiles(c client.Client, configs ...client.ProducerConfig)
 func TestClaimantGetsItsOwnPartitionBackOrAnError(t *testing.T) {
 	t.Parallel()
 	const lapsing = "grace: 0s, restart_grace: 0s"
-	awaitLapse := func(r *claimRig) { (&leaseRig{Scenario: r.Scenario, t: r.t, topic: r.Name("files")}).awaitLease(r.a, "") }
+	awaitLapse := func(r *claimRig) {
+		(&leaseRig{Scenario: r.Scenario, t: r.t, topic: r.Name("files")}).awaitLease(r.a, "")
+	}
 	copies := func(r *claimRig, delivery client.Delivery, ids ...string) (configs []client.ProducerConfig) {
 		for _, id := range ids {
 			configs = append(configs, client.ProducerConfig{Conn: leaseConn(r.a, id), Delivery: delivery})

@@ -29,8 +29,8 @@ func RefuseProduce(r *proxy.Request, refuse PartitionJudge) proxy.Verdict {
 	return AnswerProduce(r, ProduceRefusal(request, refuse))
 }
 
-// retryPause is how long a write with acks=0 waits to be judged again.
-const retryPause = 250 * time.Millisecond
+// RetryPause is how long a write with acks=0 waits to be judged again.
+const RetryPause = 250 * time.Millisecond
 
 // AnswerProduce gives a ProduceRefusal. A write with acks=0 that is only told to retry
 // is parked and offered afresh instead, since its client would neither hear nor repeat it.
@@ -44,7 +44,7 @@ func AnswerProduce(r *proxy.Request, refusal *kmsg.ProduceResponse) proxy.Verdic
 	if final {
 		return r.Answer(refusal)
 	}
-	return r.Postpone(retryPause)
+	return r.Postpone(RetryPause)
 }
 
 const (

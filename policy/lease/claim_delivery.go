@@ -12,6 +12,7 @@ import (
 
 	"penstock/internal/gate"
 	"penstock/policy/lease/internal/claim"
+	"penstock/policy/lease/internal/ledger"
 	"penstock/proxy"
 	"penstock/wire"
 )
@@ -40,6 +41,11 @@ type delivery struct {
 	results []claim.Result
 	// seatless are the leased parts that passed with no seat, having landed before.
 	seatless map[*part]bool
+	// repeating says that a write with acks=0 has to be judged and stamped again, from repeatAt on.
+	repeating bool
+	repeatAt  time.Time
+	// failedStamps counts those that the broker turned down.
+	failedStamps int
 }
 
 // courier holds a request while its claimed batches are written. So, as on a
@@ -61,8 +67,13 @@ func (c *courier) Request(r *proxy.Request) proxy.Verdict {
 		return proxy.Forward
 	case c.cancel != nil:
 		return proxy.Park
+	case d.repeating:
+		return c.repeat(r, d)
 	case d.results == nil:
 		return c.send(r, d)
+	case !r.ExpectsReply() && c.planRepeat(d):
+		c.unstamp(r)
+		return c.repeat(r, d)
 	}
 	rest, err := withoutClaimed(r, d)
 	if err != nil {
@@ -89,6 +100,37 @@ func (c *courier) Request(r *proxy.Request) proxy.Verdict {
 		i := slices.Index(d.lifted, p)
 		return i >= 0 && i < len(d.results) && !kerr.IsRetriable(kerr.ErrorForCode(d.results[i].ErrorCode))
 	}))
+}
+
+// planRepeat reports whether a write with acks=0 failed in a way for which another client would
+// be told to retry. The other batches of a larger request have their stamps already, so it cannot go round again.
+func (c *courier) planRepeat(d *delivery) bool {
+	p, code := d.parts[0], d.results[0].ErrorCode
+	if rule := c.claims.find(p.Topic); len(d.parts) > 1 || p.ProducerID != ledger.NoID || rule == nil || string(rule.Topic) != p.target.Topic {
+		return false
+	}
+	switch {
+	case c.stampFailed(p.target, code) && d.failedStamps < maxBlindAttempts:
+		d.failedStamps++
+	case code == kerr.NotEnoughReplicas.Code:
+		d.repeatAt = time.Now().Add(gate.RetryPause)
+	default:
+		return false
+	}
+	d.repeating, d.lifted, d.results = true, nil, nil
+	return true
+}
+
+// repeat keeps to the partition that the write was addressed to.
+func (c *courier) repeat(r *proxy.Request, d *delivery) proxy.Verdict {
+	if pause := time.Until(d.repeatAt); pause > 0 {
+		return r.Postpone(pause)
+	}
+	if verdict := c.decideProduce(r); verdict != proxy.Forward {
+		return verdict
+	}
+	d.repeating = false
+	return c.send(r, d)
 }
 
 // stillAdmitted reports whether the rest of a request may go on. It was judged

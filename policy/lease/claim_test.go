@@ -351,3 +351,20 @@ func TestTwinsThatFollowTheClaimTopicsLeaderAreRefusedAndNotSwapped(t *testing.T
 		expectText(t, p.through(r.a, 1).write(claimed(0, "second half"), refused), "cannot tell which")
 	}
 }
+
+func TestAClaimedWriteWithoutAcksIsRepeatedWhereAnotherWouldBeToldToRetry(t *testing.T) {
+	t.Parallel()
+	for _, failure := range []*kerr.Error{kerr.NotEnoughReplicas, kerr.InvalidProducerEpoch, kerr.OutOfOrderSequenceNumber} {
+		t.Run(failure.Message, func(t *testing.T) {
+			r := newClaimRig(t, lease.Rule{}, long)
+			p := r.a.plain("blind")
+			p.write(claimed(0, "one"), accepted)
+			r.failWrites(2, failure.Code)
+			p.acks = 0
+			p.send(claimed(0, "two"))
+			p.acks = -1
+			p.write(claimed(0, "three"), accepted)
+			r.expectLog(ledger, r.a.partitionOf("blind"), "one", "two", "three")
+		})
+	}
+}

@@ -84,10 +84,7 @@ func (h *handler) sendBlindWrite(r *proxy.Request) proxy.Verdict {
 	if err != nil {
 		return r.Close(err)
 	}
-	// The request stays as the client sent it, to be judged again.
-	if scan := wire.ScanProduce(r.Body(), r.Version()); scan.Next() {
-		h.stamper.Stamp(scan.Records, krecord.Stamp{ProducerID: ledger.NoID, ProducerEpoch: -1, BaseSequence: -1})
-	}
+	h.unstamp(r)
 	blind := &h.member.blind
 	request.Acks, blind.sent = 1, true
 	blind.attempts++
@@ -97,6 +94,23 @@ func (h *handler) sendBlindWrite(r *proxy.Request) proxy.Verdict {
 	return proxy.Park
 }
 
+// unstamp leaves a plain producer's one batch as the client sent it, to be judged again.
+func (h *handler) unstamp(r *proxy.Request) {
+	if scan := wire.ScanProduce(r.Body(), r.Version()); scan.Next() {
+		h.stamper.Stamp(scan.Records, krecord.Stamp{ProducerID: ledger.NoID, ProducerEpoch: -1, BaseSequence: -1})
+	}
+}
+
+// stampFailed notes the result of a write with acks=0, and reports whether its stamp was turned down.
+func (h *handler) stampFailed(partition ledger.Resource, code int16) bool {
+	p := h.pens.open[partition]
+	if p == nil || !p.blame(code) {
+		return false
+	}
+	h.fencing.bounced(partition, p.Generation, code)
+	return true
+}
+
 // concludeBlindWrite does not decide a write that is to be tried again.
 func (h *handler) concludeBlindWrite(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
 	m := h.member
@@ -104,10 +118,8 @@ func (h *handler) concludeBlindWrite(r *proxy.Request) (verdict proxy.Verdict, d
 	if m.blind.reply = nil; len(reply.Topics) > 0 && len(reply.Topics[0].Partitions) > 0 {
 		code = reply.Topics[0].Partitions[0].ErrorCode
 	}
-	if p := h.pens.open[m.partition]; p != nil && p.blame(code) {
-		if h.fencing.bounced(m.partition, p.Generation, code); m.blind.attempts < maxBlindAttempts {
-			return verdict, false
-		}
+	if h.stampFailed(m.partition, code) && m.blind.attempts < maxBlindAttempts {
+		return verdict, false
 	}
 	m.blind.attempts = 0
 	if h.endTurn(true); code != 0 {
