@@ -11,13 +11,9 @@ import (
 
 // copies names the topics that nothing but the proxy keeps as closed as their sources.
 func (c *clusterCheck) copies(ctx context.Context, own *kafka.Client) {
-	all := service.Copies(c.settings, own)
-	if len(all) == 0 {
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, checkStepTimeout)
 	defer cancel()
-	findings, sure, err := copies.Check(ctx, own, all)
+	findings, sure, err := copies.Check(ctx, own, service.Copies(c.settings, own))
 	if err != nil {
 		c.fail("the copies' ACLs could not be checked: %v", err)
 	}

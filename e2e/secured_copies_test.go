@@ -142,6 +142,7 @@ func TestWhereTopicsWithNoACLAreOpen(t *testing.T) {
 		"sessions follow a change of rights":         sessionsFollowAChangeOfRights,
 		"a session serves only its own connection":   aSessionServesOnlyItsOwnConnection,
 		"a copy outlasts its definition":             aCopyOutlastsItsDefinition,
+		"a copy keeps the sources that it once had":  aCopyKeepsItsEarlierSources,
 	}
 	for name, scenario := range scenarios {
 		t.Run(name, func(t *testing.T) { scenario(t, begin(t)) })
@@ -176,6 +177,10 @@ func everyCopyIsAsClosedAsItsSource(t *testing.T, s *harness.Secured) {
 	x.expectOpen(x.teller, copies...)
 	x.expectOpen(x.stranger, s.Name("news"), x.filled("news-table-$ID"))
 
+	var offsets kadm.Offsets
+	offsets.AddOffset(s.Name("queue"), 0, 0, -1)
+	harness.Must(t, s.Admin.CommitAllOffsets(s.Context(), s.Name("idle"), offsets))
+
 	// Each request gets the reply that the broker gives for the source.
 	stranger := x.as(x.stranger)
 	for api, request := range map[string]func(topic string) kmsg.Request{
@@ -191,6 +196,11 @@ func everyCopyIsAsClosedAsItsSource(t *testing.T, s *harness.Secured) {
 		"TxnOffsetCommit": func(topic string) kmsg.Request {
 			return &kmsg.TxnOffsetCommitRequest{TransactionalID: s.ID, Group: s.Name("other"), Generation: -1, Topics: []kmsg.TxnOffsetCommitRequestTopic{
 				{Topic: topic, TopicID: s.TopicID(topic), Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 1}}},
+			}}
+		},
+		"OffsetDelete": func(topic string) kmsg.Request {
+			return &kmsg.OffsetDeleteRequest{Group: s.Name("idle"), Topics: []kmsg.OffsetDeleteRequestTopic{
+				{Topic: topic, Partitions: make([]kmsg.OffsetDeleteRequestTopicPartition, 1)},
 			}}
 		},
 	} {
@@ -342,9 +352,10 @@ func aCopyOutlastsItsDefinition(t *testing.T, s *harness.Secured) {
 	s.AwaitTopic(queue)
 	x.expectClosed(x.stranger, table, queue)
 
-	s.Until("the control log to have the copy", func() bool {
-		return strings.Contains(fmt.Sprint(client.Values(s.ReadAll("_penstock."+s.ID+".control", client.ReadUncommitted))), `"copy/`+table+`"`)
-	})
+	x.awaitRemembered(table, queue)
+	if named := x.checkedCopies("warning"); !slices.Contains(named, table) || !slices.Contains(named, queue) {
+		t.Errorf("check names %v", named)
+	}
 	u.call(http.StatusOK, "", "DELETE /v1/sow/table-$ID/definition", "")
 	x.p.Stop()
 	x.p.Start()
@@ -355,6 +366,34 @@ func aCopyOutlastsItsDefinition(t *testing.T, s *harness.Secured) {
 	harness.Must(t, errors.Join(err, deleted.Error()))
 	s.Topic("table", 1)
 	s.Eventually("a new topic of that name to be no copy", func() error { return x.fetch(x.stranger, table, 13) })
+}
+
+func (x *payScene) awaitRemembered(copies ...string) {
+	x.Until("the control log to have the copies", func() bool {
+		log := fmt.Sprint(client.Values(x.ReadAll("_penstock."+x.ID+".control", client.ReadUncommitted)))
+		return !slices.ContainsFunc(copies, func(topic string) bool { return !strings.Contains(log, `"copy/`+topic+`"`) })
+	})
+}
+
+func aCopyKeepsItsEarlierSources(t *testing.T, s *harness.Secured) {
+	const routes = "routes: [{name: route-$ID, source: %s-$ID, start: earliest, default: rollback, rules: [{all: [/id = 1], to: {kafka: %s}}]}]\n"
+	calculated, bystander := s.Topic("out-1", 1), s.Topic("out-2", 1)
+	x := newPayScene(t, s, fmt.Sprintf(routes, "pay", `{topic: {expr: "CONCAT('out-', /id, '-$ID')"}, allow: ["out-*-$ID"]}`)+
+		strings.TrimSuffix(payTable, "]")+", {name: view-$ID, source: table-$ID, filter: /id > 0}]")
+	x.filled(calculated)
+	failed, table, view := x.filled("route-$ID.errors"), x.filled("table-$ID"), x.filled("view-$ID")
+	x.awaitRemembered(failed, table, view)
+
+	x.p.Stop()
+	deleted, err := s.Admin.DeleteTopics(s.Context(), table)
+	harness.Must(t, errors.Join(err, deleted.Error()))
+	s.Topic("table", 1)
+	x.p.Configure(x.config(fmt.Sprintf(routes, "news", "{topic: digest-$ID}")))
+	x.p.Start()
+	x.awaitRemembered(x.filled("digest-$ID"))
+	x.expectClosed(x.stranger, calculated, failed, view)
+	x.expectOpen(x.teller, calculated, failed, view)
+	x.expectOpen(x.stranger, bystander, table, s.Name("digest"))
 }
 
 func TestAReaderOfOnlyATableNeedsNoRightToItsSource(t *testing.T) {

@@ -117,6 +117,9 @@ func (m *Manager) spec(f *fleet, partition int32) job.Spec {
 		Seat: func(ctx context.Context, topic kafka.Topic) (int32, error) {
 			return m.seat(ctx, route, partition, topic)
 		},
+		NoteCopy: func(ctx context.Context, destination kafka.Topic) error {
+			return m.deps.NoteCopy(ctx, destination, route.Source)
+		},
 		Route: func() (*table.Route, error) { return m.borrowLike(route) },
 	}
 	return job.Spec{

@@ -46,6 +46,8 @@ type Deps struct {
 	Registry *format.Registry
 	Leases   func() ([]lease.Lease, error)
 	Dial     Dialer
+	// NoteCopy is called before a calculated destination gets records of a source.
+	NoteCopy func(ctx context.Context, destination kafka.Topic, source string) error
 	Logger   *zap.Logger
 	Metrics  prometheus.Registerer
 }

@@ -72,7 +72,8 @@ func newFeatures(settings *config.Config, own *kafka.Client, dial route.Dialer, 
 		Logger: logger.Named("queue"), Metrics: metrics,
 	})
 	f.routes = route.New(route.Deps{
-		Cluster: own, Control: log, Jobs: jobs, Registry: registry, Leases: f.leases.List, Dial: dial, Logger: logger.Named("route"), Metrics: metrics,
+		Cluster: own, Control: log, Jobs: jobs, Registry: registry, Leases: f.leases.List, Dial: dial, NoteCopy: f.copies.Remember,
+		Logger: logger.Named("route"), Metrics: metrics,
 	})
 	return f
 }

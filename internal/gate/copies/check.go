@@ -8,7 +8,9 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"go.uber.org/zap"
 
+	"penstock/internal/control"
 	"penstock/internal/kafka"
 )
 
@@ -18,8 +20,8 @@ type Finding struct {
 	Sources []string
 }
 
-// Check finds the copies that have no ACL of their own and a source that has one, and changes
-// nothing. If the proxy may not list ACLs, it is not sure, and goes by its own rights alone.
+// Check finds the copies, among these and the control log's, that have no ACL of their own and a source
+// that has one. It changes nothing. If the proxy may not list ACLs, it is not sure, and goes by its own rights alone.
 func Check(ctx context.Context, cluster *kafka.Client, copies []Copy) (findings []Finding, sure bool, _ error) {
 	acls, err := cluster.TopicACLPatterns(ctx)
 	if sure = err == nil; sure && len(acls) == 0 {
@@ -27,7 +29,11 @@ func Check(ctx context.Context, cluster *kafka.Client, copies []Copy) (findings 
 	} else if !sure && !errors.Is(err, kerr.ClusterAuthorizationFailed) {
 		return nil, false, err
 	}
-	e := newEvidence(newLineage(copies))
+	remembered, err := rememberedCopies(ctx, cluster)
+	if err != nil {
+		return nil, false, err
+	}
+	e := newEvidence(newLineage(slices.Concat(copies, remembered)))
 	globs := e.sourceGlobs()
 	listed, err := cluster.List(ctx, func(topic string) bool { return e.isCopy(topic) || anyCovers(globs, topic) })
 	if err != nil {
@@ -60,4 +66,23 @@ func Check(ctx context.Context, cluster *kafka.Client, copies []Copy) (findings 
 		}
 	}
 	return findings, sure, nil
+}
+
+// rememberedCopies gives none if there is no control log that the proxy could use.
+func rememberedCopies(ctx context.Context, cluster *kafka.Client) ([]Copy, error) {
+	state, err := control.Read(ctx, cluster)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("read the control log: %w", err)
+	}
+	recorded := readRecords(state, zap.NewNop())
+	listed, err := cluster.List(ctx, func(topic string) bool { return recorded[topic].Sources != nil })
+	var copies []Copy
+	for _, topic := range listed {
+		if r := recorded[topic.Name]; r.TopicID == topic.HexID() {
+			copies = append(copies, Of([]string{topic.Name}, r.Sources...)...)
+		}
+	}
+	return copies, err
 }

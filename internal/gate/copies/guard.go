@@ -35,7 +35,9 @@ type Guard struct {
 
 	mu      sync.Mutex
 	byOwner map[string][]Copy
-	records map[string]record
+	// records were read from recordedAt. They are replaced, never changed.
+	records    records
+	recordedAt *control.State
 	// unsecured is set while the cluster is known to have no authorizer.
 	unsecured bool
 	// topics and matches are from the last survey.
@@ -55,11 +57,11 @@ type edition struct {
 // New does no I/O.
 func New(cluster *kafka.Client, log *control.Log, logger *zap.Logger) *Guard {
 	g := &Guard{cluster: cluster, control: log, logger: logger, acls: aclCache{cluster: cluster}, changed: wake.New(), byOwner: map[string][]Copy{}}
-	g.update(func() {})
+	g.update(func() { g.records, g.recordedAt = records{}, log.State() })
 	log.OnChange(func(change control.Change) {
 		if change.Touches(shelf().Prefix) {
-			records := g.readRecords(change.State)
-			g.update(func() { g.records = records })
+			read := readRecords(change.State, logger)
+			g.update(func() { g.records, g.recordedAt = read, change.State })
 		} else if !change.Proxies {
 			return
 		}
@@ -82,13 +84,7 @@ func (g *Guard) update(change func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	change()
-	copies := g.defined()
-	for name, r := range g.records {
-		if topic, exists := g.topics[name]; !exists || topic.HexID() == r.TopicID {
-			copies = append(copies, Of([]string{name}, r.Sources...)...)
-		}
-	}
-	next := &edition{lineage: newLineage(copies)}
+	next := &edition{lineage: newLineage(append(g.defined(), g.records.copies(g.topics)...))}
 	next.enforced = !g.unsecured && !next.empty()
 	for _, glob := range next.sourceGlobs() {
 		if names, listed := g.matches[glob]; listed {

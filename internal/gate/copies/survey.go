@@ -1,6 +1,7 @@
 package copies
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -23,28 +24,9 @@ const (
 	authorizerInterval = 30 * time.Second
 	// recordsAtOnce keeps a command small.
 	recordsAtOnce = 64
+	// missingPatience is how long a record outlasts its topic, since a broker may not yet know a new one.
+	missingPatience = time.Minute
 )
-
-// record is kept in the control log for as long as a copy's topic exists. So the copy stays closed
-// after its definition has gone, and on a proxy whose config lacks it.
-type record struct {
-	TopicID string            `json:"topic_id"`
-	Sources []setting.Pattern `json:"sources"`
-}
-
-func shelf() control.Shelf[record] { return control.Shelf[record]{Prefix: "copy/", Format: 1} }
-
-func (g *Guard) readRecords(state *control.State) map[string]record {
-	records := map[string]record{}
-	for _, name := range shelf().Names(state) {
-		if r, err := shelf().Get(state, name); err != nil {
-			g.logger.Error("a copy's sources cannot be read", zap.Error(err))
-		} else {
-			records[name] = *r
-		}
-	}
-	return records
-}
 
 // Run keeps up with the cluster's topics until ctx ends. It asks nothing while there is no copy.
 func (g *Guard) Run(ctx context.Context) error {
@@ -75,11 +57,12 @@ type surveyor struct {
 	secured               bool
 	globs                 []setting.Pattern // that are being watched
 	stopTopics, stopGlobs func()
+	missingSince          map[string]time.Time // of the recorded topics that the last round did not find
 }
 
 func (s *surveyor) round(ctx context.Context) (err error) {
 	s.mu.Lock()
-	defined, recorded := s.defined(), slices.Collect(maps.Keys(s.records))
+	defined, state, recorded := s.defined(), s.recordedAt, s.records
 	s.mu.Unlock()
 	if len(defined)+len(recorded) == 0 {
 		s.watch(nil, nil)
@@ -96,7 +79,7 @@ func (s *surveyor) round(ctx context.Context) (err error) {
 		}
 	}
 	wanted, globs := newLineage(defined).byName, s.edition.Load().sourceGlobs()
-	names := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(recorded, maps.Keys(wanted)))))
+	names := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(recorded)), maps.Keys(wanted)))))
 	listed, err := s.cluster.List(ctx, func(topic string) bool {
 		_, named := slices.BinarySearch(names, topic)
 		return named || anyCovers(globs, topic)
@@ -115,7 +98,7 @@ func (s *surveyor) round(ctx context.Context) (err error) {
 	}
 	s.update(func() { s.topics, s.matches = topics, matchGlobs(globs, listed, s.cluster.Owns) })
 	s.watch(watched, globs)
-	return s.record(ctx, names, wanted, topics)
+	return s.store(ctx, state, names, recorded.revised(wanted, topics, s.ended(recorded, topics)))
 }
 
 // watch has a change to the topics, or to those that a source's glob matches, start a round.
@@ -133,22 +116,43 @@ func (s *surveyor) watch(topics []kafka.Topic, globs []setting.Pattern) {
 	}
 }
 
-// record brings the control log nearer to the survey. Its change starts the next round.
-func (s *surveyor) record(ctx context.Context, names []string, wanted map[string][]setting.Pattern, topics map[string]kafka.Topic) error {
+// ended returns a test of whether the topic that a record was made for has been deleted.
+func (s *surveyor) ended(recorded records, topics map[string]kafka.Topic) func(name string) bool {
+	since := map[string]time.Time{}
+	for name := range recorded {
+		if _, exists := topics[name]; !exists {
+			since[name] = cmp.Or(s.missingSince[name], time.Now())
+		}
+	}
+	s.missingSince = since
+	return func(name string) bool {
+		if topic, exists := topics[name]; exists {
+			return topic.HexID() != recorded[name].TopicID
+		}
+		return time.Since(since[name]) > missingPatience
+	}
+}
+
+// store brings the control log nearer to the survey. Its change starts the next round.
+func (s *surveyor) store(ctx context.Context, state *control.State, names []string, next records) error {
 	if _, acting := s.control.Self(); !acting {
 		return nil
 	}
-	state, agreed := s.control.State(), !s.control.Status().PoliciesDiffer
-	var command control.Command
+	var puts, deletes []control.Command
 	for _, name := range names {
-		stored, err := shelf().Get(state, name)
-		topic, exists := topics[name]
-		switch outdated := stored == nil || !exists || stored.TopicID != topic.HexID(); {
-		case err != nil || len(command.If) == recordsAtOnce:
-		case exists && wanted[name] != nil && (outdated || agreed): // proxies that disagree would never stop writing
-			command = command.And(shelf().Set(state, name, &record{topic.HexID(), wanted[name]}))
-		case outdated:
-			command = command.And(shelf().Set(state, name, nil))
+		if _, err := shelf().Get(state, name); err != nil {
+			continue
+		}
+		if r, kept := next[name]; kept {
+			puts = append(puts, shelf().Set(state, name, &r))
+		} else {
+			deletes = append(deletes, shelf().Set(state, name, nil))
+		}
+	}
+	var command control.Command
+	for _, change := range slices.Concat(puts, deletes) { // a record goes only after its sources have passed on
+		if len(command.If) < recordsAtOnce {
+			command = command.And(change)
 		}
 	}
 	if len(command.If) == 0 {

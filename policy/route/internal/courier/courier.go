@@ -53,9 +53,11 @@ type Courier struct {
 	// Begun reports whether the route has read that source with a progress topic that has since been deleted.
 	Begun func(ctx context.Context, source kafka.Topic) (bool, error)
 	// Seat gives the partition of a topic that is this job's alone.
-	Seat    func(ctx context.Context, topic kafka.Topic) (int32, error)
-	Logger  *zap.Logger
-	Metrics *Metrics
+	Seat func(ctx context.Context, topic kafka.Topic) (int32, error)
+	// NoteCopy is called before records go to a calculated topic.
+	NoteCopy func(ctx context.Context, destination kafka.Topic) error
+	Logger   *zap.Logger
+	Metrics  *Metrics
 }
 
 // run is one life of the job.

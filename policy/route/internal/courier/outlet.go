@@ -48,6 +48,11 @@ func (r *run) outletFor(ctx context.Context, topic string, create bool) (*outlet
 	if err != nil {
 		return nil, err
 	}
+	if now.missing == nil && !create {
+		if err := r.NoteCopy(ctx, now.Topic); err != nil {
+			return nil, err
+		}
+	}
 	if now.ID != o.ID {
 		o.seat = -1
 	}
