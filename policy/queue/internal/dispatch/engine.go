@@ -95,6 +95,8 @@ type Engine struct {
 	back     map[string]bool
 	mustLook bool
 	restart  bool
+	// unseenLeavers have said goodbye since the last look, which did not list them.
+	unseenLeavers []string
 	// Tally counts outcomes until the caller clears it.
 	Tally map[Outcome]int
 }

@@ -57,11 +57,12 @@ func (e *Engine) look(view View, back map[string]bool) {
 			continue
 		}
 		// One that seems to be back may in truth be on its way out.
-		e.members[id] = &member{credit: min(firstCredit, e.MaxInFlight), orderly: view.Static[id] || back[id]}
+		e.members[id] = &member{credit: min(firstCredit, e.MaxInFlight), orderly: view.Static[id] || back[id] || slices.Contains(e.unseenLeavers, id)}
 		if e.listening {
 			e.members[id].joined = e.now
 		}
 	}
+	e.unseenLeavers = nil
 	if e.settled = view.Settled; view.Settled {
 		e.assign(view)
 	}

@@ -149,3 +149,14 @@ func TestALeaverWhoseLanesAreAskedAboutHasNotCrashed(t *testing.T) {
 		w.join("b", 0).expect("0#1")
 	}
 }
+
+func TestALeaverThatTheDispatcherSeesOnlyAfterItsGoodbyeHasNotCrashed(t *testing.T) {
+	w := newWorld(t, func(s *Settings) { s.MaxRetries = 0 })
+	w.produce("")
+	w.members["a"] = []int32{0}
+	w.request(stored.Request{Verb: stored.Leave, Members: []string{"a"}})
+	w.pass(0)
+	delete(w.members, "a")
+	w.pass(0)
+	w.join("b", 0).expect("0#1")
+}

@@ -21,6 +21,8 @@ func (e *Engine) apply(request Request) error {
 		for _, id := range request.Members {
 			if m := e.members[id]; m != nil {
 				m.orderly = true // a view from before may yet give it other lanes
+			} else {
+				e.unseenLeavers = append(e.unseenLeavers, id)
 			}
 		}
 		for _, l := range e.lanes {
