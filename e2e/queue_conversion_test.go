@@ -163,7 +163,6 @@ func TestAJobThatIsNackedWhileItsQueueHasNoRuleComesAgain(t *testing.T) {
 	job := q.expect(w, "job#1")
 	q.one.expectFigures(queueFigures{InFlight: 1})
 	q.reload("")
-	q.one.proxy.AwaitLog("no queue any more")
 	harness.Must(t, w.answer(q.Context(), job, "nack"))
 	q.reload(queueSection(settings))
 	q.one.awaitDispatcher(q.Scenario)

@@ -20,7 +20,7 @@ const sendTimeout = 5 * time.Second
 func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
 	switch key {
 	case kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.OffsetFetch:
-		if len(*m.queues.Load()) > 0 || key == kmsg.OffsetFetch && m.anyPlace.Load() {
+		if len(*m.queues.Load()) > 0 || gate.AboutOffsets(key) && m.anyPlace.Load() {
 			return proxy.Whole
 		}
 	default:
@@ -60,7 +60,9 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		return r.Close(err)
 	}
 	q := h.m.find(group)
-	if q == nil {
+	if q == nil && gate.AboutOffsets(r.Key()) {
+		return h.formerCommit(group, outcome)
+	} else if q == nil {
 		return proxy.Forward
 	}
 	decoded, err := r.Decode()

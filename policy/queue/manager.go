@@ -55,6 +55,8 @@ type Manager struct {
 	changed wake.Signal
 	// anyPlace is true while some queue, present or former, knows its group's place better than Kafka does.
 	anyPlace atomic.Bool
+	// recalled has the groups of the former queues that this proxy has recalled.
+	recalled sync.Map
 	// started is true once the proxy has been ready.
 	started atomic.Bool
 	// stopping ends when the proxy drains.
@@ -111,6 +113,9 @@ func (m *Manager) configure(rules subscription.Config) {
 	m.deps.Fetches.Register(feature, owned...)
 	m.deps.Jobs.Configure(feature, jobs)
 	m.queues.Store(&queues)
+	for group := range queues {
+		m.recalled.Delete(group)
+	}
 	m.changed.Send()
 }
 

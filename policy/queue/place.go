@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -111,16 +110,19 @@ func (m *Manager) lastState(ctx context.Context, began *origin) (stored.State, e
 type placeKeeping struct {
 	committed []int64
 	// ruleGone puts off a hand-over by one round, in which a deletion of the group can end.
-	ruleGone bool
-	// recalled is true once the deliveries that were out when the rule went have been taken back.
-	recalled, warned bool
+	ruleGone, warned bool
 }
 
 func (m *Manager) keepPlaces(ctx context.Context) {
 	kept := map[string]*placeKeeping{}
 	for wake.Pause(ctx, watchInterval) {
 		state := m.deps.Control.State()
-		maps.DeleteFunc(kept, func(group string, _ *placeKeeping) bool { return pending(state, group) == nil })
+		for group := range kept {
+			if pending(state, group) == nil {
+				delete(kept, group)
+				m.recalled.Delete(group)
+			}
+		}
 		for _, group := range origins().Names(state) {
 			began := pending(state, group)
 			if began == nil {
@@ -146,9 +148,8 @@ func (m *Manager) keepPlace(ctx context.Context, group string, began *origin, ke
 		if kept.committed = nil; !wasGone {
 			return nil
 		}
-		return m.handOver(ctx, group, began, kept)
+		return m.handOver(ctx, group, began)
 	}
-	kept.recalled = false
 	as := q.committer.Load()
 	if as == nil && q.local.Load() == nil {
 		return nil
@@ -171,23 +172,18 @@ func (m *Manager) keepPlace(ctx context.Context, group string, began *origin, ke
 }
 
 // handOver commits the last place of a queue whose rule is gone.
-func (m *Manager) handOver(ctx context.Context, group string, began *origin, kept *placeKeeping) error {
+func (m *Manager) handOver(ctx context.Context, group string, began *origin) error {
 	l := newLink(m, group, topicsOf(m.deps.Cluster, began.Source, began.QueueTopic))
 	running := func() bool { return m.find(group) != nil || m.deps.Jobs.StatusOf(jobName(l.Topics)).Owner != "" }
 	if running() {
+		m.recalled.Delete(group)
 		return nil // some proxy still has the rule
 	}
 	state, err := m.lastState(ctx, began)
 	if err != nil {
 		return err
 	}
-	if !kept.recalled {
-		if err = l.recall(ctx, began.Lanes); err == nil {
-			kept.recalled = true
-			m.deps.Logger.Info("a group is no queue any more, and goes on from the queue's place in the source", zap.String("group", group))
-		}
-	}
-	if err = cmp.Or(err, l.commitPlace(ctx, state, groups.Committer{})); err != nil {
+	if err = cmp.Or(l.commitPlace(ctx, state, groups.Committer{}), m.recall(ctx, group, began)); err != nil {
 		return err
 	}
 	return m.deps.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
@@ -198,18 +194,4 @@ func (m *Manager) handOver(ctx context.Context, group string, began *origin, kep
 		now.HandedOver = true
 		return origins().Set(state, group, now), nil
 	})
-}
-
-// recall has the next dispatcher, should the rule come back, take back all that is in the lanes.
-// With no rule, nobody records a nack or tells a member where to begin, so a commit there proves nothing.
-func (l *link) recall(ctx context.Context, lanes int32) error {
-	if _, err := l.m.deps.Cluster.Describe(ctx, l.Log); errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return nil
-	}
-	request := stored.Request{Verb: stored.Skip, Places: map[int32]int64{}, Commits: map[int32]int64{}}
-	for lane := range lanes {
-		request.Places[lane], request.Commits[lane] = math.MaxInt64, -1
-	}
-	_, err := l.send(ctx, request)
-	return err
 }
