@@ -149,8 +149,8 @@ func TestFaustIsResetPausedSkippedAndResumed(t *testing.T) {
 	g.awaitOffset(3)
 
 	before := worker.printed()
-	two.post("/reset", g.inFirstPartition(`"strategy":"shift-by","value":-2`))
-	worker.expectAfter(before, "b", "c")
+	two.post("/reset", g.inFirstPartition(`"strategy":"to-earliest"`))
+	worker.expectAfter(before, "a", "b", "c")
 	g.awaitOffset(3)
 
 	two.post("/pause", "")

@@ -22,6 +22,8 @@ const (
 	outsideHold = 10 * time.Second
 	// faustGrace is how long a Faust worker is left to begin new joins. See joinAgain.
 	faustGrace = time.Minute
+	// faustSettle is longer than one poll of a Faust worker. See delayOffsets.
+	faustSettle = 3 * time.Second
 )
 
 // outside is the interceptor that keeps consumers with an opaque assignor out of
@@ -30,7 +32,7 @@ const (
 type outside struct{ *Manager }
 
 func (o outside) Wants(key kmsg.Key) proxy.Interest {
-	if key == kmsg.JoinGroup && o.anySteered.Load() {
+	if (key == kmsg.JoinGroup || key == kmsg.OffsetFetch) && o.anySteered.Load() {
 		return proxy.Whole
 	}
 	return proxy.Ignore
@@ -49,6 +51,8 @@ type joinHolder struct {
 	since time.Time
 	// lapse gives up the place of a client that has stopped asking.
 	lapse *time.Timer
+	// settled is when the connection may be told its offsets again.
+	settled time.Time
 }
 
 func (h *joinHolder) Close() { h.leaveLine() }
@@ -64,6 +68,9 @@ func (h *joinHolder) leaveLine() {
 func (h *joinHolder) Request(r *proxy.Request) proxy.Verdict {
 	if verdict, parked := h.resume(r); parked {
 		return verdict
+	}
+	if r.Key() == kmsg.OffsetFetch {
+		return h.delayOffsets()
 	}
 	decoded, err := r.Decode()
 	if err != nil {
@@ -89,11 +96,12 @@ func (h *joinHolder) Request(r *proxy.Request) proxy.Verdict {
 	h.lapse.Reset(outsideHold + 2*h.timing.ticketLife)
 	who := newMember(h.conn, r, join.memberID, join.instance)
 	self := waiter{Client: who.Client, Address: who.Address, Instance: join.instance, WasMember: join.memberID != ""}
-	again := joinAgain(join, request.Version >= 4 && time.Since(h.since) > faustGrace && offered.AssignedFaust(*assignor))
+	faust := offered.AssignedFaust(*assignor)
+	again := joinAgain(join, faust && request.Version >= 4 && time.Since(h.since) > faustGrace)
 	return h.awaitFor(r, join.group, outsideHold+h.timing.ticketLife, func(ctx context.Context) (sequel, error) {
 		switch turn, err := h.awaitTurn(ctx, join, name, self); turn {
 		case goIn:
-			return h.letIn, err
+			return h.letIn(faust), err
 		case goOut:
 			return h.leave(join.group, join.memberID, again), err
 		default:
@@ -124,13 +132,29 @@ func joinAgain(join join, sameAttempt bool) sequel {
 }
 
 // letIn keeps the consumer's place until the broker has made it a member.
-func (h *joinHolder) letIn(r *proxy.Request) proxy.Verdict {
-	watch(r, func(_ string, err error) {
-		if err == nil {
-			h.leaveLine()
-		}
-	})
-	return proxy.Forward
+func (h *joinHolder) letIn(faust bool) sequel {
+	return func(r *proxy.Request) proxy.Verdict {
+		watch(r, func(_ string, err error) {
+			if err == nil {
+				if h.leaveLine(); faust {
+					h.settled = time.Now().Add(faustSettle)
+				}
+			}
+		})
+		return proxy.Forward
+	}
+}
+
+// delayOffsets keeps a Faust worker from reading until the poll that it began
+// before the rebalance has ended. It throws away what that poll brings, and goes
+// back for it only to an offset above 0. So a reset to the start would skip records.
+func (h *joinHolder) delayOffsets() proxy.Verdict {
+	wait := time.Until(h.settled)
+	if h.parked = wait > 0; !h.parked {
+		return proxy.Forward
+	}
+	time.AfterFunc(wait, func() { h.conn.Resume(func() { h.parked = false }) })
+	return proxy.Park
 }
 
 // turn is what a consumer that asks to join is to do.
