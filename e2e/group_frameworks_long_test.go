@@ -12,7 +12,7 @@ import (
 func TestFaustCarriesOnAfterAPauseLongerThanItsPollInterval(t *testing.T) {
 	g := newFaustGroup(t, "")
 	g.put("a")
-	worker := g.startFaust(g.one, `{"broker_max_poll_interval":90}`)
+	worker := g.startFaust(g.one, "memory", `{"broker_max_poll_interval":90}`)
 	worker.expect("a:1")
 	g.awaitOffset(1)
 	g.user(g.two).post("/pause", "")
@@ -29,7 +29,7 @@ func TestFaustCarriesOnAfterAPauseLongerThanItsPollInterval(t *testing.T) {
 func TestFaustWorkersThatShareAGroupArePausedAndThenGivenFailover(t *testing.T) {
 	g := newFaustGroup(t, "")
 	user := g.user(g.one)
-	workers := []application{g.startFaust(g.one, "{}"), g.startFaust(g.two, "{}"), g.startFaust(g.two, "{}")}
+	workers := []application{g.startFaust(g.one, "memory", "{}"), g.startFaust(g.two, "memory", "{}"), g.startFaust(g.two, "memory", "{}")}
 	g.awaitWaiting(3, 0)
 	user.post("/pause", "")
 	g.awaitWaiting(0, 3)

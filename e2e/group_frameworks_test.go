@@ -30,9 +30,9 @@ func newFaustGroup(t *testing.T, config string) *governedGroup {
 	return g
 }
 
-// startFaust takes the settings that differ from Faust's defaults, as JSON.
-func (g *governedGroup) startFaust(through *harness.Proxy, settings string) application {
-	return application{g.Spawn(g.FaustCommand(through.Conn().Bootstrap, g.name, g.topic, settings)), g}
+// startFaust takes where to count, "table" or "memory", and the settings that differ from Faust's defaults, as JSON.
+func (g *governedGroup) startFaust(through *harness.Proxy, store, settings string) application {
+	return application{g.Spawn(g.FaustCommand(through.Conn().Bootstrap, g.name, g.topic, store, settings)), g}
 }
 
 func (g *governedGroup) startStreams(through *harness.Proxy, settings ...string) application {
@@ -112,20 +112,22 @@ func (g *governedGroup) inFirstPartition(fields string) string {
 func TestFaustFailsOverInOrderWithItsTable(t *testing.T) {
 	g := newFaustGroup(t, failoverGroups)
 	g.put("a")
-	first := g.startFaust(g.one, "{}")
+	first := g.startFaust(g.one, "table", "{}")
 	first.expect("a:1")
-	second := g.startFaust(g.two, "{}")
+	second := g.startFaust(g.two, "table", "{}")
 	g.awaitRoles("active", "standby")
-	third := g.startFaust(g.one, "{}")
+	third := g.startFaust(g.one, "table", "{}")
 	g.awaitRoles("active", "standby", "standby")
 	put(t, g.Scenario, g.direct, g.topic, 1, "b")
 	first.expect("a:1 b:2")
 
-	g.awaitOffset(1)
+	g.put("again")
+	g.awaitOffset(2)
+	g.user(g.two).refused(http.MethodPost, "/reset", g.inFirstPartition(`"strategy":"to-earliest"`), http.StatusConflict, "workers with tables")
 	before := first.printed()
-	g.user(g.two).post("/reset", g.inFirstPartition(`"strategy":"to-earliest"`))
-	g.Until("the first to read again", func() bool { return strings.Contains(first.Stdout.String()[before:], "a:") })
-	g.awaitOffset(1)
+	g.user(g.two).post("/reset", g.inFirstPartition(`"strategy":"shift-by","value":-1`))
+	g.Until("the first to read again", func() bool { return strings.Contains(first.Stdout.String()[before:], "again:") })
+	g.awaitOffset(2)
 	second.expect("")
 
 	first.stop()
@@ -144,7 +146,7 @@ func TestFaustIsResetPausedSkippedAndResumed(t *testing.T) {
 	g := newFaustGroup(t, "")
 	one, two := g.user(g.one), g.user(g.two)
 	g.put("a", "b", "c")
-	worker := g.startFaust(g.one, "{}")
+	worker := g.startFaust(g.one, "memory", "{}")
 	worker.expect("a:1 b:2 c:3")
 	g.awaitOffset(3)
 

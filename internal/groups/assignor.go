@@ -8,6 +8,9 @@ import (
 
 // This file says what is known of the assignors of the classic protocol.
 
+// FaustAssignor is the name of Faust's own.
+const FaustAssignor = "faust"
+
 // Cooperative reports whether members keep their partitions through a rebalance
 // under a classic assignor. Some eager clients claim to own what they have let go.
 func Cooperative(assignor string) bool {
@@ -48,5 +51,5 @@ func (s Subscription) AssignedFaust(assignor string) bool {
 	var data struct {
 		TopicGroups map[string]int `json:"topic_groups"`
 	}
-	return assignor == "faust" && json.Unmarshal(s.UserData, &data) == nil && len(data.TopicGroups) > 0
+	return assignor == FaustAssignor && json.Unmarshal(s.UserData, &data) == nil && len(data.TopicGroups) > 0
 }

@@ -25,6 +25,9 @@ func (m *Manager) Move(ctx context.Context, group string, plan groups.Planner, d
 	if err := prepare(); err != nil || dryRun {
 		return moves, err
 	}
+	if err := m.checkFaustRewind(ctx, group, moves); err != nil {
+		return nil, err
+	}
 	err := errSeated
 	if !m.hasSeats(group) {
 		err = groups.Commit(ctx, m.cluster, group, groups.Committer{}, groups.Destinations(moves))

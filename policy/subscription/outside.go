@@ -16,15 +16,9 @@ import (
 	"penstock/proxy"
 )
 
-const (
-	// outsideHold is how long a join from outside is held before it is sent again.
-	// Faust cannot stop while it waits for the reply.
-	outsideHold = 10 * time.Second
-	// faustGrace is how long a Faust worker is left to begin new joins. See joinAgain.
-	faustGrace = time.Minute
-	// faustSettle is longer than one poll of a Faust worker. See delayOffsets.
-	faustSettle = 3 * time.Second
-)
+// outsideHold is how long a join from outside is held before it is sent again.
+// Faust cannot stop while it waits for the reply.
+const outsideHold = 10 * time.Second
 
 // outside is the interceptor that keeps consumers with an opaque assignor out of
 // a group for as long as they are to have no partitions. If one gets in too
@@ -51,8 +45,8 @@ type joinHolder struct {
 	since time.Time
 	// lapse gives up the place of a client that has stopped asking.
 	lapse *time.Timer
-	// settled is when the connection may be told its offsets again.
-	settled time.Time
+	// faust is nil unless the client is a Faust worker that has had an assignment.
+	faust *faustWorker
 }
 
 func (h *joinHolder) Close() { h.leaveLine() }
@@ -70,20 +64,22 @@ func (h *joinHolder) Request(r *proxy.Request) proxy.Verdict {
 		return verdict
 	}
 	if r.Key() == kmsg.OffsetFetch {
-		return h.delayOffsets()
+		return h.delayOffsets(r)
 	}
 	decoded, err := r.Decode()
 	if err != nil {
 		return r.Close(err)
 	}
 	request := decoded.(*kmsg.JoinGroupRequest)
+	if len(request.Protocols) == 1 && groups.ReadSubscription(request.Protocols[0].Metadata).AssignedFaust(request.Protocols[0].Name) {
+		h.faust = &faustWorker{group: request.Group}
+	}
 	assignor, _ := opaqueAssignors().Get(h.log.State(), request.Group)
 	at := slices.IndexFunc(request.Protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return assignor != nil && p.Name == *assignor })
 	if at < 0 {
 		return proxy.Forward
 	}
-	offered := groups.ReadSubscription(request.Protocols[at].Metadata)
-	if len(offered.Owned) > 0 {
+	if len(groups.ReadSubscription(request.Protocols[at].Metadata).Owned) > 0 {
 		return proxy.Forward // it would go on reading outside
 	}
 	if request.Group != h.group {
@@ -96,12 +92,11 @@ func (h *joinHolder) Request(r *proxy.Request) proxy.Verdict {
 	h.lapse.Reset(outsideHold + 2*h.timing.ticketLife)
 	who := newMember(h.conn, r, join.memberID, join.instance)
 	self := waiter{Client: who.Client, Address: who.Address, Instance: join.instance, WasMember: join.memberID != ""}
-	faust := offered.AssignedFaust(*assignor)
-	again := joinAgain(join, faust && request.Version >= 4 && time.Since(h.since) > faustGrace)
+	again := joinAgain(join, h.keepsAttempt(request))
 	return h.awaitFor(r, join.group, outsideHold+h.timing.ticketLife, func(ctx context.Context) (sequel, error) {
 		switch turn, err := h.awaitTurn(ctx, join, name, self); turn {
 		case goIn:
-			return h.letIn(faust), err
+			return h.letIn, err
 		case goOut:
 			return h.leave(join.group, join.memberID, again), err
 		default:
@@ -116,11 +111,6 @@ func (h *joinHolder) Request(r *proxy.Request) proxy.Verdict {
 }
 
 // joinAgain ends a hold with an error that clients do not count as a failure.
-//
-// A Faust worker fetches nothing between two assignments, and once that has lasted
-// for broker_max_poll_interval it never begins another join. So it is kept within
-// the one that it is in, by being asked for a member id again and again. The price
-// is that it then cannot stop in order.
 func joinAgain(join join, sameAttempt bool) sequel {
 	return func(r *proxy.Request) proxy.Verdict {
 		reply := join.refusal(gate.Refusal{Code: kerr.UnknownMemberID.Code}).(*kmsg.JoinGroupResponse)
@@ -132,29 +122,16 @@ func joinAgain(join join, sameAttempt bool) sequel {
 }
 
 // letIn keeps the consumer's place until the broker has made it a member.
-func (h *joinHolder) letIn(faust bool) sequel {
-	return func(r *proxy.Request) proxy.Verdict {
-		watch(r, func(_ string, err error) {
-			if err == nil {
-				if h.leaveLine(); faust {
-					h.settled = time.Now().Add(faustSettle)
-				}
-			}
-		})
-		return proxy.Forward
-	}
-}
-
-// delayOffsets keeps a Faust worker from reading until the poll that it began
-// before the rebalance has ended. It throws away what that poll brings, and goes
-// back for it only to an offset above 0. So a reset to the start would skip records.
-func (h *joinHolder) delayOffsets() proxy.Verdict {
-	wait := time.Until(h.settled)
-	if h.parked = wait > 0; !h.parked {
-		return proxy.Forward
-	}
-	time.AfterFunc(wait, func() { h.conn.Resume(func() { h.parked = false }) })
-	return proxy.Park
+func (h *joinHolder) letIn(r *proxy.Request) proxy.Verdict {
+	watch(r, func(_ string, err error) {
+		if err != nil {
+			return
+		}
+		if h.leaveLine(); h.faust != nil {
+			h.faust.joined = time.Now()
+		}
+	})
+	return proxy.Forward
 }
 
 // turn is what a consumer that asks to join is to do.

@@ -1,15 +1,19 @@
-"""A Faust worker that counts records in a table, and prints each with the count so far."""
+"""A Faust worker that counts records, in a table or in memory, and prints each with the count so far."""
 
 import asyncio
 import json
 import sys
+from collections import defaultdict
+from collections.abc import MutableMapping
 
 import faust
 
-bootstrap, group, source, settings = sys.argv[1:]
+bootstrap, group, source, store, settings = sys.argv[1:]
 app = faust.App(group, broker=f"kafka://{bootstrap}", web_enabled=False, **json.loads(settings))
 records = app.topic(source, value_serializer="raw")
-totals = app.Table("totals", default=int, partitions=2)
+totals: MutableMapping[str, int] = (
+    app.Table("totals", default=int, partitions=2) if store == "table" else defaultdict(int)
+)
 
 
 @app.agent(records)
