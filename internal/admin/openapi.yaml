@@ -740,7 +740,7 @@ components:
       properties: {group: *text, type: *type, state: *text, protocol: *text, paused: *flag, members: *count, topics: *texts}
     Group:
       type: object
-      description: Only a queue has backlog, in_flight, retrying, dead_letters, oldest_age and problem. protocol is classic, consumer, streams or share.
+      description: Only a queue has backlog, in_flight, retrying, dead_letters and oldest_age. protocol is classic, consumer, streams or share.
       required: [group, state, paused, members, bindings, partitions, warnings]
       properties:
         group: *text
