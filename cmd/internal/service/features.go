@@ -48,7 +48,7 @@ func newFeatures(settings *config.Config, own *kafka.Client, dial route.Dialer, 
 	log := control.New(control.Config{
 		Cluster: own, Logger: logger.Named("control"), Metrics: metrics, Address: describeSelf(settings),
 		HeartbeatTimeout: settings.Cluster.HeartbeatTimeout, RunsJobs: settings.Cluster.Has(config.RoleJobs),
-		Holdings:    []string{"lease/", "stamp/", "claim/", "job/offer/", "job/offer-page/", "job/owner/", "group/members/", "group/steering/member/"},
+		Holdings:    []string{"lease/", "stamp/", "claim/", "job/offer/", "job/offer-page/", "job/owner/", "group/members/", "group/steering/member/", "group/steering/waiter/"},
 		EditFetches: func(topics []string) { editor.Register("policies", topics...) },
 	})
 	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger.Named("job"), Metrics: metrics})
