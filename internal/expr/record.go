@@ -80,6 +80,9 @@ func (k *kafkaHeaders) Header(name string) []byte {
 	return nil
 }
 
+// IsJSON is Err with no reason, and so with no allocation.
+func (r *Record) IsJSON() bool { return r.json.Valid() }
+
 // Err says why the value is not JSON, or is nil.
 func (r *Record) Err() error {
 	if r.json.Valid() {

@@ -75,7 +75,10 @@ func (reads Reads) Check(r *Record, reader string) error {
 }
 
 func (r read) repeated(top *rawjson.Index) (name string, found bool) {
-	raw := rawjson.Trim(top.Text())
+	var raw string
+	if len(r.path) == 0 || r.path[0].isIndex {
+		raw = rawjson.Trim(top.Text())
+	}
 	for at, s := range r.path {
 		copies := 0
 		switch {

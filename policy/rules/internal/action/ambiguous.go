@@ -58,7 +58,7 @@ func (w *Work) Read(ctx context.Context, reads expr.Reads) (*expr.Record, error)
 	if name, found := reads.Repeated(record); found {
 		return nil, repeatsName(name)
 	}
-	if len(reads) > 0 && looksLikeObject(w.body) && record.Err() != nil {
+	if len(reads) > 0 && !record.IsJSON() && looksLikeObject(w.body) {
 		return nil, fmt.Errorf("%w: a lenient parser may read it, though %w", ErrAmbiguous, record.Err())
 	}
 	return record, nil
