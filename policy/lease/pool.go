@@ -10,14 +10,14 @@ import (
 	"penstock/proxy"
 )
 
-// firstPooledVersion is the Produce version of kafka-go's Transport, on Kafka 2.4 and later.
-const firstPooledVersion = 8
+// pooledVersion is the Produce version of kafka-go's Transport, on Kafka 2.4 and later.
+const pooledVersion = 8
 
 // poolsConnections recognises the Transport of segmentio/kafka-go, which opens a connection
-// for each request in flight. It names itself nowhere, but of the clients that write at so
-// late a version it alone asks for ApiVersions at the earliest.
+// for each request in flight. It names itself nowhere, but it asks for ApiVersions at
+// version 0. Other libraries that do so, such as aiokafka, write at another version.
 func poolsConnections(conn *proxy.Conn, r *proxy.Request) bool {
-	return conn.HandshakeVersion() == 0 && r.Key() == kmsg.Produce && r.Version() >= firstPooledVersion
+	return conn.HandshakeVersion() == 0 && r.Key() == kmsg.Produce && r.Version() == pooledVersion
 }
 
 // pools has the pools that are connected to this proxy. Any goroutine may use it.

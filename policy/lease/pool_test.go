@@ -68,3 +68,15 @@ func TestAPoolGoesOnWhenAConnectionBreaksOffInItsTurn(t *testing.T) {
 	}
 	r.expectLog(ledger, 0, want...)
 }
+
+func TestOtherClientsThatOpenAsAPoolDoesAreStillToldFromTheirCopies(t *testing.T) {
+	for _, version := range []int16{7, 9} {
+		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
+			n := newRig(t, long).node()
+			first, second := n.pooled(-1), n.pooled(-1)
+			first.version, second.version = version, version
+			first.write(at(0, "a"), accepted)
+			second.write(at(0, "b"), refused)
+		})
+	}
+}
