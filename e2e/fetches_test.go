@@ -47,8 +47,9 @@ func closeInMidStream(t *testing.T, records int) {
 				consumers[topic] = c.Consumer(t, client.ConsumerConfig{Conn: p.Conn(), Group: group, Topics: []string{topic}, Limit: 2})
 			}
 			var closing []client.Pending
-			for _, consumer := range consumers {
-				consumer.AwaitRecords(2)
+			for topic, consumer := range consumers {
+				// A queue may send one record alone and then two, which Java takes in one poll. That leaves fewer for the last turn.
+				consumer.AwaitRecords(min(2, records-len(got[topic])))
 				closing = append(closing, consumer.CloseAsync())
 			}
 			for _, pending := range closing {
