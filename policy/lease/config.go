@@ -78,9 +78,7 @@ func (r *Rule) validate() error {
 		return err
 	}
 	r.Grace, r.Lockout, r.Enforce, r.Fencing = new(r.grace()), r.lockout(), new(r.enforced()), new(r.fencing())
-	if r.RestartGrace == nil {
-		r.RestartGrace = new(defaultRestartGrace)
-	}
+	r.RestartGrace = new(r.restartGrace())
 	switch {
 	case *r.RestartGrace < 0 || *r.RestartGrace > maxDuration:
 		return setting.Invalid("restart_grace", "%s is out of range; use 0s to 24h", *r.RestartGrace)
@@ -137,15 +135,19 @@ func (r *Rule) grace() time.Duration {
 	return *r.Grace
 }
 
+func (r *Rule) restartGrace() time.Duration {
+	if r.RestartGrace == nil {
+		return defaultRestartGrace
+	}
+	return *r.RestartGrace
+}
+
 // graceFor is how long a lease's holder may stay away.
 func (r *Rule) graceFor(lease *ledger.Record) time.Duration {
-	switch {
-	case !lease.Interrupted:
-		return r.grace()
-	case r.RestartGrace == nil:
-		return max(r.grace(), defaultRestartGrace)
+	if lease.Interrupted {
+		return max(r.grace(), r.restartGrace())
 	}
-	return max(r.grace(), *r.RestartGrace)
+	return r.grace()
 }
 
 func (r *Rule) lockout() time.Duration {
