@@ -62,7 +62,7 @@ func TestTheControlTopicComesWithTheFirstPolicy(t *testing.T) {
 }
 
 func TestNoClientCanWriteToTheControlTopic(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		p := s.StartProxy(controlPolicy)
 		s.AwaitTopic(controlTopic(s))
 		free := numberedRecords(s.Topic("free", 1), 1, 0, 3)
@@ -183,7 +183,7 @@ func TestARestartedProxyLoadsASnapshotOfATrimmedLog(t *testing.T) {
 }
 
 func TestClientsWaitOutARolloutAndLoseNothing(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		ledger := s.Topic("ledger", 1)
 		ahead, behind := s.StartProxy(controlPolicy), s.StartProxy("cluster: {heartbeat_timeout: 5s}")
 		for _, p := range []*harness.Proxy{ahead, behind} {

@@ -135,7 +135,7 @@ func expectAllAcknowledged(t *testing.T, send client.Pending) {
 
 // Of two partitions, a cheap client takes one, and the client on trial the other.
 func TestClaimServesEveryKindOfProducer(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		kinds := map[string]client.Delivery{"idempotent": client.Idempotent, "plain": client.AcksLeader, "acks0": client.AcksNone}
 		r := newClaimRig(t, s, 2, "grace: 1h", slices.Collect(maps.Keys(kinds))...)
 		other := suite.Client(t, client.FranzGo).Producer(t, client.ProducerConfig{Conn: leaseConn(r.b, "other")})
@@ -164,7 +164,7 @@ func TestClaimServesEveryKindOfProducer(t *testing.T) {
 }
 
 func TestClaimCommitsAndAbortsFiles(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := newClaimRig(t, s, 1, "grace: 0s", "files")
 		receipts := s.Topic("receipts", 1)
 		start := func(p *harness.Proxy, name string) *client.Producer {

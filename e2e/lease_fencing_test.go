@@ -172,7 +172,7 @@ func TestLeaseFencingHoldsWhenTheEpochRunsOut(t *testing.T) {
 
 // Each change falls in the middle of a pipelined burst.
 func TestLeaseFencingComesAndGoesUnderALiveProducer(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := &leaseRig{Scenario: s, t: t, topic: s.Topic("ledger", 1), a: s.StartProxy("leases: []")}
 		producer := c.Producer(t, client.ProducerConfig{Conn: r.a.Conn(), Delivery: client.Idempotent})
 		want := []string{"first"}
@@ -204,7 +204,7 @@ func TestLeaseFencingComesAndGoesUnderALiveProducer(t *testing.T) {
 
 // A write behind the proxy's back raises the epoch, and the holder has to get past that.
 func TestLeaseFencingErrorsWedgeNoClient(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := &leaseRig{Scenario: s, t: t, a: s.StartProxy(leaseConfig("1h"))}
 		for name, delivery := range map[string]client.Delivery{"plain": client.AcksAll, "idempotent": client.Idempotent} {
 			r.topic = s.Topic("ledger."+name, 1)

@@ -20,7 +20,7 @@ import (
 
 // By default half of the clients are idempotent and half are plain.
 func TestLeaseOutlastsALeaderMoveARestartAndAKill(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := newLeaseRig(t, s, "1h")
 		s.Place(r.topic, 0, 1, 2, 3)
 		holder, rival := c.Producer(t, client.ProducerConfig{Conn: leaseConn(r.a, "holder")}), r.franz(r.b, "rival")
@@ -50,7 +50,7 @@ func TestLeaseOutlastsALeaderMoveARestartAndAKill(t *testing.T) {
 // open topic's batch been forwarded, the broker would take the next for its
 // duplicate, acknowledge it and drop it.
 func TestLeaseRefusalLosesNothingThatSharesItsRequest(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := newLeaseRig(t, s, "1h")
 		open := s.Topic("open", 1)
 		s.Place(open, 0, 1, 2, 3)

@@ -62,7 +62,7 @@ func (r *leaseRig) awaitRefusal(p *harness.Proxy, reason string, do func()) {
 
 // One producer of each kind waits its turn on one topic, and then fences and is fenced on another.
 func TestLeaseModesWaitAndFence(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := newLeaseModesRig(t, s)
 		for _, kind := range []string{"idempotent", "plain", "transactional", "acks0"} {
 			config := client.ProducerConfig{Conn: leaseConn(r.b, "tested"), Delivery: client.Idempotent}

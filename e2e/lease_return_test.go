@@ -32,7 +32,7 @@ func (r *leaseRig) writeAndLeave(value string) {
 }
 
 func TestLeaseThatWasAnothersMeanwhileFencesItsFormerHolder(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := loneLeaseRig(t, s, "grace: 0s, restart_grace: 0s")
 		first := c.Producer(t, client.ProducerConfig{Conn: leaseConn(r.a, "first"), Delivery: client.Idempotent})
 		first.MustSend(r.record("one"))

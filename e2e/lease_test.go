@@ -11,7 +11,7 @@ import (
 
 // Each kind of producer has a topic of its own behind the same two proxies.
 func TestLeaseAdmitsOneProducerAtATime(t *testing.T) {
-	suite.EachClient(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.EachClient(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := newLeaseRig(t, s, "1s")
 		for _, kind := range []struct {
 			name     string
@@ -89,7 +89,7 @@ func (w leaseWriter) mustWrite(value string) {
 }
 
 func TestLeaseLetsShortProducersFollowEachOther(t *testing.T) {
-	suite.SomeClients(t, client.Leases, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := newLeaseRig(t, s, "3s")
 		first := c.Producer(t, client.ProducerConfig{Conn: leaseConn(r.a, "first")})
 		first.MustSend(r.record("1"))

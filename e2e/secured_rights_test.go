@@ -64,7 +64,7 @@ func expectPoliciesToWork(t *testing.T, s *harness.Secured, p *harness.Proxy, c 
 }
 
 func TestPoliciesWorkForEveryClientOnASecuredCluster(t *testing.T) {
-	eachSecuredClient(t, suite.Sample(t, client.Leases), func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Sample(t, client.Transactions), func(t *testing.T, s *harness.Secured, c client.Client) {
 		createPolicyTopics(t, s)
 		own, user := trustedUser(s, "penstock", scram), trustedUser(s, "app", scram)
 		p := s.StartProxy(securedSetup{listener: harness.LoginListener, upstream: identityOf(own), rest: allPolicies}.yaml(s))

@@ -129,7 +129,7 @@ func TestOnePortServesEveryBrokerBySNI(t *testing.T) {
 }
 
 func TestEveryMechanismPassesThroughAndNamesItsPrincipal(t *testing.T) {
-	eachSecuredClient(t, suite.Clients(client.Leases), func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Clients(client.Transactions), func(t *testing.T, s *harness.Secured, c client.Client) {
 		own := trustedUser(s, "penstock", scram)
 		p := s.StartProxy(securedSetup{listener: harness.LoginListener, upstream: identityOf(own), rest: "leases: [{topic: '*-$ID'}]"}.yaml(s))
 		logins := []client.SASL{{Mechanism: "PLAIN"}, {Mechanism: "SCRAM-SHA-256"}, {Mechanism: scram}, {Mechanism: "OAUTHBEARER"}}
@@ -164,7 +164,7 @@ func TestAWrongPasswordIsRefusedAsTheBrokerRefusesIt(t *testing.T) {
 
 // The lease has the proxy watch these connections, and put requests of its own on them.
 func TestClientsAuthenticateAgainOnOpenConnections(t *testing.T) {
-	eachSecuredClient(t, suite.Sample(t, client.Leases), func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Sample(t, client.Transactions), func(t *testing.T, s *harness.Secured, c client.Client) {
 		p := s.StartProxy(securedSetup{
 			listener: harness.BriefListener, upstream: identityOf(trustedUser(s, "penstock", scram)), rest: "leases: [{topic: ledger-$ID}]",
 		}.yaml(s))
@@ -185,7 +185,7 @@ func TestClientsAuthenticateAgainOnOpenConnections(t *testing.T) {
 
 // Only the proxy's two certificates have rights, so the broker must be seeing those and not the client's.
 func TestMutualTLSEndsAtTheProxy(t *testing.T) {
-	eachSecuredClient(t, suite.Sample(t, client.Leases), func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Sample(t, client.Transactions), func(t *testing.T, s *harness.Secured, c client.Client) {
 		p := s.StartProxy(mutualSetup(t, s, "leases: [{topic: ledger-$ID}]").yaml(s))
 		topic := spreadTopic(s, "ledger")
 		conn := client.Conn{Bootstrap: p.Addr, TLS: &client.TLS{CA: s.CA, Identity: s.Issue(t, s.Name("app"))}}

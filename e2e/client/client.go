@@ -46,8 +46,6 @@ const (
 	IdempotentByDefault
 	// Transactions is idempotent and transactional producers, and consumers that leave out markers and aborted records.
 	Transactions
-	// Leases is for a producer that keeps to one connection for each broker, by which a lease can know it.
-	Leases
 )
 
 // Client is one client library.
@@ -68,7 +66,7 @@ func (c Client) Without(f Feature) Client {
 
 // InProcess returns the Go clients that run against the embedded broker too.
 func InProcess() []Client {
-	const common = Cooperative | StaticMembership | ManualAssignment | AllCodecs | Transactions | Leases
+	const common = Cooperative | StaticMembership | ManualAssignment | AllCodecs | Transactions
 	return []Client{
 		{FranzGo, common | KIP848 | IdempotentByDefault, inProcess(openFranz)},
 		{Sarama, common, inProcess(openSarama)},
@@ -77,13 +75,13 @@ func InProcess() []Client {
 
 // All returns all seven clients.
 func All(installer *install.Installer) []Client {
-	const common = Cooperative | StaticMembership | ManualAssignment | Transactions | Leases
+	const common = Cooperative | StaticMembership | ManualAssignment | Transactions
 	p := programs{installer}
 	return append(InProcess(),
 		Client{Java, common | AllCodecs | KIP848 | IdempotentByDefault, p.java},
 		Client{Librdkafka, common | AllCodecs | KIP848, p.librdkafka},
 		Client{KafkaPython, common | IdempotentByDefault, p.kafkaPython},
-		Client{KafkaJS, Transactions | Leases, p.kafkaJS},
+		Client{KafkaJS, Transactions, p.kafkaJS},
 		Client{KafkaGo, ManualAssignment | AllCodecs, inProcess(openKafkaGo)},
 	)
 }
