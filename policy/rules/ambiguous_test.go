@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/format"
-	"penstock/policy/rules/internal/action"
+	"penstock/internal/ruleset/action"
 )
 
 func jsonStep(step string) string { return "actions: [{json: {steps: [{" + step + "}]}}]" }

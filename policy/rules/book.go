@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 
 	"penstock/internal/format"
+	"penstock/internal/ruleset"
+	"penstock/internal/ruleset/action"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/action"
-	"penstock/policy/rules/internal/ruleset"
 )
 
 // Book is a compiled Config. It holds plug-ins and stylesheets, which are closed

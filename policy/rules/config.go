@@ -6,8 +6,8 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/format"
+	"penstock/internal/ruleset"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/ruleset"
 )
 
 // Config is the sections of the config file that are about rules.

@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/format"
+	"penstock/internal/ruleset"
+	"penstock/internal/ruleset/action"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/action"
-	"penstock/policy/rules/internal/ruleset"
 )
 
 // Trial says what to evaluate records under: a topic's inspection, or a list of

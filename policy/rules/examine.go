@@ -10,9 +10,9 @@ import (
 
 	"penstock/internal/format"
 	"penstock/internal/gate"
-	"penstock/policy/rules/internal/action"
+	"penstock/internal/ruleset"
+	"penstock/internal/ruleset/action"
 	"penstock/policy/rules/internal/batch"
-	"penstock/policy/rules/internal/ruleset"
 )
 
 // part is one partition's batch in a request.

@@ -9,8 +9,8 @@ import (
 
 	"penstock/internal/format"
 	"penstock/internal/krecord"
-	"penstock/policy/rules/internal/action"
-	"penstock/policy/rules/internal/ruleset"
+	"penstock/internal/ruleset"
+	"penstock/internal/ruleset/action"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/ruleset/action"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/action"
 )
 
 // A Plugin is a kind of action that a config can name.

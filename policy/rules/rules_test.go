@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/format"
+	"penstock/internal/ruleset/action"
 	"penstock/internal/setting/strict"
 	"penstock/internal/testkit"
-	"penstock/policy/rules/internal/action"
 )
 
 // files is what a test's config may name.

@@ -8,8 +8,8 @@ import (
 
 	"penstock/internal/expr"
 	"penstock/internal/format"
-	"penstock/policy/rules/internal/action"
-	"penstock/policy/rules/internal/ruleset"
+	"penstock/internal/ruleset"
+	"penstock/internal/ruleset/action"
 )
 
 // ListConfig names a ruleset, or a list of them.

@@ -12,8 +12,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"penstock/internal/expr/mergepatch"
+	"penstock/internal/ruleset/internal/jsondoc"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/jsondoc"
 )
 
 // JSON edits the body, step by step.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"penstock/policy/rules/internal/xmldoc"
+	"penstock/internal/ruleset/internal/xmldoc"
 )
 
 // function is one of the core library's. One that takes 0 or 1 arguments has the context's node for a default.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"penstock/policy/rules/internal/xpath/internal/libxml2"
+	"penstock/internal/ruleset/internal/xpath/internal/libxml2"
 )
 
 func TestLibxml2AgreesWithTheExamples(t *testing.T) {

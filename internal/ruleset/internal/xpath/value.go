@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"penstock/policy/rules/internal/xmldoc"
+	"penstock/internal/ruleset/internal/xmldoc"
 )
 
 type kind string

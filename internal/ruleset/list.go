@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"penstock/internal/ruleset/action"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/action"
 )
 
 // maxListed bounds a list, which a record's header may spell.

@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"regexp"
 
+	"penstock/internal/ruleset/action"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/action"
 )
 
 // Code is the result of a ruleset or a list.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"penstock/policy/rules/internal/xmldoc"
+	"penstock/internal/ruleset/internal/xmldoc"
 )
 
 var prefixes = map[string]string{"d": "urn:d", "q": "urn:p"}

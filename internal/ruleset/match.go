@@ -12,8 +12,8 @@ import (
 	"slices"
 
 	"penstock/internal/expr"
+	"penstock/internal/ruleset/action"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/action"
 )
 
 // Match is an expression, or groups of patterns: any entry of Include, if it has

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"penstock/internal/ruleset/internal/xmldoc"
+	"penstock/internal/ruleset/internal/xpath"
+	"penstock/internal/ruleset/internal/xslt"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/xmldoc"
-	"penstock/policy/rules/internal/xpath"
-	"penstock/policy/rules/internal/xslt"
 )
 
 // XMLMerge adds the children of the document in a header to an element of the body.

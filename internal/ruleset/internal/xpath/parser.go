@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"penstock/policy/rules/internal/xmldoc"
+	"penstock/internal/ruleset/internal/xmldoc"
 )
 
 // maxLength also bounds how deep parsing and evaluating may recurse.

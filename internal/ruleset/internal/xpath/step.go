@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"penstock/policy/rules/internal/xmldoc"
+	"penstock/internal/ruleset/internal/xmldoc"
 )
 
 // An axis gives visit the nodes on it, the nearest first, and stops with false when visit does.

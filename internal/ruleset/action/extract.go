@@ -6,8 +6,8 @@ import (
 
 	"github.com/theory/jsonpath"
 
+	"penstock/internal/ruleset/internal/xpath"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/xpath"
 )
 
 // Extract sets headers from the body. Each pair is a header and its path.

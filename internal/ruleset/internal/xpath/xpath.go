@@ -7,7 +7,7 @@ import (
 	"context"
 	"fmt"
 
-	"penstock/policy/rules/internal/xmldoc"
+	"penstock/internal/ruleset/internal/xmldoc"
 )
 
 // maxSet bounds a set of nodes, which on the namespace axis can be far larger than its document.

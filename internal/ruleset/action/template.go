@@ -10,8 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"penstock/internal/ruleset/internal/jsondoc"
 	"penstock/internal/setting"
-	"penstock/policy/rules/internal/jsondoc"
 )
 
 // template is text with placeholders. They expand once, so what a record holds is
