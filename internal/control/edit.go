@@ -54,9 +54,9 @@ func Set(state *State, key, value string) Command {
 	return command
 }
 
-// Leads reports whether this proxy is the one to do chores that any could do.
+// IsLeader reports whether this proxy is the one to do chores that any could do.
 // For a moment two may think so, or none.
-func (l *Log) Leads() bool {
+func (l *Log) IsLeader() bool {
 	self, acting := l.Self()
 	proxies := l.State().Proxies()
 	return acting && len(proxies) > 0 && proxies[0].ID == self

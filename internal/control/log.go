@@ -38,16 +38,23 @@ type (
 	Kind = replay.Kind
 )
 
-// The kinds of policy that a client could get around through a proxy that lacks them.
+// The kinds of scope, each with what a proxy does while a peer has such a scope and it has not.
+// The strings are stored, and shown in the status.
 const (
-	LeasedTopic    Kind = "leased_topic"
-	ClaimTopic     Kind = "claim_topic"
-	OwnedTopic     Kind = "owned_topic"
-	Group          Kind = "group"
-	Queue          Kind = "queue"
-	InspectedTopic Kind = "inspected_topic"
-	// EditedTopic is one that clients may write, and whose fetches are edited as an owned topic's are.
+	// RestrictedTopic limits who may write. Produce is refused.
+	RestrictedTopic Kind = "leased_topic"
+	// CheckedTopic limits what may be written. Produce is refused.
+	CheckedTopic Kind = "inspected_topic"
+	// RedirectedTopic has its writes sent elsewhere. Produce and AddPartitionsToTxn are refused, and the topic is preserved.
+	RedirectedTopic Kind = "claim_topic"
+	// OwnedTopic is written only by proxies. Clients may not change it, and its fetches are edited.
+	OwnedTopic Kind = "owned_topic"
+	// EditedTopic may be written by clients. Its fetches are edited.
 	EditedTopic Kind = "edited_topic"
+	// Group limits the members of a consumer group. Joins are refused.
+	Group Kind = "group"
+	// ManagedOffsets is a group whose offsets the proxy answers for. Requests about them are refused.
+	ManagedOffsets Kind = "queue"
 )
 
 // DefaultHeartbeatTimeout is how long a dead proxy keeps what it held.
@@ -67,8 +74,10 @@ type Config struct {
 	// Address tells people which proxy this is.
 	Address  string
 	RunsJobs bool
-	// Holdings are the prefixes of the keys that mean nothing in another log, such as those whose
+	// TransientPrefixes are the prefixes of the keys that mean nothing in another log, such as those whose
 	// values hold generations. All other entries are written back if the topic is lost.
+	TransientPrefixes []string
+	// Holdings is the old name of TransientPrefixes.
 	Holdings []string
 	// EditFetches, if set, is told the owned and edited topics of this proxy's policy and of its peers'.
 	EditFetches func(topics []string)
@@ -151,6 +160,7 @@ func New(config Config) *Log {
 	if config.Logger == nil {
 		config.Logger = zap.NewNop()
 	}
+	config.TransientPrefixes = append(config.Holdings, config.TransientPrefixes...)
 	l := &Log{
 		config: config, name: config.Cluster.Name("control"), logger: config.Logger, snapshotEvery: 4096,
 		wakeReader: wake.New(), wakeMember: wake.New(), outbox: make(chan outgoing, maxPending),

@@ -19,9 +19,9 @@ func (l *Log) Configure(policy Policy) {
 	l.setPolicy(func() { l.configured = policy })
 }
 
-// Enlist says whether a feature has policies that were defined at run time. They
+// SetRuntimePolicies says whether a feature has policies that were defined at run time. They
 // make a member of a proxy whose config has none.
-func (l *Log) Enlist(feature string, enlisted bool) {
+func (l *Log) SetRuntimePolicies(feature string, enlisted bool) {
 	l.setPolicy(func() {
 		if delete(l.enlisted, feature); enlisted {
 			l.enlisted[feature] = true

@@ -127,11 +127,11 @@ func (r *reader) find(ctx context.Context, member bool) error {
 	}
 	if member && (missing || err == nil && (!r.checked || topic.ID != r.topic.ID)) {
 		topic, err = l.ensureTopic(ctx, r.lost != nil || r.session != nil)
-		_, misfit := errors.AsType[*kafka.MisfitError](err)
+		_, misfit := errors.AsType[*kafka.SpecMismatchError](err)
 		missing, r.checked = missing && misfit, err == nil
 	}
 	if err == nil && len(topic.Leaders) != 1 {
-		err = &kafka.MisfitError{Topic: l.name, Reasons: []string{"it must have one partition"}}
+		err = &kafka.SpecMismatchError{Topic: l.name, Reasons: []string{"it must have one partition"}}
 	}
 	if r.topic.Name != "" && (missing || err == nil && topic.ID != r.topic.ID) {
 		r.forgetTopic()

@@ -146,7 +146,7 @@ func (r *reader) forget(why string) {
 			return Change{Reset: true}, nil
 		}
 		if r.lost == nil {
-			r.lost = &lostHistory{state: l.State(), topic: r.topic.HexID(), holdings: l.config.Holdings}
+			r.lost = &lostHistory{state: l.State(), topic: r.topic.HexID(), holdings: l.config.TransientPrefixes}
 		}
 		return Change{}, nil
 	})

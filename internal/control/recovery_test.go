@@ -123,7 +123,7 @@ func TestANewerRecordStopsEveryProxyUntilTheTopicIsMadeAgain(t *testing.T) {
 func TestADeletedTopicIsWrittenBackWithoutItsHoldings(t *testing.T) {
 	t.Parallel()
 	fake := testkit.Kafka(t)
-	holdings := func(c *control.Config) { c.Holdings = []string{"held/"} }
+	holdings := func(c *control.Config) { c.TransientPrefixes = []string{"held/"} }
 	n, stale := testkit.NewNode(t, fake, holdings), testkit.NewNode(t, fake, holdings)
 	id := n.Join()
 	stale.Join()
@@ -164,7 +164,7 @@ func TestADeletedTopicIsWrittenBackWithoutItsHoldings(t *testing.T) {
 func TestAProxyWithOnlyRunTimePoliciesWritesThemBack(t *testing.T) {
 	t.Parallel()
 	n := testkit.NewNode(t, testkit.Kafka(t))
-	n.Control.OnChange(func(change control.Change) { n.Control.Enlist("test", change.State.HasPrefix("rule")) })
+	n.Control.OnChange(func(change control.Change) { n.Control.SetRuntimePolicies("test", change.State.HasPrefix("rule")) })
 	if err := n.Control.Edit(testkit.Context(t), func(control.ProxyID, *control.State) (control.Command, error) { return put("rule", "v"), nil }); err != nil {
 		t.Fatal(err)
 	}
@@ -228,5 +228,5 @@ func TestATopicThatWouldExpireIsNotTakenOver(t *testing.T) {
 
 func TestAStoredRestorationIsReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
-	testkit.ExpectShelved(samples, samples.State(), control.Restorations(), "0a0b")
+	testkit.ExpectStored(samples, samples.State(), control.Restorations(), "0a0b")
 }

@@ -53,10 +53,10 @@ func (l *Log) compareWithPeers() {
 			}
 			known[scope] = true
 			next.lacking = append(next.lacking, scope)
-			next.topics = next.topics || scope.Kind == LeasedTopic || scope.Kind == InspectedTopic
+			next.topics = next.topics || scope.Kind == RestrictedTopic || scope.Kind == CheckedTopic
 			next.groups = next.groups || scope.Kind == Group
-			next.queues = next.queues || scope.Kind == Queue
-			if scope.Kind == ClaimTopic {
+			next.queues = next.queues || scope.Kind == ManagedOffsets
+			if scope.Kind == RedirectedTopic {
 				next.topics, next.claims, claimed = true, true, append(claimed, string(scope.Pattern))
 			}
 			if scope.Kind == OwnedTopic {

@@ -29,7 +29,7 @@ func TopicSpec(c *kafka.Client) kafka.TopicSpec {
 // client's request made the broker create it anew, settings that do not fit are set right.
 func (l *Log) ensureTopic(ctx context.Context, used bool) (kafka.Topic, error) {
 	topic, err := l.config.Cluster.EnsureTopic(ctx, TopicSpec(l.config.Cluster))
-	if _, misfit := errors.AsType[*kafka.MisfitError](err); misfit && used {
+	if _, misfit := errors.AsType[*kafka.SpecMismatchError](err); misfit && used {
 		if wrong, _ := l.wrongSettings(ctx); wrong != nil {
 			_ = l.resetSettings(ctx, wrong) // the next try shows, and err names the remedy
 		}

@@ -25,8 +25,8 @@ type restoration struct {
 	Earlier []int64 `json:"earlier,omitempty"`
 }
 
-func restorations() Shelf[restoration] {
-	return Shelf[restoration]{Prefix: "control/restored/", Format: 1}
+func restorations() Collection[restoration] {
+	return Collection[restoration]{Prefix: "control/restored/", Format: 1}
 }
 
 // lostHistory is the last state that this proxy read from a topic that has been deleted or cut short.

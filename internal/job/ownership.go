@@ -25,9 +25,9 @@ type Ownership struct {
 // so the answer rests on no clock. Jobs that ask at once share one record.
 func (o *Ownership) Confirm(ctx context.Context) error { return o.task.confirm(ctx) }
 
-// InTurn is for a step that needs a transaction coordinator. Its time counts from its turn,
+// WithCoordinatorSlot is for a step that needs a transaction coordinator. Its time counts from its turn,
 // or a thousand jobs that start at once would time out behind each other, over and over.
-func (o *Ownership) InTurn(life context.Context, step func(context.Context) error) error {
+func (o *Ownership) WithCoordinatorSlot(life context.Context, step func(context.Context) error) error {
 	turns := o.task.runner.turns
 	if err := turns.Acquire(life, 1); err != nil {
 		return err

@@ -21,7 +21,7 @@ func TestJobsThatStartAtOnceDoNotTimeOutBehindEachOther(t *testing.T) {
 		var failed atomic.Int32
 		for range 10 * maxTurns {
 			jobs.Go(func() {
-				err := o.InTurn(t.Context(), func(ctx context.Context) error {
+				err := o.WithCoordinatorSlot(t.Context(), func(ctx context.Context) error {
 					if err := coordinator.Acquire(ctx, 1); err != nil {
 						return err
 					}

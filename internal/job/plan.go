@@ -81,3 +81,6 @@ func plan(owners map[string]control.ProxyID, candidates map[string][]control.Pro
 	}
 	return wanted
 }
+
+// TransientPrefixes is this package's part of control.Config.TransientPrefixes.
+func TransientPrefixes() []string { return []string{offerPrefix, offerPagePrefix, ownerPrefix} }

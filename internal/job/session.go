@@ -118,15 +118,15 @@ func (s *Session) write(job context.Context, records []*kgo.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	ctx, end := Outliving(job)
+	ctx, end := WithGracePeriod(job)
 	defer end()
 	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
 	return s.producer.Write(ctx, records)
 }
 
-// Outliving returns a context that ends a moment after a job's, so that a write under way can finish.
-func Outliving(job context.Context) (_ context.Context, end func()) {
+// WithGracePeriod returns a context that ends a moment after a job's, so that a write under way can finish.
+func WithGracePeriod(job context.Context) (_ context.Context, end func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(job))
 	forgetStop := context.AfterFunc(job, func() { time.AfterFunc(stopGrace, cancel) })
 	return ctx, func() {

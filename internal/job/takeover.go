@@ -18,7 +18,7 @@ func (t *task) takeOver(life context.Context) (*Session, error) {
 	spec := t.latest()
 	s := &Session{Ownership: &Ownership{task: t}, life: life, changed: wake.New(), limits: map[string]int{}, Notes: map[string]string{}}
 	s.checkpoints.session = s
-	if err := s.InTurn(life, s.takeEpoch); err != nil {
+	if err := s.WithCoordinatorSlot(life, s.takeEpoch); err != nil {
 		return nil, err
 	}
 	if err := inTime(life, func(ctx context.Context) error { return s.openTopics(ctx, spec) }); err != nil {
@@ -122,7 +122,7 @@ func (s *Session) fence(life context.Context) error {
 	} else if !s.Previous.Writing {
 		return nil
 	}
-	err := s.InTurn(life, func(ctx context.Context) error { return s.producer.Fence(ctx, s.Outputs...) })
+	err := s.WithCoordinatorSlot(life, func(ctx context.Context) error { return s.producer.Fence(ctx, s.Outputs...) })
 	if err != nil || s.Lost || s.Previous.Format < ProgressFormat {
 		return err
 	}

@@ -116,14 +116,14 @@ func TestTopicsThatAreUnderReplicatedByDesignAreFound(t *testing.T) {
 	testkit.Must(client.Admin().CreateTopic(ctx, 1, 2, map[string]*string{"min.insync.replicas": new("1")}, "few"))(t)
 	testkit.Must(client.Admin().CreateTopic(ctx, 1, 3, map[string]*string{"min.insync.replicas": new("1")}, "lax"))(t)
 	names := []string{"few", "lax", "missing", "sound"}
-	want := []kafka.WeakTopic{
+	want := []kafka.UnderReplicatedTopic{
 		{Topic: "few", Replicas: 2, WantReplicas: 3, InSync: 1, WantInSync: 2}, {Topic: "lax", Replicas: 3, WantReplicas: 3, InSync: 1, WantInSync: 2},
 	}
-	if diff := cmp.Diff(want, testkit.Must(client.WeakTopics(ctx, names))(t)); diff != "" {
+	if diff := cmp.Diff(want, testkit.Must(client.UnderReplicatedTopics(ctx, names))(t)); diff != "" {
 		t.Error(diff)
 	}
 	client.SetTopicDefaults(kafka.TopicDefaults{ReplicationFactor: 2})
-	if weak := testkit.Must(client.WeakTopics(ctx, names))(t); weak != nil {
+	if weak := testkit.Must(client.UnderReplicatedTopics(ctx, names))(t); weak != nil {
 		t.Errorf("with two replicas asked for, got %v", weak)
 	}
 }

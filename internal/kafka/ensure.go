@@ -39,14 +39,14 @@ func CopySettings() map[string]string {
 // MaxCopyBytes is the largest batch that CopySettings asks for. A cluster may allow less.
 const MaxCopyBytes = 10 << 20
 
-// MisfitError says why an existing topic cannot be used. The proxy never
+// SpecMismatchError says why an existing topic cannot be used. The proxy never
 // alters such a topic.
-type MisfitError struct {
+type SpecMismatchError struct {
 	Topic   string
 	Reasons []string
 }
 
-func (e *MisfitError) Error() string {
+func (e *SpecMismatchError) Error() string {
 	return fmt.Sprintf("topic %s exists but does not fit: %s; correct it on the broker, or have the proxy use another name",
 		e.Topic, strings.Join(e.Reasons, "; "))
 }
@@ -100,7 +100,7 @@ func (c *Client) checkFit(ctx context.Context, spec TopicSpec, topic Topic) erro
 		reasons = append(reasons, fmt.Sprintf("it has %d partitions and needs %d", len(topic.Leaders), spec.Partitions))
 	}
 	if reasons = append(reasons, spec.unmet(configs)...); reasons != nil {
-		return &MisfitError{Topic: spec.Name, Reasons: reasons}
+		return &SpecMismatchError{Topic: spec.Name, Reasons: reasons}
 	}
 	return nil
 }

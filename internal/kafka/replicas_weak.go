@@ -12,9 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// WeakTopic is an owned topic that is under-replicated by design: even with every broker up, it has
+// UnderReplicatedTopic is an owned topic that is under-replicated by design: even with every broker up, it has
 // fewer replicas, or a lower minimum ISR, than the proxy would give it now.
-type WeakTopic struct {
+type UnderReplicatedTopic struct {
 	Topic        string `json:"topic"`
 	Replicas     int    `json:"replicas"`
 	WantReplicas int    `json:"want_replicas"`
@@ -22,7 +22,7 @@ type WeakTopic struct {
 	WantInSync   int    `json:"want_min_insync_replicas"`
 }
 
-func (w WeakTopic) String() string {
+func (w UnderReplicatedTopic) String() string {
 	var remedies []string
 	if w.Replicas < w.WantReplicas {
 		remedies = append(remedies, fmt.Sprintf("raise its replicas from %d to %d with kafka-reassign-partitions", w.Replicas, w.WantReplicas))
@@ -45,8 +45,8 @@ func (c *Client) OwnedTopics() []string {
 	return slices.Sorted(maps.Keys(all))
 }
 
-// WeakTopics looks at those of the named topics that exist.
-func (c *Client) WeakTopics(ctx context.Context, names []string) (weak []WeakTopic, _ error) {
+// UnderReplicatedTopics looks at those of the named topics that exist.
+func (c *Client) UnderReplicatedTopics(ctx context.Context, names []string) (weak []UnderReplicatedTopic, _ error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
@@ -72,7 +72,7 @@ func (c *Client) WeakTopics(ctx context.Context, names []string) (weak []WeakTop
 	}
 	for _, resource := range reply.Resources {
 		want := defaults.inSync(due)
-		w := WeakTopic{Topic: resource.ResourceName, Replicas: replicas[resource.ResourceName], WantReplicas: due, InSync: want, WantInSync: want}
+		w := UnderReplicatedTopic{Topic: resource.ResourceName, Replicas: replicas[resource.ResourceName], WantReplicas: due, InSync: want, WantInSync: want}
 		for _, config := range resource.Configs {
 			if config.Name == minInSync && config.Value != nil {
 				w.InSync, _ = strconv.Atoi(*config.Value)
@@ -82,7 +82,7 @@ func (c *Client) WeakTopics(ctx context.Context, names []string) (weak []WeakTop
 			weak = append(weak, w)
 		}
 	}
-	slices.SortFunc(weak, func(a, b WeakTopic) int { return strings.Compare(a.Topic, b.Topic) })
+	slices.SortFunc(weak, func(a, b UnderReplicatedTopic) int { return strings.Compare(a.Topic, b.Topic) })
 	return weak, nil
 }
 

@@ -58,7 +58,7 @@ func TestRacingProxiesMakeOneDurableTopic(t *testing.T) {
 func TestATopicThatDoesNotFitIsLeftAlone(t *testing.T) {
 	c, ctx := testkit.Connect(t, testkit.Kafka(t, kfake.SeedTopics(3, "theirs"))), testkit.Context(t)
 	_, err := c.EnsureTopic(ctx, kafka.TopicSpec{Name: "theirs", Partitions: 1, Require: map[string]string{"cleanup.policy": "compact"}})
-	misfit, ok := errors.AsType[*kafka.MisfitError](err)
+	misfit, ok := errors.AsType[*kafka.SpecMismatchError](err)
 	if want := "it has 3 partitions and needs 1|cleanup.policy is delete and must be compact"; !ok || strings.Join(misfit.Reasons, "|") != want {
 		t.Errorf("got %v, want %s", err, want)
 	}

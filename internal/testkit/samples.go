@@ -83,16 +83,16 @@ func (s *Samples) ExpectWhole(key, again string, readErr error) {
 	}
 }
 
-// ExpectShelved is ExpectWhole for a value on a shelf.
-func ExpectShelved[T any](s *Samples, state *control.State, shelf control.Shelf[T], name string) {
+// ExpectStored is ExpectWhole for a value of a collection.
+func ExpectStored[T any](s *Samples, state *control.State, collection control.Collection[T], name string) {
 	s.t.Helper()
-	value, err := shelf.Get(state, name)
+	value, err := collection.Get(state, name)
 	// A command writes nothing where the value is unchanged, so this one is for another name.
 	again := ""
-	for _, put := range shelf.Set(state, name+"again", value).Put {
+	for _, put := range collection.Set(state, name+"again", value).Put {
 		again = put.Value
 	}
-	s.ExpectWhole(shelf.Prefix+name, again, err)
+	s.ExpectWhole(collection.Prefix+name, again, err)
 }
 
 func firstLoss(before, after any, place string) string {

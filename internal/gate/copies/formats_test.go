@@ -8,5 +8,5 @@ import (
 
 func TestStoredCopiesAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
-	testkit.ExpectShelved(samples, samples.State(), shelf(), "orders.sow")
+	testkit.ExpectStored(samples, samples.State(), collection(), "orders.sow")
 }

@@ -59,7 +59,7 @@ func New(cluster *kafka.Client, log *control.Log, logger *zap.Logger) *Guard {
 	g := &Guard{cluster: cluster, control: log, logger: logger, acls: aclCache{cluster: cluster}, changed: wake.New(), byOwner: map[string][]Copy{}}
 	g.update(func() { g.records, g.recordedAt = records{}, log.State() })
 	log.OnChange(func(change control.Change) {
-		if change.Touches(shelf().Prefix) {
+		if change.Touches(collection().Prefix) {
 			read := readRecords(change.State, logger)
 			g.update(func() { g.records, g.recordedAt = read, change.State })
 		} else if !change.Proxies {

@@ -26,13 +26,15 @@ type record struct {
 // records is keyed by the copy's name.
 type records map[string]record
 
-func shelf() control.Shelf[record] { return control.Shelf[record]{Prefix: "copy/", Format: 1} }
+func collection() control.Collection[record] {
+	return control.Collection[record]{Prefix: "copy/", Format: 1}
+}
 
 // readRecords leaves out, and logs, those that it cannot read.
 func readRecords(state *control.State, logger *zap.Logger) records {
 	all := records{}
-	for _, name := range shelf().Names(state) {
-		if r, err := shelf().Get(state, name); err != nil {
+	for _, name := range collection().Names(state) {
+		if r, err := collection().Get(state, name); err != nil {
 			logger.Error("a copy's sources cannot be read", zap.Error(err))
 		} else {
 			all[name] = *r
@@ -93,13 +95,13 @@ func (all records) revised(wanted map[string][]setting.Pattern, topics map[strin
 // that its definition names only by a glob.
 func (g *Guard) Remember(ctx context.Context, topic kafka.Topic, source string) error {
 	plan := func(_ control.ProxyID, state *control.State) (control.Command, error) {
-		stored, err := shelf().Get(state, topic.Name)
+		stored, err := collection().Get(state, topic.Name)
 		if err != nil {
 			return control.Command{}, err
 		} else if stored == nil {
 			stored = new(record)
 		}
-		return shelf().Set(state, topic.Name, new(stored.with(topic.HexID(), setting.Pattern(source)))), nil
+		return collection().Set(state, topic.Name, new(stored.with(topic.HexID(), setting.Pattern(source)))), nil
 	}
 	if command, err := plan("", g.control.State()); !g.edition.Load().enforced || err == nil && len(command.Put) == 0 {
 		return nil

@@ -140,13 +140,13 @@ func (s *surveyor) store(ctx context.Context, state *control.State, names []stri
 	}
 	var puts, deletes []control.Command
 	for _, name := range names {
-		if _, err := shelf().Get(state, name); err != nil {
+		if _, err := collection().Get(state, name); err != nil {
 			continue
 		}
 		if r, kept := next[name]; kept {
-			puts = append(puts, shelf().Set(state, name, &r))
+			puts = append(puts, collection().Set(state, name, &r))
 		} else {
-			deletes = append(deletes, shelf().Set(state, name, nil))
+			deletes = append(deletes, collection().Set(state, name, nil))
 		}
 	}
 	var command control.Command
