@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 
-	"penstock/internal/krecord"
+	"penstock/internal/headers"
 )
 
 // The headers that name a schema in place of a frame. They hold what the frame would.
@@ -46,7 +46,7 @@ func KeyOf(record *kgo.Record) Part {
 type recordHeaders kgo.Record
 
 func (r *recordHeaders) Header(name string) []byte {
-	value, _ := krecord.LastHeader(r.Headers, name)
+	value, _ := headers.Last(r.Headers, name)
 	return value
 }
 

@@ -13,28 +13,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/krecord"
 	"penstock/wire"
 )
 
-const (
-	// Overhead is the memory that a decoded record takes beside its bytes, and headerOverhead a header's.
-	Overhead, headerOverhead = 200, 40
-
-	leaderEpochAt, firstTimestampAt, maxTimestampAt = 12, 27, 35
-	codecBits, appendTimeBit                        = 7, 8
-)
-
-var errMalformed = errors.New("a record is malformed")
+// overhead is the memory that a decoded record takes beside its bytes, and headerOverhead a header's.
+const overhead, headerOverhead = 200, 40
 
 // Weight is the memory that a decoded record takes.
-func Weight(record *kgo.Record) int { return krecord.Size(record, headerOverhead) + Overhead }
-
-// Aborted is an entry of a Fetch reply's list of aborted transactions.
-type Aborted = kmsg.FetchResponseTopicPartitionAbortedTransaction
+func Weight(record *kgo.Record) int { return Size(record, headerOverhead) + overhead }
 
 // Reader gives the records of one partition of a Fetch reply, a piece at a time.
-// It leaves out those of aborted transactions, and keeps transaction markers.
+// It leaves out those of aborted transactions, and keeps transaction markers. It
+// decompresses as a stream, so a batch may be far larger than the memory that reading it takes.
 type Reader struct {
 	Topic     string
 	Partition int32
@@ -48,9 +38,8 @@ type Reader struct {
 	// Hide names a header that is dropped where it is a record's last.
 	Hide string
 
-	// aborting has the producers whose aborted transactions have begun.
-	aborting map[int64]bool
-	open     batch
+	aborts AbortTracker
+	open   batch
 }
 
 // batch is the one that is being read. left is 0 if there is none.
@@ -65,17 +54,6 @@ type batch struct {
 	compressed []byte
 	// passed counts the decompressed bytes before unread.
 	passed int64
-}
-
-// End gives the offset after the last whole batch, or -1 if there is none.
-func End(batches []byte) (end int64) {
-	for end = -1; ; {
-		header, err := wire.ParseBatchHeader(batches)
-		if err != nil || header.Size > len(batches) {
-			return end
-		}
-		end, batches = header.BaseOffset+int64(header.LastOffsetDelta)+1, batches[header.Size:]
-	}
 }
 
 // Done reports whether Read has given everything.
@@ -97,7 +75,7 @@ func (r *Reader) Read(limit int) (found []*kgo.Record, weight int, err error) {
 			continue
 		}
 		if len(slab) == 0 {
-			slab = make([]kgo.Record, min(int(r.open.left), (limit-weight)/Overhead+1, 512))
+			slab = make([]kgo.Record, min(int(r.open.left), (limit-weight)/overhead+1, 512))
 			found = slices.Grow(found, len(slab))
 		}
 		record := &slab[0]
@@ -120,10 +98,7 @@ func (r *Reader) explain(err error) error {
 	return fmt.Errorf("partition %d of topic %s, at offset %d: %w", r.Partition, r.Topic, r.Next, err)
 }
 
-// pass moves on to a batch's end, whose last records compaction may have removed.
-func (r *Reader) pass(header wire.BatchHeader) {
-	r.Next = max(r.Next, header.BaseOffset+int64(header.LastOffsetDelta)+1)
-}
+func (r *Reader) pass(header wire.BatchHeader) { r.Next = max(r.Next, NextOffset(header)) }
 
 // Decompressing reports whether the Reader holds a decompressor.
 func (r *Reader) Decompressing() bool { return r.open.stream != nil }
@@ -153,81 +128,65 @@ func (r *Reader) openBatch() (legacy []*kgo.Record, _ error) {
 		r.pass(header)
 		return found.Records, found.Err
 	}
-	if r.isAborted(header) || header.Records <= 0 || header.BaseOffset+int64(header.LastOffsetDelta) < r.Next {
+	if r.Aborted != nil {
+		r.aborts.Pending, r.Aborted = r.Aborted, nil
+	}
+	if r.aborts.IsAborted(header) || header.Records <= 0 || NextOffset(header) <= r.Next {
 		r.pass(header)
 		return nil, nil
 	}
-	if !krecord.Intact(whole) {
-		return nil, errors.New("a batch does not match its checksum")
+	if !Intact(whole) {
+		return nil, ErrCorrupt
 	}
-	be, codec := binary.BigEndian, kgo.CompressionCodecType(header.Attributes&codecBits)
+	codec := Codec(header)
 	attributes := kgo.RecordAttrsOpts{Codec: codec, Transactional: header.Transactional(), Control: header.Control()}
-	r.open = batch{BatchHeader: header, left: header.Records, firstTime: int64(be.Uint64(whole[firstTimestampAt:]))}
-	if header.Attributes&appendTimeBit != 0 {
+	r.open = batch{BatchHeader: header, left: header.Records, firstTime: timestampAt(whole, firstTimestampAt)}
+	if header.Attributes&AppendTimeBit != 0 {
 		attributes.TimestampType = 1
 	}
 	r.open.template = kgo.Record{
 		Topic: r.Topic, Partition: r.Partition, Attrs: kgo.NewRecordAttrs(attributes), ProducerID: header.ProducerID, ProducerEpoch: header.ProducerEpoch,
-		LeaderEpoch: int32(be.Uint32(whole[leaderEpochAt:])), Timestamp: time.UnixMilli(int64(be.Uint64(whole[maxTimestampAt:]))),
+		LeaderEpoch: LeaderEpoch(whole), Timestamp: time.UnixMilli(timestampAt(whole, maxTimestampAt)),
 	}
 	if codec == kgo.CodecNone {
-		r.open.unread = whole[headerBytes:]
+		r.open.unread = whole[HeaderBytes:]
 	} else {
-		r.open.compressed = whole[headerBytes:]
+		r.open.compressed = whole[HeaderBytes:]
 	}
 	return nil, nil
-}
-
-// isAborted must see every batch, in order. A producer's marker ends its transaction.
-func (r *Reader) isAborted(header wire.BatchHeader) bool {
-	if !header.Transactional() || len(r.Aborted)+len(r.aborting) == 0 {
-		return false
-	}
-	if r.aborting == nil {
-		r.aborting = map[int64]bool{}
-		r.Aborted = slices.SortedFunc(slices.Values(r.Aborted), func(a, b Aborted) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	}
-	for len(r.Aborted) > 0 && r.Aborted[0].FirstOffset <= header.BaseOffset+int64(header.LastOffsetDelta) {
-		r.aborting[r.Aborted[0].ProducerID], r.Aborted = true, r.Aborted[1:]
-	}
-	if header.Control() {
-		delete(r.aborting, header.ProducerID)
-	}
-	return r.aborting[header.ProducerID]
 }
 
 // decode reads one record. Its headers are cut from spare.
 func (r *Reader) decode(record *kgo.Record, spare *[]kgo.RecordHeader) error {
 	b := &r.open
-	length, prefix := kbin.Varint(b.unread)
-	if prefix <= 0 {
+	length, width := kbin.Varint(b.unread)
+	if width <= 0 {
 		if err := r.fill(binary.MaxVarintLen32); err != nil {
 			return err
 		}
-		length, prefix = kbin.Varint(b.unread)
+		length, width = kbin.Varint(b.unread)
 	}
-	if prefix <= 0 || length < 0 {
+	if width <= 0 || length < 0 {
 		return errMalformed
 	} else if int(length) > r.MaxRecord {
 		return fmt.Errorf("%w: one has %d bytes", ErrTooLarge, length)
 	}
-	end := prefix + int(length)
+	end := width + int(length)
 	if len(b.unread) < end {
 		if err := r.fill(end); err != nil || len(b.unread) < end {
 			return cmp.Or(err, errMalformed)
 		}
 	}
-	body := kbin.Reader{Src: b.unread[prefix:end]}
+	src := kbin.Reader{Src: b.unread[width:end]}
 	b.unread, b.passed = b.unread[end:], b.passed+int64(end)
 	*record = b.template
-	body.Int8()
-	if delta := body.Varlong(); b.Attributes&appendTimeBit == 0 {
-		record.Timestamp = time.UnixMilli(b.firstTime + delta)
+	p := readPrefix(&src)
+	if record.Offset = b.BaseOffset + int64(p.offsetDelta); b.Attributes&AppendTimeBit == 0 {
+		record.Timestamp = time.UnixMilli(b.firstTime + p.timeDelta)
 	}
-	record.Offset, record.Key, record.Value = b.BaseOffset+int64(body.Varint()), body.VarintBytes(), body.VarintBytes()
-	count := int(body.Varint())
+	count := readBody(&src, record)
 	switch {
-	case !body.Ok() || count < 0 || count > len(body.Src)/2:
+	case !src.Ok() || count < 0 || count > len(src.Src)/2:
 		return errMalformed
 	case count == 0:
 		return nil
@@ -238,13 +197,11 @@ func (r *Reader) decode(record *kgo.Record, spare *[]kgo.RecordHeader) error {
 		*spare = make([]kgo.RecordHeader, max(count, min(count*int(min(b.left, 256)), 256)))
 	}
 	record.Headers, *spare = (*spare)[:count:count], (*spare)[count:]
-	for i := range record.Headers {
-		record.Headers[i] = kgo.RecordHeader{Key: body.UnsafeVarintString(), Value: body.VarintBytes()}
-	}
+	readHeaders(&src, record.Headers)
 	if r.Hide != "" && record.Headers[count-1].Key == r.Hide {
 		record.Headers = record.Headers[: count-1 : count-1]
 	}
-	if !body.Ok() {
+	if !src.Ok() {
 		return errMalformed
 	}
 	return nil
@@ -258,7 +215,7 @@ func (r *Reader) fill(wanted int) (err error) {
 	}
 	if b.stream == nil {
 		b.stream = streams.Get().(*stream)
-		if b.stream.reader, err = b.stream.Open(kgo.CompressionCodecType(b.Attributes&codecBits), b.compressed, r.MaxRecord); err == nil {
+		if b.stream.reader, err = b.stream.open(Codec(b.BatchHeader), b.compressed, r.MaxRecord); err == nil {
 			_, err = io.CopyN(io.Discard, b.stream.reader, b.passed)
 		}
 		if err != nil {

@@ -14,7 +14,7 @@ const readAhead = 64 << 10
 var streams = sync.Pool{New: func() any { return new(stream) }}
 
 type stream struct {
-	Decompressor
+	decompressor
 	reader  io.Reader
 	scratch [readAhead]byte
 }

@@ -32,26 +32,14 @@ func describe(records []*kgo.Record) []string {
 	return described
 }
 
-// stored is a batch of one record, as a broker would hold it.
-func stored(offset int64, attributes int16, body string) []byte {
-	var w writer
-	w.open(offset, 1000, attributes)
-	w.record(offset, 1000, body)
-	w.seal()
-	return w.out
-}
-
-const dataBody = "\x02k\x02v\x00"
-
-func randomRecords(t *testing.T, random *rand.Rand) []*kgo.Record {
-	appended, _ := read(t, stored(0, appendTimeBit, dataBody), 0, kgo.ReadUncommitted())
+func randomRecords(random *rand.Rand) []*kgo.Record {
 	var records []*kgo.Record
 	offset := random.Int64N(5)
 	for i := range random.IntN(40) {
 		r := &kgo.Record{Offset: offset, Key: fmt.Append(nil, i), Value: make([]byte, random.IntN(200)), Headers: []kgo.RecordHeader{}}
 		r.Timestamp = time.UnixMilli([]int64{-1, 5000, 5001, 4000, 1 << 41}[random.IntN(5)])
 		if random.IntN(3) == 0 {
-			r.Attrs = appended[0].Attrs
+			r.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{TimestampType: 1})
 			r.Headers = []kgo.RecordHeader{{Key: "null"}, {Key: "", Value: []byte{}}, {Key: "h", Value: []byte("v")}}
 		}
 		records = append(records, r)
@@ -66,7 +54,7 @@ func randomRecords(t *testing.T, random *rand.Rand) []*kgo.Record {
 func TestChunksGiveAConsumerEveryRowAndBringItToTheEnd(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 1))
-		want, end := randomRecords(t, random), int64(1)
+		want, end := randomRecords(random), int64(1)
 		if len(want) > 0 {
 			end = want[len(want)-1].Offset + 1 + random.Int64N(2)
 		}

@@ -1,4 +1,4 @@
-package krecord
+package records
 
 import (
 	"testing"

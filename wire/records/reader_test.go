@@ -15,7 +15,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
-	"penstock/internal/krecord"
 	"penstock/wire/records"
 )
 
@@ -31,7 +30,7 @@ func encode(offset int64, header kmsg.RecordBatch, codec int, list ...*kgo.Recor
 	if compressor, _ := kgo.DefaultCompressor(codecs[codec]); codec != 0 {
 		body, _ := compressor.Compress(new(bytes.Buffer), batch[61:])
 		batch = slices.Concat(batch[:61], body)
-		krecord.Seal(batch)
+		records.Seal(batch)
 	}
 	return batch
 }
@@ -136,7 +135,7 @@ func FuzzReader(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, batch []byte) {
 		if batch = slices.Clone(batch); len(batch) >= 61 {
-			krecord.Seal(batch)
+			records.Seal(batch)
 		}
 		for reader := (records.Reader{Batches: batch, MaxRecord: 1 << 16}); !reader.Done(); {
 			found, _, err := reader.Read(100)

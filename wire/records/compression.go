@@ -1,6 +1,3 @@
-// Package records reads and writes the records inside Kafka's record batches.
-// It decompresses as a stream, so a batch may be far larger than the memory
-// that reading it takes. Each value belongs to one goroutine at a time.
 package records
 
 import (
@@ -17,14 +14,33 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// ErrTooLarge means that something which cannot be read in pieces is over the limit once decompressed.
-var ErrTooLarge = errors.New("the records are too large")
-
 // maxWindowBytes is the most memory that a zstd frame may ask for. It is what the highest levels use.
 const maxWindowBytes = 128 << 20
 
-// Decompressor keeps the state of each codec from one batch to the next.
-type Decompressor struct {
+// compressor keeps the state of each codec from one batch to the next.
+type compressor [kgo.CodecZstd + 1]kgo.Compressor
+
+func (c *compressor) compress(codec kgo.CompressionCodecType, plain []byte) (_ []byte, err error) {
+	if codec == kgo.CodecNone {
+		return plain, nil
+	}
+	if c[codec] == nil {
+		c[codec], err = kgo.DefaultCompressor([]kgo.CompressionCodec{
+			kgo.CodecGzip: kgo.GzipCompression(), kgo.CodecSnappy: kgo.SnappyCompression(), kgo.CodecLz4: kgo.Lz4Compression(), kgo.CodecZstd: kgo.ZstdCompression(),
+		}[codec])
+		if err != nil {
+			return nil, err
+		}
+	}
+	compressed, used := c[codec].Compress(new(bytes.Buffer), plain)
+	if used != codec {
+		return nil, errors.New("the records could not be compressed again")
+	}
+	return compressed, nil
+}
+
+// decompressor keeps each codec's state too. Unlike franz-go's it streams, so its caller can stop at a limit.
+type decompressor struct {
 	gzip   *gzip.Reader
 	lz4    *lz4.Reader
 	zstd   *zstd.Decoder
@@ -32,13 +48,11 @@ type Decompressor struct {
 	input  bytes.Reader
 }
 
-// Open gives the stream of a batch's records, which is good until the next call.
+// open gives the stream of a batch's records, which is good until the next call.
 // Snappy cannot be read in less than a block, and limit bounds that.
-func (d *Decompressor) Open(codec kgo.CompressionCodecType, compressed []byte, limit int) (_ io.Reader, err error) {
+func (d *decompressor) open(codec kgo.CompressionCodecType, compressed []byte, limit int) (_ io.Reader, err error) {
 	d.input.Reset(compressed)
 	switch codec {
-	case kgo.CodecNone:
-		return &d.input, nil
 	case kgo.CodecSnappy:
 		d.snappy.reset(compressed, limit)
 		return &d.snappy, nil

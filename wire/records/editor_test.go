@@ -1,4 +1,4 @@
-package batch
+package records
 
 import (
 	"bytes"
@@ -9,8 +9,6 @@ import (
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"penstock/internal/krecord"
 )
 
 const attributesAt = 21
@@ -20,7 +18,7 @@ func seal(codec kgo.CompressionCodecType, count int, records []byte) []byte {
 		Magic: 2, Attributes: int16(codec) | 1<<4, LastOffsetDelta: int32(count - 1), FirstTimestamp: 1000, MaxTimestamp: 1000 + int64(count),
 		ProducerID: 7, ProducerEpoch: 2, FirstSequence: 40, NumRecords: int32(count), Records: records,
 	}).AppendTo(nil)
-	krecord.Seal(batch)
+	Seal(batch)
 	return batch
 }
 
@@ -37,7 +35,7 @@ func encode(values ...[]byte) (records []byte) {
 func inEveryCodec(t testing.TB, values ...[]byte) map[string][]byte {
 	batches := map[string][]byte{"xerial": seal(kgo.CodecSnappy, len(values), xerial.Encode(nil, encode(values...)))}
 	for codec := range kgo.CodecZstd + 1 {
-		records, err := new(codecs).compress(codec, encode(values...))
+		records, err := new(compressor).compress(codec, encode(values...))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -47,7 +45,7 @@ func inEveryCodec(t testing.TB, values ...[]byte) map[string][]byte {
 }
 
 func TestARecordIsReplacedAndAllElseIsKept(t *testing.T) {
-	var r Reader
+	var r Editor
 	for name, batch := range inEveryCodec(t, []byte("a"), nil, []byte{}) {
 		if err := r.Open(batch, 1000); err != nil {
 			t.Fatal(name, err)
@@ -58,7 +56,7 @@ func TestARecordIsReplacedAndAllElseIsKept(t *testing.T) {
 			}
 		}
 		changed, err := r.Close()
-		if err != nil || !bytes.Equal(changed[attributesAt:headerBytes], batch[attributesAt:headerBytes]) {
+		if err != nil || !bytes.Equal(changed[attributesAt:HeaderBytes], batch[attributesAt:HeaderBytes]) {
 			t.Fatalf("%s: the header changed, or %v", name, err)
 		}
 		read, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: changed}, kgo.DefaultDecompressor(), nil)
@@ -74,28 +72,28 @@ func TestARecordIsReplacedAndAllElseIsKept(t *testing.T) {
 
 func TestABatchIsRefusedBeforeItIsDecompressedPastTheLimit(t *testing.T) {
 	for name, batch := range inEveryCodec(t, make([]byte, 16<<20)) {
-		var r Reader
+		var r Editor
 		if err := r.Open(batch, 1000); !errors.Is(err, ErrTooLarge) || r.plain.Cap() > 1<<20 {
 			t.Errorf("%s: got %v, after taking %d bytes", name, err, r.plain.Cap())
 		}
 	}
 }
 
-func TestNoRecordCanHideFromTheRules(t *testing.T) {
+func TestNoRecordCanHideFromAnEditor(t *testing.T) {
 	two, damaged := encode([]byte("a"), []byte("b")), seal(0, 1, encode([]byte("a")))
 	damaged[len(damaged)-1]++
 	for name, batch := range map[string][]byte{
 		"a low count": seal(0, 1, two), "a high count": seal(0, 3, two), "a cut record": seal(0, 2, two[:len(two)-1]),
 		"a second batch": append(seal(0, 2, two), seal(0, 2, two)...), "a wrong checksum": damaged, "an unknown codec": seal(7, 2, two),
 	} {
-		if _, err := readAll(new(Reader), batch); err == nil {
+		if _, err := readAll(new(Editor), batch); err == nil {
 			t.Errorf("%s was accepted", name)
 		}
 	}
 }
 
 // readAll replaces each record with itself.
-func readAll(r *Reader, batch []byte) ([]byte, error) {
+func readAll(r *Editor, batch []byte) ([]byte, error) {
 	if err := r.Open(batch, 1<<16); err != nil {
 		return nil, err
 	}
@@ -107,9 +105,9 @@ func readAll(r *Reader, batch []byte) ([]byte, error) {
 
 func FuzzWhatIsAcceptedCanBeWrittenAndReadAgain(f *testing.F) {
 	for _, batch := range inEveryCodec(f, []byte("a"), nil) {
-		f.Add(batch[attributesAt+1], uint8(2), batch[headerBytes:])
+		f.Add(batch[attributesAt+1], uint8(2), batch[HeaderBytes:])
 	}
-	var r Reader
+	var r Editor
 	f.Fuzz(func(t *testing.T, codec, count uint8, records []byte) {
 		if once, err := readAll(&r, seal(kgo.CompressionCodecType(codec&codecBits), int(count), records)); once != nil && err == nil {
 			if _, err := readAll(&r, once); err != nil {

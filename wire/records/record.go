@@ -1,0 +1,79 @@
+package records
+
+import (
+	"math/bits"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// In a batch a record is its length, a prefix and a body. The prefix has a byte
+// of attributes, and the distances from the batch's first timestamp and offset.
+// The body has the key, the value and the headers.
+
+// Size is the length of a record's key, value and headers. Each header costs
+// perHeader more, which differs between memory and the wire.
+func Size(record *kgo.Record, perHeader int) int {
+	return len(record.Key) + len(record.Value) + HeadersSize(record.Headers, perHeader)
+}
+
+// HeadersSize is the headers' part of Size.
+func HeadersSize(headers []kgo.RecordHeader, perHeader int) (size int) {
+	for _, header := range headers {
+		size += len(header.Key) + len(header.Value) + perHeader
+	}
+	return size
+}
+
+// AppendBody encodes a record's key, value and headers.
+func AppendBody(dst []byte, record *kgo.Record) []byte {
+	dst = kbin.AppendVarintBytes(kbin.AppendVarintBytes(dst, record.Key), record.Value)
+	dst = kbin.AppendVarint(dst, int32(len(record.Headers)))
+	for _, header := range record.Headers {
+		dst = kbin.AppendVarintBytes(kbin.AppendVarintString(dst, header.Key), header.Value)
+	}
+	return dst
+}
+
+func bodySize(record *kgo.Record) int {
+	size := fieldSize(len(record.Key)) + fieldSize(len(record.Value)) + varintSize(int64(len(record.Headers)))
+	for _, header := range record.Headers {
+		size += fieldSize(len(header.Key)) + fieldSize(len(header.Value))
+	}
+	return size
+}
+
+// readBody reads the key and the value, and gives the number of headers that follow.
+func readBody(src *kbin.Reader, record *kgo.Record) (headers int) {
+	record.Key, record.Value = src.VarintBytes(), src.VarintBytes()
+	return int(src.Varint())
+}
+
+func readHeaders(src *kbin.Reader, headers []kgo.RecordHeader) {
+	for i := range headers {
+		headers[i] = kgo.RecordHeader{Key: src.UnsafeVarintString(), Value: src.VarintBytes()}
+	}
+}
+
+type prefix struct {
+	timeDelta   int64
+	offsetDelta int32
+}
+
+func readPrefix(src *kbin.Reader) prefix {
+	src.Int8()
+	return prefix{timeDelta: src.Varlong(), offsetDelta: src.Varint()}
+}
+
+// appendTo encodes all of a record but its body.
+func (p prefix) appendTo(dst []byte, bodyBytes int) []byte {
+	dst = append(kbin.AppendVarint(dst, int32(p.size()+bodyBytes)), 0)
+	return kbin.AppendVarint(kbin.AppendVarlong(dst, p.timeDelta), p.offsetDelta)
+}
+
+func (p prefix) size() int { return 1 + varintSize(p.timeDelta) + varintSize(int64(p.offsetDelta)) }
+
+// fieldSize holds for null too, whose length of -1 takes one byte as 0 does.
+func fieldSize(length int) int { return varintSize(int64(length)) + length }
+
+func varintSize(value int64) int { return (bits.Len64(uint64(value<<1^value>>63)|1) + 6) / 7 }
