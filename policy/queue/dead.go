@@ -34,8 +34,8 @@ func (m *Manager) DeadLetters(ctx context.Context, group string, from int64, vis
 			if next = record.Offset + 1; stored.Covers(state.Dead.Gone, record.Offset) {
 				continue
 			}
-			job, err := stored.ReadLetter(record)
-			if err != nil || !visit(q.message(strconv.FormatInt(record.Offset, 10), job), *job.Death) {
+			item, err := stored.ReadDeadLetter(record)
+			if err != nil || !visit(q.message(strconv.FormatInt(record.Offset, 10), item), *item.DeadReason) {
 				return err
 			}
 		}
@@ -62,10 +62,10 @@ func (m *Manager) Sweep(ctx context.Context, group string, redrive bool, ids []i
 	if redrive {
 		request.Verb = stored.Redrive
 	}
-	var sweep stored.Sweep
+	var sweep stored.Removal
 	_, err = q.ask(ctx, request, func(state stored.State, _ int64) bool {
-		if at := slices.IndexFunc(state.Dead.Sweeps, func(s stored.Sweep) bool { return s.ID == request.ID }); at >= 0 {
-			sweep = state.Dead.Sweeps[at]
+		if at := slices.IndexFunc(state.Dead.Removals, func(s stored.Removal) bool { return s.ID == request.ID }); at >= 0 {
+			sweep = state.Dead.Removals[at]
 		}
 		return sweep.Done
 	})

@@ -12,7 +12,7 @@ import (
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
-	"penstock/policy/queue/internal/dispatch"
+	"penstock/policy/queue/internal/engine"
 	"penstock/policy/queue/internal/stored"
 	"penstock/policy/subscription"
 	"penstock/wire/records"
@@ -45,7 +45,7 @@ func (q *queue) spec() job.Spec {
 type dispatcher struct {
 	*queue
 	session *job.Session
-	engine  *dispatch.Engine
+	engine  *engine.Engine
 	topics  map[string]kafka.Topic
 	source  *sourceReader
 	commits *commits
@@ -101,13 +101,13 @@ func (q *queue) dispatch(ctx context.Context, session *job.Session) error {
 	}
 }
 
-func (d *dispatcher) round(ctx context.Context) (dispatch.Step, error) {
-	news, err := d.gather(ctx)
+func (d *dispatcher) round(ctx context.Context) (engine.Step, error) {
+	events, err := d.gather(ctx)
 	if err == nil {
-		err = d.engine.Learn(time.Now(), news)
+		err = d.engine.Apply(time.Now(), events)
 	}
 	if err != nil {
-		return dispatch.Step{}, err
+		return engine.Step{}, err
 	}
 	step, err := d.step(ctx)
 	if err == nil && step.MustStore {
@@ -116,7 +116,7 @@ func (d *dispatcher) round(ctx context.Context) (dispatch.Step, error) {
 	return step, err
 }
 
-func (d *dispatcher) step(ctx context.Context) (step dispatch.Step, err error) {
+func (d *dispatcher) step(ctx context.Context) (step engine.Step, err error) {
 	for offers, offered := 0, true; offered; offers++ {
 		if step, err = d.engine.Step(time.Now(), d.m.deps.Subscriptions.Paused(d.group), d.source.ends); err != nil {
 			return step, err
@@ -137,7 +137,7 @@ func (d *dispatcher) step(ctx context.Context) (step dispatch.Step, err error) {
 	}
 	store := step.MustStore || d.behind && time.Since(d.storedAt) >= storeInterval
 	// Checkpoints are spaced, so one just before a look at the members would delay the answer to them.
-	if store || step.Awaited || step.Changed && time.Since(d.savedAt) >= saveInterval && !d.engine.MustLook() {
+	if store || step.Awaited || step.Changed && time.Since(d.savedAt) >= saveInterval && !d.engine.NeedsView() {
 		step.Changed, err = false, d.save(ctx, store)
 	}
 	if err == nil && step.Awaited && step.MustStore {
@@ -164,8 +164,8 @@ func (d *dispatcher) save(ctx context.Context, store bool) error {
 			return err
 		}
 	}
-	d.m.metrics.count(d.group, d.engine.Tally)
-	clear(d.engine.Tally)
+	d.m.metrics.count(d.group, d.engine.Outcomes)
+	clear(d.engine.Outcomes)
 	if d.session.Notes[stateNote] = string(text); fits || !store {
 		d.session.CheckpointSoon()
 	} else if err := d.session.Checkpoint(ctx); err != nil {
@@ -180,27 +180,27 @@ func (d *dispatcher) save(ctx context.Context, store bool) error {
 
 // rest waits for news. An idle queue asks the brokers nothing: a member that comes
 // sends a request, and the members are looked at again before the next delivery.
-func (d *dispatcher) rest(ctx context.Context, step dispatch.Step) error {
+func (d *dispatcher) rest(ctx context.Context, step engine.Step) error {
 	d.source.shorten()
 	var alarm <-chan time.Time
 	watched := d.engine.Watched()
 	switch {
-	case step.More || d.unread || d.engine.MustLook():
+	case step.More || d.unread || d.engine.NeedsView():
 		alarm = time.After(0)
 	case d.engine.Waiting():
 		alarm = time.After(min(d.commits.interval(watched, d.stirred), saveInterval))
-	case step.Changed || !d.engine.Hungry():
+	case step.Changed || !d.engine.NeedsRecords():
 		alarm = time.After(2 * saveInterval)
 	case d.behind || d.unsettled || time.Since(d.stirred) < idleAfter:
 		alarm = time.After(lookInterval - time.Since(d.looked))
-	case d.engine.HasLetters():
+	case d.engine.HasDeadLetters():
 		alarm = time.After(idleAfter) // someone may delete them
 	}
 	var source, commit <-chan struct{}
 	if len(watched) > 0 {
 		commit = d.commits.arrived // some clients commit for ever, with nothing to acknowledge
 	}
-	if d.engine.Hungry() {
+	if d.engine.NeedsRecords() {
 		source = d.source.Ready()
 	}
 	select {
@@ -218,9 +218,9 @@ func (d *dispatcher) rest(ctx context.Context, step dispatch.Step) error {
 	return ctx.Err()
 }
 
-func (d *dispatcher) settings() dispatch.Settings {
+func (d *dispatcher) settings() engine.Settings {
 	rule, limit := d.rule, d.session.BatchLimit
-	return dispatch.Settings{
+	return engine.Settings{
 		Topics: d.Topics, Group: d.group, KeyOrder: rule.Type == subscription.KeyShared, MaxInFlight: rule.MaxInFlight,
 		MaxRetries: *rule.MaxRetries, AckTimeout: rule.AckTimeout, Backoff: rule.Backoff, MaxBackoff: rule.MaxBackoff,
 		BatchLimit: min(limit(d.Queue), limit(d.Dead), limit(d.Log)),

@@ -70,8 +70,8 @@ func (c *commits) due(lanes []int32, stirred time.Time) bool {
 	return time.Since(c.asked) >= c.interval(lanes, stirred)
 }
 
-// news gives the offsets that differ from the known ones, of those that were told and of some lanes.
-func (c *commits) news(ctx context.Context, cluster *kafka.Client, group string, lanes []int32) (map[int32]int64, error) {
+// events gives the offsets that differ from the known ones, of those that were told and of some lanes.
+func (c *commits) events(ctx context.Context, cluster *kafka.Client, group string, lanes []int32) (map[int32]int64, error) {
 	c.mu.Lock()
 	found := maps.Clone(c.told)
 	clear(c.told)

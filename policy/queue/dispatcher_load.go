@@ -12,7 +12,7 @@ import (
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
-	"penstock/policy/queue/internal/dispatch"
+	"penstock/policy/queue/internal/engine"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -26,69 +26,69 @@ func (d *dispatcher) load(ctx context.Context) error {
 	for _, topic := range slices.Concat(d.session.Sources, d.session.Outputs) {
 		d.topics[topic.Name] = topic
 	}
-	stock := dispatch.Stock{}
-	if stock.State, err = stateIn(d.session.Previous, began); err != nil {
+	inputs := engine.Inputs{}
+	if inputs.State, err = stateIn(d.session.Previous, began); err != nil {
 		return err
 	}
-	if err := d.loadKeys(ctx, &stock); err != nil {
+	if err := d.loadKeys(ctx, &inputs); err != nil {
 		return err
 	}
-	if stock.State.Format == 0 {
-		stock.State = began.state()
+	if inputs.State.Format == 0 {
+		inputs.State = began.state()
 	}
-	for name, into := range map[string]*dispatch.Range{d.Source: &stock.Source, d.Queue: &stock.Queue, d.Dead: &stock.Dead, d.Log: &stock.Log, d.Keys: &stock.Keys} {
-		if *into, err = d.offsets(ctx, name, stock.State); err != nil {
+	for name, into := range map[string]*engine.Range{d.Source: &inputs.Source, d.Queue: &inputs.Queue, d.Dead: &inputs.Dead, d.Log: &inputs.Log, d.Keys: &inputs.Keys} {
+		if *into, err = d.offsets(ctx, name, inputs.State); err != nil {
 			return err
 		}
 	}
-	if !stock.Source.Remade && kafka.EndsBefore(stock.Source.Ends, stock.State.Read) {
+	if !inputs.Source.Remade && kafka.EndsBefore(inputs.Source.Ends, inputs.State.Read) {
 		d.m.deps.Logger.Error("Kafka lost source records that a queue had read; it goes on from the source's end",
-			zap.String("group", d.group), zap.String("topic", d.Source), zap.Int64s("read", stock.State.Read), zap.Int64s("ends", stock.Source.Ends))
+			zap.String("group", d.group), zap.String("topic", d.Source), zap.Int64s("read", inputs.State.Read), zap.Int64s("ends", inputs.Source.Ends))
 	}
-	if d.engine, err = dispatch.Load(d.settings(), func(topic string, partition int32, offset int64) ([]*kgo.Record, int64, error) {
+	if d.engine, err = engine.Load(d.settings(), func(topic string, partition int32, offset int64) ([]*kgo.Record, int64, error) {
 		return d.read(ctx, topic, partition, offset)
-	}, stock, time.Now()); err != nil {
+	}, inputs, time.Now()); err != nil {
 		return err
 	}
 	d.session.Notes[originNote] = began.ID
 	if err := d.save(ctx, true); err != nil {
 		return err
 	}
-	d.source = d.readSource(d.durable.Load().Read, stock.Source.Ends)
+	d.source = d.readSource(d.durable.Load().Read, inputs.Source.Ends)
 	return nil
 }
 
-func (d *dispatcher) loadKeys(ctx context.Context, stock *dispatch.Stock) error {
-	stock.Cursors = map[string][]byte{}
+func (d *dispatcher) loadKeys(ctx context.Context, inputs *engine.Inputs) error {
+	inputs.Cursors = map[string][]byte{}
 	_, err := d.session.Scan(ctx, d.topics[d.Keys], func(record *kgo.Record) error {
-		if delete(stock.Cursors, string(record.Key)); record.Value != nil {
-			stock.Cursors[string(record.Key)] = slices.Clone(record.Value)
+		if delete(inputs.Cursors, string(record.Key)); record.Value != nil {
+			inputs.Cursors[string(record.Key)] = slices.Clone(record.Value)
 		}
 		return nil
 	})
-	text := stock.Cursors[stored.StateKey]
-	if delete(stock.Cursors, stored.StateKey); err != nil || text == nil {
+	text := inputs.Cursors[stored.StateKey]
+	if delete(inputs.Cursors, stored.StateKey); err != nil || text == nil {
 		return err
 	}
 	state, err := stored.Decode[stored.State](text)
 	// A mirror may have copied another cluster's state here.
-	if state.Serial >= stock.State.Serial && state.Topics[d.Keys] == d.topics[d.Keys].HexID() {
-		stock.State = state
+	if state.Serial >= inputs.State.Serial && state.Topics[d.Keys] == d.topics[d.Keys].HexID() {
+		inputs.State = state
 	}
 	return err
 }
 
 // offsets surveys one of the run's topics, and notes its id in the state.
-func (d *dispatcher) offsets(ctx context.Context, name string, state stored.State) (dispatch.Range, error) {
+func (d *dispatcher) offsets(ctx context.Context, name string, state stored.State) (engine.Range, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	log, err := d.survey(ctx, name, state)
 	if err != nil {
-		return dispatch.Range{}, err
+		return engine.Range{}, err
 	} else if !log.Same(d.topics[name]) {
-		return dispatch.Range{}, job.ErrRestart
+		return engine.Range{}, job.ErrRestart
 	}
-	found := dispatch.Range{Starts: log.Starts, Ends: log.Ends, Remade: state.Topics[name] != "" && state.Topics[name] != log.HexID()}
+	found := engine.Range{Starts: log.Starts, Ends: log.Ends, Remade: state.Topics[name] != "" && state.Topics[name] != log.HexID()}
 	if state.Topics[name] = log.HexID(); found.Remade {
 		d.m.deps.Logger.Error("one of a queue's topics was deleted and made again", zap.String("group", d.group), zap.String("topic", name))
 	}

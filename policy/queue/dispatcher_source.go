@@ -39,7 +39,7 @@ func (d *dispatcher) readSource(from, ends []int64) *sourceReader {
 
 // offer passes on records that have arrived, if the engine wants them, and reports whether there were any.
 func (s *sourceReader) offer(ctx context.Context) (bool, error) {
-	if !s.d.engine.Hungry() {
+	if !s.d.engine.NeedsRecords() {
 		return false, nil
 	}
 	if topic := s.d.topics[s.d.Source]; s.cursors == nil {
@@ -77,7 +77,7 @@ func (s *sourceReader) noteTrouble(piece kafka.Piece) {
 
 // shorten gives back the memory of records that have waited too long.
 func (s *sourceReader) shorten() {
-	if s.d.engine.Hungry() || s.cursors == nil || s.weight <= keptBytes || time.Since(s.offeredAt) < holdTime {
+	if s.d.engine.NeedsRecords() || s.cursors == nil || s.weight <= keptBytes || time.Since(s.offeredAt) < holdTime {
 		return
 	}
 	for _, cursor := range s.cursors {

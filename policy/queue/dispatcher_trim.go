@@ -31,7 +31,7 @@ func (d *dispatcher) trim(ctx context.Context) {
 			}
 		}
 		for number, lane := range last.Lanes {
-			if !lane.Bogus {
+			if !lane.BeyondEnd {
 				add(d.Queue, number, min(lane.Floor(), lane.Committed))
 			}
 		}
@@ -39,7 +39,7 @@ func (d *dispatcher) trim(ctx context.Context) {
 			add(d.Log, partition, line.Next)
 		}
 		add(d.Log, stored.Requests, last.Requests)
-		add(d.Log, stored.Handed, last.Handed.Floor())
+		add(d.Log, stored.HTTP, last.HTTP.Floor())
 		add(d.Dead, 0, last.Dead.Next)
 		if len(due) == 0 {
 			continue

@@ -50,7 +50,7 @@ func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, sent *err
 		h.conn.Logger().Warn("cannot record a nack, so its commit is refused", zap.String("group", q.group), zap.Error(*sent))
 		return r.Answer(refusal(kerr.CoordinatorLoadInProgress.Code))
 	}
-	var verdicts []stored.Verdict
+	var verdicts []stored.Ack
 	answer := gate.Granted
 	for _, c := range commits {
 		verdict, found := stored.ReadMetadata(groups.OrEmpty(c.metadata))
@@ -73,7 +73,7 @@ func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, sent *err
 	case verdicts == nil:
 		return proxy.Forward
 	}
-	return h.send(q, stored.Request{Verb: stored.Judge, Verdicts: verdicts})
+	return h.send(q, stored.Request{Verb: stored.Acknowledge, Acks: verdicts})
 }
 
 // followCommit spares a dispatcher on this proxy the wait for its next question about a commit that the broker has taken.

@@ -11,7 +11,7 @@ import (
 
 	"penstock/internal/groups"
 	"penstock/internal/job"
-	"penstock/policy/queue/internal/dispatch"
+	"penstock/policy/queue/internal/engine"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -27,7 +27,7 @@ var errClosed = errors.New("the subscription is gone, or the proxy is stopping")
 // link is one proxy's way to a queue's dispatcher, wherever that runs: requests go
 // into the queue's log, and the answers show in the dispatcher's state.
 type link struct {
-	dispatch.Topics
+	engine.Topics
 	m     *Manager
 	group string
 	// tried is true once this proxy has tried to establish the queue.
@@ -50,11 +50,11 @@ type seenState struct {
 	state stored.State
 }
 
-func newLink(m *Manager, group string, topics dispatch.Topics) *link {
+func newLink(m *Manager, group string, topics engine.Topics) *link {
 	return &link{Topics: topics, m: m, group: group}
 }
 
-func jobName(topics dispatch.Topics) string { return "queue:" + topics.Queue }
+func jobName(topics engine.Topics) string { return "queue:" + topics.Queue }
 
 // send returns once a request is safe in the log.
 func (l *link) send(ctx context.Context, request stored.Request) (offset int64, _ error) {

@@ -59,6 +59,6 @@ func (l *link) skip(ctx context.Context, client string, commits map[int32]int64)
 			starts[lane] = ends[lane]
 		}
 	}
-	_, err = l.send(ctx, stored.Request{Verb: stored.Skip, Places: starts, Commits: commits})
+	_, err = l.send(ctx, stored.Request{Verb: stored.Skip, Positions: starts, Commits: commits})
 	return starts, err
 }

@@ -28,7 +28,7 @@ import (
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
-	"penstock/policy/queue/internal/dispatch"
+	"penstock/policy/queue/internal/engine"
 	"penstock/policy/subscription"
 )
 
@@ -81,8 +81,8 @@ func New(deps Deps) *Manager {
 	return m
 }
 
-func topicsOf(c *kafka.Client, source, queueTopic string) dispatch.Topics {
-	return dispatch.Topics{
+func topicsOf(c *kafka.Client, source, queueTopic string) engine.Topics {
+	return engine.Topics{
 		Source: source, Queue: queueTopic, Dead: subscription.Queue{QueueTopic: queueTopic}.DeadLetterTopic(),
 		Log: c.Name("queue-log." + queueTopic), Keys: c.Name("queue-keys." + queueTopic),
 	}

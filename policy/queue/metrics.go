@@ -4,7 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"penstock/policy/queue/internal/dispatch"
+	"penstock/policy/queue/internal/engine"
 )
 
 type metrics struct {
@@ -53,8 +53,8 @@ func (m *metrics) forget(group string) {
 	m.outcomes.DeletePartialMatch(prometheus.Labels{"group": group})
 }
 
-func (m *metrics) count(group string, tally map[dispatch.Outcome]int) {
-	for _, outcome := range []dispatch.Outcome{dispatch.Acked, dispatch.Retried, dispatch.Moved, dispatch.DeadLettered} {
-		m.outcomes.WithLabelValues(group, string(outcome)).Add(float64(tally[outcome]))
+func (m *metrics) count(group string, outcomes map[engine.Outcome]int) {
+	for _, outcome := range []engine.Outcome{engine.Acked, engine.Retried, engine.Moved, engine.DeadLettered} {
+		m.outcomes.WithLabelValues(group, string(outcome)).Add(float64(outcomes[outcome]))
 	}
 }

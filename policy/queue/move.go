@@ -22,7 +22,7 @@ func (m *Manager) Move(ctx context.Context, group string, plan groups.Planner, d
 	if err != nil || dryRun {
 		return moves, err
 	}
-	if _, err := q.ask(ctx, stored.Request{Verb: stored.Reset, Places: groups.Destinations(moves)[q.Source]}, applied); err != nil {
+	if _, err := q.ask(ctx, stored.Request{Verb: stored.Reset, Positions: groups.Destinations(moves)[q.Source]}, applied); err != nil {
 		return nil, fmt.Errorf("the reset may yet take effect: %w", err)
 	}
 	return moves, nil

@@ -16,7 +16,7 @@ import (
 	"penstock/internal/groups"
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
-	"penstock/policy/queue/internal/dispatch"
+	"penstock/policy/queue/internal/engine"
 	"penstock/policy/queue/internal/stored"
 	"penstock/policy/subscription"
 )
@@ -122,7 +122,7 @@ func (m *Manager) newOrigin(ctx context.Context, rule subscription.Rule) (*origi
 }
 
 // claim gives the origin of a queue that has none. It keeps a new queue from taking over topics that are in use.
-func (m *Manager) claim(ctx context.Context, state *control.State, topics dispatch.Topics, made origin) (*origin, error) {
+func (m *Manager) claim(ctx context.Context, state *control.State, topics engine.Topics, made origin) (*origin, error) {
 	for _, group := range origins().Names(state) {
 		if other, _ := origins().Get(state, group); other != nil && other.QueueTopic == topics.Queue {
 			return nil, groups.Refuse(groups.Conflict, "the topic %s belongs to the subscription %q; delete that group, or set another queue_topic", topics.Queue, group)
@@ -146,7 +146,7 @@ func (m *Manager) claim(ctx context.Context, state *control.State, topics dispat
 
 // recoverOrigin is for a queue whose origin went with the control log. It goes on from its state.
 // Only if that is gone too does it begin at the source's start, so that nothing is skipped.
-func (m *Manager) recoverOrigin(ctx context.Context, topics dispatch.Topics, log kafka.Topic, made origin) (*origin, error) {
+func (m *Manager) recoverOrigin(ctx context.Context, topics engine.Topics, log kafka.Topic, made origin) (*origin, error) {
 	progress, err := m.deps.Jobs.Progress(ctx, jobName(topics))
 	if err != nil {
 		return nil, err
@@ -165,7 +165,7 @@ func (m *Manager) recoverOrigin(ctx context.Context, topics dispatch.Topics, log
 	return &made, nil
 }
 
-func (m *Manager) ensureTopics(ctx context.Context, topics dispatch.Topics, lanes int32) error {
+func (m *Manager) ensureTopics(ctx context.Context, topics engine.Topics, lanes int32) error {
 	// The dispatcher trims these itself, as records are finished.
 	kept := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 	settings := kafka.CopySettings()

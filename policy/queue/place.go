@@ -88,7 +88,7 @@ func (l *link) commitPlace(ctx context.Context, state stored.State, as groups.Co
 	}
 	as.Metadata = placeMetadata
 	if err = groups.Commit(ctx, l.m.deps.Cluster, l.group, as, groups.Offsets{l.Source: lacking}); err == nil && state.PastSeen() {
-		_, err = l.send(ctx, stored.Request{Verb: stored.Sync, Places: lacking})
+		_, err = l.send(ctx, stored.Request{Verb: stored.Sync, Positions: lacking})
 	}
 	return err
 }

@@ -31,7 +31,7 @@ func (m *Manager) Pull(ctx context.Context, group string, pull groups.Pull) (mes
 		return nil, err
 	}
 	defer done()
-	_, err = q.send(ctx, stored.Request{Verb: stored.Fill, ID: id, Count: pull.Count, TimeoutMillis: pull.Timeout.Milliseconds(), Dead: pull.DeadLetters})
+	_, err = q.send(ctx, stored.Request{Verb: stored.StartPull, ID: id, Count: pull.Count, TimeoutMillis: pull.Timeout.Milliseconds(), Dead: pull.DeadLetters})
 	for err == nil {
 		select {
 		case entry, open := <-batch.entries:
@@ -41,7 +41,7 @@ func (m *Manager) Pull(ctx context.Context, group string, pull groups.Pull) (mes
 			case entry.End:
 				return messages, nil
 			default:
-				messages = append(messages, q.message(batch.prefix+strconv.FormatInt(entry.at, 10), entry.Job))
+				messages = append(messages, q.message(batch.prefix+strconv.FormatInt(entry.at, 10), entry.Item))
 			}
 		case <-ctx.Done():
 			if err = q.silence(); m.stopping.Err() != nil {
@@ -52,15 +52,15 @@ func (m *Manager) Pull(ctx context.Context, group string, pull groups.Pull) (mes
 	// If this fails too, the records come again after the ack timeout.
 	undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_, _ = q.send(undo, stored.Request{Verb: stored.Cancel, ID: id})
+	_, _ = q.send(undo, stored.Request{Verb: stored.CancelPull, ID: id})
 	return nil, err
 }
 
-func (q *queue) message(id string, job stored.Job) groups.Message {
-	if job.Death != nil {
-		job.Headers = append(job.Headers, job.Obituary(q.group, *job.Death)...)
+func (q *queue) message(id string, item stored.Item) groups.Message {
+	if item.DeadReason != nil {
+		item.Headers = append(item.Headers, item.ErrorHeaders(q.group, *item.DeadReason)...)
 	}
-	return groups.Message{ID: id, Attempt: job.Attempt, Record: job.Record}
+	return groups.Message{ID: id, Attempt: item.Attempt, Record: item.Record}
 }
 
 // Settle returns once a verdict on deliveries is safe in the queue's log. It gives
@@ -75,12 +75,12 @@ func (m *Manager) Settle(ctx context.Context, group string, verdict groups.Verdi
 	if err != nil {
 		return nil, err
 	}
-	request, known := stored.Request{Verb: stored.Judge}, []string(nil)
+	request, known := stored.Request{Verb: stored.Acknowledge}, []string(nil)
 	for _, id := range ids {
 		digits, ours := strings.CutPrefix(id, idPrefix(log))
 		if offset, err := strconv.ParseUint(digits, 10, 62); ours && err == nil {
 			known = append(known, id)
-			request.Verdicts = append(request.Verdicts, stored.Verdict{Lane: stored.OverHTTP, Below: int64(offset) + 1, Word: verdict, Reason: stored.Reason(reason)})
+			request.Acks = append(request.Acks, stored.Ack{Lane: stored.OverHTTP, Below: int64(offset) + 1, Type: verdict, Reason: stored.Reason(reason)})
 		} else {
 			expired = append(expired, id)
 		}
@@ -95,8 +95,8 @@ func (m *Manager) Settle(ctx context.Context, group string, verdict groups.Verdi
 		state, _ = q.state(ctx) // the verdict matters more than the news
 		_, err = q.send(ctx, request)
 	}
-	for i, passed := range request.Verdicts {
-		if state.Topics[q.Log] == log.HexID() && !state.Handed.Holds(passed.Below-1) {
+	for i, passed := range request.Acks {
+		if state.Topics[q.Log] == log.HexID() && !state.HTTP.Holds(passed.Below-1) {
 			expired = append(expired, known[i])
 		}
 	}

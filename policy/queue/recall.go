@@ -22,9 +22,9 @@ func (m *Manager) recall(ctx context.Context, group string, began *origin) error
 	if _, err := m.deps.Cluster.Describe(ctx, l.Log); errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return nil
 	}
-	request := stored.Request{Verb: stored.Skip, Places: map[int32]int64{}, Commits: map[int32]int64{}}
+	request := stored.Request{Verb: stored.Skip, Positions: map[int32]int64{}, Commits: map[int32]int64{}}
 	for lane := range began.Lanes {
-		request.Places[lane], request.Commits[lane] = math.MaxInt64, -1
+		request.Positions[lane], request.Commits[lane] = math.MaxInt64, -1
 	}
 	_, err := l.send(ctx, request)
 	if err == nil && m.find(group) == nil {

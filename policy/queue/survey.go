@@ -36,8 +36,8 @@ func (l *link) reached(state stored.State, topic string, partition int32) int64 
 		return max(state.Dead.End, state.Dead.Next+state.Dead.Count)
 	case topic == l.Log && partition == stored.Requests:
 		return state.Requests
-	case topic == l.Log && partition == stored.Handed:
-		return state.Handed.From
+	case topic == l.Log && partition == stored.HTTP:
+		return state.HTTP.From
 	case topic == l.Log:
 		line := state.Waiting[partition]
 		return max(line.End, line.Next+line.Count)

@@ -48,9 +48,9 @@ type waiter struct {
 	entries <-chan handed
 }
 
-// handed is an entry of the Handed partition.
+// handed is an entry of the HTTP partition.
 type handed struct {
-	stored.Job
+	stored.Item
 	at int64
 }
 
@@ -111,7 +111,7 @@ func (t *tail) read(ctx context.Context, l *link, r *reading) error {
 	subscription, changed := c.Subscribe(), wake.New()
 	defer subscription.Close()
 	defer c.Watch(kafka.Watch{Topics: []kafka.Topic{log.Topic}, Changed: changed})()
-	subscription.Add(log.Topic, stored.Handed, log.Ends[stored.Handed])
+	subscription.Add(log.Topic, stored.HTTP, log.Ends[stored.HTTP])
 	r.prefix = idPrefix(log.Topic)
 	close(r.begun)
 	for {
@@ -141,9 +141,9 @@ func (t *tail) pass(r *reading, records []*kgo.Record) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, record := range records {
-		if job, err := stored.ReadEntry(record); err == nil {
+		if item, err := stored.ReadEntry(record); err == nil {
 			select {
-			case r.waiters[job.Pull] <- handed{job, record.Offset}:
+			case r.waiters[item.Pull] <- handed{item, record.Offset}:
 			default: // it is another proxy's
 			}
 		}

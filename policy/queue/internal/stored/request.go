@@ -11,8 +11,8 @@ type Verb string
 
 // The verbs.
 const (
-	// Judge passes Verdicts on deliveries.
-	Judge Verb = "judge"
+	// Acknowledge passes Acks on deliveries.
+	Acknowledge Verb = "judge"
 	// Leave says that Members are leaving of their own will.
 	Leave Verb = "leave"
 	// Sync asks for a fresh look at the members, for one that is about to read Lanes. If
@@ -20,15 +20,15 @@ const (
 	// Places has the offsets in the source that the queue has just committed over someone else's.
 	Sync Verb = "sync"
 	// Skip says that a member got no answer to its Sync, and begins some lanes at their ends, which
-	// are in Places. Commits has the group's offsets from before that. It is also sent for all lanes when the rule goes.
+	// are in Positions. Commits has the group's offsets from before that. It is also sent for all lanes when the rule goes.
 	Skip Verb = "skip"
-	// Fill asks for a batch, and Cancel takes back all of it.
-	Fill   Verb = "fill"
-	Cancel Verb = "cancel"
+	// StartPull asks for a batch, and CancelPull takes back all of it.
+	StartPull  Verb = "fill"
+	CancelPull Verb = "cancel"
 	// Redrive and Purge take the dead letters at Offsets, or else all below Below.
 	Redrive Verb = "redrive"
 	Purge   Verb = "purge"
-	// Reset moves the place in the source.
+	// Reset moves the position in the source.
 	Reset Verb = "reset"
 )
 
@@ -38,29 +38,29 @@ type Request struct {
 	Verb   Verb   `json:"verb"`
 	ID     string `json:"id,omitempty"`
 
-	Verdicts []Verdict `json:"verdicts,omitempty"`
-	Members  []string  `json:"members,omitempty"`
-	Lanes    []int32   `json:"lanes,omitempty"`
+	Acks    []Ack    `json:"verdicts,omitempty"`
+	Members []string `json:"members,omitempty"`
+	Lanes   []int32  `json:"lanes,omitempty"`
 
 	Count         int   `json:"count,omitempty"`
 	TimeoutMillis int64 `json:"timeout_ms,omitempty"`
 	Dead          bool  `json:"dead,omitempty"`
 
-	Offsets []int64         `json:"offsets,omitempty"`
-	Below   int64           `json:"below,omitempty"`
-	Places  map[int32]int64 `json:"places,omitempty"`
-	Commits map[int32]int64 `json:"commits,omitempty"`
+	Offsets   []int64         `json:"offsets,omitempty"`
+	Below     int64           `json:"below,omitempty"`
+	Positions map[int32]int64 `json:"places,omitempty"`
+	Commits   map[int32]int64 `json:"commits,omitempty"`
 }
 
-// OverHTTP is the Lane of a verdict on a delivery in the Handed partition.
+// OverHTTP is the Lane of an acknowledgement on a delivery in the HTTP partition.
 const OverHTTP = -1
 
-// Verdict is about the last delivery below an offset of a lane. Over HTTP, it is
+// Ack is about the last delivery below an offset of a lane. Over HTTP, it is
 // about the one just below and no other.
-type Verdict struct {
+type Ack struct {
 	Lane   int32          `json:"lane"`
 	Below  int64          `json:"below"`
-	Word   groups.Verdict `json:"word"`
+	Type   groups.Verdict `json:"word"`
 	Reason string         `json:"reason,omitempty"`
 }
 
@@ -73,9 +73,9 @@ func Reason(text string) string {
 }
 
 // ReadMetadata finds a nack or a reject in a commit's metadata.
-func ReadMetadata(metadata string) (verdict Verdict, found bool) {
+func ReadMetadata(metadata string) (ack Ack, found bool) {
 	// Python's confluent-kafka sends the end of its C string too.
 	word, reason, _ := strings.Cut(strings.TrimRight(metadata, "\x00"), ":")
-	verdict = Verdict{Word: groups.Verdict(strings.ToLower(strings.TrimSpace(word))), Reason: Reason(reason)}
-	return verdict, verdict.Word == groups.Nack || verdict.Word == groups.Reject
+	ack = Ack{Type: groups.Verdict(strings.ToLower(strings.TrimSpace(word))), Reason: Reason(reason)}
+	return ack, ack.Type == groups.Nack || ack.Type == groups.Reject
 }

@@ -22,8 +22,8 @@ const (
 const (
 	// Requests is written by every proxy.
 	Requests int32 = iota
-	// Handed has the records that were given to consumers over HTTP.
-	Handed
+	// HTTP has the records that were given to consumers over HTTP.
+	HTTP
 	// The rest hold records that wait, each in the order in which they fall due.
 	Moved
 	Suspects
@@ -65,9 +65,9 @@ type State struct {
 	Synced   int64 `json:"synced"`
 
 	Lanes   map[int32]Lane `json:"lanes,omitempty"`
-	Handed  Lane           `json:"handed"`
+	HTTP    Lane           `json:"handed"`
 	Pulls   []Pull         `json:"pulls,omitempty"`
-	Waiting map[int32]Line `json:"waiting,omitempty"`
+	Waiting map[int32]FIFO `json:"waiting,omitempty"`
 	Dead    Dead           `json:"dead"`
 
 	InFlight int `json:"in_flight,omitempty"`
@@ -80,8 +80,8 @@ type SourceSpans struct {
 	Partition int32  `json:"partition"`
 	Attempt   int    `json:"attempt"`
 	Spans     []Span `json:"spans"`
-	// Rough means that the spans take in other records too, and that Attempt is only the lowest.
-	Rough bool `json:"rough,omitempty"`
+	// Inexact means that the spans take in other records too, and that Attempt is only the lowest.
+	Inexact bool `json:"rough,omitempty"`
 }
 
 // Lane is a partition to which deliveries are written.
@@ -90,11 +90,11 @@ type Lane struct {
 	// since they were written after the state.
 	Out  []Span `json:"out,omitempty"`
 	From int64  `json:"from"`
-	// Owner is the member that has them, and Left means that it has said goodbye.
+	// Owner is the member that has them, and Left means that it has said that it leaves.
 	Owner string `json:"owner,omitempty"`
 	Left  bool   `json:"left,omitempty"`
-	// Alone means that the owner is to get nothing else meanwhile.
-	Alone bool `json:"alone,omitempty"`
+	// Isolated means that the owner is to get nothing else meanwhile.
+	Isolated bool `json:"alone,omitempty"`
 	// Probe means that the delivery only tests whether the owner is alive.
 	Probe bool `json:"probe,omitempty"`
 	// Stale, if set, ends the copies that were taken back, and that the owner has yet to pass.
@@ -102,9 +102,9 @@ type Lane struct {
 	// Cleared, if set, ends deliveries that were deleted. Their owner may have jumped to
 	// the lane's end, so its first commit from there on acknowledges nothing.
 	Cleared int64 `json:"cleared,omitempty"`
-	// Committed is the group's offset as last seen. If it is Bogus, it was beyond the lane's end.
+	// Committed is the group's offset as last seen. With BeyondEnd, the lane had no such offset.
 	Committed int64 `json:"committed,omitempty"`
-	Bogus     bool  `json:"bogus,omitempty"`
+	BeyondEnd bool  `json:"bogus,omitempty"`
 }
 
 // Floor is where a new owner begins. All below it is finished or has a newer copy.
@@ -117,7 +117,7 @@ func (l Lane) Floor() int64 {
 
 // Resume is Floor, or the group's commit if that is further and no mistake.
 func (l Lane) Resume(committed int64) int64 {
-	if l.Bogus && committed == l.Committed {
+	if l.BeyondEnd && committed == l.Committed {
 		return l.Floor()
 	}
 	return max(l.Floor(), committed)
@@ -126,16 +126,16 @@ func (l Lane) Resume(committed int64) int64 {
 // Holds reports whether the delivery at an offset is unfinished.
 func (l Lane) Holds(offset int64) bool { return offset >= l.From || Covers(l.Out, offset) }
 
-// Line is a partition that is taken from in order.
-type Line struct {
+// FIFO is a partition that is taken from in order.
+type FIFO struct {
 	Next  int64 `json:"next"`
 	Count int64 `json:"count,omitempty"`
 	// End is the offset after the last record that Count takes in.
 	End int64 `json:"end,omitempty"`
 	// Gone has those that were taken out above Next.
 	Gone []Span `json:"gone,omitempty"`
-	// Sources says where in the source the jobs of a line in the log came from.
-	Sources []Stretch `json:"sources,omitempty"`
+	// Sources says where in the source the items of a FIFO in the log came from.
+	Sources []SourceRange `json:"sources,omitempty"`
 }
 
 // Pull is a batch that is being filled for a consumer over HTTP.
@@ -151,13 +151,13 @@ type Pull struct {
 
 // Dead is the dead-letter topic, less the letters that have been taken out.
 type Dead struct {
-	Line
-	// Sweeps has the redrives and purges that are under way, and the last that ended.
-	Sweeps []Sweep `json:"sweeps,omitempty"`
+	FIFO
+	// Removals has the redrives and purges that are under way, and the last that ended.
+	Removals []Removal `json:"sweeps,omitempty"`
 }
 
-// Sweep is one redrive or purge.
-type Sweep struct {
+// Removal is one redrive or purge.
+type Removal struct {
 	ID      string `json:"id"`
 	Redrive bool   `json:"redrive,omitempty"`
 	// Chosen has the letters that it has yet to take, in order, if it was given
@@ -171,8 +171,8 @@ type Sweep struct {
 
 // Retrying counts the records that wait to be delivered again.
 func (s State) Retrying() (count int64) {
-	for _, line := range s.Waiting {
-		count += line.Count
+	for _, fifo := range s.Waiting {
+		count += fifo.Count
 	}
 	return count
 }
@@ -216,7 +216,7 @@ type Cursors struct {
 // was stored and its state was not, End lies beyond that.
 type Cursor struct {
 	Partition int32 `json:"partition"`
-	Line
+	FIFO
 	// Since is no later than the timestamp of the first.
 	Since int64 `json:"since"`
 }

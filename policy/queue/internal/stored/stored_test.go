@@ -16,8 +16,8 @@ func TestCommitMetadataIsReadAsPeopleAndClientsWriteIt(t *testing.T) {
 		"nack:\xff": "nack|?", "": "", "ack": "", "nacked": "", "host:nack": "",
 	} {
 		got := ""
-		if verdict, found := ReadMetadata(metadata); found {
-			got = string(verdict.Word) + "|" + verdict.Reason
+		if ack, found := ReadMetadata(metadata); found {
+			got = string(ack.Type) + "|" + ack.Reason
 		}
 		if got != want {
 			t.Errorf("%q: got %q, want %q", metadata, got, want)
@@ -29,19 +29,19 @@ func TestAJobKeepsItsRecordInEveryForm(t *testing.T) {
 	source := &kgo.Record{Topic: "jobs", Partition: 3, Offset: 9, Key: []byte{}, Timestamp: time.UnixMilli(5), Headers: []kgo.RecordHeader{
 		{Key: "a", Value: []byte("1")}, {Key: "a"}, {Key: envelopeHeader, Value: []byte("a producer's own")},
 	}}
-	job := Take(source)
-	job.Attempt = 4
-	for name, back := range map[string]func() (Job, error){
-		"delivery": func() (Job, error) { return ReadDelivery(job.Delivery("q", 1)) },
-		"entry":    func() (Job, error) { return ReadEntry(job.Entry("log", Moved)) },
-		"letter":   func() (Job, error) { return ReadLetter(job.Letter("dead", "g", "why")) },
+	item := NewItem(source)
+	item.Attempt = 4
+	for name, back := range map[string]func() (Item, error){
+		"delivery": func() (Item, error) { return ReadDelivery(item.Delivery("q", 1)) },
+		"entry":    func() (Item, error) { return ReadEntry(item.Entry("log", Moved)) },
+		"letter":   func() (Item, error) { return ReadDeadLetter(item.DeadLetter("dead", "g", "why")) },
 	} {
 		got, err := back()
 		if diff := cmp.Diff(source, got.Record, cmpopts.IgnoreFields(kgo.Record{}, "Attrs"), cmpopts.IgnoreUnexported(kgo.Record{})); err != nil || diff != "" || got.Attempt != 4 {
 			t.Errorf("%s: attempt %d, %v\n%s", name, got.Attempt, err, diff)
 		}
 	}
-	if again := Take(job.Delivery("q", 1)); len(again.Headers) != len(source.Headers) {
+	if again := NewItem(item.Delivery("q", 1)); len(again.Headers) != len(source.Headers) {
 		t.Errorf("a record that is put in again has the headers %v", again.Headers)
 	}
 }
@@ -55,14 +55,14 @@ func TestANewerFormatIsRefused(t *testing.T) {
 func FuzzARecordIsReadOrRefused(f *testing.F) {
 	f.Add("jobs:0:7", "2", `{"format":1,"due":5}`)
 	f.Fuzz(func(t *testing.T, id, attempt, envelope string) {
-		job, err := ReadEntry(&kgo.Record{Headers: []kgo.RecordHeader{
+		item, err := ReadEntry(&kgo.Record{Headers: []kgo.RecordHeader{
 			{Key: idHeader, Value: []byte(id)}, {Key: attemptHeader, Value: []byte(attempt)}, {Key: envelopeHeader, Value: []byte(envelope)},
 		}})
 		if err != nil {
 			return
 		}
-		if again, err := ReadEntry(job.Entry("log", Moved)); err != nil || again.Offset != job.Offset || again.Attempt != job.Attempt || again.Due != job.Due {
-			t.Errorf("%+v came back as %+v, %v", job, again, err)
+		if again, err := ReadEntry(item.Entry("log", Moved)); err != nil || again.Offset != item.Offset || again.Attempt != item.Attempt || again.Due != item.Due {
+			t.Errorf("%+v came back as %+v, %v", item, again, err)
 		}
 	})
 }

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"encoding/hex"

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"fmt"
@@ -8,14 +8,14 @@ import (
 	"penstock/policy/queue/internal/stored"
 )
 
-func (e *Engine) apply(request Request) error {
+func (e *Engine) applyRequest(request Request) error {
 	e.state.Requests, e.changed = request.Offset+1, true
-	// Only an extension is looked for afterwards; other verdicts can wait for the next checkpoint.
-	e.awaited = e.awaited || request.Verb == stored.Reset || slices.ContainsFunc(request.Verdicts, func(v stored.Verdict) bool { return v.Word == groups.Extend })
+	// Only an extension is looked for afterwards; other acknowledgements can wait for the next checkpoint.
+	e.awaited = e.awaited || request.Verb == stored.Reset || slices.ContainsFunc(request.Acks, func(v stored.Ack) bool { return v.Type == groups.Extend })
 	switch request.Verb {
-	case stored.Judge:
-		for _, verdict := range request.Verdicts {
-			e.judge(verdict)
+	case stored.Acknowledge:
+		for _, ack := range request.Acks {
+			e.applyAck(ack)
 		}
 	case stored.Leave:
 		for _, id := range request.Members {
@@ -29,23 +29,23 @@ func (e *Engine) apply(request Request) error {
 			l.Left = l.Left || l.Owner != "" && slices.Contains(request.Members, l.Owner)
 		}
 	case stored.Sync:
-		e.asked, e.mustLook = append(e.asked, request.Lanes...), true
-		e.forgetSeen(request.Places)
+		e.asked, e.needsView = append(e.asked, request.Lanes...), true
+		e.forgetSeen(request.Positions)
 		for _, number := range request.Lanes {
 			if l := e.lane(number); l != nil && l.Owner != "" && (l.Left || slices.Contains(request.Members, l.Owner)) {
 				l.Left, e.back[l.Owner] = true, true
 			}
 		}
 	case stored.Skip:
-		e.skip(request.Places, request.Commits)
-	case stored.Fill:
+		e.skip(request.Positions, request.Commits)
+	case stored.StartPull:
 		e.open(request)
-	case stored.Cancel:
+	case stored.CancelPull:
 		e.cancel(request.ID)
 	case stored.Redrive, stored.Purge:
-		e.beginSweep(request.Request)
+		e.beginRemoval(request.Request)
 	case stored.Reset:
-		e.reset(request.Places)
+		e.reset(request.Positions)
 	default:
 		return fmt.Errorf("the queue's log has a request to %q, which this penstock does not know; upgrade this proxy", request.Verb)
 	}
@@ -62,5 +62,5 @@ func (e *Engine) reset(places map[int32]int64) {
 			e.keys.forget(partition)
 		}
 	}
-	e.fresh, e.restart, e.mustStore = nil, true, true
+	e.offered, e.restart, e.mustStore = nil, true, true
 }

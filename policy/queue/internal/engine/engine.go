@@ -1,11 +1,11 @@
-// Package dispatch decides what becomes of each record of a queue: who gets it,
+// Package engine decides what becomes of each record of a queue: who gets it,
 // when it is tried again, and when it is given up.
 //
 // An Engine reads no clock and writes nothing. It is told what has happened, and
 // answers with records to write, of which a crash may leave any part; recover.go
 // says how the next run copes. It reads what waits in Kafka through a function, a
 // bounded amount at a time. It belongs to one goroutine, and must be dropped after any error.
-package dispatch
+package engine
 
 import (
 	"maps"
@@ -60,22 +60,23 @@ type Engine struct {
 	now  time.Time
 
 	// state holds what has no other home here. State fills in the rest.
-	state   stored.State
-	lanes   []*lane
-	handed  lane
-	lines   []*line
+	state stored.State
+	lanes []*lane
+	// http tracks the deliveries over HTTP as a lane does its own.
+	http    lane
+	fifos   []*fifo
 	members map[string]*member
 	keys    keyTable
-	// fresh is what has been offered from the source and not looked at.
-	fresh []*kgo.Record
+	// offered has come from the source, and has yet to be looked at.
+	offered []*kgo.Record
 	// letters is read ahead from the dead letters.
 	letters []*kgo.Record
 	// settled is false while the group rebalances.
 	settled bool
 	// pulled is when a consumer over HTTP last asked for records.
 	pulled time.Time
-	// listening is true once the requests from before this run have been read.
-	listening bool
+	// caughtUp is true once the requests from before this run have been read.
+	caughtUp bool
 
 	out                   []*kgo.Record
 	outBytes, flightBytes int
@@ -85,20 +86,20 @@ type Engine struct {
 	// proxy waits to see it. mustStore holds back deliveries until it is stored.
 	changed, awaited, mustStore bool
 	tailBytes                   int
-	// sweptTo is the topic that this step's redrive writes to. redriven is set while
+	// redriveTopic is the topic that this step's redrive writes to. redriven is set while
 	// Load goes over what the last run's had written.
-	sweptTo  string
-	redriven map[identity]int
+	redriveTopic string
+	redriven     map[identity]int
 	// asked has the lanes that members are about to read, since the last look at them.
-	// back has the owners of such lanes that had said goodbye before.
-	asked    []int32
-	back     map[string]bool
-	mustLook bool
-	restart  bool
-	// unseenLeavers have said goodbye since the last look, which did not list them.
+	// back has the owners of such lanes that had said before that they leave.
+	asked     []int32
+	back      map[string]bool
+	needsView bool
+	restart   bool
+	// unseenLeavers have said that they leave since the last look, which did not list them.
 	unseenLeavers []string
-	// Tally counts outcomes until the caller clears it.
-	Tally map[Outcome]int
+	// Outcomes counts outcomes until the caller clears it.
+	Outcomes map[Outcome]int
 }
 
 // Outcome is what became of a delivery.
@@ -113,28 +114,28 @@ const (
 )
 
 // Offer gives the engine the source's next records, markers included. Call it
-// only while Hungry.
+// only while NeedsRecords.
 func (e *Engine) Offer(records []*kgo.Record) {
-	e.fresh, e.changed = records, e.changed || len(records) > 0
+	e.offered, e.changed = records, e.changed || len(records) > 0
 }
 
-// Hungry reports whether the engine has looked at all that it was offered.
-func (e *Engine) Hungry() bool { return len(e.fresh) == 0 }
+// NeedsRecords reports whether the engine has looked at all that it was offered.
+func (e *Engine) NeedsRecords() bool { return len(e.offered) == 0 }
 
 // Shorten keeps about so many bytes of what was offered, in memory of their own. It gives
 // their weight, and the offsets from which the source is to be offered again.
 func (e *Engine) Shorten(limit int) (kept int, next []int64) {
 	next = slices.Clone(e.state.Read)
 	var copies []*kgo.Record
-	for _, record := range e.fresh {
+	for _, record := range e.offered {
 		if kept >= limit {
 			break
 		}
-		own := stored.Take(record).Record
+		own := stored.NewItem(record).Record
 		own.Attrs, next[record.Partition] = record.Attrs, record.Offset+1
 		copies, kept = append(copies, own), kept+weight(own)
 	}
-	e.fresh = copies
+	e.offered = copies
 	return kept, next
 }
 
@@ -147,7 +148,7 @@ type Step struct {
 	Changed, Awaited, MustStore bool
 	// More is true if another step would find work at once.
 	More bool
-	// Restart means that the source is to be read from a new place once the state is stored.
+	// Restart means that the source is to be read from a new position once the state is stored.
 	Restart bool
 }
 
@@ -156,12 +157,12 @@ type Step struct {
 func (e *Engine) Step(now time.Time, paused bool, ends []int64) (_ Step, err error) {
 	e.now = now
 	e.keys.beginStep()
-	if e.listening {
+	if e.caughtUp {
 		e.expire()
 	}
 	more := true
 	switch {
-	case e.mustStore || e.restart || !e.listening:
+	case e.mustStore || e.restart || !e.caughtUp:
 	case len(e.state.Reread) > 0:
 		err = e.reread()
 	default:
@@ -173,22 +174,22 @@ func (e *Engine) Step(now time.Time, paused bool, ends []int64) (_ Step, err err
 
 func (e *Engine) giveOut(paused bool, ends []int64) (more bool, err error) {
 	// Only one of the two takes letters in a step, so that what they take has no gaps.
-	if more = slices.ContainsFunc(e.state.Dead.Sweeps, func(s stored.Sweep) bool { return !s.Done }); more {
-		err = e.sweep()
+	if more = slices.ContainsFunc(e.state.Dead.Removals, func(s stored.Removal) bool { return !s.Done }); more {
+		err = e.continueRemoval()
 	} else {
 		err = e.fillFromDead(paused)
 	}
 	if err == nil && !paused {
-		err = e.deal()
+		err = e.distribute()
 	}
-	e.passNeedless()
+	e.skipUnwanted()
 	e.closePulls(paused || e.drained(ends))
 	return more || e.outBytes >= maxStepBytes || e.keys.unfinished, err
 }
 
 func (e *Engine) drained(ends []int64) bool {
 	for partition, end := range ends {
-		if partition < len(e.state.Read) && e.state.Read[partition] < end && e.Hungry() {
+		if partition < len(e.state.Read) && e.state.Read[partition] < end && e.NeedsRecords() {
 			return false
 		}
 	}
@@ -207,15 +208,15 @@ func (e *Engine) Written(now time.Time) {
 	for _, l := range e.lanes {
 		l.written(now)
 	}
-	e.handed.written(now)
+	e.http.written(now)
 	for _, record := range e.out {
 		switch {
 		case record.Topic == e.Dead:
 			e.state.Dead.End = record.Offset + 1
-		case record.Topic == e.Log && record.Partition == stored.Handed:
-			e.handed.From = record.Offset + 1 // the ends of empty batches too
+		case record.Topic == e.Log && record.Partition == stored.HTTP:
+			e.http.From = record.Offset + 1 // the ends of empty batches too
 		case record.Topic == e.Log:
-			l := e.line(record.Partition)
+			l := e.fifo(record.Partition)
 			l.End, l.unwritten = record.Offset+1, 0
 		}
 	}
@@ -225,7 +226,7 @@ func (e *Engine) Written(now time.Time) {
 // Waiting reports whether anything is out or about to fall due, so that the
 // caller should come back soon.
 func (e *Engine) Waiting() bool {
-	return len(e.state.Pulls) > 0 || e.inFlight > 0 || len(e.keys.lagging) > 0 || slices.ContainsFunc(e.lines, func(l *line) bool { return l.Count > 0 })
+	return len(e.state.Pulls) > 0 || e.inFlight > 0 || len(e.keys.lagging) > 0 || slices.ContainsFunc(e.fifos, func(l *fifo) bool { return l.Count > 0 })
 }
 
 // Save follows Written. It gives the state, and the cursors to write before it is stored.
@@ -243,7 +244,7 @@ func (e *Engine) Save() (stored.State, []*kgo.Record) {
 func (e *Engine) snapshot() stored.State {
 	state := e.state
 	state.Sent = maps.Clone(state.Sent)
-	state.Lanes, state.Waiting, state.Handed = map[int32]stored.Lane{}, map[int32]stored.Line{}, e.handed.stored()
+	state.Lanes, state.Waiting, state.HTTP = map[int32]stored.Lane{}, map[int32]stored.FIFO{}, e.http.stored()
 	state.Read, state.Unsent, state.Lost = slices.Clone(state.Read), slices.Clone(state.Read), maps.Clone(state.Lost)
 	state.InFlight, state.Oldest, state.Deferred = e.inFlight, 0, 0
 	note := func(millis int64) {
@@ -251,19 +252,19 @@ func (e *Engine) snapshot() stored.State {
 			state.Oldest = millis
 		}
 	}
-	for _, l := range append([]*lane{&e.handed}, e.lanes...) {
-		if kept := l.stored(); l != &e.handed && (kept.From > 0 || kept.Owner != "" || l.Bogus) {
+	for _, l := range append([]*lane{&e.http}, e.lanes...) {
+		if kept := l.stored(); l != &e.http && (kept.From > 0 || kept.Owner != "" || l.BeyondEnd) {
 			state.Lanes[l.number] = kept
 		}
 		for _, d := range l.out {
-			if !d.done && d.Death == nil {
+			if !d.done && d.DeadReason == nil {
 				note(d.Timestamp.UnixMilli())
 			}
 		}
 	}
-	for _, l := range e.lines {
-		if l.Compact(e.maxStretches()); l.End > 0 {
-			kept := l.Line
+	for _, l := range e.fifos {
+		if l.Compact(e.maxSourceRanges()); l.End > 0 {
+			kept := l.FIFO
 			kept.Sources = slices.Clone(l.Sources)
 			state.Waiting[l.partition] = kept
 		}
@@ -275,8 +276,8 @@ func (e *Engine) snapshot() stored.State {
 			note(c.Since)
 		}
 	}
-	if len(e.fresh) > 0 {
-		note(e.fresh[0].Timestamp.UnixMilli())
+	if len(e.offered) > 0 {
+		note(e.offered[0].Timestamp.UnixMilli())
 	}
 	return state
 }

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"slices"
@@ -38,7 +38,7 @@ func TestAQueueFollowsOnlyTheOffsetsThatOthersHaveCommittedSinceItLooked(t *test
 	r.expect("4#1")
 }
 
-func TestThePlaceMovesOnThoughSomeRecordIsAlwaysRetrying(t *testing.T) {
+func TestThePositionMovesOnThoughSomeRecordIsAlwaysRetrying(t *testing.T) {
 	const count, waiting = 1000, 100
 	w := newWorld(t, func(s *Settings) { s.Backoff = waiting * time.Second })
 	r := w.join("a", 0)
@@ -113,16 +113,16 @@ func TestKeyOrderHoldsWhenMoreScatteredDeliveriesAreDeletedThanTheStateLists(t *
 	w.pass(0)
 	w.engine.lanes[0].Cleared = 0
 	done := map[int]bool{}
-	for jobs := r.poll(); len(jobs) > 0; jobs = r.poll() {
-		for _, j := range jobs {
+	for items := r.poll(); len(items) > 0; items = r.poll() {
+		for _, j := range items {
 			if j.n%2 == 1 && !done[j.n-1] {
 				t.Fatalf("record %d came before the first of its key was done", j.n)
 			}
 		}
-		for _, j := range jobs {
+		for _, j := range items {
 			done[j.n] = true
 		}
-		r.commit(jobs[len(jobs)-1], "")
+		r.commit(items[len(items)-1], "")
 		w.pass(0)
 	}
 	if len(done) != 2*keys {

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"slices"
@@ -10,7 +10,7 @@ import (
 func (e *Engine) SourceRead() bool { return e.state.SourceRead }
 
 // followSource goes on from where the group has got to as a plain group.
-func (e *Engine) followSource(view View) {
+func (e *Engine) followSource(view GroupView) {
 	if view.Settled && view.SourceRead != e.state.SourceRead {
 		e.state.SourceRead, e.changed = view.SourceRead, true
 	}
@@ -44,19 +44,19 @@ func (e *Engine) forgetSeen(replaced map[int32]int64) {
 	}
 }
 
-// dropUnfinished forgets the jobs of some partitions. The group was handed an offset
-// before them all, so it has read them since, or they lie beyond its new place.
+// dropUnfinished forgets the items of some partitions. The group was handed an offset
+// before them all, so it has read them since, or they lie beyond its new position.
 func (e *Engine) dropUnfinished(of func(partition int32) bool) {
-	for _, l := range append([]*lane{&e.handed}, e.lanes...) {
+	for _, l := range append([]*lane{&e.http}, e.lanes...) {
 		for _, d := range l.unfinished() {
-			if d.Death == nil && of(d.Partition) {
+			if d.DeadReason == nil && of(d.Partition) {
 				e.keys.release(e.finish(l, d))
 			}
 		}
 	}
-	for _, l := range e.lines {
-		if l.unwritten == 0 && !slices.ContainsFunc(l.Sources, func(s stored.Stretch) bool { return !of(s.Partition) }) {
-			l.Line, l.ahead = stored.Line{Next: l.End, End: l.End}, nil
+	for _, l := range e.fifos {
+		if l.unwritten == 0 && !slices.ContainsFunc(l.Sources, func(s stored.SourceRange) bool { return !of(s.Partition) }) {
+			l.FIFO, l.ahead = stored.FIFO{Next: l.End, End: l.End}, nil
 		}
 	}
 	e.state.Reread = slices.DeleteFunc(e.state.Reread, func(some stored.SourceSpans) bool { return of(some.Partition) })

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"cmp"
@@ -13,41 +13,41 @@ import (
 )
 
 const (
-	maxSweeps = 16
-	maxGone   = 4096
+	maxRemovals = 16
+	maxGone     = 4096
 )
 
-// beginSweep notes a redrive or a purge, which the next steps carry out.
-func (e *Engine) beginSweep(request stored.Request) {
+// beginRemoval notes a redrive or a purge, which the next steps carry out.
+func (e *Engine) beginRemoval(request stored.Request) {
 	dead := &e.state.Dead
 	e.mustStore = true
-	if ended := slices.IndexFunc(dead.Sweeps, func(s stored.Sweep) bool { return s.Done }); len(dead.Sweeps) >= maxSweeps {
+	if ended := slices.IndexFunc(dead.Removals, func(s stored.Removal) bool { return s.Done }); len(dead.Removals) >= maxRemovals {
 		if ended < 0 {
 			return // its caller is told that the outcome is not known
 		}
-		dead.Sweeps = slices.Delete(dead.Sweeps, ended, ended+1)
+		dead.Removals = slices.Delete(dead.Removals, ended, ended+1)
 	}
-	sweep := stored.Sweep{ID: request.ID, Redrive: request.Verb == stored.Redrive}
+	removal := stored.Removal{ID: request.ID, Redrive: request.Verb == stored.Redrive}
 	if request.Offsets == nil {
-		sweep.Below = request.Below
+		removal.Below = request.Below
 	} else {
-		sweep.Chosen = slices.DeleteFunc(slices.Sorted(slices.Values(request.Offsets)), func(offset int64) bool { return offset >= request.Below })
-		sweep.Done = len(sweep.Chosen) == 0
+		removal.Chosen = slices.DeleteFunc(slices.Sorted(slices.Values(request.Offsets)), func(offset int64) bool { return offset >= request.Below })
+		removal.Done = len(removal.Chosen) == 0
 	}
-	dead.Sweeps, e.awaited = append(dead.Sweeps, sweep), true
+	dead.Removals, e.awaited = append(dead.Removals, removal), true
 }
 
-// sweepChosen takes out one step's worth of chosen letters.
-func (e *Engine) sweepChosen(sweep *stored.Sweep) error {
+// removeChosen takes out one step's worth of chosen letters.
+func (e *Engine) removeChosen(removal *stored.Removal) error {
 	dead := &e.state.Dead
 	var ahead []*kgo.Record
-	for bytes := 0; len(sweep.Chosen) > 0 && bytes < maxStepBytes; sweep.Chosen = sweep.Chosen[1:] {
-		offset := sweep.Chosen[0]
+	for bytes := 0; len(removal.Chosen) > 0 && bytes < maxStepBytes; removal.Chosen = removal.Chosen[1:] {
+		offset := removal.Chosen[0]
 		if offset < dead.Next || offset >= dead.End || stored.Covers(dead.Gone, offset) {
 			continue
 		}
 		if len(dead.Gone) >= maxGone {
-			sweep.Chosen, sweep.Error = nil, fmt.Sprintf("letters have been picked out at %d places, which is the most; take out the oldest first", maxGone)
+			removal.Chosen, removal.Error = nil, fmt.Sprintf("letters have been picked out at %d places, which is the most; take out the oldest first", maxGone)
 			break
 		}
 		if len(ahead) == 0 || ahead[len(ahead)-1].Offset < offset {
@@ -57,47 +57,47 @@ func (e *Engine) sweepChosen(sweep *stored.Sweep) error {
 			}
 		}
 		if at := slices.IndexFunc(ahead, func(r *kgo.Record) bool { return r.Offset == offset }); at >= 0 {
-			if taken, err := e.dispose(sweep, ahead[at]); !taken {
+			if taken, err := e.removeLetter(removal, ahead[at]); !taken {
 				return err
 			}
 			dead.Gone, bytes = stored.Merge(append(slices.Clone(dead.Gone), stored.Span{offset, offset + 1}), 0), bytes+weight(ahead[at])
 		}
 	}
-	sweep.Done = len(sweep.Chosen) == 0
+	removal.Done = len(removal.Chosen) == 0
 	_, err := e.firstLetter()
 	return err
 }
 
-// dispose reports false for a letter that must wait for the next step. A step's
+// removeLetter reports false for a letter that must wait for the next step. A step's
 // letters all go to one partition, so that a crash leaves a beginning of them.
-func (e *Engine) dispose(sweep *stored.Sweep, letter *kgo.Record) (taken bool, _ error) {
+func (e *Engine) removeLetter(removal *stored.Removal, letter *kgo.Record) (taken bool, _ error) {
 	dead := &e.state.Dead
-	if sweep.Redrive {
-		job, err := stored.ReadLetter(letter)
+	if removal.Redrive {
+		item, err := stored.ReadDeadLetter(letter)
 		if err != nil {
 			return false, err
 		}
-		anew, to := stored.Job{Record: job.Record, Attempt: 1}, e.Log
-		if strings.HasPrefix(*job.Death, hollow) {
-			anew, to = job, e.Dead // a consumer would take it for the record
+		anew, to := stored.Item{Record: item.Record, Attempt: 1}, e.Log
+		if strings.HasPrefix(*item.DeadReason, noContent) {
+			anew, to = item, e.Dead // a consumer would take it for the record
 		}
-		switch e.sweptTo = cmp.Or(e.sweptTo, to); {
-		case e.sweptTo != to, e.redriven != nil && e.redriven[identify(anew)] == 0:
+		switch e.redriveTopic = cmp.Or(e.redriveTopic, to); {
+		case e.redriveTopic != to, e.redriven != nil && e.redriven[identify(anew)] == 0:
 			return false, nil
 		case e.redriven != nil:
 			e.redriven[identify(anew)]--
 		case to == e.Dead:
-			e.bury(job, "")
+			e.deadLetter(item, "")
 		default:
 			e.wait(stored.Redriven, anew)
 		}
 		if to == e.Dead {
-			sweep.Count--
+			removal.Count--
 		}
 	} else if e.redriven != nil {
 		return false, nil
 	}
-	sweep.Count, dead.Count = sweep.Count+1, max(dead.Count-1, 0)
+	removal.Count, dead.Count = removal.Count+1, max(dead.Count-1, 0)
 	return true, nil
 }
 
@@ -127,30 +127,30 @@ func (e *Engine) takeLetter() {
 	dead.Gone = stored.Beyond(dead.Gone, dead.Next)
 }
 
-// sweep goes on with the first redrive or purge that has not ended. Chosen letters
-// do not wait for a sweep of all.
-func (e *Engine) sweep() error {
+// continueRemoval goes on with the first redrive or purge that has not ended. Chosen letters
+// do not wait for a removal of all.
+func (e *Engine) continueRemoval() error {
 	dead := &e.state.Dead
-	e.sweptTo, e.changed, e.awaited, e.mustStore = "", true, true, true
-	if at := slices.IndexFunc(dead.Sweeps, func(s stored.Sweep) bool { return len(s.Chosen) > 0 }); at >= 0 {
-		return e.sweepChosen(&dead.Sweeps[at])
+	e.redriveTopic, e.changed, e.awaited, e.mustStore = "", true, true, true
+	if at := slices.IndexFunc(dead.Removals, func(s stored.Removal) bool { return len(s.Chosen) > 0 }); at >= 0 {
+		return e.removeChosen(&dead.Removals[at])
 	}
-	at := slices.IndexFunc(dead.Sweeps, func(s stored.Sweep) bool { return !s.Done })
+	at := slices.IndexFunc(dead.Removals, func(s stored.Removal) bool { return !s.Done })
 	if at < 0 {
 		return nil
 	}
-	sweep := &dead.Sweeps[at]
+	removal := &dead.Removals[at]
 	for bytes := 0; bytes < maxStepBytes; {
 		letter, err := e.firstLetter()
 		if err != nil {
 			return err
 		}
-		if letter == nil || letter.Offset >= sweep.Below {
+		if letter == nil || letter.Offset >= removal.Below {
 			// A new leader may not show the last letters yet.
-			sweep.Done = letter != nil || dead.Next >= min(sweep.Below, dead.End)
+			removal.Done = letter != nil || dead.Next >= min(removal.Below, dead.End)
 			break
 		}
-		if taken, err := e.dispose(sweep, letter); !taken {
+		if taken, err := e.removeLetter(removal, letter); !taken {
 			return err
 		}
 		bytes += weight(letter)
@@ -166,17 +166,17 @@ func (e *Engine) fillFromDead(paused bool) error {
 		if letter == nil {
 			return err
 		}
-		job, err := stored.ReadLetter(letter)
+		item, err := stored.ReadDeadLetter(letter)
 		if err != nil {
 			return err
 		}
-		if pull.Given > 0 && pull.Bytes+groups.Size(job.Record) > groups.MaxBatchBytes {
+		if pull.Given > 0 && pull.Bytes+groups.Size(item.Record) > groups.MaxBatchBytes {
 			pull.Count = pull.Given
 			continue
 		}
 		e.takeLetter()
 		e.state.Dead.Count--
-		e.hand(pull, job)
+		e.addToPull(pull, item)
 	}
 	return nil
 }

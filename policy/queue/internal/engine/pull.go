@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"slices"
@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// maxPulls and maxHanded bound the state, which every checkpoint carries.
-	maxPulls  = 1024
-	maxHanded = 20_000
+	// maxPulls and maxHTTPDeliveries bound the state, which every checkpoint carries.
+	maxPulls          = 1024
+	maxHTTPDeliveries = 20_000
 	// readGrace lets a batch that has no time to wait get what the source already has.
 	readGrace = time.Second
 	// abandoned is how long after its timeout a request that a new run finds is
@@ -24,8 +24,8 @@ func (e *Engine) open(request Request) {
 		return // the last run has served it
 	}
 	timeout := time.Duration(request.TimeoutMillis) * time.Millisecond
-	if len(e.state.Pulls) >= maxPulls || !e.listening && e.now.Sub(request.Time) > timeout+abandoned {
-		e.write(stored.EndOf(request.ID, e.Log))
+	if len(e.state.Pulls) >= maxPulls || !e.caughtUp && e.now.Sub(request.Time) > timeout+abandoned {
+		e.write(stored.EndOfPull(request.ID, e.Log))
 		return
 	}
 	if !request.Dead {
@@ -37,9 +37,9 @@ func (e *Engine) open(request Request) {
 // cancel takes back a batch that never reached its consumer.
 func (e *Engine) cancel(id string) {
 	e.state.Pulls = slices.DeleteFunc(e.state.Pulls, func(p stored.Pull) bool { return p.ID == id })
-	for _, d := range e.handed.unfinished() {
+	for _, d := range e.http.unfinished() {
 		if d.Pull == id {
-			e.move(e.finish(&e.handed, d), false)
+			e.move(e.finish(&e.http, d), false)
 		}
 	}
 }
@@ -49,17 +49,17 @@ func filled(p stored.Pull) bool { return p.Given >= p.Count || p.Bytes >= groups
 // openPull gives the oldest batch that has room.
 func (e *Engine) openPull(dead bool) *stored.Pull {
 	at := slices.IndexFunc(e.state.Pulls, func(p stored.Pull) bool { return p.Dead == dead && !filled(p) })
-	if at < 0 || e.handed.open >= maxHanded {
+	if at < 0 || e.http.open >= maxHTTPDeliveries {
 		return nil
 	}
 	return &e.state.Pulls[at]
 }
 
-func (e *Engine) hand(pull *stored.Pull, job stored.Job) {
+func (e *Engine) addToPull(pull *stored.Pull, item stored.Item) {
 	e.turn++
-	job.Pull, job.Due = pull.ID, 0
-	pull.Given, pull.Bytes = pull.Given+1, pull.Bytes+groups.Size(job.Record)
-	e.send(&e.handed, job, job.Entry(e.Log, stored.Handed))
+	item.Pull, item.Due = pull.ID, 0
+	pull.Given, pull.Bytes = pull.Given+1, pull.Bytes+groups.Size(item.Record)
+	e.send(&e.http, item, item.Entry(e.Log, stored.HTTP))
 }
 
 // closePulls ends the batches that are full or out of time, and starts their clocks.
@@ -69,40 +69,40 @@ func (e *Engine) closePulls(drained bool) {
 		late := e.now.Sub(time.UnixMilli(p.Until))
 		if filled(p) || late >= 0 && drained || late >= readGrace {
 			closed[p.ID] = true
-			e.write(stored.EndOf(p.ID, e.Log))
+			e.write(stored.EndOfPull(p.ID, e.Log))
 		}
 		return closed[p.ID]
 	})
 	if len(closed) == 0 {
 		return
 	}
-	for _, d := range e.handed.out {
+	for _, d := range e.http.out {
 		if closed[d.Pull] {
 			d.since = e.now
 		}
 	}
 }
 
-// expireHanded blames what is overdue of each batch as a whole.
-func (e *Engine) expireHanded(reason string) {
-	// Verdicts over HTTP name their deliveries exactly, so none need be remembered.
-	e.handed.out = slices.DeleteFunc(e.handed.out, func(d *delivery) bool { return d.done })
+// expireHTTP takes what is overdue of each batch for one crash.
+func (e *Engine) expireHTTP(reason string) {
+	// Acknowledgements over HTTP name their deliveries exactly, so none need be remembered.
+	e.http.out = slices.DeleteFunc(e.http.out, func(d *delivery) bool { return d.done })
 	var overdue []*delivery
-	for _, d := range e.handed.out {
+	for _, d := range e.http.out {
 		if !d.since.IsZero() && e.now.Sub(d.since) >= e.AckTimeout {
 			overdue = append(overdue, d)
 		}
 	}
 	var order []string
-	batches := map[string][]stored.Job{}
+	batches := map[string][]stored.Item{}
 	for _, d := range overdue {
 		pull := d.Pull
 		if batches[pull] == nil {
 			order = append(order, pull)
 		}
-		batches[pull] = append(batches[pull], e.finish(&e.handed, d))
+		batches[pull] = append(batches[pull], e.finish(&e.http, d))
 	}
 	for _, pull := range order {
-		e.blame(batches[pull], reason)
+		e.afterCrash(batches[pull], reason)
 	}
 }

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"cmp"
@@ -31,10 +31,10 @@ func digestOf(key []byte) digest {
 // key is a record key that is in use.
 type key struct {
 	digest digest
-	// holds counts its jobs that are out or wait for a retry.
+	// holds counts its items that are out or wait for a retry.
 	holds   int
 	cursors []*cursor
-	// listed is true while it is among the free or the hungry.
+	// listed is true while it is among the free or the unread.
 	listed bool
 }
 
@@ -43,18 +43,18 @@ type key struct {
 type cursor struct {
 	stored.Cursor
 	// window has all of them that lie below scanned.
-	window  []stored.Job
+	window  []stored.Item
 	scanned int64
 }
 
-// keyTable keeps one job out for each key. With on unset it does nothing.
+// keyTable keeps one item out for each key. With on unset it does nothing.
 type keyTable struct {
 	on      bool
 	all     map[digest]*key
 	lagging map[*key]bool
-	// free has keys that nothing holds and that have records waiting. hungry has
+	// free has keys that nothing holds and that have records waiting. unread has
 	// such keys whose records must first be read again.
-	free, hungry []*key
+	free, unread []*key
 	dirty        map[*key]bool
 	windowBytes  int
 	reads        int
@@ -81,19 +81,19 @@ func (t *keyTable) add(id digest) *key {
 	return t.all[id]
 }
 
-func (t *keyTable) busy(job stored.Job) bool {
-	k := t.find(job.Record)
+func (t *keyTable) busy(item stored.Item) bool {
+	k := t.find(item.Record)
 	return k != nil && k.holds > 0
 }
 
-func (t *keyTable) hold(job stored.Job) {
-	if t.on && job.Key != nil {
-		t.add(digestOf(job.Key)).holds++
+func (t *keyTable) hold(item stored.Item) {
+	if t.on && item.Key != nil {
+		t.add(digestOf(item.Key)).holds++
 	}
 }
 
-func (t *keyTable) release(job stored.Job) {
-	if k := t.find(job.Record); k != nil {
+func (t *keyTable) release(item stored.Item) {
+	if k := t.find(item.Record); k != nil {
 		k.holds--
 		t.review(k)
 	}
@@ -122,15 +122,15 @@ func (k *key) in(partition int32) *cursor {
 	return nil
 }
 
-// putOff reports whether a new record must wait for its key, and notes it if so.
-func (t *keyTable) putOff(record *kgo.Record) bool {
+// postpone reports whether a new record must wait for its key, and notes it if so.
+func (t *keyTable) postpone(record *kgo.Record) bool {
 	k := t.find(record)
 	if k == nil {
 		return false
 	}
 	c := k.in(record.Partition)
 	if c == nil {
-		c = &cursor{Cursor: stored.Cursor{Partition: record.Partition, Line: stored.Line{Next: record.Offset}, Since: record.Timestamp.UnixMilli()}}
+		c = &cursor{Cursor: stored.Cursor{Partition: record.Partition, FIFO: stored.FIFO{Next: record.Offset}, Since: record.Timestamp.UnixMilli()}}
 		k.cursors = append(k.cursors, c)
 	}
 	if record.Offset < c.End {
@@ -149,8 +149,8 @@ func (t *keyTable) keep(c *cursor, record *kgo.Record, needed bool) bool {
 	if !needed && (len(c.window) >= maxWindow || t.windowBytes+weight(record) > maxWindowBytes) {
 		return false
 	}
-	job := stored.Take(record)
-	c.window, c.scanned, t.windowBytes = append(c.window, job), record.Offset+1, t.windowBytes+weight(job.Record)
+	item := stored.NewItem(record)
+	c.window, c.scanned, t.windowBytes = append(c.window, item), record.Offset+1, t.windowBytes+weight(item.Record)
 	return true
 }
 
@@ -187,7 +187,7 @@ func (t *keyTable) flush(topic string) (records []*kgo.Record) {
 }
 
 // nextOfFreeKey finds the oldest waiting record of a key that nothing holds.
-func (e *Engine) nextOfFreeKey() (offer, error) {
+func (e *Engine) nextOfFreeKey() (readyItem, error) {
 	t := &e.keys
 	for {
 		for ; len(t.free) > 0; t.free = t.free[1:] {
@@ -195,19 +195,19 @@ func (e *Engine) nextOfFreeKey() (offer, error) {
 			if k.holds > 0 || len(k.cursors) == 0 {
 				k.listed = false
 			} else if c := k.earliest(); len(c.window) > 0 {
-				return offer{groups.Size(c.window[0].Record), func() stored.Job { return t.take(k, c) }}, nil
+				return readyItem{groups.Size(c.window[0].Record), func() stored.Item { return t.take(k, c) }}, nil
 			} else {
-				t.hungry = append(t.hungry, k)
+				t.unread = append(t.unread, k)
 			}
 		}
-		if t.unfinished = len(t.hungry) > 0; !t.unfinished || t.reads >= readsPerStep {
-			return offer{}, nil
+		if t.unfinished = len(t.unread) > 0; !t.unfinished || t.reads >= readsPerStep {
+			return readyItem{}, nil
 		}
 		t.reads++
-		if err := e.refill(t.hungry[0]); err != nil {
-			return offer{}, err
+		if err := e.refill(t.unread[0]); err != nil {
+			return readyItem{}, err
 		}
-		t.free, t.hungry = slices.Concat(t.hungry[1:], t.hungry[:1]), nil
+		t.free, t.unread = slices.Concat(t.unread[1:], t.unread[:1]), nil
 	}
 }
 
@@ -216,24 +216,24 @@ func (k *key) earliest() *cursor {
 	return slices.MinFunc(k.cursors, func(a, b *cursor) int { return cmp.Compare(a.Since, b.Since) })
 }
 
-func (t *keyTable) take(k *key, c *cursor) stored.Job {
-	job := c.window[0]
-	c.window[0], c.window, t.windowBytes = stored.Job{}, c.window[1:], t.windowBytes-weight(job.Record)
-	if c.Next, c.Count, c.Since = job.Offset+1, c.Count-1, job.Timestamp.UnixMilli(); len(c.window) > 0 {
+func (t *keyTable) take(k *key, c *cursor) stored.Item {
+	item := c.window[0]
+	c.window[0], c.window, t.windowBytes = stored.Item{}, c.window[1:], t.windowBytes-weight(item.Record)
+	if c.Next, c.Count, c.Since = item.Offset+1, c.Count-1, item.Timestamp.UnixMilli(); len(c.window) > 0 {
 		c.Next, c.Since = c.window[0].Offset, c.window[0].Timestamp.UnixMilli()
 	}
 	k.holds, t.dirty[k] = k.holds+1, true
 	t.review(k)
-	return job
+	return item
 }
 
 // refill reads the source once from where a key's records go on, for the good of
-// every key that has records in that stretch.
-func (e *Engine) refill(hungry *key) error {
-	if len(hungry.cursors) == 0 {
+// every key that has records in that range.
+func (e *Engine) refill(unread *key) error {
+	if len(unread.cursors) == 0 {
 		return nil
 	}
-	t, wanted := &e.keys, hungry.earliest()
+	t, wanted := &e.keys, unread.earliest()
 	partition, from := wanted.Partition, wanted.scanned
 	records, next, err := e.read(e.Source, partition, from)
 	if err != nil {

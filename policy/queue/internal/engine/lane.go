@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"slices"
@@ -12,9 +12,9 @@ import (
 // unwritten is the offset of a delivery in the step that is being made.
 const unwritten = -1
 
-// delivery is one copy of a job that a consumer may be working on.
+// delivery is one copy of an item that a consumer may be working on.
 type delivery struct {
-	stored.Job
+	stored.Item
 	at     int64
 	record *kgo.Record // until it is written
 	// since is when its time began to run. It is zero while its batch is being filled.
@@ -22,7 +22,7 @@ type delivery struct {
 	// depth is how many its member held with it, when it was sent.
 	depth int
 	// done marks one that is finished, out of turn. It stays for as long as an earlier
-	// one does, so that a repeat of its verdict cannot fall on that.
+	// one does, so that a repeat of its acknowledgement cannot fall on that.
 	done bool
 }
 
@@ -97,8 +97,8 @@ func (l *lane) unfinished() []*delivery {
 }
 
 // send writes a delivery.
-func (e *Engine) send(l *lane, job stored.Job, record *kgo.Record) *delivery {
-	return e.track(l, &delivery{Job: job, at: unwritten, record: e.write(record)})
+func (e *Engine) send(l *lane, item stored.Item, record *kgo.Record) *delivery {
+	return e.track(l, &delivery{Item: item, at: unwritten, record: e.write(record)})
 }
 
 func (e *Engine) track(l *lane, d *delivery) *delivery {
@@ -107,17 +107,17 @@ func (e *Engine) track(l *lane, d *delivery) *delivery {
 	return d
 }
 
-// finish ends a delivery, and gives its job, whose fate is for the caller to decide.
-func (e *Engine) finish(l *lane, d *delivery) stored.Job {
-	job := d.Job
-	d.done, d.Job = true, stored.Job{}
-	e.inFlight, e.flightBytes, e.changed = e.inFlight-1, e.flightBytes-weight(job.Record), true
+// finish ends a delivery, and gives its item, whose outcome is for the caller to decide.
+func (e *Engine) finish(l *lane, d *delivery) stored.Item {
+	item := d.Item
+	d.done, d.Item = true, stored.Item{}
+	e.inFlight, e.flightBytes, e.changed = e.inFlight-1, e.flightBytes-weight(item.Record), true
 	if l.open--; l.open == 0 {
-		l.Alone, l.Probe = false, false
+		l.Isolated, l.Probe = false, false
 	}
 	for len(l.out) > 0 && l.out[0].done {
 		l.out[0], l.out = nil, l.out[1:]
 	}
-	job.Pull = ""
-	return job
+	item.Pull = ""
+	return item
 }

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"fmt"
@@ -50,15 +50,15 @@ func TestARecordThatIsGivenBackAgainAndAgainAloneBecomesADeadLetter(t *testing.T
 					w.produceMany(2)
 					w.pass(time.Second)
 					for i, r := range readers {
-						if jobs := r.poll(); slices.ContainsFunc(jobs, func(j job) bool { return j.n == poison }) {
+						if items := r.poll(); slices.ContainsFunc(items, func(j item) bool { return j.n == poison }) {
 							readers[i] = restart(r, fmt.Sprint(i, "/", turn))
-						} else if len(jobs) > 0 {
-							r.commit(jobs[len(jobs)-1], "")
+						} else if len(items) > 0 {
+							r.commit(items[len(items)-1], "")
 						}
 					}
 				}
-				if !slices.Equal(w.dead(), []int{poison}) || w.engine.Tally[Retried] != 2 {
-					t.Errorf("the dead letters are %v, after %d retries", w.dead(), w.engine.Tally[Retried])
+				if !slices.Equal(w.dead(), []int{poison}) || w.engine.Outcomes[Retried] != 2 {
+					t.Errorf("the dead letters are %v, after %d retries", w.dead(), w.engine.Outcomes[Retried])
 				}
 			})
 		}
@@ -100,8 +100,8 @@ func TestWorkersThatLeaveAfterOneJobMakeNoDeadLetters(t *testing.T) {
 		r.leave()
 		w.pass(time.Second)
 	}
-	if len(w.dead()) > 0 || w.engine.Tally[Acked] != count {
-		t.Errorf("%d records were acknowledged, and the dead letters are %v", w.engine.Tally[Acked], w.dead())
+	if len(w.dead()) > 0 || w.engine.Outcomes[Acked] != count {
+		t.Errorf("%d records were acknowledged, and the dead letters are %v", w.engine.Outcomes[Acked], w.dead())
 	}
 }
 

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"slices"
@@ -71,12 +71,12 @@ func TestATimeoutThatNoStateHasIsChargedOnceAndStallsItsMember(t *testing.T) {
 		t.Fatalf("the state is %s", w.state)
 	}
 	// A new run tests the stalled member at once, at no cost.
-	if jobs := slices.Concat(hung.poll(), healthy.poll()); len(jobs) != 2 || jobs[1].attempt != 2 {
-		t.Errorf("the deliveries are %v", jobs)
+	if items := slices.Concat(hung.poll(), healthy.poll()); len(items) != 2 || items[1].attempt != 2 {
+		t.Errorf("the deliveries are %v", items)
 	}
 }
 
-func (w *world) bury(count int) {
+func (w *world) deadLetter(count int) {
 	w.produceMany(count)
 	r := w.join("a", 0)
 	for _, j := range r.poll() {
@@ -89,7 +89,7 @@ func (w *world) bury(count int) {
 func TestARedriveThatACrashCutShortRepeatsNoLetter(t *testing.T) {
 	for _, chosen := range [][]int64{nil, {0, 1, 2, 3}} {
 		w := newWorld(t, defaults)
-		w.bury(4)
+		w.deadLetter(4)
 		w.request(stored.Request{Verb: stored.Redrive, ID: "all", Offsets: chosen, Below: 4})
 		w.learn()
 		w.finish(w.step())
@@ -99,7 +99,7 @@ func TestARedriveThatACrashCutShortRepeatsNoLetter(t *testing.T) {
 		}
 		r := w.join("b", 0)
 		w.pass(0)
-		if r.expect("0#1 1#1 2#1 3#1"); w.stored().Dead.Sweeps[0].Count != 4 || w.stored().Retrying() != 0 {
+		if r.expect("0#1 1#1 2#1 3#1"); w.stored().Dead.Removals[0].Count != 4 || w.stored().Retrying() != 0 {
 			t.Errorf("the state is %s", w.state)
 		}
 	}
@@ -107,8 +107,8 @@ func TestARedriveThatACrashCutShortRepeatsNoLetter(t *testing.T) {
 
 func TestABatchThatNoStateHasIsServedOnce(t *testing.T) {
 	w := newWorld(t, defaults)
-	w.bury(2)
-	w.request(stored.Request{Verb: stored.Fill, ID: "letter", Count: 1, Dead: true})
+	w.deadLetter(2)
+	w.request(stored.Request{Verb: stored.StartPull, ID: "letter", Count: 1, Dead: true})
 	w.crashAfter(everything)
 	w.restart()
 	w.pass(0)
@@ -117,7 +117,7 @@ func TestABatchThatNoStateHasIsServedOnce(t *testing.T) {
 	}
 }
 
-func TestARecordThatIsTooLargeIsBuriedOnceThroughACrash(t *testing.T) {
+func TestARecordThatIsTooLargeIsDeadLetteredOnceThroughACrash(t *testing.T) {
 	w := newWorld(t, func(s *Settings) { s.BatchLimit = 1 << 20 })
 	r := w.join("a", 0)
 	w.produce("")
@@ -129,14 +129,14 @@ func TestARecordThatIsTooLargeIsBuriedOnceThroughACrash(t *testing.T) {
 	}
 }
 
-// In format 1, what lay beyond a lane's From and a line's count was committed with the state.
+// In format 1, what lay beyond a lane's From and a FIFO's count was committed with the state.
 func TestAStateOfFormat1HasNoTail(t *testing.T) {
 	w := newWorld(t, defaults)
 	w.produceMany(4)
 	source := w.logs[place{"source", 0}]
-	w.append(stored.Take(source[0]).Delivery("queue", 0))
-	w.append(stored.Take(source[1]).Entry("log", stored.Moved))
-	w.append(stored.Take(source[2]).Letter("dead", "g", "why"))
+	w.append(stored.NewItem(source[0]).Delivery("queue", 0))
+	w.append(stored.NewItem(source[1]).Entry("log", stored.Moved))
+	w.append(stored.NewItem(source[2]).DeadLetter("dead", "g", "why"))
 	w.state = []byte(`{"format":1,"read":[3],"lanes":{"0":{"from":0,"owner":"a"}},"waiting":{"2":{"next":0,"count":1}},"dead":{"next":0,"count":1}}`)
 	w.restart()
 	if w.join("a", 0).expect("0#1 1#1 3#1"); !slices.Equal(w.dead(), []int{2}) || w.stored().Retrying() != 0 {
@@ -175,13 +175,13 @@ func TestDeletedDeliveriesComeAgainInOrderWithTheirAttempts(t *testing.T) {
 
 func TestDeletedLettersAreNoLongerCounted(t *testing.T) {
 	w := newWorld(t, defaults)
-	w.bury(3)
+	w.deadLetter(3)
 	w.starts[place{"dead", 0}] = 1
 	if w.restart(); !slices.Equal(w.dead(), []int{1, 2}) {
 		t.Errorf("the dead letters are %v", w.dead())
 	}
 	w.starts[place{"dead", 0}] = 2
-	w.must(w.engine.Learn(w.now, News{DeadStart: 2}))
+	w.must(w.engine.Apply(w.now, Events{DeadStart: 2}))
 	if w.save(); !slices.Equal(w.dead(), []int{2}) {
 		t.Errorf("the dead letters are %v", w.dead())
 	}

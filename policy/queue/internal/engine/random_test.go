@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"cmp"
@@ -21,10 +21,10 @@ type trial struct {
 	random  *rand.Rand
 	readers [testLanes]*reader
 	// unread has what each reader has polled and not worked on.
-	unread [testLanes][]job
-	// tailed is how far the Handed partition has been read, and overHTTP what is held from it.
+	unread [testLanes][]item
+	// tailed is how far the HTTP partition has been read, and overHTTP what is held from it.
 	tailed   int
-	overHTTP []job
+	overHTTP []item
 	joins    int
 	// calm ends the faults.
 	calm bool
@@ -153,7 +153,7 @@ func (x *trial) writeInPart(records []*kgo.Record) {
 	}
 }
 
-// checkCopies finds a record that is in two places at once, and a line whose count is wrong.
+// checkCopies finds a record that is in two places at once, and a FIFO whose count is wrong.
 func (x *trial) checkCopies() {
 	places := x.dead()
 	for _, list := range x.engine.openDeliveries() {
@@ -161,10 +161,10 @@ func (x *trial) checkCopies() {
 			places = append(places, int(d.Offset))
 		}
 	}
-	for _, l := range x.engine.lines {
+	for _, l := range x.engine.fifos {
 		before := len(places)
-		x.must(x.engine.scanLine("log", l.partition, l.Line, func(record *kgo.Record) error {
-			places = append(places, x.job(record, stored.ReadEntry).n)
+		x.must(x.engine.scanFIFO("log", l.partition, l.FIFO, func(record *kgo.Record) error {
+			places = append(places, x.item(record, stored.ReadEntry).n)
 			return nil
 		}))
 		if int(l.Count) != len(places)-before {
@@ -176,7 +176,7 @@ func (x *trial) checkCopies() {
 	}
 }
 
-func (x *trial) verdict(j job) string {
+func (x *trial) ack(j item) string {
 	switch {
 	case x.odds(40):
 		return "reject"
@@ -204,39 +204,39 @@ func (x *trial) actAsReader(lane int) {
 		x.unread[lane] = nil
 	case x.odds(4): // it dawdles
 	default:
-		jobs := slices.Concat(x.unread[lane], r.poll())
-		for len(jobs) > 0 && !x.odds(6) {
-			r.commit(jobs[0], x.verdict(jobs[0]))
-			jobs = jobs[1:]
+		items := slices.Concat(x.unread[lane], r.poll())
+		for len(items) > 0 && !x.odds(6) {
+			r.commit(items[0], x.ack(items[0]))
+			items = items[1:]
 		}
-		x.unread[lane] = jobs
+		x.unread[lane] = items
 	}
 }
 
 func (x *trial) actOverHTTP() {
-	log := x.logs[place{"log", stored.Handed}]
+	log := x.logs[place{"log", stored.HTTP}]
 	for _, record := range log[x.tailed:] {
 		if record != nil && len(record.Value) > 0 && !x.odds(15) { // or the reply is lost
-			x.overHTTP = append(x.overHTTP, x.job(record, stored.ReadEntry))
+			x.overHTTP = append(x.overHTTP, x.item(record, stored.ReadEntry))
 		}
 	}
 	x.tailed = len(log)
-	x.overHTTP = slices.DeleteFunc(x.overHTTP, func(j job) bool {
+	x.overHTTP = slices.DeleteFunc(x.overHTTP, func(j item) bool {
 		if x.odds(2) {
 			return false
 		}
-		x.request(stored.Request{Verb: stored.Judge, Verdicts: []stored.Verdict{{Lane: stored.OverHTTP, Below: j.at + 1, Word: groups.Verdict(x.verdict(j))}}})
+		x.request(stored.Request{Verb: stored.Acknowledge, Acks: []stored.Ack{{Lane: stored.OverHTTP, Below: j.at + 1, Type: groups.Verdict(x.ack(j))}}})
 		return true
 	})
 	if id := fmt.Sprint("pull ", len(x.requests)); x.odds(2) {
-		if x.request(stored.Request{Verb: stored.Fill, ID: id, Count: 1 + x.random.IntN(5), TimeoutMillis: 2000}); x.odds(10) {
+		if x.request(stored.Request{Verb: stored.StartPull, ID: id, Count: 1 + x.random.IntN(5), TimeoutMillis: 2000}); x.odds(10) {
 			x.round()
-			x.request(stored.Request{Verb: stored.Cancel, ID: id})
+			x.request(stored.Request{Verb: stored.CancelPull, ID: id})
 		}
 	}
 }
 
-// takenBack counts a record's copies in the lines.
+// takenBack counts a record's copies in the FIFOs.
 func (x *trial) takenBack(n int) (count int) {
 	value := strconv.Itoa(n)
 	for partition := stored.Moved; partition < stored.LogPartitions; partition++ {
@@ -251,20 +251,20 @@ func (x *trial) takenBack(n int) (count int) {
 
 // checkSent looks at the deliveries that are new, in the order of their records.
 func (x *trial) checkSent() {
-	var sent []job
+	var sent []item
 	for lane := range int32(testLanes + 1) {
 		at, decode := place{"queue", lane}, stored.ReadDelivery
 		if lane == testLanes {
-			at, decode = place{"log", stored.Handed}, stored.ReadEntry
+			at, decode = place{"log", stored.HTTP}, stored.ReadEntry
 		}
 		for _, record := range x.logs[at][x.checked[at]:] {
 			if record != nil && len(record.Value) > 0 {
-				sent = append(sent, x.job(record, decode))
+				sent = append(sent, x.item(record, decode))
 			}
 		}
 		x.checked[at] = len(x.logs[at])
 	}
-	slices.SortFunc(sent, func(a, b job) int { return cmp.Or(a.n-b.n, a.attempt-b.attempt) })
+	slices.SortFunc(sent, func(a, b item) int { return cmp.Or(a.n-b.n, a.attempt-b.attempt) })
 	for _, j := range sent {
 		if j.attempt < x.attempts[j.n] || j.attempt > x.settings.MaxRetries+1 {
 			x.t.Fatalf("record %d was sent as attempt %d after %d", j.n, j.attempt, x.attempts[j.n])

@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"fmt"
@@ -43,8 +43,8 @@ func (m *member) held() (count int) {
 	return count
 }
 
-func (m *member) alone() bool {
-	return slices.ContainsFunc(m.lanes, func(l *lane) bool { return l.Alone })
+func (m *member) isolated() bool {
+	return slices.ContainsFunc(m.lanes, func(l *lane) bool { return l.Isolated })
 }
 
 func (m *member) probing() bool {
@@ -63,10 +63,10 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// pace sets a member's credit from the time that it took over depth records. A
+// adjustCredit sets a member's credit from the time that it took over depth records. A
 // member that commits by the clock seems slow whatever it holds, so the aim
 // allows for two of its commits.
-func (e *Engine) pace(m *member, depth int, took, gap time.Duration) {
+func (e *Engine) adjustCredit(m *member, depth int, took, gap time.Duration) {
 	if m.cadence == 0 || gap < m.cadence || m.credit <= firstCredit {
 		m.cadence = gap
 	}
@@ -78,19 +78,19 @@ func (e *Engine) pace(m *member, depth int, took, gap time.Duration) {
 	m.credit = max(min(fits, m.credit*maxGrowth), 1)
 }
 
-// recall ends all the deliveries in some lanes.
-func (e *Engine) recall(lanes []*lane) (jobs []stored.Job) {
+// takeBack ends all the deliveries in some lanes.
+func (e *Engine) takeBack(lanes []*lane) (items []stored.Item) {
 	for _, l := range lanes {
 		for _, d := range l.unfinished() {
-			jobs = append(jobs, e.finish(l, d))
+			items = append(items, e.finish(l, d))
 		}
 	}
-	return jobs
+	return items
 }
 
-func (e *Engine) moveAll(jobs []stored.Job) {
-	for _, job := range jobs {
-		e.move(job, false)
+func (e *Engine) moveAll(items []stored.Item) {
+	for _, item := range items {
+		e.move(item, false)
 	}
 }
 
@@ -98,7 +98,7 @@ func (e *Engine) moveAll(jobs []stored.Job) {
 // each commit, and stands still during a rebalance, when it may be unable to make one.
 func (e *Engine) expire() {
 	reason := fmt.Sprintf("it was not acknowledged within %v", e.AckTimeout)
-	e.expireHanded(reason)
+	e.expireHTTP(reason)
 	for _, m := range e.members {
 		var since, progress time.Time
 		for _, l := range m.lanes {
@@ -117,10 +117,10 @@ func (e *Engine) expire() {
 				l.Stale = l.out[len(l.out)-1].at + 1
 			}
 		}
-		if free, jobs := m.probing(), e.recall(m.lanes); free {
-			e.moveAll(jobs)
+		if free, items := m.probing(), e.takeBack(m.lanes); free {
+			e.moveAll(items)
 		} else {
-			e.blame(jobs, reason)
+			e.afterCrash(items, reason)
 		}
 		m.credit, m.quietSince, m.timeouts = min(firstCredit, e.MaxInFlight), e.now, m.timeouts+1
 	}

@@ -13,15 +13,15 @@ import (
 
 	"penstock/internal/groups"
 	"penstock/internal/kafka"
-	"penstock/policy/queue/internal/dispatch"
+	"penstock/policy/queue/internal/engine"
 	"penstock/policy/queue/internal/stored"
 )
 
 // maxRequests bounds what one round takes from the log.
 const maxRequests = 10_000
 
-// gather finds out what has happened, in the order that dispatch.News asks for.
-func (d *dispatcher) gather(ctx context.Context) (news dispatch.News, err error) {
+// gather finds out what has happened, in the order that engine.Events asks for.
+func (d *dispatcher) gather(ctx context.Context) (events engine.Events, err error) {
 	select {
 	case <-d.log.Ready():
 		d.noteRequests(ctx)
@@ -31,61 +31,61 @@ func (d *dispatcher) gather(ctx context.Context) (news dispatch.News, err error)
 	defer cancel()
 	watched := d.engine.Watched()
 	var lanes []int32
-	if d.engine.MustLook() || time.Since(d.looked) >= lookInterval {
-		if news.View, err = d.view(ctx); err != nil {
-			return news, err
+	if d.engine.NeedsView() || time.Since(d.looked) >= lookInterval {
+		if events.GroupView, err = d.view(ctx); err != nil {
+			return events, err
 		}
-		d.looked, d.unsettled = time.Now(), !news.View.Settled
+		d.looked, d.unsettled = time.Now(), !events.GroupView.Settled
 		for lane := range d.rule.Lanes {
 			lanes = append(lanes, lane)
 		}
 	} else if d.commits.due(watched, d.stirred) {
 		lanes = watched
 	}
-	if news.Commits, err = d.commits.news(ctx, d.m.deps.Cluster, d.group, lanes); err != nil {
-		return news, err
+	if events.Commits, err = d.commits.events(ctx, d.m.deps.Cluster, d.group, lanes); err != nil {
+		return events, err
 	}
 	expected := d.commits.expected.Load()
-	if news.View != nil || expected > d.commits.checked || lanes != nil && len(news.Commits) > 0 {
-		err = d.check(ctx, &news, watched)
+	if events.GroupView != nil || expected > d.commits.checked || lanes != nil && len(events.Commits) > 0 {
+		err = d.check(ctx, &events, watched)
 	} else if d.unread {
-		err = d.check(ctx, &news, nil)
+		err = d.check(ctx, &events, nil)
 	}
 	if err != nil {
-		return news, err
+		return events, err
 	}
 	if d.commits.checked = expected; d.unread {
-		news.View, news.Commits, d.looked = nil, nil, time.Time{} // their nacks may be among what is left
+		events.GroupView, events.Commits, d.looked = nil, nil, time.Time{} // their nacks may be among what is left
 	}
-	if maps.Copy(d.commits.known, news.Commits); len(news.Commits)+len(news.Requests) > 0 {
+	if maps.Copy(d.commits.known, events.Commits); len(events.Commits)+len(events.Requests) > 0 {
 		d.stirred = time.Now()
 	}
-	if slices.ContainsFunc(news.Requests, func(r dispatch.Request) bool { return r.Verb == stored.Fill && r.TimeoutMillis < 1000 }) {
+	if slices.ContainsFunc(events.Requests, func(r engine.Request) bool { return r.Verb == stored.StartPull && r.TimeoutMillis < 1000 }) {
 		d.source.ends, err = d.m.deps.Cluster.Offsets(ctx, d.topics[d.Source], kafka.LastStable)
 	}
-	return news, err
+	return events, err
 }
 
 // check reads what a commit must not be seen without: the requests, for its nack, and
 // the starts of some lanes, since its consumer may have jumped over deleted deliveries.
-func (d *dispatcher) check(ctx context.Context, news *dispatch.News, watched []int32) (err error) {
+func (d *dispatcher) check(ctx context.Context, events *engine.Events, watched []int32) (err error) {
 	var beside errgroup.Group
 	if queue := d.topics[d.Queue]; len(watched) > 0 {
 		beside.Go(func() (err error) {
-			news.Starts, err = d.m.deps.Cluster.Offsets(ctx, queue.Only(watched...), kafka.LogStart)
+			events.Starts, err = d.m.deps.Cluster.Offsets(ctx, queue.Only(watched...), kafka.LogStart)
 			return err
 		})
 	}
-	if dead := d.topics[d.Dead]; news.View != nil && d.engine.HasLetters() {
+	if dead := d.topics[d.Dead]; events.GroupView != nil && d.engine.HasDeadLetters() {
 		beside.Go(func() error {
 			starts, err := d.m.deps.Cluster.Offsets(ctx, dead, kafka.LogStart)
 			if err == nil {
-				news.DeadStart = starts[0]
+				events.DeadStart = starts[0]
 			}
 			return err
 		})
 	}
-	news.Requests, err = d.requests(ctx)
+	events.Requests, err = d.requests(ctx)
 	return errors.Join(err, beside.Wait())
 }
 
@@ -101,9 +101,9 @@ func (d *dispatcher) noteRequests(ctx context.Context) {
 	d.log.Keep(0)
 }
 
-func (d *dispatcher) view(ctx context.Context) (view *dispatch.View, _ error) {
+func (d *dispatcher) view(ctx context.Context) (view *engine.GroupView, _ error) {
 	roster, err := groups.Members(ctx, d.m.deps.Cluster.Kafka(), d.group)
-	view = &dispatch.View{Members: map[string][]int32{}, Static: map[string]bool{}, Settled: roster.Stable() || roster.Protocol == groups.KIP848 || len(roster.Members) == 0}
+	view = &engine.GroupView{Members: map[string][]int32{}, Static: map[string]bool{}, Settled: roster.Stable() || roster.Protocol == groups.KIP848 || len(roster.Members) == 0}
 	for _, member := range roster.Members {
 		if member.Epoch != groups.StaticLeaveEpoch {
 			view.Members[member.ID], view.Static[member.ID] = member.Assigned[d.Queue], member.Classic && member.Instance != ""
@@ -115,14 +115,14 @@ func (d *dispatcher) view(ctx context.Context) (view *dispatch.View, _ error) {
 	case view.SourceRead && !waited:
 		d.m.deps.Logger.Warn("a queue sends nothing while members of its group still read its source; have them subscribe to the queue topic",
 			zap.String("group", d.group), zap.String("source", d.Source), zap.String("queue_topic", d.Queue))
-	case !view.SourceRead && (waited && view.Settled || !waited && d.engine.MustLook()):
+	case !view.SourceRead && (waited && view.Settled || !waited && d.engine.NeedsView()):
 		view.SourceCommits, err = d.m.sourceCommits(ctx, d.group, d.Source)
 	}
 	return view, err
 }
 
 // requests reads the log to its end, or else leaves unread set.
-func (d *dispatcher) requests(ctx context.Context) (requests []dispatch.Request, _ error) {
+func (d *dispatcher) requests(ctx context.Context) (requests []engine.Request, _ error) {
 	fetch := kafka.Fetch{Topic: d.topics[d.Log], Partition: stored.Requests, Offset: d.engine.Next(), MaxBytes: 1 << 20}
 	for d.unread = true; d.unread && len(requests) < maxRequests; d.unread = fetch.Offset < fetch.End {
 		records, next, err := d.m.deps.Cluster.Read(ctx, &fetch)
@@ -134,7 +134,7 @@ func (d *dispatcher) requests(ctx context.Context) (requests []dispatch.Request,
 			if err != nil {
 				return nil, fmt.Errorf("offset %d of %s: %w", record.Offset, d.Log, err)
 			}
-			requests = append(requests, dispatch.Request{Request: request, Offset: record.Offset, Time: record.Timestamp})
+			requests = append(requests, engine.Request{Request: request, Offset: record.Offset, Time: record.Timestamp})
 		}
 	}
 	return requests, nil

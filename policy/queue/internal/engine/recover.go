@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"cmp"
@@ -12,16 +12,16 @@ import (
 
 // This file brings a stored state up to date with its tail: what was written after it.
 //
-// Each record that is written moves one job, so it ends that job's stay in some other
-// place. A step that writes to a line or to the dead letters is stored before the
+// Each record that is written moves one item, so it ends that item's stay in some other
+// place. A step that writes to a FIFO or to the dead letters is stored before the
 // next, so a tail is some steps of deliveries, and then at most one such step. Only
 // the last step may have gaps. Acknowledgements leave no record, and are learnt again
 // from the group's commits and the requests.
 //
-// A job is taken out of a place only for a copy that stays. So a state that is older
+// An item is taken out of a place only for a copy that stays. So a state that is older
 // than it should be costs duplicates, and loses nothing.
 
-// identity tells a job from all but its own copies. The offset alone would not, once a source has been made again.
+// identity tells an item from all but its own copies. The offset alone would not, once a source has been made again.
 type identity struct {
 	partition      int32
 	sum            uint32
@@ -29,9 +29,9 @@ type identity struct {
 	attempt        int
 }
 
-func identify(job stored.Job) identity {
-	sum := crc32.Update(crc32.ChecksumIEEE(job.Key), crc32.IEEETable, job.Value)
-	return identity{job.Partition, sum, job.Offset, job.Timestamp.UnixMilli(), job.Attempt}
+func identify(item stored.Item) identity {
+	sum := crc32.Update(crc32.ChecksumIEEE(item.Key), crc32.IEEETable, item.Value)
+	return identity{item.Partition, sum, item.Offset, item.Timestamp.UnixMilli(), item.Attempt}
 }
 
 // placed is a delivery with its lane.
@@ -44,7 +44,7 @@ type placed struct {
 type pool map[identity][]placed
 
 func (p pool) add(d placed) {
-	id := identify(d.Job)
+	id := identify(d.Item)
 	p[id] = append(p[id], d)
 }
 
@@ -72,61 +72,61 @@ func (e *Engine) closeSoon(id string) {
 	}
 }
 
-func (e *Engine) recover(sent []placed, stock Stock) error {
+func (e *Engine) recover(sent []placed, inputs Inputs) error {
 	unmatched := pool{}
 	for _, d := range sent {
-		if d.Death == nil {
+		if d.DeadReason == nil {
 			unmatched.add(d)
-		} else if err := e.recoverHandedLetter(d.Job); err != nil {
+		} else if err := e.recoverPulledLetter(d.Item); err != nil {
 			return err
 		}
 	}
-	for _, l := range e.lines {
+	for _, l := range e.fifos {
 		if err := e.recoverTaken(l, unmatched); err != nil {
 			return err
 		}
 	}
-	var fresh []stored.Job
+	var fresh []stored.Item
 	for _, list := range unmatched {
 		if list[0].Attempt == 1 {
-			fresh = append(fresh, list[0].Job)
+			fresh = append(fresh, list[0].Item)
 		}
 	}
 	e.recoverFlags(sent)
-	oversized, err := e.recoverEndings(stock)
-	if !stock.Source.Remade {
+	oversized, err := e.recoverEndings(inputs)
+	if !inputs.Source.Remade {
 		e.recoverSent(append(fresh, oversized...))
 	}
 	return err
 }
 
-func (e *Engine) recoverHandedLetter(handed stored.Job) error {
+func (e *Engine) recoverPulledLetter(pulled stored.Item) error {
 	letter, err := e.firstLetter()
 	if letter == nil || letter.Offset >= e.state.Dead.End {
 		return err
 	}
-	job, err := stored.ReadLetter(letter)
-	if err == nil && identify(job) == identify(handed) {
+	item, err := stored.ReadDeadLetter(letter)
+	if err == nil && identify(item) == identify(pulled) {
 		e.takeLetter()
 		e.state.Dead.Count--
 	}
 	return err
 }
 
-// recoverTaken takes out of a line what has been delivered. That is its beginning, but for the gaps of one step.
-func (e *Engine) recoverTaken(l *line, unmatched pool) error {
+// recoverTaken takes out of a FIFO what has been delivered. That is its beginning, but for the gaps of one step.
+func (e *Engine) recoverTaken(l *fifo, unmatched pool) error {
 	if len(unmatched) == 0 || l.Count == 0 {
 		return nil
 	}
 	gone, passed := slices.Clone(l.Gone), 0
-	err := e.scanLine(e.Log, l.partition, l.Line, func(record *kgo.Record) error {
-		job, err := stored.ReadEntry(record)
+	err := e.scanFIFO(e.Log, l.partition, l.FIFO, func(record *kgo.Record) error {
+		item, err := stored.ReadEntry(record)
 		if err != nil {
 			return err
 		}
-		if d, found := unmatched.take(identify(job)); !found {
-			passed += weight(job.Record)
-		} else if d.Alone, l.Count = job.Alone, l.Count-1; passed == 0 {
+		if d, found := unmatched.take(identify(item)); !found {
+			passed += weight(item.Record)
+		} else if d.Isolated, l.Count = item.Isolated, l.Count-1; passed == 0 {
 			l.Next = record.Offset + 1
 		} else {
 			gone = append(gone, stored.Span{record.Offset, record.Offset + 1})
@@ -148,29 +148,29 @@ func (e *Engine) recoverFlags(sent []placed) {
 		stalled[l.Owner] = stalled[l.Owner] || l.Stale > 0
 	}
 	for _, d := range sent {
-		if d.lane != &e.handed {
-			d.lane.Alone, d.lane.Probe = d.Alone, stalled[d.lane.Owner]
+		if d.lane != &e.http {
+			d.lane.Isolated, d.lane.Probe = d.Isolated, stalled[d.lane.Owner]
 		}
 	}
 }
 
 // recoverSent moves the keys' cursors past records of the source that have been sent, and notes those that will be offered again.
-func (e *Engine) recoverSent(jobs []stored.Job) {
-	slices.SortFunc(jobs, func(a, b stored.Job) int { return cmp.Compare(a.Offset, b.Offset) })
-	for _, job := range jobs {
-		if int(job.Partition) >= len(e.state.Read) {
+func (e *Engine) recoverSent(items []stored.Item) {
+	slices.SortFunc(items, func(a, b stored.Item) int { return cmp.Compare(a.Offset, b.Offset) })
+	for _, item := range items {
+		if int(item.Partition) >= len(e.state.Read) {
 			continue
 		}
-		read := e.state.Read[job.Partition]
-		if job.Offset >= read {
-			e.state.Sent[job.Partition] = append(e.state.Sent[job.Partition], stored.Span{job.Offset, job.Offset + 1})
+		read := e.state.Read[item.Partition]
+		if item.Offset >= read {
+			e.state.Sent[item.Partition] = append(e.state.Sent[item.Partition], stored.Span{item.Offset, item.Offset + 1})
 		}
-		k := e.keys.find(job.Record)
+		k := e.keys.find(item.Record)
 		if k == nil {
 			continue
 		}
-		if c := k.in(job.Partition); c != nil && c.Next <= job.Offset {
-			if c.Next, c.scanned, c.Count = job.Offset+1, job.Offset+1, c.Count-1; c.Next >= read {
+		if c := k.in(item.Partition); c != nil && c.Next <= item.Offset {
+			if c.Next, c.scanned, c.Count = item.Offset+1, item.Offset+1, c.Count-1; c.Next >= read {
 				c.Count = 0
 			}
 			e.keys.dirty[k] = true
@@ -182,55 +182,55 @@ func (e *Engine) recoverSent(jobs []stored.Job) {
 	}
 }
 
-// recoverEndings counts the tails of the lines and the dead letters, and ends the deliveries and
+// recoverEndings counts the tails of the FIFOs and the dead letters, and ends the deliveries and
 // letters that they came from. It gives the letters that came straight from the source.
-func (e *Engine) recoverEndings(stock Stock) (oversized []stored.Job, _ error) {
+func (e *Engine) recoverEndings(inputs Inputs) (oversized []stored.Item, _ error) {
 	var open pool
-	end := func(job stored.Job) bool {
+	end := func(item stored.Item) bool {
 		if open == nil {
 			open = e.openDeliveries()
 		}
-		d, found := open.take(identify(job))
+		d, found := open.take(identify(item))
 		if found {
-			e.recoverEnding(d, job)
+			e.recoverEnding(d, item)
 		}
 		return found
 	}
 	redriven := map[identity]int{}
-	for _, l := range e.lines {
-		err := e.countTail(&l.Line, e.Log, l.partition, stock.Log, stored.ReadEntry, func(job stored.Job) {
-			if e.noteSource(l, job, l.End); l.partition >= stored.FirstRetry {
-				job.Attempt--
+	for _, l := range e.fifos {
+		err := e.countTail(&l.FIFO, e.Log, l.partition, inputs.Log, stored.ReadEntry, func(item stored.Item) {
+			if e.noteSource(l, item, l.End); l.partition >= stored.FirstRetry {
+				item.Attempt--
 			}
 			if l.partition == stored.Redriven {
-				redriven[identify(job)]++
+				redriven[identify(item)]++
 			} else {
-				end(job)
+				end(item)
 			}
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	err := e.countTail(&e.state.Dead.Line, e.Dead, 0, stock.Dead, stored.ReadLetter, func(job stored.Job) {
+	err := e.countTail(&e.state.Dead.FIFO, e.Dead, 0, inputs.Dead, stored.ReadDeadLetter, func(item stored.Item) {
 		switch {
-		case end(job):
-		case job.Value == nil && int(job.Partition) < len(e.state.Read) && job.Offset >= e.state.Read[job.Partition]:
-			oversized = append(oversized, job)
+		case end(item):
+		case item.Value == nil && int(item.Partition) < len(e.state.Read) && item.Offset >= e.state.Read[item.Partition]:
+			oversized = append(oversized, item)
 		default:
-			redriven[identify(job)]++
+			redriven[identify(item)]++
 		}
 	})
 	if err == nil && len(redriven) > 0 {
 		e.redriven = redriven
-		err, e.redriven = e.sweep(), nil
+		err, e.redriven = e.continueRemoval(), nil
 	}
 	return oversized, err
 }
 
 func (e *Engine) openDeliveries() pool {
 	open := pool{}
-	for _, l := range append([]*lane{&e.handed}, e.lanes...) {
+	for _, l := range append([]*lane{&e.http}, e.lanes...) {
 		for _, d := range l.unfinished() {
 			open.add(placed{l, d})
 		}
@@ -238,27 +238,27 @@ func (e *Engine) openDeliveries() pool {
 	return open
 }
 
-func (e *Engine) recoverEnding(d placed, successor stored.Job) {
-	if d.lane != &e.handed && d.lane.Owner != "" {
+func (e *Engine) recoverEnding(d placed, successor stored.Item) {
+	if d.lane != &e.http && d.lane.Owner != "" {
 		// The owner may have timed out. If it nacked instead, its commit clears this.
 		d.lane.Stale = max(d.lane.Stale, d.at+1)
 		// What is left of several that were taken back must not be charged as if it had been alone.
-		d.lane.Probe = d.lane.Probe || successor.Alone
+		d.lane.Probe = d.lane.Probe || successor.Isolated
 	}
-	if job := e.finish(d.lane, d.delivery); job.Death == nil {
-		e.keys.release(job)
+	if item := e.finish(d.lane, d.delivery); item.DeadReason == nil {
+		e.keys.release(item)
 	}
 }
 
-// countTail has a line take in its tail.
-func (e *Engine) countTail(l *stored.Line, topic string, partition int32, in Range, decode func(*kgo.Record) (stored.Job, error), visit func(stored.Job)) error {
+// countTail has a FIFO take in its tail.
+func (e *Engine) countTail(l *stored.FIFO, topic string, partition int32, in Range, decode func(*kgo.Record) (stored.Item, error), visit func(stored.Item)) error {
 	tail := []stored.Span{{l.End, in.Ends[partition]}}
 	l.End = in.Ends[partition]
 	return e.scan(topic, partition, tail, func(record *kgo.Record) error {
-		job, err := decode(record)
+		item, err := decode(record)
 		if err == nil {
 			l.Count++
-			visit(job)
+			visit(item)
 		}
 		return err
 	})

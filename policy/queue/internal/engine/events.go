@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"slices"
@@ -7,12 +7,12 @@ import (
 	"penstock/policy/queue/internal/stored"
 )
 
-// News is what was found out, in the order of its fields. So a member that is
+// Events is what was found out, in the order of its fields. So a member that is
 // gone has its last commits here, and every commit has its nack.
-type News struct {
-	// View may be nil.
-	View    *View
-	Commits map[int32]int64
+type Events struct {
+	// GroupView may be nil.
+	GroupView *GroupView
+	Commits   map[int32]int64
 	// Starts has the log start offsets of at least the lanes in Commits, or is nil.
 	Starts []int64
 	// DeadStart is the log start offset of the dead letters, or 0.
@@ -30,8 +30,8 @@ type Request struct {
 // Next is the offset of the first request that has not been applied.
 func (e *Engine) Next() int64 { return e.state.Requests }
 
-// HasLetters reports whether there are dead letters.
-func (e *Engine) HasLetters() bool { return e.state.Dead.Count > 0 }
+// HasDeadLetters reports whether there are dead letters.
+func (e *Engine) HasDeadLetters() bool { return e.state.Dead.Count > 0 }
 
 // Watched lists the lanes in which a commit would matter.
 func (e *Engine) Watched() (lanes []int32) {
@@ -43,42 +43,42 @@ func (e *Engine) Watched() (lanes []int32) {
 	return lanes
 }
 
-// Learn applies news.
-func (e *Engine) Learn(now time.Time, news News) error {
+// Apply applies events.
+func (e *Engine) Apply(now time.Time, events Events) error {
 	e.now = now
 	var asked []int32
 	var back map[string]bool
-	looked, synced := e.mustLook && news.View != nil, e.state.Requests
+	looked, synced := e.needsView && events.GroupView != nil, e.state.Requests
 	if looked {
 		asked, back = e.asked, e.back
-		e.asked, e.back, e.mustLook = nil, map[string]bool{}, false
+		e.asked, e.back, e.needsView = nil, map[string]bool{}, false
 	}
-	if dead := &e.state.Dead; news.DeadStart > dead.Next {
+	if dead := &e.state.Dead; events.DeadStart > dead.Next {
 		e.letters, e.changed, e.mustStore = nil, true, true
-		if err := e.fitLine(&dead.Line, e.Dead, 0, Range{Starts: []int64{news.DeadStart}, Ends: []int64{max(dead.End, news.DeadStart)}}); err != nil {
+		if err := e.fitFIFO(&dead.FIFO, e.Dead, 0, Range{Starts: []int64{events.DeadStart}, Ends: []int64{max(dead.End, events.DeadStart)}}); err != nil {
 			return err
 		}
 	}
-	if news.View != nil {
-		e.followSource(*news.View) // before a request can move a job that the group has read since
+	if events.GroupView != nil {
+		e.followSource(*events.GroupView) // before a request can move an item that the group has read since
 	}
-	for _, request := range news.Requests {
-		if err := e.apply(request); err != nil {
+	for _, request := range events.Requests {
+		if err := e.applyRequest(request); err != nil {
 			return err
 		}
 	}
-	for number, start := range news.Starts {
+	for number, start := range events.Starts {
 		e.noteStart(e.lanes[number], start)
 	}
-	for number, offset := range news.Commits {
+	for number, offset := range events.Commits {
 		e.commit(e.lanes[number], offset)
 	}
-	if news.View != nil {
-		e.look(*news.View, back)
-		e.listening = true
+	if events.GroupView != nil {
+		e.applyView(*events.GroupView, back)
+		e.caughtUp = true
 	}
 	if looked {
-		e.steer(asked)
+		e.prepareRead(asked)
 		e.state.Synced, e.changed, e.awaited = synced, true, true
 	}
 	return nil
@@ -90,7 +90,7 @@ func (e *Engine) commit(l *lane, offset int64) {
 		return
 	}
 	// One beyond the end would acknowledge records before they are sent.
-	if l.Committed, l.Bogus, e.changed = offset, offset > l.end, true; l.Bogus {
+	if l.Committed, l.BeyondEnd, e.changed = offset, offset > l.end, true; l.BeyondEnd {
 		return
 	}
 	owner := e.members[l.Owner]
@@ -103,21 +103,21 @@ func (e *Engine) commit(l *lane, offset int64) {
 		owner.finished = e.now
 	}
 	var last delivery
-	doubted := l.Cleared > 0 && offset >= l.Cleared
+	unproven := l.Cleared > 0 && offset >= l.Cleared
 	for _, d := range slices.Clone(l.out[:l.below(offset)]) {
 		switch last = *d; {
 		case d.done:
-		case doubted:
+		case unproven:
 			e.move(e.finish(l, d), false)
 		default:
 			e.acknowledge(e.finish(l, d))
 		}
 	}
-	if doubted {
+	if unproven {
 		l.Cleared, e.mustStore = 0, true
 	}
 	if owner != nil && last.depth > 0 {
-		e.pace(owner, last.depth, e.now.Sub(last.since), e.now.Sub(later(l.progress, last.since)))
+		e.adjustCredit(owner, last.depth, e.now.Sub(last.since), e.now.Sub(later(l.progress, last.since)))
 	}
 	l.progress = e.now
 }

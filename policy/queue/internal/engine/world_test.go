@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"fmt"
@@ -144,20 +144,20 @@ func (w *world) load() {
 			w.logs[at] = append(log, nil)
 		}
 	}
-	stock := Stock{
+	inputs := Inputs{
 		State: w.stored(), Cursors: map[string][]byte{}, Source: w.offsets("source", 1), Queue: w.offsets("queue", testLanes),
 		Log: w.offsets("log", stored.LogPartitions), Dead: w.offsets("dead", 1), Keys: w.offsets("keys", 1),
 	}
 	clear(w.remade)
 	for _, record := range w.logs[place{"keys", 0}] {
 		if record != nil {
-			if delete(stock.Cursors, string(record.Key)); record.Value != nil {
-				stock.Cursors[string(record.Key)] = record.Value
+			if delete(inputs.Cursors, string(record.Key)); record.Value != nil {
+				inputs.Cursors[string(record.Key)] = record.Value
 			}
 		}
 	}
 	var err error
-	w.engine, err = Load(w.settings, w.read, stock, w.now)
+	w.engine, err = Load(w.settings, w.read, inputs, w.now)
 	w.must(err)
 	w.offered = w.engine.state.Read[0]
 }
@@ -180,11 +180,11 @@ func (w *world) request(request stored.Request) {
 
 func (w *world) learn() {
 	w.t.Helper()
-	w.must(w.engine.Learn(w.now, News{
-		View:    &View{Members: maps.Clone(w.members), Settled: true, Static: w.static, SourceCommits: w.sourceCommits},
-		Commits: w.commits, Starts: w.offsets("queue", testLanes).Starts, Requests: w.requests[w.engine.Next():],
+	w.must(w.engine.Apply(w.now, Events{
+		GroupView: &GroupView{Members: maps.Clone(w.members), Settled: true, Static: w.static, SourceCommits: w.sourceCommits},
+		Commits:   w.commits, Starts: w.offsets("queue", testLanes).Starts, Requests: w.requests[w.engine.Next():],
 	}))
-	if w.engine.Hungry() {
+	if w.engine.NeedsRecords() {
 		var records []*kgo.Record
 		records, w.offered, _ = w.read("source", 0, w.offered)
 		w.engine.Offer(records)
@@ -222,7 +222,7 @@ func (w *world) pass(d time.Duration) {
 	w.t.Helper()
 	w.now = w.now.Add(d)
 	w.round()
-	w.round() // what was put in a line can now be read from it
+	w.round() // what was put in a FIFO can now be read from it
 }
 
 // reader is a Kafka consumer of one lane.
@@ -243,33 +243,33 @@ func (w *world) join(id string, lane int32) *reader {
 	return &reader{w, id, lane, w.stored().Lanes[lane].Resume(w.commits[lane])}
 }
 
-// job is a delivery as a consumer sees it.
-type job struct {
+// item is a delivery as a consumer sees it.
+type item struct {
 	n, attempt int
 	at         int64
 }
 
-func (w *world) job(record *kgo.Record, decode func(*kgo.Record) (stored.Job, error)) job {
+func (w *world) item(record *kgo.Record, decode func(*kgo.Record) (stored.Item, error)) item {
 	decoded, err := decode(record)
 	w.must(err)
-	return job{int(decoded.Offset), decoded.Attempt, record.Offset}
+	return item{int(decoded.Offset), decoded.Attempt, record.Offset}
 }
 
-func (r *reader) poll() (jobs []job) {
+func (r *reader) poll() (items []item) {
 	log := r.logs[place{"queue", r.lane}]
 	for _, record := range log[r.position:] {
 		if record != nil {
-			jobs = append(jobs, r.job(record, stored.ReadDelivery))
+			items = append(items, r.item(record, stored.ReadDelivery))
 		}
 	}
 	r.position = int64(len(log))
-	return jobs
+	return items
 }
 
-func (r *reader) commit(j job, metadata string) {
-	if verdict, found := stored.ReadMetadata(metadata); found {
-		verdict.Lane, verdict.Below = r.lane, j.at+1
-		r.request(stored.Request{Verb: stored.Judge, Verdicts: []stored.Verdict{verdict}})
+func (r *reader) commit(j item, metadata string) {
+	if ack, found := stored.ReadMetadata(metadata); found {
+		ack.Lane, ack.Below = r.lane, j.at+1
+		r.request(stored.Request{Verb: stored.Acknowledge, Acks: []stored.Ack{ack}})
 	}
 	r.commits[r.lane] = j.at + 1
 }
@@ -284,20 +284,20 @@ func (r *reader) leave() {
 // skip is what the proxy does for a member whose Sync gets no answer. The member commits where it begins.
 func (r *reader) skip() {
 	r.position = r.ends("queue", testLanes)[r.lane]
-	r.request(stored.Request{Verb: stored.Skip, Places: map[int32]int64{r.lane: r.position}, Commits: map[int32]int64{r.lane: r.commits[r.lane]}})
+	r.request(stored.Request{Verb: stored.Skip, Positions: map[int32]int64{r.lane: r.position}, Commits: map[int32]int64{r.lane: r.commits[r.lane]}})
 	r.commits[r.lane] = r.position
 }
 
-func (r *reader) expect(want string) []job {
+func (r *reader) expect(want string) []item {
 	r.t.Helper()
-	jobs, got := r.poll(), ""
-	for _, j := range jobs {
+	items, got := r.poll(), ""
+	for _, j := range items {
 		got += fmt.Sprintf(" %d#%d", j.n, j.attempt)
 	}
 	if got != "" && got[1:] != want || got == "" && want != "" {
 		r.t.Fatalf("%s got%s, want %q", r.id, got, want)
 	}
-	return jobs
+	return items
 }
 
 // dead lists the letters that have not been taken out.
@@ -305,7 +305,7 @@ func (w *world) dead() (numbers []int) {
 	state := w.stored().Dead
 	for _, record := range w.logs[place{"dead", 0}][state.Next:] {
 		if record != nil && !stored.Covers(state.Gone, record.Offset) {
-			numbers = append(numbers, w.job(record, stored.ReadLetter).n)
+			numbers = append(numbers, w.item(record, stored.ReadDeadLetter).n)
 		}
 	}
 	if int(state.Count) != len(numbers) {

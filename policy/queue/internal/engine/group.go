@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"slices"
@@ -6,8 +6,8 @@ import (
 	"penstock/policy/queue/internal/stored"
 )
 
-// View is the group as the broker describes it.
-type View struct {
+// GroupView is the group as the broker describes it.
+type GroupView struct {
 	// Members has each member's lanes, which mean nothing unless Settled.
 	Members map[string][]int32
 	Settled bool
@@ -18,13 +18,13 @@ type View struct {
 	SourceCommits map[int32]stored.Commit
 }
 
-// MustLook reports whether a member is waiting for the next View.
-func (e *Engine) MustLook() bool { return e.mustLook }
+// NeedsView reports whether a member is waiting for the next GroupView.
+func (e *Engine) NeedsView() bool { return e.needsView }
 
-// look follows the group's members and their lanes. A lane that changes hands
+// applyView follows the group's members and their lanes. A lane that changes hands
 // between live members keeps its records, which the new owner reads in turn.
 // back has the members that have left and, though no view has missed them, seem to be here again.
-func (e *Engine) look(view View, back map[string]bool) {
+func (e *Engine) applyView(view GroupView, back map[string]bool) {
 	lost := map[string][]*lane{}
 	for _, l := range e.lanes {
 		if _, listed := view.Members[l.Owner]; back[l.Owner] || !listed && (l.Owner != "" || len(view.Members) == 0) {
@@ -35,16 +35,16 @@ func (e *Engine) look(view View, back map[string]bool) {
 		m := e.members[id]
 		free := id == "" || slices.ContainsFunc(lanes, func(l *lane) bool { return l.Probe })
 		left := m != nil && m.orderly || slices.ContainsFunc(lanes, func(l *lane) bool { return l.Left })
-		switch jobs := e.recall(lanes); {
+		switch items := e.takeBack(lanes); {
 		case free:
-			e.moveAll(jobs)
+			e.moveAll(items)
 		case left:
-			e.giveBack(jobs, m)
+			e.afterLeave(items, m)
 		default:
-			e.blame(jobs, "its consumer crashed")
+			e.afterCrash(items, "its consumer crashed")
 		}
 		for _, l := range lanes {
-			e.handOver(l, "")
+			e.setOwner(l, "")
 		}
 	}
 	for id := range e.members {
@@ -58,7 +58,7 @@ func (e *Engine) look(view View, back map[string]bool) {
 		}
 		// One that seems to be back may in truth be on its way out.
 		e.members[id] = &member{credit: min(firstCredit, e.MaxInFlight), orderly: view.Static[id] || back[id] || slices.Contains(e.unseenLeavers, id)}
-		if e.listening {
+		if e.caughtUp {
 			e.members[id].joined = e.now
 		}
 	}
@@ -66,10 +66,10 @@ func (e *Engine) look(view View, back map[string]bool) {
 	if e.settled = view.Settled; view.Settled {
 		e.assign(view)
 	}
-	e.regroup()
+	e.listLanes()
 }
 
-func (e *Engine) assign(view View) {
+func (e *Engine) assign(view GroupView) {
 	for id, numbers := range view.Members {
 		m := e.members[id]
 		feed := m.feed
@@ -79,7 +79,7 @@ func (e *Engine) assign(view View) {
 			if l == nil {
 				continue
 			}
-			if e.handOver(l, id); m.feed == nil || l == feed {
+			if e.setOwner(l, id); m.feed == nil || l == feed {
 				m.feed = l
 			}
 		}
@@ -88,15 +88,15 @@ func (e *Engine) assign(view View) {
 	}
 }
 
-func (e *Engine) handOver(l *lane, owner string) {
+func (e *Engine) setOwner(l *lane, owner string) {
 	if l.Owner != owner {
 		e.mustStore = e.mustStore || l.open > 0 || l.Stale > 0 || l.fed
 		l.Owner, l.Left, l.Stale, l.Cleared, l.progress = owner, false, 0, 0, e.now
 	}
 }
 
-// regroup lists each member's lanes afresh.
-func (e *Engine) regroup() {
+// listLanes lists each member's lanes afresh.
+func (e *Engine) listLanes() {
 	for _, m := range e.members {
 		m.lanes = m.lanes[:0]
 	}
@@ -108,24 +108,24 @@ func (e *Engine) regroup() {
 	}
 }
 
-// steer notes that a member is about to read lanes from their floors. During a
+// prepareRead notes that a member is about to read lanes from their floors. During a
 // rebalance the broker does not say which member, so the old owner's going must
 // not take back what the new one has begun.
-func (e *Engine) steer(asked []int32) {
+func (e *Engine) prepareRead(asked []int32) {
 	for _, number := range asked {
 		l := e.lane(number)
 		if l == nil {
 			continue
 		}
 		if l.Stale, e.mustStore = 0, true; !e.settled {
-			e.handOver(l, "")
+			e.setOwner(l, "")
 		}
-		// A verdict whose commit failed has left a finished delivery above the floor.
+		// An acknowledgement whose commit failed has left a finished delivery above the floor.
 		for len(l.out) > l.open {
 			e.move(e.finish(l, l.out[0]), false)
 		}
 	}
-	e.regroup()
+	e.listLanes()
 }
 
 // skip takes back what a member has passed over, before its commits can acknowledge that.
@@ -138,8 +138,8 @@ func (e *Engine) skip(starts, commits map[int32]int64) {
 		for e.commit(l, commits[number]); l.below(start) > 0; {
 			e.move(e.finish(l, l.out[0]), false)
 		}
-		e.handOver(l, "")
+		e.setOwner(l, "")
 	}
-	e.mustLook = true
-	e.regroup()
+	e.needsView = true
+	e.listLanes()
 }

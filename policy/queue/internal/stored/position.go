@@ -5,25 +5,25 @@ import (
 	"slices"
 )
 
-// Stretch is a part of the source from which some jobs of a line came. They lie below Below in the line.
-type Stretch struct {
+// SourceRange is a part of the source from which some items of a FIFO came. They lie below Below in the FIFO.
+type SourceRange struct {
 	Partition int32 `json:"partition"`
 	Span      Span  `json:"span"`
 	Below     int64 `json:"below"`
-	// Attempt and Rough are as in SourceSpans.
+	// Attempt and Inexact are as in SourceSpans.
 	Attempt int  `json:"attempt"`
-	Rough   bool `json:"rough,omitempty"`
+	Inexact bool `json:"rough,omitempty"`
 }
 
-// Compact drops the stretches whose jobs have all left the line, and joins others until at most
-// limit are left, which must be more than their partitions. Only neighbours in the line are joined,
-// so that a stretch does not stay for ever in a line that never empties.
-func (l *Line) Compact(limit int) {
-	l.Sources = slices.DeleteFunc(l.Sources, func(s Stretch) bool { return s.Below <= l.Next || l.Count == 0 })
+// Compact drops the ranges whose items have all left the FIFO, and joins others until at most
+// limit are left, which must be more than their partitions. Only neighbours in the FIFO are joined,
+// so that a range does not stay for ever in a FIFO that never empties.
+func (l *FIFO) Compact(limit int) {
+	l.Sources = slices.DeleteFunc(l.Sources, func(s SourceRange) bool { return s.Below <= l.Next || l.Count == 0 })
 	if len(l.Sources) <= limit {
 		return
 	}
-	slices.SortFunc(l.Sources, func(a, b Stretch) int {
+	slices.SortFunc(l.Sources, func(a, b SourceRange) int {
 		return cmp.Or(cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Below, b.Below))
 	})
 	for shift := 1; len(l.Sources) > limit && shift < 64; shift++ {
@@ -31,7 +31,7 @@ func (l *Line) Compact(limit int) {
 		for _, s := range l.Sources[1:] {
 			if last := &joined[len(joined)-1]; last.Partition == s.Partition && last.Below>>shift == s.Below>>shift {
 				last.Span = Span{min(last.Span[0], s.Span[0]), max(last.Span[1], s.Span[1])}
-				last.Below, last.Attempt, last.Rough = s.Below, min(last.Attempt, s.Attempt), true
+				last.Below, last.Attempt, last.Inexact = s.Below, min(last.Attempt, s.Attempt), true
 			} else {
 				joined = append(joined, s)
 			}
@@ -52,9 +52,9 @@ func (s State) Unfinished() []int64 {
 	for _, some := range slices.Concat(s.Held, s.Reread) {
 		lower(some.Partition, some.Spans[0][0])
 	}
-	for _, line := range s.Waiting {
-		for _, stretch := range line.Sources {
-			lower(stretch.Partition, stretch.Span[0])
+	for _, fifo := range s.Waiting {
+		for _, source := range fifo.Sources {
+			lower(source.Partition, source.Span[0])
 		}
 	}
 	return first
@@ -67,7 +67,7 @@ type Commit struct {
 }
 
 // Overtakes reports whether the group has read a partition of the source, or been reset there,
-// since the queue last looked. The group's place is then that commit, and not the queue's.
+// since the queue last looked. The group's position is then that commit, and not the queue's.
 func (s State) Overtakes(partition int32, commit Commit) bool {
 	return !commit.Own && (int(partition) >= len(s.Seen) || s.Seen[partition] != commit.Offset)
 }

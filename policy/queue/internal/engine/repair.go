@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"cmp"
@@ -16,36 +16,36 @@ import (
 const maxHeldSpans = 2048
 
 // fit drops from the state what refers to topics that have been made again, or to deliveries that were deleted.
-func (e *Engine) fit(stock Stock) {
+func (e *Engine) fit(inputs Inputs) {
 	s := &e.state
 	for partition, l := range s.Waiting {
-		if len(l.Sources) > 0 && (stock.Log.Remade || l.Next < stock.Log.Starts[partition]) {
+		if len(l.Sources) > 0 && (inputs.Log.Remade || l.Next < inputs.Log.Starts[partition]) {
 			for _, from := range l.Sources {
-				s.Reread = append(s.Reread, stored.SourceSpans{Partition: from.Partition, Attempt: from.Attempt, Spans: []stored.Span{from.Span}, Rough: from.Rough})
+				s.Reread = append(s.Reread, stored.SourceSpans{Partition: from.Partition, Attempt: from.Attempt, Spans: []stored.Span{from.Span}, Inexact: from.Inexact})
 			}
-			s.Waiting[partition] = stored.Line{Next: l.End, End: l.End}
+			s.Waiting[partition] = stored.FIFO{Next: l.End, End: l.End}
 		}
 	}
-	if stock.Source.Remade {
+	if inputs.Source.Remade {
 		s.Read, s.Unsent, s.Lost, s.Sent, s.Held, s.Reread = nil, nil, nil, nil, nil, nil
 	}
-	if stock.Dead.Remade {
+	if inputs.Dead.Remade {
 		s.Dead = stored.Dead{}
 	}
-	lost := len(s.Handed.Out) > 0 && (stock.Log.Remade || s.Handed.Floor() < stock.Log.Starts[stored.Handed])
-	if stock.Log.Remade {
-		s.Requests, s.Synced, s.Handed, s.Pulls, s.Waiting = 0, 0, stored.Lane{}, nil, nil
+	lost := len(s.HTTP.Out) > 0 && (inputs.Log.Remade || s.HTTP.Floor() < inputs.Log.Starts[stored.HTTP])
+	if inputs.Log.Remade {
+		s.Requests, s.Synced, s.HTTP, s.Pulls, s.Waiting = 0, 0, stored.Lane{}, nil, nil
 	}
-	s.Requests = max(s.Requests, stock.Log.Starts[stored.Requests])
-	if stock.Keys.Remade {
+	s.Requests = max(s.Requests, inputs.Log.Starts[stored.Requests])
+	if inputs.Keys.Remade {
 		copy(s.Read, s.Unsent) // some records come twice, and none is missed
 	}
 	for number, l := range s.Lanes {
 		switch {
-		case stock.Queue.Remade:
+		case inputs.Queue.Remade:
 			lost, s.Lanes[number] = lost || len(l.Out) > 0, stored.Lane{Owner: l.Owner, Cleared: 1}
-		case l.Floor() < stock.Queue.Starts[number]:
-			l.Cleared = stock.Queue.Starts[number]
+		case l.Floor() < inputs.Queue.Starts[number]:
+			l.Cleared = inputs.Queue.Starts[number]
 			lost, s.Lanes[number] = lost || len(l.Out) > 0, l
 		}
 	}
@@ -55,33 +55,33 @@ func (e *Engine) fit(stock Stock) {
 	if s.Held = nil; s.Sent == nil {
 		s.Sent = map[int32][]stored.Span{}
 	}
-	s.Read = append(s.Read, make([]int64, max(len(stock.Source.Ends)-len(s.Read), 0))...)
-	for partition, end := range stock.Source.Ends {
+	s.Read = append(s.Read, make([]int64, max(len(inputs.Source.Ends)-len(s.Read), 0))...)
+	for partition, end := range inputs.Source.Ends {
 		s.Read[partition] = min(s.Read[partition], end)
 	}
 	if e.KeyOrder {
-		e.rewindRough()
+		e.rewindInexact()
 	}
 }
 
-// rewindRough reads a partition again in order if it is not known just which of its records were
+// rewindInexact reads a partition again in order if it is not known just which of its records were
 // lost. Those in between would otherwise go out together, and ahead of others with their keys.
-func (e *Engine) rewindRough() {
-	s, rough := &e.state, map[int32]bool{}
+func (e *Engine) rewindInexact() {
+	s, inexact := &e.state, map[int32]bool{}
 	for _, some := range s.Reread {
-		rough[some.Partition] = rough[some.Partition] || some.Rough && int(some.Partition) < len(s.Unsent)
+		inexact[some.Partition] = inexact[some.Partition] || some.Inexact && int(some.Partition) < len(s.Unsent)
 	}
 	s.Reread = slices.DeleteFunc(s.Reread, func(some stored.SourceSpans) bool {
-		if p := some.Partition; rough[p] {
+		if p := some.Partition; inexact[p] {
 			s.Read[p] = min(s.Read[p], s.Unsent[p], some.Spans[0][0])
 			delete(s.Sent, p)
 		}
-		return rough[some.Partition]
+		return inexact[some.Partition]
 	})
 }
 
-// fitLine counts a line again if its beginning has been deleted.
-func (e *Engine) fitLine(l *stored.Line, topic string, partition int32, in Range) error {
+// fitFIFO counts a FIFO again if its beginning has been deleted.
+func (e *Engine) fitFIFO(l *stored.FIFO, topic string, partition int32, in Range) error {
 	start, end := in.Starts[partition], in.Ends[partition]
 	if !e.hasTail() {
 		l.End = end
@@ -91,13 +91,13 @@ func (e *Engine) fitLine(l *stored.Line, topic string, partition int32, in Range
 	}
 	l.Next, l.Count = min(max(l.Next, start), end), 0
 	l.End, l.Gone = min(max(l.End, start), end), stored.Clip(l.Gone, l.Next, end)
-	return e.scanLine(topic, partition, *l, func(*kgo.Record) error {
+	return e.scanFIFO(topic, partition, *l, func(*kgo.Record) error {
 		l.Count++
 		return nil
 	})
 }
 
-// fitToSource moves every place in the source up to what retention has left.
+// fitToSource moves every position in the source up to what retention has left.
 func (e *Engine) fitToSource(source Range) {
 	if e.state.Lost == nil {
 		e.state.Lost = map[int32]int64{}
@@ -151,9 +151,9 @@ func (e *Engine) held() (all []stored.SourceSpans) {
 		attempt   int
 	}
 	places := map[kind]int{}
-	for _, l := range append([]*lane{&e.handed}, e.lanes...) {
+	for _, l := range append([]*lane{&e.http}, e.lanes...) {
 		for _, d := range l.out {
-			if d.done || d.Death != nil {
+			if d.done || d.DeadReason != nil {
 				continue
 			}
 			at, listed := places[kind{d.Partition, d.Attempt}]
@@ -167,7 +167,7 @@ func (e *Engine) held() (all []stored.SourceSpans) {
 	for gap := int64(0); ; gap = 2*gap + 1 {
 		count := 0
 		for i := range all {
-			all[i].Spans, all[i].Rough = stored.Merge(all[i].Spans, gap), gap > 0
+			all[i].Spans, all[i].Inexact = stored.Merge(all[i].Spans, gap), gap > 0
 			count += len(all[i].Spans) - 1
 		}
 		if count <= maxHeldSpans {
@@ -180,7 +180,7 @@ func (e *Engine) held() (all []stored.SourceSpans) {
 	return all
 }
 
-// reread puts in line one step's worth of the records whose deliveries were deleted. Nothing
+// reread puts in a FIFO one step's worth of the records whose deliveries were deleted. Nothing
 // is given out until all are, since they hold their keys.
 func (e *Engine) reread() error {
 	some, open := &e.state.Reread[0], e.openDeliveries()
@@ -190,11 +190,11 @@ func (e *Engine) reread() error {
 			next = record.Offset
 			return errEnough
 		}
-		job := stored.Take(record)
-		job.Attempt = some.Attempt
-		if _, isOut := open.take(identify(job)); !isOut && groups.Size(record) <= e.maxRecord() {
-			e.keys.hold(job)
-			e.move(job, false)
+		item := stored.NewItem(record)
+		item.Attempt = some.Attempt
+		if _, isOut := open.take(identify(item)); !isOut && groups.Size(record) <= e.maxRecord() {
+			e.keys.hold(item)
+			e.move(item, false)
 		}
 		return nil
 	})

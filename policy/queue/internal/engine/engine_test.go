@@ -1,4 +1,4 @@
-package dispatch
+package engine
 
 import (
 	"fmt"
@@ -120,9 +120,9 @@ func held(t *testing.T, perRecord, commitEvery time.Duration) (most int) {
 	w.produceMany(40_000)
 	r := w.join("a", 0)
 	for end := w.now.Add(time.Minute); w.now.Before(end) && w.offered > w.stored().Read[0]; {
-		jobs := r.poll()
-		w.now, most = w.now.Add(max(time.Duration(len(jobs))*perRecord, commitEvery)), len(jobs)
-		r.commit(jobs[len(jobs)-1], "")
+		items := r.poll()
+		w.now, most = w.now.Add(max(time.Duration(len(items))*perRecord, commitEvery)), len(items)
+		r.commit(items[len(items)-1], "")
 		w.round()
 	}
 	return most
@@ -159,7 +159,7 @@ func TestWhatWaitsForAKeyIsNotKeptInMemory(t *testing.T) {
 		t.Errorf("%d records are in memory, and the state is %s", kept, w.state)
 	}
 
-	w.request(stored.Request{Verb: stored.Reset, Places: map[int32]int64{0: 1999}})
+	w.request(stored.Request{Verb: stored.Reset, Positions: map[int32]int64{0: 1999}})
 	w.pass(0)
 	r.commits[0] = r.position
 	w.pass(0)
@@ -185,7 +185,7 @@ func TestDeadLettersAreTakenOutOnceEach(t *testing.T) {
 	w.request(stored.Request{Verb: stored.Redrive, ID: "all", Below: end})
 	w.pass(0)
 	r.expect("0#1 1#1 3#1")
-	if sweeps := w.stored().Dead.Sweeps; len(w.dead()) > 0 || sweeps[0].Count != 1 || sweeps[1].Count != 3 || !sweeps[1].Done {
+	if sweeps := w.stored().Dead.Removals; len(w.dead()) > 0 || sweeps[0].Count != 1 || sweeps[1].Count != 3 || !sweeps[1].Done {
 		t.Errorf("the state is %s", w.state)
 	}
 }
@@ -242,9 +242,9 @@ func TestTheStateStaysSmallAndTheLogCanBeTrimmed(t *testing.T) {
 		w.produce("")
 		w.pass(0)
 	}
-	w.request(stored.Request{Verb: stored.Fill, ID: "empty", Count: 1})
+	w.request(stored.Request{Verb: stored.StartPull, ID: "empty", Count: 1})
 	w.pass(0)
-	if state := w.stored(); len(state.Lanes[0].Out) != 1 || state.Handed.Floor() != 1 {
+	if state := w.stored(); len(state.Lanes[0].Out) != 1 || state.HTTP.Floor() != 1 {
 		t.Errorf("the state is %s", w.state)
 	}
 }
@@ -275,7 +275,7 @@ func TestChosenLettersAreRedrivenInBoundedStepsAcrossARestart(t *testing.T) {
 	w := newWorld(t, defaults)
 	w.paused = true
 	for offset := range int64(letters) {
-		w.append(stored.Job{Record: &kgo.Record{Topic: "source", Offset: offset, Value: make([]byte, size)}, Attempt: 1}.Letter("dead", "g", "why"))
+		w.append(stored.Item{Record: &kgo.Record{Topic: "source", Offset: offset, Value: make([]byte, size)}, Attempt: 1}.DeadLetter("dead", "g", "why"))
 	}
 	state := w.stored()
 	state.Dead.Count, state.Dead.End = letters, letters
@@ -293,7 +293,7 @@ func TestChosenLettersAreRedrivenInBoundedStepsAcrossARestart(t *testing.T) {
 		}
 		w.restart()
 	}
-	sweeps := w.stored().Dead.Sweeps
+	sweeps := w.stored().Dead.Removals
 	if !slices.Equal(w.dead(), []int{2, 5, 9}) || sweeps[0].Count != 5 || sweeps[1].Count != 2 || !sweeps[0].Done || !sweeps[1].Done {
 		t.Errorf("the state is %s", w.state)
 	}
