@@ -18,7 +18,7 @@ func (r *reader) connect() (err error) {
 		return nil
 	}
 	timeout := max(r.log.config.HeartbeatTimeout, time.Second)
-	r.client, err = r.log.config.Cluster.Apart(clientID,
+	r.client, err = r.log.config.Cluster.NewDedicated(clientID,
 		// Replay drops duplicates itself, also those that a producer id would miss.
 		kgo.DisableIdempotentWrite(), kgo.MaxBufferedRecords(maxPending), kgo.ProducerBatchMaxBytes(kafka.LeastBatchBytes),
 		kgo.RecordDeliveryTimeout(timeout), kgo.ProduceRequestTimeout(timeout/3), kgo.RequestTimeoutOverhead(max(timeout/3, time.Second)),

@@ -197,7 +197,7 @@ func (in *input) release() {
 // waitsFor is for a partition with an empty queue. Order gives way only where
 // one record of each partition is more than the whole budget.
 func (in *input) waitsFor(p *partition) bool {
-	return in.byTime && p.behind() && !p.stuck && (in.given > 0 || !in.subscription.Crowded())
+	return in.byTime && p.behind() && !p.stuck && (in.given > 0 || !in.subscription.HoldsWholeBudget())
 }
 
 // trouble says why some partition cannot be read.

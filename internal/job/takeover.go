@@ -117,7 +117,7 @@ func (s *Session) readPrevious(ctx context.Context) (err error) {
 
 // fence costs a marker in each partition, so it is only for an owner that may have a write in flight.
 func (s *Session) fence(life context.Context) error {
-	if !s.Previous.Writing && s.producer.Worn() {
+	if !s.Previous.Writing && s.producer.NeedsRenewal() {
 		return inTime(life, s.producer.Renew)
 	} else if !s.Previous.Writing {
 		return nil

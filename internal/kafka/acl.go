@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
-
-	"penstock/internal/wake"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -71,11 +68,13 @@ func (c *Client) Lacks(ctx context.Context, needs []ACL) (lacking, unverified []
 	if secured, err := c.HasAuthorizer(ctx); !secured {
 		return nil, nil, err
 	}
+	// A new cluster has yet to choose its coordinators.
+	retriable := func(err error) bool { return kerr.IsRetriable(err) && !errors.Is(err, kerr.UnknownTopicOrPartition) }
 	for i, need := range needs {
 		if slices.Contains(needs[:i], need) {
 			continue
 		}
-		switch err := c.trySettled(ctx, need); {
+		switch err := Backoff().Retry(ctx, retriable, func() error { return c.try(ctx, need) }); {
 		case err == nil:
 		case errors.Is(err, errNotPermitted), errors.Is(err, kerr.TopicAuthorizationFailed),
 			errors.Is(err, kerr.GroupAuthorizationFailed), errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
@@ -90,16 +89,6 @@ func (c *Client) Lacks(ctx context.Context, needs []ACL) (lacking, unverified []
 }
 
 var errNotPermitted = errors.New("not among the authorized operations")
-
-// trySettled waits for a coordinator, which a new cluster has yet to choose.
-func (c *Client) trySettled(ctx context.Context, need ACL) error {
-	for {
-		err := c.try(ctx, need)
-		if !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) || !wake.Pause(ctx, 100*time.Millisecond) {
-			return err
-		}
-	}
-}
 
 // try gives errors.ErrUnsupported if there is no harmless way to find out.
 func (c *Client) try(ctx context.Context, need ACL) error {

@@ -23,8 +23,8 @@ const (
 type budget struct {
 	limit, fetched, decoded atomic.Int64
 
-	// turn is held by the reader that is first in line.
-	turn  chan struct{}
+	// head is held by the reader that is first in line.
+	head  chan struct{}
 	freed wake.Signal
 }
 
@@ -73,8 +73,8 @@ func (b *budget) awaitRoom(ctx context.Context) {
 		return
 	}
 	select {
-	case b.turn <- struct{}{}:
-		defer func() { <-b.turn }()
+	case b.head <- struct{}{}:
+		defer func() { <-b.head }()
 	case <-ctx.Done():
 		return
 	}

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// bulkPatience is how long a request may hold up the next, since its broker may be frozen.
-	bulkPatience = 250 * time.Millisecond
-	bulkTimeout  = 30 * time.Second
+	// bulkHoldLimit is how long a request may hold up the next, since its broker may be frozen.
+	bulkHoldLimit = 250 * time.Millisecond
+	bulkTimeout   = 30 * time.Second
 )
 
 // bulk lets callers that ask at about the same time share one request. A caller
@@ -79,7 +79,7 @@ func (b *bulk[K, V]) send() {
 		}()
 		select {
 		case <-round.done:
-		case <-time.After(bulkPatience):
+		case <-time.After(bulkHoldLimit):
 		}
 	}
 }

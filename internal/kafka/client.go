@@ -10,10 +10,7 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,7 +19,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/setting"
 	"penstock/internal/wake"
 )
 
@@ -31,19 +27,11 @@ type Config struct {
 	Brokers []string
 	// Name keeps apart deployments that share a Kafka cluster. It may be empty.
 	Name string
-	// Dial is plain TCP if nil.
-	Dial Dialer
+	// Dial opens a connection to a broker, with TLS if it needs that. It is plain TCP if nil.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Options carry the proxy's identity.
 	Options []kgo.Opt
 	Logger  *zap.Logger
-}
-
-// CheckName reports a deployment name that cannot be part of a topic name.
-func CheckName(field, name string) error {
-	if !regexp.MustCompile(`^[A-Za-z0-9_-]{0,64}$`).MatchString(name) {
-		return setting.Invalid(field, "%q cannot be part of a topic name; use at most 64 ASCII letters, digits, '_' and '-'", name)
-	}
-	return nil
 }
 
 // Client is the proxy's own way into the cluster. It opens no connection until
@@ -74,13 +62,13 @@ type Client struct {
 
 	descriptions bulk[string, result[Topic]]
 	settings     bulk[string, result[map[string]string]]
-	offsetBulks  sync.Map // offsetQuestion → *offsetBulk
+	offsetBulks  sync.Map // offsetQuery → *offsetBulk
 	relearning   sync.Map // *kgo.Client → true
 	watches      watches
 	follower     follower
-	writer       writer
+	writer       *writer
 	// direct carries the batches of transactions that no policy is to judge.
-	direct  Link
+	direct  *Link
 	creator creator
 }
 
@@ -89,7 +77,7 @@ func New(config Config) (*Client, error) {
 	if err := CheckName("name", config.Name); err != nil {
 		return nil, err
 	}
-	c := &Client{logger: config.Logger, prefix: "_penstock."}
+	c := &Client{logger: config.Logger, prefix: InternalPrefix}
 	if c.logger == nil {
 		c.logger = zap.NewNop()
 	}
@@ -110,7 +98,7 @@ func New(config Config) (*Client, error) {
 		// The defaults would leave a moved leader unfound for much of a
 		// heartbeat timeout.
 		kgo.MetadataMinAge(100 * time.Millisecond),
-		kgo.RetryBackoffFn(backoff),
+		kgo.RetryBackoffFn(Backoff().Delay),
 	}, config.Options...)
 	if err := c.connect(); err != nil {
 		return nil, err
@@ -119,46 +107,32 @@ func New(config Config) (*Client, error) {
 	c.descriptions.life, c.descriptions.ask = c.life, c.askMetadata
 	c.settings.life, c.settings.ask = c.life, c.askConfigs
 	c.creator.rounds.life, c.creator.rounds.ask = c.life, c.createAll
-	c.watches.nudge, c.watches.all = wake.New(), map[*Watch]bool{}
+	c.watches.refresh, c.watches.all = wake.New(), map[*Watch]bool{}
 	c.follower.client, c.follower.topics, c.follower.leaders = c, map[topicKey]*followedTopic{}, map[int32]*leader{}
-	c.follower.budget.turn, c.follower.budget.freed = make(chan struct{}, 1), wake.New()
-	c.writer = writer{client: c, links: []*kgo.Client{c.links[1], c.links[0]}, queues: map[int32]*sendQueue{}}
-	c.direct.writer = writer{client: c, links: []*kgo.Client{c.reads}, queues: map[int32]*sendQueue{}}
+	c.follower.budget.head, c.follower.budget.freed = make(chan struct{}, 1), wake.New()
+	c.writer, c.direct = newWriter(c, c.links[1], c.links[0]), &Link{newWriter(c, c.reads)}
+	c.coordinators.client, c.coordinators.links[0] = c, c.reads
 	c.SetReadBudget(DefaultReadBudget)
 	return c, nil
 }
 
-func (c *Client) connect() (err error) {
+func (c *Client) connect() error {
 	// The first write after a quiet minute should not have to log in.
 	keptIdle := kgo.ConnIdleTimeout(5 * time.Minute)
-	var errs [4 + spareCoordinatorLinks]error
+	var errs [4]error
 	c.kafka, errs[0] = c.NewKafka()
 	c.reads, errs[1] = c.NewLeanKafka(explicitTransactions())
 	c.links[0], errs[2] = c.NewLeanKafka(keptIdle)
 	c.links[1], errs[3] = c.NewLeanKafka(keptIdle)
-	c.coordinators.links[0] = c.reads
-	for i := range spareCoordinatorLinks {
-		c.coordinators.links[1+i], errs[4+i] = c.NewLeanKafka(explicitTransactions(), kgo.ConnIdleTimeout(spareIdleTime))
-	}
 	return cmp.Or(errs[:]...)
-}
-
-// relearnBrokers has a client that is only given node ids ask for their addresses again, as one may have moved.
-func (c *Client) relearnBrokers(client *kgo.Client) {
-	if _, busy := c.relearning.Swap(client, true); !busy {
-		go func() {
-			defer c.relearning.Delete(client)
-			_, _ = listBrokers(c.life, client) // the next failure asks again
-			wake.Pause(c.life, time.Second)
-		}()
-	}
 }
 
 // Close ends all but the clients that NewKafka gave out.
 func (c *Client) Close() {
 	c.silences.stop()
 	c.end()
-	for _, client := range append(c.coordinators.links[:], c.kafka, c.links[0], c.links[1]) {
+	c.coordinators.close()
+	for _, client := range []*kgo.Client{c.kafka, c.links[0], c.links[1]} {
 		client.Close()
 	}
 	c.running.Wait()
@@ -172,24 +146,6 @@ func (c *Client) Kafka() *kgo.Client { return c.kafka }
 
 // Admin wraps the shared client.
 func (c *Client) Admin() *kadm.Client { return kadm.NewClient(c.kafka) }
-
-// NewKafka makes a further client with the proxy's identity. The caller closes it.
-func (c *Client) NewKafka(options ...kgo.Opt) (*kgo.Client, error) {
-	// gzip is the one codec that every client reads as installed. The option
-	// cannot be shared, because franz-go writes to its list.
-	codec := []kgo.Opt{kgo.ProducerBatchCompression(kgo.GzipCompression())}
-	client, err := kgo.NewClient(slices.Concat(codec, c.options, options)...)
-	if err != nil {
-		return nil, fmt.Errorf("set up the proxy's own Kafka client: %w", err)
-	}
-	return client, nil
-}
-
-// Name gives the full name of one of this deployment's internal topics.
-func (c *Client) Name(topic string) string { return c.prefix + topic }
-
-// TransactionalID gives the id under which a job writes.
-func (c *Client) TransactionalID(job string) string { return c.jobPrefix + job }
 
 // Discover lists the live brokers' addresses by node id.
 func (c *Client) Discover(ctx context.Context) (map[int32]string, error) {
@@ -208,12 +164,4 @@ func listBrokers(ctx context.Context, client *kgo.Client) (map[int32]string, err
 		nodes[broker.NodeID] = net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port)))
 	}
 	return nodes, nil
-}
-
-// Internal reports whether a topic has a name that Name could give.
-func (c *Client) Internal(topic string) bool { return strings.HasPrefix(topic, c.prefix) }
-
-// IsJobID reports whether TransactionalID could give that id.
-func (c *Client) IsJobID(transactionalID string) bool {
-	return strings.HasPrefix(transactionalID, c.jobPrefix)
 }

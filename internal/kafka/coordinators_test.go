@@ -1,6 +1,11 @@
 package kafka
 
-import "testing"
+import (
+	"errors"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
 
 func TestSpareCoordinatorLinksAreOnlyForABacklog(t *testing.T) {
 	var c coordinators
@@ -22,5 +27,24 @@ func TestSpareCoordinatorLinksAreOnlyForABacklog(t *testing.T) {
 	}
 	if link := c.enter(); link != 0 {
 		t.Fatalf("the spare link %d was used with %v waiting", link, c.waiting)
+	}
+}
+
+func TestASpareCoordinatorLinkIsMadeAtItsFirstUseAndNotAfterClose(t *testing.T) {
+	client, err := New(Config{Brokers: []string{"127.0.0.1:1"}}) // never dialled
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := &client.coordinators
+	if c.links[1] != nil {
+		t.Error("a spare link was made in advance")
+	}
+	first, err := c.open(1)
+	if again, _ := c.open(1); err != nil || first == nil || again != first {
+		t.Errorf("got %p and then %p, with %v", first, again, err)
+	}
+	client.Close()
+	if _, err := c.open(2); !errors.Is(err, kgo.ErrClientClosed) {
+		t.Errorf("after Close, got %v", err)
 	}
 }

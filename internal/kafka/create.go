@@ -29,8 +29,8 @@ type creator struct {
 	defaults atomic.Pointer[TopicDefaults]
 	rounds   bulk[*newTopic, creation]
 
-	// turn lets one round run at a time, so that the next knows what it learned.
-	turn        sync.Mutex
+	// mu lets one round run at a time, so that the next knows what it learned.
+	mu          sync.Mutex
 	substitutes substitutes
 }
 
@@ -44,7 +44,7 @@ type newTopic struct {
 
 // creation is what became of a newTopic.
 type creation struct {
-	concessions []string
+	adjustments []string
 	err         error
 }
 
@@ -61,34 +61,34 @@ func (c *Client) create(ctx context.Context, topic *newTopic) creation {
 type topicPlan struct {
 	*newTopic
 	replicas int
-	// firm settings are sent as they are. The others give way to the cluster's rules.
-	firm, flexible map[string]string
+	// required settings are sent as they are. The preferred ones give way to the cluster's rules.
+	required, preferred map[string]string
 	// alone keeps the topic out of others' requests, which a policy may refuse whole.
 	alone bool
 }
 
 func planTopic(topic *newTopic, defaults TopicDefaults, replicas int) topicPlan {
-	p := topicPlan{newTopic: topic, replicas: cmp.Or(defaults.ReplicationFactor, -1), firm: map[string]string{}, flexible: map[string]string{}}
+	p := topicPlan{newTopic: topic, replicas: cmp.Or(defaults.ReplicationFactor, -1), required: map[string]string{}, preferred: map[string]string{}}
 	if topic.owned {
 		p.replicas = replicas
-		p.flexible[minInSync], p.flexible[uncleanElection] = strconv.Itoa(defaults.inSync(replicas)), "false"
-		p.flexible["compression.type"] = "producer" // a broker-wide codec might be one that some clients cannot read
+		p.preferred[minInSync], p.preferred[uncleanElection] = strconv.Itoa(defaults.inSync(replicas)), "false"
+		p.preferred["compression.type"] = "producer" // a broker-wide codec might be one that some clients cannot read
 	}
-	maps.Copy(p.flexible, topic.Prefer)
-	maps.Copy(p.firm, defaults.Configs)
-	maps.Copy(p.firm, topic.Require)
-	for name := range p.firm {
-		delete(p.flexible, name)
+	maps.Copy(p.preferred, topic.Prefer)
+	maps.Copy(p.required, defaults.Configs)
+	maps.Copy(p.required, topic.Require)
+	for name := range p.required {
+		delete(p.preferred, name)
 	}
 	return p
 }
 
-// request has the firm settings, and those given.
+// request has the required settings, and those given.
 func (p topicPlan) request(more map[string]string) kmsg.CreateTopicsRequestTopic {
 	topic := kmsg.CreateTopicsRequestTopic{Topic: p.Name, NumPartitions: cmp.Or(p.Partitions, -1), ReplicationFactor: int16(p.replicas)}
 	configs := map[string]string{}
 	maps.Copy(configs, more)
-	maps.Copy(configs, p.firm)
+	maps.Copy(configs, p.required)
 	for _, name := range slices.Sorted(maps.Keys(configs)) {
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: new(configs[name])})
 	}
@@ -96,8 +96,8 @@ func (p topicPlan) request(more map[string]string) kmsg.CreateTopicsRequestTopic
 }
 
 func (c *Client) createAll(ctx context.Context, topics []*newTopic) (map[*newTopic]creation, error) {
-	c.creator.turn.Lock()
-	defer c.creator.turn.Unlock()
+	c.creator.mu.Lock()
+	defer c.creator.mu.Unlock()
 	defaults, outcomes := c.topicDefaults(), map[*newTopic]creation{}
 	var (
 		replicas int
@@ -126,7 +126,7 @@ func (c *Client) createAll(ctx context.Context, topics []*newTopic) (map[*newTop
 func nextCreations(plans []topicPlan) (batch, rest []topicPlan) {
 	records, named := 0, map[string]bool{}
 	for _, p := range plans {
-		size := 1 + int(cmp.Or(p.Partitions, assumedPartitions)) + len(p.firm) + len(p.flexible)
+		size := 1 + int(cmp.Or(p.Partitions, assumedPartitions)) + len(p.required) + len(p.preferred)
 		if batch != nil && (records+size > maxCreationRecords || named[p.Name] || p.alone || batch[0].alone || p.validateOnly != batch[0].validateOnly) {
 			rest = append(rest, p)
 			continue
@@ -142,7 +142,7 @@ func (c *Client) createBatch(ctx context.Context, batch []topicPlan, outcomes ma
 	request.ValidateOnly = batch[0].validateOnly
 	sent := make([]map[string]string, len(batch))
 	for i, p := range batch {
-		sent[i], _ = c.creator.substitutes.apply(p.flexible)
+		sent[i], _ = c.creator.substitutes.apply(p.preferred)
 		request.Topics = append(request.Topics, p.request(sent[i]))
 	}
 	replies, failure := c.askToCreate(ctx, request)
@@ -151,11 +151,11 @@ func (c *Client) createBatch(ctx context.Context, batch []topicPlan, outcomes ma
 		reply := replies[p.Name]
 		err := cmp.Or(failure, brokerError(reply.ErrorCode, reply.ErrorMessage))
 		changed := func() bool {
-			now, _ := c.creator.substitutes.apply(p.flexible)
+			now, _ := c.creator.substitutes.apply(p.preferred)
 			return !maps.Equal(now, sent[i])
 		}
 		if refusesSettings(err) && !changed() {
-			shape := fmt.Sprint(p.firm, p.flexible, err)
+			shape := fmt.Sprint(p.required, p.preferred, err)
 			if _, done := probed[shape]; !done {
 				probed[shape] = c.learnSubstitutes(ctx, p)
 			}
@@ -168,8 +168,8 @@ func (c *Client) createBatch(ctx context.Context, batch []topicPlan, outcomes ma
 			again = append(again, p)
 			continue
 		}
-		_, concessions := c.creator.substitutes.apply(p.flexible)
-		outcomes[p.newTopic] = creation{concessions, c.concludeCreation(p, reply, err)}
+		_, adjustments := c.creator.substitutes.apply(p.preferred)
+		outcomes[p.newTopic] = creation{adjustments, c.concludeCreation(p, reply, err)}
 	}
 	return again
 }
@@ -215,7 +215,7 @@ func (c *Client) askToCreate(ctx context.Context, request *kmsg.CreateTopicsRequ
 	return byName, nil
 }
 
-// validateTopic asks whether a topic could be created, and gives the broker's objection as the error.
+// validateTopic asks whether a topic could be created, and gives the broker's refusal as the error.
 func (c *Client) validateTopic(ctx context.Context, topic kmsg.CreateTopicsRequestTopic) error {
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.ValidateOnly, request.Topics = true, []kmsg.CreateTopicsRequestTopic{topic}

@@ -39,8 +39,8 @@ func TestANewTopicGetsAsMuchAsTheClusterAllows(t *testing.T) {
 		fake := testkit.Kafka(t, kfake.NumBrokers(3))
 		created := testkit.EnforceTopicPolicy(fake, c.policy)
 		client, ctx := testkit.Connect(t, fake), testkit.Context(t)
-		concessions := testkit.Must(client.CheckTopic(ctx, copySpec("table")))(t)
-		if all := strings.Join(concessions, "\n"); created("table") != nil || !strings.Contains(all, "new topics get max.message.bytes=8388608") {
+		adjustments := testkit.Must(client.CheckTopic(ctx, copySpec("table")))(t)
+		if all := strings.Join(adjustments, "\n"); created("table") != nil || !strings.Contains(all, "new topics get max.message.bytes=8388608") {
 			t.Errorf("%s: the check created %v, and said %s", name, created("table"), all)
 		}
 		testkit.Must(testkit.Connect(t, fake).EnsureTopic(ctx, copySpec("table")))(t)

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"container/list"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,9 +13,6 @@ import (
 
 // A cursor stops fetching ahead once it has so many bytes, or so many replies.
 const maxQueuedBytes, maxQueuedChunks = 2 * maxPartitionBytes, 64
-
-// ErrTruncated means that a partition's log ends, or has ended, before a cursor's place, as after an unclean election.
-var ErrTruncated = errors.New("it has lost records")
 
 // Cursor is a subscription's place in one partition.
 type Cursor struct {
@@ -33,15 +29,15 @@ type Cursor struct {
 	// reader is in the middle of the queue's first chunk.
 	reader  *records.Reader
 	askedAt time.Time
-	// The landmarks are -1 until a reply has come.
+	// These are -1 until a reply has come.
 	start, stable, high int64
 	skipped             int64
 	silence             time.Duration
 	err                 error
-	// denied is the epoch of a leader that called the place out of range, and may have been deposed.
-	denied *int32
-	// A cursor whose queue was dropped is dormant until its subscriber asks again.
-	due, dormant, checking, reading, closed bool
+	// outOfRangeAt is the epoch of a leader that called the place out of range, and may have been deposed.
+	outOfRangeAt *int32
+	// A cursor whose queue was dropped is paused until its subscriber asks again.
+	due, paused, checking, reading, closed bool
 }
 
 // chunk is the batches of one partition in one reply. The cursors at that place share it.
@@ -54,7 +50,7 @@ type chunk struct {
 }
 
 func (c *Cursor) wants() bool {
-	return !c.dormant && !c.checking && c.err == nil && c.queued < maxQueuedBytes && len(c.queue) < maxQueuedChunks
+	return !c.paused && !c.checking && c.err == nil && c.queued < maxQueuedBytes && len(c.queue) < maxQueuedChunks
 }
 
 func (c *Cursor) atEnd() bool { return c.stable >= 0 && c.fetched >= c.stable }
@@ -66,8 +62,9 @@ func (c *Cursor) notify() {
 	c.subscription.ready.Send()
 }
 
-func (c *Cursor) lose() {
-	c.err = fmt.Errorf("partition %d of topic %s: %w below offset %d", c.Partition, c.Topic.Name, ErrTruncated, c.next)
+// markTruncated ends a cursor whose log ends, or has ended, before it, as after an unclean election.
+func (c *Cursor) markTruncated() {
+	c.err = fmt.Errorf("partition %d of topic %s: it has lost records below offset %d", c.Partition, c.Topic.Name, c.next)
 	c.notify()
 }
 
@@ -78,11 +75,11 @@ func (f *follower) deliver(p *partition, from int64, answer *kmsg.FetchResponseT
 		f.makeRoom(len(answer.RecordBatches))
 	}
 	for _, c := range p.cursors {
-		if c.denied != nil && c.fetched == from {
-			if *c.denied == p.epoch {
-				c.lose() // it was the leader after all, and its log has grown back with other records
+		if c.outOfRangeAt != nil && c.fetched == from {
+			if *c.outOfRangeAt == p.epoch {
+				c.markTruncated() // it was the leader after all, and its log has grown back with other records
 			}
-			c.denied = nil
+			c.outOfRangeAt = nil
 		}
 		if answer.LogStartOffset > c.start || answer.LastStableOffset > c.stable || answer.HighWatermark > c.high {
 			c.start, c.stable, c.high = max(c.start, answer.LogStartOffset), max(c.stable, answer.LastStableOffset), max(c.high, answer.HighWatermark)
@@ -111,7 +108,7 @@ func (f *follower) makeRoom(bytes int) {
 	}
 	for _, c := range dropped {
 		if !c.reading && f.rewind(c) {
-			c.dormant = true
+			c.paused = true
 			c.notify()
 		}
 	}

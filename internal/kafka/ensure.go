@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"penstock/internal/wake"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
@@ -31,7 +29,7 @@ type TopicSpec struct {
 func CopySettings() map[string]string {
 	const anyTime = "9223372036854775807"
 	return map[string]string{
-		"max.message.bytes": strconv.Itoa(MaxCopyBytes), "message.timestamp.type": "CreateTime",
+		maxMessageBytes: strconv.Itoa(MaxCopyBytes), "message.timestamp.type": "CreateTime",
 		"message.timestamp.before.max.ms": anyTime, "message.timestamp.after.max.ms": anyTime,
 	}
 }
@@ -58,7 +56,7 @@ const uncleanElection = "unclean.leader.election.enable"
 func (c *Client) EnsureTopic(ctx context.Context, spec TopicSpec) (Topic, error) {
 	topic, err := c.describeOrCreate(ctx, &newTopic{TopicSpec: spec, owned: true})
 	if err == nil {
-		err = c.checkFit(ctx, spec, topic)
+		err = c.checkSpec(ctx, spec, topic)
 	}
 	if err != nil {
 		return Topic{}, err
@@ -75,23 +73,19 @@ func (c *Client) EnsureSource(ctx context.Context, name string) (Topic, error) {
 
 // CheckTopic is EnsureTopic that changes nothing. For a missing topic, it lists the
 // settings that would have to give way to the cluster's rules.
-func (c *Client) CheckTopic(ctx context.Context, spec TopicSpec) (concessions []string, _ error) {
+func (c *Client) CheckTopic(ctx context.Context, spec TopicSpec) (adjustments []string, _ error) {
 	topic, err := c.Describe(ctx, spec.Name)
 	if err == nil {
-		return nil, c.checkFit(ctx, spec, topic)
+		return nil, c.checkSpec(ctx, spec, topic)
 	} else if !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return nil, err
 	}
 	outcome := c.create(ctx, &newTopic{TopicSpec: spec, owned: true, validateOnly: true})
-	return outcome.concessions, outcome.err
+	return outcome.adjustments, outcome.err
 }
 
-func (c *Client) checkFit(ctx context.Context, spec TopicSpec, topic Topic) error {
-	var configs map[string]string
-	err := WhileSettling(ctx, func() (err error) {
-		configs, err = c.Configs(ctx, spec.Name)
-		return err
-	})
+func (c *Client) checkSpec(ctx context.Context, spec TopicSpec, topic Topic) error {
+	configs, err := c.settledConfigs(ctx, spec.Name)
 	if err != nil {
 		return err
 	}
@@ -126,10 +120,11 @@ func (c *Client) describeOrCreate(ctx context.Context, wanted *newTopic) (Topic,
 		return Topic{}, err
 	}
 	// Brokers that are making thousands of partitions take a while to list a new one.
-	for tries, began := 0, time.Now(); ; tries++ {
-		topic, err = c.Describe(ctx, wanted.Name)
-		if !kerr.IsRetriable(err) || time.Since(began) > bulkTimeout || !wake.Pause(ctx, backoff(tries)) {
-			return topic, err
+	began := time.Now()
+	for range Backoff().Attempts(ctx) {
+		if topic, err = c.Describe(ctx, wanted.Name); !kerr.IsRetriable(err) || time.Since(began) > bulkTimeout {
+			break
 		}
 	}
+	return topic, err
 }

@@ -28,7 +28,7 @@ type Fetch struct {
 	Wait time.Duration
 	// MaxBytes is 4 MiB unless set. The records take about twice that in memory at most, however they were compressed.
 	MaxBytes int32
-	// Client is for Follow, which shares a connection if it is nil. Then Wait holds up other reads.
+	// Client is for Read, which shares a connection if it is nil. Then Wait holds up other reads.
 	Client *kgo.Client
 	// End is set by Read, to the high watermark.
 	End int64
@@ -40,7 +40,7 @@ type Fetch struct {
 // included, and the offset to read next. Unlike a consumer, it never moves past
 // a gap or on to a new topic of the same name: those are errors, after which
 // the caller describes the topic again.
-func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, int64, error) {
+func (f Fetch) Do(ctx context.Context, client *kgo.Client) (found kgo.FetchPartition, next int64, err error) {
 	maxBytes := cmp.Or(f.MaxBytes, 4<<20)
 	partition := kmsg.NewFetchRequestTopicPartition()
 	partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = f.Partition, f.Offset, maxBytes
@@ -54,29 +54,13 @@ func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, 
 	if f.Committed {
 		request.IsolationLevel = 1
 	}
-	var found kgo.FetchPartition
-	next := f.Offset
 	leader := f.Topic.Leaders[f.Partition]
 	if leader < 0 {
-		return found, next, fmt.Errorf("read topic %s: %w", f.Topic.Name, kerr.LeaderNotAvailable)
+		return found, f.Offset, fmt.Errorf("read topic %s: %w", f.Topic.Name, kerr.LeaderNotAvailable)
 	}
 	reply, err := request.RequestWith(ctx, client.Broker(int(leader)))
 	if err == nil {
-		err = errors.Join(kerr.ErrorForCode(reply.ErrorCode), onlyResult(reply.Topics, func(t kmsg.FetchResponseTopic) error {
-			return onlyResult(t.Partitions, func(p kmsg.FetchResponseTopicPartition) error {
-				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-					return err
-				}
-				reader := records.Reader{
-					Topic: f.Topic.Name, Partition: f.Partition, Next: f.Offset, Batches: p.RecordBatches, Aborted: p.AbortedTransactions,
-					MaxRecord: max(f.maxRecord, DefaultReadBudget/2), Hide: krecord.ProgressHeader,
-				}
-				found = kgo.FetchPartition{Partition: f.Partition, HighWatermark: p.HighWatermark, LastStableOffset: p.LastStableOffset, LogStartOffset: p.LogStartOffset}
-				found.Records, _, found.Err = reader.Read(2 * int(maxBytes))
-				next = reader.Next
-				return found.Err
-			})
-		}))
+		found, next, err = f.decode(reply, 2*int(maxBytes))
 	}
 	if err != nil {
 		return found, f.Offset, fmt.Errorf("read topic %s at offset %d: %w", f.Topic.Name, f.Offset, err)
@@ -84,8 +68,26 @@ func (f Fetch) Do(ctx context.Context, client *kgo.Client) (kgo.FetchPartition, 
 	return found, next, nil
 }
 
-// Follow is Do for a leader that may have moved. It updates f.Topic.
-func (c *Client) Follow(ctx context.Context, f *Fetch) (found kgo.FetchPartition, next int64, err error) {
+func (f Fetch) decode(reply *kmsg.FetchResponse, limit int) (found kgo.FetchPartition, next int64, err error) {
+	if reply.ErrorCode != 0 || len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != 1 {
+		return found, 0, cmp.Or(kerr.ErrorForCode(reply.ErrorCode), errNoResult)
+	}
+	p := reply.Topics[0].Partitions[0]
+	if p.ErrorCode != 0 {
+		return found, 0, kerr.ErrorForCode(p.ErrorCode)
+	}
+	reader := records.Reader{
+		Topic: f.Topic.Name, Partition: f.Partition, Next: f.Offset, Batches: p.RecordBatches, Aborted: p.AbortedTransactions,
+		MaxRecord: max(f.maxRecord, DefaultReadBudget/2), Hide: krecord.ProgressHeader,
+	}
+	found = kgo.FetchPartition{Partition: f.Partition, HighWatermark: p.HighWatermark, LastStableOffset: p.LastStableOffset, LogStartOffset: p.LogStartOffset}
+	found.Records, _, err = reader.Read(limit)
+	return found, reader.Next, err
+}
+
+// Read is Do for a caller that wants the data records alone, from a leader that may have moved. It updates f.Topic.
+func (c *Client) Read(ctx context.Context, f *Fetch) (_ []*kgo.Record, next int64, err error) {
+	var found kgo.FetchPartition
 	f.maxRecord = c.follower.budget.maxRecord()
 	for moved := true; moved; {
 		leader := f.Topic.Leaders[f.Partition]
@@ -100,12 +102,6 @@ func (c *Client) Follow(ctx context.Context, f *Fetch) (found kgo.FetchPartition
 		// A dead leader's error is no Kafka error, and passes only once another has taken over.
 		moved = err != nil && !kerr.IsRetriable(err) && !errors.Is(err, ErrReplaced) && f.Topic.Leaders[f.Partition] != leader
 	}
-	return found, next, err
-}
-
-// Read is Follow for a caller that wants the data records alone.
-func (c *Client) Read(ctx context.Context, f *Fetch) (_ []*kgo.Record, next int64, err error) {
-	found, next, err := c.Follow(ctx, f)
 	if err != nil {
 		return nil, 0, err
 	}

@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// epochDoubt is ample for a broker that has thawed to catch up with the metadata.
-	epochDoubt = 5 * time.Second
+	// olderEpochDelay is ample for a broker that has thawed to catch up with the metadata.
+	olderEpochDelay = 5 * time.Second
+	// idleRefetchDelay keeps a fetch that made no progress, and met no error, from spinning.
+	idleRefetchDelay = 80 * time.Millisecond
 	// troubleGrace is how long an error that may pass is kept from subscribers.
 	troubleGrace = time.Second
 	// MinSilence is the shortest time out of reach that a Piece reports.
@@ -34,6 +36,11 @@ type follower struct {
 type topicKey struct {
 	name string
 	id   [16]byte
+}
+
+type partitionKey struct {
+	topicKey
+	number int32
 }
 
 type followedTopic struct {
@@ -125,7 +132,7 @@ func (f *follower) place(p *partition, topic Topic) {
 	}
 	id, epoch := topic.Leaders[p.number], topic.epochs[p.number]
 	switch {
-	case epoch < p.epoch && (p.failing.IsZero() || time.Since(p.failing) < epochDoubt):
+	case epoch < p.epoch && (p.failing.IsZero() || time.Since(p.failing) < olderEpochDelay):
 	case id < 0:
 		f.move(p, id)
 		p.epoch = epoch
@@ -184,10 +191,10 @@ func (f *follower) fail(p *partition, err error) {
 		p.failing = now
 	}
 	if p.failures++; now.Sub(p.failing) < failoverTime {
-		f.client.watches.nudge.Send()
+		f.client.watches.refresh.Send()
 	}
-	p.retryAt = now.Add(backoff(p.failures))
-	if p.trouble == nil && (!passes(err) || now.Sub(p.failing) >= troubleGrace) || p.trouble != nil && p.trouble.Error() != err.Error() {
+	p.retryAt = now.Add(Backoff().Delay(p.failures))
+	if p.trouble == nil && (!isTransient(err) || now.Sub(p.failing) >= troubleGrace) || p.trouble != nil && p.trouble.Error() != err.Error() {
 		p.setTrouble(err)
 	}
 	if p.leader != nil {

@@ -39,11 +39,6 @@ type leader struct {
 	behind map[*partition]bool
 }
 
-type partitionKey struct {
-	topicKey
-	number int32
-}
-
 func (p *partition) key() partitionKey { return partitionKey{p.topic.topicKey, p.number} }
 
 func (f *follower) leader(id int32) *leader {
@@ -120,23 +115,7 @@ func detachBatches(reply *kmsg.FetchResponse) {
 	}
 }
 
-// askedTopics has each topic under its name and under its id, since a reply has only one of them.
-type askedTopics map[topicKey]topicKey
-
-func (a askedTopics) learn(places map[topicKey]int) {
-	for key := range places {
-		a[topicKey{name: key.name}], a[topicKey{id: key.id}] = key, key
-	}
-}
-
-func (a askedTopics) find(name string, id [16]byte) topicKey {
-	if name != "" {
-		return a[topicKey{name: name}]
-	}
-	return a[topicKey{id: id}]
-}
-
-func (a askedTopics) eachAnswer(reply *kmsg.FetchResponse, visit func(partitionKey, *kmsg.FetchResponseTopicPartition)) {
+func (a askedTopics) eachPartition(reply *kmsg.FetchResponse, visit func(partitionKey, *kmsg.FetchResponseTopicPartition)) {
 	for _, t := range reply.Topics {
 		for i := range t.Partitions {
 			visit(partitionKey{a.find(t.Topic, t.TopicID), t.Partitions[i].Partition}, &t.Partitions[i])
@@ -168,9 +147,9 @@ func (f *follower) runSession(l *leader) {
 		switch {
 		case err == nil && now.Sub(l.heard) < MinSilence:
 			l.heard = now
-			topics.eachAnswer(reply, func(key partitionKey, answer *kmsg.FetchResponseTopicPartition) {
+			topics.eachPartition(reply, func(key partitionKey, part *kmsg.FetchResponseTopicPartition) {
 				if p := l.session[key]; p != nil && p.live && p.leader == l {
-					f.answer(p, p.liveAt, answer, true, now)
+					f.handleReply(p, p.liveAt, part, true, now)
 				}
 			})
 			// A broker whose cache is full gives no session, and each request must name everything.
@@ -251,14 +230,14 @@ func (f *follower) runCatchUp(l *leader) {
 		f.mu.Lock()
 		if err == nil {
 			err = errNoResult
-			barren := !hasBatches(reply)
-			topics.eachAnswer(reply, func(key partitionKey, answer *kmsg.FetchResponseTopicPartition) {
+			empty := !hasBatches(reply)
+			topics.eachPartition(reply, func(key partitionKey, part *kmsg.FetchResponseTopicPartition) {
 				if q := asked[key]; q.current(l) {
 					// Asking again at once would spin, where compaction has emptied a log's tail.
-					if barren && q.offset < answer.LastStableOffset {
-						q.retryAt = now.Add(backoff(3))
+					if empty && q.offset < part.LastStableOffset {
+						q.retryAt = now.Add(idleRefetchDelay)
 					}
-					f.answer(q.partition, q.offset, answer, false, now)
+					f.handleReply(q.partition, q.offset, part, false, now)
 				}
 				delete(asked, key)
 			})
@@ -279,21 +258,21 @@ func hasBatches(reply *kmsg.FetchResponse) bool {
 	})
 }
 
-// question is what a request asked of a partition.
-type question struct {
+// askedPartition is what a request asked of a partition.
+type askedPartition struct {
 	*partition
 	offset     int64
 	askedEpoch int32
 }
 
-func (q question) current(l *leader) bool {
+func (q askedPartition) current(l *leader) bool {
 	return q.partition != nil && q.leader == l && q.epoch == q.askedEpoch
 }
 
 // catchUpRequest asks for each partition at the place of the cursor that has waited
 // longest. The order is random, since only the first that has records is sure to get some.
-func (f *follower) catchUpRequest(l *leader) (_ fetchRequest, asked map[partitionKey]question, pause time.Duration) {
-	request, asked, pause := f.newRequest(joinWait), map[partitionKey]question{}, time.Hour
+func (f *follower) catchUpRequest(l *leader) (_ fetchRequest, asked map[partitionKey]askedPartition, pause time.Duration) {
+	request, asked, pause := f.newRequest(joinWait), map[partitionKey]askedPartition{}, time.Hour
 	now, ahead := time.Now(), f.budget.hasFetchRoom()
 	share := min(max(f.budget.replyBytes()/max(len(l.behind), 1), minPartitionBytes), maxPartitionBytes)
 	for p := range l.behind {
@@ -315,14 +294,14 @@ func (f *follower) catchUpRequest(l *leader) (_ fetchRequest, asked map[partitio
 			request.MaxWaitMillis = 0
 		}
 		request.add(p, first.fetched, share)
-		asked[p.key()] = question{p, first.fetched, p.epoch}
+		asked[p.key()] = askedPartition{p, first.fetched, p.epoch}
 	}
 	return request, asked, pause
 }
 
-// answer takes a reply for one partition, which was asked at from.
-func (f *follower) answer(p *partition, from int64, answer *kmsg.FetchResponseTopicPartition, inSession bool, now time.Time) {
-	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
+// handleReply takes a reply for one partition, which was asked at from.
+func (f *follower) handleReply(p *partition, from int64, part *kmsg.FetchResponseTopicPartition, inSession bool, now time.Time) {
+	if err := kerr.ErrorForCode(part.ErrorCode); err != nil {
 		for _, c := range p.cursors {
 			if errors.Is(err, kerr.OffsetOutOfRange) && c.fetched == from && c.wants() {
 				f.outOfRange(c)
@@ -336,7 +315,7 @@ func (f *follower) answer(p *partition, from int64, answer *kmsg.FetchResponseTo
 		return
 	}
 	p.succeed(now)
-	end := f.deliver(p, from, answer)
+	end := f.deliver(p, from, part)
 	if inSession && end > from {
 		p.liveAt, p.leader.changed[p] = end, true
 	}

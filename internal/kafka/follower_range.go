@@ -10,7 +10,7 @@ import (
 // it, or the broker only lags and does not know that it was deposed.
 func (f *follower) outOfRange(c *Cursor) {
 	if len(c.queue) > 0 {
-		c.dormant = true // what it has fetched comes first
+		c.paused = true // what it has fetched comes first
 		return
 	}
 	p, offset, epoch := c.partition, c.next, c.partition.epoch
@@ -18,7 +18,7 @@ func (f *follower) outOfRange(c *Cursor) {
 	f.client.running.Go(func() {
 		start, end, err := f.client.span(p.topic.topicKey, p.number, offset)
 		if err != nil || start <= offset && offset <= end {
-			wake.Pause(f.client.life, backoff(3))
+			wake.Pause(f.client.life, idleRefetchDelay)
 		}
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -30,9 +30,9 @@ func (f *follower) outOfRange(c *Cursor) {
 			c.skipped, c.next, c.fetched, c.start = c.skipped+start-offset, start, start, start
 			c.notify()
 		case end < offset:
-			c.lose()
+			c.markTruncated()
 		default:
-			c.denied = &epoch
+			c.outOfRangeAt = &epoch
 		}
 		if !c.closed {
 			f.review(p)

@@ -1,49 +1,33 @@
 package kafka
 
 import (
-	"sync"
-	"sync/atomic"
-	"unsafe"
+	"regexp"
+	"strings"
 
-	"github.com/tidwall/btree"
+	"penstock/internal/setting"
 )
 
-// maxTopicNames bounds the cache of topic ids. A full cache starts afresh.
-const maxTopicNames = 100_000
+// InternalPrefix begins the internal topics and the transactional ids of every deployment.
+const InternalPrefix = "_penstock."
 
-// topicNames maps topic ids to names. An entry is never stale: Kafka cannot
-// rename a topic, and one that is made again has a new id.
-type topicNames struct {
-	mu      sync.Mutex
-	draft   btree.Map[string, string]
-	current atomic.Pointer[btree.Map[string, string]]
+// CheckName reports a deployment name that cannot be part of a topic name.
+func CheckName(field, name string) error {
+	if !regexp.MustCompile(`^[A-Za-z0-9_-]{0,64}$`).MatchString(name) {
+		return setting.Invalid(field, "%q cannot be part of a topic name; use at most 64 ASCII letters, digits, '_' and '-'", name)
+	}
+	return nil
 }
 
-// TopicName gives the name of a topic id that has been seen before. It takes no
-// lock and does not allocate. Access.TopicName also finds the others.
-func (c *Client) TopicName(id [16]byte) (string, bool) {
-	names := c.names.current.Load()
-	if names == nil {
-		return "", false
-	}
-	return names.Get(view(id[:]))
-}
+// Name gives the full name of one of this deployment's internal topics.
+func (c *Client) Name(topic string) string { return c.prefix + topic }
 
-// LearnTopic remembers an id for TopicName.
-func (c *Client) LearnTopic(id [16]byte, name string) {
-	if _, known := c.TopicName(id); known || id == [16]byte{} {
-		return
-	}
-	c.names.mu.Lock()
-	defer c.names.mu.Unlock()
-	if c.names.draft.Len() >= maxTopicNames {
-		c.names.draft.Clear()
-	}
-	c.names.draft.Set(string(id[:]), name)
-	c.names.current.Store(c.names.draft.Copy())
-}
+// Internal reports whether a topic has a name that Name could give.
+func (c *Client) Internal(topic string) bool { return strings.HasPrefix(topic, c.prefix) }
 
-// view reads b as a string without copying. The string must not be kept.
-func view(b []byte) string {
-	return unsafe.String(unsafe.SliceData(b), len(b)) // Used for look-ups only, while b is unchanged.
+// TransactionalID gives the id under which a job writes.
+func (c *Client) TransactionalID(job string) string { return c.jobPrefix + job }
+
+// IsJobID reports whether TransactionalID could give that id.
+func (c *Client) IsJobID(transactionalID string) bool {
+	return strings.HasPrefix(transactionalID, c.jobPrefix)
 }

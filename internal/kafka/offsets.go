@@ -13,7 +13,7 @@ import (
 	"penstock/internal/wake"
 )
 
-// Position is a landmark in a partition.
+// Position names an offset that a leader reports for a partition.
 type Position int
 
 // The first offset, the end for read_committed readers, and the end for others.
@@ -36,21 +36,21 @@ type topicPartition struct {
 	partition int32
 }
 
-// landmark is an offset, and the epoch of the leader that gave it.
-type landmark struct {
+// epochOffset is an offset, and the epoch of the leader that gave it.
+type epochOffset struct {
 	offset int64
 	epoch  int32
 }
 
-// offsetQuestion is what a ListOffsets request is for.
-type offsetQuestion struct {
+// offsetQuery is what a ListOffsets request is for.
+type offsetQuery struct {
 	leader int32
 	at     Position
 }
 
-type offsetBulk = bulk[topicPartition, result[landmark]]
+type offsetBulk = bulk[topicPartition, result[epochOffset]]
 
-// Offsets gives a landmark's offset in each partition of a topic.
+// Offsets gives a position's offset in each partition of a topic.
 func (c *Client) Offsets(ctx context.Context, topic Topic, at Position) ([]int64, error) {
 	offsets, err := c.OffsetsOfEach(ctx, []Topic{topic}, at)
 	if err != nil {
@@ -61,14 +61,14 @@ func (c *Client) Offsets(ctx context.Context, topic Topic, at Position) ([]int64
 
 // OffsetsOfEach is Offsets for several topics, in one request to each leader.
 func (c *Client) OffsetsOfEach(ctx context.Context, topics []Topic, at Position) ([][]int64, error) {
-	found, err := c.landmarks(ctx, topics, at)
+	found, err := c.listOffsets(ctx, topics, at)
 	return offsetsOf(found), err
 }
 
-func offsetsOf(found [][]landmark) (offsets [][]int64) {
-	for _, landmarks := range found {
-		list := make([]int64, len(landmarks))
-		for partition, l := range landmarks {
+func offsetsOf(found [][]epochOffset) (offsets [][]int64) {
+	for _, partitions := range found {
+		list := make([]int64, len(partitions))
+		for partition, l := range partitions {
 			list[partition] = l.offset
 		}
 		offsets = append(offsets, list)
@@ -76,19 +76,19 @@ func offsetsOf(found [][]landmark) (offsets [][]int64) {
 	return offsets
 }
 
-// landmarks follows leaders that move.
-func (c *Client) landmarks(ctx context.Context, topics []Topic, at Position) ([][]landmark, error) {
-	known := topics
-	for tries, began := 0, time.Now(); ; tries++ {
+// listOffsets follows leaders that move.
+func (c *Client) listOffsets(ctx context.Context, topics []Topic, at Position) ([][]epochOffset, error) {
+	known, began := topics, time.Now()
+	for attempt := 0; ; attempt++ {
 		found, failed, err := c.askLeaders(ctx, topics, known, at)
 		if err == nil {
 			return found, nil
 		}
-		patience := failoverTime
+		timeout := failoverTime
 		if kerr.IsRetriable(err) {
-			patience = settleTime
+			timeout = settleTime
 		}
-		if !passes(err) || errors.Is(err, errNoResult) || time.Since(began) > patience || !wake.Pause(ctx, backoff(min(tries, 3))) {
+		if !isTransient(err) || errors.Is(err, errNoResult) || time.Since(began) > timeout || !Backoff().Wait(ctx, attempt) {
 			return nil, fmt.Errorf("list the offsets of topic %s: %w", failed, err)
 		}
 		names := make([]string, len(topics))
@@ -106,7 +106,7 @@ func (c *Client) landmarks(ctx context.Context, topics []Topic, at Position) ([]
 }
 
 // askLeaders takes no end from a leader that is older than the one in known.
-func (c *Client) askLeaders(ctx context.Context, topics, known []Topic, at Position) (_ [][]landmark, failed string, _ error) {
+func (c *Client) askLeaders(ctx context.Context, topics, known []Topic, at Position) (_ [][]epochOffset, failed string, _ error) {
 	byLeader := map[int32][]topicPartition{}
 	for _, topic := range topics {
 		for partition, leader := range topic.Leaders {
@@ -118,13 +118,13 @@ func (c *Client) askLeaders(ctx context.Context, topics, known []Topic, at Posit
 			byLeader[leader] = append(byLeader[leader], topicPartition{topic.Name, int32(partition)})
 		}
 	}
-	rounds := map[int32]*bulkRound[topicPartition, result[landmark]]{}
+	rounds := map[int32]*bulkRound[topicPartition, result[epochOffset]]{}
 	for leader, partitions := range byLeader {
-		rounds[leader] = c.offsetBulk(offsetQuestion{leader, at}).join(partitions...)
+		rounds[leader] = c.offsetBulk(offsetQuery{leader, at}).join(partitions...)
 	}
-	found := make([][]landmark, len(topics))
+	found := make([][]epochOffset, len(topics))
 	for i, topic := range topics {
-		found[i] = make([]landmark, len(topic.Leaders))
+		found[i] = make([]epochOffset, len(topic.Leaders))
 		for partition, leader := range topic.Leaders {
 			if topic.leftOut != nil && topic.leftOut(int32(partition)) {
 				continue
@@ -142,17 +142,17 @@ func (c *Client) askLeaders(ctx context.Context, topics, known []Topic, at Posit
 	return found, "", nil
 }
 
-func (c *Client) offsetBulk(q offsetQuestion) *offsetBulk {
+func (c *Client) offsetBulk(q offsetQuery) *offsetBulk {
 	shared, found := c.offsetBulks.Load(q)
 	if !found {
-		shared, _ = c.offsetBulks.LoadOrStore(q, &offsetBulk{life: c.life, ask: func(ctx context.Context, partitions []topicPartition) (map[topicPartition]result[landmark], error) {
+		shared, _ = c.offsetBulks.LoadOrStore(q, &offsetBulk{life: c.life, ask: func(ctx context.Context, partitions []topicPartition) (map[topicPartition]result[epochOffset], error) {
 			return c.askOffsets(ctx, q, partitions)
 		}})
 	}
 	return shared.(*offsetBulk)
 }
 
-func (c *Client) askOffsets(ctx context.Context, q offsetQuestion, partitions []topicPartition) (map[topicPartition]result[landmark], error) {
+func (c *Client) askOffsets(ctx context.Context, q offsetQuery, partitions []topicPartition) (map[topicPartition]result[epochOffset], error) {
 	request := kmsg.NewPtrListOffsetsRequest()
 	// With the default of 15 s, a frozen broker would hold up the shared connection for that much longer.
 	request.TimeoutMillis = 1000
@@ -175,10 +175,10 @@ func (c *Client) askOffsets(ctx context.Context, q offsetQuestion, partitions []
 	if err != nil {
 		return nil, err
 	}
-	found := make(map[topicPartition]result[landmark], len(partitions))
+	found := make(map[topicPartition]result[epochOffset], len(partitions))
 	for _, t := range reply.Topics {
 		for _, p := range t.Partitions {
-			found[topicPartition{t.Topic, p.Partition}] = result[landmark]{landmark{p.Offset, p.LeaderEpoch}, kerr.ErrorForCode(p.ErrorCode)}
+			found[topicPartition{t.Topic, p.Partition}] = result[epochOffset]{epochOffset{p.Offset, p.LeaderEpoch}, kerr.ErrorForCode(p.ErrorCode)}
 		}
 	}
 	return found, nil
@@ -189,19 +189,19 @@ func (c *Client) askOffsets(ctx context.Context, q offsetQuestion, partitions []
 // place stands only if no newer leader answers for a while. Its own leader's later answers do not count: a log that was
 // cut and has grown again holds other records.
 func (c *Client) Ends(ctx context.Context, topic Topic, reached []int64) ([]int64, error) {
-	const doubts, interval = 8, 250 * time.Millisecond
-	ends, err := c.landmarks(ctx, []Topic{topic}, HighWatermark)
+	const rechecks, interval = 8, 250 * time.Millisecond
+	ends, err := c.listOffsets(ctx, []Topic{topic}, HighWatermark)
 	if err != nil {
 		return nil, err
 	}
-	for tries := 0; tries < doubts && EndsBefore(offsetsOf(ends)[0], reached); tries++ {
+	for i := 0; i < rechecks && EndsBefore(offsetsOf(ends)[0], reached); i++ {
 		if !wake.Pause(ctx, interval) {
 			return nil, context.Cause(ctx)
 		}
 		if topic, err = c.relocate(ctx, topic); err != nil {
 			return nil, err
 		}
-		later, err := c.landmarks(ctx, []Topic{topic}, HighWatermark)
+		later, err := c.listOffsets(ctx, []Topic{topic}, HighWatermark)
 		if err != nil {
 			return nil, err
 		}
@@ -222,17 +222,4 @@ func EndsBefore(ends, reached []int64) bool {
 		}
 	}
 	return false
-}
-
-// Only limits questions about offsets to some partitions, so that trouble with
-// another does not fail them. The others' offsets are given as 0.
-func (t Topic) Only(wanted ...int32) Topic {
-	t.leftOut = func(partition int32) bool { return !slices.Contains(wanted, partition) }
-	return t
-}
-
-// Led is Only for the partitions that have a leader.
-func (t Topic) Led() Topic {
-	t.leftOut = func(partition int32) bool { return t.Leaders[partition] < 0 }
-	return t
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/wake"
 	"penstock/wire/records"
 )
 
@@ -63,7 +62,7 @@ func (p *Producer) RaiseEnds(topic string, offsets []int64) {
 	}
 }
 
-// Err is the error that has ended the producer. Without one, no write is in doubt.
+// Err is the error that has ended the producer. Without one, every write has been acknowledged.
 func (p *Producer) Err() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -101,24 +100,24 @@ func (p *Producer) Write(ctx context.Context, list []*kgo.Record) error {
 	// any sequence, so a second batch could overtake a first that has to be retried.
 	for tries := 0; len(writes) > 0; {
 		p.client.writer.submit(p.nextBatches(writes, 0))
-		var setback error
+		var retryErr error
 		left := writes[:0]
 		for _, w := range writes {
 			switch err := p.await(ctx, w); {
 			case err == nil:
-			case !passes(err) || ctx.Err() != nil || errors.Is(err, ErrReplaced):
+			case !isTransient(err) || ctx.Err() != nil || errors.Is(err, ErrReplaced):
 				return p.fail(fmt.Errorf("write to topic %s: %w", w.to.Name, err))
 			default:
-				setback = fmt.Errorf("write to topic %s: %w", w.to.Name, err)
+				retryErr = fmt.Errorf("write to topic %s: %w", w.to.Name, err)
 			}
 			if len(w.records) > 0 {
 				left = append(left, w)
 			}
 		}
-		if writes = left; setback == nil {
+		if writes = left; retryErr == nil {
 			tries = 0
-		} else if tries++; !wake.Pause(ctx, backoff(tries-1)) {
-			return p.fail(setback)
+		} else if tries++; !Backoff().Wait(ctx, tries-1) {
+			return p.fail(retryErr)
 		} else if err := p.relocate(ctx, writes, tries); err != nil {
 			return p.fail(err)
 		}

@@ -10,8 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
-
-	"penstock/internal/wake"
 )
 
 const (
@@ -49,8 +47,8 @@ func (p *Producer) Renew(ctx context.Context) error {
 	}
 }
 
-// Worn reports whether Renew is due although the producer is new.
-func (p *Producer) Worn() bool { return p.epoch >= lateEpoch }
+// NeedsRenewal reports whether the epoch is near its limit, so that Renew is due although the producer is new.
+func (p *Producer) NeedsRenewal() bool { return p.epoch >= lateEpoch }
 
 // nextEpoch also waits for the markers of the last transaction to be written (KIP-360).
 func (p *Producer) nextEpoch(ctx context.Context) error {
@@ -59,8 +57,10 @@ func (p *Producer) nextEpoch(ctx context.Context) error {
 		request.TransactionalID, request.TransactionTimeoutMillis = &p.transactionalID, int32(TransactionTimeout.Milliseconds())
 		request.ProducerID, request.ProducerEpoch = p.id, p.epoch
 		reply, err := request.RequestWith(ctx, &p.client.coordinators)
-		if err != nil || reply.ErrorCode != 0 {
-			return errorOf(err, func() int16 { return reply.ErrorCode })
+		if err != nil {
+			return err
+		} else if reply.ErrorCode != 0 {
+			return kerr.ErrorForCode(reply.ErrorCode)
 		}
 		p.id, p.epoch = reply.ProducerID, reply.ProducerEpoch
 		p.mu.Lock()
@@ -110,10 +110,11 @@ func (p *Producer) addPartitions(ctx context.Context, partitions map[string][]in
 	}
 	err = whileCoordinatorIsBusy(ctx, func() error {
 		reply, err := new(*add).RequestWith(ctx, &p.client.coordinators)
-		if err == nil {
-			last = reply
+		if err != nil {
+			return err
 		}
-		return errorOf(err, func() int16 { return firstRefusal(reply) })
+		last = reply
+		return kerr.ErrorForCode(firstRefusal(reply))
 	})
 	return last, err
 }
@@ -123,7 +124,10 @@ func (p *Producer) endTransaction(ctx context.Context, commit bool) error {
 	end.TransactionalID, end.ProducerID, end.ProducerEpoch, end.Commit = p.transactionalID, p.id, p.epoch, commit
 	return whileCoordinatorIsBusy(ctx, func() error {
 		reply, err := end.RequestWith(ctx, &p.client.coordinators)
-		return errorOf(err, func() int16 { return reply.ErrorCode })
+		if err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(reply.ErrorCode)
 	})
 }
 
@@ -138,19 +142,6 @@ func firstRefusal(reply *kmsg.AddPartitionsToTxnResponse) int16 {
 	return reply.ErrorCode
 }
 
-// errorOf reads a reply's code only if there is a reply.
-func errorOf(err error, code func() int16) error {
-	if err != nil {
-		return err
-	}
-	return kerr.ErrorForCode(code())
-}
-
 func whileCoordinatorIsBusy(ctx context.Context, try func() error) error {
-	for tries := 0; ; tries++ {
-		err := try()
-		if err == nil || !passes(err) && !errors.Is(err, kerr.ConcurrentTransactions) || !wake.Pause(ctx, backoff(tries)) {
-			return err
-		}
-	}
+	return Backoff().Retry(ctx, func(err error) bool { return isTransient(err) || errors.Is(err, kerr.ConcurrentTransactions) }, try)
 }

@@ -19,7 +19,7 @@ const (
 // replicasForNew gives the replication factor of a new owned topic, or says why none can be made yet.
 // missing is the name of a topic that the proxy may create.
 func (c *Client) replicasForNew(ctx context.Context, defaults TopicDefaults, missing string) (int, error) {
-	replicas, live, err := c.dueReplicas(ctx, defaults)
+	replicas, live, err := c.wantedReplicas(ctx, defaults)
 	if err != nil {
 		return 0, err
 	}
@@ -40,7 +40,7 @@ func (c *Client) replicasForNew(ctx context.Context, defaults TopicDefaults, mis
 			// Another proxy has just made it, and its replicas tell the size as well.
 			err = WhileSettling(ctx, func() error { _, err := c.Describe(ctx, missing); return err })
 			if err == nil {
-				replicas, live, err = c.dueReplicas(ctx, defaults)
+				replicas, live, err = c.wantedReplicas(ctx, defaults)
 			}
 			if err == nil {
 				break
@@ -60,9 +60,9 @@ func (c *Client) replicasForNew(ctx context.Context, defaults TopicDefaults, mis
 	return replicas, nil
 }
 
-// dueReplicas gives the replication factor that owned topics should have, and counts the live brokers.
+// wantedReplicas gives the replication factor that owned topics should have, and counts the live brokers.
 // Metadata lists no broker that is down, so a small cluster is searched for signs of more.
-func (c *Client) dueReplicas(ctx context.Context, defaults TopicDefaults) (replicas, live int, _ error) {
+func (c *Client) wantedReplicas(ctx context.Context, defaults TopicDefaults) (replicas, live int, _ error) {
 	brokers, err := c.Discover(ctx)
 	switch {
 	case err != nil:

@@ -10,13 +10,12 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/probe"
 )
 
 const (
-	// An address is silent once a connection to it has failed after this long.
-	silentAfter = 3 * time.Second
-	// That is forgotten after silenceLifetime, unless a probe finds it again.
+	// A silence is forgotten after silenceLifetime, unless a probe finds it again.
 	silenceLifetime = 30 * time.Second
 	// A new probe has probeHeadStart to clear an address for the dial that began it.
 	probeHeadStart, probeTimeout = 250 * time.Millisecond, 10 * time.Second
@@ -24,15 +23,14 @@ const (
 
 var errSilent = errors.New("the broker has stopped answering")
 
-// Dialer opens a connection to a broker, with TLS if it needs that.
-type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
 
 // silences makes a frozen or unreachable broker look like a dead one to all of
 // the proxy's own clients. franz-go leaves a broker that refuses connections at
 // once. But it goes back to a silent seed or coordinator again and again, and
 // each time waits for longer than its callers do.
 type silences struct {
-	connect Dialer
+	connect dialer
 	running context.Context
 	stop    context.CancelFunc
 
@@ -49,15 +47,15 @@ type silence struct {
 
 func (s *silence) lapsed() bool { return s.probed == nil && time.Since(s.lastSeen) > silenceLifetime }
 
-func newSilences(connect Dialer) *silences {
+func newSilences(connect dialer) *silences {
 	s := &silences{connect: connect, byAddress: make(map[string]*silence)}
 	s.running, s.stop = context.WithCancel(context.Background())
 	return s
 }
 
-// OnBrokerConnect is franz-go's hook. took includes the wait for the first reply.
+// OnBrokerConnect is franz-go's hook, and notes a connection that was slow to fail. took includes the wait for the first reply.
 func (s *silences) OnBrokerConnect(broker kgo.BrokerMetadata, took time.Duration, _ net.Conn, err error) {
-	if err == nil || took < silentAfter {
+	if err == nil || took < probe.SilentAfter {
 		return
 	}
 	s.mu.Lock()
@@ -69,20 +67,20 @@ func (s *silences) OnBrokerConnect(broker kgo.BrokerMetadata, took time.Duration
 }
 
 func (s *silences) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	if probed, until := s.question(address); probed != nil {
+	if probed, until := s.ensureProbe(address); probed != nil {
 		select {
 		case <-probed:
 		case <-time.After(time.Until(until)):
 		}
-		if still, _ := s.question(address); still != nil {
+		if still, _ := s.ensureProbe(address); still != nil {
 			return nil, &net.OpError{Op: "dial", Net: network + " " + address, Err: errSilent}
 		}
 	}
 	return s.connect(ctx, network, address)
 }
 
-// question makes sure that a silent address is being probed. It returns nil for any other.
-func (s *silences) question(address string) (probed <-chan struct{}, worthWaitingUntil time.Time) {
+// ensureProbe makes sure that a silent address is being probed. It returns nil for any other.
+func (s *silences) ensureProbe(address string) (probed <-chan struct{}, worthWaitingUntil time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	known := s.byAddress[address]
@@ -91,36 +89,17 @@ func (s *silences) question(address string) (probed <-chan struct{}, worthWaitin
 	}
 	if known.probed == nil {
 		known.probed, known.probeFrom = make(chan struct{}), time.Now()
-		go s.probe(address, known)
+		go s.runProbe(address, known)
 	}
 	return known.probed, known.probeFrom.Add(probeHeadStart)
 }
 
-// probe takes any outcome but a long wait as the end of the silence. A broker
-// that refuses needs no help to be avoided.
-func (s *silences) probe(address string, known *silence) {
-	began := time.Now()
-	err := s.greet(address)
+func (s *silences) runProbe(address string, known *silence) {
+	silent := probe.IsSilent(s.running, probeTimeout, func(ctx context.Context) (net.Conn, error) { return s.connect(ctx, "tcp", address) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(known.probed)
-	if known.probed, known.lastSeen = nil, time.Now(); err == nil || time.Since(began) < silentAfter {
+	if known.probed, known.lastSeen = nil, time.Now(); !silent {
 		delete(s.byAddress, address)
 	}
-}
-
-// greet waits for the first byte of a reply to ApiVersions, which needs no SASL.
-func (s *silences) greet(address string) error {
-	ctx, cancel := context.WithTimeout(s.running, probeTimeout)
-	defer cancel()
-	conn, err := s.connect(ctx, "tcp", address)
-	if err != nil {
-		return err
-	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	greeting := kmsg.NewRequestFormatter(kmsg.FormatterClientID("penstock")).AppendRequest(nil, kmsg.NewPtrApiVersionsRequest(), 0)
-	if _, err = conn.Write(greeting); err == nil {
-		_, err = conn.Read(make([]byte, 1))
-	}
-	return err
 }

@@ -55,7 +55,7 @@ type Piece struct {
 	Silence time.Duration
 	// Trouble is why the partition cannot be read at present. The follower keeps trying, and a later piece has none.
 	Trouble error
-	// Err ends the cursor. It may wrap ErrTruncated or records.ErrTooLarge.
+	// Err ends the cursor. It may wrap records.ErrTooLarge.
 	Err error
 }
 
@@ -109,8 +109,8 @@ func (s *Subscription) Keep(weight int) {
 	s.held = weight
 }
 
-// Crowded reports whether the subscription alone holds all the memory for records.
-func (s *Subscription) Crowded() bool { return int64(s.held) >= s.follower.budget.half() }
+// HoldsWholeBudget reports whether the subscription alone holds all the memory for records.
+func (s *Subscription) HoldsWholeBudget() bool { return int64(s.held) >= s.follower.budget.half() }
 
 // HasRoom reports whether the budget has memory for more records.
 func (s *Subscription) HasRoom() bool {
@@ -207,10 +207,13 @@ func (s *Subscription) read(c *Cursor, limit int) Piece {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	piece, wanted := Piece{Cursor: c, Skipped: c.skipped}, c.wants()
-	c.skipped, c.dormant = 0, false
+	c.skipped, c.paused = 0, false
 	for len(c.queue) > 0 && piece.Weight < limit && c.err == nil {
 		if c.reader == nil {
-			c.reader = f.newReader(c.Topic.Name, c.Partition, c.next, c.queue[0].batches, c.queue[0].aborted)
+			c.reader = &records.Reader{
+				Topic: c.Topic.Name, Partition: c.Partition, Next: c.next, Batches: c.queue[0].batches, Aborted: c.queue[0].aborted,
+				MaxRecord: f.budget.maxRecord(), Hide: krecord.ProgressHeader,
+			}
 			if s.KeepProgress {
 				c.reader.Hide = ""
 			}
@@ -251,13 +254,6 @@ func (s *Subscription) limitDecompressing(latest *Cursor) {
 	}
 	if s.decompressing = append(s.decompressing, latest); len(s.decompressing) > maxDecompressing {
 		s.decompressing[0].reader.Suspend()
-	}
-}
-
-func (f *follower) newReader(topic string, partition int32, offset int64, batches []byte, aborted []records.Aborted) *records.Reader {
-	return &records.Reader{
-		Topic: topic, Partition: partition, Next: offset, Batches: batches, Aborted: aborted,
-		MaxRecord: f.budget.maxRecord(), Hide: krecord.ProgressHeader,
 	}
 }
 

@@ -9,8 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"penstock/internal/wake"
 )
 
 const (
@@ -20,7 +18,7 @@ const (
 )
 
 // Link is a way to the brokers, with one connection to each, that any number of Transactions may share.
-type Link struct{ writer writer }
+type Link struct{ writer *writer }
 
 // NewLink does no I/O. The options say how it connects. The caller closes it.
 func (c *Client) NewLink(options ...kgo.Opt) (*Link, error) {
@@ -28,11 +26,11 @@ func (c *Client) NewLink(options ...kgo.Opt) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Link{writer{client: c, links: []*kgo.Client{client}, queues: map[int32]*sendQueue{}}}, nil
+	return &Link{newWriter(c, client)}, nil
 }
 
 // DirectLink leads straight to the brokers. It is the Client's to close.
-func (c *Client) DirectLink() *Link { return &c.direct }
+func (c *Client) DirectLink() *Link { return c.direct }
 
 // Close ends the link's connections.
 func (l *Link) Close() { l.writer.links[0].Close() }
@@ -125,7 +123,7 @@ func (t *Transactions) awaitLeaders(ctx context.Context, byTopic map[string][]in
 		}
 		if unknown == nil {
 			return nil, nil
-		} else if tries > 0 && !wake.Pause(ctx, backoff(tries)) {
+		} else if tries > 0 && !Backoff().Wait(ctx, tries) {
 			return lacking, nil
 		}
 		var err error
@@ -154,8 +152,8 @@ func (t *Transactions) learn(topic Topic) {
 }
 
 // Write sends records to partitions that were added, in batches of up to a topic's limit. It gives
-// up at the first refusal, or when some partition has taken no batch for as long as patience.
-func (t *Transactions) Write(ctx context.Context, link *Link, list []*kgo.Record, limit func(topic string) int, patience time.Duration) (Refusals, error) {
+// up at the first refusal, or when some partition has taken no batch for as long as timeout.
+func (t *Transactions) Write(ctx context.Context, link *Link, list []*kgo.Record, limit func(topic string) int, timeout time.Duration) (Refusals, error) {
 	writes, err := t.producer.divide(list)
 	if err != nil {
 		return nil, err
@@ -164,7 +162,7 @@ func (t *Transactions) Write(ctx context.Context, link *Link, list []*kgo.Record
 		w.to.limit = limit(w.to.Name)
 	}
 	for len(writes) > 0 {
-		round, cancel := context.WithTimeout(ctx, patience)
+		round, cancel := context.WithTimeout(ctx, timeout)
 		refused, err := t.writeRound(round, link, writes)
 		if cancel(); err != nil || len(refused) > 0 {
 			return refused, err
@@ -187,7 +185,7 @@ func (t *Transactions) writeRound(ctx context.Context, link *Link, writes []*par
 		refused := Refusals{}
 		for _, w := range writes {
 			// Kafka calls a corrupt batch retriable, and says the same of a record with no key in a compacted topic.
-			if err := p.await(ctx, w); err != nil && (!passes(err) || errors.Is(err, kerr.CorruptMessage)) {
+			if err := p.await(ctx, w); err != nil && (!isTransient(err) || errors.Is(err, kerr.CorruptMessage)) {
 				refused[OutputPartition{w.to.Name, w.number}] = err
 			} else if err != nil {
 				left = append(left, w)
@@ -196,7 +194,7 @@ func (t *Transactions) writeRound(ctx context.Context, link *Link, writes []*par
 		if writes = left; len(refused) > 0 || len(writes) == 0 {
 			return refused, nil
 		}
-		if !wake.Pause(ctx, backoff(tries)) {
+		if !Backoff().Wait(ctx, tries) {
 			for _, w := range writes {
 				refused[OutputPartition{w.to.Name, w.number}] = ctx.Err()
 			}
@@ -209,7 +207,7 @@ func (t *Transactions) writeRound(ctx context.Context, link *Link, writes []*par
 	}
 }
 
-// Commit leaves it in doubt, if it fails, whether the transaction counts.
+// Commit ends the transaction. If it fails, the outcome is unknown.
 func (t *Transactions) Commit(ctx context.Context) error {
 	if err := t.producer.endTransaction(ctx, true); err != nil {
 		return fmt.Errorf("commit a transaction: %w", err)

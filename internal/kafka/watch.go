@@ -35,8 +35,8 @@ type Watch struct {
 
 // watches is the one goroutine that polls the cluster's metadata.
 type watches struct {
-	start sync.Once
-	nudge wake.Signal
+	start   sync.Once
+	refresh wake.Signal
 
 	mu  sync.Mutex
 	all map[*Watch]bool
@@ -59,7 +59,7 @@ func (c *Client) startWatching() {
 	c.watches.start.Do(func() {
 		c.running.Go(func() {
 			var before map[string]result[Topic]
-			for c.watches.nudge.Wait(c.life, watchInterval) {
+			for c.watches.refresh.Wait(c.life, watchInterval) {
 				began := time.Now()
 				before = c.poll(before)
 				// With many topics, a fault that lasts must not keep a core busy.
@@ -91,7 +91,7 @@ func (c *Client) poll(before map[string]result[Topic]) map[string]result[Topic] 
 	defer cancel()
 	found, err := c.descriptions.get(ctx, names...)
 	if err != nil {
-		c.watches.nudge.Send()
+		c.watches.refresh.Send()
 		return before
 	}
 	c.follower.relocate(found)
@@ -116,7 +116,7 @@ func differs(known Topic, now result[Topic]) bool {
 	switch {
 	case now.err == nil:
 		return !now.value.Same(known)
-	case errors.Is(now.err, kerr.UnknownTopicOrPartition) || !passes(now.err):
+	case errors.Is(now.err, kerr.UnknownTopicOrPartition) || !isTransient(now.err):
 		return known.Leaders != nil
 	}
 	return false

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
@@ -25,6 +26,10 @@ type writer struct {
 
 	mu     sync.Mutex
 	queues map[int32]*sendQueue
+}
+
+func newWriter(c *Client, links ...*kgo.Client) *writer {
+	return &writer{client: c, links: links, queues: map[int32]*sendQueue{}}
 }
 
 // sendQueue is bounded by the Producers, each of which has one batch out for a partition.
@@ -83,10 +88,7 @@ func (w *writer) drain(leader int32, q *sendQueue, link *kgo.Client) {
 			waiting := q.waiting
 			q.waiting = nil
 			w.mu.Unlock()
-			for _, b := range waiting {
-				b.finish(-1, err)
-			}
-			for _, b := range batches {
+			for _, b := range slices.AppendSeq(waiting, maps.Values(batches)) {
 				b.finish(-1, err)
 			}
 			w.client.relearnBrokers(link)

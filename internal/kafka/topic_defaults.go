@@ -12,7 +12,7 @@ import (
 const (
 	minInSync       = "min.insync.replicas"
 	maxMessageBytes = "max.message.bytes"
-	// LeastBatchBytes is what every owned topic but a claim topic must take. It fits a chunk of the control log's snapshot.
+	// LeastBatchBytes is what every owned topic that holds records must take. It fits a chunk of the control log's snapshot.
 	LeastBatchBytes = 512 << 10
 )
 

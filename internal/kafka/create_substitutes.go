@@ -24,21 +24,21 @@ type topicSetting struct{ name, value string }
 type substitutes map[topicSetting]topicSetting
 
 // apply gives the settings to send, and describes each that differs.
-func (s substitutes) apply(wanted map[string]string) (configs map[string]string, concessions []string) {
+func (s substitutes) apply(wanted map[string]string) (configs map[string]string, adjustments []string) {
 	configs = map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		given := topicSetting{name, wanted[name]}
 		if other, refused := s[given]; refused {
-			given, concessions = other, append(concessions, concession(given, other))
+			given, adjustments = other, append(adjustments, describeAdjustment(given, other))
 		}
 		if given.name != "" {
 			configs[given.name] = given.value
 		}
 	}
-	return configs, concessions
+	return configs, adjustments
 }
 
-func concession(refused, taken topicSetting) string {
+func describeAdjustment(refused, taken topicSetting) string {
 	instead := "the cluster's default"
 	if taken.name != "" {
 		instead = taken.name + "=" + taken.value
@@ -105,21 +105,21 @@ func (p *settingProbe) nearest(refused topicSetting) topicSetting {
 	return topicSetting{}
 }
 
-// learnSubstitutes finds out which of a refused topic's flexible settings are to blame. It fails if the
-// cluster refuses the topic without them too. The caller has the creator's turn.
+// learnSubstitutes finds out which of a refused topic's preferred settings are to blame. It fails if the
+// cluster refuses the topic without them too. The caller holds the creator's lock.
 func (c *Client) learnSubstitutes(ctx context.Context, plan topicPlan) error {
 	probe := settingProbe{taken: map[string]string{}, validate: func(settings map[string]string) error {
 		return c.validateTopic(ctx, plan.request(settings))
 	}}
 	// Some policies insist on a minimum ISR, and others forbid it.
-	if inSync, given := plan.flexible[minInSync]; !given || !probe.takes(topicSetting{minInSync, inSync}) {
+	if inSync, given := plan.preferred[minInSync]; !given || !probe.takes(topicSetting{minInSync, inSync}) {
 		if err := probe.validate(nil); err != nil {
 			return err
 		}
 	}
 	learned := substitutes{}
-	for _, name := range slices.Sorted(maps.Keys(plan.flexible)) {
-		wanted := topicSetting{name, plan.flexible[name]}
+	for _, name := range slices.Sorted(maps.Keys(plan.preferred)) {
+		wanted := topicSetting{name, plan.preferred[name]}
 		if _, known := c.creator.substitutes[wanted]; !known && !probe.takes(wanted) {
 			learned[wanted] = probe.nearest(wanted)
 		}
@@ -132,7 +132,7 @@ func (c *Client) learnSubstitutes(ctx context.Context, plan topicPlan) error {
 	}
 	for refused, taken := range learned {
 		c.creator.substitutes[refused] = taken
-		c.logger.Warn("adapting to the cluster's rules for topics", zap.String("change", concession(refused, taken)))
+		c.logger.Warn("adapting to the cluster's rules for topics", zap.String("change", describeAdjustment(refused, taken)))
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -33,25 +32,13 @@ func (w UnderReplicatedTopic) String() string {
 	return fmt.Sprintf("topic %s is under-replicated by design; on the brokers, %s", w.Topic, strings.Join(remedies, ", then "))
 }
 
-// OwnedTopics lists, in order, the topics that features own or preserve.
-func (c *Client) OwnedTopics() []string {
-	all := map[string]bool{}
-	for _, some := range []*ownedTopics{&c.owned, &c.preserved} {
-		if current := some.current.Load(); current != nil {
-			maps.Copy(all, *current)
-			all[c.Name("jobs")] = true
-		}
-	}
-	return slices.Sorted(maps.Keys(all))
-}
-
 // UnderReplicatedTopics looks at those of the named topics that exist.
-func (c *Client) UnderReplicatedTopics(ctx context.Context, names []string) (weak []UnderReplicatedTopic, _ error) {
+func (c *Client) UnderReplicatedTopics(ctx context.Context, names []string) (found []UnderReplicatedTopic, _ error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
 	defaults := c.topicDefaults()
-	due, _, err := c.dueReplicas(ctx, defaults)
+	due, _, err := c.wantedReplicas(ctx, defaults)
 	if err != nil {
 		return nil, err
 	}
@@ -79,11 +66,11 @@ func (c *Client) UnderReplicatedTopics(ctx context.Context, names []string) (wea
 			}
 		}
 		if w.Replicas < w.WantReplicas || w.InSync < w.WantInSync {
-			weak = append(weak, w)
+			found = append(found, w)
 		}
 	}
-	slices.SortFunc(weak, func(a, b UnderReplicatedTopic) int { return strings.Compare(a.Topic, b.Topic) })
-	return weak, nil
+	slices.SortFunc(found, func(a, b UnderReplicatedTopic) int { return strings.Compare(a.Topic, b.Topic) })
+	return found, nil
 }
 
 // replicaCounts gives, for each topic that exists, the fewest replicas that a partition of it has.
