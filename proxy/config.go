@@ -58,6 +58,9 @@ type Config struct {
 
 	// Interceptors see each request in this order.
 	Interceptors []Interceptor
+	// TopicName, if set, names a topic id for Request.Produce and for Selective
+	// interceptors. It runs on the loops, for each topic of a Produce from v13 on.
+	TopicName func(id [16]byte) (name string, known bool)
 	// Loops is the number of event loops; by default, one for each core. Each keeps a Go processor while
 	// it waits, so a program with other urgent work should add this many to GOMAXPROCS, as penstock does.
 	Loops  int

@@ -28,6 +28,8 @@ type workspace struct {
 	maxFrame     int
 
 	exchanges exchangePool
+	produce   produceScan
+	topics    topicCache
 	traffic   traffic
 	now       time.Duration // when the bytes in hand were read
 }
@@ -48,6 +50,7 @@ type Conn struct {
 	local    *local // set for a client in this process
 	auth     authentication
 	handlers []Handler // by interceptor; nil until opened
+	values   []any     // see Shared
 	memory   account
 	usage    usage
 	hungUp   atomic.Bool
@@ -85,6 +88,9 @@ func (c *Conn) RemoteAddr() netip.AddrPort { return c.remote }
 // InProcess reports whether the client came by Server.Dial.
 func (c *Conn) InProcess() bool { return c.local != nil }
 
+// Internal reports whether the client is a LocalClient with Internal set.
+func (c *Conn) Internal() bool { return c.local != nil && c.local.Internal }
+
 // HandshakeVersion returns the version at which the client asked for ApiVersions,
 // or -1 if it has not. Client libraries differ in that.
 func (c *Conn) HandshakeVersion() int16 { return c.handshake }
@@ -107,6 +113,19 @@ func (c *Conn) Handler(of Interceptor) Handler {
 		return c.handler(stage)
 	}
 	return nil
+}
+
+// Shared returns the connection's one T, which is zero at first, so that the
+// handlers of different interceptors can share it.
+func Shared[T any](c *Conn) *T {
+	for _, value := range c.values {
+		if found, ok := value.(*T); ok {
+			return found
+		}
+	}
+	value := new(T)
+	c.values = append(c.values, value)
+	return value
 }
 
 // Resume runs fn, which may be nil, on the connection's loop, and then offers

@@ -127,7 +127,7 @@ func (c *Conn) release() {
 	c.requests.out.abandon()
 	c.replies.out.abandon()
 	c.awaiting.abandon()
-	c.handlers, c.asks = nil, nil
+	c.handlers, c.values, c.asks = nil, nil, nil
 }
 
 func (c *Conn) closeHandler(handler Handler) {

@@ -49,7 +49,7 @@ const (
 	// NeedWhole asks for an incomplete request again once it is complete.
 	NeedWhole
 	// Bypass passes a request to the broker, unseen by the later interceptors.
-	// It is not for replies.
+	// Given to a reply, it closes the connection.
 	Bypass
 
 	needMore // of the header

@@ -28,6 +28,9 @@ type LocalClient struct {
 	// then takes the client for.
 	Principal string
 	Address   netip.AddrPort
+	// Internal says that the client does the program's own work, and not that of
+	// a remote user. Interceptors may allow it more.
+	Internal bool
 	// UpstreamTLS, if set, replaces Config.UpstreamTLS for this client.
 	UpstreamTLS func() *tls.Config
 }

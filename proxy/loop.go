@@ -49,6 +49,7 @@ func newLoop(server *Server, interceptors []Interceptor) (*loop, error) {
 	l := &loop{server: server, poller: poller, links: map[*link]struct{}{}, readBuffer: make([]byte, readBufferBytes)}
 	l.interceptors, l.log, l.pipe = interceptors, server.connectionLog, openPipe()
 	l.budget, l.maxFrame = &server.budget, server.config.Limits.MaxFrameBytes
+	l.topics.nameOf = server.config.TopicName
 	return l, nil
 }
 

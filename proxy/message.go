@@ -51,6 +51,21 @@ func (m *message) replaceBody(appendBody func([]byte) []byte) {
 type Request struct {
 	message
 	clientID []byte
+	exposed  bool // the handler in turn has had Body, and may have edited it
+}
+
+// Body returns what follows the header. It is valid only during the handler's
+// call, and may be edited in place.
+func (r *Request) Body() []byte {
+	r.exposed = true
+	return r.message.Body()
+}
+
+// rescan follows a change to the body.
+func (r *Request) rescan() {
+	if r.exposed = false; r.Key() == kmsg.Produce {
+		r.conn.shared.produce.begin(r.message.Body(), r.Version())
+	}
 }
 
 // ClientID returns the id in the header. It is valid only during the call.
@@ -68,7 +83,7 @@ func (r *Request) Decode() (kmsg.Request, error) {
 	request.SetVersion(r.Version())
 	err := r.checkDecodable()
 	if err == nil {
-		err = request.ReadFrom(slices.Clone(r.Body()))
+		err = request.ReadFrom(slices.Clone(r.message.Body()))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("decoding a %s v%d request: %w", r.Key().Name(), r.Version(), err)
@@ -76,15 +91,31 @@ func (r *Request) Decode() (kmsg.Request, error) {
 	return request, nil
 }
 
+// DecodeRequest is Decode for a handler that knows the type, or for one that
+// gives kmsg.Request. If the request is nil, return the verdict: it asks for the
+// rest of an incomplete request, or has closed the connection of a malformed one.
+func DecodeRequest[T kmsg.Request](r *Request) (T, Verdict) { return decode[T](&r.message, r.Decode) }
+
+// DecodeReply is DecodeRequest for a reply.
+func DecodeReply[T kmsg.Response](r *Reply) (T, Verdict) { return decode[T](&r.message, r.Decode) }
+
+func decode[T, Any any](m *message, parse func() (Any, error)) (none T, _ Verdict) {
+	if !m.stream.complete() {
+		return none, NeedWhole
+	}
+	decoded, err := parse()
+	if err != nil {
+		return none, m.Close(err)
+	}
+	return any(decoded).(T), Forward
+}
+
 func (r *Request) checkDecodable() error {
 	switch {
 	case !r.Complete():
 		return errors.New("it has not all arrived")
 	case r.Key() == kmsg.Produce:
-		scan := wire.ScanProduce(r.Body(), r.Version())
-		for scan.Next() {
-		}
-		return scan.Err()
+		return r.Produce().Err
 	case len(r.Body()) > maxDecodedRequestBytes:
 		return fmt.Errorf("it has %d bytes, and at most %d are decoded", len(r.Body()), maxDecodedRequestBytes)
 	}
@@ -99,6 +130,7 @@ func (r *Request) Replace(request kmsg.Request) {
 	}
 	request.SetVersion(r.Version())
 	r.replaceBody(request.AppendTo)
+	r.rescan()
 }
 
 // Answer has the proxy reply in the broker's stead, in its turn among the other
@@ -118,7 +150,8 @@ func (r *Request) answer(reply kmsg.Response) Verdict {
 }
 
 // OnReply has fn decide the whole reply to this request, whether the broker or
-// a later interceptor makes it. fn returns Forward, Park or the result of Close.
+// a later interceptor makes it. fn returns Forward, Park or the result of Close;
+// anything else closes the connection.
 // The call counts only if the handler then returns Forward. Interceptors see a
 // reply in the reverse of the order in which they saw the request.
 func (r *Request) OnReply(fn func(*Reply) Verdict) { r.watch(fn, Whole) }
@@ -154,7 +187,19 @@ func (r *Reply) Replace(reply kmsg.Response) {
 	r.replaceBody(reply.AppendTo)
 }
 
-// edit decodes the reply, and replaces it if change reports that it changed it.
+// EditReply returns a function for OnReply that decodes the reply, and replaces
+// it if change reports that it changed it.
+func EditReply[T kmsg.Response](change func(T) (changed bool)) func(*Reply) Verdict {
+	return func(r *Reply) Verdict {
+		reply, verdict := DecodeReply[T](r)
+		if verdict == Forward && change(reply) {
+			r.Replace(reply)
+		}
+		return verdict
+	}
+}
+
+// edit is EditReply for the proxy's own changes, whose failure is no interceptor's.
 func edit[T kmsg.Response](r *Reply, change func(T) bool) Verdict {
 	reply, err := r.Decode()
 	if err != nil {

@@ -54,14 +54,19 @@ func (p *replies) intercept() Verdict {
 		if w.interest == Whole && !p.complete() {
 			return NeedWhole
 		}
-		verdict := w.decide(&p.current)
-		if verdict == NeedWhole && p.complete() {
+		switch verdict := w.decide(&p.current); {
+		case p.stopped:
+			return consumed
+		case verdict == Forward:
+			e.watchers = e.watchers[:last]
+		case verdict == NeedWhole && p.complete():
 			return p.stream.fail(reasonMalformed, fmt.Errorf("a %s reply: %w", e.key.Name(), wire.ErrShort))
-		}
-		if verdict != Forward {
+		case verdict == Park || verdict == NeedWhole:
 			return verdict
+		default:
+			return p.stream.fail(reasonInterceptor, fmt.Errorf(
+				"an interceptor gave a %s reply verdict %d; a reply takes Forward, Park, NeedWhole or the result of Close", e.key.Name(), verdict))
 		}
-		e.watchers = e.watchers[:last]
 	}
 	return Forward
 }

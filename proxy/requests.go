@@ -34,6 +34,7 @@ func (q *requests) skipped(int)    {}
 func (q *requests) judge() (verdict Verdict) {
 	defer q.recoverVerdict(&verdict)
 	r, c := &q.current, q.current.conn
+	defer c.shared.produce.end()
 	if c.auth.bareTokens {
 		return q.judgeBareToken()
 	}
@@ -77,42 +78,59 @@ func (q *requests) readHeader() (header wire.RequestHeader, expectsReply bool, e
 	if header.Key != kmsg.Produce {
 		return header, true, nil
 	}
-	scan := wire.ScanProduce(r.Body(), header.Version)
-	return header, scan.Acks != 0, scan.Err()
+	scan := &r.conn.shared.produce
+	scan.begin(r.message.Body(), header.Version)
+	return header, scan.scanner.Acks != 0, scan.scanner.Err()
 }
 
+// intercept offers the request to each interceptor in turn, from the one that last held it up.
 func (q *requests) intercept() Verdict {
-	r, c := &q.current, q.current.conn
+	c, key := q.current.conn, q.current.Key()
 	for interceptors := c.shared.interceptors; q.stage < len(interceptors); q.stage++ {
-		interest := interceptors[q.stage].Wants(r.exchange.key)
-		if interest == Ignore {
+		interest := interceptors[q.stage].Wants(key)
+		if interest == Ignore || key == kmsg.Produce && c.spares(q.stage) {
 			if interest = q.interest; interest == Ignore {
 				continue
 			}
 		}
-		if interest == Whole && !q.complete() {
-			return NeedWhole
-		}
-		watching := len(r.exchange.watchers)
-		verdict := c.handler(q.stage).Request(r)
-		if verdict == Park {
-			q.interest = interest
-		} else if verdict != NeedWhole {
-			q.interest = Ignore
-		}
-		if verdict == NeedWhole && q.complete() {
-			return q.stream.fail(reasonMalformed, fmt.Errorf("a %s request: %w", r.Key().Name(), wire.ErrShort))
-		}
-		if verdict == Bypass {
+		switch verdict := q.offerToStage(interest); verdict {
+		case Forward:
+		case Bypass:
 			q.stage = len(interceptors)
-			break
-		}
-		if verdict != Forward {
-			r.exchange.watchers = r.exchange.watchers[:watching]
+		default:
 			return verdict
 		}
 	}
 	return Forward
+}
+
+// offerToStage has the handler of the current stage decide the request.
+func (q *requests) offerToStage(interest Interest) Verdict {
+	if interest == Whole && !q.complete() {
+		return NeedWhole
+	}
+	r, e := &q.current, q.current.exchange
+	watching := len(e.watchers)
+	verdict := r.conn.handler(q.stage).Request(r)
+	if r.exposed {
+		r.rescan()
+	}
+	switch {
+	case q.stopped:
+		verdict = consumed
+	case verdict == Forward || verdict == Bypass:
+		q.interest = Ignore
+		return verdict
+	case verdict == Park:
+		q.interest = interest
+	case verdict == NeedWhole && q.complete():
+		verdict = q.stream.fail(reasonMalformed, fmt.Errorf("a %s request: %w", e.key.Name(), wire.ErrShort))
+	case verdict == NeedWhole, verdict == consumed && (e.answer != nil || !e.expectsReply):
+	default:
+		verdict = q.stream.fail(reasonInterceptor, fmt.Errorf("an interceptor gave a %s request the unknown verdict %d", e.key.Name(), verdict))
+	}
+	e.watchers = e.watchers[:watching]
+	return verdict
 }
 
 func (c *Conn) handler(stage int) Handler {

@@ -233,6 +233,7 @@ func (s *Server) sweep() {
 				for k := range l.links {
 					k.sweep(interval, &s.config.Limits, s.saslRequired.Load())
 				}
+				l.produce.shrink()
 			})
 		}
 	}

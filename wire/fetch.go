@@ -27,7 +27,7 @@ func ScanFetch(body []byte, version int16) FetchScanner {
 	s := FetchScanner{SessionEpoch: -1, version: version, list: topicList{
 		r:        kbin.Reader{Src: body},
 		flexible: Flexible(kmsg.Fetch, version),
-		byID:     version >= firstTopicIDVersion,
+		byID:     version >= FirstTopicIDVersion,
 	}}
 	r := &s.list.r
 	if version <= 14 {

@@ -26,7 +26,7 @@ func ScanProduce(body []byte, version int16) ProduceScanner {
 	s := ProduceScanner{list: topicList{
 		r:        kbin.Reader{Src: body},
 		flexible: Flexible(kmsg.Produce, version),
-		byID:     version >= firstTopicIDVersion,
+		byID:     version >= FirstTopicIDVersion,
 	}}
 	if version >= 3 {
 		s.TransactionalID = s.list.text()
@@ -59,7 +59,7 @@ func (s *ProduceScanner) Err() error { return s.list.failure() }
 // ProduceSucceeded reports whether the body of a Produce reply is well formed and
 // has no error for any partition. It does not allocate.
 func ProduceSucceeded(body []byte, version int16) bool {
-	l := topicList{r: kbin.Reader{Src: body}, flexible: Flexible(kmsg.Produce, version), byID: version >= firstTopicIDVersion}
+	l := topicList{r: kbin.Reader{Src: body}, flexible: Flexible(kmsg.Produce, version), byID: version >= FirstTopicIDVersion}
 	l.topics = l.count()
 	var (
 		name      []byte

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 )
 
-// Produce and Fetch name a topic by its id from this version on.
-const firstTopicIDVersion = 13
+// FirstTopicIDVersion is the version from which Produce and Fetch name a topic by its id.
+const FirstTopicIDVersion = 13
 
 // maxEntries bounds the topics and partitions of one request. An entry of three
 // bytes decodes to dozens, so the frame limit alone does not bound memory.

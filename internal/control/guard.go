@@ -51,6 +51,13 @@ func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 	return proxy.Ignore
 }
 
+func (g *guard) ProduceTopics([]byte) proxy.TopicSet { return g.log.rollout.Load() }
+
+// HasTopic reports whether the guard refuses writes to the topic.
+func (r *rollout) HasTopic(name string) bool {
+	return r.lacks(LeasedTopic, name) || r.lacks(ClaimTopic, name) || r.lacks(InspectedTopic, name)
+}
+
 // waitsForLog reports whether a request must wait for the log's first reading.
 // Pauses, bindings, run-time subscriptions and some copies are known only from there.
 func (g *guard) waitsForLog(key kmsg.Key) bool {
@@ -59,7 +66,7 @@ func (g *guard) waitsForLog(key kmsg.Key) bool {
 }
 
 func (g *guard) Open(conn *proxy.Conn) proxy.Handler {
-	return &guardHandler{guard: g, conn: conn, WriteFilter: g.writes.Open(gate.NewAccess(g.log.config.Cluster, conn))}
+	return &guardHandler{guard: g, conn: conn, WriteFilter: g.writes.Open(gate.AccessOf(g.log.config.Cluster, conn))}
 }
 
 type guardHandler struct {
@@ -76,9 +83,9 @@ func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 		context.AfterFunc(h.log.unread, func() { h.conn.Resume(nil) })
 		return proxy.Park
 	}
-	request, err := r.Decode()
-	if err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[kmsg.Request](r)
+	if request == nil {
+		return verdict
 	}
 	// A nack that nobody recorded would pass for an acknowledgement, and a member that
 	// was not told where to begin might skip records.

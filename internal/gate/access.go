@@ -14,6 +14,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/proxy"
+	"penstock/wire"
 )
 
 // Answer is Granted, Pending, or the error code with which the broker would refuse.
@@ -38,7 +39,8 @@ const (
 	// answerStreak of each other, old ones last up to maxStreak longer.
 	answerStreak = 50 * time.Millisecond
 	maxStreak    = 30 * time.Second
-	maxAnswers   = 4096
+	// maxAnswers is for all the handlers of a connection together.
+	maxAnswers = 8192
 )
 
 type subject int8
@@ -87,7 +89,14 @@ type Access struct {
 	stoppedAt time.Time
 }
 
-// NewAccess serves one handler, on its connection's loop.
+// AccessOf returns the connection's one Access, which all its handlers share.
+func AccessOf(c *kafka.Client, conn *proxy.Conn) *Access {
+	a := proxy.Shared[Access](conn)
+	a.client, a.conn = c, conn
+	return a
+}
+
+// NewAccess is replaced by AccessOf.
 func NewAccess(c *kafka.Client, conn *proxy.Conn) *Access { return &Access{client: c, conn: conn} }
 
 // Topic says whether the client may do an operation on a topic.
@@ -135,9 +144,9 @@ func (a *Access) right(q question, operation kmsg.ACLOperation, denied *kerr.Err
 // rightsPending is the code of a Refusal that cannot be worded yet. Park, as for Pending.
 const rightsPending = math.MinInt16
 
-// discreet keeps the proxy's reasons from a client that the broker would refuse
-// anyway. They would tell it which topics are governed, and a topic id's name.
-func (a *Access) discreet(refusal Refusal, topic string, operation kmsg.ACLOperation) Refusal {
+// hideFromUnauthorized keeps the proxy's reasons from a client that the broker would
+// refuse anyway. They would tell it which topics are governed, and a topic id's name.
+func (a *Access) hideFromUnauthorized(refusal Refusal, topic string, operation kmsg.ACLOperation) Refusal {
 	if refusal.Code == 0 {
 		return refusal
 	}
@@ -178,6 +187,36 @@ func (a *Access) ProduceTopic(r *proxy.Request, topic []byte, id [16]byte) (name
 		}
 		return Refusal{Code: answer.Code()}
 	}), false
+}
+
+// NameTopics fills in the Topic of each of a Produce request's partitions. Unless
+// the verdict is Forward, return it: it parks the request, or refuses it for an unknown id.
+func (a *Access) NameTopics(r *proxy.Request) proxy.Verdict {
+	partitions := r.Produce().Partitions
+	for i := range partitions {
+		switch answer := a.NameTopic(r, &partitions[i]); answer {
+		case Granted:
+		case Pending:
+			return proxy.Park
+		default:
+			unknown := partitions[i].TopicID
+			return RefuseProduce(r, func(_ string, id [16]byte, _ int32) Refusal {
+				if id != unknown {
+					return Refusal{}
+				}
+				return Refusal{Code: answer.Code()}
+			})
+		}
+	}
+	return proxy.Forward
+}
+
+// NameTopic fills in the Topic of one partition, if the request has only its id.
+func (a *Access) NameTopic(r *proxy.Request, p *proxy.ProducePartition) (answer Answer) {
+	if p.Topic == "" && r.Version() >= wire.FirstTopicIDVersion {
+		p.Topic, answer = a.TopicName(p.TopicID)
+	}
+	return answer
 }
 
 func (a *Access) scannedTopic(r *proxy.Request, topic []byte, id [16]byte) (string, Answer) {

@@ -25,7 +25,7 @@ func (o oracle) Wants(key kmsg.Key) proxy.Interest {
 }
 
 func (o oracle) Open(conn *proxy.Conn) proxy.Handler {
-	o.access = gate.NewAccess(o.client, conn)
+	o.access = gate.AccessOf(o.client, conn)
 	return o
 }
 

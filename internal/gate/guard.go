@@ -10,7 +10,6 @@ import (
 
 	"penstock/internal/kafka"
 	"penstock/proxy"
-	"penstock/wire"
 )
 
 // Guard keeps clients from writing to, deleting, truncating, growing or
@@ -58,41 +57,52 @@ func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 }
 
 func (g *guard) Open(conn *proxy.Conn) proxy.Handler {
-	if conn.InProcess() && strings.HasPrefix(conn.Principal(), RoutePrincipal) {
-		return routeHandler{}
-	}
-	return &guardHandler{guard: g, conn: conn, WriteFilter: g.writes.Open(NewAccess(g.client, conn))}
+	access := AccessOf(g.client, conn)
+	return &guardHandler{guard: g, conn: conn, access: access, filter: g.writes.Open(access)}
 }
 
 type guardHandler struct {
 	*guard
-	*WriteFilter
-	conn *proxy.Conn
+	conn   *proxy.Conn
+	access *Access
+	filter *WriteFilter
 	// dropsCopies is set once the log has said that a mirror's copies are left out.
 	dropsCopies bool
 }
 
+func (h *guardHandler) Idle() bool { return h.filter.Idle() }
+
+func (h *guardHandler) Close() { h.filter.Close() }
+
 func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
-	if h.access.asking {
-		return proxy.Park // reading a large request again at each answer would hold up the loop
+	switch {
+	case h.conn.Internal() || h.conn.InProcess() && strings.HasPrefix(h.conn.Principal(), RoutePrincipal):
+		return proxy.Forward // a job that writes through the proxy, so that the policies apply to it
+	case r.Key() == kmsg.Produce:
+		return h.filter.whenAnswered(r, h.produce)
 	}
-	if r.Key() == kmsg.Produce {
-		if scan := wire.ScanProduce(r.Body(), r.Version()); h.reserved(view(scan.TransactionalID)) {
-			return RefuseProduce(r, func(string, [16]byte, int32) Refusal {
-				return Refusal{Code: kerr.TransactionalIDAuthorizationFailed.Code, Message: "this transactional id belongs to a penstock job"}
-			})
-		}
-		if fromConnect(r) {
-			if verdict, decided := h.dropCopies(r); decided {
-				return verdict
-			}
-		}
-		return h.WriteFilter.Request(r)
+	return h.filter.whenAnswered(r, h.other)
+}
+
+func (h *guardHandler) produce(r *proxy.Request) proxy.Verdict {
+	if h.reserved(view(r.Produce().TransactionalID)) {
+		return RefuseProduce(r, func(string, [16]byte, int32) Refusal {
+			return Refusal{Code: kerr.TransactionalIDAuthorizationFailed.Code, Message: "this transactional id belongs to a penstock job"}
+		})
 	}
+	if fromConnect(r) {
+		if verdict, decided := h.dropCopies(r); decided {
+			return verdict
+		}
+	}
+	return h.filter.judge(r)
+}
+
+func (h *guardHandler) other(r *proxy.Request) proxy.Verdict {
 	defer h.access.stopClock()()
-	request, err := r.Decode()
-	if err != nil {
-		return r.Close(fmt.Errorf("malformed %s request: %w", r.Key().Name(), err))
+	request, verdict := proxy.DecodeRequest[kmsg.Request](r)
+	if request == nil {
+		return verdict
 	}
 	if add, ok := request.(*kmsg.AddPartitionsToTxnRequest); ok && fromConnect(r) {
 		if verdict, decided := h.dropCopiedPartitions(r, add); decided {
@@ -157,7 +167,7 @@ func (h *guardHandler) administration(r *proxy.Request, request kmsg.Request) pr
 }
 
 func (h *guardHandler) judgeChange(topic string) Refusal {
-	return h.access.discreet(h.guard.judgeChange(topic), topic, kmsg.ACLOperationDescribe)
+	return h.access.hideFromUnauthorized(h.guard.judgeChange(topic), topic, kmsg.ACLOperationDescribe)
 }
 
 func (h *guardHandler) judgeResource(kind kmsg.ConfigResourceType, name string) Refusal {
@@ -214,13 +224,11 @@ func Withhold[Item any, Reply kmsg.Response](
 		}
 		return why.Code != 0
 	})
-	complete := func(response kmsg.Response) kmsg.Response {
-		if reply, ok := response.(Reply); ok {
-			for _, add := range additions {
-				add(reply)
-			}
+	complete := func(reply Reply) (changed bool) {
+		for _, add := range additions {
+			add(reply)
 		}
-		return response
+		return true
 	}
 	switch {
 	case pending:
@@ -228,16 +236,11 @@ func Withhold[Item any, Reply kmsg.Response](
 	case additions == nil:
 		return proxy.Forward
 	case len(*items) == 0:
-		return r.Answer(complete(request.ResponseKind()))
+		reply := request.ResponseKind().(Reply)
+		complete(reply)
+		return r.Answer(reply)
 	}
 	r.Replace(request)
-	r.OnReply(func(reply *proxy.Reply) proxy.Verdict {
-		response, err := reply.Decode()
-		if err != nil {
-			return reply.Close(err)
-		}
-		reply.Replace(complete(response))
-		return proxy.Forward
-	})
+	r.OnReply(proxy.EditReply(complete))
 	return proxy.Forward
 }

@@ -3,14 +3,12 @@ package gate
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
 	"penstock/proxy"
-	"penstock/wire"
 )
 
 // MirrorMaker 2's default filter takes in the topics that another cluster's proxies own, and with the
@@ -41,7 +39,7 @@ func (h *guardHandler) judgeCopy(r *proxy.Request, topic string) Refusal {
 		h.dropsCopies = true
 		h.conn.Logger().Warn("leaving out MirrorMaker's copies of topics that this deployment writes itself; add them to its topics.exclude", zap.String("topic", topic))
 	}
-	return h.access.discreet(h.judge(topic), topic, kmsg.ACLOperationWrite)
+	return h.access.hideFromUnauthorized(h.judge(topic), topic, kmsg.ACLOperationWrite)
 }
 
 func copyCode(why Refusal) int16 {
@@ -57,25 +55,24 @@ func (h *guardHandler) dropCopies(r *proxy.Request) (_ proxy.Verdict, decided bo
 		return proxy.NeedWhole, true
 	}
 	copies := false
-	for scan := wire.ScanProduce(r.Body(), r.Version()); scan.Next(); {
-		name, answer := h.access.scannedTopic(r, scan.Topic, scan.TopicID)
-		if answer != Granted || h.client.Owns(name) && !h.isCopy(r, name) {
+	for _, p := range r.Produce().Partitions {
+		if h.access.NameTopic(r, &p) != Granted || h.client.Owns(p.Topic) && !h.isCopy(r, p.Topic) {
 			return proxy.Forward, false
 		}
-		copies = copies || h.isCopy(r, name)
+		copies = copies || h.isCopy(r, p.Topic)
 	}
 	if !copies || !r.ExpectsReply() {
 		return proxy.Forward, false
 	}
 	defer h.access.stopClock()()
-	decoded, err := r.Decode()
-	request, ok := decoded.(*kmsg.ProduceRequest)
-	if !ok {
-		return r.Close(fmt.Errorf("malformed Produce request: %w", err)), true
+	request, verdict := proxy.DecodeRequest[*kmsg.ProduceRequest](r)
+	if request == nil {
+		return verdict, true
 	}
 	nameOf := func(t kmsg.ProduceRequestTopic) string {
-		name, _ := h.access.scannedTopic(r, []byte(t.Topic), t.TopicID)
-		return name
+		p := proxy.ProducePartition{Topic: t.Topic, TopicID: t.TopicID}
+		h.access.NameTopic(r, &p)
+		return p.Topic
 	}
 	return Withhold(r, request, &request.Topics,
 		func(t kmsg.ProduceRequestTopic) Refusal { return h.judgeCopy(r, nameOf(t)) },

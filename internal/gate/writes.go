@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"sync/atomic"
@@ -18,13 +17,9 @@ import (
 
 // RefuseProduce answers a Produce request with a ProduceRefusal, once it is whole.
 func RefuseProduce(r *proxy.Request, refuse PartitionJudge) proxy.Verdict {
-	if !r.Complete() {
-		return proxy.NeedWhole
-	}
-	decoded, err := r.Decode()
-	request, ok := decoded.(*kmsg.ProduceRequest)
-	if err != nil || !ok {
-		return r.Close(fmt.Errorf("malformed Produce request: %w", err))
+	request, verdict := proxy.DecodeRequest[*kmsg.ProduceRequest](r)
+	if request == nil {
+		return verdict
 	}
 	return AnswerProduce(r, ProduceRefusal(request, refuse))
 }
@@ -61,8 +56,7 @@ const (
 // gate therefore goes on refusing a partition until the batch that it told to
 // retry comes back.
 type WriteGate struct {
-	// Judge gives the zero Refusal for a topic that may be written. It runs on
-	// the loops, and must not keep the name.
+	// Judge gives the zero Refusal for a topic that may be written. It runs on the loops.
 	Judge func(topic string) Refusal
 	// Refused, if set, is called for each refused request.
 	Refused func()
@@ -82,12 +76,21 @@ type WriteFilter struct {
 	access *Access
 	holds  map[heldPartition]hold
 	swept  time.Time
+	parked bool // the last verdict was Park
 }
 
 type heldPartition struct {
 	topic     string
 	id        [16]byte
 	partition int32
+}
+
+// heldAt names a partition as its request does: by name or by id.
+func heldAt(p *proxy.ProducePartition) heldPartition {
+	if p.TopicID != [16]byte{} {
+		return heldPartition{id: p.TopicID, partition: p.Partition}
+	}
+	return heldPartition{topic: p.Topic, partition: p.Partition}
 }
 
 type hold struct {
@@ -99,35 +102,33 @@ type hold struct {
 
 // Request judges a Produce request that may have only begun. It does not
 // allocate unless it refuses.
-func (f *WriteFilter) Request(r *proxy.Request) proxy.Verdict {
-	if f.access.asking {
+func (f *WriteFilter) Request(r *proxy.Request) proxy.Verdict { return f.whenAnswered(r, f.judge) }
+
+// whenAnswered leaves a request that decide has parked alone until the broker has answered
+// every question. Reading a large request again at each answer would hold up the loop.
+func (f *WriteFilter) whenAnswered(r *proxy.Request, decide func(*proxy.Request) proxy.Verdict) proxy.Verdict {
+	if f.parked && f.access.asking {
 		return proxy.Park
 	}
+	verdict := decide(r)
+	f.parked = verdict == proxy.Park
+	return verdict
+}
+
+func (f *WriteFilter) judge(r *proxy.Request) proxy.Verdict {
 	if len(f.holds) > 0 {
 		f.sweep(time.Now())
 	}
-	refused := false
-	scan := wire.ScanProduce(r.Body(), r.Version())
-	for scan.Next() {
-		name, answer := f.access.scannedTopic(r, scan.Topic, scan.TopicID)
+	for _, p := range r.Produce().Partitions {
+		answer := f.access.NameTopic(r, &p)
 		if answer == Pending {
 			return proxy.Park
 		}
-		if answer != Granted || f.gate.Judge(name).Code != 0 ||
-			len(f.holds) > 0 && f.overtakes(heldPartition{view(scan.Topic), scan.TopicID, scan.Partition}, scan.Records) {
-			refused = true
-			break
+		if answer != Granted || f.gate.Judge(p.Topic).Code != 0 || len(f.holds) > 0 && f.overtakes(heldAt(&p), p.Records) {
+			return f.refuse(r)
 		}
 	}
-	switch err := scan.Err(); {
-	case refused:
-		return f.refuse(r)
-	case errors.Is(err, wire.ErrShort) && !r.Complete():
-		return proxy.NeedWhole
-	case err != nil:
-		return r.Close(fmt.Errorf("malformed Produce request: %w", err))
-	}
-	return proxy.Forward
+	return r.ForwardIfScanned()
 }
 
 // sweep drops the holds whose retries went to other leaders.
@@ -165,15 +166,15 @@ func (f *WriteFilter) refuse(r *proxy.Request) proxy.Verdict {
 	}
 	defer f.access.stopClock()()
 	refusals, pending := map[heldPartition]Refusal{}, false
-	for scan := wire.ScanProduce(r.Body(), r.Version()); scan.Next(); {
+	for _, p := range r.Produce().Partitions {
 		var refusal Refusal
-		if name, answer := f.access.scannedTopic(r, scan.Topic, scan.TopicID); answer == Granted {
-			refusal = f.access.discreet(f.gate.Judge(name), name, kmsg.ACLOperationWrite)
+		if answer := f.access.NameTopic(r, &p); answer == Granted {
+			refusal = f.access.hideFromUnauthorized(f.gate.Judge(p.Topic), p.Topic, kmsg.ACLOperationWrite)
 		} else if answer != Pending {
 			refusal.Code = answer.Code()
 		}
 		pending = pending || refusal.Code == rightsPending
-		refusals[heldPartition{string(scan.Topic), scan.TopicID, scan.Partition}] = refusal
+		refusals[heldAt(&p)] = refusal
 	}
 	if pending {
 		return proxy.Park
@@ -186,9 +187,9 @@ func (f *WriteFilter) refuse(r *proxy.Request) proxy.Verdict {
 // producer's epoch changes, the batches behind it are told to retry.
 func (f *WriteFilter) Refuse(r *proxy.Request, byPlace map[int]Refusal) proxy.Verdict {
 	refusals := map[heldPartition]Refusal{}
-	for place, scan := 0, wire.ScanProduce(r.Body(), r.Version()); scan.Next(); place++ {
+	for place, p := range r.Produce().Partitions {
 		if refusal, found := byPlace[place]; found {
-			refusals[heldPartition{string(scan.Topic), scan.TopicID, scan.Partition}] = refusal
+			refusals[heldAt(&p)] = refusal
 		}
 	}
 	return f.hold(r, refusals, true)
@@ -197,12 +198,12 @@ func (f *WriteFilter) Refuse(r *proxy.Request, byPlace map[int]Refusal) proxy.Ve
 // hold answers a request. A batch that is refused for good needs a hold only if
 // the one behind it might be admitted, which passing says.
 func (f *WriteFilter) hold(r *proxy.Request, refusals map[heldPartition]Refusal, passing bool) proxy.Verdict {
-	for scan := wire.ScanProduce(r.Body(), r.Version()); scan.Next(); {
-		at := heldPartition{string(scan.Topic), scan.TopicID, scan.Partition}
+	for _, p := range r.Produce().Partitions {
+		at := heldAt(&p)
 		refusal := refusals[at]
-		batch, err := wire.ParseBatchHeader(scan.Records)
+		batch, err := wire.ParseBatchHeader(p.Records)
 		retried := passing || refusal.Code == 0 || kerr.IsRetriable(kerr.ErrorForCode(refusal.Code))
-		if err != nil || batch.ProducerID < 0 || !retried || len(at.topic) > setting.MaxTopicLength || f.overtakes(at, scan.Records) {
+		if err != nil || batch.ProducerID < 0 || !retried || len(at.topic) > setting.MaxTopicLength || f.overtakes(at, p.Records) {
 			continue
 		}
 		if len(f.holds) >= maxHolds {
@@ -221,6 +222,9 @@ func (f *WriteFilter) hold(r *proxy.Request, refusals map[heldPartition]Refusal,
 		return refusals[heldPartition{topic, id, partition}]
 	})
 }
+
+// Idle reports that the connection owes no retry. See proxy.IdleHandler.
+func (f *WriteFilter) Idle() bool { return len(f.holds) == 0 }
 
 // Close forgets the connection's holds.
 func (f *WriteFilter) Close() {

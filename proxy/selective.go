@@ -1,0 +1,130 @@
+package proxy
+
+import "penstock/internal/setting"
+
+// A Selective interceptor is spared the Produce requests that name none of its
+// topics. It is still offered one whose topics cannot all be named yet, one that
+// it has parked, and all while its handler is open and not Idle.
+type Selective interface {
+	Interceptor
+	// ProduceTopics is asked about every Produce that is wanted, so it must be
+	// cheap. nil stands for all topics. transactionalID is the request's, if it has one.
+	ProduceTopics(transactionalID []byte) TopicSet
+}
+
+// A TopicSet is a pointer to something that never changes, such as compiled
+// rules. The proxy remembers its answers for as long as ProduceTopics returns the
+// same pointer, so a change takes effect with the next request, and nobody has to announce it.
+type TopicSet interface {
+	// HasTopic must depend on nothing but the set and the name.
+	HasTopic(name string) bool
+}
+
+// An IdleHandler is the handler of a Selective interceptor. One without this
+// method is offered every Produce, once it has been opened.
+type IdleHandler interface {
+	Handler
+	// Idle reports that the handler would forward, unchanged and unwatched, a Produce to topics
+	// outside the TopicSet. It is false while the connection has state that such a request concerns.
+	Idle() bool
+}
+
+// spares reports whether the Produce in hand is of no concern to a stage.
+func (c *Conn) spares(stage int) bool {
+	selective, ok := c.shared.interceptors[stage].(Selective)
+	if !ok {
+		return false
+	}
+	scan := &c.shared.produce
+	set := selective.ProduceTopics(scan.TransactionalID)
+	if set == nil || c.requests.current.Produce().Err != nil || c.shared.topics.anyIn(scan.topics, stage, set) {
+		return false
+	}
+	if c.handlers == nil || c.handlers[stage] == nil {
+		return true
+	}
+	handler, ok := c.handlers[stage].(IdleHandler)
+	return ok && handler.Idle()
+}
+
+// maxKnownTopics bounds a topicCache, which starts afresh when it is full.
+const maxKnownTopics = 1 << 14
+
+// topicCache remembers which stages care about a topic. That is the same for
+// every connection, so those of a loop share one, and an idle one holds nothing.
+type topicCache struct {
+	nameOf func(id [16]byte) (string, bool) // Config.TopicName
+	known  map[string]*knownTopic
+	sets   []TopicSet // by stage, as last seen
+	// generation counts the changes to sets.
+	generation uint64
+}
+
+type knownTopic struct {
+	name       string
+	generation uint64 // in which the answers were given
+	// asked and member have a bit for each stage. A stage beyond them is asked every time.
+	asked, member uint64
+}
+
+func (t *topicCache) byName(name []byte) (string, *knownTopic) {
+	if topic := t.known[string(name)]; topic != nil {
+		return topic.name, topic
+	}
+	return t.add(string(name))
+}
+
+// byID keeps nothing under the id, so it has no name that could go stale.
+func (t *topicCache) byID(id [16]byte) (string, *knownTopic) {
+	if t.nameOf == nil {
+		return "", nil
+	}
+	name, named := t.nameOf(id)
+	if !named {
+		return "", nil
+	}
+	if topic := t.known[name]; topic != nil {
+		return topic.name, topic
+	}
+	return t.add(name)
+}
+
+func (t *topicCache) add(name string) (string, *knownTopic) {
+	if len(name) > setting.MaxTopicLength {
+		return name, nil
+	}
+	if t.known == nil || len(t.known) == maxKnownTopics {
+		t.known = map[string]*knownTopic{}
+	}
+	topic := &knownTopic{name: name}
+	t.known[name] = topic
+	return name, topic
+}
+
+// anyIn reports whether any of the topics is, or may be, in a stage's set.
+func (t *topicCache) anyIn(topics []*knownTopic, stage int, set TopicSet) bool {
+	if stage >= len(t.sets) {
+		t.sets = append(t.sets, make([]TopicSet, stage+1-len(t.sets))...)
+	}
+	if t.sets[stage] != set {
+		t.sets[stage] = set
+		t.generation++
+	}
+	bit := uint64(1) << stage
+	for _, topic := range topics {
+		if topic == nil {
+			return true
+		}
+		if topic.generation != t.generation {
+			topic.generation, topic.asked, topic.member = t.generation, 0, 0
+		}
+		if topic.asked&bit == 0 && set.HasTopic(topic.name) {
+			topic.asked, topic.member = topic.asked|bit, topic.member|bit
+			return true
+		}
+		if topic.asked |= bit; topic.member&bit != 0 {
+			return true
+		}
+	}
+	return false
+}
