@@ -18,8 +18,8 @@ import (
 func (l *Log) Guard() proxy.Interceptor {
 	g := &guard{log: l}
 	g.writes.Judge = func(topic string) gate.Refusal {
-		return cmp.Or(g.judge(LeasedTopic, topic, kerr.NotEnoughReplicas), g.judge(ClaimTopic, topic, kerr.NotEnoughReplicas),
-			g.judge(InspectedTopic, topic, kerr.NotEnoughReplicas))
+		return cmp.Or(g.judge(RestrictedTopic, topic, kerr.NotEnoughReplicas), g.judge(RedirectedTopic, topic, kerr.NotEnoughReplicas),
+			g.judge(CheckedTopic, topic, kerr.NotEnoughReplicas))
 	}
 	g.writes.Refused = l.metrics.refusals.Inc
 	return g
@@ -55,7 +55,7 @@ func (g *guard) ProduceTopics([]byte) proxy.TopicSet { return g.log.rollout.Load
 
 // HasTopic reports whether the guard refuses writes to the topic.
 func (r *rollout) HasTopic(name string) bool {
-	return r.lacks(LeasedTopic, name) || r.lacks(ClaimTopic, name) || r.lacks(InspectedTopic, name)
+	return r.lacks(RestrictedTopic, name) || r.lacks(RedirectedTopic, name) || r.lacks(CheckedTopic, name)
 }
 
 // waitsForLog reports whether a request must wait for the log's first reading.
@@ -89,11 +89,11 @@ func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 	}
 	// A nack that nobody recorded would pass for an acknowledgement, and a member that
 	// was not told where to begin might skip records.
-	reply := gate.DeferOffsets(request, func(group string) bool { return h.log.Lacks(Queue, group) })
+	reply := gate.DeferOffsets(request, func(group string) bool { return h.log.Lacks(ManagedOffsets, group) })
 	switch request := request.(type) {
 	case *kmsg.AddPartitionsToTxnRequest:
 		for _, topic := range request.Topics {
-			if why := h.judge(ClaimTopic, topic.Topic, kerr.CoordinatorLoadInProgress); why.Code != 0 {
+			if why := h.judge(RedirectedTopic, topic.Topic, kerr.CoordinatorLoadInProgress); why.Code != 0 {
 				reply = gate.AddPartitionsRefusal(request, func(string) int16 { return why.Code })
 				break
 			}

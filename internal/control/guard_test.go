@@ -28,7 +28,7 @@ func newRollout(t *testing.T, adjust ...func(*control.Config)) *rollout {
 	kafka := testkit.Kafka(t, kfake.NumBrokers(1), kfake.SeedTopics(1, "ledger", "plain", "table"))
 	r := &rollout{t: t, ahead: testkit.NewNode(t, kafka, adjust...), behind: testkit.NewNode(t, kafka)}
 	r.aheadsPolicies = []control.Scope{
-		{Kind: control.LeasedTopic, Pattern: "led*"}, {Kind: control.Group, Pattern: "billing"}, {Kind: control.OwnedTopic, Pattern: "table"},
+		{Kind: control.RestrictedTopic, Pattern: "led*"}, {Kind: control.Group, Pattern: "billing"}, {Kind: control.OwnedTopic, Pattern: "table"},
 	}
 	r.ahead.Join(r.aheadsPolicies...)
 	testkit.Eventually(t, "the policies to be seen", func() bool { return len(r.behind.Control.Status().Lacking) == 3 })
@@ -100,7 +100,7 @@ func TestAProxyThatLacksAPolicyFailsClosedUntilItHasIt(t *testing.T) {
 	r.expect("a KIP-848 join", reply.ErrorCode, kerr.CoordinatorLoadInProgress)
 
 	// The same topic under another spelling is as good.
-	r.behind.Join(control.Scope{Kind: control.LeasedTopic, Pattern: "ledger"})
+	r.behind.Join(control.Scope{Kind: control.RestrictedTopic, Pattern: "ledger"})
 	r.expectWrite("ledger", 0, nil)
 	r.expectJoin("billing", kerr.CoordinatorLoadInProgress)
 
