@@ -22,7 +22,7 @@ type files map[string]string
 
 func (f files) read(path string) ([]byte, error) {
 	if content, found := f[path]; found {
-		return []byte(content), nil
+		return io.ReadAll(setting.NewTextReader(strings.NewReader(content)))
 	}
 	return nil, fs.ErrNotExist
 }
@@ -45,6 +45,7 @@ func TestAPairThatIsNotWholeIsRefused(t *testing.T) {
 		{pair.Cert, pair.Key[:100], "key: a PEM block is damaged"},
 		{pair.Cert + authority.Cert[:200], pair.Key, "cert: a PEM block is damaged"},
 		{pair.Cert + authority.Cert[:4], pair.Key, "cert: a PEM block is damaged"},
+		{"\uFEFF" + pair.Cert + "\uFEFF" + authority.Cert, pair.Key, "a joined file's byte-order mark"},
 		{"", pair.Key, "cert: holds no PEM block"},
 		{pair.Cert, strings.ReplaceAll(pair.Key, "PRIVATE", "ENCRYPTED PRIVATE"), "key: the key has a passphrase"},
 	} {

@@ -13,13 +13,9 @@ import (
 	"penstock/internal/setting"
 )
 
-const (
-	pemStart      = "-----BEGIN "
-	byteOrderMark = "\uFEFF"
-)
+const pemStart = "-----BEGIN "
 
-// ReadFile reads a file that the config names. Its errors leave out the path,
-// which by mistake may be the secret itself.
+// ReadFile gives the text of a file that the config names, as setting.ReadFile does.
 type ReadFile func(path string) ([]byte, error)
 
 // LoadSecret fills *secret from file, if one is named. field is the secret's
@@ -35,7 +31,7 @@ func LoadSecret(read ReadFile, field string, secret *setting.Secret, file string
 	if err != nil {
 		return setting.Under(err, field+"_file")
 	}
-	if *secret = setting.Secret(strings.Trim(string(content), byteOrderMark+"\r\n")); *secret == "" {
+	if *secret = setting.Secret(strings.Trim(string(content), "\r\n")); *secret == "" {
 		return setting.Invalid(field+"_file", "the file is empty")
 	}
 	return nil
@@ -53,7 +49,6 @@ func loadPEM(read ReadFile, field, source string) ([]byte, error) {
 			return nil, setting.Under(err, field)
 		}
 	}
-	content = bytes.ReplaceAll(content, []byte(byteOrderMark), nil) // one for each file joined
 	whole, after := 0, content
 	for block, rest := pem.Decode(content); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "ENCRYPTED PRIVATE KEY" || block.Headers["DEK-Info"] != "" {
@@ -63,10 +58,10 @@ func loadPEM(read ReadFile, field, source string) ([]byte, error) {
 	}
 	// The decoder skips what it cannot read, which would pass half a chain as whole.
 	if whole < bytes.Count(content, []byte(pemStart)) || bytes.HasPrefix(bytes.TrimSpace(after), []byte("-")) {
-		return nil, setting.Invalid(field, "a PEM block is damaged or cut short; is it still being written?")
+		return nil, setting.Invalid(field, "a PEM block is damaged or cut short; is it still being written, or does a space or a joined file's byte-order mark precede its BEGIN line?")
 	}
 	if whole == 0 {
-		return nil, setting.Invalid(field, "holds no PEM block; convert a JKS, PKCS #12 or DER file to PEM")
+		return nil, setting.Invalid(field, "holds no PEM block; convert a JKS, PKCS #12 or DER file to PEM, and save PEM as UTF-8")
 	}
 	return content, nil
 }

@@ -1,6 +1,6 @@
 // Package setting holds what every feature's config type needs in order to
-// validate itself without knowing about files: errors that name a field,
-// choices, name patterns, addresses and encodings. Everything in it is safe for
+// validate itself without knowing about YAML: errors that name a field,
+// choices, name patterns, addresses and the text of a file. Everything in it is safe for
 // any goroutine.
 package setting
 

@@ -1,6 +1,9 @@
 // Package strict reads a YAML document into a struct and refuses whatever it
 // does not understand, with the line and the likely fix. It never repeats a
 // secret. A Document belongs to one goroutine.
+//
+// The YAML library only parses. Its own decoder reads 010 as 8, takes a blank
+// value or list entry for none, and quotes values in errors that have no key path.
 package strict
 
 import (
@@ -9,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"penstock/internal/setting"
 )
@@ -28,17 +31,14 @@ func New(name string) *Document {
 }
 
 // Parse reads one YAML document. name stands for it in errors.
-func Parse(name string, content []byte) (*Document, error) {
+func Parse(name string, text []byte) (*Document, error) {
 	d := New(name)
-	text := plainText(content)
-	lines := strings.Split(text, "\n")
-	if bad := slices.IndexFunc(lines, notText); bad >= 0 {
-		return nil, d.errorAt(bad+1, "this line has a control character or is not UTF-8; save the file as UTF-8 text")
+	var documents []yaml.Node
+	if err := yaml.Load(text, &documents, yaml.WithAllDocuments()); err != nil {
+		return nil, d.errorAt(explainSyntax(err, text))
 	}
-	documents, err := parseAll(text)
+	documents = slices.DeleteFunc(documents, func(n yaml.Node) bool { return len(n.Content) == 0 || isNull(n.Content[0]) })
 	switch {
-	case err != nil:
-		return nil, d.errorAt(explainSyntax(err, lines))
 	case len(documents) == 0:
 		return nil, d.errorAt(1, "the file has no settings; start with 'upstream: {brokers: [HOST:PORT]}'")
 	case len(documents) > 1:

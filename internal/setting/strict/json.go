@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"unicode/utf8"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 // ParseJSON reads one JSON value, which the YAML parser would refuse for a
@@ -21,7 +21,7 @@ func ParseJSON(name string, content []byte) (*Document, error) {
 	if err := json.Unmarshal(content, new(json.RawMessage)); err != nil {
 		line := 1
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			line += bytes.Count(content[:max(syntax.Offset-1, 0)], []byte("\n"))
+			line = lineAt(content, int(syntax.Offset)-1)
 		}
 		return nil, d.errorAt(line, fmt.Sprintf("not valid JSON (%v)", err))
 	}

@@ -111,11 +111,25 @@ func TestFilesAsEditorsSaveThemReadTheSame(t *testing.T) {
 	}
 }
 
+func TestABlockScalarKeepsALineOfOnlyTabs(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n"} {
+		got, err := read(strings.ReplaceAll("name: |\n  a\n  \t\n  b\n", "\n", end))
+		if want := "a\n\t\nb\n"; err != nil || got.Name != want {
+			t.Errorf("got %q, %v; want %q", got.Name, err, want)
+		}
+	}
+}
+
 func mistakes() map[string]string {
 	return map[string]string{
 		"name: a\u00a0b":                            "f.yaml:1: name: the value has a no-break space",
 		"count: 1\nname: #a":                        "f.yaml:2: name: is empty",
-		"```yaml\nname: a\n```":                     "f.yaml:1: this is a Markdown fence",
+		"```yaml\nname: a\n```":                     "f.yaml:1: put a value that starts with *, @, % or ` in quotes, and remove a line that starts with one",
+		"n\x00a\x00m\x00e\x00":                      "f.yaml:1: this line has a control character or is not UTF-8",
+		"count: 1\nname: \"a\nhosts: b\n":           "f.yaml:2: not valid YAML (found unexpected end of stream)",
+		"login: {username: a\nname: b\ncount: 1":    "f.yaml:1: not valid YAML (did not find expected ',' or '}')",
+		"rules:\n  - {topic: \"a\"\nname: b":        "f.yaml:2: not valid YAML (did not find expected ',' or '}')",
+		"login\n  username: a":                      "f.yaml:1: write 'key: value'",
 		"# nothing\n":                               "f.yaml:1: the file has no settings",
 		"name: a\ncuont: 1":                         `f.yaml:2: the key "cuont" is not known; did you mean "count"?`,
 		"maxBytes: 1":                               `f.yaml:1: the key "maxBytes" is not known; did you mean "max_bytes"?`,
