@@ -80,6 +80,11 @@ func TestOnlyATargetOfNoCostIsExcusedByNoise(t *testing.T) {
 		{"allocs-small", []int64{0, 0, 1}, met},
 		{"allocs-small", []int64{0, 1, 2}, missed},
 		{"stamp-small", []int64{99, 131, 131}, missed},
+		{"tuned-small", []int64{90, 95, 110}, met},
+		{"tuned-small", []int64{90, 96, 110}, missed},
+		{"tuned-lease-small", []int64{99, 100, 110}, met},
+		{"tuned-lease-small", []int64{99, 101, 110}, missed},
+		{"tuned-one-by-one", []int64{99, 101, 110}, missed},
 	} {
 		r := mustSelect(t, c.row)[0]
 		subject := trial{r.work, r.subject}
@@ -114,7 +119,7 @@ func TestBatchesMustBeStampedExactlyWhenLeased(t *testing.T) {
 	}
 }
 
-func TestEveryRoundHasEachTrialOnceWithItsRivals(t *testing.T) {
+func TestEveryRoundHasEachTrialOnceBesideThoseOfItsWork(t *testing.T) {
 	trials, random := trialsFor(allRows()), rand.New(rand.NewPCG(1, 0))
 	order := shuffle(trials, random)
 	if len(order) != len(trials) || slices.Equal(order, shuffle(trials, random)) {

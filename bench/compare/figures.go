@@ -54,7 +54,7 @@ const (
 	missed verdict = "missed"
 	// unclear is for a ratio with a side that is not above zero, which only noise can cause.
 	unclear verdict = "unclear"
-	// withinNoise is for a target of no cost at all, when the median is above it and some round is not.
+	// withinNoise is for many-leases, whose sides do the same work, when the median is above its limit and some round is not.
 	withinNoise verdict = "within noise"
 )
 
@@ -91,7 +91,7 @@ func (all samples) judge(r row) finding {
 	}
 	if judged <= r.limit {
 		f.Verdict = met
-	} else if r.limit == noMore && best <= r.limit {
+	} else if r.subject == crowded && best <= r.limit {
 		f.Verdict = withinNoise
 	}
 	return f

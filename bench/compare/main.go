@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	fullRounds  = 7
+	fullRounds  = 15
 	quickRounds = 5
 )
 

@@ -19,7 +19,7 @@ func plotForwarding(rows []row, all samples) (figure.Plot, error) {
 	}
 	for _, r := range rows {
 		unmeasured := func(c contender) bool { return len(all[trial{r.work, c}]) == 0 }
-		if r.baseline != tuned || slices.ContainsFunc(contenders, unmeasured) {
+		if r.baseline != tuned || r.subject != full || slices.ContainsFunc(contenders, unmeasured) {
 			continue
 		}
 		plot.Rows = append(plot.Rows, strings.TrimPrefix(r.name, "tuned-"))

@@ -92,15 +92,10 @@ func (r report) markdown() string {
 func (f finding) cells() []string {
 	work, against, ratio := f.Work, "", ""
 	limit := strings.TrimSpace(fmt.Sprintf("%g %s", f.Limit, f.Unit))
-	if f.Subject == leased {
-		work += ", with a lease"
-	}
-	if f.Subject == full {
-		work += ", with every feature on"
-	}
-	if f.Subject == crowded {
-		work += ", with 10,000 leases"
-	}
+	work += map[contender]string{
+		leased: ", with a lease", full: ", with every feature on",
+		fullLeased: ", with every feature on and a lease", crowded: ", with 10,000 leases",
+	}[f.Subject]
 	if f.Reference != nil {
 		names := map[contender]string{penstock: "no lease", leased: "10 leases", direct: "plain and direct"}
 		name := cmp.Or(names[f.Baseline], string(f.Baseline))

@@ -20,14 +20,17 @@ const (
 	// full has every feature on, for other topics and groups than the load's.
 	full   contender = "Penstock, every feature on"
 	leased contender = "Penstock, leased"
+	// fullLeased is full, and the load's partitions are leased too.
+	fullLeased contender = "Penstock, every feature on, leased"
 	// crowded holds manyLeases: those of the load, and the rest on a side topic.
 	crowded contender = "Penstock, 10,000 leases"
 )
 
 const manyLeases = 10_000
 
-func (c contender) isHAProxy() bool   { return c == haproxy || c == tuned }
-func (c contender) holdsLeases() bool { return c == leased || c == crowded }
+func (c contender) isHAProxy() bool       { return c == haproxy || c == tuned }
+func (c contender) holdsLeases() bool     { return c == leased || c == fullLeased || c == crowded }
+func (c contender) hasEveryFeature() bool { return c == full || c == fullLeased }
 
 // work is one shape of load. Every connection has its own partition and producer id.
 type work struct {
@@ -80,12 +83,8 @@ type row struct {
 	limit             float64
 }
 
-const (
-	// none allows for what the loops allocate by the clock: it is 400 in enoughRequests.
-	none = 0.01
-	// noMore is a limit that a perfect result only equals, so noise alone can put a ratio above it.
-	noMore = 1
-)
+// none allows for what the loops allocate by the clock: it is 400 in enoughRequests.
+const none = 0.01
 
 func allRows() []row {
 	small := work{title: "200 B Produce", mode: bench.Produce, records: 1, recordBytes: 200, connections: 64, inFlight: 5}
@@ -93,6 +92,8 @@ func allRows() []row {
 	large := work{title: "1 MiB Produce", mode: bench.Produce, records: 1024, recordBytes: 1024, connections: 4, inFlight: 2}
 	fetch := work{title: "1 MiB Fetch", mode: bench.Fetch, records: 1024, recordBytes: 1024, connections: 4, inFlight: 1}
 	single := work{title: "One request in flight", mode: bench.Produce, records: 1, recordBytes: 200, connections: 1, inFlight: 1}
+	// With one request in flight on each connection, no write or read can carry two.
+	oneByOne := work{title: "200 B Produce, one to a write", mode: bench.Produce, records: 1, recordBytes: 200, connections: 64, inFlight: 1}
 	idle := work{title: "Idle connections", mode: bench.Produce, records: 1, recordBytes: 200, connections: 3000, idle: true}
 	few := work{title: "200 B Produce to 10 partitions", mode: bench.Produce, records: 1, recordBytes: 200, connections: 10, inFlight: 5, sided: true}
 	first := work{title: "First write, on Kafka", mode: bench.Produce, records: 1, recordBytes: 200, connections: 1, inFlight: 1, firstWrites: true}
@@ -111,14 +112,20 @@ func allRows() []row {
 		{"large", large, perGiB, penstock, haproxy, 0.9},
 		{"fetch", fetch, perGiB, penstock, haproxy, 0.9},
 		{"latency", single, latency, penstock, haproxy, 1.1},
+		{"one-by-one", oneByOne, perRequest, penstock, haproxy, 1.25},
 	}
 	rows := slices.Clone(passing)
 	for _, r := range passing {
 		rows = append(rows, row{"full-" + r.name, r.work, r.metric, full, haproxy, r.limit})
 	}
 	for _, r := range passing {
-		rows = append(rows, row{"tuned-" + r.name, r.work, r.metric, full, tuned, 1.25})
+		limit := 1.0
+		if r.work == small {
+			limit = 0.95
+		}
+		rows = append(rows, row{"tuned-" + r.name, r.work, r.metric, full, tuned, limit})
 	}
+	rows = append(rows, row{"tuned-lease-small", small, perRequest, fullLeased, tuned, 1})
 	for _, r := range passing {
 		rows = append(rows, row{"lease-" + r.name, r.work, r.metric, leased, penstock, 1.2})
 	}
@@ -129,7 +136,7 @@ func allRows() []row {
 		)
 	}
 	return append(rows,
-		row{"many-leases", few, perRequest, crowded, leased, noMore},
+		row{"many-leases", few, perRequest, crowded, leased, 1},
 		row{"first-write", first, roundTrip, leased, direct, 8},
 		row{"tls-small", small.overTLS(), perRequest, full, haproxy, 1.1},
 		row{"tls-large", large.overTLS(), perGiB, full, haproxy, 0.9},
@@ -163,7 +170,7 @@ func trialsFor(rows []row) []trial {
 	}
 	var trials []trial
 	for _, w := range works {
-		for _, c := range []contender{direct, haproxy, tuned, penstock, full, leased, crowded} {
+		for _, c := range []contender{direct, haproxy, tuned, penstock, full, leased, fullLeased, crowded} {
 			if needed[trial{w, c}] {
 				trials = append(trials, trial{w, c})
 			}

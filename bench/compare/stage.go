@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"penstock/bench/internal/lab"
 	"penstock/bench/internal/process"
@@ -42,7 +43,7 @@ func (r *rig) onStage(ctx context.Context, t trial, play func(*stage) error) err
 	if t.work.sided {
 		topic.SidePartitions = manyLeases - t.work.connections
 	}
-	if t.contender == full {
+	if t.contender.hasEveryFeature() {
 		topic.Others = lab.FeatureSources()
 	}
 	target, err := sink.Start(topic)
@@ -63,7 +64,7 @@ func (r *rig) withProxy(ctx context.Context, s *stage, play func(*stage) error) 
 		return err
 	}
 	defer s.proxy.Stop()
-	if err = lab.AwaitReady(ctx, s.proxy, s.admin, ports); err == nil && s.contender == full {
+	if err = lab.AwaitReady(ctx, s.proxy, s.admin, ports); err == nil && s.contender.hasEveryFeature() {
 		err = s.admin.AwaitFeatures(ctx, s.proxy)
 	}
 	if err == nil {
@@ -99,12 +100,7 @@ func (r *rig) startProxy(ctx context.Context, s *stage) ([]uint16, error) {
 		if s.work.tls {
 			config += fmt.Sprintf("tls: {cert: %[1]q, key: %[1]q}\n", r.certificateFile())
 		}
-		if s.contender.holdsLeases() {
-			config += "leases: [{topic: 'penstock-*'}]\n"
-		}
-		if s.contender == full {
-			config += lab.EveryFeature
-		}
+		config += s.contender.policies()
 		command, ports = []string{r.penstock, "serve", "--config", file}, []uint16{ports[0], adminPort}
 		if s.work.counted {
 			command = append([]string{"env", "GODEBUG=memprofilerate=1"}, command...)
@@ -115,6 +111,20 @@ func (r *rig) startProxy(ctx context.Context, s *stage) ([]uint16, error) {
 	}
 	s.proxy, err = process.Start(ctx, r.proxyCore, filepath.Join(r.folder, "proxy.log"), command[0], command[1:]...)
 	return ports, err
+}
+
+func (c contender) policies() string {
+	const lease = "leases: [{topic: 'penstock-*'}"
+	switch c {
+	case full:
+		return lab.EveryFeature
+	case fullLeased:
+		return strings.Replace(lab.EveryFeature, "leases: [", lease+", ", 1)
+	case leased, crowded:
+		return lease + "]\n"
+	default:
+		return ""
+	}
 }
 
 // checkPath proves that the sink's load came on so many connections, and that the process under test made each of them.
