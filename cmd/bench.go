@@ -17,6 +17,8 @@ import (
 	"penstock/bench"
 	"penstock/internal/credential"
 	"penstock/internal/setting"
+
+	"penstock/feature/cli"
 )
 
 const benchExamples = `  penstock bench --brokers 127.0.0.1:19092 --create-topic --connections 4
@@ -70,7 +72,7 @@ func (o *benchOptions) addLoadFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.FetchBytes, "fetch-size", 1<<20, "`bytes` to ask for in each Fetch request")
 	flags.DurationVar(&c.Timeout, "timeout", 30*time.Second, "fail if a broker makes no progress for this long")
 	flags.BoolVar(&c.BootstrapOnly, "bootstrap-only", false, "ignore advertised addresses, as for a TCP relay in front of one broker")
-	flags.StringVarP(&o.output, "output", "o", string(formatTable), "`format`: table or json")
+	flags.StringVarP(&o.output, "output", "o", string(cli.FormatTable), "`format`: table or json")
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "show no progress")
 }
 
@@ -88,15 +90,15 @@ func (o *benchOptions) addSecurityFlags(flags *pflag.FlagSet) {
 }
 
 func (o *benchOptions) run(command *cobra.Command) error {
-	format := outputFormat(o.output)
+	format := cli.OutputFormat(o.output)
 	o.fillDefaults(command.Flags())
-	if err := errors.Join(setting.Choose("--output", &format, formatTable, formatJSON), o.config.Validate(), o.loadSecurity()); err != nil {
-		return usageError{err}
+	if err := errors.Join(setting.Choose("--output", &format, cli.FormatTable, cli.FormatJSON), o.config.Validate(), o.loadSecurity()); err != nil {
+		return cli.Usage(err)
 	}
 	if !o.quiet {
 		o.config.Progress = func(soFar bench.Result) { _, _ = fmt.Fprintln(command.ErrOrStderr(), soFar.Line()) }
 	}
-	ctx, release := untilInterrupted(command)
+	ctx, release := cli.UntilInterrupted(command)
 	defer release()
 	result, err := bench.Run(ctx, o.config)
 	if errors.Is(err, context.Canceled) || result == nil && ctx.Err() != nil {
@@ -105,7 +107,7 @@ func (o *benchOptions) run(command *cobra.Command) error {
 	switch {
 	case result == nil:
 		return err
-	case format == formatJSON:
+	case format == cli.FormatJSON:
 		encoder := json.NewEncoder(command.OutOrStdout())
 		encoder.SetIndent("", "  ")
 		return errors.Join(err, encoder.Encode(result))

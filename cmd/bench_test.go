@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/bench"
+
+	"penstock/feature/cli"
 )
 
 func runBench(t *testing.T, broker string, args ...string) (status int, stdout, stderr string) {
@@ -27,7 +29,7 @@ func TestBenchLogsInAndPrintsJSON(t *testing.T) {
 	status, stdout, stderr := runBench(t, cluster.ListenAddrs()[0], "--sasl-mechanism=SCRAM-SHA-512", "--sasl-username=load",
 		"--create-topic", "--connections=2", "--requests=7", "--records=3", "--acks=1", "--output=json")
 	var result bench.Result
-	if err := json.Unmarshal([]byte(stdout), &result); err != nil || status != exitDone {
+	if err := json.Unmarshal([]byte(stdout), &result); err != nil || status != cli.ExitDone {
 		t.Fatalf("status %d, %v: %s", status, err, stderr)
 	}
 	if result.Requests != 7 || result.Records != 21 || result.Partitions != 2 || result.InFlight != 5 {
@@ -41,7 +43,7 @@ func TestBenchFailsAndNamesWhatTheBrokerRefused(t *testing.T) {
 	cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.PolicyViolation, Count: -1})
 
 	status, stdout, stderr := runBench(t, cluster.ListenAddrs()[0], "--requests=4")
-	if want := "4 × POLICY_VIOLATION"; status != exitFailed || !strings.Contains(stdout, want) || !strings.Contains(stderr, want) {
+	if want := "4 × POLICY_VIOLATION"; status != cli.ExitFailed || !strings.Contains(stdout, want) || !strings.Contains(stderr, want) {
 		t.Errorf("status %d\n%s\n%s", status, stdout, stderr)
 	}
 }
@@ -68,7 +70,7 @@ func TestBenchNamesTheFlagThatIsWrong(t *testing.T) {
 		"--sasl-mechanism=PLAIN --sasl-username=load": "$PENSTOCK_SASL_PASSWORD",
 	} {
 		status, stdout, stderr := runBench(t, cluster.ListenAddrs()[0], strings.Fields(args)...)
-		if status != exitUsage || stdout != "" || !strings.Contains(stderr, want) {
+		if status != cli.ExitUsage || stdout != "" || !strings.Contains(stderr, want) {
 			t.Errorf("%s: status %d, output %q, error %q; want it to say %q", args, status, stdout, stderr, want)
 		}
 	}

@@ -2,14 +2,17 @@ package cmd
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
-	"penstock/policy/rules"
+	"penstock/feature"
 
 	"github.com/spf13/cobra"
+
+	"penstock/feature/cli"
 )
 
-func newCheckCommand(plugins []rules.Plugin) *cobra.Command {
+func newCheckCommand(features []feature.Feature) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "check",
 		Short: "Validate a config, and start nothing",
@@ -22,21 +25,26 @@ their own. It changes nothing in Kafka.`,
 		Example: "  penstock check --config penstock.yaml --connect",
 		Args:    cobra.NoArgs,
 	}
-	readFlags := addConfigFlags(command, plugins, upstreamFlag())
+	readFlags := addConfigFlags(command, features, upstreamFlag())
 	connect := command.Flags().Bool("connect", false, "also try the cluster: addresses, TLS, SASL, ACLs and topics")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		_, settings, err := loadConfig(readFlags)
 		if err != nil {
 			return err
 		}
-		defer func() { _ = settings.Book().Close() }() // nothing has used it
+		defer func() { _ = settings.Features.Close() }() // nothing has used it
 		for _, warning := range settings.Warnings(time.Now()) {
-			_, _ = fmt.Fprintln(command.ErrOrStderr(), "warning:", printable(warning))
+			_, _ = fmt.Fprintln(command.ErrOrStderr(), "warning:", cli.Printable(warning))
 		}
 		summary := "it has no policies, so the proxy only forwards"
 		if policy := settings.Fingerprint(); policy != "" {
-			summary = fmt.Sprintf("policy %s (leases: %d, subscriptions: %d, tables: %d, inspections: %d, routes: %d)",
-				policy, len(settings.Leases), len(settings.Subscriptions), len(settings.Tables), len(settings.Rules.Inspect), len(settings.Routes))
+			var parts []string
+			for _, each := range settings.Policies() {
+				if each.Summary != "" {
+					parts = append(parts, each.Summary)
+				}
+			}
+			summary = fmt.Sprintf("policy %s (%s)", policy, strings.Join(parts, ", "))
 		}
 		if _, err := fmt.Fprintln(command.OutOrStdout(), "The config is valid:", summary); err != nil || !*connect {
 			return err

@@ -14,10 +14,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
+	"penstock/cmd/internal/config"
 	"penstock/cmd/internal/probe"
 	"penstock/cmd/internal/service"
-	"penstock/internal/config"
 	"penstock/internal/kafka"
+
+	"penstock/feature/cli"
 )
 
 const (
@@ -62,7 +64,7 @@ func checkCluster(ctx context.Context, settings *config.Config, out io.Writer) e
 }
 
 func (c *clusterCheck) print(verdict, format string, args ...any) {
-	_, _ = fmt.Fprintf(c.out, "%-7s %s\n", verdict, printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintf(c.out, "%-7s %s\n", verdict, cli.Printable(fmt.Sprintf(format, args...)))
 }
 
 func (c *clusterCheck) fail(format string, args ...any) {
@@ -128,7 +130,7 @@ func (c *clusterCheck) advertisedBrokers(ctx context.Context, own *kafka.Client)
 }
 
 func (c *clusterCheck) rights(ctx context.Context, own *kafka.Client) {
-	needs := service.Needs(c.settings, own)
+	needs := service.Needs(c.settings, own).ACLs
 	if len(needs) == 0 {
 		c.print("ok", "with no policies the proxy needs no ACLs")
 		return

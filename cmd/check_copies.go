@@ -13,7 +13,7 @@ import (
 func (c *clusterCheck) copies(ctx context.Context, own *kafka.Client) {
 	ctx, cancel := context.WithTimeout(ctx, checkStepTimeout)
 	defer cancel()
-	findings, sure, err := copies.Check(ctx, own, service.Copies(c.settings, own))
+	findings, sure, err := copies.Check(ctx, own, service.Needs(c.settings, own).Copies)
 	if err != nil {
 		c.fail("the copies' ACLs could not be checked: %v", err)
 	}

@@ -13,6 +13,8 @@ import (
 
 	"penstock/internal/testkit"
 	"penstock/internal/testkit/pki"
+
+	"penstock/feature/cli"
 )
 
 func TestCheckFindsOutWhatTheClusterMakesOfTheProxysTopics(t *testing.T) {
@@ -23,13 +25,13 @@ func TestCheckFindsOutWhatTheClusterMakesOfTheProxysTopics(t *testing.T) {
 		file := writeFile(t, fmt.Sprintf("upstream: {brokers: [%s]}\nsow: [{name: table, source: orders}]\n%s", fake.ListenAddrs()[0], rest))
 		expectRun(t, []string{"check", "--connect", "--config", file}, status, want)
 	}
-	check("", exitDone, "so new topics get max.message.bytes=8388608")
-	check("owned_topics: {configs: {segment.ms: 60000}}", exitFailed, "the cluster refuses it; change owned_topics")
+	check("", cli.ExitDone, "so new topics get max.message.bytes=8388608")
+	check("owned_topics: {configs: {segment.ms: 60000}}", cli.ExitFailed, "the cluster refuses it; change owned_topics")
 	if created("table") != nil || created("_penstock.control") != nil {
 		t.Error("the check created a topic")
 	}
 	testkit.Must(testkit.Connect(t, fake).Admin().CreateTopic(testkit.Context(t), 1, 1, nil, "table.errors"))(t)
-	check("", exitFailed, "topic table.errors is under-replicated by design")
+	check("", cli.ExitFailed, "topic table.errors is under-replicated by design")
 }
 
 func TestCheckSaysWhichSideOfTLSOrSASLIsWrong(t *testing.T) {
@@ -60,26 +62,26 @@ func TestCheckSaysWhichSideOfTLSOrSASLIsWrong(t *testing.T) {
 		status                 int
 		want                   string
 	}{
-		{plain, "", "", exitDone, "broker 0 at " + plain + " answers"},
-		{web.Listener.Addr().String(), "", "", exitFailed, "does not answer as Kafka does"},
-		{plain, "tls: {}", "", exitFailed, "the proxy speaks TLS and the broker does not"},
-		{secure, "", "", exitFailed, "the broker speaks TLS and the proxy does not"},
-		{secure, "tls: {}", "", exitFailed, "set upstream.tls.ca"},
-		{secure, "tls: {server_name: other.example, " + ca + "}", "", exitFailed, "is for another host"},
-		{secure, "tls: {" + ca + "}", "", exitDone, "needs no ACLs"},
-		{demanding, "tls: {" + ca + "}", "", exitFailed, "the broker asks for a client certificate and the proxy has none"},
-		{demanding, "tls: {" + ca + ", " + pair(stranger, "a") + "}", "", exitFailed, "does not accept the proxy's client certificate"},
-		{demanding, "tls: {" + ca + ", " + pair(authority, "a") + "}, identity: {tls: {" + pair(stranger, "b") + "}}", "", exitFailed, "with upstream.identity.tls, the broker does not accept"},
-		{demanding, "tls: {" + ca + ", " + pair(authority, "a") + "}, identity: {tls: {" + pair(authority, "b") + "}}, login: {mode: shared}", "", exitDone, "answers"},
-		{demanding, "tls: {" + ca + ", " + pair(authority, "a") + "}", "", exitFailed, "this listener takes no SASL, so every client is refused"},
-		{plain, as("root", "hunter2"), "", exitFailed, "this listener takes none"},
-		{login, "", "", exitDone, "clients' own SASL passes through"},
-		{login, "", policy, exitFailed, "add upstream.identity.sasl"},
-		{login, "identity: {sasl: {mechanism: OAUTHBEARER, token: hunter2}}", "", exitFailed, "does not offer OAUTHBEARER"},
-		{login, as("root", "hunter2x"), "", exitFailed, "upstream.identity.sasl"},
-		{login, as("weak", "hunter2"), policy, exitFailed, `lacks the ACL READ on TOPIC "ledger"`},
-		{login, as("root", "hunter2"), policy, exitDone, "every ACL that could be tried"},
-		{plain, "", "node_id_base: 5", exitFailed, "node_id_base"},
+		{plain, "", "", cli.ExitDone, "broker 0 at " + plain + " answers"},
+		{web.Listener.Addr().String(), "", "", cli.ExitFailed, "does not answer as Kafka does"},
+		{plain, "tls: {}", "", cli.ExitFailed, "the proxy speaks TLS and the broker does not"},
+		{secure, "", "", cli.ExitFailed, "the broker speaks TLS and the proxy does not"},
+		{secure, "tls: {}", "", cli.ExitFailed, "set upstream.tls.ca"},
+		{secure, "tls: {server_name: other.example, " + ca + "}", "", cli.ExitFailed, "is for another host"},
+		{secure, "tls: {" + ca + "}", "", cli.ExitDone, "needs no ACLs"},
+		{demanding, "tls: {" + ca + "}", "", cli.ExitFailed, "the broker asks for a client certificate and the proxy has none"},
+		{demanding, "tls: {" + ca + ", " + pair(stranger, "a") + "}", "", cli.ExitFailed, "does not accept the proxy's client certificate"},
+		{demanding, "tls: {" + ca + ", " + pair(authority, "a") + "}, identity: {tls: {" + pair(stranger, "b") + "}}", "", cli.ExitFailed, "with upstream.identity.tls, the broker does not accept"},
+		{demanding, "tls: {" + ca + ", " + pair(authority, "a") + "}, identity: {tls: {" + pair(authority, "b") + "}}, login: {mode: shared}", "", cli.ExitDone, "answers"},
+		{demanding, "tls: {" + ca + ", " + pair(authority, "a") + "}", "", cli.ExitFailed, "this listener takes no SASL, so every client is refused"},
+		{plain, as("root", "hunter2"), "", cli.ExitFailed, "this listener takes none"},
+		{login, "", "", cli.ExitDone, "clients' own SASL passes through"},
+		{login, "", policy, cli.ExitFailed, "add upstream.identity.sasl"},
+		{login, "identity: {sasl: {mechanism: OAUTHBEARER, token: hunter2}}", "", cli.ExitFailed, "does not offer OAUTHBEARER"},
+		{login, as("root", "hunter2x"), "", cli.ExitFailed, "upstream.identity.sasl"},
+		{login, as("weak", "hunter2"), policy, cli.ExitFailed, `lacks the ACL READ on TOPIC "ledger"`},
+		{login, as("root", "hunter2"), policy, cli.ExitDone, "every ACL that could be tried"},
+		{plain, "", "node_id_base: 5", cli.ExitFailed, "node_id_base"},
 	} {
 		file := writeFile(t, fmt.Sprintf("upstream: {brokers: [%s], %s}\n%s", c.broker, c.upstream, c.rest))
 		if output := expectRun(t, []string{"check", "--connect", "--config", file}, c.status, c.want); strings.Contains(output, "hunter2") {

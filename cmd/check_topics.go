@@ -11,7 +11,7 @@ import (
 
 // topics checks the owned topics that exist, and has the cluster validate those that do not.
 func (c *clusterCheck) topics(ctx context.Context, own *kafka.Client) {
-	specs := service.Topics(c.settings, own)
+	specs := service.Needs(c.settings, own).Topics
 	if len(specs) == 0 {
 		return
 	}
@@ -34,7 +34,7 @@ func (c *clusterCheck) topics(ctx context.Context, own *kafka.Client) {
 	for _, concession := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(concessions...)))) {
 		c.print("note", "%s", concession)
 	}
-	weak, err := own.WeakTopics(ctx, names)
+	weak, err := own.UnderReplicatedTopics(ctx, names)
 	if err != nil {
 		c.fail("the owned topics' replicas could not be checked: %v", err)
 	}

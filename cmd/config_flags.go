@@ -5,8 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"penstock/internal/config"
-	"penstock/policy/rules"
+	"penstock/cmd/internal/config"
+	"penstock/feature"
+
+	"penstock/feature/cli"
 )
 
 // settingFlag is a flag that overrides one key of the config file.
@@ -14,7 +16,7 @@ type settingFlag struct{ name, key, usage string }
 
 // addConfigFlags adds --config, the flags that every proxy has, and more. The
 // function that it returns reads them once they are parsed.
-func addConfigFlags(command *cobra.Command, plugins []rules.Plugin, more ...settingFlag) func() (*config.Source, error) {
+func addConfigFlags(command *cobra.Command, features []feature.Feature, more ...settingFlag) func() (*config.Source, error) {
 	flags := command.Flags()
 	path := flags.StringP("config", "c", "", "YAML `file` of settings; flags override it")
 	cobra.CheckErr(command.MarkFlagFilename("config", "yaml", "yml"))
@@ -31,9 +33,9 @@ func addConfigFlags(command *cobra.Command, plugins []rules.Plugin, more ...sett
 	}
 	return func() (*config.Source, error) {
 		if flags.Changed("config") && *path == "" {
-			return nil, usagef("--config is empty; name a file")
+			return nil, cli.Usagef("--config is empty; name a file")
 		}
-		source := &config.Source{Path: *path, Plugins: plugins}
+		source := &config.Source{Path: *path, Features: features}
 		for i, setting := range settings {
 			given := *values[i]
 			if len(given) == 0 {
@@ -60,11 +62,23 @@ func loadConfig(readFlags func() (*config.Source, error)) (*config.Source, *conf
 		return nil, nil, err
 	}
 	if source.Path == "" && len(source.Overrides) == 0 {
-		return nil, nil, usagef("give --config FILE or --upstream HOST:PORT; to try Penstock with no Kafka, run 'penstock dev'")
+		return nil, nil, cli.Usagef("give --config FILE or --upstream HOST:PORT; to try Penstock with no Kafka, run 'penstock dev'")
 	}
 	settings, err := source.Load(nil)
 	if err != nil {
-		return nil, nil, usageError{err}
+		return nil, nil, cli.Usage(err)
 	}
 	return source, settings, nil
+}
+
+// offlineLoader reaches no broker, so a file that names none will do.
+func offlineLoader(features []feature.Feature) feature.Loader {
+	return func(path string) (*feature.Config, error) {
+		source := &config.Source{Path: path, Features: features, Overrides: []config.Override{{Key: "upstream.brokers", Value: "none.invalid:9092"}}}
+		settings, err := source.Load(nil)
+		if err != nil {
+			return nil, cli.Usage(err)
+		}
+		return &settings.Features, nil
+	}
 }

@@ -13,11 +13,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"penstock/cmd/internal/config"
 	"penstock/cmd/internal/sandbox"
 	"penstock/cmd/internal/service"
-	"penstock/internal/config"
+	"penstock/feature"
 	"penstock/internal/setting"
-	"penstock/policy/rules"
+
+	"penstock/feature/cli"
 )
 
 const (
@@ -26,7 +28,7 @@ const (
 	demoLeaveTimeout = 3 * time.Second
 )
 
-func newDevCommand(plugins []rules.Plugin) *cobra.Command {
+func newDevCommand(features []feature.Feature) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "dev",
 		Short: "Run an embedded Kafka cluster with a proxy in front",
@@ -36,7 +38,7 @@ With no --config it runs a sample of every feature, and prints commands to try.
 With one, the embedded cluster takes the place of upstream.brokers.`,
 		Args: cobra.NoArgs,
 	}
-	readFlags := addConfigFlags(command, plugins)
+	readFlags := addConfigFlags(command, features)
 	dataDir := command.Flags().String("data-dir", "", "`folder` that keeps the cluster's data between runs; in memory if not given")
 	traffic := command.Flags().Bool("traffic", false, "run producers and consumers on the sample for an hour, to give the console something to show")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -45,7 +47,7 @@ With one, the embedded cluster takes the place of upstream.brokers.`,
 			return err
 		}
 		if *traffic && source.Path != "" {
-			return usageError{errors.New("--traffic feeds the sample's topics and groups, so it cannot go with --config")}
+			return cli.Usage(errors.New("--traffic feeds the sample's topics and groups, so it cannot go with --config"))
 		}
 		return runDev(command, source, *dataDir, *traffic)
 	}
@@ -53,7 +55,7 @@ With one, the embedded cluster takes the place of upstream.brokers.`,
 }
 
 func runDev(command *cobra.Command, source *config.Source, dataDir string, traffic bool) error {
-	ctx, release := untilInterrupted(command)
+	ctx, release := cli.UntilInterrupted(command)
 	defer release()
 	hangups, stop := catchHangups()
 	defer stop()
@@ -70,7 +72,7 @@ func runDev(command *cobra.Command, source *config.Source, dataDir string, traff
 	source.Overrides = append(source.Overrides, config.Override{Flag: "dev", Key: "upstream.brokers", Value: strings.Join(broker.Addrs(), ",")})
 	settings, err := source.Load(fitsEmbeddedCluster)
 	if err != nil {
-		return usageError{err}
+		return cli.Usage(err)
 	}
 	if sample {
 		if err := broker.Seed(context.WithoutCancel(ctx)); err != nil {
@@ -122,7 +124,7 @@ func awaitReady(ctx context.Context, running *service.Service) bool {
 
 func showSample(ctx context.Context, running *service.Service, out io.Writer, traffic bool) {
 	server, flags := "http://"+running.AdminAddr(), ""
-	if server != defaultServer {
+	if server != cli.DefaultServer {
 		flags = " --server " + shellWord(server)
 	}
 	var printing sync.Mutex

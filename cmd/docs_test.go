@@ -32,7 +32,7 @@ func TestEveryCommandInTheDocsIsValidUsage(t *testing.T) {
 	for _, page := range append(pages, "../README.md") {
 		for _, args := range shownCommands(readFile(t, page)) {
 			count++
-			command, rest, err := newRootCommand(nil).Find(args)
+			command, rest, err := newRootCommand(builtIn(t)).Find(args)
 			if err == nil {
 				err = command.ParseFlags(rest)
 			}
@@ -49,7 +49,7 @@ func TestEveryCommandInTheDocsIsValidUsage(t *testing.T) {
 
 func TestTheDocsListEveryCommand(t *testing.T) {
 	page := readFile(t, "../docs/commands.md")
-	for _, command := range newRootCommand(nil).Commands() {
+	for _, command := range newRootCommand(builtIn(t)).Commands() {
 		if !strings.Contains(page, "| `penstock "+command.Name()) {
 			t.Errorf("docs/commands.md lacks penstock %s", command.Name())
 		}

@@ -1,6 +1,6 @@
-// Package cmd is the penstock command line. It owns the subcommands, a file for
-// each, and the wiring that turns a config into a running proxy. Main takes
-// over the process: its arguments, its signals and its exit status.
+// Package cmd is the penstock command line. It owns the list of features, and the
+// commands that belong to none of them. Main takes over the process: its
+// arguments, its signals and its exit status.
 package cmd
 
 import (
@@ -11,43 +11,43 @@ import (
 	"os"
 	"strings"
 
-	"penstock/policy/rules"
+	"penstock/feature"
 
 	"github.com/spf13/cobra"
+
+	"penstock/feature/cli"
 )
 
-const (
-	exitDone   = 0
-	exitFailed = 1
-	exitUsage  = 2
-)
-
-// Main runs the command line and exits. A config's rulesets may name the plug-ins.
-func Main(plugins ...rules.Plugin) {
-	os.Exit(run(context.Background(), os.Args[1:], os.Stdout, os.Stderr, plugins...))
+// Main runs the command line and exits. Each of the extras is one of these:
+//
+//   - a feature.Feature, with its config keys, interceptors, HTTP routes and commands;
+//   - a proxy.Interceptor;
+//   - a rules.Plugin, which a config's rulesets may name.
+//
+// Their interceptors see a request in the order given, before those of Penstock's own features.
+func Main(extras ...any) {
+	os.Exit(run(context.Background(), os.Args[1:], os.Stdout, os.Stderr, extras...))
 }
 
-func newRootCommand(plugins []rules.Plugin) *cobra.Command {
-	root := newCommandGroup("penstock", "A Kafka proxy with producer leases, subscription modes, tables and rules",
-		newServeCommand(plugins),
-		newDevCommand(plugins),
-		newCheckCommand(plugins),
-		newLeasesCommand(),
-		newRoutesCommand(),
-		newGroupsCommand(),
-		newDeadLettersCommand(),
-		newBenchCommand(),
-		newSowCommand(),
-		newPublishCommand(),
-		newRulesCommand(plugins),
-		newVersionCommand(),
-	)
+func newRootCommand(features []feature.Feature) *cobra.Command {
+	root := cli.NewGroup("penstock", "A Kafka proxy with producer leases, subscription modes, tables and rules",
+		newServeCommand(features), newDevCommand(features), newCheckCommand(features), newBenchCommand(), newVersionCommand())
+	for _, f := range features {
+		if f.Commands != nil {
+			root.AddCommand(f.Commands(offlineLoader(features))...)
+		}
+	}
 	root.SilenceErrors, root.SilenceUsage = true, true
 	return root
 }
 
-func run(ctx context.Context, args []string, stdout, stderr io.Writer, plugins ...rules.Plugin) int {
-	root := newRootCommand(plugins)
+func run(ctx context.Context, args []string, stdout, stderr io.Writer, extras ...any) int {
+	all, err := features(extras...)
+	if err != nil {
+		_, _ = fmt.Fprintln(stderr, "penstock:", err)
+		return cli.ExitFailed
+	}
+	root := newRootCommand(all)
 	root.SetArgs(append([]string{}, args...)) // cobra reads os.Args in place of nil
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -58,17 +58,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer, plugins .
 
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
-		return exitDone
+		return cli.ExitDone
 	}
-	_, _ = fmt.Fprintf(stderr, "penstock: %s\n", printableLines(err.Error()))
+	_, _ = fmt.Fprintf(stderr, "penstock: %s\n", cli.PrintableLines(err.Error()))
 	if !began {
 		_, _ = fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", command.CommandPath())
-		return exitUsage
+		return cli.ExitUsage
 	}
-	if _, wrong := errors.AsType[usageError](err); wrong {
-		return exitUsage
+	if _, wrong := errors.AsType[cli.UsageError](err); wrong {
+		return cli.ExitUsage
 	}
-	return exitFailed
+	return cli.ExitFailed
 }
 
 // prepare tells cobra's own errors, which are all about usage, from those of a
@@ -120,16 +120,3 @@ func newHelpCommand() *cobra.Command {
 		},
 	}
 }
-
-func newCommandGroup(name, summary string, members ...*cobra.Command) *cobra.Command {
-	group := &cobra.Command{Use: name, Short: summary}
-	group.AddCommand(members...)
-	return group
-}
-
-// usageError marks a mistake in the arguments or the config: exit status 2.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }

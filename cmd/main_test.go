@@ -10,6 +10,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"penstock/feature/cli"
+
+	"penstock/feature"
 )
 
 // expectRun checks a command's exit status, and that its standard output, a
@@ -25,6 +29,12 @@ func expectRun(t *testing.T, args []string, status int, texts ...string) string 
 		}
 	}
 	return output
+}
+
+func builtIn(t *testing.T, extras ...any) []feature.Feature {
+	all, err := features(extras...)
+	must(t, err)
+	return all
 }
 
 func writeFile(t *testing.T, content string) string {
@@ -65,7 +75,7 @@ func TestWrongUsageExitsWith2AndPrintsNoResult(t *testing.T) {
 		"leases list --server ftp://host":      "--server must look like",
 		"leases list --ca absent.pem":          "--ca: open absent.pem",
 	} {
-		if output := expectRun(t, strings.Fields(line), exitUsage, "|penstock: "+want); output[0] != '|' {
+		if output := expectRun(t, strings.Fields(line), cli.ExitUsage, "|penstock: "+want); output[0] != '|' {
 			t.Errorf("%s printed %q", line, output)
 		}
 	}
@@ -77,7 +87,7 @@ func TestPlainCommandsSucceed(t *testing.T) {
 		"": "Available Commands", "version": "penstock devel go", "completion bash": "bash completion",
 		"help leases list": "--token", "check --upstream a:1 --upstream b:1": "The config is valid: it has no policies",
 	} {
-		if output := expectRun(t, strings.Fields(line), exitDone, want); !strings.HasSuffix(output, "|") || strings.Contains(output, "hunter2") {
+		if output := expectRun(t, strings.Fields(line), cli.ExitDone, want); !strings.HasSuffix(output, "|") || strings.Contains(output, "hunter2") {
 			t.Errorf("%s printed %q", line, output)
 		}
 	}
@@ -100,7 +110,7 @@ func TestOutputFormatsKeepAClientsTextAsText(t *testing.T) {
 		"values": "ledger\t12\theld\t4\t2\té\\t\\x1b[2J\\nforged\n",
 		"json":   answer,
 	} {
-		if got := expectRun(t, append(list, "--output", format), exitDone, want); got != want+"|" {
+		if got := expectRun(t, append(list, "--output", format), cli.ExitDone, want); got != want+"|" {
 			t.Errorf("%s: got %q", format, got)
 		}
 	}
@@ -112,25 +122,25 @@ func TestACutListOfDeadLettersSaysHowToGoOn(t *testing.T) {
 	}
 	const cut, whole = `{"dead_letters":[{"id":"6"}],"next":"7"}`, `{"dead_letters":[{"id":"6"}]}`
 	for _, format := range []string{"table", "values"} {
-		expectRun(t, list(cut, format), exitDone, "|penstock: there are more dead letters; go on with --from 7\n")
+		expectRun(t, list(cut, format), cli.ExitDone, "|penstock: there are more dead letters; go on with --from 7\n")
 	}
 	for _, args := range [][]string{list(whole, "table"), list(cut, "json")} {
-		if output := expectRun(t, args, exitDone, "6"); !strings.HasSuffix(output, "|") {
+		if output := expectRun(t, args, cli.ExitDone, "6"); !strings.HasSuffix(output, "|") {
 			t.Errorf("%q printed %q", args, output)
 		}
 	}
-	expectRun(t, list(strings.TrimSuffix(whole, "}"), "table"), exitFailed, "the output is incomplete")
+	expectRun(t, list(strings.TrimSuffix(whole, "}"), "table"), cli.ExitFailed, "the output is incomplete")
 }
 
 func TestABadAnswerFailsWithItsCause(t *testing.T) {
-	expectRun(t, answering(t, 200, `{"leases":[{"topic":"a"},`), exitFailed, "the output is incomplete")
-	expectRun(t, answering(t, 200, `{"leases":[{"topic":"a"}`), exitFailed, "the output is incomplete")
-	expectRun(t, answering(t, 200, `{}`), exitFailed, `the answer has no "leases" list`)
-	expectRun(t, answering(t, 502, `<html>`), exitFailed, "not as Penstock would")
-	expectRun(t, answering(t, 400, `{"detail":"bad\u001b filter"}`), exitUsage, `penstock: bad\x1b filter`)
-	expectRun(t, answering(t, 401, `{"detail":"no token"}`), exitFailed, "no token (see --token)")
+	expectRun(t, answering(t, 200, `{"leases":[{"topic":"a"},`), cli.ExitFailed, "the output is incomplete")
+	expectRun(t, answering(t, 200, `{"leases":[{"topic":"a"}`), cli.ExitFailed, "the output is incomplete")
+	expectRun(t, answering(t, 200, `{}`), cli.ExitFailed, `the answer has no "leases" list`)
+	expectRun(t, answering(t, 502, `<html>`), cli.ExitFailed, "not as Penstock would")
+	expectRun(t, answering(t, 400, `{"detail":"bad\u001b filter"}`), cli.ExitUsage, `penstock: bad\x1b filter`)
+	expectRun(t, answering(t, 401, `{"detail":"no token"}`), cli.ExitFailed, "no token (see --token)")
 	page := append(answering(t, 200, `<html>`), "--output", "json")
-	expectRun(t, page, exitFailed, "the output is incomplete")
+	expectRun(t, page, cli.ExitFailed, "the output is incomplete")
 }
 
 func TestTLSMistakesTowardsTheProxyAreExplained(t *testing.T) {
@@ -142,14 +152,8 @@ func TestTLSMistakesTowardsTheProxyAreExplained(t *testing.T) {
 	t.Setenv("PENSTOCK_TOKEN", "abc\n")
 	t.Setenv("PENSTOCK_SERVER", address)
 	ca := writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	expectRun(t, []string{"leases", "list", "--ca", ca}, exitDone, "Bearer abc\n")
-	expectRun(t, []string{"leases", "list", "--ca", writeFile(t, "\uFEFF"+readFile(t, ca))}, exitDone, "Bearer abc\n")
-	expectRun(t, []string{"leases", "list"}, exitFailed, "use https:// in --server")
-	expectRun(t, []string{"leases", "list", "--server", server.URL}, exitFailed, "name its authority with --ca")
-}
-
-func TestPathSegmentsHoldAnyText(t *testing.T) {
-	if got := apiPath("v1", "..", "a/b?c#%"); got != "/v1/%2E%2E/a%2Fb%3Fc%23%25" {
-		t.Errorf("got %s", got)
-	}
+	expectRun(t, []string{"leases", "list", "--ca", ca}, cli.ExitDone, "Bearer abc\n")
+	expectRun(t, []string{"leases", "list", "--ca", writeFile(t, "\uFEFF"+readFile(t, ca))}, cli.ExitDone, "Bearer abc\n")
+	expectRun(t, []string{"leases", "list"}, cli.ExitFailed, "use https:// in --server")
+	expectRun(t, []string{"leases", "list", "--server", server.URL}, cli.ExitFailed, "name its authority with --ca")
 }

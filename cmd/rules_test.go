@@ -4,11 +4,13 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"penstock/feature/cli"
 )
 
 func TestRulesTestSaysWhenAMissComesOfBrokenJSON(t *testing.T) {
 	var out strings.Builder
-	root := newRootCommand(nil)
+	root := newRootCommand(builtIn(t))
 	root.SetArgs([]string{"rules", "test", "--ruleset", "paid", "--config", writeFile(t, "rulesets: [{name: paid, match: /amount > 0}]")})
 	root.SetIn(strings.NewReader("{\"amount\":1}\n{\"amount\":0}\n{\"amount\":1,\n{\"amount\":1,}\ntext\n"))
 	root.SetOut(&out)
@@ -26,7 +28,7 @@ func TestAKeyThatNeedsMoreThanTheValueIsRefused(t *testing.T) {
 	publish := append([]string{"publish", "orders"}, answering(t, http.StatusOK, "{}")[2:]...)
 	for _, command := range [][]string{trial, publish} {
 		for _, key := range []string{"KEY()", "HEADER('h')", "TOPIC()", "PARTITION()", "TIMESTAMP()", "/id + NOW()"} {
-			expectRun(t, append(command, "--key-from", "/id", "--key-from", key), exitUsage, "reads more than the value")
+			expectRun(t, append(command, "--key-from", "/id", "--key-from", key), cli.ExitUsage, "reads more than the value")
 		}
 	}
 }

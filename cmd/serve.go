@@ -1,13 +1,19 @@
 package cmd
 
 import (
+	"os"
+	"os/signal"
+	"syscall"
+
 	"github.com/spf13/cobra"
 
 	"penstock/cmd/internal/service"
-	"penstock/policy/rules"
+	"penstock/feature"
+
+	"penstock/feature/cli"
 )
 
-func newServeCommand(plugins []rules.Plugin) *cobra.Command {
+func newServeCommand(features []feature.Feature) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the proxy in front of a Kafka cluster",
@@ -19,9 +25,9 @@ It drains on SIGTERM or SIGINT; a second signal ends it at once.`,
   penstock serve --config penstock.yaml`,
 		Args: cobra.NoArgs,
 	}
-	readFlags := addConfigFlags(command, plugins, upstreamFlag())
+	readFlags := addConfigFlags(command, features, upstreamFlag())
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		ctx, release := untilInterrupted(command)
+		ctx, release := cli.UntilInterrupted(command)
 		defer release()
 		hangups, stop := catchHangups()
 		defer stop()
@@ -36,4 +42,11 @@ It drains on SIGTERM or SIGINT; a second signal ends it at once.`,
 		return running.Run(ctx, hangups)
 	}
 	return command
+}
+
+// catchHangups keeps SIGHUP from ending the process, and reports it instead.
+func catchHangups() (hangups <-chan os.Signal, stop func()) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGHUP)
+	return signals, func() { signal.Stop(signals) }
 }

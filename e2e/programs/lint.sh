@@ -18,7 +18,7 @@ cp kafkajs/{*.js,eslint.config.mjs,tsconfig.json} "$node"
 
 console=$(mktemp -d "$node/.console-XXXXXX")
 trap 'rm -rf "$console"' EXIT
-cp -R ../../internal/admin/console/{web,eslint.config.mjs,tsconfig.json} "$console"
+cp -R ../../cmd/internal/admin/console/{web,eslint.config.mjs,tsconfig.json} "$console"
 (cd "$console" && ../node_modules/.bin/eslint --max-warnings 0 && ../node_modules/.bin/tsc)
 
 # Installing compiles, with every warning an error.

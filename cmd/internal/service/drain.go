@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 )
 
 var errWorkerEnded = errors.New("a part of the proxy stopped by itself")
@@ -58,7 +59,11 @@ func (s *Service) drain(workers, membership stage) {
 	log.Info("draining", zap.Duration("delay", limits.Delay), zap.Duration("timeout", limits.Timeout))
 	time.Sleep(limits.Delay)
 
-	s.features.releaseHeldRequests()
+	for _, instance := range s.instances {
+		if instance.Drain != nil {
+			instance.Drain()
+		}
+	}
 
 	// Each step has a share of the time, so that a stuck one cannot starve the next.
 	began := time.Now()
@@ -67,8 +72,8 @@ func (s *Service) drain(workers, membership stage) {
 		run     func(context.Context) error
 		ifLate  string
 	}{
-		{15, s.features.routes.Shutdown, "some routes left a transaction open, which their next owners abort"},
-		{30, s.publisher.Shutdown, "some writes over HTTP were cut short"},
+		{15, s.shutDownFeatures, "some jobs left a transaction open, which their next owners abort"},
+		{30, s.host.Publisher.Shutdown, "some writes over HTTP were cut short"},
 		{60, s.proxy.Shutdown, "some connections still awaited replies, and were closed"},
 		{70, s.admin.Shutdown, "some HTTP answers were cut short"},
 		{85, workers.stop, "some jobs or leases were not handed over"},
@@ -82,6 +87,16 @@ func (s *Service) drain(workers, membership stage) {
 		cancel()
 	}
 	log.Info("stopped", zap.Duration("took", time.Since(began)))
+}
+
+func (s *Service) shutDownFeatures(ctx context.Context) error {
+	var all errgroup.Group
+	for _, instance := range s.instances {
+		if instance.Shutdown != nil {
+			all.Go(func() error { return instance.Shutdown(ctx) })
+		}
+	}
+	return all.Wait()
 }
 
 func (s *Service) closeCluster(ctx context.Context) error {

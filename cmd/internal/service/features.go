@@ -4,135 +4,101 @@ import (
 	"context"
 	"slices"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"go.uber.org/zap"
-
-	"penstock/internal/config"
+	"penstock/cmd/internal/config"
+	"penstock/feature"
 	"penstock/internal/control"
 	"penstock/internal/format"
 	"penstock/internal/gate"
 	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
-	"penstock/internal/groups"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
-	"penstock/policy/lease"
-	"penstock/policy/queue"
-	"penstock/policy/route"
-	"penstock/policy/rules"
-	"penstock/policy/subscription"
 	"penstock/proxy"
-	"penstock/sow"
 )
 
-// features is everything beyond forwarding. All of it exists even with an empty
-// config, so that a reload can turn a feature on under live connections.
-type features struct {
-	cluster       *kafka.Client
-	control       *control.Log
-	jobs          *job.Runner
-	copies        *copies.Guard
-	fetches       *fetches.Editor
-	leases        *lease.Manager
-	groups        *groups.Manager
-	subscriptions *subscription.Manager
-	queues        *queue.Manager
-	registry      *format.Registry
-	rules         *rules.Inspector
-	routes        *route.Manager
-	tables        *sow.Manager
+// newHost makes what the features stand on.
+func (s *Service) newHost(settings *config.Config) *feature.Host {
+	own, logger, editor := s.cluster, s.logs.main, fetches.New(s.cluster)
+	transient := job.TransientPrefixes()
+	for _, f := range s.source.Features {
+		transient = append(transient, f.TransientPrefixes...)
+	}
+	log := control.New(control.Config{
+		Cluster: own, Logger: logger.Named("control"), Metrics: s.registry, Address: describeSelf(settings),
+		HeartbeatTimeout: settings.Cluster.HeartbeatTimeout, RunsJobs: slices.Contains(settings.Cluster.Roles, config.RoleJobs),
+		TransientPrefixes: transient,
+		EditFetches:       func(topics []string) { editor.Register("policies", topics...) },
+	})
+	return &feature.Host{
+		Logger: logger, Metrics: s.registry, Roles: settings.Cluster.Roles, Dial: s.dialForFeature,
+		Cluster: own, Control: log, Fetches: editor, Registry: new(format.Registry), Publisher: s.newPublisher(),
+		Jobs:   job.New(job.Config{Cluster: own, Control: log, Logger: logger.Named("job"), Metrics: s.registry}),
+		Copies: copies.New(own, log, logger.Named("copies")),
+	}
 }
 
-func newFeatures(settings *config.Config, own *kafka.Client, dial route.Dialer, logger *zap.Logger, metrics prometheus.Registerer) *features {
-	editor := fetches.New(own)
-	log := control.New(control.Config{
-		Cluster: own, Logger: logger.Named("control"), Metrics: metrics, Address: describeSelf(settings),
-		HeartbeatTimeout: settings.Cluster.HeartbeatTimeout, RunsJobs: settings.Cluster.Has(config.RoleJobs),
-		Holdings:    []string{"lease/", "stamp/", "claim/", "job/offer/", "job/offer-page/", "job/owner/", "group/members/", "group/steering/member/", "group/steering/waiter/"},
-		EditFetches: func(topics []string) { editor.Register("policies", topics...) },
-	})
-	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger.Named("job"), Metrics: metrics})
-	registry := new(format.Registry)
-	kept := groups.New(groups.Deps{Cluster: own, Control: log, Logger: logger.Named("group"), Metrics: metrics})
-	f := &features{
-		cluster: own, control: log, jobs: jobs, fetches: editor, registry: registry, groups: kept,
-		copies:        copies.New(own, log, logger.Named("copies")),
-		rules:         rules.NewInspector(rules.Deps{Cluster: own, Registry: registry, Logger: logger.Named("rules"), Metrics: metrics}),
-		leases:        lease.New(lease.Deps{Cluster: own, Control: log, Logger: logger.Named("lease"), Metrics: metrics}),
-		subscriptions: subscription.New(subscription.Deps{Cluster: own, Control: log, Groups: kept, Logger: logger.Named("subscription"), Metrics: metrics}),
-		tables: sow.New(sow.Deps{
-			Cluster: own, Control: log, Jobs: jobs, Fetches: editor, Registry: registry, Logger: logger.Named("sow"), Metrics: metrics,
-			HoldsTables: settings.Cluster.Has(config.RoleTables),
-		}),
+func (s *Service) newInstances() {
+	for _, f := range s.source.Features {
+		if f.New != nil {
+			instance := f.New(s.host)
+			s.instances, s.host.Shared = append(s.instances, instance), append(s.host.Shared, instance.Shared...)
+		}
 	}
-	f.tables.FollowCopies(func(defined []copies.Copy) { f.copies.Register("run-time tables", defined) })
-	f.subscriptions.Follow(func(rules subscription.Config) { f.copies.Register("queues", queue.Copies(rules, own)) })
-	f.queues = queue.New(queue.Deps{
-		Cluster: own, Control: log, Jobs: jobs, Groups: kept, Subscriptions: f.subscriptions, Fetches: editor,
-		Logger: logger.Named("queue"), Metrics: metrics,
-	})
-	f.routes = route.New(route.Deps{
-		Cluster: own, Control: log, Jobs: jobs, Registry: registry, Leases: f.leases.List, Dial: dial, NoteCopy: f.copies.Remember,
-		Logger: logger.Named("route"), Metrics: metrics,
-	})
-	return f
 }
 
 // chain is the order in which interceptors see a request.
-func (f *features) chain() []proxy.Interceptor {
-	return slices.Concat(
-		// Rules come before leases, so that a refused write takes none.
-		[]proxy.Interceptor{gate.Guard(f.cluster), f.control.Guard(), f.copies, f.rules},
-		f.leases.Chain(),
-		f.subscriptions.Chain(),
-		[]proxy.Interceptor{f.queues, f.groups, f.fetches},
-	)
+func (s *Service) chain() []proxy.Interceptor {
+	chain := []proxy.Interceptor{gate.Guard(s.cluster), s.host.Control.Guard(), s.host.Copies}
+	for _, instance := range s.instances {
+		chain = append(chain, instance.Interceptors...)
+	}
+	return append(chain, s.host.Fetches)
 }
 
-func (f *features) configure(settings *config.Config) {
-	f.cluster.SetReadBudget(settings.Cluster.ReadMemoryBytes)
-	f.cluster.SetTopicDefaults(settings.OwnedTopics)
-	f.copies.Register("config", Copies(settings, f.cluster)) // before anything is written to them
-	f.leases.Configure(settings.Leases)
-	f.subscriptions.Configure(settings.Subscriptions)
-	f.registry.Configure(settings.SchemaRegistry)
-	f.routes.Configure(settings.Plan(), settings.Fingerprint()) // before the old book is closed
-	f.rules.Configure(settings.Book(), settings.Leases.ClaimTargets())
-	f.tables.Configure(settings.Tables, settings.TableLimits)
+func (s *Service) configureFeatures(settings *config.Config) {
+	s.cluster.SetReadBudget(settings.Cluster.ReadMemoryBytes)
+	s.cluster.SetTopicDefaults(settings.OwnedTopics)
+	s.host.Copies.Register("config", Needs(settings, s.cluster).Copies) // before anything is written to them
+	s.host.Registry.Configure(settings.SchemaRegistry)
+	for _, instance := range s.instances {
+		if instance.Configure != nil {
+			instance.Configure(&settings.Features)
+		}
+	}
 	// Last, so that the proxy never claims a policy that it does not yet apply.
-	f.control.Configure(control.Policy{
-		Fingerprint: settings.Fingerprint(),
-		Governs:     slices.Concat(settings.Leases.Governs(), settings.Subscriptions.Governs(), settings.Tables.Governs(), settings.Rules.Governs(), settings.Routes.Governs()),
-	})
-}
-
-// releaseHeldRequests answers what waits for a lease or a seat, which could
-// otherwise hold up a drain.
-func (f *features) releaseHeldRequests() {
-	f.leases.Drain()
-	f.subscriptions.Drain()
-	f.queues.Drain()
+	claimed := control.Policy{Fingerprint: settings.Fingerprint()}
+	for _, policy := range settings.Policies() {
+		claimed.Governs = append(claimed.Governs, policy.Governs...)
+	}
+	s.host.Control.Configure(claimed)
 }
 
 // workers need the control log until they have returned.
-func (f *features) workers() []func(context.Context) error {
-	return []func(context.Context) error{f.copies.Run, f.rules.Run, f.leases.Run, f.groups.Run, f.subscriptions.Run, f.queues.Run, f.tables.Run, f.routes.Run, f.jobs.Run}
+func (s *Service) workers() []func(context.Context) error {
+	workers := []func(context.Context) error{s.host.Copies.Run, s.host.Jobs.Run, s.watchTopics}
+	for _, instance := range s.instances {
+		if instance.Run != nil {
+			workers = append(workers, instance.Run)
+		}
+	}
+	return workers
 }
 
-// Needs lists the rights that the proxy's own identity needs for a config.
-func Needs(settings *config.Config, own *kafka.Client) []kafka.ACL {
+// Needs sums what a config needs of the cluster.
+func Needs(settings *config.Config, own *kafka.Client) (all feature.Needs) {
 	if settings.Fingerprint() == "" {
-		return nil
+		return all
 	}
-	needs := slices.Concat(control.Needs(own), settings.Leases.Needs(), settings.Subscriptions.Needs(), settings.Tables.Needs(),
-		queue.Needs(settings.Subscriptions, own), settings.Routes.Needs())
-	if hasJobs(settings) {
-		needs = append(needs, job.Needs(own)...)
+	all.ACLs, all.Topics = control.Needs(own), []kafka.TopicSpec{control.TopicSpec(own)}
+	for _, policy := range settings.Policies() {
+		if policy.Needs != nil {
+			more := policy.Needs(own)
+			all.ACLs, all.Topics, all.Copies = append(all.ACLs, more.ACLs...), append(all.Topics, more.Topics...), append(all.Copies, more.Copies...)
+			all.Jobs = all.Jobs || more.Jobs
+		}
 	}
-	return needs
-}
-
-// Copies lists the topics that a config has the proxy fill with the records of others.
-func Copies(settings *config.Config, own *kafka.Client) []copies.Copy {
-	return slices.Concat(settings.Tables.Copies(), queue.Copies(settings.Subscriptions, own), settings.Routes.Copies())
+	if all.Jobs {
+		all.ACLs, all.Topics = append(all.ACLs, job.Needs(own)...), append(all.Topics, job.TopicSpec(own))
+	}
+	return all
 }

@@ -4,9 +4,11 @@ import (
 	"crypto/tls"
 	"net"
 	"net/netip"
+	"slices"
 
+	"penstock/feature"
+	"penstock/internal/leased"
 	"penstock/internal/publish"
-	"penstock/policy/lease"
 	"penstock/proxy"
 )
 
@@ -20,17 +22,22 @@ func (s *Service) dial(address, principal string, from netip.AddrPort) (net.Conn
 	return s.proxy.Dial(address, client)
 }
 
-// dialForRoute uses an address that no client has, and so takes from no client's limit.
-func (s *Service) dialForRoute(address, principal string) (net.Conn, error) {
+// dialForFeature uses an address that no client has, and so takes from no client's limit.
+func (s *Service) dialForFeature(address, principal string) (net.Conn, error) {
 	return s.dial(address, principal, netip.AddrPortFrom(netip.IPv4Unspecified(), 0))
 }
 
 func (s *Service) newPublisher() *publish.Publisher {
 	return publish.New(publish.Deps{
-		Cluster: s.cluster, Metrics: s.registry, IsSource: s.isSource,
-		Leased: func(topic string) bool { return s.config.Load().Leases.Leases(topic) },
+		Cluster: s.cluster, Metrics: s.registry,
+		IsSource: func(topic string) bool {
+			return slices.ContainsFunc(s.instances, func(i feature.Instance) bool { return i.Reads != nil && i.Reads(topic) })
+		},
+		Leased: func(topic string) bool {
+			return feature.Find[leased.Rules](s.config.Load().Features.Settings).Leases(topic)
+		},
 		Dial: func(address string, caller publish.Caller) (net.Conn, error) {
-			return s.dial(address, lease.TokenPrincipal(caller.Token), caller.Address)
+			return s.dial(address, leased.TokenPrefix+caller.Token, caller.Address)
 		},
 	})
 }

@@ -7,7 +7,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"penstock/internal/config"
+	"penstock/cmd/internal/config"
 )
 
 // In each second, a message is written this many times and then one time in this many.

@@ -36,7 +36,7 @@ func (s *Service) registerMetrics() {
 		func() float64 { _, limit := s.cluster.ReadBudget(); return float64(limit) })
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "penstock_under_replicated_topics", Help: "Owned topics with fewer replicas, or a lower minimum ISR, than a new one would get.",
-	}, func() float64 { return float64(len(s.weakTopics())) })
+	}, func() float64 { return float64(len(s.underReplicatedTopics())) })
 	s.reloads = metrics.NewCounterVec(prometheus.CounterOpts{Name: "penstock_config_reloads_total", Help: "Reloads, by result."}, []string{"result"})
 	s.reloads.WithLabelValues(resultApplied)
 	s.reloads.WithLabelValues(resultFailed)

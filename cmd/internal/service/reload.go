@@ -7,7 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/internal/config"
+	"penstock/cmd/internal/config"
 )
 
 // A change takes effect within two of these.
@@ -70,8 +70,14 @@ func (s *Service) reload(trigger string) error {
 func (s *Service) apply(settings *config.Config) {
 	s.logs.configure(settings.Log)
 	s.admin.Configure(settings.Admin.Config)
-	s.features.configure(settings)
-	s.config.Store(settings)
+	s.configureFeatures(settings)
+	s.closeSettings(s.config.Swap(settings))
+}
+
+func (s *Service) closeSettings(settings *config.Config) {
+	if err := settings.Features.Close(); err != nil {
+		s.logs.main.Warn("a feature's old settings did not close cleanly", zap.Error(err))
+	}
 }
 
 func (s *Service) warn(settings *config.Config) {

@@ -4,7 +4,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -19,12 +18,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/admin"
-	"penstock/internal/admin/desk"
-	"penstock/internal/config"
+	"penstock/cmd/internal/admin"
+	"penstock/cmd/internal/config"
+	"penstock/feature"
+	"penstock/feature/api"
 	"penstock/internal/credential"
 	"penstock/internal/kafka"
-	"penstock/internal/publish"
 	"penstock/proxy"
 )
 
@@ -42,23 +41,22 @@ type Service struct {
 	registry *prometheus.Registry
 	reloads  *prometheus.CounterVec
 
-	cluster  *kafka.Client
-	features *features
-	proxy    *proxy.Server
-	admin    *admin.Server
+	cluster   *kafka.Client
+	host      *feature.Host
+	instances []feature.Instance
+	proxy     *proxy.Server
+	admin     *admin.Server
 
-	publisher *publish.Publisher
-
-	config     atomic.Pointer[config.Config]
-	lastReload atomic.Pointer[reloadStatus]
-	draining   atomic.Bool
-	weak       atomic.Pointer[[]kafka.WeakTopic]
+	config          atomic.Pointer[config.Config]
+	lastReload      atomic.Pointer[reloadStatus]
+	draining        atomic.Bool
+	underReplicated atomic.Pointer[[]kafka.UnderReplicatedTopic]
 
 	reloading sync.Mutex // guards source, and keeps reloads apart
 	source    *config.Source
 }
 
-// Start opens the ports. It does not wait for Kafka, which may be down.
+// Start takes over the settings, and opens the ports. It does not wait for Kafka, which may be down.
 func Start(source *config.Source, settings *config.Config, options Options) (*Service, error) {
 	s := &Service{
 		version: options.Version, started: time.Now(), source: source,
@@ -72,13 +70,15 @@ func Start(source *config.Source, settings *config.Config, options Options) (*Se
 		return nil, err
 	}
 	s.cluster.Go(func(life context.Context) { paceCollector(life, s.cluster.ReadBudget) })
-	s.features = newFeatures(settings, s.cluster, s.dialForRoute, s.logs.main, s.registry)
-	s.features.configure(settings)
+	s.host = s.newHost(settings)
+	s.newInstances()
+	s.configureFeatures(settings)
 
 	s.reloading.Lock() // a reload that comes at once must find the service whole
 	defer s.reloading.Unlock()
 	if err := s.listen(settings); err != nil {
 		s.cluster.Close()
+		s.closeSettings(settings)
 		return nil, err
 	}
 	s.logs.main.Info("listening", zap.String("kafka", s.proxy.Addr()), zap.String("admin", s.admin.Addr()),
@@ -98,7 +98,7 @@ func NewCluster(current func() *config.Config, logger *zap.Logger, more ...kgo.O
 func (s *Service) listen(settings *config.Config) (err error) {
 	path := settings.Proxy()
 	path.Loops = reserveProcessors(path.Loops) // after the features have sized their pools by the cores
-	path.Logger, path.Metrics, path.Interceptors = s.logs.main, s.registry, s.features.chain()
+	path.Logger, path.Metrics, path.Interceptors = s.logs.main, s.registry, s.chain()
 	path.TLS = credential.ServerTLS(func() *credential.Listener { return s.config.Load().TLS })
 	if settings.Upstream.Credentials.TLS != nil {
 		path.UpstreamTLS = func() *tls.Config { return s.config.Load().Upstream.Credentials.ForwardedTLS() }
@@ -111,17 +111,19 @@ func (s *Service) listen(settings *config.Config) (err error) {
 		return err
 	}
 	s.registerMetrics()
-	s.publisher = s.newPublisher()
+	var routes []api.Route
+	var openAPI [][]byte
+	for _, instance := range s.instances {
+		routes = append(routes, instance.Routes...)
+	}
+	for _, f := range s.source.Features {
+		openAPI = append(openAPI, f.OpenAPI)
+	}
 	s.admin, err = admin.Start(settings.Admin.Config, admin.Deps{
 		Logger: s.logs.main.Named("admin"), Audit: s.logs.audit, Metrics: s.registry,
 		TLS:   credential.ServerTLS(func() *credential.Listener { return s.config.Load().Admin.TLS }),
 		Ready: s.Ready, Reload: func() error { return s.reload("api") }, Status: func() any { return s.status() },
-		Leases: s.features.leases.List, Revoke: s.features.leases.Revoke, Tables: s.features.tables, Publisher: s.publisher, Rules: s.features.rules,
-		Routes: s.features.routes, Clients: s.proxy.Clients, LeasedTopics: s.features.leases.Topics,
-		Groups: desk.New(desk.Deps{
-			Cluster: s.cluster, Control: s.features.control, Groups: s.features.groups, Subscriptions: s.features.subscriptions, Queues: s.features.queues,
-			Fetches: s.features.fetches,
-		}),
+		Clients: s.proxy.Clients, Routes: routes, OpenAPI: openAPI,
 	})
 	if err != nil {
 		s.proxy.Close()
@@ -131,6 +133,12 @@ func (s *Service) listen(settings *config.Config) (err error) {
 
 // KafkaAddr is where Kafka clients bootstrap.
 func (s *Service) KafkaAddr() string { return s.proxy.Addr() }
+
+// Routes lists what the HTTP side serves.
+func (s *Service) Routes() []api.Route { return s.admin.Routes() }
+
+// Metrics is what /metrics serves.
+func (s *Service) Metrics() *prometheus.Registry { return s.registry }
 
 // AdminAddr is where the HTTP side listens.
 func (s *Service) AdminAddr() string { return s.admin.Addr() }
@@ -143,10 +151,17 @@ func (s *Service) Ready() error {
 	if err := s.proxy.Ready(); err != nil {
 		return err
 	}
-	if err := s.features.control.Ready(); err != nil {
+	if err := s.host.Control.Ready(); err != nil {
 		return err
 	}
-	return cmp.Or(s.features.queues.Ready(), s.features.routes.Ready())
+	for _, instance := range s.instances {
+		if instance.Ready != nil {
+			if err := instance.Ready(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 var errDraining = errors.New("the proxy is draining")
@@ -156,10 +171,11 @@ var errDraining = errors.New("the proxy is draining")
 func (s *Service) Run(ctx context.Context, hangups <-chan os.Signal) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	workers := startStage(fail, append(s.features.workers(), s.watchTopics)...)
-	membership := startStage(fail, s.features.control.Run)
+	workers := startStage(fail, s.workers()...)
+	membership := startStage(fail, s.host.Control.Run)
 	s.watch(ctx, hangups)
 	s.drain(workers, membership)
+	s.closeSettings(s.config.Load())
 	if cause := context.Cause(ctx); errors.Is(cause, errWorkerEnded) {
 		return cause
 	}

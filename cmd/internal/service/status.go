@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"penstock/internal/config"
+	"penstock/cmd/internal/config"
 	"penstock/internal/control"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
@@ -15,17 +15,17 @@ import (
 
 // status is the answer of GET /v1/status.
 type status struct {
-	Version         string            `json:"version"`
-	Started         time.Time         `json:"started"`
-	Ready           bool              `json:"ready"`
-	Reason          string            `json:"reason,omitempty"`
-	Roles           []config.Role     `json:"roles"`
-	Policy          string            `json:"policy"`
-	LastReload      *reloadStatus     `json:"last_reload"`
-	Brokers         []broker          `json:"brokers"`
-	Control         control.Status    `json:"control"`
-	Jobs            []job.Status      `json:"jobs"`
-	UnderReplicated []kafka.WeakTopic `json:"under_replicated_topics"`
+	Version         string                       `json:"version"`
+	Started         time.Time                    `json:"started"`
+	Ready           bool                         `json:"ready"`
+	Reason          string                       `json:"reason,omitempty"`
+	Roles           []string                     `json:"roles"`
+	Policy          string                       `json:"policy"`
+	LastReload      *reloadStatus                `json:"last_reload"`
+	Brokers         []broker                     `json:"brokers"`
+	Control         control.Status               `json:"control"`
+	Jobs            []job.Status                 `json:"jobs"`
+	UnderReplicated []kafka.UnderReplicatedTopic `json:"under_replicated_topics"`
 }
 
 type broker struct {
@@ -38,9 +38,9 @@ func (s *Service) status() status {
 	report := status{
 		Version: s.version, Started: s.started.UTC(), Ready: true,
 		Roles: settings.Cluster.Roles, Policy: settings.Fingerprint(), LastReload: s.lastReload.Load(),
-		Brokers: []broker{}, UnderReplicated: s.weakTopics(),
-		Control: s.features.control.Status(),
-		Jobs:    append([]job.Status{}, s.features.jobs.Status()...),
+		Brokers: []broker{}, UnderReplicated: s.underReplicatedTopics(),
+		Control: s.host.Control.Status(),
+		Jobs:    append([]job.Status{}, s.host.Jobs.Status()...),
 	}
 	addresses := s.proxy.Brokers()
 	for _, id := range slices.Sorted(maps.Keys(addresses)) {

@@ -1,0 +1,57 @@
+package admin
+
+import (
+	"net/http"
+	"net/http/pprof"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"penstock/feature/api"
+)
+
+const maxScrapesAtOnce = 8
+
+func (s *Server) operationRoutes() []api.Route {
+	metrics := promhttp.HandlerFor(s.deps.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapesAtOnce})
+	return []api.Route{
+		{Method: http.MethodGet, Path: "/metrics", Access: api.Reader, WholeProxy: true, Probe: true, Handle: func(c *api.Call) error {
+			metrics.ServeHTTP(c, c.Request)
+			return nil
+		}},
+		{Method: http.MethodGet, Path: "/v1/status", Access: api.Reader, WholeProxy: true, Handle: s.status},
+		{Method: http.MethodPost, Path: "/v1/reload", Access: api.Admin, WholeProxy: true, Handle: s.reload},
+		{Method: http.MethodGet, Path: "/debug/pprof/{profile...}", Access: api.Admin, WholeProxy: true, Stream: true, Handle: s.profile},
+	}
+}
+
+func (s *Server) status(c *api.Call) error {
+	if _, err := c.Parameters(); err != nil {
+		return err
+	}
+	return c.Answer(s.deps.Status())
+}
+
+func (s *Server) reload(c *api.Call) error {
+	if _, err := c.Parameters(); err != nil {
+		return err
+	}
+	if err := s.deps.Reload(); err != nil {
+		return api.Refuse(http.StatusUnprocessableEntity, "the old config is still running: %v", err)
+	}
+	return c.Answer(s.deps.Status())
+}
+
+func (s *Server) profile(c *api.Call) error {
+	if !s.config.Load().Pprof {
+		return api.Refuse(http.StatusNotFound, "profiles are off; set admin.pprof to true")
+	}
+	switch c.Request.PathValue("profile") {
+	case "profile":
+		pprof.Profile(c, c.Request)
+	case "trace":
+		pprof.Trace(c, c.Request)
+	default:
+		pprof.Index(c, c.Request)
+	}
+	return nil
+}

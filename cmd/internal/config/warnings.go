@@ -1,0 +1,66 @@
+package config
+
+import (
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"penstock/internal/credential"
+	"penstock/internal/setting"
+)
+
+// Certificates returns the certificates that the proxy presents, by their key
+// in the file.
+func (c *Config) Certificates() map[string]*x509.Certificate {
+	upstream := &c.Upstream.Credentials
+	all := map[string]*x509.Certificate{"upstream.identity.tls.cert": upstream.Identity.TLS.Leaf(), "upstream.tls.cert": upstream.ForwardedCertificate()}
+	if c.TLS != nil {
+		all["tls.cert"] = c.TLS.Leaf()
+	}
+	if c.Admin.TLS != nil {
+		all["admin.tls.cert"] = c.Admin.TLS.Leaf()
+	}
+	maps.DeleteFunc(all, func(_ string, leaf *x509.Certificate) bool { return leaf == nil })
+	return all
+}
+
+// Warnings lists what is allowed but probably not meant.
+func (c *Config) Warnings(now time.Time) []string {
+	var warnings []string
+	warn := func(when bool, format string, args ...any) {
+		if when {
+			warnings = append(warnings, fmt.Sprintf(format, args...))
+		}
+	}
+	certificates := c.Certificates()
+	for _, key := range slices.Sorted(maps.Keys(certificates)) {
+		leaf := certificates[key]
+		warn(now.After(leaf.NotAfter), "%s expired at %s", key, leaf.NotAfter.Format(time.RFC3339))
+		warn(now.Before(leaf.NotBefore), "%s is not valid until %s", key, leaf.NotBefore.Format(time.RFC3339))
+	}
+	if leaf := certificates["tls.cert"]; leaf != nil {
+		advertised := c.Advertise
+		if host, _, err := net.SplitHostPort(advertised); err == nil {
+			advertised = host
+		}
+		for _, host := range []string{advertised, strings.ReplaceAll(c.SNI.BrokerHost, "{id}", "1")} {
+			warn(host != "" && leaf.VerifyHostname(host) != nil, "tls.cert does not cover %s, which clients are told to connect to", host)
+		}
+	}
+	if upstream := c.Upstream.Credentials.TLS; upstream != nil {
+		warn(upstream.InsecureSkipVerify, "upstream.tls.insecure_skip_verify is on, so anybody on the path can pose as a broker")
+		warn(c.TLS == nil && !setting.IsLoopback(c.Listen), "upstream.tls is on but tls is not, so clients' passwords and records reach the proxy unencrypted")
+	}
+	credentials := &c.Upstream.Credentials
+	warn(credentials.RequiresSASL() && credentials.Identity.SASL == nil,
+		"upstream.tls.cert is set, so clients that use no SASL are refused; set upstream.login.mode to shared if they are all meant to have its rights")
+	warn(credentials.Login.Mode == credential.LoginShared && (c.TLS == nil || c.TLS.ClientCA == nil) && !setting.IsLoopback(c.Listen),
+		"upstream.tls.cert speaks for every client and tls.client_ca is not set, so anybody who reaches the proxy has that certificate's rights")
+	warn(c.Admin.Locked(), "the proxy has credentials for Kafka and no admin.tokens, so the HTTP side answers only /healthz and /readyz; add a token to use the commands, the console or /metrics")
+	warn(c.Admin.TLS == nil && !setting.IsLoopback(c.Admin.Listen), "admin.tls is not set, so tokens and records cross the network unencrypted")
+	return slices.Concat(warnings, c.doubtfulSecrets(), c.Features.Warnings)
+}

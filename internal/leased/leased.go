@@ -1,0 +1,23 @@
+// Package leased is what writers inside the proxy need to know of producer leases.
+// The feature that grants them offers both interfaces, for any goroutine.
+package leased
+
+// TokenPrefix opens the principal of those who write with a token of the HTTP API.
+// They are one holder, whatever their proxies and producer ids. No Kafka client's has it.
+const TokenPrefix = "Token:"
+
+// Rules is what the config says.
+type Rules interface {
+	// Leases reports whether a write to the topic may take a lease.
+	Leases(topic string) bool
+	// LeasesPartitions reports whether each partition of the topic has one writer at a time.
+	LeasesPartitions(topic string) bool
+	// ClaimTargets gives, for each claim topic, the topic that its records are written to.
+	ClaimTargets() map[string]string
+}
+
+// Holders is what is held now.
+type Holders interface {
+	// HeldPartitions gives the partitions of a topic whose lease has a holder.
+	HeldPartitions(topic string) (map[int32]bool, error)
+}

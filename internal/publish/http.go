@@ -1,0 +1,37 @@
+package publish
+
+import (
+	"net/http"
+	"net/netip"
+
+	"go.uber.org/zap"
+
+	"penstock/feature/api"
+)
+
+// CallerOf is who writes for a call.
+func CallerOf(c *api.Call) Caller {
+	from, _ := netip.ParseAddrPort(c.Request.RemoteAddr) // the listener is TCP
+	return Caller{Token: c.Caller.Name, Address: netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port())}
+}
+
+// NoteWrites puts the outcome in the audit log.
+func NoteWrites(c *api.Call, counts map[Status]int) {
+	c.Note(zap.Int("written", counts[Written]))
+	if unknown := counts[Unknown]; unknown > 0 {
+		c.Note(zap.Int("unknown", unknown))
+	}
+}
+
+// Explain gives a failure its HTTP status.
+func Explain(failure *Error) *api.Problem {
+	status := map[Cause]int{
+		Unavailable: http.StatusServiceUnavailable,
+		Missing:     http.StatusNotFound,
+		Forbidden:   http.StatusForbidden,
+		Refused:     http.StatusConflict,
+		TooLarge:    http.StatusRequestEntityTooLarge,
+		Rejected:    http.StatusUnprocessableEntity,
+	}[failure.Cause]
+	return api.Refuse(status, "%s", failure.Message)
+}

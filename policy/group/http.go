@@ -1,0 +1,256 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"penstock/internal/groups"
+	"penstock/internal/setting"
+	"penstock/policy/group/internal/desk"
+	"penstock/policy/subscription"
+
+	"penstock/feature/api"
+)
+
+// groupTimeout is for the calls that wait on a group's members, or through a long poll.
+const groupTimeout = 90 * time.Second
+
+func (s server) routes() []api.Route {
+	const group = "/v1/groups/{group}"
+	routes := []api.Route{
+		{Method: http.MethodGet, Path: "/v1/groups", Access: api.Reader, Handle: withGroup(s.listGroups)},
+		{Method: http.MethodGet, Path: group, Access: api.Reader, Handle: withGroup(s.describeGroup)},
+		{Method: http.MethodPut, Path: group, Access: api.Admin, Handle: withGroup(s.createGroup)},
+		{Method: http.MethodDelete, Path: group, Access: api.Admin, Handle: withGroup(s.deleteGroup)},
+		{Method: http.MethodPut, Path: group + "/bindings/{topic}", Access: api.Admin, Handle: withGroup(s.bindGroup)},
+		{Method: http.MethodDelete, Path: group + "/bindings/{topic}", Access: api.Admin, Handle: withGroup(s.unbindGroup)},
+		{Method: http.MethodPost, Path: group + "/reset", Access: api.Admin, Stream: true, Handle: withGroup(s.resetGroup)},
+		{Method: http.MethodPost, Path: group + "/skip", Access: api.Admin, Stream: true, Handle: withGroup(s.skipRecord)},
+		{Method: http.MethodPost, Path: group + "/pause", Access: api.Admin, Stream: true, Handle: withGroup(s.pauseGroup)},
+		{Method: http.MethodPost, Path: group + "/resume", Access: api.Admin, Handle: withGroup(s.resumeGroup)},
+		{Method: http.MethodPost, Path: group + "/consume", Access: api.Admin, Stream: true, Handle: withGroup(s.consume)},
+		{Method: http.MethodPost, Path: group + "/leave", Access: api.Admin, Handle: withGroup(s.leaveGroup)},
+		{Method: http.MethodGet, Path: group + "/dead-letters", Access: api.Reader, Handle: withGroup(s.listDeadLetters)},
+		{Method: http.MethodPost, Path: group + "/dead-letters/redrive", Access: api.Admin, Stream: true, Handle: withGroup(s.redriveDeadLetters)},
+		{Method: http.MethodDelete, Path: group + "/dead-letters", Access: api.Admin, Stream: true, Handle: withGroup(s.purgeDeadLetters)},
+	}
+	for _, verdict := range []groups.Verdict{groups.Ack, groups.Nack, groups.Reject, groups.Extend} {
+		routes = append(routes, api.Route{Method: http.MethodPost, Path: group + "/" + string(verdict), Access: api.Admin, Handle: withGroup(s.settle(verdict))})
+	}
+	return routes
+}
+
+// server answers the HTTP routes.
+type server struct{ groups *desk.Desk }
+
+// call is a call about a group.
+type call struct {
+	*api.Call
+	// allowed is true once the caller is known to have rights on the group in the path.
+	allowed bool
+}
+
+// withGroup bounds a call's time, and words its failure.
+func withGroup(handle func(*call) error) func(*api.Call) error {
+	return func(given *api.Call) error {
+		c := &call{Call: given}
+		if limit, limited := c.Request.Context().Deadline(); !limited || time.Until(limit) > groupTimeout {
+			c.Limit = fmt.Sprintf("%.0f s", groupTimeout.Seconds())
+		}
+		ctx, cancel := context.WithTimeout(c.Request.Context(), groupTimeout)
+		defer cancel()
+		c.Request = c.Request.WithContext(ctx)
+		if name := c.Request.PathValue("group"); len(name) > math.MaxInt16 {
+			return api.Refuse(http.StatusBadRequest, "a group id has at most %d bytes", math.MaxInt16)
+		}
+		return c.explainGroup(handle(c))
+	}
+}
+
+// explainGroup gives a failure its status. What is not a refusal is Kafka's or
+// the control log's doing, and may name any topic.
+func (c *call) explainGroup(err error) error {
+	if _, known := errors.AsType[*api.Problem](err); known || err == nil {
+		return err
+	}
+	if refusal, ok := errors.AsType[*groups.Error](err); ok {
+		status := map[groups.Cause]int{groups.Invalid: http.StatusBadRequest, groups.Missing: http.StatusNotFound, groups.Conflict: http.StatusConflict}
+		return api.Refuse(status[refusal.Cause], "%s", refusal.Message)
+	}
+	if !c.allowed && !c.Caller.CoversAll() {
+		return api.Refuse(http.StatusServiceUnavailable, "the group cannot be looked up just now; try again")
+	}
+	return api.Refuse(http.StatusServiceUnavailable, "%s", c.Reason(err))
+}
+
+// allowGroup demands rights on all of a group's topics, without naming one. A
+// group with none could be anybody's.
+func (c *call) allowGroup(topics ...string) error {
+	if !c.Caller.CoversAll() && (len(topics) == 0 || slices.ContainsFunc(topics, func(topic string) bool { return !c.Sees(topic) })) {
+		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics, and this is not a group of those alone", c.Caller.Name)
+	}
+	return nil
+}
+
+type opener func(ctx context.Context, name string, rights desk.Rights, more ...string) (*desk.Group, error)
+
+// group finds the call's group. topics are those that the call names, if any.
+func (c *call) group(open opener, topics ...string) (*desk.Group, error) {
+	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return topic == "" })
+	for _, topic := range topics {
+		if err := c.AllowTopic(topic); err != nil {
+			return nil, err
+		}
+	}
+	g, err := open(c.Request.Context(), c.Request.PathValue("group"), c.allowGroup, topics...)
+	c.allowed = err == nil
+	return g, err
+}
+
+func (s server) existingGroup(c *call, parameters ...string) (*desk.Group, error) {
+	if _, err := c.Parameters(parameters...); err != nil {
+		return nil, err
+	}
+	g, err := c.group(s.groups.Open)
+	if err == nil && !g.Exists() {
+		return nil, api.Refuse(http.StatusNotFound, "there is no group %q; GET /v1/groups or penstock groups list shows those that there are", c.Request.PathValue("group"))
+	}
+	return g, err
+}
+
+func (s server) listGroups(c *call) error {
+	if _, err := c.Parameters(); err != nil {
+		return err
+	}
+	list, err := s.groups.List(c.Request.Context(), c.allowGroup)
+	if err != nil {
+		return err
+	}
+	return c.Answer(map[string]any{"groups": list})
+}
+
+func (s server) describeGroup(c *call) error {
+	g, err := s.existingGroup(c)
+	if err != nil {
+		return err
+	}
+	return c.answerGroup(http.StatusOK, g)
+}
+
+func (c *call) answerGroup(status int, g *desk.Group) error {
+	description, err := g.Describe(c.Request.Context())
+	if err != nil {
+		return err
+	}
+	return c.AnswerWith(status, description)
+}
+
+// answerChanged describes the group as a change has left it.
+func (s server) answerChanged(c *call, status int) error {
+	g, err := s.groups.Open(c.Request.Context(), c.Request.PathValue("group"), func(...string) error { return nil })
+	if err == nil {
+		err = c.answerGroup(status, g)
+	}
+	if err != nil && c.Status() == 0 {
+		return api.Refuse(http.StatusServiceUnavailable, "the change was made, but the group cannot be described just now: %s", c.Reason(err))
+	}
+	return err
+}
+
+func (s server) createGroup(c *call) error {
+	rule, err := c.subscription()
+	if err != nil {
+		return err
+	}
+	var source string
+	if rule != nil {
+		source = rule.Source
+		c.Note(zap.Reflect("subscription", rule))
+	}
+	g, err := c.group(s.groups.Open, source)
+	if err != nil {
+		return err
+	}
+	status := map[bool]int{true: http.StatusOK, false: http.StatusCreated}[g.Exists()]
+	if err := g.Create(c.Request.Context(), rule); err != nil {
+		return err
+	}
+	return s.answerChanged(c, status)
+}
+
+// subscription reads a rule from the body, or gives nil for an empty one.
+func (c *call) subscription() (*subscription.Rule, error) {
+	body, err := c.OptionalBody()
+	if err != nil {
+		return nil, err
+	}
+	rule, err := subscription.ParseRule(body)
+	name := setting.Pattern(c.Request.PathValue("group"))
+	switch {
+	case err != nil:
+		return nil, api.Refuse(http.StatusBadRequest, "%v", err)
+	case rule.Group != "" && rule.Group != name:
+		return nil, api.Refuse(http.StatusBadRequest, "the body names the group %q and the path %q; leave group out of the body", rule.Group, name)
+	case rule == subscription.Rule{Group: rule.Group}:
+		return nil, nil
+	case rule.Type == "":
+		return nil, api.Refuse(http.StatusBadRequest, "give a type: exclusive, failover, shared or key_shared")
+	}
+	rule.Group = name
+	if err := setting.Choose("type", &rule.Type, subscription.Types()...); err != nil {
+		return nil, api.Refuse(http.StatusBadRequest, "%v", err)
+	}
+	return &rule, nil
+}
+
+func (s server) deleteGroup(c *call) error {
+	g, err := s.existingGroup(c, "discard")
+	if err != nil {
+		return err
+	}
+	discard, err := api.FlagParameter(c.Request.URL.Query(), "discard", false)
+	if err == nil {
+		err = g.Delete(c.Request.Context(), discard)
+	}
+	if err != nil {
+		return err
+	}
+	return c.Answer(map[string]string{"deleted": c.Request.PathValue("group")})
+}
+
+func (s server) bindGroup(c *call) error {
+	var body target
+	if err := c.DecodeOptional(&body); err != nil {
+		return err
+	}
+	from, err := body.parse()
+	if err != nil {
+		return err
+	}
+	g, err := c.group(s.groups.Open, c.Request.PathValue("topic"))
+	if err == nil {
+		err = g.Bind(c.Request.Context(), c.Request.PathValue("topic"), from)
+	}
+	if err != nil {
+		return err
+	}
+	return s.answerChanged(c, http.StatusOK)
+}
+
+func (s server) unbindGroup(c *call) error {
+	g, err := s.existingGroup(c)
+	if err == nil {
+		err = g.Unbind(c.Request.Context(), c.Request.PathValue("topic"))
+	}
+	if err != nil {
+		return err
+	}
+	return s.answerChanged(c, http.StatusOK)
+}

@@ -1,0 +1,136 @@
+package group
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"penstock/internal/groups"
+
+	"penstock/feature/api"
+)
+
+const (
+	defaultPullTimeout = 5 * time.Second
+	maxPullTimeout     = time.Minute
+	maxPullTopics      = 100
+	maxSettledIDs      = 500
+	maxConsumerName    = 128
+)
+
+// consumerName tells apart callers who share a token, and keeps one token's
+// callers from taking the places of another's.
+func (c *call) consumerName(given string) (string, error) {
+	if len(given) > maxConsumerName {
+		return "", api.Refuse(http.StatusBadRequest, "consumer has %d bytes, and the most is %d", len(given), maxConsumerName)
+	} else if given == "" {
+		return c.Caller.Name, nil
+	}
+	return c.Caller.Name + "/" + given, nil
+}
+
+func (c *call) readPull() (pull groups.Pull, ackLater bool, err error) {
+	body := struct {
+		MaxMessages int      `json:"max_messages"`
+		Timeout     string   `json:"timeout"`
+		AckLater    bool     `json:"ack_later"`
+		DeadLetters bool     `json:"dead_letters"`
+		Consumer    string   `json:"consumer"`
+		Topics      []string `json:"topics"`
+	}{MaxMessages: groups.MaxBatchMessages, Timeout: defaultPullTimeout.String(), AckLater: true}
+	if err := c.DecodeOptional(&body); err != nil {
+		return pull, false, err
+	}
+	slices.Sort(body.Topics)
+	pull = groups.Pull{Count: body.MaxMessages, DeadLetters: body.DeadLetters, Topics: slices.Compact(body.Topics)}
+	switch pull.Timeout, err = time.ParseDuration(body.Timeout); {
+	case err != nil || pull.Timeout < 0 || pull.Timeout > maxPullTimeout:
+		err = api.Refuse(http.StatusBadRequest, `timeout is %q; give a length of time from "0s" to "60s"`, body.Timeout)
+	case pull.Count < 1 || pull.Count > groups.MaxBatchMessages:
+		err = api.Refuse(http.StatusBadRequest, "max_messages is %d; use 1 to %d", pull.Count, groups.MaxBatchMessages)
+	case len(pull.Topics) > maxPullTopics || slices.Contains(pull.Topics, ""):
+		err = api.Refuse(http.StatusBadRequest, "topics takes up to %d names, none of them empty", maxPullTopics)
+	default:
+		pull.Consumer, err = c.consumerName(body.Consumer)
+	}
+	return pull, body.AckLater, err
+}
+
+func (s server) consume(c *call) error {
+	pull, ackLater, err := c.readPull()
+	if err != nil {
+		return err
+	}
+	g, err := c.group(s.groups.OpenToConsume, pull.Topics...)
+	if err != nil {
+		return err
+	}
+	messages, err := g.Pull(c.Request.Context(), pull)
+	shown, ids := make([]message, len(messages)), make([]string, len(messages))
+	for i, m := range messages {
+		// A seat's batch may be from a call that named other topics.
+		if err = cmp.Or(err, c.allowGroup(m.Topic)); err == nil {
+			shown[i], ids[i] = showMessage(m), m.ID
+		}
+	}
+	if err == nil && !ackLater && len(ids) > 0 {
+		_, err = g.Settle(c.Request.Context(), groups.Ack, ids, "")
+	}
+	if err != nil {
+		return err
+	}
+	c.Note(zap.Int("messages", len(shown)))
+	return c.Answer(map[string]any{"messages": shown})
+}
+
+func (s server) settle(verdict groups.Verdict) func(*call) error {
+	return func(c *call) error {
+		var body struct {
+			IDs    []string `json:"ids"`
+			Reason string   `json:"reason"`
+		}
+		switch err := c.DecodeOptional(&body); {
+		case err != nil:
+			return err
+		case body.IDs == nil:
+			return api.Refuse(http.StatusBadRequest, `the body has no ids; send {"ids":["…"]} with those that consume gave`)
+		case len(body.IDs) > maxSettledIDs:
+			return api.Refuse(http.StatusRequestEntityTooLarge, "the body has %d ids, and the most is %d", len(body.IDs), maxSettledIDs)
+		}
+		g, err := c.group(s.groups.OpenToConsume)
+		if err != nil {
+			return err
+		}
+		expired, err := g.Settle(c.Request.Context(), verdict, body.IDs, body.Reason)
+		if err != nil {
+			return err
+		}
+		c.Note(zap.Int("ids", len(body.IDs)))
+		return c.Answer(map[string]any{"accepted": len(body.IDs) - len(expired), "expired": append([]string{}, expired...)})
+	}
+}
+
+func (s server) leaveGroup(c *call) error {
+	var body struct {
+		Consumer string `json:"consumer"`
+	}
+	if err := c.DecodeOptional(&body); err != nil {
+		return err
+	}
+	consumer, err := c.consumerName(body.Consumer)
+	if err != nil {
+		return err
+	}
+	g, err := s.existingGroup(c)
+	if err != nil {
+		return err
+	}
+	left, err := g.Subscriptions.Leave(c.Request.Context(), c.Request.PathValue("group"), consumer)
+	if err != nil {
+		return err
+	}
+	return c.Answer(map[string]bool{"left": left})
+}

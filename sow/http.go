@@ -1,0 +1,95 @@
+package sow
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+
+	"penstock/internal/expr"
+	"penstock/internal/publish"
+
+	"penstock/feature/api"
+)
+
+// A maintainer's errors name its source.
+const reasonWithheld = "the reason is shown only to a token that covers its source"
+
+// server answers the HTTP routes.
+type server struct {
+	tables    *Manager
+	publisher *publish.Publisher
+}
+
+func (s server) routes() []api.Route {
+	return []api.Route{
+		{Method: http.MethodGet, Path: "/v1/sow", Access: api.Reader, Handle: s.listTables},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}", Access: api.Reader, Stream: true, Handle: s.queryTables},
+		{Method: http.MethodGet, Path: "/v1/sow-search", Access: api.Reader, Stream: true, Handle: s.queryTables},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}/count", Access: api.Reader, Stream: true, Handle: s.countRows},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Reader, Handle: s.getRow},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}/watch", Access: api.Reader, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
+		{Method: http.MethodGet, Path: "/v1/sow-search/watch", Access: api.Reader, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
+		{Method: http.MethodDelete, Path: "/v1/sow/{table}", Access: api.Admin, Stream: true, Handle: s.deleteRows},
+		{Method: http.MethodDelete, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Admin, Handle: s.deleteRow},
+		{Method: http.MethodPut, Path: "/v1/sow/{table}/definition", Access: api.Admin, Handle: s.defineTable},
+		{Method: http.MethodDelete, Path: "/v1/sow/{table}/definition", Access: api.Admin, Handle: s.dropTable},
+		{Method: http.MethodPost, Path: "/v1/sow/{table}/rebuild", Access: api.Admin, Handle: s.rebuildTable},
+	}
+}
+
+func (s server) listTables(c *api.Call) error {
+	if _, err := c.Parameters(); err != nil {
+		return err
+	}
+	tables := slices.DeleteFunc(s.tables.List(), func(table Status) bool { return !c.Sees(table.Name) })
+	for i, table := range tables {
+		tables[i] = shown(c, table)
+	}
+	return c.Answer(map[string]any{"tables": tables})
+}
+
+// shown leaves out what names a topic that the token does not cover.
+func shown(c *api.Call, table Status) Status {
+	if c.AllowPatterns(table.Origins...) != nil && table.Reason != "" {
+		table.Reason = reasonWithheld
+	}
+	if c.AllowPatterns(table.Definition.Names()...) != nil {
+		table.Source, table.Definition = "", nil
+	}
+	return table
+}
+
+// explainTable gives a failure of the tables its status.
+func (s server) explainTable(c *api.Call, err error) error {
+	if _, known := errors.AsType[*api.Problem](err); known || err == nil {
+		return err
+	}
+	if errors.Is(err, ErrUnknownTable) {
+		if name := c.Request.PathValue("table"); name != "" {
+			return api.Refuse(http.StatusNotFound, "there is no table %q; GET /v1/sow or penstock sow list shows those that there are", name)
+		}
+		return api.Refuse(http.StatusServiceUnavailable, "one of the tables has just been dropped; try again")
+	}
+	if mistake, wrong := errors.AsType[*ParameterError](err); wrong {
+		refusal := api.Refuse(http.StatusBadRequest, "%v", err)
+		// A definition's mistake is in one of many expressions, which only the text names.
+		if syntax, ok := errors.AsType[*expr.SyntaxError](err); ok && c.Request.URL.Query().Has(mistake.Parameter) {
+			refusal.Parameter, refusal.Column = mistake.Parameter, syntax.Column
+		}
+		return refusal
+	}
+	if _, conflict := errors.AsType[ConflictError](err); conflict {
+		return api.Refuse(http.StatusConflict, "%v", err)
+	}
+	if _, public := errors.AsType[*UnavailableError](err); public {
+		return api.Refuse(http.StatusServiceUnavailable, "%v", err)
+	}
+	failure, ok := errors.AsType[*TableError](err)
+	if !ok {
+		return err
+	}
+	if status, found := s.tables.Status(failure.Table); found && c.AllowPatterns(status.Origins...) != nil {
+		return api.Refuse(http.StatusServiceUnavailable, "the table %s cannot be read just now; %s", failure.Table, reasonWithheld)
+	}
+	return api.Refuse(http.StatusServiceUnavailable, "%v", err)
+}

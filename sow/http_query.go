@@ -1,0 +1,150 @@
+package sow
+
+import (
+	"bufio"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"penstock/internal/setting"
+
+	"penstock/feature/api"
+)
+
+const (
+	streamBufferBytes = 64 << 10
+	maxPatternBytes   = 1024
+)
+
+// searches reports whether the call is about the tables that match a pattern.
+func searches(c *api.Call) bool { return c.Request.PathValue("table") == "" }
+
+// readQuery reads the parameters that the route takes, and finds its tables.
+func (s server) readQuery(c *api.Call, known ...string) (q Query, given url.Values, err error) {
+	if known = append(known, "consistency"); searches(c) {
+		known = append(known, "tables")
+	}
+	if given, err = c.Parameters(known...); err != nil {
+		return q, nil, err
+	}
+	q = Query{
+		Filter: given.Get("filter"), OrderBy: given.Get("order_by"), Select: given.Get("select"), Consistency: Consistency(given.Get("consistency")),
+	}
+	if err := setting.Choose("consistency", &q.Consistency, Current, Local); err != nil {
+		return q, nil, api.Refuse(http.StatusBadRequest, "%v", err)
+	}
+	offset, err := api.CountParameter(given, "offset")
+	if err != nil {
+		return q, nil, err
+	} else if offset != nil {
+		q.Offset = *offset
+	}
+	if q.Limit, err = api.CountParameter(given, "limit"); err != nil {
+		return q, nil, err
+	}
+	if q.At, err = timeParameter(given.Get("at")); err != nil {
+		return q, nil, err
+	}
+	if searches(c) {
+		q.Tables, err = s.matchTables(c, given.Get("tables"), q.Consistency)
+		return q, given, err
+	}
+	q.Tables = []string{c.Request.PathValue("table")}
+	return q, given, c.Allow(q.Tables...)
+}
+
+func (s server) matchTables(c *api.Call, text string, consistency Consistency) (names []string, _ error) {
+	if text == "" || len(text) > maxPatternBytes {
+		return nil, api.Refuse(http.StatusBadRequest, `tables must be a regular expression of 1 to %d bytes, such as ^orders\.`, maxPatternBytes)
+	}
+	if consistency == Current {
+		s.tables.Refresh(c.Request.Context())
+	}
+	for _, table := range s.tables.List() {
+		if c.Sees(table.Name) {
+			names = append(names, table.Name)
+		}
+	}
+	names, err := s.tables.MatchNames(c.Request.Context(), text, names)
+	return names, s.explainTable(c, err)
+}
+
+func timeParameter(text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if ago, err := time.ParseDuration(text); err == nil && ago < 0 {
+		return time.Now().Add(ago), nil
+	}
+	if milliseconds, err := strconv.ParseInt(text, 10, 50); err == nil {
+		return time.UnixMilli(milliseconds), nil
+	}
+	// The + of a zone arrives as a space unless it was encoded.
+	if at, err := time.Parse(time.RFC3339Nano, strings.Replace(text, " ", "+", 1)); err == nil && !at.IsZero() {
+		return at, nil
+	}
+	return time.Time{}, api.Refuse(http.StatusBadRequest,
+		"at is %q; give a time such as 2026-03-01T09:30:00Z, milliseconds since 1970, or a time before now such as -5m", text)
+}
+
+func (s server) queryTables(c *api.Call) error {
+	q, _, err := s.readQuery(c, "filter", "order_by", "limit", "offset", "select", "at")
+	if err != nil {
+		return err
+	}
+	// A failure before the buffer first fills is still answered with a problem document.
+	c.Header().Set("Content-Type", "application/json")
+	out := bufio.NewWriterSize(c, streamBufferBytes)
+	_, _ = out.WriteString(`{"records":[`) // a failure sticks, and the next write reports it
+	separator, named := "\n", searches(c)
+	err = s.tables.Query(c.Request.Context(), q, func(record Record) error {
+		_, err := out.Write(appendChange(append(out.AvailableBuffer(), separator...), Change{Record: record}, named))
+		separator = ",\n"
+		return err
+	})
+	if err != nil {
+		return s.explainTable(c, err)
+	}
+	_, _ = out.WriteString("\n]}\n")
+	return out.Flush()
+}
+
+func (s server) countRows(c *api.Call) error {
+	q, _, err := s.readQuery(c, "filter", "at")
+	if err != nil {
+		return err
+	}
+	count := 0
+	err = s.tables.Query(c.Request.Context(), q, func(Record) error {
+		count++
+		return nil
+	})
+	if err != nil {
+		return s.explainTable(c, err)
+	}
+	return c.Answer(map[string]int{"count": count})
+}
+
+func (s server) getRow(c *api.Call) error {
+	q, _, err := s.readQuery(c, "select", "at")
+	if err != nil {
+		return err
+	}
+	q.Key = new(c.Request.PathValue("key"))
+	record, found, err := s.tables.Get(c.Request.Context(), q)
+	if err != nil {
+		return s.explainTable(c, err)
+	}
+	if !found {
+		return noSuchKey(c)
+	}
+	c.Header().Set("Content-Type", "application/json")
+	_, err = c.Write(append(appendChange(nil, Change{Record: record}, false), '\n'))
+	return err
+}
+
+func noSuchKey(c *api.Call) error {
+	return api.Refuse(http.StatusNotFound, "the table %s has no key %q", c.Request.PathValue("table"), c.Request.PathValue("key"))
+}

@@ -1,0 +1,217 @@
+tags:
+  - {name: tables, description: The last value for each key}
+
+x-anchors:
+  - &problem {$ref: "#/components/responses/Problem"}
+  - &text {type: string}
+  - &count {type: integer, format: int64, minimum: 0}
+  - &partition {type: integer, format: int32, minimum: 0}
+  - &off {type: boolean, default: false}
+  - &on {type: boolean, default: true}
+  - &texts {type: array, items: {type: string}}
+  - &time {type: string, format: date-time}
+  - &base64 {type: string, enum: [base64]}
+  - &value {nullable: true, description: "Any JSON if encoding is json, and otherwise a string"}
+  - &encoding {type: string, enum: [json, text, base64]}
+
+paths:
+  /v1/sow:
+    get:
+      operationId: listTables
+      tags: [tables]
+      summary: Lists the tables
+      x-role: read
+      responses:
+        "200":
+          description: By name
+          content:
+            application/json:
+              schema: {type: object, required: [tables], properties: {tables: {type: array, items: {$ref: "#/components/schemas/Table"}}}}
+        default: *problem
+  /v1/sow/{table}:
+    parameters: [&table {name: table, in: path, required: true, schema: *text}]
+    get:
+      operationId: queryTable
+      tags: [tables]
+      summary: Queries one snapshot of a table
+      x-role: read
+      parameters:
+        - &filter {name: filter, in: query, description: An expression, example: /status = 'open', schema: *text}
+        - &order {name: order_by, in: query, description: "Expressions, each perhaps with DESC", schema: *text}
+        - &select {name: select, in: query, description: "Expressions, each perhaps with AS and a name", schema: *text}
+        - &offset {name: offset, in: query, schema: *count}
+        - &limit {name: limit, in: query, schema: *count}
+        - &at {name: at, in: query, description: "An RFC 3339 time, milliseconds since 1970, or a time before now such as -5m", schema: *text}
+        - &consistency
+          name: consistency
+          in: query
+          description: current first waits for all that was written before the call
+          schema: {type: string, enum: [current, local], default: current}
+      responses: &rows
+        "200":
+          description: The rows, streamed. A failure on the way breaks the connection.
+          content:
+            application/json:
+              schema: {type: object, required: [records], properties: {records: {type: array, items: {$ref: "#/components/schemas/Row"}}}}
+        default: *problem
+    delete:
+      operationId: deleteRows
+      tags: [tables]
+      summary: Deletes the rows that match
+      x-role: admin
+      parameters: [{<<: *filter, required: true}]
+      responses: &deleted
+        "200": {description: How many, content: {application/json: {schema: {type: object, required: [deleted], properties: {deleted: *count}}}}}
+        default: *problem
+  /v1/sow/{table}/count:
+    parameters: [*table]
+    get:
+      operationId: countRows
+      tags: [tables]
+      summary: Counts the rows that match
+      x-role: read
+      parameters: [*filter, *at, *consistency]
+      responses:
+        "200": {description: How many, content: {application/json: {schema: {type: object, required: [count], properties: {count: *count}}}}}
+        default: *problem
+  /v1/sow/{table}/keys/{key}:
+    parameters: [*table, {name: key, in: path, required: true, schema: *text}]
+    get:
+      operationId: getRow
+      tags: [tables]
+      summary: One key's row, or 404
+      x-role: read
+      parameters: [*select, *at, *consistency]
+      responses:
+        "200": {description: The row, content: {application/json: {schema: {$ref: "#/components/schemas/Row"}}}}
+        default: *problem
+    delete: {operationId: deleteRow, tags: [tables], summary: Deletes one key's row, x-role: admin, responses: *deleted}
+  /v1/sow/{table}/watch:
+    parameters: [*table]
+    get:
+      operationId: watchTable
+      tags: [tables]
+      summary: A table's rows, and then every change
+      x-role: read
+      security: &ticketed [{token: []}, {ticket: []}]
+      parameters:
+        - *filter
+        - *select
+        - *consistency
+        - &snapshot {name: snapshot, in: query, description: false sends only changes, schema: *on}
+        - &delta {name: delta, in: query, description: Sends later sights of a key as merge patches, schema: *off}
+        - &conflate {name: conflate, in: query, description: Sends only a key's last change within this time, example: 1s, schema: *text}
+      responses: &events
+        "200":
+          description: >-
+            Server-sent events. The data of record and update is a Row, and of remove a Row with a reason in place of its value.
+            snapshot_end has the number of records, reset says to forget all rows, and end has a reason and a detail.
+          content: {text/event-stream: {}}
+        default: *problem
+  /v1/sow-search:
+    get:
+      operationId: searchTables
+      tags: [tables]
+      summary: Queries every table whose name matches
+      x-role: read
+      parameters:
+        - &tables {name: tables, in: query, required: true, description: A regular expression, schema: *text}
+        - *filter
+        - *order
+        - *select
+        - *offset
+        - *limit
+        - *at
+        - *consistency
+      responses: *rows
+  /v1/sow-search/watch:
+    get:
+      operationId: watchTables
+      tags: [tables]
+      summary: Watches every table whose name matches
+      x-role: read
+      security: *ticketed
+      parameters: [*tables, *filter, *select, *consistency, *snapshot, *delta, *conflate]
+      responses: *events
+  /v1/sow/{table}/definition:
+    parameters: [*table]
+    put:
+      operationId: defineTable
+      tags: [tables]
+      summary: Defines a table, or changes it
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TableDefinition"}}}}
+      responses:
+        "200": &standing {description: How the table stands, content: {application/json: {schema: {$ref: "#/components/schemas/Table"}}}}
+        "201": *standing
+        default: *problem
+    delete:
+      operationId: dropTable
+      tags: [tables]
+      summary: Drops a table that was defined at run time
+      x-role: admin
+      responses:
+        "200": {description: Its name, content: {application/json: {schema: {type: object, required: [dropped], properties: {dropped: *text}}}}}
+        default: *problem
+  /v1/sow/{table}/rebuild:
+    parameters: [*table]
+    post:
+      operationId: rebuildTable
+      tags: [tables]
+      summary: Starts to build a table again from its source
+      x-role: admin
+      parameters: [{name: accept_loss, in: query, description: Goes on although the source has lost records, schema: *off}]
+      responses: {"202": *standing, default: *problem}
+
+components:
+  schemas:
+    Table:
+      type: object
+      required: [name, defined_in, state, rows, memory_bytes, max_memory_bytes]
+      properties:
+        name: *text
+        kind: {type: string, enum: [in_place, sourced, view]}
+        source: *text
+        key: *texts
+        defined_in: {type: string, enum: [config, api]}
+        definition: {$ref: "#/components/schemas/TableDefinition"}
+        state: {type: string, enum: [loading, ready, blocked, stopped, not_held]}
+        reason: *text
+        rows: *count
+        memory_bytes: *count
+        max_memory_bytes: *count
+        outdated_records: *count
+        ties: *count
+        unmatched_tombstones: *count
+    TableDefinition:
+      type: object
+      description: An entry of sow in the config file. Lengths of time are text, such as 2m.
+      properties:
+        name: *text
+        source: *text
+        format: {type: string, enum: [json, avro, protobuf]}
+        key: *texts
+        key_format: {type: string, enum: [text, json, avro, protobuf]}
+        version: *text
+        join: {type: object, properties: {table: *text, key: *texts, as: *text}}
+        filter: *text
+        group_by: *texts
+        select: {type: object, additionalProperties: *text}
+        ttl: *text
+        conflate: *text
+        history: *text
+        max_memory_bytes: *count
+    Row:
+      type: object
+      required: [key, partition, offset, timestamp]
+      properties:
+        table: {type: string, description: Only in a search}
+        key: *text
+        key_encoding: *base64
+        value: *value
+        encoding: *encoding
+        delta: {type: boolean, description: "In a watch, marks a merge patch"}
+        reason: {type: string, enum: [deleted, expired, match, truncated], description: "In a watch, why the row has gone"}
+        partition: *partition
+        offset: *count
+        timestamp: *time
