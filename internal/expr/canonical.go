@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/rawjson"
 )
 
 // appendCanonical writes JSON with no spaces, with members in the order of

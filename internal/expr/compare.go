@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/rawjson"
 )
 
 // Comparing an array with another value takes the product of their sizes. So

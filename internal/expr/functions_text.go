@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/rawjson"
 )
 
 // concat skips nulls. An array or an object has no text, and makes the result null.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unique"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/rawjson"
 )
 
 // pathSlots is how many results of paths a Record remembers.

@@ -2,13 +2,13 @@ package expr
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"unique"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/headers"
+	"penstock/internal/rawjson"
 )
 
 // The functions of one evaluation may build, together, baseBudget bytes of text
@@ -20,16 +20,13 @@ const (
 
 var errExceeded = errors.New("builds too much text, or compares values that are too large")
 
-// Headers gives the value of a record's last header of a name, or nil.
-type Headers interface{ Header(name string) []byte }
-
 // Record is what expressions are evaluated on. It remembers what it has read of
 // its value, so that further expressions cost little. It is large: keep one, and
 // Reset it for each record. It copies nothing, so the bytes that it is given must
 // not change while it, or a Value from it, is in use.
 type Record struct {
 	Key       []byte
-	Headers   Headers
+	Headers   headers.Getter
 	Topic     string
 	Partition int32
 	// Timestamp and Now are milliseconds since 1970.
@@ -65,19 +62,8 @@ func (r *Record) Reset(value []byte) {
 // ResetKafka is Reset for a Kafka record, whose value decodes to value.
 func (r *Record) ResetKafka(record *kgo.Record, value []byte) {
 	r.Reset(value)
-	r.Key, r.Headers, r.Topic = record.Key, (*kafkaHeaders)(record), record.Topic
+	r.Key, r.Headers, r.Topic = record.Key, headers.Of(record), record.Topic
 	r.Partition, r.Timestamp = record.Partition, record.Timestamp.UnixMilli()
-}
-
-type kafkaHeaders kgo.Record
-
-func (k *kafkaHeaders) Header(name string) []byte {
-	for i := len(k.Headers) - 1; i >= 0; i-- {
-		if k.Headers[i].Key == name {
-			return k.Headers[i].Value
-		}
-	}
-	return nil
 }
 
 // IsJSON is Err with no reason, and so with no allocation.
@@ -88,15 +74,12 @@ func (r *Record) Err() error {
 	if r.json.Valid() {
 		return nil
 	}
-	return notJSON(r.json.Text())
+	_, err := rawjson.Parse("the value", r.json.Text())
+	return err
 }
 
 // IsJSON reports whether value is one JSON value in UTF-8.
 func IsJSON(value []byte) bool { return rawjson.Valid(rawjson.View(value)) }
-
-func notJSON(text string) error {
-	return fmt.Errorf("the value is not JSON: %w", rawjson.Explain(text))
-}
 
 // validate forgets what was found in the sound beginning of a broken value.
 func (r *Record) validate() {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/rawjson"
 )
 
 // Reads is the parts of a value that an expression may read, whatever its other parts hold.

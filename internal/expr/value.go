@@ -4,7 +4,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/rawjson"
 )
 
 // Kind is the type of a Value.
@@ -47,11 +47,8 @@ func boolean(holds bool) Value {
 
 // FromJSON reads one JSON value. The result refers to its bytes.
 func FromJSON(value []byte) (Value, error) {
-	text := rawjson.View(value)
-	if !rawjson.Valid(text) {
-		return Value{}, notJSON(text)
-	}
-	return fromRaw(rawjson.Trim(text)), nil
+	text, err := rawjson.Parse("the value", rawjson.View(value))
+	return fromRaw(text), err
 }
 
 // fromRaw takes valid JSON, or "" for what is missing.

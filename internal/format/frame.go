@@ -19,9 +19,6 @@ const (
 // A frame is a zero byte and a schema's id, or a one and its GUID.
 const idFrameBytes, guidFrameBytes = 5, 17
 
-// Headers gives the value of a record's last header of a name, or nil.
-type Headers interface{ Header(name string) []byte }
-
 // Part is a record's key or value, with what it takes to find its schema.
 type Part struct {
 	Bytes []byte
@@ -30,24 +27,17 @@ type Part struct {
 	// belongs to a context, which the registry finds by the topic's subject.
 	Topic string
 	// Headers may be nil.
-	Headers Headers
+	Headers headers.Getter
 }
 
 // ValueOf is a record's value.
 func ValueOf(record *kgo.Record) Part {
-	return Part{Bytes: record.Value, Topic: record.Topic, Headers: (*recordHeaders)(record)}
+	return Part{Bytes: record.Value, Topic: record.Topic, Headers: headers.Of(record)}
 }
 
 // KeyOf is a record's key.
 func KeyOf(record *kgo.Record) Part {
-	return Part{Bytes: record.Key, IsKey: true, Topic: record.Topic, Headers: (*recordHeaders)(record)}
-}
-
-type recordHeaders kgo.Record
-
-func (r *recordHeaders) Header(name string) []byte {
-	value, _ := headers.Last(r.Headers, name)
-	return value
+	return Part{Bytes: record.Key, IsKey: true, Topic: record.Topic, Headers: headers.Of(record)}
 }
 
 // name is also how the part's subject ends.

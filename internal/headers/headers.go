@@ -55,3 +55,16 @@ func Last(headers []kgo.RecordHeader, name string) (value []byte, found bool) {
 	}
 	return nil, false
 }
+
+// Getter gives the value of a record's last header of a name, or nil.
+type Getter interface{ Header(name string) []byte }
+
+// Of is a record's Getter. It does not allocate.
+func Of(record *kgo.Record) Getter { return (*recordGetter)(record) }
+
+type recordGetter kgo.Record
+
+func (r *recordGetter) Header(name string) []byte {
+	value, _ := Last(r.Headers, name)
+	return value
+}

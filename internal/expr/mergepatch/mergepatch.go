@@ -6,7 +6,7 @@ package mergepatch
 import (
 	"fmt"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/rawjson"
 )
 
 // maxDepth is how deep the objects of a patch may be nested.
@@ -16,13 +16,13 @@ var errTooDeep = fmt.Errorf("the patch's objects are nested more than %d deep", 
 
 // Apply adds the patched target to dst, on one line. An empty target stands for none.
 func Apply(dst, target, patch []byte) ([]byte, error) {
-	change, err := read("the patch", patch)
+	change, err := rawjson.Parse("the patch", rawjson.View(patch))
 	if err != nil {
 		return nil, err
 	}
 	old := ""
 	if len(target) > 0 {
-		if old, err = read("the value to be patched", target); err != nil {
+		if old, err = rawjson.Parse("the value to be patched", rawjson.View(target)); err != nil {
 			return nil, err
 		}
 	}
@@ -56,11 +56,11 @@ func apply(dst []byte, target, patch string, depth int) (_ []byte, err error) {
 // objects it is {}. A patch can only remove a member, not make it null; exact is
 // false if applying it leaves out a member that is null in to.
 func Diff(dst, from, to []byte) (patch []byte, exact bool, err error) {
-	old, err := read("the old value", from)
+	old, err := rawjson.Parse("the old value", rawjson.View(from))
 	if err != nil {
 		return nil, false, err
 	}
-	current, err := read("the new value", to)
+	current, err := rawjson.Parse("the new value", rawjson.View(to))
 	if err != nil {
 		return nil, false, err
 	}
@@ -105,14 +105,6 @@ func (d *differ) appendChange(dst []byte, member pair, depth int) ([]byte, error
 		return dst[:before], nil
 	}
 	return dst, err
-}
-
-func read(what string, value []byte) (string, error) {
-	text := rawjson.View(value)
-	if !rawjson.Valid(text) {
-		return "", fmt.Errorf("%s is not JSON: %w", what, rawjson.Explain(text))
-	}
-	return rawjson.Trim(text), nil
 }
 
 func isObject(value string) bool { return value != "" && value[0] == '{' }

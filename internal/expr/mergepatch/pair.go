@@ -3,7 +3,7 @@ package mergepatch
 import (
 	"slices"
 
-	"penstock/internal/expr/internal/rawjson"
+	"penstock/internal/rawjson"
 )
 
 // usualMembers is how many members fit on the stack, and are searched without a map.

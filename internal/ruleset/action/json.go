@@ -9,9 +9,8 @@ import (
 	"strings"
 
 	"github.com/theory/jsonpath"
-	"github.com/tidwall/gjson"
 
-	"penstock/internal/expr/mergepatch"
+	"penstock/internal/mergepatch"
 	"penstock/internal/ruleset/internal/jsondoc"
 	"penstock/internal/setting"
 )
@@ -83,9 +82,8 @@ func convert(text, kind string, maxDepth int) (*jsondoc.Node, error) {
 	if kind == "string" {
 		return jsondoc.String(text), nil
 	}
-	node, err := jsondoc.Parse([]byte(text), maxDepth, maxNodes)
-	found := gjson.Parse(text)
-	if kind == "number" && (err != nil || found.Type != gjson.Number) || kind == "boolean" && (err != nil || !found.IsBool()) {
+	node, err := jsondoc.Parse(text, maxDepth, maxNodes)
+	if kind != "json" && (err != nil || node.Type() != kind) {
 		return nil, fmt.Errorf("%.100q is not a %s", text, kind)
 	}
 	return node, err
@@ -122,7 +120,7 @@ func (w *Work) json(ctx context.Context) (*jsondoc.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return jsondoc.Parse(body, w.MaxDepth, maxNodes)
+	return jsondoc.Parse(string(body), w.MaxDepth, maxNodes)
 }
 
 func (s step) apply(ctx context.Context, w *Work, document *jsondoc.Node) error {
@@ -221,5 +219,5 @@ func merge(target, patch *jsondoc.Node, maxDepth int) (*jsondoc.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return jsondoc.Parse(merged, maxDepth, maxNodes)
+	return jsondoc.Parse(string(merged), maxDepth, maxNodes)
 }

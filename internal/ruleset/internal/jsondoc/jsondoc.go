@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/tidwall/gjson"
-
-	"penstock/internal/expr"
 	"penstock/internal/format"
+	"penstock/internal/rawjson"
 )
 
 // Node is one value. It is an object, an array or else a scalar.
@@ -26,56 +24,34 @@ type Node struct {
 }
 
 // Parse reads a document whose nesting is at most maxDepth, and that has at most about maxValues.
-func Parse(text []byte, maxDepth, maxValues int) (*Node, error) {
-	if depth, values := measure(text); depth > maxDepth {
+func Parse(text string, maxDepth, maxValues int) (*Node, error) {
+	if depth, values := rawjson.Measure(text); depth > maxDepth {
 		return nil, fmt.Errorf("the JSON is nested more than %d deep", maxDepth)
 	} else if values > maxValues {
 		return nil, fmt.Errorf("the JSON has more than %d values", maxValues)
 	}
-	var record expr.Record
-	if record.Reset(text); record.Err() != nil {
-		return nil, record.Err()
+	text, err := rawjson.Parse("the value", text)
+	if err != nil {
+		return nil, err
 	}
-	return build(gjson.ParseBytes(text)), nil
-}
-
-func measure(text []byte) (deepest, values int) {
-	for at, open, quoted := 0, 0, false; at < len(text); at++ {
-		switch c := text[at]; {
-		case quoted && c == '\\':
-			at++
-		case c == '"':
-			quoted = !quoted
-		case !quoted && (c == '{' || c == '['):
-			open, values = open+1, values+1
-			deepest = max(deepest, open)
-		case !quoted && (c == '}' || c == ']'):
-			open--
-		case !quoted && c == ',':
-			values++
-		}
-	}
-	return deepest, values
+	return build(text), nil
 }
 
 // build keeps all members of one name, so that an edit elsewhere changes nothing for any parser.
-func build(value gjson.Result) *Node {
-	if value.Type != gjson.JSON {
-		return &Node{text: strings.TrimSpace(value.Raw)}
+func build(value string) *Node {
+	if value[0] != '{' && value[0] != '[' {
+		return &Node{text: value}
 	}
-	n, seen := &Node{kind: '['}, map[string]*Node{}
-	if value.IsObject() {
-		n.kind = '{'
+	n, seen := &Node{kind: value[0]}, map[string]*Node{}
+	for element := range rawjson.Elements(value) {
+		n.children = append(n.children, build(element))
 	}
-	for name, member := range value.ForEach {
+	for name, member := range rawjson.Members(value) {
 		child := build(member)
-		if n.kind == '{' {
-			if earlier := seen[name.Str]; earlier != nil {
-				earlier.repeated, child.repeated = true, true
-			}
-			child.name, seen[name.Str] = name.Str, child
+		if earlier := seen[name]; earlier != nil {
+			earlier.repeated, child.repeated = true, true
 		}
-		n.children = append(n.children, child)
+		child.name, seen[name], n.children = name, child, append(n.children, child)
 	}
 	return n
 }
@@ -120,6 +96,22 @@ func (n *Node) Size() int {
 	return size
 }
 
+// Type is "string", "number", "boolean" or "null" for a scalar, and otherwise empty.
+func (n *Node) Type() string {
+	if n.kind != 0 {
+		return ""
+	}
+	switch n.text[0] {
+	case '"':
+		return "string"
+	case 't', 'f':
+		return "boolean"
+	case 'n':
+		return "null"
+	}
+	return "number"
+}
+
 // Elements gives an array's, and false for any other node.
 func (n *Node) Elements() ([]*Node, bool) { return n.children, n.kind == '[' }
 
@@ -143,8 +135,8 @@ func (n *Node) Append(dst []byte) []byte {
 
 // Text is a string's content, and any other node's JSON.
 func (n *Node) Text() string {
-	if n.kind == 0 && n.text[0] == '"' {
-		return gjson.Parse(n.text).Str
+	if n.Type() == "string" {
+		return rawjson.Unquote(n.text)
 	}
 	return string(n.Append(nil))
 }

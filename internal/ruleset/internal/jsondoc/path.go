@@ -8,7 +8,6 @@ import (
 
 	"github.com/theory/jsonpath"
 	"github.com/theory/jsonpath/spec"
-	"github.com/tidwall/gjson"
 )
 
 // selection is some nodes, as a tree of the steps that lead to them.
@@ -53,10 +52,15 @@ func (n *Node) plain() any {
 		}
 		return elements
 	}
-	if value := gjson.Parse(n.text); value.Type != gjson.Number {
-		return value.Value()
+	switch n.Type() {
+	case "string":
+		return n.Text()
+	case "number":
+		return json.Number(n.text)
+	case "boolean":
+		return n.text == "true"
 	}
-	return json.Number(n.text)
+	return nil
 }
 
 func (n *Node) collect(s *selection, found *[]*Node) {

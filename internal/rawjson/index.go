@@ -93,7 +93,7 @@ func (x *Index) readTo(wanted string, stop bool) string {
 		}
 		name, value := text[at+1:nameEnd-1], text[start:end]
 		if escaped {
-			name = unescape(name)
+			name, _ = unescape(name)
 		}
 		x.members = append(x.members, member{name, value})
 

@@ -2,22 +2,33 @@ package rawjson
 
 import "iter"
 
-// What follows takes valid JSON with no space around it.
+// What follows takes valid JSON with no space around it, as Parse gives and as
+// all parts of it are. In other text, the iterators stop at the first fault.
 
 // Members yields an object's names, decoded, and their values. Anything else has none.
-func Members(object string) iter.Seq2[string, string] {
+func Members(object string) iter.Seq2[string, string] { return members(object, true) }
+
+// QuotedMembers is Members with each name as it is spelled, in its quotes.
+func QuotedMembers(object string) iter.Seq2[string, string] { return members(object, false) }
+
+func members(object string, decode bool) iter.Seq2[string, string] {
 	return func(yield func(name, value string) bool) {
 		if peek(object, 0) != '{' {
 			return
 		}
 		for at := skipSpace(object, 1); peek(object, at) == '"'; {
 			nameEnd, escaped := skipString(object, at)
-			name := object[at+1 : nameEnd-1]
-			if escaped {
-				name = unescape(name)
-			}
 			start := skipColon(object, nameEnd)
 			end := skipValue(object, start, 0)
+			if end == bad {
+				return
+			}
+			name := object[at:nameEnd]
+			if decode {
+				if name = name[1 : len(name)-1]; escaped {
+					name, _ = unescape(name)
+				}
+			}
 			if !yield(name, object[start:end]) {
 				return
 			}
@@ -34,7 +45,7 @@ func Elements(array string) iter.Seq[string] {
 		}
 		for at := skipSpace(array, 1); at < len(array)-1; {
 			end := skipValue(array, at, 0)
-			if !yield(array[at:end]) {
+			if end == bad || !yield(array[at:end]) {
 				return
 			}
 			at = skipSeparator(array, end)

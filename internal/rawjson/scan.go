@@ -1,6 +1,9 @@
-// Package rawjson reads JSON where it lies. It checks what it passes over, in the
-// same pass, which is what makes a filter quick. Its functions are safe for any
-// goroutine, and an Index belongs to one.
+// Package rawjson is the one reader of JSON in place: values are slices of the text,
+// so numbers keep every digit, and members their order and their repeats. It checks
+// what it passes over in the same pass, which is what makes a filter quick. It accepts
+// just what encoding/json does, less text that is not UTF-8.
+//
+// Its functions are safe for any goroutine, and an Index belongs to one.
 package rawjson
 
 import (
@@ -28,12 +31,37 @@ func Valid(text string) bool {
 	return end != bad && skipSpace(text, end) == len(text)
 }
 
-// Explain says why text, which is not Valid, is not.
-func Explain(text string) error {
-	if fault, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
-		return fmt.Errorf("%w, at byte %d", fault, fault.Offset)
+// Parse gives text without the space around it if it is Valid. what opens the error's message, as in "the patch".
+func Parse(what, text string) (string, error) {
+	if Valid(text) {
+		return Trim(text), nil
 	}
-	return errors.New("it is not UTF-8")
+	if fault, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
+		return "", fmt.Errorf("%s is not JSON: %w, at byte %d", what, fault, fault.Offset)
+	}
+	return "", fmt.Errorf("%s is not JSON: it is not UTF-8", what)
+}
+
+// Measure gives the deepest nesting in text, and about how many values it has. It need not be JSON.
+func Measure(text string) (depth, values int) {
+	for at, open, quoted := 0, 0, false; at < len(text); at++ {
+		switch c := text[at]; {
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+			if c == '\\' {
+				at++
+			}
+		case c == '{' || c == '[':
+			open, values = open+1, values+1
+			depth = max(depth, open)
+		case c == '}' || c == ']':
+			open--
+		case c == ',':
+			values++
+		}
+	}
+	return depth, values
 }
 
 // Trim removes the space around a value.

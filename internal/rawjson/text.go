@@ -11,22 +11,29 @@ import (
 const special, short = "\"\\\b\f\n\r\t/", `"\bfnrt/`
 
 // Unquote is the content of a valid JSON string. It allocates only for escapes.
+// Half a surrogate pair becomes U+FFFD, as in encoding/json.
 func Unquote(quoted string) string {
-	content := quoted[1 : len(quoted)-1]
+	content, _ := UnquoteExact(quoted)
+	return content
+}
+
+// UnquoteExact is Unquote, and reports false if the string has half a surrogate pair.
+func UnquoteExact(quoted string) (content string, exact bool) {
+	content = quoted[1 : len(quoted)-1]
 	if strings.IndexByte(content, '\\') < 0 {
-		return content
+		return content, true
 	}
 	return unescape(content)
 }
 
-// unescape turns half a surrogate pair into U+FFFD, as encoding/json does.
-func unescape(content string) string {
+func unescape(content string) (_ string, exact bool) {
+	exact = true
 	var out strings.Builder
 	out.Grow(len(content))
 	for {
 		plain, rest, found := strings.Cut(content, `\`)
 		if out.WriteString(plain); !found {
-			return out.String()
+			return out.String(), exact
 		}
 		if rest[0] != 'u' {
 			out.WriteByte(special[strings.IndexByte(short, rest[0])])
@@ -40,6 +47,7 @@ func unescape(content string) string {
 			}
 		}
 		out.WriteRune(r)
+		exact = exact && !utf16.IsSurrogate(r)
 	}
 }
 
