@@ -45,8 +45,8 @@ type Client struct {
 	// jobPrefix opens the transactional id of every job.
 	jobPrefix string
 	names     topicNames
-	owned     ownedTopics
-	preserved ownedTopics
+	owned     topicRegistry
+	preserved topicRegistry
 
 	// links carry the follower's fetches and the writer's batches. reads is for single
 	// fetches and for coordinators. A quota that throttles them leaves kafka alone.

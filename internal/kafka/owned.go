@@ -3,70 +3,80 @@ package kafka
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
 
-type ownedTopics struct {
+// OwnedTopics is a set of topics that is never changed. Nil is the empty set.
+type OwnedTopics struct {
+	names map[string]bool
+	// prefix, unless it is empty, adds every topic that begins with it.
+	prefix string
+}
+
+// HasTopic takes no lock and does not allocate.
+func (o *OwnedTopics) HasTopic(name string) bool {
+	return o != nil && (o.names[name] || o.prefix != "" && strings.HasPrefix(name, o.prefix))
+}
+
+// topicRegistry joins the lists of several owners into one set.
+type topicRegistry struct {
 	mu      sync.Mutex
 	byOwner map[string][]string
-	current atomic.Pointer[map[string]bool] // nil while nothing is owned
+	current atomic.Pointer[OwnedTopics]
 }
 
-// Own replaces the list of topics of one owner. The guard keeps clients
-// from changing them.
-func (c *Client) Own(owner string, topics ...string) { c.owned.replace(owner, topics) }
-
-// Preserve is Own for topics that clients may address writes to.
-func (c *Client) Preserve(owner string, topics ...string) { c.preserved.replace(owner, topics) }
-
-// Preserves reports whether any owner has named the topic to Preserve.
-func (c *Client) Preserves(topic string) bool {
-	all := c.preserved.current.Load()
-	return all != nil && (*all)[topic]
-}
-
-func (o *ownedTopics) replace(owner string, topics []string) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.byOwner == nil {
-		o.byOwner = map[string][]string{}
+func (r *topicRegistry) replace(owner string, topics []string, prefix string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byOwner == nil {
+		r.byOwner = map[string][]string{}
 	}
-	o.byOwner[owner] = append([]string(nil), topics...)
-	all := map[string]bool{}
-	for _, list := range o.byOwner {
+	r.byOwner[owner] = slices.Clone(topics)
+	names := map[string]bool{}
+	for _, list := range r.byOwner {
 		for _, topic := range list {
-			all[topic] = true
+			names[topic] = true
 		}
 	}
-	if len(all) == 0 {
-		o.current.Store(nil)
-		return
+	if len(names) == 0 {
+		r.current.Store(nil)
+	} else if before := r.current.Load(); before == nil || !maps.Equal(before.names, names) {
+		r.current.Store(&OwnedTopics{names, prefix})
 	}
-	o.current.Store(&all)
 }
 
-// Owns reports whether the topic is owned. Once any is, every
-// name that Name could give counts too. It takes no lock.
-func (c *Client) Owns(topic string) bool {
-	all := c.owned.current.Load()
-	return all != nil && ((*all)[topic] || c.Internal(topic))
-}
+// Own replaces one owner's list of the topics that clients may not change.
+func (c *Client) Own(owner string, topics ...string) { c.owned.replace(owner, topics, c.prefix) }
+
+// Owned gives the owned topics, under a pointer that changes when they do. Once any
+// topic is owned, every name that Name could give counts too.
+func (c *Client) Owned() *OwnedTopics { return c.owned.current.Load() }
+
+// Owns reports whether the topic is among the Owned.
+func (c *Client) Owns(topic string) bool { return c.Owned().HasTopic(topic) }
+
+// OwnsAny reports whether any topic is owned.
+func (c *Client) OwnsAny() bool { return c.Owned() != nil }
+
+// Preserve is Own for topics that clients may address writes to.
+func (c *Client) Preserve(owner string, topics ...string) { c.preserved.replace(owner, topics, "") }
+
+// Preserves reports whether any owner has named the topic to Preserve.
+func (c *Client) Preserves(topic string) bool { return c.preserved.current.Load().HasTopic(topic) }
+
+// PreservesAny reports whether any topic is preserved.
+func (c *Client) PreservesAny() bool { return c.preserved.current.Load() != nil }
 
 // OwnedTopics lists, in order, the topics that are owned or preserved.
 func (c *Client) OwnedTopics() []string {
 	all := map[string]bool{}
-	for _, some := range []*ownedTopics{&c.owned, &c.preserved} {
-		if current := some.current.Load(); current != nil {
-			maps.Copy(all, *current)
+	for _, set := range []*OwnedTopics{c.Owned(), c.preserved.current.Load()} {
+		if set != nil {
+			maps.Copy(all, set.names)
 			all[c.Name("jobs")] = true
 		}
 	}
 	return slices.Sorted(maps.Keys(all))
 }
-
-// OwnsAny reports whether any topic is owned.
-func (c *Client) OwnsAny() bool { return c.owned.current.Load() != nil }
-
-// PreservesAny reports whether any topic is preserved.
-func (c *Client) PreservesAny() bool { return c.preserved.current.Load() != nil }
