@@ -17,7 +17,7 @@ const midStepBytes = 256 << 10
 
 // Scan visits a topic's committed records, and gives the offset to read next in
 // each partition. The last record of each key that it visits is that key's value
-// at those offsets, whatever compaction does meanwhile. Those of Output keep krecord.ProgressHeader.
+// at those offsets, whatever compaction does meanwhile. Those of Output keep headers.Progress.
 func (s *Session) Scan(ctx context.Context, topic kafka.Topic, visit func(*kgo.Record) error) (next []int64, err error) {
 	ends, err := s.task.runner.cluster.Offsets(ctx, topic, s.task.spec.end(topic.Name))
 	if err != nil {

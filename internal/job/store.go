@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/headers"
 	"penstock/internal/kafka"
-	"penstock/internal/krecord"
 	"penstock/internal/wake"
 )
 
@@ -160,7 +160,7 @@ func (s *progressStore) apply(piece kafka.Piece) error {
 	}
 	own := s.topic.HexID()
 	for _, record := range piece.Records {
-		log, named := krecord.LastHeader(record.Headers, logHeader)
+		log, named := headers.Last(record.Headers, logHeader)
 		if !record.Attrs.IsControl() && record.Value != nil && (!named || string(log) == own) {
 			s.latest[string(record.Key)] = string(record.Value)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/krecord"
+	"penstock/internal/headers"
 	"penstock/wire/records"
 )
 
@@ -78,7 +78,7 @@ func (f Fetch) decode(reply *kmsg.FetchResponse, limit int) (found kgo.FetchPart
 	}
 	reader := records.Reader{
 		Topic: f.Topic.Name, Partition: f.Partition, Next: f.Offset, Batches: p.RecordBatches, Aborted: p.AbortedTransactions,
-		MaxRecord: max(f.maxRecord, DefaultReadBudget/2), Hide: krecord.ProgressHeader,
+		MaxRecord: max(f.maxRecord, DefaultReadBudget/2), Hide: headers.Progress,
 	}
 	found = kgo.FetchPartition{Partition: f.Partition, HighWatermark: p.HighWatermark, LastStableOffset: p.LastStableOffset, LogStartOffset: p.LogStartOffset}
 	found.Records, _, err = reader.Read(limit)

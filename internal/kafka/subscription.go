@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/krecord"
+	"penstock/internal/headers"
 	"penstock/internal/wake"
 	"penstock/wire/records"
 )
@@ -20,7 +20,7 @@ const maxDecompressing = 2
 // Subscription reads the committed records of some partitions through the one
 // follower. It belongs to one goroutine, and costs no connection or goroutine.
 type Subscription struct {
-	// KeepProgress leaves krecord.ProgressHeader on the records.
+	// KeepProgress leaves headers.Progress on the records.
 	KeepProgress bool
 	// Sharers is for a subscriber that holds records of so many partitions at once, to merge them. Each then gets a share.
 	Sharers int
@@ -212,7 +212,7 @@ func (s *Subscription) read(c *Cursor, limit int) Piece {
 		if c.reader == nil {
 			c.reader = &records.Reader{
 				Topic: c.Topic.Name, Partition: c.Partition, Next: c.next, Batches: c.queue[0].batches, Aborted: c.queue[0].aborted,
-				MaxRecord: f.budget.maxRecord(), Hide: krecord.ProgressHeader,
+				MaxRecord: f.budget.maxRecord(), Hide: headers.Progress,
 			}
 			if s.KeepProgress {
 				c.reader.Hide = ""

@@ -2,13 +2,14 @@ package publish
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
+	"math"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/krecord"
+	"penstock/wire/records"
 )
 
 // AnyPartition leaves a record's partition to its key.
@@ -24,7 +25,7 @@ type Record struct {
 }
 
 // Header is one of a record's headers.
-type Header = kmsg.Header
+type Header = kgo.RecordHeader
 
 // Status says whether a record is in the log.
 type Status string
@@ -97,24 +98,11 @@ func (r Record) Size() int {
 }
 
 // encodeBatch makes an uncompressed batch of an idempotent producer.
-func encodeBatch(records []Record, id int64, epoch int16, sequence int32) []byte {
-	now := time.Now()
-	stamp := func(r Record) int64 { return cmp.Or(r.Timestamp, now).UnixMilli() }
-	batch := kmsg.RecordBatch{
-		PartitionLeaderEpoch: -1, Magic: 2, FirstTimestamp: stamp(records[0]), MaxTimestamp: stamp(records[0]),
-		LastOffsetDelta: int32(len(records) - 1), NumRecords: int32(len(records)),
-		ProducerID: id, ProducerEpoch: epoch, FirstSequence: sequence,
+func encodeBatch(list []Record, id int64, epoch int16, sequence int32) []byte {
+	now, converted := time.Now(), make([]*kgo.Record, len(list))
+	for i, r := range list {
+		converted[i] = &kgo.Record{Key: r.Key, Value: r.Value, Headers: r.Headers, Timestamp: cmp.Or(r.Timestamp, now)}
 	}
-	var scratch []byte
-	for i, r := range records {
-		record := kmsg.Record{
-			OffsetDelta: int32(i), TimestampDelta64: stamp(r) - batch.FirstTimestamp, Key: r.Key, Value: r.Value, Headers: r.Headers,
-		}
-		batch.MaxTimestamp, scratch = max(batch.MaxTimestamp, stamp(r)), record.AppendTo(scratch[:0])
-		body := scratch[1:] // after a length of zero
-		batch.Records = append(binary.AppendVarint(batch.Records, int64(len(body))), body...)
-	}
-	out := batch.AppendTo(nil)
-	krecord.Seal(out)
-	return out
+	batch, _ := records.Append(nil, kmsg.RecordBatch{ProducerID: id, ProducerEpoch: epoch, FirstSequence: sequence}, converted, math.MaxInt)
+	return batch
 }

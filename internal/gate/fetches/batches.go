@@ -1,42 +1,17 @@
 package fetches
 
 import (
-	"cmp"
-	"encoding/binary"
-	"iter"
 	"math"
-	"slices"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/krecord"
 	"penstock/wire"
+	"penstock/wire/records"
 )
 
-const (
-	leaderEpochAt     = 12
-	lastOffsetDeltaAt = 23
-	controlBit        = 0x20
-
-	// segmentio/kafka-go fetches with older versions than this.
-	firstEmptyBatchVersion = 11
-)
-
-type abortedTransaction = kmsg.FetchResponseTopicPartitionAbortedTransaction
-
-// whole yields each batch, and stops at one that the broker cut short.
-func whole(records []byte) iter.Seq2[wire.BatchHeader, []byte] {
-	return func(yield func(wire.BatchHeader, []byte) bool) {
-		for rest := records; len(rest) > 0; {
-			header, err := wire.ParseBatchHeader(rest)
-			size := header.Size
-			if err != nil || size > len(rest) || !yield(header, rest[:size]) {
-				return
-			}
-			rest = rest[size:]
-		}
-	}
-}
+// segmentio/kafka-go fetches with older versions than this.
+const firstEmptyBatchVersion = 11
 
 // filtered is what is left of one partition's records.
 type filtered struct {
@@ -54,96 +29,75 @@ type filtered struct {
 // filter leaves, in place, the batches that a read_committed application would
 // be given. committed is the level that the broker was asked for, at offset from.
 func filter(p *kmsg.FetchResponseTopicPartition, from int64, committed bool) filtered {
-	records, aborted, aborting := p.RecordBatches, p.AbortedTransactions, map[int64]bool{}
-	slices.SortFunc(aborted, func(a, b abortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	data, aborts := p.RecordBatches, records.AbortTracker{Pending: p.AbortedTransactions}
 	f := filtered{gap: Gap{from, from}, first: from}
 	var read, kept, lastKept int
-	var leaderEpoch [4]byte
-	for header, batch := range whole(records) {
-		next := header.BaseOffset + int64(header.LastOffsetDelta) + 1
+	var leaderEpoch int32
+	for header, batch := range records.Batches(data) {
+		next := records.NextOffset(header)
 		if read == 0 {
 			f.first = max(from, header.BaseOffset)
 		}
-		data := !header.Control() && header.Records > 0
-		f.transactional = f.transactional || data && header.Transactional()
+		hasRecords := !header.Control() && header.Records > 0
+		f.transactional = f.transactional || hasRecords && header.Transactional()
 		if !committed && (f.transactional || next > p.LastStableOffset) {
 			f.undecided = true
 			break
 		}
-		for len(aborted) > 0 && aborted[0].FirstOffset < next {
-			aborting[aborted[0].ProducerID], aborted = true, aborted[1:]
-		}
-		if header.Control() {
-			delete(aborting, header.ProducerID)
-		}
-		if data && (!header.Transactional() || !aborting[header.ProducerID]) {
+		if !aborts.IsAborted(header) && hasRecords {
 			if kept < read {
-				copy(records[kept:], batch)
+				copy(data[kept:], batch)
 			}
 			lastKept, kept, f.gap.From = kept, kept+len(batch), next
 		} else {
-			leaderEpoch = [4]byte(batch[leaderEpochAt:])
+			leaderEpoch = records.LeaderEpoch(batch)
 		}
 		read, f.gap.To = read+len(batch), next
 	}
 	// kafka-go reads the records of a batch that is cut short, so one stays only if it is plain.
-	if rest, err := wire.ParseBatchHeader(records[read:]); kept == read && !f.undecided &&
+	if rest, err := wire.ParseBatchHeader(data[read:]); kept == read && !f.undecided &&
 		(err != nil || !rest.Transactional() && rest.BaseOffset < p.LastStableOffset) {
-		kept = len(records)
+		kept = len(data)
 	} else if kept > 0 && !f.gap.empty() {
-		extend(records[lastKept:kept], f.gap.To, leaderEpoch)
+		records.Extend(data[lastKept:kept], f.gap.To, leaderEpoch)
 	}
-	f.batches = records[:kept]
+	f.batches = data[:kept]
 	return f
-}
-
-// extend has a batch cover the offsets below next, as if compaction had removed
-// their records. A batch that cannot is left, and the client fetches once more.
-func extend(batch []byte, next int64, leaderEpoch [4]byte) {
-	header, _ := wire.ParseBatchHeader(batch)
-	delta := next - 1 - header.BaseOffset
-	if header.Magic < 2 || delta > math.MaxInt32 || !krecord.Intact(batch) {
-		return
-	}
-	// A position past the end of its epoch would look like a truncation.
-	copy(batch[leaderEpochAt:], leaderEpoch[:])
-	binary.BigEndian.PutUint32(batch[lastOffsetDeltaAt:], uint32(delta))
-	krecord.Seal(batch)
 }
 
 // filler moves a client from one offset to another, and gives it no record. It is
 // no marker, whose offset librdkafka would commit ahead of records not yet polled.
 func filler(from, to int64, version int16) []byte {
-	// Compaction leaves such batches too. Without the control bit, librdkafka takes
-	// the reply for a record that is too large.
-	batch := kmsg.RecordBatch{
-		FirstOffset: from, Attributes: controlBit, PartitionLeaderEpoch: -1, Magic: 2,
-		FirstTimestamp: -1, MaxTimestamp: -1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
-	}
+	header := kmsg.RecordBatch{FirstOffset: from, FirstTimestamp: -1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
+	var b records.Builder
 	if version < firstEmptyBatchVersion && from > 0 {
 		// An empty batch alone sends kafka-go back to offset 1. Every client skips
 		// a record before the offset that it asked for.
-		const emptyRecord = "\x0c\x00\x00\x00\x01\x01\x00"
-		batch.FirstOffset, batch.Attributes, batch.NumRecords, batch.Records = from-1, 0, 1, []byte(emptyRecord)
+		header.FirstOffset--
+		b.Open(header)
+		b.Add(header.FirstOffset, -1, string(records.AppendBody(nil, new(kgo.Record))))
+	} else {
+		// Compaction leaves such batches too. Without the control bit, librdkafka takes
+		// the reply for a record that is too large.
+		header.Attributes = records.ControlBit
+		b.Open(header)
 	}
-	batch.LastOffsetDelta = int32(min(to-1-batch.FirstOffset, math.MaxInt32))
-	encoded := batch.AppendTo(nil)
-	krecord.Seal(encoded)
-	return encoded
+	b.Header.LastOffsetDelta = int32(min(to-1-header.FirstOffset, math.MaxInt32))
+	return b.Close()
 }
 
 // cut keeps the whole batches that fit in limit bytes, and with atLeastOne the
 // first in any case.
-func cut(records []byte, limit int, atLeastOne bool) []byte {
-	if len(records) <= limit {
-		return records
+func cut(data []byte, limit int, atLeastOne bool) []byte {
+	if len(data) <= limit {
+		return data
 	}
 	size := 0
-	for _, batch := range whole(records) {
+	for _, batch := range records.Batches(data) {
 		if size+len(batch) > limit && (size > 0 || !atLeastOne) {
 			break
 		}
 		size += len(batch)
 	}
-	return records[:size]
+	return data[:size]
 }

@@ -9,11 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/krecord"
+	"penstock/wire/records"
 )
 
 const (
-	transactionalBit = 0x10
+	transactionalBit, controlBit = 0x10, 0x20
 
 	dataRecord   = "\x10\x00\x00\x00\x02k\x02v\x00"
 	commitRecord = "\x20\x00\x00\x00\x08\x00\x00\x00\x01\x0c\x00\x00\x00\x00\x00\x00\x00"
@@ -26,7 +26,7 @@ func stored(offset, producer int64, attributes int16, record string) []byte {
 		FirstOffset: offset, PartitionLeaderEpoch: int32(offset), Magic: 2, Attributes: attributes, ProducerID: producer, NumRecords: 1, Records: []byte(record),
 	}
 	encoded := batch.AppendTo(nil)
-	krecord.Seal(encoded)
+	records.Seal(encoded)
 	return encoded
 }
 
@@ -50,7 +50,7 @@ func readAll(t *testing.T, batches []byte, from int64) (offsets []int64, next in
 }
 
 // randomLog interleaves two transactional producers and a plain one.
-func randomLog(random *rand.Rand) (log [][]byte, aborted []abortedTransaction) {
+func randomLog(random *rand.Rand) (log [][]byte, aborted []records.Aborted) {
 	open := map[int64]int64{}
 	for len(log) < 20 || len(open) > 0 {
 		offset, producer := int64(len(log)), random.Int64N(3)
@@ -66,7 +66,7 @@ func randomLog(random *rand.Rand) (log [][]byte, aborted []abortedTransaction) {
 		default:
 			record := commitRecord
 			if delete(open, producer); random.IntN(2) == 0 {
-				record, aborted = abortRecord, append(aborted, abortedTransaction{ProducerID: producer, FirstOffset: first})
+				record, aborted = abortRecord, append(aborted, records.Aborted{ProducerID: producer, FirstOffset: first})
 			}
 			log = append(log, stored(offset, producer, transactionalBit|controlBit, record))
 		}
@@ -116,7 +116,7 @@ func TestAnExtendedBatchHasTheEpochOfItsLastOffsetAndStaysCorruptIfItWas(t *test
 	}
 	damaged := reply()
 	damaged.RecordBatches[66]++
-	if krecord.Intact(filter(damaged, 4, true).batches) {
+	if records.Intact(filter(damaged, 4, true).batches) {
 		t.Error("a damaged batch got a new checksum")
 	}
 }
@@ -148,14 +148,14 @@ func TestCutKeepsWholeBatches(t *testing.T) {
 func FuzzFilterAndCut(f *testing.F) {
 	log, _ := randomLog(rand.New(rand.NewPCG(1, 3)))
 	f.Add(slices.Concat(log[:6]...), int64(1), 100, true)
-	f.Fuzz(func(t *testing.T, records []byte, producer int64, limit int, committed bool) {
-		if kept := cut(records, limit, false); len(kept) > max(limit, 0) || !bytes.HasPrefix(records, kept) {
+	f.Fuzz(func(t *testing.T, data []byte, producer int64, limit int, committed bool) {
+		if kept := cut(data, limit, false); len(kept) > max(limit, 0) || !bytes.HasPrefix(data, kept) {
 			t.Fatalf("a limit of %d gave %d bytes", limit, len(kept))
 		}
 		p := kmsg.FetchResponseTopicPartition{
-			RecordBatches: slices.Clone(records), AbortedTransactions: []abortedTransaction{{ProducerID: producer}}, LastStableOffset: int64(limit),
+			RecordBatches: slices.Clone(data), AbortedTransactions: []records.Aborted{{ProducerID: producer}}, LastStableOffset: int64(limit),
 		}
-		for header := range whole(filter(&p, 0, committed).batches) {
+		for header := range records.Batches(filter(&p, 0, committed).batches) {
 			if header.Control() || header.Transactional() && !committed {
 				t.Fatalf("%+v was left", header)
 			}

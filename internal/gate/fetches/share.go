@@ -8,6 +8,7 @@ import (
 
 	"penstock/internal/gate"
 	"penstock/proxy"
+	"penstock/wire/records"
 )
 
 const (
@@ -139,7 +140,7 @@ func (x *shareFetch) learn(answer kmsg.Response) {
 // undecided gives the first batch of a transaction whose end is not known, and the bytes from there on, or 0.
 func (c *shareCheck) undecided() (offset int64, bytes int) {
 	bytes = len(c.Records)
-	for header, batch := range whole(c.Records) {
+	for header, batch := range records.Batches(c.Records) {
 		if header.Transactional() && !header.Control() && header.BaseOffset >= c.decided {
 			return header.BaseOffset, bytes
 		}
@@ -155,16 +156,16 @@ func (c *shareCheck) dropAborted(committed *kmsg.FetchResponseTopicPartition) {
 	}
 	from, _ := c.undecided()
 	f, kept := filter(committed, from, true), map[int64]bool{}
-	for header := range whole(f.batches) {
+	for header := range records.Batches(f.batches) {
 		kept[header.BaseOffset] = true
 	}
-	records := c.Records[:0]
-	for header, batch := range whole(c.Records) {
+	left := c.Records[:0]
+	for header, batch := range records.Batches(c.Records) {
 		if at := header.BaseOffset; at < from || at >= f.gap.To || kept[at] || !header.Transactional() || header.Control() {
-			records = append(records, batch...)
+			left = append(left, batch...)
 		}
 	}
-	c.Records, c.decided = records, f.gap.To
+	c.Records, c.decided = left, f.gap.To
 }
 
 // withhold keeps from the client what is still undecided, and the broker delivers that again
