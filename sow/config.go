@@ -15,10 +15,10 @@ const defaultTotalMemoryBytes = 4 << 30
 type Config []Rule
 
 // Rule defines one table.
-type Rule = define.Rule
+type Rule = define.Definition
 
 // JoinRule is the join of a Rule.
-type JoinRule = define.JoinRule
+type JoinRule = define.JoinDefinition
 
 // Limits is the sow_limits section.
 type Limits struct {

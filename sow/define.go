@@ -13,6 +13,7 @@ import (
 	"penstock/internal/setting"
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/failure"
 	"penstock/sow/internal/maintain"
 )
 
@@ -20,7 +21,7 @@ import (
 const maxRunTimeTables = 256
 
 // ParseRule reads a definition from a JSON object with the keys of the config file.
-func ParseRule(text []byte) (Rule, error) { return define.ParseRule("the definition", text) }
+func ParseRule(text []byte) (Rule, error) { return define.Parse("the definition", text) }
 
 // edition is the definitions at one moment.
 type edition struct {
@@ -38,7 +39,7 @@ func (m *Manager) edit(ctx context.Context, plan func(edition) (control.Command,
 		return command, refusal
 	})
 	if err != nil && refusal == nil {
-		return unavailablef("%w", err)
+		return failure.Unavailablef("%w", err)
 	}
 	return err
 }
@@ -75,10 +76,10 @@ func (m *Manager) Define(ctx context.Context, rule Rule, allow func(Rule) error)
 // fit compiles a rule among the other tables.
 func (m *Manager) fit(now edition, rule Rule, allow func(Rule) error) (*define.Table, error) {
 	if now.config.defines(rule.Name) {
-		return nil, conflictf("the table %s is in the config file; change it there", rule.Name)
+		return nil, failure.Conflictf("the table %s is in the config file; change it there", rule.Name)
 	}
 	if _, exists := now.catalog.Rules[rule.Name]; !exists && len(now.catalog.Rules) >= maxRunTimeTables {
-		return nil, conflictf("%d tables have been defined at run time, which is the most; drop one", maxRunTimeTables)
+		return nil, failure.Conflictf("%d tables have been defined at run time, which is the most; drop one", maxRunTimeTables)
 	}
 	rules := []Rule{rule}
 	for _, name := range slices.Sorted(maps.Keys(now.entries)) {
@@ -92,7 +93,7 @@ func (m *Manager) fit(now edition, rule Rule, allow func(Rule) error) (*define.T
 	}
 	for _, other := range tables[1:] {
 		if other.Kind != now.entries[other.Name].Kind {
-			return nil, conflictf("%s reads %s as it is now; drop that first, or choose another name", mention(other.Name, allow), rule.Name)
+			return nil, failure.Conflictf("%s reads %s as it is now; drop that first, or choose another name", mention(other.Name, allow), rule.Name)
 		}
 	}
 	if err := (Config{tables[0].Rule}).CheckFormats(); err != nil && !m.deps.Registry.Configured() {
@@ -126,7 +127,7 @@ func explainMistake(err error, rules []Rule, allow func(Rule) error) error {
 func (m *Manager) checkUnclaimed(ctx context.Context, t *define.Table) error {
 	for _, name := range t.Rule.Writes() {
 		if m.deps.Cluster.Owns(name) && m.current()[t.Name].misfit == nil {
-			return conflictf("the topic %s belongs to Penstock already; name the table differently", name)
+			return failure.Conflictf("the topic %s belongs to Penstock already; name the table differently", name)
 		}
 		topic, err := m.deps.Cluster.Describe(ctx, name)
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -141,17 +142,17 @@ func (m *Manager) checkUnclaimed(ctx context.Context, t *define.Table) error {
 			configs, err = m.deps.Cluster.Configs(ctx, name)
 		}
 		if err != nil {
-			return unavailablef("cannot tell whether the topic %s is in use: %w", name, err)
+			return failure.Unavailablef("cannot tell whether the topic %s is in use: %w", name, err)
 		}
 		if slices.Max(ends) == 0 && (name == t.Errors || configs["cleanup.policy"] == "compact") {
 			continue
 		}
 		progress, err := m.deps.Jobs.Progress(ctx, t.Job())
 		if err != nil {
-			return unavailablef("cannot tell whether the topic %s is in use: %w", name, err)
+			return failure.Unavailablef("cannot tell whether the topic %s is in use: %w", name, err)
 		}
 		if !progress.Wrote(topic) && (name == t.Name || progress.Format == 0) {
-			return conflictf("the topic %s exists, and was not made for this table; name the table differently, or leave out source to index a topic in place", name)
+			return failure.Conflictf("the topic %s exists, and was not made for this table; name the table differently, or leave out source to index a topic in place", name)
 		}
 	}
 	return nil
@@ -169,11 +170,11 @@ func (m *Manager) Drop(ctx context.Context, name string, allow func(Rule) error)
 		case allow(e.Rule) != nil:
 			return control.Command{}, allow(e.Rule)
 		case !e.atRunTime:
-			return control.Command{}, conflictf("the table %s is in the config file; remove it there", name)
+			return control.Command{}, failure.Conflictf("the table %s is in the config file; remove it there", name)
 		}
 		for _, other := range now.entries {
 			if slices.ContainsFunc(other.Inputs(), func(input *define.Table) bool { return input.Name == name }) {
-				return control.Command{}, conflictf("%s is made from %s; drop that first", mention(other.Name, allow), name)
+				return control.Command{}, failure.Conflictf("%s is made from %s; drop that first", mention(other.Name, allow), name)
 			}
 		}
 		return now.catalog.Drop(name), nil
@@ -195,7 +196,7 @@ func (m *Manager) Rebuild(ctx context.Context, name string, acceptLoss bool, all
 		case e.misfit != nil:
 			return control.Command{}, &TableError{Table: name, Err: e.misfit}
 		case e.maintainer == nil:
-			return control.Command{}, conflictf("the table %s is indexed in place, so there is nothing to rebuild it from", name)
+			return control.Command{}, failure.Conflictf("the table %s is indexed in place, so there is nothing to rebuild it from", name)
 		case acceptLoss:
 			return now.catalog.Rebuild(e.Table, true), nil
 		}
@@ -213,7 +214,7 @@ func (m *Manager) checkLoss(ctx context.Context, e entry) error {
 		err = e.maintainer.CheckLoss(ctx, sources, progress)
 	}
 	if _, lossy := errors.AsType[*maintain.LossError](err); lossy {
-		return conflictf("%w; to go on all the same, use --accept-loss, or accept_loss in the API", err)
+		return failure.Conflictf("%w; to go on all the same, use --accept-loss, or accept_loss in the API", err)
 	} else if err != nil {
 		return &TableError{Table: e.Name, Err: err}
 	}

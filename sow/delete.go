@@ -7,14 +7,15 @@ import (
 	"time"
 
 	"penstock/internal/format"
+	"penstock/internal/headers"
 	"penstock/internal/kafka"
-	"penstock/internal/krecord"
 	"penstock/internal/publish"
 	"penstock/internal/wake"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
-	"penstock/sow/internal/maintain"
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/indexer"
+	"penstock/sow/internal/rowheader"
 )
 
 const (
@@ -52,7 +53,7 @@ func (m *Manager) Delete(ctx context.Context, deletion Deletion) (deleted int, _
 		return 0, err
 	}
 	if e.Kind == define.View {
-		return 0, conflictf("%s is a view, which follows the table that it is made from; delete the rows there", e.Name)
+		return 0, failure.Conflictf("%s is a view, which follows the table that it is made from; delete the rows there", e.Name)
 	}
 	d := &deleter{Deletion: deletion, manager: m, entry: e}
 	var left map[string]bool
@@ -103,16 +104,16 @@ func (d *deleter) deleteAll(ctx context.Context, rows []index.Row, conditional b
 func (d *deleter) deleteAtSource(ctx context.Context, rows []index.Row, conditional bool) error {
 	batches := map[string][]publish.Record{}
 	for _, row := range rows {
-		condition, written := maintain.Condition(row)
-		tombstone := publish.Record{Key: row.KeyBytes(), Partition: publish.AnyPartition, Timestamp: after(written), Headers: []publish.Header{
-			{Key: krecord.OpHeader, Value: []byte(maintain.OpDelete)}, {Key: maintain.TableHeader, Value: []byte(d.entry.Name)},
+		record := row.Record()
+		tombstone := publish.Record{Key: row.KeyBytes(), Partition: publish.AnyPartition, Timestamp: after(rowheader.SourceTime(record)), Headers: []publish.Header{
+			{Key: headers.Op, Value: []byte(rowheader.OpDelete)}, {Key: rowheader.Table, Value: []byte(d.entry.Name)},
 		}}
 		if conditional {
-			tombstone.Headers = append(tombstone.Headers, publish.Header{Key: maintain.ConditionHeader, Value: condition})
+			tombstone.Headers = append(tombstone.Headers, publish.Header{Key: rowheader.IfRow, Value: rowheader.ConditionFor(record)})
 		}
 		topic := string(d.entry.Source)
 		if d.entry.Source.IsGlob() {
-			topic = string(row.Header(index.TopicHeader))
+			topic = string(row.Header(rowheader.Topic))
 		}
 		batches[topic] = append(batches[topic], withKeySchema(tombstone, row))
 	}
@@ -141,7 +142,7 @@ func after(timestamp int64) time.Time {
 // survivors gives the keys that still have a row once the table has taken the tombstones. Those are
 // durable whether or not the wait for that succeeds, so it gives none if it cannot tell.
 func (d *deleter) survivors(ctx context.Context, rows []index.Row) map[string]bool {
-	stable, cancel := context.WithTimeout(ctx, table.SyncTimeout)
+	stable, cancel := context.WithTimeout(ctx, indexer.SyncTimeout)
 	defer cancel()
 	for topic := range d.written {
 		if d.awaitStable(stable, topic) != nil {

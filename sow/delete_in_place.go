@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"penstock/internal/publish"
+	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/query"
 )
@@ -46,7 +47,7 @@ func (d *deleter) deleteInPlace(ctx context.Context, rows []index.Row, condition
 		if conditional && !slices.Contains(slices.Collect(snapshot.OfKey(row.Key())), row) {
 			continue // it has changed already
 		}
-		r := &race{expected: row, theirs: append(d.entry.rows.Hidden(row.Key()), row)}
+		r := &race{expected: row, theirs: append(d.entry.rows.Superseded(row.Key()), row)}
 		for _, held := range r.theirs {
 			tombstone := publish.Record{Key: []byte(held.StoredKey()), Partition: held.Partition(), Timestamp: after(row.Timestamp())}
 			r.sent = append(r.sent, withKeySchema(tombstone, held))
@@ -63,8 +64,8 @@ func (d *deleter) deleteInPlace(ctx context.Context, rows []index.Row, condition
 	// A write that has failed may have stored some, and a caller that leaves must not cost an update.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restoreTimeout)
 	defer cancel()
-	if failure := d.restore(ctx, from, races); failure != nil {
-		err = cmp.Or(err, unavailablef("rows that were updated meanwhile may have been deleted too: %w", failure))
+	if cause := d.restore(ctx, from, races); cause != nil {
+		err = cmp.Or(err, failure.Unavailablef("rows that were updated meanwhile may have been deleted too: %w", cause))
 	}
 	return err
 }
@@ -72,7 +73,7 @@ func (d *deleter) deleteInPlace(ctx context.Context, rows []index.Row, condition
 // restore goes on until no write of its own has overtaken a producer's.
 func (d *deleter) restore(ctx context.Context, from []int64, races map[string]*race) (err error) {
 	for round := range maxRestores {
-		from, err = d.entry.rows.ReadFrom(ctx, from, func(row index.Row) {
+		from, err = d.entry.rows.Scan(ctx, from, func(row index.Row) {
 			if r := races[row.Key()]; r != nil {
 				r.read = append(r.read, row)
 			}

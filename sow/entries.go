@@ -9,8 +9,8 @@ import (
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/fetch"
+	"penstock/sow/internal/indexer"
 	"penstock/sow/internal/maintain"
-	"penstock/sow/internal/table"
 )
 
 // entry is one table.
@@ -20,7 +20,7 @@ type entry struct {
 	// misfit says why the definition cannot be used. Table then has little but a name.
 	misfit     error
 	maintainer *maintain.Maintainer // nil if indexed in place
-	rows       *table.Table         // nil if this proxy holds no tables
+	rows       *indexer.Indexer     // nil if this proxy holds no tables
 }
 
 // current gives the tables as of the control log's latest state.
@@ -83,7 +83,7 @@ func (m *Manager) arrange() {
 
 func (m *Manager) newEntry(t *define.Table) entry {
 	e := entry{Table: t, atRunTime: !m.config.defines(t.Name)}
-	config := table.Config{
+	config := indexer.Config{
 		Name: t.Name, Limit: t.MaxMemoryBytes, Budget: &m.budget, Cluster: m.deps.Cluster, Logger: m.deps.Logger.With(zap.String("table", t.Name)),
 		Keys: m.keysOf(t),
 	}
@@ -103,7 +103,7 @@ func (m *Manager) newEntry(t *define.Table) entry {
 					return err
 				}
 				if !current() {
-					return table.ErrRebuilt
+					return indexer.ErrRebuilt
 				}
 				return await(ctx)
 			}
@@ -115,7 +115,7 @@ func (m *Manager) newEntry(t *define.Table) entry {
 		e.rows = before.rows
 		e.rows.SetLimit(t.MaxMemoryBytes)
 	} else if m.deps.HoldsTables {
-		e.rows = table.New(config)
+		e.rows = indexer.New(config)
 	}
 	return e
 }

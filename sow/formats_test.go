@@ -31,7 +31,7 @@ func TestStoredDefinitionsAreReadWholeAndCauseNoRebuild(t *testing.T) {
 			put = stored.Rebuild(table, true).Put[0]
 			text, err := json.Marshal(map[string]any{"format": 1, "rebuild": request})
 			if samples.ExpectWhole(put.Key, string(text), err); !table.AcceptsLoss("an earlier revision") {
-				t.Errorf("the consent to a loss is void, since the shape is now %s", table.Shape())
+				t.Errorf("the consent to a loss is void, since the shape is now %s", table.BaseDigest())
 			}
 		}
 	}

@@ -28,8 +28,8 @@ import (
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/fetch"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/indexer"
 	"penstock/sow/internal/query"
-	"penstock/sow/internal/table"
 	"penstock/sow/internal/watch"
 )
 
@@ -80,15 +80,16 @@ func New(deps Deps) *Manager {
 func newManager(deps Deps, limits fetch.Limits) *Manager {
 	deps.Logger, deps.Registry = cmp.Or(deps.Logger, zap.NewNop()), cmp.Or(deps.Registry, new(format.Registry))
 	m := &Manager{
-		deps: deps, snapshots: fetch.New(limits, deps.Metrics), readers: query.NewLimits(deps.Metrics), watchers: watch.New(deps.Metrics),
+		deps: deps, snapshots: fetch.New(limits, deps.Metrics), readers: query.NewLimits(deps.Metrics),
 		changed: wake.New(), catalog: catalog.Read(deps.Control.State()),
 	}
+	m.watchers = watch.New(m.readers, deps.Logger, deps.Metrics)
 	deps.Fetches.SetSource(m.snapshots)
 	m.metrics = newMetrics(deps.Metrics, m.List, &m.budget)
 	deps.Control.OnChange(func(change control.Change) {
 		if change.Touches(catalog.Prefix) {
 			// At once, so that the proxy that made the change stays a member.
-			deps.Control.Enlist(feature, catalog.HasRules(change.State))
+			deps.Control.SetRuntimePolicies(feature, catalog.HasRules(change.State))
 			m.changed.Send()
 		}
 	})
@@ -112,7 +113,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	var tables sync.WaitGroup
 	defer tables.Wait()
 	type life struct {
-		rows *table.Table
+		rows *indexer.Indexer
 		end  context.CancelCauseFunc
 	}
 	running := map[string]life{}
@@ -123,9 +124,9 @@ func (m *Manager) Run(ctx context.Context) error {
 			case l.rows:
 				continue
 			case nil:
-				l.end(table.ErrDropped)
+				l.end(indexer.ErrDropped)
 			default:
-				l.end(table.ErrRebuilt)
+				l.end(indexer.ErrRebuilt)
 			}
 			delete(running, name)
 		}

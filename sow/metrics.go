@@ -4,8 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"penstock/sow/internal/index"
-	"penstock/sow/internal/maintain"
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/indexer"
+	"penstock/sow/internal/maintain/worker"
 )
 
 // metrics reads the tables' gauges when they are scraped, so that a table that
@@ -14,7 +14,6 @@ type metrics struct {
 	list                                func() []Status
 	state, rows, bytes, limit           *prometheus.Desc
 	rejected, outdated, ties, unmatched *prometheus.CounterVec
-	slowWatchers                        prometheus.Counter
 }
 
 func newMetrics(registry prometheus.Registerer, list func() []Status, budget *index.Budget) metrics {
@@ -37,23 +36,20 @@ func newMetrics(registry prometheus.Registerer, list func() []Status, budget *in
 		unmatched: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "penstock_sow_unmatched_tombstones_total", Help: "Deletes in a table's source that found no row.",
 		}, byTable),
-		slowWatchers: prometheus.NewCounter(prometheus.CounterOpts{
-			Name: "penstock_sow_slow_watchers_total", Help: "Watchers that were cut off for falling behind.",
-		}),
 	}
 	total := func(name, help string, bytes func() int64) prometheus.Collector {
 		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(bytes()) })
 	}
 	if registry != nil {
-		registry.MustRegister(m, m.rejected, m.outdated, m.ties, m.unmatched, m.slowWatchers,
+		registry.MustRegister(m, m.rejected, m.outdated, m.ties, m.unmatched,
 			total("penstock_sow_total_memory_bytes", "Memory that all tables and their maintainers take.", budget.Used),
 			total("penstock_sow_total_memory_limit_bytes", "The memory at which a table that grows stops.", budget.Limit))
 	}
 	return m
 }
 
-func (m metrics) of(table string) maintain.Metrics {
-	return maintain.Metrics{
+func (m metrics) of(table string) worker.Metrics {
+	return worker.Metrics{
 		Rejected: m.rejected.WithLabelValues(table), Outdated: m.outdated.WithLabelValues(table),
 		Ties: m.ties.WithLabelValues(table), Unmatched: m.unmatched.WithLabelValues(table),
 	}
@@ -76,7 +72,7 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, float64(value), labels...)
 	}
 	for _, status := range m.list() {
-		for _, state := range []table.State{table.Loading, table.Ready, table.Blocked, table.Stopped, notHeld} {
+		for _, state := range []indexer.State{indexer.Loading, indexer.Ready, indexer.Blocked, indexer.Stopped, notHeld} {
 			var value int64
 			if string(state) == status.State {
 				value = 1

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"penstock/internal/wake"
+	"penstock/sow/internal/failure"
 	"penstock/sow/internal/history"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/maintain"
 	"penstock/sow/internal/query"
-	"penstock/sow/internal/table"
 )
 
 // Record is a row as a reader sees it. Its Value is good until the next record.
@@ -79,7 +79,7 @@ func (m *Manager) Query(ctx context.Context, q Query, visit func(Record) error) 
 // spell gives the key that a reader means by some text.
 func (e entry) spell(snapshot index.Snapshot, text string) string {
 	if e.HasDecodedKeys() {
-		return snapshot.Spell(text)
+		return snapshot.ResolveKey(text)
 	}
 	return text
 }
@@ -95,7 +95,7 @@ func (m *Manager) Get(ctx context.Context, q Query) (row Record, found bool, err
 }
 
 func (m *Manager) queryPast(ctx context.Context, pin *query.Pin, plan *query.Plan, q Query, entries []entry, visit func(Record) error) error {
-	ctx, cancel := pin.Bound(ctx)
+	ctx, cancel := pin.WithDeadline(ctx)
 	defer cancel()
 	client, err := m.deps.Cluster.NewKafka()
 	if err != nil {
@@ -109,12 +109,8 @@ func (m *Manager) queryPast(ctx context.Context, pin *query.Pin, plan *query.Pla
 			return err
 		}
 		past, err := history.Open(ctx, m.deps.Cluster, client, kept, q.At)
-		if _, outside := errors.AsType[*history.RangeError](err); outside {
-			return &ParameterError{Parameter: "at", Err: err}
-		} else if _, unfit := errors.AsType[history.UnfitError](err); unfit {
-			return ConflictError{err}
-		} else if err != nil {
-			return &TableError{Table: e.Name, Err: err}
+		if err != nil {
+			return failure.Of(e.Name, err)
 		}
 		key := q.Key
 		if snapshot, err := e.rows.Snapshot(); key != nil && err == nil {
@@ -127,7 +123,7 @@ func (m *Manager) queryPast(ctx context.Context, pin *query.Pin, plan *query.Pla
 
 type pages = iter.Seq2[iter.Seq[index.Row], error]
 
-func pagesOf(past *history.Past, name string, key *string) func(context.Context, func(index.Row) (bool, error)) pages {
+func pagesOf(past *history.Snapshot, name string, key *string) func(context.Context, func(index.Row) (bool, error)) pages {
 	return func(ctx context.Context, keep func(index.Row) (bool, error)) pages {
 		wanted := func(row index.Row) (bool, error) {
 			if key != nil && row.Key() != *key {
@@ -137,10 +133,7 @@ func pagesOf(past *history.Past, name string, key *string) func(context.Context,
 		}
 		return func(yield func(iter.Seq[index.Row], error) bool) {
 			for rows, err := range past.Pages(ctx, wanted) {
-				if _, public := errors.AsType[*UnavailableError](err); err != nil && !public {
-					err = &TableError{Table: name, Err: err}
-				}
-				if !yield(rows, err) {
+				if !yield(rows, failure.Of(name, err)) {
 					return
 				}
 			}
@@ -151,12 +144,11 @@ func pagesOf(past *history.Past, name string, key *string) func(context.Context,
 func (m *Manager) historyOf(ctx context.Context, e entry) (history.Table, error) {
 	kept := history.Table{Name: e.Name, Window: e.History, Keys: m.keysOf(e.Table)}
 	if e.History == 0 {
-		return kept, invalidf("at", "the table %s keeps no history; give it a history, such as 1h", e.Name)
+		return kept, failure.Parameterf("at", "the table %s keeps no history; give it a history, such as 1h", e.Name)
 	}
 	if e.maintainer == nil {
 		return kept, nil
 	}
-	kept.IsRebuild = table.ClearsForRebuild
 	// A maintainer that has just been given a history notes so in a moment.
 	ctx, cancel := context.WithTimeout(ctx, catalogWait)
 	defer cancel()

@@ -11,8 +11,8 @@ import (
 	"penstock/internal/format"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/indexer"
 	"penstock/sow/internal/query"
-	"penstock/sow/internal/table"
 )
 
 // catalogWait is how long a name that is not known is given to come up in the control log.
@@ -49,7 +49,7 @@ func (m *Manager) find(ctx context.Context, name string, consistency Consistency
 
 // reach gives tables whose indexes hold what the consistency asks for.
 func (m *Manager) reach(ctx context.Context, names []string, consistency Consistency) ([]entry, error) {
-	ctx, cancel := context.WithTimeout(ctx, table.SyncTimeout)
+	ctx, cancel := context.WithTimeout(ctx, indexer.SyncTimeout)
 	defer cancel()
 	entries := make([]entry, len(names))
 	group, ctx := errgroup.WithContext(ctx)
@@ -69,7 +69,7 @@ func (m *Manager) reachOne(ctx context.Context, name string, consistency Consist
 			return entry{}, err
 		}
 		switch state, reason := m.state(e); {
-		case e.rows == nil || state == table.Stopped:
+		case e.rows == nil || state == indexer.Stopped:
 			return entry{}, &TableError{Table: name, Err: reason}
 		case consistency == Local:
 			return e, nil
@@ -81,8 +81,8 @@ func (m *Manager) reachOne(ctx context.Context, name string, consistency Consist
 			continue // its definition changed meanwhile
 		}
 		if errors.Is(err, context.DeadlineExceeded) {
-			var state table.State
-			if state, err = e.rows.State(); state == table.Ready {
+			var state indexer.State
+			if state, err = e.rows.State(); state == indexer.Ready {
 				err = errBehind(err)
 			}
 		}

@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"penstock/sow/internal/define"
-	"penstock/sow/internal/maintain"
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/indexer"
+	"penstock/sow/internal/maintain/sourced"
 )
 
-const notHeld table.State = "not_held"
+const notHeld indexer.State = "not_held"
 
 var errNotHeld = errors.New("this proxy holds no tables; ask one that has tables among its cluster.roles")
 
@@ -31,7 +31,7 @@ type Status struct {
 	MemoryBytes    int64  `json:"memory_bytes"`
 	MaxMemoryBytes int64  `json:"max_memory_bytes"`
 	// Counts is set for a table that is made from topics, on a proxy that holds it.
-	*maintain.Counts
+	*sourced.Counts
 	// Origins lists the names and globs that the rows come from, through any
 	// number of views. Reason may speak of each.
 	Origins []string `json:"-"`
@@ -75,7 +75,7 @@ func (m *Manager) status(entries map[string]entry, name string) Status {
 		status.Rows, status.MemoryBytes = e.rows.Size()
 	}
 	if e.Kind == define.Sourced && e.rows != nil {
-		status.Counts = new(maintain.CountsOf(m.deps.Jobs.Known(e.Job())))
+		status.Counts = new(sourced.CountsOf(m.deps.Jobs.Known(e.Job())))
 	}
 	state, reason := m.state(e)
 	if status.State = string(state); reason != nil {
@@ -84,20 +84,20 @@ func (m *Manager) status(entries map[string]entry, name string) Status {
 	return status
 }
 
-func (m *Manager) state(e entry) (state table.State, reason error) {
+func (m *Manager) state(e entry) (state indexer.State, reason error) {
 	if e.misfit != nil {
-		return table.Blocked, e.misfit
+		return indexer.Blocked, e.misfit
 	}
 	if state, reason = notHeld, errNotHeld; e.rows != nil {
 		state, reason = e.rows.State()
 	}
 	switch stopped, failure := m.maintainerFailure(e); {
-	case failure == nil || state == table.Stopped:
+	case failure == nil || state == indexer.Stopped:
 		return state, reason
 	case stopped:
-		return table.Stopped, failure
-	case state == table.Loading:
-		return table.Blocked, failure
+		return indexer.Stopped, failure
+	case state == indexer.Loading:
+		return indexer.Blocked, failure
 	default:
 		return state, failure
 	}
@@ -111,7 +111,7 @@ func (m *Manager) maintainerFailure(e entry) (stopped bool, failure error) {
 	}
 	switch job := m.deps.Jobs.StatusOf(e.Job()); {
 	case job.Stopped:
-		return true, fmt.Errorf("%w: %s", table.ErrStopped, job.Error)
+		return true, fmt.Errorf("%w: %s", indexer.ErrStopped, job.Error)
 	case job.Error != "":
 		return false, fmt.Errorf("its maintainer is failing: %s", job.Error)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/testkit"
-	"penstock/sow/internal/maintain"
+	"penstock/sow/internal/rowheader"
 )
 
 // readOrders gives every order in which the records can be read. Those of a partition keep theirs.
@@ -43,8 +43,8 @@ func TestADeleteKeepsLowerVersionsOutInWhateverOrderPartitionsAreRead(t *testing
 	same(t, n.rows(rule.Name), `k={"seq":7}`)
 	own := null(1, 20)
 	w.must(n.Query(t.Context(), locally(rule.Name), func(found Record) error {
-		condition, _ := maintain.Condition(found.Row)
-		own.Headers = []kgo.RecordHeader{{Key: maintain.ConditionHeader, Value: condition}}
+		condition := rowheader.ConditionFor(found.Row.Record())
+		own.Headers = []kgo.RecordHeader{{Key: rowheader.IfRow, Value: condition}}
 		return nil
 	}))
 

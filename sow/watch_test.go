@@ -113,7 +113,7 @@ func TestAWatcherThatDoesNotReadIsCutOffOrConflatedAndHoldsUpNobody(t *testing.T
 		t.Errorf("the watchers hold %v bytes", held)
 	}
 	conflated.expect("k=last")
-	if reason := stuck.end(); reason != endSlow {
+	if reason := stuck.end(); reason != "slow" {
 		t.Errorf("the stuck watcher ended as %s", reason)
 	}
 }
@@ -192,12 +192,12 @@ func TestAWatchOverSeveralTablesEndsWithTheReasonWhenOneChanges(t *testing.T) {
 	w.write("orders", 0, `={"id":1}`)
 	both.expect(`1={"id":1}`)
 	n.reload(Rule{Name: "prices"}, ordersTable("/sku"))
-	if reason := both.end(); reason != endRebuilt {
+	if reason := both.end(); reason != "rebuilt" {
 		t.Errorf("the watch ended as %s", reason)
 	}
 	prices.expect("a=1")
 	n.reload()
-	if reason := prices.end(); reason != endDropped {
+	if reason := prices.end(); reason != "dropped" {
 		t.Errorf("the watch ended as %s", reason)
 	}
 }

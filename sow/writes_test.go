@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"penstock/internal/format"
-	"penstock/internal/krecord"
+	"penstock/internal/headers"
 	"penstock/internal/testkit"
 )
 
@@ -222,7 +222,7 @@ func TestABacklogOfDeltasToALargeRowIsWrittenOnceInSeveralBatches(t *testing.T) 
 	}
 	// Each batch ends in a row with the header.
 	for v, record := range log {
-		if _, ends := krecord.LastHeader(record.Headers, krecord.ProgressHeader); !ends || record.Offset != int64(v) {
+		if _, ends := headers.Last(record.Headers, headers.Progress); !ends || record.Offset != int64(v) {
 			t.Errorf("record %d has the offset %d, or shares its batch with the next", v, record.Offset)
 		}
 	}

@@ -40,7 +40,7 @@ type stored struct {
 // Catalog is one edition.
 type Catalog struct {
 	edition  control.Entry
-	Rules    map[string]define.Rule
+	Rules    map[string]define.Definition
 	Rebuilds map[string]define.Rebuild
 	// unreadable says why a table's stored entries cannot be used.
 	unreadable map[string]error
@@ -48,7 +48,7 @@ type Catalog struct {
 
 // Read never fails as a whole, so that one entry cannot stop the other tables.
 func Read(state *control.State) *Catalog {
-	c := &Catalog{Rules: map[string]define.Rule{}, Rebuilds: map[string]define.Rebuild{}, unreadable: map[string]error{}}
+	c := &Catalog{Rules: map[string]define.Definition{}, Rebuilds: map[string]define.Rebuild{}, unreadable: map[string]error{}}
 	c.edition, _ = state.Get(editionKey)
 	for key, entry := range state.Range(Prefix) {
 		c.add(key, entry.Value)
@@ -63,15 +63,15 @@ func (c *Catalog) add(key, text string) {
 		err = fmt.Errorf("it has format %d and this penstock reads up to %d; upgrade this proxy", value.Format, format)
 	}
 	if name, found := strings.CutPrefix(key, tablePrefix); found {
-		var rule define.Rule
+		var def define.Definition
 		if err == nil {
-			rule, err = define.ParseRule("definition", value.Rule)
+			def, err = define.Parse("definition", value.Rule)
 		}
-		if rule.Name = name; err != nil {
+		if def.Name = name; err != nil {
 			c.unreadable[name] = fmt.Errorf("its stored definition cannot be read: %w", err)
 			return
 		}
-		c.Rules[name] = rule
+		c.Rules[name] = def
 	} else if name, found := strings.CutPrefix(key, rebuildPrefix); found {
 		if err == nil && value.Rebuild == nil {
 			err = errors.New("it is damaged")
@@ -93,13 +93,13 @@ func (c *Catalog) IsCurrent(state *control.State) bool {
 	return c.edition == edition
 }
 
-// Define is the command that stores a rule.
-func (c *Catalog) Define(rule define.Rule) control.Command {
-	text, _ := rule.MarshalJSON() // it holds only text and numbers
-	return c.command(put(tablePrefix+rule.Name, stored{Rule: text}))
+// Define is the command that stores a definition.
+func (c *Catalog) Define(def define.Definition) control.Command {
+	text, _ := def.MarshalJSON() // it holds only text and numbers
+	return c.command(put(tablePrefix+def.Name, stored{Rule: text}))
 }
 
-// Drop is the command that forgets a rule. A request for a rebuild stays, since
+// Drop is the command that forgets a definition. A request for a rebuild stays, since
 // it is part of the revision of the rows that the topic keeps.
 func (c *Catalog) Drop(name string) control.Command {
 	command := c.command()
@@ -111,7 +111,7 @@ func (c *Catalog) Drop(name string) control.Command {
 func (c *Catalog) Rebuild(t *define.Table, acceptLoss bool) control.Command {
 	request := &define.Rebuild{ID: rand.Text()[:12]}
 	if acceptLoss {
-		request.LossAccepted = t.Shape()
+		request.LossAccepted = t.BaseDigest()
 	}
 	return c.command(put(rebuildPrefix+t.Name, stored{Rebuild: request}))
 }
@@ -130,50 +130,50 @@ func put(key string, value stored) control.Put {
 }
 
 // Compile gives the config's tables, which must be valid, and then those of the
-// catalog that fit in with them. misfits says why the others do not. A name in
+// catalog that fit in with them. invalid says why the others do not. A name in
 // the config hides the catalog's.
-func (c *Catalog) Compile(config []define.Rule) (tables []*define.Table, misfits map[string]error) {
-	misfits = maps.Clone(c.unreadable)
-	var waiting []define.Rule
+func (c *Catalog) Compile(config []define.Definition) (tables []*define.Table, invalid map[string]error) {
+	invalid = maps.Clone(c.unreadable)
+	var waiting []define.Definition
 	for _, name := range slices.Sorted(maps.Keys(c.Rules)) {
-		if !slices.ContainsFunc(config, func(rule define.Rule) bool { return rule.Name == name }) {
+		if !slices.ContainsFunc(config, func(def define.Definition) bool { return def.Name == name }) {
 			waiting = append(waiting, c.Rules[name])
 		}
 	}
 	if all, err := define.Compile(slices.Concat(config, waiting), c.Rebuilds); err == nil {
-		return all, misfits
+		return all, invalid
 	}
 	taken := slices.Clone(config)
 	tables, _ = define.Compile(taken, c.Rebuilds)
 	for progress := true; progress; {
 		before := len(waiting)
-		waiting = slices.DeleteFunc(waiting, func(rule define.Rule) bool {
-			more, err := define.Compile(append(slices.Clip(taken), rule), c.Rebuilds)
+		waiting = slices.DeleteFunc(waiting, func(def define.Definition) bool {
+			more, err := define.Compile(append(slices.Clip(taken), def), c.Rebuilds)
 			if err != nil {
-				misfits[rule.Name] = fmt.Errorf("its definition does not fit in with this proxy's other tables: %w", Explain(err, append(taken, rule), rule.Name))
+				invalid[def.Name] = fmt.Errorf("its definition does not fit in with this proxy's other tables: %w", Explain(err, append(taken, def), def.Name))
 				return false
 			}
-			tables, taken = more, append(taken, rule)
-			if c.unreadable[rule.Name] == nil {
-				delete(misfits, rule.Name)
+			tables, taken = more, append(taken, def)
+			if c.unreadable[def.Name] == nil {
+				delete(invalid, def.Name)
 			}
 			return true
 		})
 		progress = len(waiting) < before
 	}
-	return tables, misfits
+	return tables, invalid
 }
 
 // Explain words an error of define.Compile for someone who is defining one table.
-func Explain(err error, rules []define.Rule, name string) error {
+func Explain(err error, defs []define.Definition, name string) error {
 	mistake, ok := errors.AsType[*setting.Error](err)
 	if !ok {
 		return err
 	}
-	place, _ := mistake.Path[0].(int)
+	position, _ := mistake.Path[0].(int)
 	inner := &setting.Error{Path: mistake.Path[1:], Problem: mistake.Problem}
-	if rules[place].Name == name {
+	if defs[position].Name == name {
 		return inner
 	}
-	return fmt.Errorf("it would break the table %s: %w", rules[place].Name, inner)
+	return fmt.Errorf("it would break the table %s: %w", defs[position].Name, inner)
 }

@@ -8,45 +8,45 @@ import (
 	"penstock/internal/setting/strict"
 )
 
-// ParseRule reads one rule, with the keys and the spellings of the config file,
+// Parse reads one definition, with the keys and the spellings of the config file,
 // from a JSON object. Nothing is expanded from the environment. name stands for
 // the text in errors.
-func ParseRule(name string, text []byte) (Rule, error) {
+func Parse(name string, text []byte) (Definition, error) {
 	document, err := strict.ParseJSON(name, text)
 	if err != nil {
-		return Rule{}, err
+		return Definition{}, err
 	}
-	var rule Rule
-	err = document.Decode(&rule, nil)
-	return rule, err
+	var def Definition
+	err = document.Decode(&def, nil)
+	return def, err
 }
 
-// UnmarshalJSON is ParseRule.
-func (r *Rule) UnmarshalJSON(text []byte) (err error) {
-	*r, err = ParseRule("definition", text)
+// UnmarshalJSON is Parse.
+func (d *Definition) UnmarshalJSON(text []byte) (err error) {
+	*d, err = Parse("definition", text)
 	return err
 }
 
-// MarshalJSON writes what ParseRule reads.
-func (r Rule) MarshalJSON() ([]byte, error) {
+// MarshalJSON writes what Parse reads.
+func (d Definition) MarshalJSON() ([]byte, error) {
 	return format.AppendJSON(nil, struct {
-		Name           string    `json:"name,omitempty"`
-		Source         string    `json:"source,omitempty"`
-		Format         string    `json:"format,omitempty"`
-		Key            []string  `json:"key,omitempty"`
-		KeyFormat      string    `json:"key_format,omitempty"`
-		Version        string    `json:"version,omitempty"`
-		Join           *JoinRule `json:"join,omitempty"`
-		Filter         string    `json:"filter,omitempty"`
-		GroupBy        []string  `json:"group_by,omitempty"`
-		Select         columns   `json:"select,omitzero"`
-		TTL            string    `json:"ttl,omitempty"`
-		Conflate       string    `json:"conflate,omitempty"`
-		History        string    `json:"history,omitempty"`
-		MaxMemoryBytes int64     `json:"max_memory_bytes,omitempty"`
+		Name           string          `json:"name,omitempty"`
+		Source         string          `json:"source,omitempty"`
+		Format         string          `json:"format,omitempty"`
+		Key            []string        `json:"key,omitempty"`
+		KeyFormat      string          `json:"key_format,omitempty"`
+		Version        string          `json:"version,omitempty"`
+		Join           *JoinDefinition `json:"join,omitempty"`
+		Filter         string          `json:"filter,omitempty"`
+		GroupBy        []string        `json:"group_by,omitempty"`
+		Select         columns         `json:"select,omitzero"`
+		TTL            string          `json:"ttl,omitempty"`
+		Conflate       string          `json:"conflate,omitempty"`
+		History        string          `json:"history,omitempty"`
+		MaxMemoryBytes int64           `json:"max_memory_bytes,omitempty"`
 	}{
-		r.Name, string(r.Source), string(r.Format), r.Key, string(r.KeyFormat), r.Version, r.Join, r.Filter, r.GroupBy, columns(r.Select),
-		spell(r.TTL), spell(r.Conflate), spell(r.History), r.MaxMemoryBytes,
+		d.Name, string(d.Source), string(d.Format), d.Key, string(d.KeyFormat), d.Version, d.Join, d.Filter, d.GroupBy, columns(d.Select),
+		formatDuration(d.TTL), formatDuration(d.Conflate), formatDuration(d.History), d.MaxMemoryBytes,
 	})
 }
 

@@ -15,51 +15,51 @@ const maxKeyExpressions = 16
 var errNow = errors.New("NOW() would change a row when nothing was written; use TIMESTAMP() for the record's time, or ttl to keep only recent rows")
 
 func (c *compiler) compileView(t, other *Table) (err error) {
-	rule := t.Rule
-	if key := rule.sourcedKey(); key != "" {
+	def := t.Rule
+	if key := def.sourcedKey(); key != "" {
 		return setting.Invalid(key, "a view keeps the keys and versions of %s; use group_by for other keys, or name a topic as the source", t.From.Name)
 	}
-	if t.Format = t.From.Format; rule.Join != nil || len(rule.Select) > 0 {
+	if t.Format = t.From.Format; def.Join != nil || len(def.Select) > 0 {
 		t.Format = format.JSON
 	}
-	if rule.Format != "" && (setting.Choose("format", &rule.Format, format.Formats...) != nil || rule.Format != t.Format) {
+	if def.Format != "" && (setting.Choose("format", &def.Format, format.Formats...) != nil || def.Format != t.Format) {
 		return setting.Invalid("format", "this view's rows are %s, which follows from its source and its other keys; remove the key", t.Format)
 	}
-	if rule.Join != nil {
-		if t.Join, err = c.compileJoin(rule.Join, other); err != nil {
+	if def.Join != nil {
+		if t.Join, err = c.compileJoin(def.Join, other); err != nil {
 			return setting.Under(err, "join")
 		}
 	}
-	if rule.Filter != "" {
-		if t.Filter, err = compileTimeless(rule.Filter); err != nil {
+	if def.Filter != "" {
+		if t.Filter, err = compileWithoutNow(def.Filter); err != nil {
 			return setting.Under(err, "filter")
 		}
 	}
-	if t.GroupBy, err = compileKey(rule.GroupBy); err != nil {
+	if t.GroupBy, err = compileKey(def.GroupBy); err != nil {
 		return setting.Under(err, "group_by")
 	}
 	return t.compileSelect()
 }
 
-func (c *compiler) compileJoin(rule *JoinRule, other *Table) (*Join, error) {
+func (c *compiler) compileJoin(def *JoinDefinition, other *Table) (*Join, error) {
 	switch {
-	case rule.Table == "":
+	case def.Table == "":
 		return nil, setting.Invalid("table", "name the table whose rows are joined")
 	case other == nil:
-		return nil, setting.Invalid("table", "%q is not a table; %s", rule.Table, c.suggest(rule.Table, "define it first"))
-	case len(rule.Key) == 0:
+		return nil, setting.Invalid("table", "%q is not a table; %s", def.Table, c.suggest(def.Table, "define it first"))
+	case len(def.Key) == 0:
 		return nil, setting.Invalid("key", "say how a row finds its key in %s, such as [/customer_id]", other.Name)
-	case strings.TrimSpace(rule.As) == "" || strings.HasPrefix(rule.As, "/"):
+	case strings.TrimSpace(def.As) == "" || strings.HasPrefix(def.As, "/"):
 		return nil, setting.Invalid("as", "name the field that gets the row of %s, with no slash, such as customer", other.Name)
 	}
-	key, err := compileKey(rule.Key)
+	key, err := compileKey(def.Key)
 	if err != nil {
 		return nil, setting.Under(err, "key")
 	}
 	if theirs := other.keyParts(); len(theirs) > 0 && len(theirs) != len(key) {
 		return nil, setting.Invalid("key", "the key of %s is [%s], so no row would match; give one expression for each part", other.Name, theirs)
 	}
-	return &Join{Table: other, Key: key, As: rule.As}, nil
+	return &Join{Table: other, Key: key, As: def.As}, nil
 }
 
 // keyParts is empty if the rows have their records' own keys, or a single one.
@@ -94,7 +94,7 @@ func (t *Table) compileSelect() (err error) {
 	case len(columns) > 0:
 		t.Select, err = expr.NewProjection(columns)
 	}
-	t.revise(columns)
+	t.setRevision(columns)
 	return setting.Under(err, "select")
 }
 
@@ -103,7 +103,7 @@ func compileKey(sources []string) (key expr.Key, err error) {
 		return nil, fmt.Errorf("a key has at most %d expressions", maxKeyExpressions)
 	}
 	for i, source := range sources {
-		part, err := compileTimeless(source)
+		part, err := compileWithoutNow(source)
 		if err != nil {
 			if i+1 < len(sources) && strings.Count(source, "(") > strings.Count(source, ")") {
 				err = fmt.Errorf("%w; inside [ ], put an expression that has a comma in quotes", err)
@@ -115,7 +115,7 @@ func compileKey(sources []string) (key expr.Key, err error) {
 	return key, nil
 }
 
-func compileTimeless(source string) (*expr.Expr, error) {
+func compileWithoutNow(source string) (*expr.Expr, error) {
 	compiled, err := expr.Compile(source)
 	if err == nil && compiled.Uses().Now {
 		return nil, errNow

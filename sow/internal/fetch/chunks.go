@@ -8,8 +8,7 @@ import (
 	"github.com/dgraph-io/ristretto/v2"
 
 	"penstock/internal/gate/fetches"
-	"penstock/sow/internal/batch"
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/indexer"
 )
 
 const (
@@ -28,9 +27,9 @@ type chunkCache struct {
 }
 
 // chunk gives the rows of a partition's log from an offset on.
-func (s *Server) chunk(log *table.Log, partition int32, from int64, limit int) fetches.Chunk {
+func (s *Server) chunk(log *indexer.Log, partition int32, from int64, limit int) fetches.Chunk {
 	// These fix the bytes, so a key's value never changes, as ristretto needs.
-	key := fmt.Sprint(log.Replica, partition, log.Start, log.End, from, limit)
+	key := fmt.Sprint(log.IndexID, partition, log.Start, log.End, from, limit)
 	var chunk fetches.Chunk
 	found := false
 	s.chunks.use(func(cache *ristretto.Cache[string, fetches.Chunk]) { chunk, found = cache.Get(key) })
@@ -38,7 +37,7 @@ func (s *Server) chunk(log *table.Log, partition int32, from int64, limit int) f
 		s.metrics.cacheHits.Inc()
 		return chunk
 	}
-	chunk = batch.Encode(log.Log, from, limit)
+	chunk = encodeChunk(log.Log, from, limit)
 	s.chunks.use(func(cache *ristretto.Cache[string, fetches.Chunk]) {
 		cache.SetWithTTL(key, chunk, int64(cap(chunk.Batches)), chunkLifetime)
 	})

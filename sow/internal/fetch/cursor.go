@@ -7,21 +7,21 @@ import (
 
 	"penstock/internal/gate/fetches"
 	"penstock/proxy"
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/indexer"
 )
 
 // maxCursors bounds what one connection can make the proxy remember. Further
 // partitions are read from the real topic.
 const maxCursors = 1 << 16
 
-const nowhere = -1
+const noOffset = -1
 
 type tablePartition struct {
-	table  *table.Table
+	table  *indexer.Indexer
 	number int32
 }
 
-// cursor is one connection's place in one partition of a table.
+// cursor is one connection's position in one partition of a table.
 type cursor struct {
 	tablePartition
 	// offset is where the client is expected next: the only one that pin serves.
@@ -33,20 +33,20 @@ type cursor struct {
 type reader struct {
 	server  *Server
 	conn    *proxy.Conn
-	catalog *catalog
+	topics  *topics
 	cursors map[tablePartition]*cursor
-	// arrivals may have just come to the beginning of their partitions.
-	arrivals []*cursor
+	// starting may have just come to the beginning of their partitions.
+	starting []*cursor
 	// stopWaiting is set while a request is parked for their snapshots.
 	stopWaiting context.CancelFunc
 }
 
 func (r *reader) Locate(topic string, partition int32, offset int64) fetches.Snapshot {
-	c, arrived := r.move((*r.catalog)[topic], partition, offset)
+	c, arrived := r.move((*r.topics)[topic], partition, offset)
 	if arrived {
-		r.arrivals = append(r.arrivals, c)
+		r.starting = append(r.starting, c)
 	} else if c != nil {
-		if log := c.pin.held(); log != nil {
+		if log := c.pin.current(); log != nil {
 			return snapshot{cursor: c, pin: c.pin, log: log}
 		}
 	}
@@ -54,13 +54,13 @@ func (r *reader) Locate(topic string, partition int32, offset int64) fetches.Sna
 }
 
 func (r *reader) Preparing() bool {
-	if current := r.server.catalog.Load(); current != r.catalog {
-		r.catalog = current
+	if current := r.server.topics.Load(); current != r.topics {
+		r.topics = current
 		r.forgetOtherTables()
 	}
-	if r.arrivals != nil {
-		r.pinWhenCurrent(r.arrivals)
-		r.arrivals = nil
+	if r.starting != nil {
+		r.pinWhenCurrent(r.starting)
+		r.starting = nil
 	}
 	return r.stopWaiting != nil
 }
@@ -86,7 +86,7 @@ func (r *reader) move(topic Topic, partition int32, offset int64) (c *cursor, ar
 		if r.cursors == nil {
 			r.cursors = map[tablePartition]*cursor{}
 		}
-		c = &cursor{tablePartition: at, offset: nowhere}
+		c = &cursor{tablePartition: at, offset: noOffset}
 		r.cursors[at] = c
 	}
 	if c.offset == offset {
@@ -95,7 +95,7 @@ func (r *reader) move(topic Topic, partition int32, offset int64) (c *cursor, ar
 	c.pin.release(outcomeAbandoned)
 	// A client that reads on to where the log now starts holds earlier rows, and
 	// needs the tombstones that a snapshot leaves out.
-	readsOn := c.offset != nowhere && offset > c.offset
+	readsOn := c.offset != noOffset && offset > c.offset
 	c.offset, c.pin = offset, nil
 	start, end := topic.Table.Span(partition)
 	// A user's own topic may have been truncated since the index last heard.
@@ -105,19 +105,19 @@ func (r *reader) move(topic Topic, partition int32, offset int64) (c *cursor, ar
 // pinWhenCurrent lets the tables catch up, so that a write that was acknowledged
 // before the consumer started is in its snapshot, and then pins those cursors
 // that are at the beginning. The request stays parked meanwhile.
-func (r *reader) pinWhenCurrent(arrivals []*cursor) {
+func (r *reader) pinWhenCurrent(starting []*cursor) {
 	ctx, cancel := context.WithTimeout(context.Background(), r.server.limits.SyncWait)
 	r.stopWaiting = cancel
 	go func() {
 		defer cancel()
-		r.server.sync(ctx, arrivals)
-		logs := make([]*table.Log, len(arrivals))
-		for i, c := range arrivals {
+		r.server.sync(ctx, starting)
+		logs := make([]*indexer.Log, len(starting))
+		for i, c := range starting {
 			logs[i] = c.table.Log(c.number)
 		}
 		r.conn.Resume(func() {
 			r.stopWaiting = nil
-			for i, c := range arrivals {
+			for i, c := range starting {
 				if log := logs[i]; log == nil {
 					r.server.metrics.count(outcomeNotReady)
 				} else if c.pin == nil && c.offset == log.Start && log.Start < log.End {
@@ -130,17 +130,17 @@ func (r *reader) pinWhenCurrent(arrivals []*cursor) {
 
 // sync gives up quietly: an older snapshot is followed by more updates, and a
 // table that is not ready has none.
-func (s *Server) sync(ctx context.Context, arrivals []*cursor) {
+func (s *Server) sync(ctx context.Context, starting []*cursor) {
 	var syncs sync.WaitGroup
-	begun := map[*table.Table]bool{}
-	for _, c := range arrivals {
+	begun := map[*indexer.Indexer]bool{}
+	for _, c := range starting {
 		if begun[c.table] {
 			continue
 		}
 		begun[c.table] = true
 		syncs.Go(func() {
 			if errors.Is(c.table.Sync(ctx), context.DeadlineExceeded) {
-				s.metrics.late.Inc()
+				s.metrics.waitTimeouts.Inc()
 			}
 		})
 	}
@@ -149,17 +149,17 @@ func (s *Server) sync(ctx context.Context, arrivals []*cursor) {
 
 func (r *reader) Serving() bool {
 	for _, c := range r.cursors {
-		if c.pin.held() != nil {
+		if c.pin.current() != nil {
 			return true
 		}
 	}
 	return false
 }
 
-// forgetOtherTables drops the cursors of tables that have left the catalog.
+// forgetOtherTables drops the cursors of tables that are no longer served.
 func (r *reader) forgetOtherTables() {
-	current := map[*table.Table]bool{}
-	for _, topic := range *r.catalog {
+	current := map[*indexer.Indexer]bool{}
+	for _, topic := range *r.topics {
 		current[topic.Table] = true
 	}
 	for at, c := range r.cursors {

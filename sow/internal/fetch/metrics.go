@@ -17,10 +17,10 @@ const (
 )
 
 type metrics struct {
-	snapshots *prometheus.CounterVec
-	bytes     prometheus.Counter
-	cacheHits prometheus.Counter
-	late      prometheus.Counter
+	snapshots    *prometheus.CounterVec
+	bytes        prometheus.Counter
+	cacheHits    prometheus.Counter
+	waitTimeouts prometheus.Counter
 }
 
 func newMetrics(registry prometheus.Registerer, pins *atomic.Int64) metrics {
@@ -35,9 +35,9 @@ func newMetrics(registry prometheus.Registerer, pins *atomic.Int64) metrics {
 		snapshots: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "penstock_sow_snapshots_total", Help: "Starts at the beginning of a table's partition, by outcome.",
 		}, []string{"outcome"}),
-		bytes:     counter("penstock_sow_snapshot_bytes_total", "Bytes of snapshots sent to consumers."),
-		cacheHits: counter("penstock_sow_chunk_cache_hits_total", "Snapshot chunks that were already encoded."),
-		late:      counter("penstock_sow_snapshot_wait_timeouts_total", "First fetches that stopped waiting for a table to catch up."),
+		bytes:        counter("penstock_sow_snapshot_bytes_total", "Bytes of snapshots sent to consumers."),
+		cacheHits:    counter("penstock_sow_chunk_cache_hits_total", "Snapshot chunks that were already encoded."),
+		waitTimeouts: counter("penstock_sow_snapshot_wait_timeouts_total", "First fetches that stopped waiting for a table to catch up."),
 	}
 }
 

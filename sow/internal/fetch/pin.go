@@ -4,19 +4,19 @@ import (
 	"sync/atomic"
 	"time"
 
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/indexer"
 )
 
 // pin keeps a partition's snapshot for one consumer. The rows that are replaced
 // meanwhile cannot be freed, so a timer ends it even if the consumer is silent.
 type pin struct {
 	server *Server
-	log    atomic.Pointer[table.Log] // nil once released
+	log    atomic.Pointer[indexer.Log] // nil once released
 	timer  *time.Timer
 }
 
 // pin returns nil if there are too many.
-func (s *Server) pin(log *table.Log) *pin {
+func (s *Server) pin(log *indexer.Log) *pin {
 	if s.pins.Add(1) > s.limits.Pins {
 		s.pins.Add(-1)
 		s.metrics.count(outcomeTooManyPins)
@@ -28,8 +28,8 @@ func (s *Server) pin(log *table.Log) *pin {
 	return p
 }
 
-// held gives the snapshot while it may be served. It accepts a nil pin.
-func (p *pin) held() *table.Log {
+// current gives the snapshot while it may be served. It accepts a nil pin.
+func (p *pin) current() *indexer.Log {
 	if p == nil {
 		return nil
 	}

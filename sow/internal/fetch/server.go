@@ -11,15 +11,15 @@ import (
 
 	"penstock/internal/gate/fetches"
 	"penstock/proxy"
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/indexer"
 )
 
-// catalog has the tables whose rows this proxy holds, by topic. It is never changed.
-type catalog map[string]Topic
+// topics has the tables whose rows this proxy holds, by topic. It is never changed.
+type topics map[string]Topic
 
 // Topic is a table's topic.
 type Topic struct {
-	Table *table.Table
+	Table *indexer.Indexer
 	// Maintained marks a topic that a job writes.
 	Maintained bool
 }
@@ -37,7 +37,7 @@ type Limits struct {
 type Server struct {
 	limits  Limits
 	metrics metrics
-	catalog atomic.Pointer[catalog]
+	topics  atomic.Pointer[topics]
 	pins    atomic.Int64
 	chunks  chunkCache
 }
@@ -51,7 +51,7 @@ func New(limits Limits, registry prometheus.Registerer) *Server {
 }
 
 // Serve replaces the topics.
-func (s *Server) Serve(topics map[string]Topic) { s.catalog.Store(new(catalog(topics))) }
+func (s *Server) Serve(byName map[string]Topic) { s.topics.Store(new(topics(byName))) }
 
 // Close frees the cache. Fetches are still served, without it.
 func (s *Server) Close() { s.chunks.close() }
@@ -61,7 +61,7 @@ func (s *Server) Open(conn *proxy.Conn) fetches.Snapshots { return &reader{serve
 
 // Tail gives the offsets that the index has passed since a partition's last record.
 func (s *Server) Tail(topic string, partition int32) (gap fetches.Gap) {
-	if t := (*s.catalog.Load())[topic].Table; t != nil {
+	if t := (*s.topics.Load())[topic].Table; t != nil {
 		gap.From, gap.To = t.Tail(partition)
 	}
 	return gap

@@ -2,14 +2,14 @@ package fetch
 
 import (
 	"penstock/internal/gate/fetches"
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/indexer"
 )
 
 // snapshot is a cursor's pin, as one fetch found it.
 type snapshot struct {
 	cursor *cursor
 	pin    *pin
-	log    *table.Log
+	log    *indexer.Log
 }
 
 func (s snapshot) End() int64 { return s.log.End }
@@ -32,7 +32,7 @@ func (s snapshot) Sent(chunk fetches.Chunk) {
 
 func (s snapshot) Abandon(startOver bool) {
 	if startOver {
-		s.cursor.offset = nowhere
+		s.cursor.offset = noOffset
 	}
 	s.pin.release(outcomeAbandoned)
 }

@@ -13,6 +13,7 @@ import (
 
 	"penstock/internal/format"
 	"penstock/internal/kafka"
+	"penstock/sow/internal/failure"
 )
 
 const (
@@ -30,87 +31,72 @@ type Table struct {
 	Since time.Time
 	// TimedFrom has the offsets from which its maintainer gave each row the time of its writing.
 	TimedFrom []int64
-	// IsRebuild recognises the tombstones that clear a changed definition's rows.
-	IsRebuild func(*kgo.Record) bool
 	// Keys has a format if the topic's keys are to be decoded.
 	Keys format.Decoder
 }
 
-// RangeError means that the table cannot be read as of that time.
-type RangeError struct {
-	Table        string
-	At, From, To time.Time
-	// Why says what sets From.
-	Why string
-}
+func (t Table) inPlace() bool { return t.Since.IsZero() }
 
-func (e *RangeError) Error() string {
-	show := func(t time.Time) string { return t.UTC().Format(timeLayout) }
-	if e.From.After(e.To) {
-		return fmt.Sprintf("the table %s has no history yet: %s", e.Table, e.Why)
-	}
-	return fmt.Sprintf("%s is outside the history of %s, which runs from %s (%s) to %s (now)", show(e.At), e.Table, show(e.From), e.Why, show(e.To))
-}
-
-// UnfitError means that the topic's settings do not keep history.
-type UnfitError struct{ error }
-
-// Past is a table as of one time: a prefix of each partition.
-type Past struct {
-	log
+// Snapshot is a table as of one time: a prefix of each partition.
+type Snapshot struct {
+	log   log
 	table Table
 	at    time.Time
 	lag   time.Duration
-	// cuts has the offset at which each partition's prefix ends.
-	cuts      []int64
+	// ends has the offset at which each partition's prefix ends.
+	ends      []int64
 	pageBytes int
 }
 
 // Open finds where each partition stood at the time. It reads with client, which
 // must not be one that others wait for.
-func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Table, at time.Time) (*Past, error) {
+func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Table, at time.Time) (*Snapshot, error) {
 	now := time.Now()
-	p := &Past{log: log{cluster: own, client: client}, table: table, at: at, pageBytes: pageBytes}
+	p := &Snapshot{log: log{cluster: own, client: client}, table: table, at: at, pageBytes: pageBytes}
 	ends, err := p.inspect(ctx, table)
 	if err != nil {
 		return nil, err
 	}
-	s := newSurvey(table, at)
+	s := newTimeline(table, at)
 	for partition, end := range ends {
-		walk := s.partition()
-		if err := p.read(ctx, int32(partition), end, false, walk.visit); err != nil {
+		scan := s.scanPartition()
+		if err := p.log.read(ctx, int32(partition), end, false, scan.visit); err != nil {
 			return nil, err
 		}
-		p.cuts = append(p.cuts, walk.finish(end))
+		p.ends = append(p.ends, scan.finish(end))
 	}
-	if from, why := s.beginning(now); at.Before(from) || at.After(now) {
-		return nil, &RangeError{Table: table.Name, At: at, From: from, To: now, Why: why}
+	show := func(t time.Time) string { return t.UTC().Format(timeLayout) }
+	switch from, why := s.beginning(now); {
+	case from.After(now):
+		return nil, failure.Parameterf("at", "the table %s has no history yet: %s", table.Name, why)
+	case at.Before(from) || at.After(now):
+		return nil, failure.Parameterf("at", "%s is outside the history of %s, which runs from %s (%s) to %s (now)", show(at), table.Name, show(from), why, show(now))
 	}
 	return p, nil
 }
 
-func (p *Past) inspect(ctx context.Context, table Table) (ends []int64, err error) {
+func (p *Snapshot) inspect(ctx context.Context, table Table) (ends []int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestWait)
 	defer cancel()
-	if p.topic, err = p.cluster.Describe(ctx, table.Name); err != nil {
+	if p.log.topic, err = p.log.cluster.Describe(ctx, table.Name); err != nil {
 		return nil, err
 	}
-	configs, err := p.cluster.Configs(ctx, table.Name)
+	configs, err := p.log.cluster.Configs(ctx, table.Name)
 	if err != nil {
 		return nil, err
 	}
 	if p.lag, err = checkSettings(table, configs); err != nil {
 		return nil, err
 	}
-	if p.starts, err = p.cluster.Offsets(ctx, p.topic, kafka.LogStart); err != nil {
+	if p.log.starts, err = p.log.cluster.Offsets(ctx, p.log.topic, kafka.LogStart); err != nil {
 		return nil, err
 	}
-	return p.cluster.Offsets(ctx, p.topic, kafka.HighWatermark)
+	return p.log.cluster.Offsets(ctx, p.log.topic, kafka.HighWatermark)
 }
 
 func checkSettings(table Table, configs map[string]string) (lag time.Duration, err error) {
 	unfit := func(setting, want string) error {
-		return UnfitError{fmt.Errorf("the topic %s does not keep history: its %s is %q; set that to %s", table.Name, setting, configs[setting], want)}
+		return failure.Conflictf("the topic %s does not keep history: its %s is %q; set that to %s", table.Name, setting, configs[setting], want)
 	}
 	milliseconds, _ := strconv.ParseInt(configs["min.compaction.lag.ms"], 10, 42) // saturates; 0 if it is absent
 	switch lag = time.Duration(milliseconds) * time.Millisecond; {

@@ -19,22 +19,22 @@ const rowOverhead = 48
 // Pages yields the rows that keep accepts, in the order of their keys. Each page
 // is one reading of the topic, and holds as many of the next rows as fit in
 // memory, so the table may be of any size.
-func (p *Past) Pages(ctx context.Context, keep func(index.Row) (bool, error)) iter.Seq2[iter.Seq[index.Row], error] {
+func (p *Snapshot) Pages(ctx context.Context, keep func(index.Row) (bool, error)) iter.Seq2[iter.Seq[index.Row], error] {
 	return func(yield func(iter.Seq[index.Row], error) bool) {
-		for floor := index.Row(""); ; {
-			current := &page{keep: keep, floor: floor, room: p.pageBytes, rows: btree.NewBTreeGOptions(p.precedes, btree.Options{NoLocks: true})}
+		for from := index.Row(""); ; {
+			current := &page{keep: keep, from: from, bytesLeft: p.pageBytes, rows: btree.NewBTreeGOptions(p.precedes, btree.Options{NoLocks: true})}
 			if err := p.fill(ctx, current); err != nil {
 				yield(nil, err)
 				return
 			}
-			if floor = current.ceiling; !yield(current.live, nil) || floor == "" {
+			if from = current.before; !yield(current.live, nil) || from == "" {
 				return
 			}
 		}
 	}
 }
 
-func (p *Past) fill(ctx context.Context, into *page) error {
+func (p *Snapshot) fill(ctx context.Context, into *page) error {
 	apply := func(record *kgo.Record) error {
 		if record.Key == nil || record.Attrs.IsControl() {
 			return nil
@@ -45,10 +45,10 @@ func (p *Past) fill(ctx context.Context, into *page) error {
 		}
 		return into.apply(record, key.Text)
 	}
-	for partition, cut := range p.cuts {
+	for partition, cut := range p.ends {
 		// Nothing is read after the last partition that its records would have to hide.
-		into.hides = p.inPlace() && partition < len(p.cuts)-1
-		if err := p.read(ctx, int32(partition), cut, true, apply); err != nil {
+		into.keepsTombstones = p.table.inPlace() && partition < len(p.ends)-1
+		if err := p.log.read(ctx, int32(partition), cut, true, apply); err != nil {
 			return err
 		}
 	}
@@ -58,25 +58,23 @@ func (p *Past) fill(ctx context.Context, into *page) error {
 	return nil
 }
 
-func (p *Past) inPlace() bool { return p.table.Since.IsZero() }
-
 // precedes keeps a maintained table's partitions apart, since a rebuild that moves a key deletes it in one and writes it in another.
-func (p *Past) precedes(a, b index.Row) bool {
-	if keyA, keyB := a.Key(), b.Key(); keyA != keyB || p.inPlace() {
+func (p *Snapshot) precedes(a, b index.Row) bool {
+	if keyA, keyB := a.Key(), b.Key(); keyA != keyB || p.table.inPlace() {
 		return keyA < keyB
 	}
 	return a.Partition() < b.Partition()
 }
 
-// page replays the keys from its floor up to, and not including, its ceiling. The
-// ceiling only comes down, so every key below it has been followed from the start.
+// page replays the keys in a range, which includes from and not before. Its upper
+// bound only comes down, so every key below it has been followed from the start.
 type page struct {
-	keep           func(index.Row) (bool, error)
-	floor, ceiling index.Row // empty for none
-	room           int
-	rows           *btree.BTreeG[index.Row]
-	// hides keeps a record that is no row, without its value, in case a further partition has an older one of its key.
-	hides bool
+	keep         func(index.Row) (bool, error)
+	from, before index.Row // empty for none
+	bytesLeft    int
+	rows         *btree.BTreeG[index.Row]
+	// keepsTombstones keeps a record that is no row, without its value, in case a further partition has an older one of its key.
+	keepsTombstones bool
 }
 
 func (p *page) live(yield func(index.Row) bool) {
@@ -85,10 +83,10 @@ func (p *page) live(yield func(index.Row) bool) {
 
 func (p *page) apply(record *kgo.Record, key []byte) (err error) {
 	row := index.NewDecodedRow(record, key)
-	if p.floor != "" && p.rows.Less(row, p.floor) || p.ceiling != "" && !p.rows.Less(row, p.ceiling) {
+	if p.from != "" && p.rows.Less(row, p.from) || p.before != "" && !p.rows.Less(row, p.before) {
 		return nil
 	}
-	if held, found := p.rows.Get(row); found && !row.Follows(held) {
+	if held, found := p.rows.Get(row); found && !row.IsLaterThan(held) {
 		return nil
 	}
 	kept := record.Value != nil
@@ -97,22 +95,22 @@ func (p *page) apply(record *kgo.Record, key []byte) (err error) {
 			return err
 		}
 	}
-	if !kept && p.hides {
+	if !kept && p.keepsTombstones {
 		row, kept = index.NewRow(&kgo.Record{Key: key, Partition: record.Partition, Offset: record.Offset, Timestamp: record.Timestamp}), true
 	}
 	var old index.Row
 	if kept {
 		old, _ = p.rows.Set(row)
-		p.room -= len(row) + rowOverhead
+		p.bytesLeft -= len(row) + rowOverhead
 	} else {
 		old, _ = p.rows.Delete(row)
 	}
 	if old != "" {
-		p.room += len(old) + rowOverhead
+		p.bytesLeft += len(old) + rowOverhead
 	}
-	for p.room < 0 && p.rows.Len() > 1 {
-		p.ceiling, _ = p.rows.PopMax()
-		p.room += len(p.ceiling) + rowOverhead
+	for p.bytesLeft < 0 && p.rows.Len() > 1 {
+		p.before, _ = p.rows.PopMax()
+		p.bytesLeft += len(p.before) + rowOverhead
 	}
 	return nil
 }

@@ -7,11 +7,10 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"time"
 
 	"penstock/internal/testkit"
 	"penstock/sow/internal/index"

@@ -8,22 +8,6 @@ import (
 	"penstock/internal/wake"
 )
 
-// ReasonHeader says why a tombstone was written.
-const ReasonHeader = "penstock-reason"
-
-// TopicHeader names the source of a row, where the source is a glob.
-const TopicHeader = "penstock-topic"
-
-// Why a row was removed.
-const (
-	ReasonDeleted = "deleted"
-	ReasonExpired = "expired"
-	// ReasonMatch is for a row that is still in its table, and has left a view or a watch.
-	ReasonMatch = "match"
-	// reasonTruncated means that the broker deleted the row's record.
-	reasonTruncated = "truncated"
-)
-
 const changeOverhead = 64
 
 var (
@@ -41,11 +25,11 @@ type Change struct {
 	Tombstone Row
 }
 
-// Batch is changes that became visible together. Feeds share it, so it is for
+// ChangeSet is changes that became visible together. Feeds share it, so it is for
 // reading only.
-type Batch struct {
+type ChangeSet struct {
 	Changes []Change
-	// Seq rises from batch to batch. See Snapshot.Seq.
+	// Seq rises from one to the next. See Snapshot.Seq.
 	Seq   uint64
 	bytes int64
 }
@@ -58,13 +42,13 @@ type Feed struct {
 	ready wake.Signal
 
 	mu     sync.Mutex
-	unread []*Batch
+	unread []*ChangeSet
 	bytes  int64
 	err    error
 }
 
 // Follow gives a snapshot and a feed of every later change. The feed ends with
-// ErrBehind once it has more than one batch and more than maxBytes unread.
+// ErrBehind once it has more than one change set and more than maxBytes unread.
 func (x *Index) Follow(maxBytes int64) (Snapshot, *Feed) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -77,7 +61,7 @@ func (x *Index) Follow(maxBytes int64) (Snapshot, *Feed) {
 	return x.snapshot(), f
 }
 
-// EndFeeds ends the present feeds with a cause, after their unread batches.
+// EndFeeds ends the present feeds with a cause, after their unread change sets.
 func (x *Index) EndFeeds(cause error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -91,8 +75,8 @@ func (x *Index) endFeeds(cause error) {
 	clear(x.feeds)
 }
 
-// note records a change for the feeds, if there are any.
-func (x *Index) note(change Change) {
+// addChange records a change for the feeds, if there are any.
+func (x *Index) addChange(change Change) {
 	if len(x.feeds) > 0 {
 		x.pending.Changes = append(x.pending.Changes, change)
 		x.pending.bytes += int64(len(change.Old) + len(change.New) + len(change.Tombstone) + changeOverhead)
@@ -103,34 +87,22 @@ func (x *Index) publish() {
 	if x.seq++; len(x.pending.Changes) == 0 {
 		return
 	}
-	batch := &Batch{Changes: x.pending.Changes, Seq: x.seq, bytes: x.pending.bytes}
-	x.pending = Batch{}
+	set := &ChangeSet{Changes: x.pending.Changes, Seq: x.seq, bytes: x.pending.bytes}
+	x.pending = ChangeSet{}
 	for f := range x.feeds {
-		if !f.add(batch) {
+		if !f.add(set) {
 			delete(x.feeds, f)
 		}
 	}
 }
 
-// KnownReason trusts a tombstone's header only for the known reasons, since any
-// producer can write to a table that is indexed in place.
-func KnownReason(header []byte) string {
-	switch string(header) {
-	case ReasonExpired:
-		return ReasonExpired
-	case ReasonMatch:
-		return ReasonMatch
-	}
-	return ReasonDeleted
-}
-
-func (f *Feed) add(batch *Batch) (alive bool) {
+func (f *Feed) add(set *ChangeSet) (alive bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.bytes += batch.bytes; f.bytes > f.limit && len(f.unread) > 0 {
+	if f.bytes += set.bytes; f.bytes > f.limit && len(f.unread) > 0 {
 		f.unread, f.err = nil, ErrBehind
 	} else {
-		f.unread = append(f.unread, batch)
+		f.unread = append(f.unread, set)
 	}
 	f.ready.Send()
 	return f.err == nil
@@ -145,30 +117,30 @@ func (f *Feed) end(cause error) {
 	f.ready.Send()
 }
 
-// Err says why the feed has ended, even if it still has unread batches.
+// Err says why the feed has ended, even if it still has unread change sets.
 func (f *Feed) Err() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.err
 }
 
-// poll gives the next batch, or why the feed has ended, or neither.
-func (f *Feed) poll() (*Batch, error) {
+// poll gives the next change set, or why the feed has ended, or neither.
+func (f *Feed) poll() (*ChangeSet, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.unread) == 0 {
 		return nil, f.err
 	}
-	batch := f.unread[0]
-	f.unread[0], f.unread, f.bytes = nil, f.unread[1:], f.bytes-batch.bytes
-	return batch, nil
+	set := f.unread[0]
+	f.unread[0], f.unread, f.bytes = nil, f.unread[1:], f.bytes-set.bytes
+	return set, nil
 }
 
-// Next waits for the next batch, or the end of the feed.
-func (f *Feed) Next(ctx context.Context) (*Batch, error) {
+// Next waits for the next change set, or the end of the feed.
+func (f *Feed) Next(ctx context.Context) (*ChangeSet, error) {
 	for {
-		if batch, err := f.poll(); batch != nil || err != nil {
-			return batch, err
+		if set, err := f.poll(); set != nil || err != nil {
+			return set, err
 		}
 		select {
 		case <-f.ready:

@@ -12,6 +12,8 @@ import (
 
 	"github.com/tidwall/btree"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/sow/internal/rowheader"
 )
 
 // rowOverhead is what the two trees and the allocator add to a row. A test
@@ -31,17 +33,17 @@ type Index struct {
 	limit      atomic.Int64
 	budget     *Budget
 
-	mu      sync.Mutex
-	rows    *btree.BTreeG[entry] // by key, and then partition unless there are rivals
-	rivals  *rivals              // nil for a topic that a maintainer writes
-	size    int64
-	scratch []byte
+	mu         sync.Mutex
+	rows       *btree.BTreeG[entry] // by key, and then partition unless the table is in place
+	superseded *superseded          // nil for a topic that a maintainer writes
+	size       int64
+	scratch    []byte
 	// replaced has the offsets of the rows that the present Apply has replaced.
 	replaced []int64
 	advanced chan struct{} // closed at each Apply
 	seq      uint64
 	feeds    map[*Feed]struct{}
-	pending  Batch
+	pending  ChangeSet
 	closed   error
 }
 
@@ -146,8 +148,8 @@ func (x *Index) ApplyDecoded(number int32, records []*kgo.Record, keys [][]byte,
 			x.put(p, record, key)
 		}
 	}
-	if x.dropReplaced(p); x.rivals != nil {
-		x.forgetDeletes()
+	if x.dropReplaced(p); x.superseded != nil {
+		x.evictTombstones()
 	}
 	x.publish()
 	if fits := x.budget.Charge(x.size - before); x.size > x.limit.Load() {
@@ -175,13 +177,13 @@ func (x *Index) put(p *partition, record *kgo.Record, key []byte) {
 		x.size += cost(row)
 	}
 	switch {
-	case x.contested(row, old.row):
-		x.contest(row, old.row)
+	case x.mayHaveOthers(row, old.row):
+		x.addToKey(row, old.row)
 		return
 	case record.Value != nil:
-		x.note(Change{Old: old.row, New: row})
+		x.addChange(Change{Old: old.row, New: row})
 	case old.row != "":
-		x.note(Change{Old: old.row, Tombstone: row, Reason: KnownReason(row.Header(ReasonHeader))})
+		x.addChange(Change{Old: old.row, Tombstone: row, Reason: rowheader.KnownReason(row.Header(rowheader.Reason))})
 	}
 	if old.row != "" {
 		x.replaced = append(x.replaced, old.row.Offset())
@@ -206,13 +208,13 @@ func (x *Index) trim(number int32, start int64) {
 	if start <= p.start.Load() {
 		return
 	}
-	if x.rivals != nil {
-		x.trimRivals(number, start)
+	if x.superseded != nil {
+		x.trimSuperseded(number, start)
 	}
 	for oldest, ok := p.rows.Min(); ok && oldest.row.Offset() < start; oldest, ok = p.rows.Min() {
 		p.rows.Delete(oldest)
 		x.rows.Delete(keyed(oldest.row))
-		x.note(Change{Old: oldest.row, Reason: reasonTruncated})
+		x.addChange(Change{Old: oldest.row, Reason: rowheader.Truncated})
 		x.size -= cost(oldest.row)
 	}
 	if p.tombstone != "" && p.tombstone.Offset() < start {

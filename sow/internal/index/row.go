@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/wire/records"
 )
 
 // Row is one record in a single allocation, which shares nothing with the fetch
@@ -39,24 +41,12 @@ func appendRow(dst []byte, record *kgo.Record, key []byte) []byte {
 	dst = binary.BigEndian.AppendUint64(dst, uint64(record.Timestamp.UnixMilli()))
 	dst = binary.BigEndian.AppendUint32(dst, uint32(record.Partition))
 	dst = append(dst, byte(max(record.Attrs.TimestampType(), 0)))
-	dst = appendNullable(appendNullable(dst, record.Key), record.Value)
-	dst = binary.AppendVarint(dst, int64(len(record.Headers)))
-	for _, header := range record.Headers {
-		dst = append(binary.AppendVarint(dst, int64(len(header.Key))), header.Key...)
-		dst = appendNullable(dst, header.Value)
-	}
+	dst = records.AppendBody(dst, record)
 	if !bytes.Equal(key, record.Key) {
 		dst[flagsAt] |= decodedKeyFlag
 		dst = binary.BigEndian.AppendUint32(append(dst, key...), uint32(len(key)))
 	}
 	return dst
-}
-
-func appendNullable(dst, field []byte) []byte {
-	if field == nil {
-		return binary.AppendVarint(dst, -1)
-	}
-	return append(binary.AppendVarint(dst, int64(len(field))), field...)
 }
 
 // keyProbe sorts before every row of the key.

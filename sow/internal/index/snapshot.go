@@ -24,7 +24,7 @@ func (x *Index) Snapshot() Snapshot {
 func (x *Index) snapshot() Snapshot { return Snapshot{rows: x.rows.Copy(), seq: x.seq} }
 
 // Seq places the snapshot in the feeds of its index: it includes exactly the
-// batches whose Seq is no higher.
+// change sets whose Seq is no higher.
 func (s Snapshot) Seq() uint64 { return s.seq }
 
 // Rows yields the rows in the order of their keys, after skipping some.
@@ -36,8 +36,8 @@ func (s Snapshot) Rows(skip int) iter.Seq[Row] {
 	}
 }
 
-// Spell gives the key that a reader means by some text, in a table whose keys are decoded.
-func (s Snapshot) Spell(text string) string {
+// ResolveKey gives the key that a reader means by some text, in a table whose keys are decoded.
+func (s Snapshot) ResolveKey(text string) string {
 	if first, some := s.rows.Min(); some {
 		for _, key := range keys.Spellings(text, first.row.Key()) {
 			for range s.OfKey(key) {

@@ -5,24 +5,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"penstock/internal/wake"
+	"penstock/internal/backoff"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/maintain/worker"
 )
 
-const (
-	// builtNote names the last build that has caught up with its sources. Notes
-	// outlive a build, so a flag would not do.
-	builtNote = "built"
-
-	builtPause = 250 * time.Millisecond
-)
-
-// markBuilt is for when all the output so far will be written before the notes are stored.
-func (r *run) markBuilt() (isNews bool) {
-	isNews = r.session.Notes[builtNote] != r.session.Build()
-	r.session.Notes[builtNote] = r.session.Build()
-	return isNews
-}
+const builtPause = 250 * time.Millisecond
 
 // AwaitBuilt returns once the table's topic is whole: its present build has
 // caught up at some time. Unlike Jobs.Await, it waits for no conflation window.
@@ -34,13 +22,12 @@ func (m *Maintainer) awaitBuilt(ctx context.Context, t *define.Table) error {
 	var built atomic.Bool
 	// Side by side, since isBuilt may wait for another job's transaction.
 	go func() {
-		for !m.isBuilt(ctx, t) {
-			if !wake.Pause(ctx, builtPause) {
-				return
+		for range backoff.Constant(builtPause).Attempts(ctx) {
+			if m.isBuilt(ctx, t) {
+				built.Store(true)
+				cancel()
 			}
 		}
-		built.Store(true)
-		cancel()
 	}()
 	// A job that is current is built too, and one that is not says how far it is behind.
 	if err := m.Jobs.Await(ctx, t.Job()); err != nil && !built.Load() && !m.isBuilt(ctx, t) {
@@ -52,7 +39,7 @@ func (m *Maintainer) awaitBuilt(ctx context.Context, t *define.Table) error {
 func (m *Maintainer) isBuilt(ctx context.Context, t *define.Table) bool {
 	// Not Latest: the caller may have seen a rebuild's tombstones before their progress shows.
 	progress, err := m.Jobs.Progress(ctx, t.Job())
-	if err != nil || progress.Build == "" || progress.Notes[builtNote] != progress.Build || progress.Revision != t.Revision {
+	if err != nil || !worker.IsBuilt(progress) || progress.Revision != t.Revision {
 		return false
 	}
 	output, err := m.Cluster.Describe(ctx, t.Name)

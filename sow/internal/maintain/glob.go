@@ -10,17 +10,17 @@ import (
 	"penstock/sow/internal/define"
 )
 
-// leftovers remembers, by id, which topics a table has left behind.
-type leftovers struct {
+// droppedTopics remembers, by id, which topics a table has left behind.
+type droppedTopics struct {
 	mu    sync.Mutex
 	known map[[16]byte]bool // replaced whole, never changed
 }
 
 // admits keeps a glob from the topics of a table that was dropped, whose old rows
-// and tombstones would otherwise be taken for news.
+// and tombstones would otherwise be taken for new records.
 func (m *Maintainer) admits(ctx context.Context, topics []kafka.Topic) ([]kafka.Topic, error) {
-	topics = slices.DeleteFunc(topics, func(topic kafka.Topic) bool { return !m.Reads(topic.Name) })
-	l := &m.leftovers
+	topics = slices.DeleteFunc(topics, func(topic kafka.Topic) bool { return !m.Table.Reads(topic.Name) })
+	l := &m.dropped
 	l.mu.Lock()
 	before := l.known
 	l.mu.Unlock()
@@ -30,7 +30,7 @@ func (m *Maintainer) admits(ctx context.Context, topics []kafka.Topic) ([]kafka.
 	for _, topic := range topics {
 		left, found := before[topic.ID]
 		if known[topic.ID] = left; !found {
-			unknown, jobs = append(unknown, topic), append(jobs, (&define.Table{Name: strings.TrimSuffix(topic.Name, define.ErrorsSuffix)}).Job())
+			unknown, jobs = append(unknown, topic), append(jobs, define.JobOf(strings.TrimSuffix(topic.Name, define.ErrorsSuffix)))
 		}
 	}
 	if jobs != nil {

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/job"
+	"penstock/sow/internal/maintain/worker"
 )
 
 const (
@@ -38,70 +40,75 @@ func HistoryFrom(progress job.Progress) (offsets []int64) {
 }
 
 func (m *Maintainer) lagSetting() string {
-	return strconv.FormatInt((m.History + historyMargin).Milliseconds(), 10)
+	return strconv.FormatInt((m.Table.History + historyMargin).Milliseconds(), 10)
 }
 
 // keepHistory gives the topic, which is known to be the table's own, the settings
-// for its history. It leaves alone a topic that never had any.
-func (r *run) keepHistory(ctx context.Context) error {
-	notes := r.session.Notes
-	before := numberIn(notes, windowNote)
-	if r.History == 0 && before == 0 {
-		return nil
+// for its history. It leaves alone a topic that never had any. pending is true if the history has yet to begin.
+func (m *Maintainer) keepHistory(ctx context.Context, run *worker.Run) (pending bool, _ error) {
+	notes := run.Session.Notes
+	before, _ := strconv.ParseInt(notes[windowNote], 10, 64) // 0 if there is no note
+	if m.Table.History == 0 && before == 0 {
+		return false, nil
 	}
-	if err := r.configureHistory(ctx); err != nil {
-		return err
+	if err := m.configureHistory(ctx); err != nil {
+		return false, err
 	}
 	since, whole := HistorySince(job.Progress{Notes: notes})
 	switch kept := time.Now().Add(-time.Duration(before) * time.Millisecond); {
-	case r.History == 0:
+	case m.Table.History == 0:
 		delete(notes, windowNote)
 		delete(notes, sinceNote)
 		delete(notes, fromNote)
-		return nil
-	case !whole || r.rebuilds():
+		return false, nil
+	case !whole || run.Rebuilds():
 		delete(notes, sinceNote)
-		r.building = true
-	case r.History.Milliseconds() > before && kept.After(since):
+		pending = true
+	case m.Table.History.Milliseconds() > before && kept.After(since):
 		notes[sinceNote] = strconv.FormatInt(kept.UnixMilli(), 10)
 	}
-	if notes[fromNote] == "" || r.rebuilds() {
-		ends, _ := json.Marshal(r.session.Ends(r.Name)) // they are only numbers
+	if notes[fromNote] == "" || run.Rebuilds() {
+		ends, _ := json.Marshal(run.Session.Ends(m.Table.Name)) // they are only numbers
 		notes[fromNote] = string(ends)
 	}
-	notes[windowNote] = strconv.FormatInt(r.History.Milliseconds(), 10)
-	return nil
+	notes[windowNote] = strconv.FormatInt(m.Table.History.Milliseconds(), 10)
+	return pending, nil
 }
 
-func (r *run) configureHistory(ctx context.Context) error {
-	present, err := r.Cluster.Configs(ctx, r.Name)
+func (m *Maintainer) configureHistory(ctx context.Context) error {
+	present, err := m.Cluster.Configs(ctx, m.Table.Name)
 	if err != nil {
 		return err
 	}
-	stamps, lag := appendTime, r.lagSetting()
-	if r.History == 0 {
+	stamps, lag := appendTime, m.lagSetting()
+	if m.Table.History == 0 {
 		stamps, lag = createTime, "0"
 	}
 	if present[timestampType] == stamps && present[compactionLag] == lag {
 		return nil
 	}
-	results, err := r.Cluster.Admin().AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: timestampType, Value: &stamps}, {Name: compactionLag, Value: &lag}}, r.Name)
+	results, err := m.Cluster.Admin().AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: timestampType, Value: &stamps}, {Name: compactionLag, Value: &lag}}, m.Table.Name)
 	if err == nil && len(results) > 0 {
 		err = results[0].Err
 	}
 	if err != nil {
-		return fmt.Errorf("set %s=%s and %s=%s on topic %s, for its history: %w", timestampType, stamps, compactionLag, lag, r.Name, err)
+		return fmt.Errorf("set %s=%s and %s=%s on topic %s, for its history: %w", timestampType, stamps, compactionLag, lag, m.Table.Name, err)
 	}
 	return nil
 }
 
-// noteBuilt begins the history: before the table caught up, it was not whole.
-func (r *run) noteBuilt() {
-	if r.building && r.session.CaughtUp() {
-		since := r.began
-		if r.building = false; r.sawRecords {
-			since = time.Now()
+// historyStart notes when a history begins, which is once the table has caught up for the first time.
+type historyStart struct {
+	session             *job.Session
+	pending, sawRecords bool
+	began               time.Time
+}
+
+func (h *historyStart) beginStep(in []*kgo.Record) {
+	if h.sawRecords = h.sawRecords || len(in) > 0; h.pending && h.session.CaughtUp() {
+		if h.pending = false; h.sawRecords {
+			h.began = time.Now()
 		}
-		r.session.Notes[sinceNote] = strconv.FormatInt(since.UnixMilli(), 10)
+		h.session.Notes[sinceNote] = strconv.FormatInt(h.began.UnixMilli(), 10)
 	}
 }

@@ -1,13 +1,16 @@
-// Package maintain is the job that writes a table's topic, from topics or from
-// other tables. The job runner calls it on one goroutine for each table.
+// Package maintain is the job that writes a table's topic. It creates the topics, clears the
+// rows for a rebuild, and then runs the package sourced or a view's engine. The job runner
+// calls it on one goroutine for each table; any goroutine may use a Maintainer.
 package maintain
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/format"
 	"penstock/internal/job"
@@ -16,11 +19,15 @@ import (
 	"penstock/internal/wake"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
+	"penstock/sow/internal/maintain/sourced"
+	"penstock/sow/internal/maintain/worker"
 )
+
+const retryPause = 50 * time.Millisecond
 
 // Maintainer writes one table.
 type Maintainer struct {
-	*define.Table
+	Table    *define.Table
 	Cluster  *kafka.Client
 	Jobs     *job.Runner
 	Registry *format.Registry
@@ -28,34 +35,34 @@ type Maintainer struct {
 	// Current reports whether the control log, as far as it has been read, still
 	// gives the table this revision.
 	Current func() bool
-	Metrics Metrics
+	Metrics worker.Metrics
 
-	leftovers leftovers
+	dropped droppedTopics
 }
 
 // Spec describes the job.
 func (m *Maintainer) Spec() job.Spec {
 	spec := job.Spec{
-		Name: m.Job(), Revision: m.Revision, Output: m.Name, OtherOutputs: []string{m.Errors}, Prepare: m.createTopics, Open: m.open,
-		Settings: fmt.Sprint(m.TTL, m.History, m.Conflate, m.MaxMemoryBytes, m.Budget.Limit()),
+		Name: m.Table.Job(), Revision: m.Table.Revision, Output: m.Table.Name, OtherOutputs: []string{m.Table.Errors}, Prepare: m.createTopics, Open: m.open,
+		Settings: fmt.Sprint(m.Table.TTL, m.Table.History, m.Table.Conflate, m.Table.MaxMemoryBytes, m.Budget.Limit()),
 	}
-	for _, input := range m.Inputs() {
+	for _, input := range m.Table.Inputs() {
 		source := job.Source{Topic: setting.Pattern(input.Name)}
 		if input.Maintained() {
 			source.Job = input.Job()
 		}
 		spec.Sources = append(spec.Sources, source)
 	}
-	if m.Kind == define.Sourced {
-		spec.Sources, spec.ByTime = []job.Source{{Topic: m.Source}}, true
+	if m.Table.Kind == define.Sourced {
+		spec.Sources, spec.ByTime = []job.Source{{Topic: m.Table.Source}}, true
 		spec.Admits = m.admits
 	}
 	return spec
 }
 
 func (m *Maintainer) createTopics(ctx context.Context) error {
-	if m.Kind == define.Sourced && !m.Source.IsGlob() {
-		if _, err := m.Jobs.EnsureSource(ctx, string(m.Source)); err != nil {
+	if m.Table.Kind == define.Sourced && !m.Table.Source.IsGlob() {
+		if _, err := m.Jobs.EnsureSource(ctx, string(m.Table.Source)); err != nil {
 			return err
 		}
 	}
@@ -67,13 +74,13 @@ func (m *Maintainer) createTopics(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	table := kafka.TopicSpec{Name: m.Name, Require: map[string]string{"cleanup.policy": "compact"}, Prefer: kafka.CopySettings()}
-	if m.History > 0 {
+	table := kafka.TopicSpec{Name: m.Table.Name, Require: map[string]string{"cleanup.policy": "compact"}, Prefer: kafka.CopySettings()}
+	if m.Table.History > 0 {
 		table.Prefer[timestampType], table.Prefer[compactionLag] = appendTime, m.lagSetting()
 	}
-	if _, err := m.Cluster.Describe(ctx, m.Name); errors.Is(err, kerr.UnknownTopicOrPartition) {
+	if _, err := m.Cluster.Describe(ctx, m.Table.Name); errors.Is(err, kerr.UnknownTopicOrPartition) {
 		for _, source := range sources {
-			if m.Reads(source.Name) {
+			if m.Table.Reads(source.Name) {
 				table.Partitions = max(table.Partitions, int32(len(source.Leaders)))
 			}
 		}
@@ -84,7 +91,7 @@ func (m *Maintainer) createTopics(ctx context.Context) error {
 		return err
 	}
 	_, err = m.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
-		Name: m.Errors, Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings(),
+		Name: m.Table.Errors, Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings(),
 	})
 	return err
 }
@@ -95,15 +102,24 @@ func (m *Maintainer) open(ctx context.Context, session *job.Session) (job.Worker
 		wake.Pause(ctx, retryPause)
 		return nil, job.ErrRestart
 	}
-	r := newRun(ctx, m, session)
-	if err := r.takeOver(ctx); err != nil {
+	history := &historyStart{session: session, began: time.Now()}
+	if err := m.takeOver(ctx, session); err != nil {
 		return nil, err
 	}
-	if err := r.keepHistory(ctx); err != nil {
+	run := &worker.Run{
+		Table: m.Table, Session: session, Cluster: m.Cluster, Registry: m.Registry, Metrics: m.Metrics,
+		Out: worker.NewWriter(m.Table, session, m.Metrics.Rejected), Memory: worker.NewMemory(ctx, m.Table.MaxMemoryBytes, m.Budget),
+	}
+	var err error
+	if history.pending, err = m.keepHistory(ctx, run); err != nil {
 		return nil, err
 	}
-	if m.Kind == define.View {
-		return r.openView(ctx)
+	if m.Table.Kind == define.View {
+		return openView(ctx, run, history)
 	}
-	return r.openSourced(ctx)
+	step, err := sourced.Open(ctx, run)
+	return func(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {
+		history.beginStep(in)
+		return step(ctx, in)
+	}, err
 }

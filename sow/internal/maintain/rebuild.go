@@ -13,8 +13,8 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/define"
-	"penstock/sow/internal/keys"
-	"penstock/sow/internal/table"
+	"penstock/sow/internal/maintain/worker"
+	"penstock/sow/internal/rowheader"
 )
 
 const inputWait = 5 * time.Second
@@ -29,12 +29,12 @@ func (e *LossError) Error() string {
 // CheckLoss returns a *LossError if a rebuild may lose rows. A view loses none:
 // the tables that it reads are whole.
 func (m *Maintainer) CheckLoss(ctx context.Context, sources []kafka.Topic, before job.Progress) error {
-	if m.Kind == define.View {
+	if m.Table.Kind == define.View {
 		return nil
 	}
 	for _, read := range before.Sources {
 		present := slices.ContainsFunc(sources, read.In)
-		if !present && m.Reads(read.Topic) && slices.ContainsFunc(read.Offsets, func(next int64) bool { return next > 0 }) {
+		if !present && m.Table.Reads(read.Topic) && slices.ContainsFunc(read.Offsets, func(next int64) bool { return next > 0 }) {
 			return &LossError{read.Topic}
 		}
 	}
@@ -48,51 +48,47 @@ func (m *Maintainer) CheckLoss(ctx context.Context, sources []kafka.Topic, befor
 }
 
 // takeOver leaves the table with no rows but those of the present definition.
-func (r *run) takeOver(ctx context.Context) error {
+func (m *Maintainer) takeOver(ctx context.Context, s *job.Session) error {
 	// The old rows stay for as long as an input cannot give new ones.
-	if err := r.awaitInputs(ctx); err != nil {
+	if err := m.awaitInputs(ctx, s); err != nil {
 		return err
 	}
-	s := r.session
 	before := s.Previous
 	if before.Format != 0 && !s.Rebuild {
 		return nil
 	}
 	if !before.Wrote(s.Output) {
-		return r.demandEmpty(ctx, fmt.Errorf(
-			"topic %s holds records that this table's maintainer did not write; name the table differently, or delete the topic on the broker", r.Name))
+		return requireEmpty(ctx, s, fmt.Errorf(
+			"topic %s holds records that this table's maintainer did not write; name the table differently, or delete the topic on the broker", m.Table.Name))
 	}
-	if interrupted := before.Build == ""; interrupted || r.AcceptsLoss(before.Revision) {
-		return r.clear(ctx)
+	if interrupted := before.Build == ""; interrupted || m.Table.AcceptsLoss(before.Revision) {
+		return deleteAllRows(ctx, s)
 	}
-	err := r.CheckLoss(ctx, s.Sources, before)
+	err := m.CheckLoss(ctx, s.Sources, before)
 	switch _, lossy := errors.AsType[*LossError](err); {
 	case err == nil:
-		return r.clear(ctx)
+		return deleteAllRows(ctx, s)
 	case !lossy:
 		return err
-	case r.HasShapeOf(before.Revision) && before.OutputPartitions == len(s.Output.Leaders):
+	case m.Table.HasBaseRevision(before.Revision) && before.OutputPartitions == len(s.Output.Leaders):
 		s.Continue() // the rows are right as they are
 		return nil
 	}
-	return r.demandEmpty(ctx, fmt.Errorf(
+	return requireEmpty(ctx, s, fmt.Errorf(
 		"the definition or the partition count has changed, and %w; restore the definition (%s), or run penstock sow rebuild %s --accept-loss",
-		err, before.Revision, r.Name))
+		err, before.Revision, m.Table.Name))
 }
 
-// rebuilds reports whether the session starts from the sources' beginning.
-func (r *run) rebuilds() bool { return r.session.Build() != r.session.Previous.Build }
-
-func (r *run) awaitInputs(ctx context.Context) error {
-	for _, input := range r.Inputs() {
+func (m *Maintainer) awaitInputs(ctx context.Context, s *job.Session) error {
+	for _, input := range m.Table.Inputs() {
 		for input.Maintained() {
 			brief, cancel := context.WithTimeout(ctx, inputWait)
-			err := r.awaitBuilt(brief, input)
+			err := m.awaitBuilt(brief, input)
 			if cancel(); err == nil {
 				break
 			}
-			if failure := r.Jobs.StatusOf(input.Job()).Error; failure != "" {
-				_ = r.session.Stall(ctx, fmt.Errorf("it waits for the table %s: %s", input.Name, failure))
+			if failure := m.Jobs.StatusOf(input.Job()).Error; failure != "" {
+				_ = s.Stall(ctx, fmt.Errorf("it waits for the table %s: %s", input.Name, failure))
 			}
 			if !wake.Pause(ctx, retryPause) {
 				return ctx.Err()
@@ -102,37 +98,37 @@ func (r *run) awaitInputs(ctx context.Context) error {
 	return nil
 }
 
-func (r *run) demandEmpty(ctx context.Context, otherwise error) error {
-	_, err := r.session.Scan(ctx, r.session.Output, func(*kgo.Record) error { return otherwise })
+func requireEmpty(ctx context.Context, s *job.Session, otherwise error) error {
+	_, err := s.Scan(ctx, s.Output, func(*kgo.Record) error { return otherwise })
 	return err
 }
 
-// clear deletes every row by a tombstone, so that consumers that are reading the
+// deleteAllRows deletes every row by a tombstone, so that consumers that are reading the
 // table drop the old rows too. It needs no index, which this proxy may not hold.
-func (r *run) clear(ctx context.Context) error {
-	type place struct {
+func deleteAllRows(ctx context.Context, s *job.Session) error {
+	type rowID struct {
 		partition int32
 		key       string
 	}
-	live, bytes := map[place]keys.Schema{}, 0
+	live, bytes := map[rowID]rowheader.KeySchema{}, 0
 	flush := func() error {
 		tombstones := make([]*kgo.Record, 0, len(live))
 		for row, schema := range live {
-			record := tombstone([]byte(row.key), schema, table.ReasonRebuild)
-			record.Topic, record.Partition = r.Name, row.partition
+			record := rowheader.Tombstone([]byte(row.key), schema, rowheader.Rebuild)
+			record.Topic, record.Partition = s.Output.Name, row.partition
 			tombstones = append(tombstones, record)
 		}
-		live, bytes = map[place]keys.Schema{}, 0
-		return r.session.Write(ctx, tombstones)
+		live, bytes = map[rowID]rowheader.KeySchema{}, 0
+		return s.Write(ctx, tombstones)
 	}
-	_, err := r.session.Scan(ctx, r.session.Output, func(record *kgo.Record) error {
-		if row := (place{record.Partition, string(record.Key)}); record.Value == nil {
+	_, err := s.Scan(ctx, s.Output, func(record *kgo.Record) error {
+		if row := (rowID{record.Partition, string(record.Key)}); record.Value == nil {
 			delete(live, row)
 		} else if _, known := live[row]; !known {
-			live[row] = keys.SchemaOf(record.Headers)
-			bytes += len(row.key) + len(live[row]) + recordOverhead
+			live[row] = rowheader.KeySchemaOf(record.Headers)
+			bytes += len(row.key) + len(live[row]) + worker.RecordOverhead
 		}
-		if bytes < maxWriteBytes {
+		if bytes < worker.MaxWriteBytes {
 			return nil
 		}
 		return flush()

@@ -2,12 +2,13 @@ package query
 
 import (
 	"context"
-	"errors"
 	"runtime"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"penstock/sow/internal/failure"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 
 // Limits is shared by all of a proxy's readers.
 type Limits struct {
-	pins, heavy *places
+	pins, heavy *limiter
 	// Readers take turns on half of the cores, so that forwarding keeps the rest.
 	// Those that may wait for the schema registry queue apart.
 	local, remote scheduler
@@ -39,7 +40,7 @@ type Limits struct {
 func NewLimits(registry prometheus.Registerer) *Limits {
 	cores := max(runtime.GOMAXPROCS(0)/2, 1)
 	l := &Limits{
-		pins: newPlaces(maxPins, "queries"), heavy: newPlaces(maxHeavy, "queries that sort many rows or read history"),
+		pins: newLimiter(maxPins, "queries"), heavy: newLimiter(maxHeavy, "queries that sort many rows or read history"),
 		local: scheduler{cores: cores}, remote: scheduler{cores: cores},
 		pinAge: maxPinAge, wait: maxWait, heavyBytes: heavyBytes,
 	}
@@ -57,24 +58,24 @@ func NewLimits(registry prometheus.Registerer) *Limits {
 // Pin is the right to hold snapshots, for a time.
 type Pin struct {
 	limits   *Limits
-	held     []func()
+	releases []func()
 	deadline time.Time
 }
 
-// Pin waits for a place. Take it before the snapshots, and release it after them.
+// Pin waits until the limits allow another reader. Take it before the snapshots, and release it after them.
 func (l *Limits) Pin(ctx context.Context, tables []string, heavy bool) (*Pin, error) {
-	pin, needed := &Pin{limits: l}, []*places{l.pins}
+	pin, needed := &Pin{limits: l}, []*limiter{l.pins}
 	if heavy {
-		// In this order, a queue of heavy queries keeps no place from the others.
-		needed = []*places{l.heavy, l.pins}
+		// In this order, a queue of heavy queries keeps no pin from the others.
+		needed = []*limiter{l.heavy, l.pins}
 	}
 	for _, kind := range needed {
-		give, err := kind.take(ctx, tables, l.wait)
+		release, err := kind.acquire(ctx, tables, l.wait)
 		if err != nil {
 			pin.Release()
 			return nil, err
 		}
-		pin.held = append(pin.held, give)
+		pin.releases = append(pin.releases, release)
 	}
 	pin.deadline = time.Now().Add(l.pinAge)
 	return pin, nil
@@ -83,17 +84,16 @@ func (l *Limits) Pin(ctx context.Context, tables []string, heavy bool) (*Pin, er
 // Heavy reports whether the plan needs a heavy pin, whatever it reads.
 func (p *Plan) Heavy() bool { return len(p.Order) > 0 && p.end() > lightRows }
 
-// Bound ends ctx when the pin is too old.
-func (p *Pin) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithDeadlineCause(ctx, p.deadline, &UnavailableError{
-		errors.New("the snapshot was held for " + p.limits.pinAge.String() + ", which is the most; read faster, or ask for fewer rows"),
-	})
+// WithDeadline ends ctx when the pin is too old.
+func (p *Pin) WithDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithDeadlineCause(ctx, p.deadline,
+		failure.Unavailablef("the snapshot was held for %v, which is the most; read faster, or ask for fewer rows", p.limits.pinAge))
 }
 
 // Release may be called more than once.
 func (p *Pin) Release() {
-	for _, give := range p.held {
-		give()
+	for _, release := range p.releases {
+		release()
 	}
-	p.held = nil
+	p.releases = nil
 }

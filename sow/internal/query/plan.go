@@ -4,27 +4,12 @@
 package query
 
 import (
-	"fmt"
 	"math"
 	"strings"
 
 	"penstock/internal/expr"
+	"penstock/sow/internal/failure"
 )
-
-// ParameterError is a mistake in what the reader asked for.
-type ParameterError struct {
-	Parameter string
-	Err       error
-}
-
-func (e *ParameterError) Error() string { return fmt.Sprintf("%s: %v", e.Parameter, e.Err) }
-func (e *ParameterError) Unwrap() error { return e.Err }
-
-// UnavailableError is a failure that may pass, and that any reader may be told.
-type UnavailableError struct{ Err error }
-
-func (e *UnavailableError) Error() string { return e.Err.Error() }
-func (e *UnavailableError) Unwrap() error { return e.Err }
 
 // Plan is a compiled query. Each of the first three may be nil.
 type Plan struct {
@@ -53,7 +38,7 @@ func compile[T any](parameter, text string, parse func(string) (T, error)) (comp
 		return compiled, nil
 	}
 	if compiled, err = parse(text); err != nil {
-		err = &ParameterError{parameter, err}
+		err = &failure.Parameter{Parameter: parameter, Err: err}
 	}
 	return compiled, err
 }

@@ -12,7 +12,7 @@ import (
 // turnRows is the most rows that a scan looks at in one turn.
 const turnRows = 1024
 
-var errEnough = errors.New("the limit has been reached")
+var errLimitReached = errors.New("the limit has been reached")
 
 // Source is one table's rows at one moment. It gives the same rows each time.
 type Source struct {
@@ -32,13 +32,13 @@ func InMemory(table Table, rows iter.Seq[index.Row]) Source {
 
 // run is one execution of a plan.
 type run struct {
-	plan    *Plan
-	limits  *Limits
-	sources []Source
-	visit   func(Record) error
-	share   *Share
-	lens    *Lens
-	passed  int // matching rows that were skipped or shown
+	plan      *Plan
+	limits    *Limits
+	sources   []Source
+	visit     func(Record) error
+	turns     *Turns
+	evaluator *Evaluator
+	emitted   int // matching rows that were skipped or shown
 }
 
 // Run shows the result to visit, which may take its time: it holds up no other
@@ -47,20 +47,20 @@ func (p *Pin) Run(ctx context.Context, plan *Plan, sources []Source, visit func(
 	if plan.Limit == 0 {
 		return nil
 	}
-	ctx, cancel := p.Bound(ctx)
+	ctx, cancel := p.WithDeadline(ctx)
 	defer cancel()
-	r := &run{plan: plan, limits: p.limits, sources: sources, visit: visit, share: p.limits.NewShare(ctx)}
-	defer r.share.Release()
-	r.lens = r.share.NewLens()
-	r.lens.record.Now = time.Now().UnixMilli()
+	r := &run{plan: plan, limits: p.limits, sources: sources, visit: visit, turns: p.limits.NewTurns(ctx)}
+	defer r.turns.Release()
+	r.evaluator = r.turns.NewEvaluator()
+	r.evaluator.record.Now = time.Now().UnixMilli()
 	work := r.inKeyOrder
 	if len(plan.Order) > 0 {
 		work = r.sorted
 	}
-	if err := work(ctx); err != nil && !errors.Is(err, errEnough) {
+	if err := work(ctx); err != nil && !errors.Is(err, errLimitReached) {
 		return err
 	}
-	return r.share.Rest()
+	return r.turns.Yield()
 }
 
 func (r *run) inKeyOrder(ctx context.Context) error {
@@ -73,12 +73,12 @@ func (r *run) inKeyOrder(ctx context.Context) error {
 		source := &r.sources[i]
 		err := r.scan(ctx, source, collect, func() error {
 			for _, row := range matches {
-				if err := r.pass(ctx, source, row); err != nil {
+				if err := r.emit(ctx, source, row); err != nil {
 					return err
 				}
 			}
 			matches = matches[:0]
-			return r.share.Rest()
+			return r.turns.Yield()
 		})
 		if err != nil {
 			return err
@@ -87,43 +87,43 @@ func (r *run) inKeyOrder(ctx context.Context) error {
 	return nil
 }
 
-// pass skips or shows the result's next row.
-func (r *run) pass(ctx context.Context, source *Source, row index.Row) error {
-	if r.passed++; r.passed <= r.plan.Offset {
+// emit skips or shows the result's next row.
+func (r *run) emit(ctx context.Context, source *Source, row index.Row) error {
+	if r.emitted++; r.emitted <= r.plan.Offset {
 		return nil
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	record, err := r.lens.Show(&source.Table, row, r.plan.Select)
+	record, err := r.evaluator.Project(&source.Table, row, r.plan.Select)
 	switch {
 	case err != nil:
-	case !r.share.Busy():
+	case !r.turns.MustDefer():
 		err = r.visit(record)
 	default:
-		if r.share.SendLater(record, r.visit); r.share.Overdue() {
-			err = r.share.Rest()
+		if r.turns.SendLater(record, r.visit); r.turns.MustYield() {
+			err = r.turns.Yield()
 		}
 	}
-	if err == nil && r.passed == r.plan.end() {
-		return errEnough
+	if err == nil && r.emitted == r.plan.end() {
+		return errLimitReached
 	}
 	return err
 }
 
-// matches leaves the row in focus, if the plan has a filter or an order.
+// matches leaves the row loaded, if the plan has a filter or an order.
 func (r *run) matches(source *Source, row index.Row) (bool, error) {
 	if r.plan.Filter == nil && len(r.plan.Order) == 0 {
 		return true, nil
 	}
-	return r.lens.Matches(&source.Table, row, r.plan.Filter)
+	return r.evaluator.Matches(&source.Table, row, r.plan.Filter)
 }
 
 // scan calls found, which must not wait, for each row that matches. After each
 // turn it calls between, which may.
 func (r *run) scan(ctx context.Context, source *Source, found func(index.Row) error, between func() error) error {
 	keep := func(row index.Row) (bool, error) {
-		defer r.share.Release() // the source may wait for its next row
+		defer r.turns.Release() // the source may wait for its next row
 		return r.matches(source, row)
 	}
 	for rows, err := range source.Pages(ctx, keep) {
@@ -140,14 +140,14 @@ func (r *run) scan(ctx context.Context, source *Source, found func(index.Row) er
 func (r *run) scanPage(source *Source, rows iter.Seq[index.Row], found func(index.Row) error, between func() error) error {
 	seen := 0 // more than zero while the turn is held
 	endTurn := func() {
-		r.share.Release()
+		r.turns.Release()
 		r.limits.scanned.Add(float64(seen))
 		seen = 0
 	}
-	r.share.turnTo(&source.Table)
+	r.turns.selectScheduler(&source.Table)
 	for row := range rows {
 		if seen == 0 {
-			if err := r.share.hold(); err != nil {
+			if err := r.turns.acquire(); err != nil {
 				return err
 			}
 		}
@@ -156,7 +156,7 @@ func (r *run) scanPage(source *Source, rows iter.Seq[index.Row], found func(inde
 		if err == nil && matches {
 			err = found(row)
 		}
-		if err != nil || seen == turnRows || r.share.Overdue() {
+		if err != nil || seen == turnRows || r.turns.MustYield() {
 			if endTurn(); err == nil {
 				err = between()
 			}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
 )
 
@@ -75,14 +76,14 @@ func TestSnapshotsAreBoundedInNumberAndAge(t *testing.T) {
 	_, sources := twoTables(rand.New(rand.NewPCG(1, 1)))
 	plan, _ := Compile("", "", "")
 	limits := NewLimits(nil)
-	limits.pins, limits.wait = newPlaces(1, "queries"), time.Millisecond
+	limits.pins, limits.wait = newLimiter(1, "queries"), time.Millisecond
 	err := runPlan(t, limits, plan, sources, func(Record) error { return runPlan(t, limits, plan, nil, nil) })
-	if _, busy := errors.AsType[*UnavailableError](err); !busy {
+	if _, busy := errors.AsType[*failure.Unavailable](err); !busy {
 		t.Errorf("a second query gave %v", err)
 	}
 	limits.pinAge, limits.wait = 0, time.Minute
 	err = runPlan(t, limits, plan, sources, func(Record) error { return nil })
-	if _, old := errors.AsType[*UnavailableError](err); !old || len(limits.pins.all) != 0 {
+	if _, old := errors.AsType[*failure.Unavailable](err); !old || len(limits.pins.all) != 0 {
 		t.Errorf("an old snapshot gave %v", err)
 	}
 }

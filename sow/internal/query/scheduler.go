@@ -36,8 +36,8 @@ type account struct {
 	granted   chan struct{}
 }
 
-// take waits for a turn.
-func (a *account) take(ctx context.Context) error {
+// acquire waits for a turn.
+func (a *account) acquire(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -82,8 +82,8 @@ func (a *account) withdraw() bool {
 	return at >= 0
 }
 
-// give ends a turn.
-func (a *account) give() {
+// release ends a turn.
+func (a *account) release() {
 	s, took := a.scheduler, min(time.Since(a.began), maxCharge)
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,10 +17,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
-	"penstock/internal/krecord"
+	"penstock/internal/headers"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/keys"
+	"penstock/sow/internal/rowheader"
+	"penstock/wire/records"
 )
 
 // ErrFull means that the state has outgrown its limit. The Engine must be dropped.
@@ -34,9 +36,9 @@ func ReadsValues(view *define.Table) bool {
 // Input is a committed record of a source. The Engine keeps none of its memory.
 type Input struct {
 	*kgo.Record
-	// JSON is the decoded value, or else Fault says why there is none.
-	JSON  []byte
-	Fault error
+	// JSON is the decoded value, or else DecodeErr says why there is none.
+	JSON      []byte
+	DecodeErr error
 	// Reason goes with a tombstone.
 	Reason string
 	// Decoded is set if the table's keys are decoded. The record's key is then its text.
@@ -49,15 +51,15 @@ type Engine struct {
 	maxRowBytes int
 	readsValues bool
 	reject      func(*kgo.Record, error)
-	used        meter
+	used        byteCount
 
-	source  table
-	deletes deletes
-	loaded  bool
-	ages    *btree.BTreeG[*row] // the source's rows by timestamp; nil without a TTL
-	join    *joiner             // nil without a join
-	groups  *groups             // nil without aggregates
-	outputs outputs
+	source     sourceRows
+	tombstones tombstones
+	loaded     bool
+	ages       *btree.BTreeG[*row] // the source's rows by timestamp; nil without a TTL
+	join       *joiner             // nil without a join
+	groups     *groups             // nil without aggregates
+	outputs    outputs
 
 	// filterReads are the filter's paths, and resultReads those that only a row which passes it needs.
 	filterReads, resultReads expr.Reads
@@ -66,16 +68,16 @@ type Engine struct {
 	scratch []byte
 }
 
-// meter counts bytes of state.
-type meter struct{ bytes int64 }
+// byteCount counts bytes of state.
+type byteCount struct{ bytes int64 }
 
-func (m *meter) add(n int) { m.bytes += int64(n) }
+func (m *byteCount) add(n int) { m.bytes += int64(n) }
 
 // New starts with empty sources and an empty view. It passes to reject each row
 // that it cannot use, and treats that row as if it failed the filter. The row
 // of a group has no Topic. The record is valid until the Engine's next call.
 func New(view *define.Table, maxRowBytes int, reject func(*kgo.Record, error)) *Engine {
-	e := &Engine{view: view, maxRowBytes: maxRowBytes, readsValues: ReadsValues(view), reject: reject, source: table{}, deletes: deletes{byAge: newTree(byAge)}}
+	e := &Engine{view: view, maxRowBytes: maxRowBytes, readsValues: ReadsValues(view), reject: reject, source: sourceRows{}, tombstones: tombstones{byAge: newTree(byAge)}}
 	e.outputs = newOutputs(&e.used)
 	e.filterReads, e.resultReads = expr.ReadsOf(view.Filter), append(expr.ReadsOf(view.GroupBy...), view.Select.Reads()...)
 	if view.TTL > 0 {
@@ -90,7 +92,7 @@ func New(view *define.Table, maxRowBytes int, reject func(*kgo.Record, error)) *
 		}
 		e.groups = newGroups(view.GroupBy, view.Grouping, &e.used)
 		if len(view.GroupBy) == 0 {
-			e.outputs.touch(totalKey, true, index.ReasonDeleted)
+			e.outputs.markDirty(totalKey, true, rowheader.Deleted)
 		}
 	}
 	return e
@@ -114,12 +116,12 @@ func (e *Engine) StopWhen(stopped func() bool) {
 // Stopped reports whether one has. What the Engine gave since is wrong, and it must be dropped.
 func (e *Engine) Stopped() bool { return e.record.Abandoned() }
 
-// Adopt takes a record that the view's topic already holds, so that only the
+// LoadOutput takes a record that the view's topic already holds, so that only the
 // differences from it are written. It comes before any record of a source.
-func (e *Engine) Adopt(record *kgo.Record) error {
+func (e *Engine) LoadOutput(record *kgo.Record) error {
 	key := string(record.Key)
 	e.outputs.publish(Change{Key: key, Value: record.Value, Headers: record.Headers})
-	e.outputs.touch(key, e.groups != nil && e.groups.has(key), index.ReasonDeleted)
+	e.outputs.markDirty(key, e.groups != nil && e.groups.has(key), rowheader.Deleted)
 	return e.checkSize()
 }
 
@@ -128,14 +130,14 @@ func (e *Engine) Apply(in Input) error {
 	switch {
 	case in.Key == nil: // compaction discards it, so it is no row
 	case in.Value == nil:
-		e.place(string(in.Key), in.Partition, newRow(in.Record), in.Reason)
-		for r := e.deletes.surplus(e.deleteRoom()); r != nil; r = e.deletes.surplus(e.deleteRoom()) {
-			e.place(r.key, r.partition, nil, index.ReasonDeleted)
+		e.setRow(string(in.Key), in.Partition, newRow(in.Record), in.Reason)
+		for r := e.tombstones.evictable(e.tombstoneLimit()); r != nil; r = e.tombstones.evictable(e.tombstoneLimit()) {
+			e.setRow(r.key, r.partition, nil, rowheader.Deleted)
 		}
 	default:
 		r := newRow(in.Record)
-		e.admit(r, in)
-		e.place(r.key, r.partition, r, index.ReasonMatch)
+		e.evaluate(r, in)
+		e.setRow(r.key, r.partition, r, rowheader.Match)
 	}
 	return e.checkSize()
 }
@@ -143,22 +145,24 @@ func (e *Engine) Apply(in Input) error {
 // Loaded says that the engine has been given all that its sources held at some time.
 func (e *Engine) Loaded() { e.loaded = true }
 
-// deleteRoom is for each side of a join.
-func (e *Engine) deleteRoom() int64 { return index.DeleteRoom(e.view.MaxMemoryBytes/2, e.loaded) }
+// tombstoneLimit is for each side of a join.
+func (e *Engine) tombstoneLimit() int64 {
+	return index.TombstoneLimit(e.view.MaxMemoryBytes/2, e.loaded)
+}
 
-// admit works out what a new row gives to the view.
-func (e *Engine) admit(r *row, in Input) {
-	err := in.Fault
+// evaluate works out what a new row gives to the view.
+func (e *Engine) evaluate(r *row, in Input) {
+	err := in.DecodeErr
 	if e.record.ResetKafka(in.Record, in.JSON); err == nil && e.readsValues {
 		err = e.record.Err()
 	}
 	switch {
 	case err != nil:
 	case e.join == nil:
-		r.share, err = e.derive(in.Record, nil)
+		r.contribution, err = e.derive(in.Record, nil)
 	default:
-		if r.held, err = e.join.hold(&e.record, in); err == nil {
-			r.share, err = e.deriveJoined(r, in.Record)
+		if r.joinInput, err = e.join.inputOf(&e.record, in); err == nil {
+			r.contribution, err = e.deriveJoined(r, in.Record)
 		}
 	}
 	if err != nil {
@@ -167,42 +171,42 @@ func (e *Engine) admit(r *row, in Input) {
 }
 
 // derive evaluates e.record, which is origin with the given joined value, if any.
-func (e *Engine) derive(origin *kgo.Record, joined []byte) (s share, err error) {
+func (e *Engine) derive(origin *kgo.Record, joined []byte) (s contribution, err error) {
 	if err := e.filterReads.Check(&e.record, "the filter"); err != nil {
-		return share{}, err
+		return contribution{}, err
 	}
 	if !e.view.Filter.Match(&e.record) {
 		if err := e.record.Overrun(); err != nil {
-			return share{}, fmt.Errorf("the filter %w", err)
+			return contribution{}, fmt.Errorf("the filter %w", err)
 		}
-		return share{}, nil
+		return contribution{}, nil
 	}
 	if err := e.resultReads.Check(&e.record, "select or group_by"); err != nil {
-		return share{}, err
+		return contribution{}, err
 	}
-	out := output{value: joined, headers: keys.SchemaOf(origin.Headers).Headers()}
+	out := output{value: joined, headers: rowheader.KeySchemaOf(origin.Headers).Headers()}
 	switch {
 	case e.groups != nil:
 		s.member, err = e.groups.member(&e.record)
 		if err == nil {
-			err = e.checkRow(len(s.member.label.key))
+			err = e.checkRow(len(s.member.group.key))
 		}
 		if err != nil {
-			return share{}, err
+			return contribution{}, err
 		}
 		return s, nil
 	case e.view.Select != nil:
 		if out.value, err = e.view.Select.Append(e.scratch[:0], &e.record); err != nil {
-			return share{}, err
+			return contribution{}, err
 		}
 		e.scratch = out.value
 	case joined == nil:
 		out = output{value: origin.Value, headers: origin.Headers}
 	}
-	if err := e.checkRow(len(origin.Key) + len(out.value) + krecord.HeadersSize(out.headers, headerCost)); err != nil {
-		return share{}, err
+	if err := e.checkRow(len(origin.Key) + len(out.value) + records.HeadersSize(out.headers, headerCost)); err != nil {
+		return contribution{}, err
 	}
-	return share{output: &output{value: bytes.Clone(out.value), headers: krecord.CloneHeaders(out.headers)}}, nil
+	return contribution{output: &output{value: bytes.Clone(out.value), headers: headers.Clone(out.headers)}}, nil
 }
 
 func (e *Engine) checkRow(size int) error {
@@ -212,20 +216,20 @@ func (e *Engine) checkRow(size int) error {
 	return nil
 }
 
-// place makes r, which may be nil, the row that a partition has for a key.
-func (e *Engine) place(key string, partition int32, r *row, reason string) {
-	if r != nil && r.share == (share{}) && r.held == nil && e.view.From.Maintained() {
+// setRow makes r, which may be nil, the row that a partition has for a key.
+func (e *Engine) setRow(key string, partition int32, r *row, reason string) {
+	if r != nil && r.contribution == (contribution{}) && r.joinInput == nil && e.view.From.Maintained() {
 		r = nil // it gives nothing, and a maintained table has no other row of the key to hide
 	}
-	before := e.source[key].gives()
+	before := e.source[key].contributed()
 	old := e.source.replace(key, partition, r)
-	if e.deletes.replace(old, r); old != nil {
+	if e.tombstones.replace(old, r); old != nil {
 		e.used.add(-e.cost(old))
 		if e.ages != nil {
 			e.ages.Delete(old)
 		}
-		if old.held != nil {
-			e.join.followers.Delete(old)
+		if old.joinInput != nil {
+			e.join.byTarget.Delete(old)
 		}
 	}
 	if r != nil {
@@ -233,11 +237,11 @@ func (e *Engine) place(key string, partition int32, r *row, reason string) {
 		if e.ages != nil {
 			e.ages.Set(r)
 		}
-		if r.held != nil {
-			e.join.followers.Set(r)
+		if r.joinInput != nil {
+			e.join.byTarget.Set(r)
 		}
 	}
-	e.shift(key, before, e.source[key].gives(), reason)
+	e.replaceContribution(key, before, e.source[key].contributed(), reason)
 }
 
 func (e *Engine) cost(r *row) int {
@@ -247,10 +251,10 @@ func (e *Engine) cost(r *row) int {
 	return r.cost()
 }
 
-// shift replaces what a key gives to the view.
-func (e *Engine) shift(key string, before, after share, reason string) {
+// replaceContribution replaces what a key gives to the view.
+func (e *Engine) replaceContribution(key string, before, after contribution, reason string) {
 	if e.groups == nil {
-		e.outputs.touch(key, after.output != nil, reason)
+		e.outputs.markDirty(key, after.output != nil, reason)
 		return
 	}
 	// Adding first spares a group of one from being dropped and made again.
@@ -259,18 +263,18 @@ func (e *Engine) shift(key string, before, after share, reason string) {
 	}
 	if before.member != nil {
 		e.groups.remove(before.member)
-		left := before.member.label.key
-		e.outputs.touch(left, e.groups.has(left), reason)
+		left := before.member.group.key
+		e.outputs.markDirty(left, e.groups.has(left), reason)
 	}
 	if after.member != nil {
-		e.outputs.touch(after.member.label.key, true, reason)
+		e.outputs.markDirty(after.member.group.key, true, reason)
 	}
 }
 
 // Trim forgets the source's rows that lie below their partition's log start.
 func (e *Engine) Trim(starts []int64) error {
 	for _, r := range e.source.below(starts) {
-		e.place(r.key, r.partition, nil, index.ReasonDeleted)
+		e.setRow(r.key, r.partition, nil, rowheader.Deleted)
 	}
 	return e.checkSize()
 }
@@ -283,13 +287,13 @@ func (e *Engine) Expire(now time.Time) time.Time {
 		if due := time.UnixMilli(oldest.timestamp).Add(e.view.TTL); due.After(now) {
 			return due
 		}
-		e.place(oldest.key, oldest.partition, nil, index.ReasonExpired)
+		e.setRow(oldest.key, oldest.partition, nil, rowheader.Expired)
 	}
 	return time.Time{}
 }
 
 // Pending reports whether Changes may have anything to give.
-func (e *Engine) Pending() bool { return len(e.outputs.pending) > 0 }
+func (e *Engine) Pending() bool { return len(e.outputs.dirty) > 0 }
 
 // Changes yields what must be written for the view's topic to be right, at most
 // once for each key, and takes it as written. A caller that stops early must

@@ -11,11 +11,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/sow/internal/define"
-	"penstock/sow/internal/index"
+	"penstock/sow/internal/rowheader"
 )
 
 func TestARowEntersAndLeavesAFilterWithTheReason(t *testing.T) {
-	r := newRig(t, define.Rule{Filter: "/q > 5"})
+	r := newRig(t, define.Definition{Filter: "/q > 5"})
 	r.left(`k={"q":9}`).writes(`k={"q":9}`)
 	r.left(`k={"q":2}`).writes("k match")
 	r.left(`k={"q":1}`).writes()
@@ -25,20 +25,20 @@ func TestARowEntersAndLeavesAFilterWithTheReason(t *testing.T) {
 
 	r.left(`k={"q":9}`).writes(`k={"q":9}`)
 	expiry := r.input("left", "k")
-	expiry.Reason = index.ReasonExpired
+	expiry.Reason = rowheader.Expired
 	r.must(r.Apply(expiry))
 	r.writes("k expired")
 }
 
 func TestAChangeThatAltersNoOutputWritesNothing(t *testing.T) {
-	r := newRig(t, define.Rule{Select: columns("id", "KEY()", "total", "/p * /q")})
+	r := newRig(t, define.Definition{Select: columns("id", "KEY()", "total", "/p * /q")})
 	r.left(`k={"p":2,"q":3}`).writes(`k={"id":"k","total":6}`)
 	r.left(`k={"p":3,"q":2,"note":"x"}`).writes()
 	r.left(`k={"p":3}`).writes(`k={"id":"k","total":null}`)
 }
 
 func TestARowPassesThroughWithItsBytesHeadersAndTimestamp(t *testing.T) {
-	r := newRig(t, define.Rule{Filter: "/q > 5"})
+	r := newRig(t, define.Definition{Filter: "/q > 5"})
 	send := func(trace string) (changes []Change) {
 		in := r.input("left", `k={"q":9}`)
 		in.Value, in.Headers = []byte("\x00encoded"), []kgo.RecordHeader{{Key: "trace", Value: []byte(trace)}}
@@ -67,13 +67,13 @@ func TestARowPassesThroughWithItsBytesHeadersAndTimestamp(t *testing.T) {
 }
 
 func TestAFilterOnTheKeyAloneTakesAnyBytes(t *testing.T) {
-	r := newRig(t, define.Rule{Filter: "KEY() LIKE 'a%'"})
+	r := newRig(t, define.Definition{Filter: "KEY() LIKE 'a%'"})
 	r.left("a1=not JSON", "a2=", "b=1").writes("a1=not JSON", "a2=")
 	r.rejects()
 }
 
 func TestUpdatesBetweenTwoWritesBecomeTheLast(t *testing.T) {
-	r := newRig(t, define.Rule{Source: "made"})
+	r := newRig(t, define.Definition{Source: "made"})
 	r.left("back=1", "gone=1").writes("back=1", "gone=1")
 	for i := range 100 {
 		r.left(fmt.Sprint("k=", i))
@@ -82,11 +82,11 @@ func TestUpdatesBetweenTwoWritesBecomeTheLast(t *testing.T) {
 }
 
 func TestARowThatCannotBeUsedIsRejectedAndLeaves(t *testing.T) {
-	r := newRig(t, define.Rule{Select: columns("a", "/a", "again", "/a")})
+	r := newRig(t, define.Definition{Select: columns("a", "/a", "again", "/a")})
 	r.left(`k={"a":1}`, `j={"a":1}`, `i={"a":1}`).writes(`k={"a":1,"again":1}`, `j={"a":1,"again":1}`, `i={"a":1,"again":1}`)
 	r.left(`k={"a":`, `j={"a":"`+strings.Repeat("x", testRowBytes/2)+`"}`)
 	undecodable := r.input("left", "i=?")
-	undecodable.JSON, undecodable.Fault = nil, errors.New("no such schema")
+	undecodable.JSON, undecodable.DecodeErr = nil, errors.New("no such schema")
 	r.must(r.Apply(undecodable))
 	r.writes("k match", "j match", "i match")
 	r.rejects("left/k: the value is not JSON", "left/j: the view's row has 10", "left/i: no such schema")
@@ -94,7 +94,7 @@ func TestARowThatCannotBeUsedIsRejectedAndLeaves(t *testing.T) {
 }
 
 func TestAKeyInTwoPartitionsFollowsTheLaterRow(t *testing.T) {
-	r := newRig(t, define.Rule{Filter: "/q > 5"})
+	r := newRig(t, define.Definition{Filter: "/q > 5"})
 	r.leftAt(0, 20, `k={"q":6}`).writes(`k={"q":6}`)
 	r.leftAt(1, 10, `k={"q":7}`).writes()
 	r.leftAt(2, 20, `k={"q":1}`).writes("k match")
@@ -105,7 +105,7 @@ func TestAKeyInTwoPartitionsFollowsTheLaterRow(t *testing.T) {
 }
 
 func TestRowsBelowTheLogStartLeave(t *testing.T) {
-	r := newRig(t, define.Rule{Join: joinOn("/c")})
+	r := newRig(t, define.Definition{Join: joinOn("/c")})
 	r.right("x=1").left(`a={}`, `b={"c":"x"}`).writes(`a={"r":null}`, `b={"c":"x","r":1}`)
 	r.must(r.Trim([]int64{3}))
 	r.writes("a deleted")
@@ -114,7 +114,7 @@ func TestRowsBelowTheLogStartLeave(t *testing.T) {
 }
 
 func TestATTLCountsFromEachRowsLastTimestamp(t *testing.T) {
-	r := newRig(t, define.Rule{TTL: time.Second, GroupBy: []string{"/g"}, Select: columns("n", "COUNT(*)")})
+	r := newRig(t, define.Definition{TTL: time.Second, GroupBy: []string{"/g"}, Select: columns("n", "COUNT(*)")})
 	expire := func(now, next int64) {
 		t.Helper()
 		if got := r.Expire(time.UnixMilli(now)); got.IsZero() != (next == 0) || next != 0 && got.UnixMilli() != next {
@@ -133,16 +133,16 @@ func TestATTLCountsFromEachRowsLastTimestamp(t *testing.T) {
 }
 
 func TestANewEngineWritesOnlyTheDifferences(t *testing.T) {
-	r := newRig(t, define.Rule{Filter: "/q > 5"})
+	r := newRig(t, define.Definition{Filter: "/q > 5"})
 	for _, text := range []string{`same={"q":6}`, `changed={"q":6}`, `left={"q":6}`, `compacted={"q":6}`, `old={"q":6}`, "old"} {
-		r.must(r.Adopt(r.input("view", text).Record))
+		r.must(r.LoadOutput(r.input("view", text).Record))
 	}
 	r.left(`same={"q":7}`, `same={"q":6}`, `changed={"q":7}`, `left={"q":1}`, `new={"q":9}`, `brief={"q":9}`, "brief")
 	r.writes("compacted deleted", `changed={"q":7}`, "left match", `new={"q":9}`)
 }
 
 func TestTheStateStopsAtItsLimit(t *testing.T) {
-	r := newRig(t, define.Rule{Source: "made", Filter: "/q > 5", MaxMemoryBytes: 10_000})
+	r := newRig(t, define.Definition{Source: "made", Filter: "/q > 5", MaxMemoryBytes: 10_000})
 	for i := range 1000 {
 		r.left(fmt.Sprintf(`miss%d={"q":1}`, i), fmt.Sprintf(`brief%d={"q":9}`, i), fmt.Sprint("brief", i))
 	}
@@ -154,7 +154,7 @@ func TestTheStateStopsAtItsLimit(t *testing.T) {
 		t.Fatalf("got %v with %d bytes", err, r.Bytes())
 	}
 
-	r = newRig(t, define.Rule{Join: joinOn("/c"), MaxMemoryBytes: 60_000})
+	r = newRig(t, define.Definition{Join: joinOn("/c"), MaxMemoryBytes: 60_000})
 	for i := range 100 {
 		r.left(fmt.Sprintf(`%d={"c":1}`, i))
 	}
@@ -173,7 +173,7 @@ func TestTheBytesCountedAreCloseToTheLiveHeap(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	sums := columns("n", "COUNT(*)", "sum", "SUM(/q)", "most", "MAX(/q)")
-	for name, rule := range map[string]define.Rule{
+	for name, rule := range map[string]define.Definition{
 		"filter":      {Filter: "/q >= 0"},
 		"ttl":         {Filter: "/q >= 0", TTL: time.Hour},
 		"join":        {Join: joinOn("/g")},

@@ -11,44 +11,44 @@ const totalKey = "total"
 
 // member is one source row's part in a group.
 type member struct {
-	label *label
+	group *groupKey
 	// arguments has a value for each aggregate call that has an argument.
 	arguments []expr.Value
 }
 
-// label names a group. The members of a group share one.
-type label struct {
+// groupKey names a group. The members of a group share one.
+type groupKey struct {
 	key    string
 	values []expr.Value
 }
 
-// spelling tells apart the two values that one key can stand for, as 7 and "7" do.
-func (l *label) spelling() int {
+// variant tells apart the two values that one key can stand for, as 7 and "7" do.
+func (l *groupKey) variant() int {
 	if len(l.values) == 1 && l.values[0].Kind() == expr.String {
 		return 1
 	}
 	return 0
 }
 
-func (l *label) cost() int { return len(l.key) + valuesSize(l.values) }
+func (l *groupKey) cost() int { return len(l.key) + valuesSize(l.values) }
 
 type group struct {
-	// By spelling. The row shows the first that has members.
-	labels  [2]*label
+	// By variant. The row shows the first that has members.
+	keys    [2]*groupKey
 	members [2]int64
-	// tallies has one for each argument.
-	tallies []tally
+	// aggregates has one for each argument.
+	aggregates []aggregate
 }
 
-// tally is the state of one aggregate call in one group.
-type tally struct {
+// aggregate is the state of one aggregate call in one group.
+type aggregate struct {
 	count int64
 	total expr.Total
 	// values has every argument, since any may become the least or the greatest.
-	values *btree.BTreeG[repeat]
+	values *btree.BTreeG[valueCount]
 }
 
-type repeat struct {
+type valueCount struct {
 	value expr.Value
 	times int64
 }
@@ -59,13 +59,13 @@ type groups struct {
 	// calls leaves out COUNT(*).
 	calls []expr.Call
 	byKey map[string]*group
-	used  *meter
+	used  *byteCount
 
 	results []expr.Value
 	scratch []byte
 }
 
-func newGroups(by expr.Key, grouping *expr.Grouping, used *meter) *groups {
+func newGroups(by expr.Key, grouping *expr.Grouping, used *byteCount) *groups {
 	g := &groups{by: by, grouping: grouping, byKey: map[string]*group{}, used: used}
 	for _, call := range grouping.Calls() {
 		if call.Arg != nil {
@@ -80,13 +80,13 @@ func newGroups(by expr.Key, grouping *expr.Grouping, used *meter) *groups {
 
 func (g *groups) has(key string) bool { return g.byKey[key] != nil }
 
-func (g *groups) cost() int { return groupCost + tallyCost*len(g.calls) }
+func (g *groups) cost() int { return groupCost + aggregateCost*len(g.calls) }
 
 func (g *groups) create(key string) *group {
-	made := &group{tallies: make([]tally, len(g.calls))}
+	made := &group{aggregates: make([]aggregate, len(g.calls))}
 	for i, call := range g.calls {
 		if call.Func == expr.Min || call.Func == expr.Max {
-			made.tallies[i].values = newTree(func(a, b repeat) bool { return expr.Compare(a.value, b.value) < 0 })
+			made.aggregates[i].values = newTree(func(a, b valueCount) bool { return expr.Compare(a.value, b.value) < 0 })
 		}
 	}
 	g.byKey[key] = made
@@ -96,16 +96,16 @@ func (g *groups) create(key string) *group {
 
 // member evaluates a record, and changes no group.
 func (g *groups) member(record *expr.Record) (*member, error) {
-	m := &member{label: &label{key: totalKey, values: make([]expr.Value, len(g.by))}, arguments: make([]expr.Value, len(g.calls))}
+	m := &member{group: &groupKey{key: totalKey, values: make([]expr.Value, len(g.by))}, arguments: make([]expr.Value, len(g.calls))}
 	for i, part := range g.by {
-		m.label.values[i] = part.Eval(record).Canonical()
+		m.group.values[i] = part.Eval(record).Canonical()
 	}
 	if len(g.by) > 0 {
 		var err error
-		if g.scratch, err = expr.AppendKey(g.scratch[:0], m.label.values...); err != nil {
+		if g.scratch, err = expr.AppendKey(g.scratch[:0], m.group.values...); err != nil {
 			return nil, err
 		}
-		m.label.key = string(g.scratch)
+		m.group.key = string(g.scratch)
 	}
 	for i, call := range g.calls {
 		switch value := call.Arg.Eval(record); {
@@ -122,41 +122,41 @@ func (g *groups) member(record *expr.Record) (*member, error) {
 }
 
 func (g *groups) add(m *member) {
-	to := g.byKey[m.label.key]
+	to := g.byKey[m.group.key]
 	if to == nil {
-		to = g.create(m.label.key)
+		to = g.create(m.group.key)
 	}
-	spelling := m.label.spelling()
-	if to.members[spelling]++; to.members[spelling] == 1 {
-		to.labels[spelling] = m.label
-		g.used.add(m.label.cost())
+	variant := m.group.variant()
+	if to.members[variant]++; to.members[variant] == 1 {
+		to.keys[variant] = m.group
+		g.used.add(m.group.cost())
 	}
-	m.label = to.labels[spelling]
-	g.tally(to, m, 1)
+	m.group = to.keys[variant]
+	g.accumulate(to, m, 1)
 }
 
 func (g *groups) remove(m *member) {
-	from, spelling := g.byKey[m.label.key], m.label.spelling()
-	g.tally(from, m, -1)
-	if from.members[spelling]--; from.members[spelling] == 0 {
-		g.used.add(-from.labels[spelling].cost())
-		from.labels[spelling] = nil
+	from, variant := g.byKey[m.group.key], m.group.variant()
+	g.accumulate(from, m, -1)
+	if from.members[variant]--; from.members[variant] == 0 {
+		g.used.add(-from.keys[variant].cost())
+		from.keys[variant] = nil
 	}
 	if from.members == [2]int64{} && len(g.by) > 0 {
-		delete(g.byKey, m.label.key)
+		delete(g.byKey, m.group.key)
 		g.used.add(-g.cost())
 	}
 }
 
-// tally counts a member in, with a step of 1, or out, with -1.
-func (g *groups) tally(of *group, m *member, step int64) {
+// accumulate counts a member in, with a step of 1, or out, with -1.
+func (g *groups) accumulate(of *group, m *member, step int64) {
 	for i, value := range m.arguments {
-		switch t := &of.tallies[i]; {
+		switch t := &of.aggregates[i]; {
 		case value.IsNull():
 		case g.calls[i].Func == expr.Count:
 			t.count += step
 		case t.values != nil:
-			g.rank(t.values, value, step)
+			g.countValue(t.values, value, step)
 		case step > 0:
 			t.total.Add(value)
 		default:
@@ -165,8 +165,8 @@ func (g *groups) tally(of *group, m *member, step int64) {
 	}
 }
 
-func (g *groups) rank(values *btree.BTreeG[repeat], value expr.Value, step int64) {
-	r, found := values.Get(repeat{value: value})
+func (g *groups) countValue(values *btree.BTreeG[valueCount], value expr.Value, step int64) {
+	r, found := values.Get(valueCount{value: value})
 	if !found {
 		r.value = value
 		g.used.add(treeEntryCost + value.Size())
@@ -185,7 +185,7 @@ func (g *groups) row(key string) ([]byte, error) {
 	if of == nil {
 		return nil, nil
 	}
-	results, tallies := g.results[:0], of.tallies
+	results, tallies := g.results[:0], of.aggregates
 	for _, call := range g.grouping.Calls() {
 		if call.Arg == nil {
 			results = append(results, expr.Int(of.members[0]+of.members[1]))
@@ -195,15 +195,15 @@ func (g *groups) row(key string) ([]byte, error) {
 	}
 	g.results = results
 	var shown []expr.Value
-	if of.labels[0] != nil {
-		shown = of.labels[0].values
-	} else if of.labels[1] != nil {
-		shown = of.labels[1].values
+	if of.keys[0] != nil {
+		shown = of.keys[0].values
+	} else if of.keys[1] != nil {
+		shown = of.keys[1].values
 	}
 	return g.grouping.Append(nil, shown, results)
 }
 
-func (t *tally) result(call expr.Call) expr.Value {
+func (t *aggregate) result(call expr.Call) expr.Value {
 	switch call.Func {
 	case expr.Count:
 		return expr.Int(t.count)

@@ -9,12 +9,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/sow/internal/keys"
+	"penstock/sow/internal/rowheader"
 )
 
-// maxIdlePending is the most entries for which room is kept after a drain. An
+// maxIdleDirtyKeys is the most entries for which room is kept after a drain. An
 // empty map costs as much to walk as it did when it was full.
-const maxIdlePending = 8
+const maxIdleDirtyKeys = 8
 
 // Change is one record for the view's topic. Its bytes must not be altered.
 type Change struct {
@@ -24,7 +24,7 @@ type Change struct {
 	Headers []kgo.RecordHeader
 	Reason  string
 	// KeySchema is that of the row that has left.
-	KeySchema keys.Schema
+	KeySchema rowheader.KeySchema
 	// Timestamp is the source row's, and zero for a group or a tombstone.
 	Timestamp time.Time
 }
@@ -33,61 +33,61 @@ type digest [16]byte
 
 // outputs knows what the view's topic holds, and which keys may differ from it.
 type outputs struct {
-	used      *meter
+	used      *byteCount
 	published map[string]digest
 	// schemas has those of the published keys that name one.
-	schemas map[string]keys.Schema
-	pending map[string]due
-	turn    int64
-	drained []due
-	scratch []byte
+	schemas  map[string]rowheader.KeySchema
+	dirty    map[string]dirtyKey
+	sequence int64
+	drained  []dirtyKey
+	scratch  []byte
 }
 
-type due struct {
-	key    string
-	turn   int64
-	reason string
+type dirtyKey struct {
+	key      string
+	sequence int64
+	reason   string
 }
 
-func newOutputs(used *meter) outputs {
-	return outputs{used: used, published: map[string]digest{}, schemas: map[string]keys.Schema{}, pending: map[string]due{}}
+func newOutputs(used *byteCount) outputs {
+	return outputs{used: used, published: map[string]digest{}, schemas: map[string]rowheader.KeySchema{}, dirty: map[string]dirtyKey{}}
 }
 
-// touch notes that a key may have changed. It forgets a row that came and went
+// markDirty notes that a key may have changed. It forgets a row that came and went
 // unpublished, so that a long history of such rows takes no memory.
-func (o *outputs) touch(key string, present bool, reason string) {
-	_, pending := o.pending[key]
+func (o *outputs) markDirty(key string, present bool, reason string) {
+	_, pending := o.dirty[key]
 	if !present {
 		if _, published := o.published[key]; !published {
 			if pending {
-				delete(o.pending, key)
-				o.used.add(-pendingCost)
+				delete(o.dirty, key)
+				o.used.add(-dirtyKeyCost)
 			}
 			return
 		}
 	}
 	if !pending {
-		o.used.add(pendingCost)
+		o.used.add(dirtyKeyCost)
 	}
-	o.turn++
-	o.pending[key] = due{key: key, turn: o.turn, reason: reason}
+	o.sequence++
+	o.dirty[key] = dirtyKey{key: key, sequence: o.sequence, reason: reason}
 }
 
-// drain gives the touched keys, in the order of their last changes.
-func (o *outputs) drain() []due {
+// drain gives the dirty keys, in the order of their last changes.
+func (o *outputs) drain() []dirtyKey {
 	list := o.drained[:0]
-	for _, d := range o.pending {
+	for _, d := range o.dirty {
 		list = append(list, d)
 	}
-	slices.SortFunc(list, func(a, b due) int { return cmp.Compare(a.turn, b.turn) })
-	o.used.add(-pendingCost * len(list))
-	if o.turn > maxIdlePending {
-		o.pending, o.drained = map[string]due{}, nil
+	slices.SortFunc(list, func(a, b dirtyKey) int { return cmp.Compare(a.sequence, b.sequence) })
+	o.used.add(-dirtyKeyCost * len(list))
+	if o.sequence > maxIdleDirtyKeys {
+		o.dirty, o.drained = map[string]dirtyKey{}, nil
 	} else {
-		clear(o.pending)
+		clear(o.dirty)
 		o.drained = list
 	}
-	o.turn = 0
+	o.sequence = 0
 	return list
 }
 
@@ -110,7 +110,7 @@ func (o *outputs) publish(change Change) bool {
 		o.used.add(publishedCost + len(change.Key))
 	}
 	o.published[change.Key] = after
-	if schema := keys.SchemaOf(change.Headers); schema != "" {
+	if schema := rowheader.KeySchemaOf(change.Headers); schema != "" {
 		o.schemas[change.Key] = schema
 		o.used.add(publishedCost + len(schema))
 	}

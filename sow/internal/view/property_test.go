@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/sow/internal/define"
-	"penstock/sow/internal/index"
+	"penstock/sow/internal/rowheader"
 )
 
 const (
@@ -67,7 +67,7 @@ func (m *modelTopic) rows(expired int64) map[string]fact {
 }
 
 type modelView struct {
-	rule      define.Rule
+	rule      define.Definition
 	recompute func(left, right map[string]fact) map[string]string
 }
 
@@ -119,18 +119,18 @@ func when(condition bool, text string) string {
 func modelViews() map[string]modelView {
 	positive := eachRow(func(l fact, _ *fact) string { return when(l.Q > 0, l.json()) })
 	return map[string]modelView{
-		"filter":            {define.Rule{Filter: "/q > 0"}, positive},
-		"maintained source": {define.Rule{Source: "made", Filter: "/q > 0"}, positive},
-		"select": {define.Rule{Select: columns("twice", "/g * 2")}, eachRow(func(l fact, _ *fact) string {
+		"filter":            {define.Definition{Filter: "/q > 0"}, positive},
+		"maintained source": {define.Definition{Source: "made", Filter: "/q > 0"}, positive},
+		"select": {define.Definition{Select: columns("twice", "/g * 2")}, eachRow(func(l fact, _ *fact) string {
 			return fmt.Sprintf(`{"twice":%d}`, 2*l.G)
 		})},
-		"groups": {define.Rule{GroupBy: []string{"/g"}, Select: modelColumns}, eachGroup(func(l fact, _ *fact) string {
+		"groups": {define.Definition{GroupBy: []string{"/g"}, Select: modelColumns}, eachGroup(func(l fact, _ *fact) string {
 			return strconv.Itoa(l.G)
 		})},
-		"total": {define.Rule{Filter: "/g = 1", Select: modelColumns}, eachGroup(func(l fact, _ *fact) string {
+		"total": {define.Definition{Filter: "/g = 1", Select: modelColumns}, eachGroup(func(l fact, _ *fact) string {
 			return when(l.G == 1, totalKey)
 		}, totalKey)},
-		"join": {define.Rule{Join: joinOn("/g")}, eachRow(func(l fact, r *fact) string {
+		"join": {define.Definition{Join: joinOn("/g")}, eachRow(func(l fact, r *fact) string {
 			other := "null"
 			if r != nil {
 				other = r.json()
@@ -138,7 +138,7 @@ func modelViews() map[string]modelView {
 			return fmt.Sprintf(`{"g":%d,"q":%s,"r":%s}`, l.G, hundredths(l.Q), other)
 		})},
 		"join, filter and groups": {
-			define.Rule{Join: joinOn("/g"), Filter: "/r IS NULL OR /r/q < /q", GroupBy: []string{"/r/g"}, Select: modelColumns},
+			define.Definition{Join: joinOn("/g"), Filter: "/r IS NULL OR /r/q < /q", GroupBy: []string{"/r/g"}, Select: modelColumns},
 			eachGroup(func(l fact, r *fact) string {
 				if r == nil {
 					return "null"
@@ -168,7 +168,7 @@ func (s *simulation) must(err error) {
 }
 
 func (s *simulation) feed(to *modelTopic, record *kgo.Record) {
-	in := Input{Record: record, JSON: record.Value, Reason: index.ReasonDeleted}
+	in := Input{Record: record, JSON: record.Value, Reason: rowheader.Deleted}
 	if to == &s.left {
 		s.must(s.engine.Apply(in))
 	} else if s.view.Join != nil {
@@ -203,7 +203,7 @@ func (s *simulation) truncate(of *modelTopic, trim func([]int64) error) {
 func (s *simulation) restart() {
 	s.engine = New(s.view, testRowBytes, func(*kgo.Record, error) {})
 	for key, value := range s.topic {
-		s.must(s.engine.Adopt(&kgo.Record{Key: []byte(key), Value: []byte(value)}))
+		s.must(s.engine.LoadOutput(&kgo.Record{Key: []byte(key), Value: []byte(value)}))
 	}
 	for _, part := range s.random.Perm(2 * modelPartitions) {
 		from, partition := []*modelTopic{&s.left, &s.right}[part%2], part/2

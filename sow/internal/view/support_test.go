@@ -11,7 +11,7 @@ import (
 
 	"penstock/internal/setting"
 	"penstock/sow/internal/define"
-	"penstock/sow/internal/index"
+	"penstock/sow/internal/rowheader"
 )
 
 const testRowBytes = 1000
@@ -24,18 +24,18 @@ func columns(words ...string) (pairs setting.Pairs) {
 	return pairs
 }
 
-func joinOn(key ...string) *define.JoinRule {
-	return &define.JoinRule{Table: "right", Key: key, As: "r"}
+func joinOn(key ...string) *define.JoinDefinition {
+	return &define.JoinDefinition{Table: "right", Key: key, As: "r"}
 }
 
 // compile defines a view on the table left, which is indexed in place, unless
 // the rule names another source. The table made has a maintainer.
-func compile(t testing.TB, rule define.Rule) *define.Table {
+func compile(t testing.TB, rule define.Definition) *define.Table {
 	t.Helper()
 	if rule.Name = "view"; rule.Source == "" {
 		rule.Source = "left"
 	}
-	tables, err := define.Compile([]define.Rule{rule, {Name: "left"}, {Name: "right"}, {Name: "made", Source: "topic"}}, nil)
+	tables, err := define.Compile([]define.Definition{rule, {Name: "left"}, {Name: "right"}, {Name: "made", Source: "topic"}}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,7 +50,7 @@ type rig struct {
 	rejected []string
 }
 
-func newRig(t *testing.T, rule define.Rule) *rig {
+func newRig(t *testing.T, rule define.Definition) *rig {
 	t.Helper()
 	r := &rig{t: t}
 	r.Engine = New(compile(t, rule), testRowBytes, func(record *kgo.Record, err error) {
@@ -64,7 +64,7 @@ func newRig(t *testing.T, rule define.Rule) *rig {
 func (r *rig) input(topic, text string) Input {
 	r.offset++
 	key, value, hasValue := strings.Cut(text, "=")
-	in := Input{Record: &kgo.Record{Topic: topic, Key: []byte(key), Offset: r.offset, Timestamp: time.UnixMilli(r.offset)}, Reason: index.ReasonDeleted}
+	in := Input{Record: &kgo.Record{Topic: topic, Key: []byte(key), Offset: r.offset, Timestamp: time.UnixMilli(r.offset)}, Reason: rowheader.Deleted}
 	if hasValue {
 		in.Value, in.JSON = []byte(value), []byte(value)
 	}

@@ -16,8 +16,8 @@ import (
 // pendingBytes is what a change takes in a queue or a map, with room to grow.
 const pendingBytes = 128
 
-// version is a row that backlogs share. It counts towards the total while any holds it.
-type version struct {
+// sharedRow is a row that backlogs share. It counts towards the total while any holds it.
+type sharedRow struct {
 	row     index.Row
 	holders atomic.Int32
 }
@@ -28,7 +28,7 @@ type match uint8
 const (
 	no match = iota
 	yes
-	// untested is for a test that is too costly for the hub, and is left to the watcher's reader.
+	// untested is for a test that is too costly for the fanout, and is left to the watcher's reader.
 	untested
 )
 
@@ -37,20 +37,20 @@ type pending struct {
 	table *query.Table
 	// row is the record that made the change. before is the one that it replaced, and
 	// is nil unless it has yet to be tested or a delta may be made from it.
-	row, before *version
+	row, before *sharedRow
 	// had and has say whether the watcher holds the key before and after.
 	had, has match
 	reason   string
 	order    uint64
 }
 
-// place identifies a row. It may move from one partition to another.
-type place struct {
+// rowID identifies a row. It may move from one partition to another.
+type rowID struct {
 	table *query.Table
 	key   string
 }
 
-// backlog is the changes that await one watcher. Hubs add, and its reader takes.
+// backlog is the changes that await one watcher. Fanouts add, and its reader takes.
 type backlog struct {
 	total    *atomic.Int64
 	conflate time.Duration
@@ -61,11 +61,11 @@ type backlog struct {
 	closed bool
 	bytes  int64
 	queue  []pending
-	// With conflation, changes gather by row until they are due and the queue is
+	// With conflation, changes collect by row until they are due and the queue is
 	// empty, so the slower a reader is, the more are conflated.
-	gathered map[place]pending
-	due      time.Time
-	added    uint64
+	conflated map[rowID]pending
+	due       time.Time
+	added     uint64
 }
 
 // add gives the size of what was there before.
@@ -76,7 +76,7 @@ func (b *backlog) add(p pending) (waiting int64) {
 		return waiting
 	}
 	if b.conflate > 0 {
-		b.gather(p)
+		b.addConflated(p)
 	} else {
 		b.count(p, 1)
 		b.queue = append(b.queue, p)
@@ -87,29 +87,29 @@ func (b *backlog) add(p pending) (waiting int64) {
 	return waiting
 }
 
-func (b *backlog) gather(p pending) {
-	if len(b.gathered) == 0 {
-		b.gathered, b.due = map[place]pending{}, time.Now().Add(b.conflate)
+func (b *backlog) addConflated(p pending) {
+	if len(b.conflated) == 0 {
+		b.conflated, b.due = map[rowID]pending{}, time.Now().Add(b.conflate)
 	}
-	at := place{p.table, p.row.row.Key()}
-	if earlier, found := b.gathered[at]; found {
+	at := rowID{p.table, p.row.row.Key()}
+	if earlier, found := b.conflated[at]; found {
 		p.had, p.before = earlier.had, earlier.before
 		b.count(earlier, -1)
 	}
 	if p.had == no && p.has == no {
-		delete(b.gathered, at) // it came and went unseen
+		delete(b.conflated, at) // it came and went unseen
 		return
 	}
 	b.added++
 	p.order = b.added
 	b.count(p, 1)
-	b.gathered[at] = p
+	b.conflated[at] = p
 }
 
 // count takes a change into the accounts, or with -1 out of them.
 func (b *backlog) count(p pending, sign int32) {
 	own, shared := int64(pendingBytes), int64(pendingBytes)
-	for _, v := range [...]*version{p.row, p.before} {
+	for _, v := range [...]*sharedRow{p.row, p.before} {
 		if v == nil {
 			continue
 		}
@@ -127,15 +127,15 @@ func (b *backlog) take() (next pending, found bool, due time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.queue) == 0 {
-		if len(b.gathered) == 0 {
+		if len(b.conflated) == 0 {
 			return pending{}, false, time.Time{}
 		}
 		if time.Now().Before(b.due) {
 			return pending{}, false, b.due
 		}
-		b.queue = slices.AppendSeq(make([]pending, 0, len(b.gathered)), maps.Values(b.gathered))
+		b.queue = slices.AppendSeq(make([]pending, 0, len(b.conflated)), maps.Values(b.conflated))
 		slices.SortFunc(b.queue, func(x, y pending) int { return cmp.Compare(x.order, y.order) })
-		b.gathered = nil
+		b.conflated = nil
 	}
 	next, b.queue[0] = b.queue[0], pending{}
 	if b.queue = b.queue[1:]; len(b.queue) == 0 {
@@ -158,8 +158,8 @@ func (b *backlog) close() {
 	for _, p := range b.queue {
 		b.count(p, -1)
 	}
-	for _, p := range b.gathered {
+	for _, p := range b.conflated {
 		b.count(p, -1)
 	}
-	b.queue, b.gathered, b.closed = nil, nil, true
+	b.queue, b.conflated, b.closed = nil, nil, true
 }

@@ -1,5 +1,5 @@
 // Package watch gives readers a snapshot of tables and then their changes. Each
-// watched table has one hub, whose goroutine tests a change against every filter
+// watched table has one fanout, whose goroutine tests a change against every filter
 // for which that is cheap, and never waits for a reader. A Watcher's methods belong
 // to its reader's goroutine, which does the rest of the work.
 package watch
@@ -7,13 +7,15 @@ package watch
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.uber.org/zap"
 
+	"penstock/internal/wake"
+	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/query"
 )
@@ -24,15 +26,15 @@ const (
 	maxBacklogBytes = 32 << 20
 	// maxTotalBytes is for all watchers. A row that many await counts once.
 	maxTotalBytes = 256 << 20
-	// maxFeedBytes is how far a hub may fall behind its table.
+	// maxFeedBytes is how far a fanout may fall behind its table.
 	maxFeedBytes = 128 << 20
 )
 
-// ErrSlow ends a watcher that has fallen too far behind.
-var ErrSlow = errors.New("the watcher reads too slowly")
+// errSlow ends a watcher that has fallen too far behind.
+var errSlow = errors.New("the watcher reads too slowly")
 
-// Followed is a table that can be watched. Its value identifies the table.
-type Followed interface {
+// Rows is a table that can be watched. Its value identifies the table.
+type Rows interface {
 	Follow(maxBytes int64) (index.Snapshot, *index.Feed, error)
 	Snapshot() (index.Snapshot, error)
 }
@@ -40,22 +42,26 @@ type Followed interface {
 // Table is one of a watcher's tables.
 type Table struct {
 	query.Table
-	Rows Followed
+	Rows Rows
 }
 
 // Service holds a proxy's watchers. It is safe for any goroutine.
 type Service struct {
-	total atomic.Int64
+	limits *query.Limits
+	logger *zap.Logger
+	slow   prometheus.Counter
+	total  atomic.Int64
 
-	mu       sync.Mutex // taken before a hub's, which is taken before a backlog's
-	hubs     map[Followed]*hub
+	mu       sync.Mutex // taken before a fanout's, which is taken before a backlog's
+	fanouts  map[Rows]*fanout
 	watchers map[*Watcher]struct{}
 }
 
 // New registers its metrics, unless registry is nil.
-func New(registry prometheus.Registerer) *Service {
-	s := &Service{hubs: map[Followed]*hub{}, watchers: map[*Watcher]struct{}{}}
+func New(limits *query.Limits, logger *zap.Logger, registry prometheus.Registerer) *Service {
+	s := &Service{limits: limits, logger: logger, fanouts: map[Rows]*fanout{}, watchers: map[*Watcher]struct{}{}}
 	metrics := promauto.With(registry)
+	s.slow = metrics.NewCounter(prometheus.CounterOpts{Name: "penstock_sow_slow_watchers_total", Help: "Watchers that were cut off for falling behind."})
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "penstock_sow_watchers", Help: "Open watches."}, func() float64 {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -66,57 +72,66 @@ func New(registry prometheus.Registerer) *Service {
 	return s
 }
 
-// Open begins a watch that lasts until ctx ends or it is closed. Its changes
-// are exactly those that follow the snapshots, of which there is one for each table.
-func (s *Service) Open(ctx context.Context, limits *query.Limits, tables []Table, options Options) (*Watcher, []query.Source, error) {
-	w := newWatcher(ctx, s, limits, options)
-	sources := make([]query.Source, len(tables))
-	for i, table := range tables {
-		h := s.enter(table, w)
-		m := &member{watcher: w, hub: h, filter: options.Filter}
-		w.members = append(w.members, m)
-		snapshot, err := h.join(m)
+// Open begins a watch that lasts until ctx ends, and must be closed. Its changes are
+// exactly those that follow the snapshots, of which there is one for each table.
+func (s *Service) Open(ctx context.Context, tables []Table, options Options) (_ *Watcher, err error) {
+	w := &Watcher{service: s, options: options, backlog: backlog{total: &s.total, conflate: options.Conflate, ready: wake.New()}}
+	for _, table := range tables {
+		w.tables = append(w.tables, table.Name)
+	}
+	if w.pin, err = s.limits.Pin(ctx, w.tables, false); err != nil {
+		return nil, err
+	}
+	w.ctx, w.cancel = context.WithCancelCause(ctx)
+	w.turns = s.limits.NewTurns(w.ctx)
+	w.before, w.after = w.turns.NewEvaluator(), w.turns.NewEvaluator()
+	for _, table := range tables {
+		sub := &subscriber{watcher: w, fanout: s.fanoutFor(table, w), filter: options.Plan.Filter}
+		w.subscribers = append(w.subscribers, sub)
+		snapshot, err := sub.fanout.subscribe(sub)
 		if err != nil {
 			w.Close()
-			return nil, nil, &query.TableError{Table: table.Name, Err: err}
+			return nil, &failure.Unreadable{Table: table.Name, Err: err}
 		}
-		sources[i] = query.InMemory(table.Table, snapshot.Rows(0))
+		if !options.ChangesOnly {
+			w.snapshots = append(w.snapshots, query.InMemory(table.Table, snapshot.Rows(0)))
+		}
 	}
-	return w, sources, nil
+	return w, nil
 }
 
-func (s *Service) enter(table Table, w *Watcher) *hub {
+func (s *Service) fanoutFor(table Table, w *Watcher) *fanout {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := s.hubs[table.Rows]
-	if h == nil || h.ended() != nil {
-		h = newHub(s, table)
-		s.hubs[table.Rows] = h
+	f := s.fanouts[table.Rows]
+	if f == nil || f.ended() != nil {
+		f = newFanout(s, table)
+		s.fanouts[table.Rows] = f
 	}
-	h.users++
+	f.users++
 	s.watchers[w] = struct{}{}
-	return h
+	return f
 }
 
 func (s *Service) leave(w *Watcher) {
-	for _, m := range w.members {
-		m.hub.leave(m)
+	for _, sub := range w.subscribers {
+		sub.fanout.unsubscribe(sub)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.watchers, w)
-	for _, m := range w.members {
-		if m.hub.users--; m.hub.users == 0 {
-			m.hub.stop(context.Canceled)
-			if s.hubs[m.hub.table.Rows] == m.hub {
-				delete(s.hubs, m.hub.table.Rows)
+	for _, sub := range w.subscribers {
+		if sub.fanout.users--; sub.fanout.users == 0 {
+			sub.fanout.stop(context.Canceled)
+			if s.fanouts[sub.fanout.table.Rows] == sub.fanout {
+				delete(s.fanouts, sub.fanout.table.Rows)
 			}
 		}
 	}
 }
 
-// shed ends the watchers that are furthest behind, until the rest fit.
-func (s *Service) shed() {
+// endSlowest ends the watchers that are furthest behind, until the rest fit.
+func (s *Service) endSlowest() {
 	if s.total.Load() <= maxTotalBytes {
 		return
 	}
@@ -133,7 +148,7 @@ func (s *Service) shed() {
 		if slowest == nil {
 			return
 		}
-		slowest.End(fmt.Errorf("%w: the changes that await this proxy's watchers passed %d MiB, and this one had the most; read faster, or narrow the filter",
-			ErrSlow, maxTotalBytes>>20))
+		slowest.end(failure.Unavailablef("%w: the changes that await this proxy's watchers passed %d MiB, and this one had the most; read faster, or narrow the filter",
+			errSlow, maxTotalBytes>>20))
 	}
 }

@@ -2,23 +2,41 @@ package watch
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"sync/atomic"
 	"time"
 
-	"penstock/internal/expr"
+	"go.uber.org/zap"
+
 	"penstock/internal/expr/mergepatch"
-	"penstock/internal/wake"
+	"penstock/sow/internal/failure"
+	"penstock/sow/internal/index"
+	"penstock/sow/internal/indexer"
 	"penstock/sow/internal/query"
 )
 
-// Options says what a watcher wants. Filter must give the same answer for a row
-// each time, and Select the same value. Either may be nil.
+// Options says what a watcher wants.
 type Options struct {
-	Filter   *expr.Expr
-	Select   *expr.Projection
-	Delta    bool
-	Conflate time.Duration
+	// Plan has a filter and a selection at most.
+	Plan query.Plan
+	// ChangesOnly leaves the snapshot empty.
+	ChangesOnly bool
+	Delta       bool
+	Conflate    time.Duration
+}
+
+// Validate refuses what a watch cannot do.
+func (o Options) Validate() error {
+	const readsClock = "NOW() would change the result when nothing was written; put a time in its place, or watch a view that has a ttl"
+	switch {
+	case o.ChangesOnly && o.Delta:
+		return failure.Parameterf("delta", "a delta needs the value that it changes; leave out snapshot=false")
+	case o.Plan.Filter.Uses().Now:
+		return failure.Parameterf("filter", readsClock)
+	case o.Plan.Select.Uses().Now:
+		return failure.Parameterf("select", readsClock)
+	}
+	return nil
 }
 
 // Change is a row that the watcher should put in place, or remove.
@@ -33,46 +51,69 @@ type Change struct {
 
 // Watcher is one reader's watch.
 type Watcher struct {
-	service *Service
-	options Options
-	life    context.Context
-	end     context.CancelCauseFunc
-	members []*member
-	backlog backlog
-	// costly is true once a hub has left a test to this watcher.
+	service     *Service
+	options     Options
+	ctx         context.Context
+	cancel      context.CancelCauseFunc
+	subscribers []*subscriber
+	backlog     backlog
+	// costly is true once a fanout has left a test to this watcher.
 	costly atomic.Bool
 
-	share         *query.Share
-	before, after *query.Lens
+	tables []string
+	// pin and snapshots are held until the rows have been shown.
+	pin       *query.Pin
+	snapshots []query.Source
+
+	turns         *query.Turns
+	before, after *query.Evaluator
 	patch         []byte
 }
 
-func newWatcher(ctx context.Context, service *Service, limits *query.Limits, options Options) *Watcher {
-	w := &Watcher{service: service, options: options}
-	w.backlog = backlog{total: &service.total, conflate: options.Conflate, ready: wake.New()}
-	w.life, w.end = context.WithCancelCause(ctx)
-	w.share = limits.NewShare(w.life)
-	w.before, w.after = w.share.NewLens(), w.share.NewLens()
-	return w
-}
-
-// Life ends with the watch, and has the reason as its cause.
-func (w *Watcher) Life() context.Context { return w.life }
-
-// End stops the watch, from any goroutine. It must still be closed.
-func (w *Watcher) End(cause error) {
+// end stops the watch, from any goroutine. It must still be closed.
+func (w *Watcher) end(cause error) {
 	// In this order, the reader cannot take an empty backlog for a quiet table.
-	w.end(cause)
+	w.cancel(cause)
 	w.backlog.close()
 }
 
-// Close is called once.
+// Close frees what the watch holds. It is called once.
 func (w *Watcher) Close() {
-	w.End(context.Canceled)
+	if cause := context.Cause(w.ctx); EndReason(cause) == endSlow {
+		w.service.slow.Inc()
+		w.service.logger.Warn("a watcher was cut off", zap.Strings("tables", w.tables), zap.Error(cause))
+	}
+	w.pin.Release()
+	w.end(context.Canceled)
 	w.service.leave(w)
 }
 
-func (w *Watcher) offer(p pending) {
+const endSlow = "slow"
+
+// EndReason names the kind of an error that ended a watch.
+func EndReason(err error) string {
+	switch {
+	case errors.Is(err, errSlow), errors.Is(err, index.ErrBehind):
+		return endSlow
+	case errors.Is(err, indexer.ErrRebuilt):
+		return "rebuilt"
+	case errors.Is(err, indexer.ErrDropped):
+		return "dropped"
+	case errors.Is(err, indexer.ErrStopped):
+		return "stopped"
+	}
+	return "unavailable"
+}
+
+// Snapshot shows the rows that match. Call it once, before Next.
+func (w *Watcher) Snapshot(visit func(query.Record) error) error {
+	defer w.pin.Release()
+	snapshots := w.snapshots
+	w.snapshots = nil
+	return w.pin.Run(w.ctx, &w.options.Plan, snapshots, visit)
+}
+
+func (w *Watcher) enqueue(p pending) {
 	if p.had == no || p.had == yes && !w.options.Delta {
 		p.before = nil
 	}
@@ -81,64 +122,64 @@ func (w *Watcher) offer(p pending) {
 	}
 	limit := int64(maxBacklogBytes)
 	if w.costly.Load() {
-		limit = maxFeedBytes // it is given changes that will not match, so it may fall as far behind as a hub
+		limit = maxFeedBytes // it is given changes that will not match, so it may fall as far behind as a fanout
 	}
 	if waiting := w.backlog.add(p); waiting > limit && w.options.Conflate == 0 {
-		w.End(fmt.Errorf("%w: over %d MiB of changes awaited it; read faster, narrow or simplify the filter, or ask for conflate",
-			ErrSlow, limit>>20))
+		w.end(failure.Unavailablef("%w: over %d MiB of changes awaited it; read faster, narrow or simplify the filter, or ask for conflate",
+			errSlow, limit>>20))
 	}
 }
 
 // Next shows visit the changes that are ready, and returns when there is no other,
 // or a turn has run out. It waits for the first, and shows none if idle fires before that.
 func (w *Watcher) Next(idle <-chan time.Time, visit func(Change) error) error {
-	defer w.share.Release()
+	defer w.turns.Release()
 	for shown := false; ; {
 		p, found, due := w.backlog.take()
-		if w.life.Err() != nil {
-			return context.Cause(w.life)
+		if w.ctx.Err() != nil {
+			return context.Cause(w.ctx)
 		}
 		if found {
-			concerns, err := w.show(p, visit)
+			concerns, err := w.deliver(p, visit)
 			if shown = shown || concerns; err != nil {
 				return err
 			}
-			if !w.share.Overdue() {
+			if !w.turns.MustYield() {
 				continue
 			}
 			due = time.Now() // more may be ready
 		}
-		if err := w.share.Rest(); err != nil || shown || !w.await(idle, due) {
+		if err := w.turns.Yield(); err != nil || shown || !w.await(idle, due) {
 			return err
 		}
 	}
 }
 
-// show reports whether the change is one for this watcher.
-func (w *Watcher) show(p pending, visit func(Change) error) (_ bool, err error) {
+// deliver reports whether the change is one for this watcher.
+func (w *Watcher) deliver(p pending, visit func(Change) error) (_ bool, err error) {
 	if p.had, err = w.test(p.had, p.table, p.before); err != nil {
 		return false, err
 	}
 	if p.has, err = w.test(p.has, p.table, p.row); err != nil || p.had == no && p.has == no {
 		return false, err
 	}
-	change, err := w.describe(p)
+	change, err := w.changeOf(p)
 	if err != nil {
 		return false, err
 	}
-	if !w.share.Busy() {
+	if !w.turns.MustDefer() {
 		return true, visit(change)
 	}
 	removed, delta := change.Removed, change.Delta
-	w.share.SendLater(change.Record, func(record query.Record) error { return visit(Change{record, removed, delta}) })
+	w.turns.SendLater(change.Record, func(record query.Record) error { return visit(Change{record, removed, delta}) })
 	return true, nil
 }
 
-func (w *Watcher) test(known match, table *query.Table, v *version) (match, error) {
+func (w *Watcher) test(known match, table *query.Table, v *sharedRow) (match, error) {
 	if known != untested {
 		return known, nil
 	}
-	if matches, err := w.after.Matches(table, v.row, w.options.Filter); err != nil || !matches {
+	if matches, err := w.after.Matches(table, v.row, w.options.Plan.Filter); err != nil || !matches {
 		return no, err
 	}
 	return yes, nil
@@ -154,20 +195,20 @@ func (w *Watcher) await(idle <-chan time.Time, due time.Time) bool {
 		return false
 	case <-timer:
 	case <-w.backlog.ready:
-	case <-w.life.Done():
+	case <-w.ctx.Done():
 	}
 	return true
 }
 
-func (w *Watcher) describe(p pending) (Change, error) {
+func (w *Watcher) changeOf(p pending) (Change, error) {
 	if p.has == no {
 		return Change{Record: query.Record{Table: p.table.Name, Row: p.row.row}, Removed: p.reason}, nil
 	}
-	record, err := w.after.Show(p.table, p.row.row, w.options.Select)
+	record, err := w.after.Project(p.table, p.row.row, w.options.Plan.Select)
 	if err != nil || p.had == no || !w.options.Delta || !record.IsJSON {
 		return Change{Record: record}, err
 	}
-	before, err := w.before.Show(p.table, p.before.row, w.options.Select)
+	before, err := w.before.Project(p.table, p.before.row, w.options.Plan.Select)
 	if err != nil || !before.IsJSON {
 		return Change{Record: record}, err
 	}

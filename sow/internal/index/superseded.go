@@ -1,0 +1,194 @@
+package index
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tidwall/btree"
+
+	"penstock/sow/internal/rowheader"
+)
+
+// maxLoadedTombstoneBytes is enough for the tombstones that a producer's delay can put out of order.
+const maxLoadedTombstoneBytes = 8 << 20
+
+// TombstoneLimit is how much of a limit the tombstones of a table in place may take, beside those that hide a
+// row. While it loads, one partition may be read long before another that has an older value of the key.
+func TombstoneLimit(limit int64, loaded bool) int64 {
+	if loaded {
+		return min(limit/4, maxLoadedTombstoneBytes)
+	}
+	return limit / 4
+}
+
+// superseded has the records that are not rows, in a topic that producers write. Kafka compacts each partition alone, and by a key's
+// bytes, so it may keep several records of one key. The latest is the row, unless it is a tombstone.
+type superseded struct {
+	loaded bool
+	// byKey has each key's records beside its row: older ones, and tombstones.
+	byKey map[string][]Row
+	// tombstones has the tombstones that may be forgotten, oldest first.
+	tombstones     *btree.BTreeG[Row]
+	tombstoneBytes int64
+}
+
+// NewInPlace is New for a topic that producers write, in which a key has one row whatever its partitions.
+func NewInPlace(budget *Budget, limit int64) *Index {
+	x := New(budget, limit)
+	x.rows = newTree(byKeyAlone)
+	x.superseded = &superseded{byKey: map[string][]Row{}, tombstones: btree.NewBTreeGOptions(func(a, b Row) bool {
+		return cmp.Or(cmp.Compare(a.Timestamp(), b.Timestamp()), byPosition(a, b)) < 0
+	}, btree.Options{NoLocks: true})}
+	return x
+}
+
+func byPosition(a, b Row) int {
+	return cmp.Or(cmp.Compare(a.Partition(), b.Partition()), cmp.Compare(a.Offset(), b.Offset()))
+}
+
+// IsLaterThan reports whether r is later than another record of its key: by offset in one
+// partition, and otherwise by timestamp, and then by partition.
+func (r Row) IsLaterThan(other Row) bool {
+	if r.Partition() != other.Partition() && r.Timestamp() != other.Timestamp() {
+		return r.Timestamp() > other.Timestamp()
+	}
+	return byPosition(r, other) > 0
+}
+
+// Latest gives the record that counts, of some of one key, which it sorts. It is empty if there are none.
+func Latest(records []Row) (latest Row) {
+	slices.SortFunc(records, byPosition)
+	for i, r := range records {
+		endsPartition := i+1 == len(records) || records[i+1].Partition() != r.Partition()
+		if endsPartition && (latest == "" || r.IsLaterThan(latest)) {
+			latest = r
+		}
+	}
+	return latest
+}
+
+// replaces reports whether Kafka takes r to replace the other.
+func (r Row) replaces(other Row) bool {
+	return r.Partition() == other.Partition() && r.StoredKey() == other.StoredKey()
+}
+
+// mayHaveOthers reports whether a record, which took the place of old in the tree, may not be the only one of its key.
+func (x *Index) mayHaveOthers(row, old Row) bool {
+	return x.superseded != nil && (old != "" && !row.replaces(old) || x.superseded.byKey[row.Key()] != nil ||
+		row.isTombstone() && (x.Partitions() > 1 || row.hasDecodedKey()))
+}
+
+// addToKey adds a record to those of its key, whose row was old.
+func (x *Index) addToKey(row, old Row) {
+	if row.isTombstone() {
+		x.superseded.tombstones.Set(row)
+		x.superseded.tombstoneBytes += cost(row)
+		x.size += cost(row)
+	}
+	kept := x.recordsExcept(row.Key(), old, func(r Row) bool {
+		replaced := row.replaces(r)
+		if replaced && !r.isTombstone() {
+			x.replaced = append(x.replaced, r.Offset())
+		}
+		return replaced
+	})
+	x.keepLatest(row, old, append(kept, row), rowheader.Deleted)
+}
+
+// recordsExcept lists the records of a key, whose row is shown, and gives up those that have gone.
+func (x *Index) recordsExcept(key string, shown Row, gone func(Row) bool) []Row {
+	records := x.superseded.byKey[key]
+	if shown != "" {
+		records = append(records, shown)
+	}
+	return slices.DeleteFunc(records, func(r Row) bool {
+		if !gone(r) {
+			return false
+		}
+		if x.size -= cost(r); r.isTombstone() {
+			x.superseded.removeTombstone(r)
+		}
+		return true
+	})
+}
+
+func (r *superseded) removeTombstone(tombstone Row) {
+	if _, listed := r.tombstones.Delete(tombstone); listed {
+		r.tombstoneBytes -= cost(tombstone)
+	}
+}
+
+// keepLatest makes the latest of some records the row of a key, in place of old. like has that key.
+func (x *Index) keepLatest(like, old Row, records []Row, reason string) {
+	change, latest := Change{Old: old}, Latest(records)
+	if latest != "" && !latest.isTombstone() {
+		x.rows.Set(keyed(latest))
+		change.New, records = latest, slices.DeleteFunc(records, func(r Row) bool { return r == latest })
+	} else if x.rows.Delete(keyed(like)); latest != "" && reason != rowheader.Truncated {
+		change.Tombstone, change.Reason = latest, rowheader.KnownReason(latest.Header(rowheader.Reason))
+	} else {
+		change.Reason = reason
+	}
+	// The map's key is a part of a record, and must not keep one that has gone.
+	if delete(x.superseded.byKey, like.Key()); len(records) > 0 {
+		x.superseded.byKey[records[0].Key()] = records
+	}
+	if change.Old != change.New {
+		x.addChange(change)
+	}
+}
+
+// trimSuperseded takes the records below a partition's start from the keys that have several.
+func (x *Index) trimSuperseded(number int32, start int64) {
+	trimmed := func(r Row) bool { return r.Partition() == number && r.Offset() < start }
+	var touched []Row
+	for _, records := range x.superseded.byKey {
+		if shown, _ := x.rows.Get(keyed(records[0])); slices.ContainsFunc(records, trimmed) || shown.row != "" && trimmed(shown.row) {
+			touched = append(touched, records[0])
+		}
+	}
+	for _, like := range touched {
+		shown, _ := x.rows.Get(keyed(like))
+		x.keepLatest(like, shown.row, x.recordsExcept(like.Key(), shown.row, func(r Row) bool {
+			if trimmed(r) && !r.isTombstone() {
+				(*x.partitions.Load())[number].rows.Delete(atOffset(r.Offset(), ""))
+			}
+			return trimmed(r)
+		}), rowheader.Truncated)
+	}
+}
+
+// evictTombstones makes room. A tombstone that hides a row stays for as long as that does.
+func (x *Index) evictTombstones() {
+	r := x.superseded
+	for r.tombstoneBytes > TombstoneLimit(x.limit.Load(), r.loaded) || r.tombstoneBytes > 0 && x.size > x.limit.Load() {
+		oldest, _ := r.tombstones.Min()
+		r.removeTombstone(oldest)
+		if slices.ContainsFunc(r.byKey[oldest.Key()], func(other Row) bool { return !other.isTombstone() }) {
+			continue
+		}
+		left := x.recordsExcept(oldest.Key(), "", func(other Row) bool { return !other.IsLaterThan(oldest) })
+		if delete(r.byKey, oldest.Key()); len(left) > 0 {
+			r.byKey[left[0].Key()] = left
+		}
+	}
+}
+
+// Loaded says that the index has caught up, and needs fewer tombstones from its next Apply on.
+func (x *Index) Loaded() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.superseded != nil {
+		x.superseded.loaded = true
+	}
+}
+
+// Superseded lists the older values of a key that the topic still has.
+func (x *Index) Superseded(key string) []Row {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.superseded == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(x.superseded.byKey[key]), Row.isTombstone)
+}

@@ -1,0 +1,226 @@
+// Package indexer keeps one table's index in step with its topic, and knows how
+// current the index is. Run's goroutines write; any goroutine may read, and the
+// methods that take no context suit an event loop unless they say otherwise.
+package indexer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"penstock/internal/format"
+	"penstock/internal/kafka"
+	"penstock/internal/wake"
+	"penstock/sow/internal/index"
+)
+
+const retryInterval = 250 * time.Millisecond
+
+var errLoading = errors.New("it is still loading")
+
+// Why a feed ends, beside index.ErrBehind.
+var (
+	ErrRebuilt  = errors.New("the table is being rebuilt")
+	ErrDropped  = errors.New("the table is no longer held by this proxy")
+	ErrStopped  = errors.New("the table has stopped")
+	errReloaded = errors.New("the table is being loaded afresh")
+)
+
+// State is what a table can do at present.
+type State string
+
+// A table answers queries only when it is Ready. One that is Blocked goes on by
+// itself once the cause is removed; one that has Stopped needs more memory.
+const (
+	Loading State = "loading"
+	Ready   State = "ready"
+	Blocked State = "blocked"
+	Stopped State = "stopped"
+)
+
+// Config describes a table to its index.
+type Config struct {
+	Name    string
+	Limit   int64
+	Budget  *index.Budget
+	Cluster *kafka.Client
+	Logger  *zap.Logger
+	// Keys has a format if the topic's keys are to be decoded.
+	Keys format.Decoder
+	// AwaitMaintainer returns once the table's topic holds all that its source
+	// held at the call. It is nil for a table that is indexed in place.
+	AwaitMaintainer func(context.Context) error
+	// AwaitBuilt is set with it, and returns once the topic's present build has
+	// caught up at any time. Changes may have been kept back since.
+	AwaitBuilt func(context.Context) error
+}
+
+// Indexer is one table on this proxy.
+type Indexer struct {
+	config   Config
+	limit    atomic.Int64
+	current  atomic.Pointer[topicIndex] // nil while there is no index
+	problems problems
+	// maxOutage is how long a reader may be cut off before compaction may have removed a tombstone that it has not seen.
+	maxOutage atomic.Int64
+	// needsInspect has the topic looked at, and needsLoad has the index brought to Ready.
+	needsInspect, needsLoad wake.Signal
+	barrier                 barrier
+}
+
+// topicIndex is the index of one incarnation of the topic.
+type topicIndex struct {
+	rows    *index.Index
+	id      string
+	topicID [16]byte
+	// ctx ends when the index is dropped.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// An index is loaded once it has caught up, and until it meets a rebuild:
+	// that is, while loadedAfter is one more than the count of rebuilds.
+	rebuilds, loadedAfter atomic.Int64
+}
+
+func (r *topicIndex) loaded() bool { return r.loadedAfter.Load() == r.rebuilds.Load()+1 }
+
+// markLoaded notes that the index has caught up since it met so many rebuilds. Two
+// rounds may end in either order.
+func (r *topicIndex) markLoaded(rebuilds int64) (isFirst bool) {
+	for {
+		if before := r.loadedAfter.Load(); before > rebuilds || r.loadedAfter.CompareAndSwap(before, rebuilds+1) {
+			return before <= rebuilds
+		}
+	}
+}
+
+// blockedError is a problem that trying again at once would not remove.
+type blockedError struct{ error }
+
+func (e blockedError) Unwrap() error { return e.error }
+
+// New does no I/O.
+func New(config Config) *Indexer {
+	t := &Indexer{config: config, needsInspect: wake.New(), needsLoad: wake.New(), barrier: barrier{wanted: wake.New()}}
+	t.limit.Store(config.Limit)
+	return t
+}
+
+// SetLimit changes how much memory the rows may take. Call it too when the
+// budget's limit has changed.
+func (t *Indexer) SetLimit(limit int64) {
+	t.limit.Store(limit)
+	t.needsInspect.Send()
+}
+
+// State also gives the reason for any state but Ready, and for a Ready table
+// whose rows have fallen behind.
+func (t *Indexer) State() (State, error) {
+	o := t.problems.first()
+	if o != nil && o.state != Loading {
+		return o.state, o.err
+	}
+	r := t.current.Load()
+	switch loaded := r != nil && r.loaded(); {
+	case loaded && o == nil:
+		return Ready, nil
+	case loaded:
+		return Ready, fmt.Errorf("it has fallen behind: %w", o.err)
+	case o == nil:
+		return Loading, errLoading
+	}
+	return Loading, fmt.Errorf("%w: %w", errLoading, o.err)
+}
+
+// Span is index.Index.Span, or zeros while there is no index.
+func (t *Indexer) Span(partition int32) (start, end int64) {
+	if r := t.current.Load(); r != nil {
+		return r.rows.Span(partition)
+	}
+	return 0, 0
+}
+
+// Tail is index.Index.Tail.
+func (t *Indexer) Tail(partition int32) (from, to int64) {
+	if r := t.current.Load(); r != nil {
+		return r.rows.Tail(partition)
+	}
+	return 0, 0
+}
+
+// Size is index.Index.Size. It may wait for the writer.
+func (t *Indexer) Size() (rows int, bytes int64) {
+	if r := t.current.Load(); r != nil {
+		return r.rows.Size()
+	}
+	return 0, 0
+}
+
+// Superseded is index.Index.Hidden. It may wait for the writer.
+func (t *Indexer) Superseded(key string) []index.Row {
+	if r := t.current.Load(); r != nil {
+		return r.rows.Superseded(key)
+	}
+	return nil
+}
+
+// Snapshot gives the rows of a table that is Ready. It may wait for the writer.
+func (t *Indexer) Snapshot() (index.Snapshot, error) {
+	if r := t.current.Load(); r != nil {
+		// A rebuild is counted before it is applied.
+		if loadedAfter, snapshot := r.loadedAfter.Load(), r.rows.Snapshot(); loadedAfter == r.rebuilds.Load()+1 {
+			return snapshot, nil
+		}
+	}
+	return index.Snapshot{}, t.whyNotReady()
+}
+
+// Follow is Snapshot with a feed of every later change, which the caller must
+// close. See index.Index.Follow.
+func (t *Indexer) Follow(maxBytes int64) (index.Snapshot, *index.Feed, error) {
+	if r := t.current.Load(); r != nil {
+		// A rebuild is counted before it ends the feeds.
+		loadedAfter := r.loadedAfter.Load()
+		snapshot, feed := r.rows.Follow(maxBytes)
+		if loadedAfter == r.rebuilds.Load()+1 {
+			return snapshot, feed, nil
+		}
+		feed.Close()
+	}
+	return index.Snapshot{}, nil, t.whyNotReady()
+}
+
+func (t *Indexer) whyNotReady() error {
+	_, err := t.State()
+	return cmp.Or(err, errLoading)
+}
+
+// Log is a snapshot of one partition.
+type Log struct {
+	*index.Log
+	// IndexID is unique to the index that the log came from.
+	IndexID string
+	ctx     context.Context
+}
+
+// Stale reports whether the index that the log came from has been dropped. The
+// topic of that name may then be another.
+func (l *Log) Stale() bool { return l.ctx.Err() != nil }
+
+// Log returns nil unless the table is Ready and has the partition. It may wait
+// for the writer.
+func (t *Indexer) Log(partition int32) *Log {
+	r := t.current.Load()
+	if r == nil || !r.loaded() {
+		return nil
+	}
+	log := r.rows.Log(partition)
+	if log == nil {
+		return nil
+	}
+	return &Log{Log: log, IndexID: r.id, ctx: r.ctx}
+}

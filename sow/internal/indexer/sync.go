@@ -1,0 +1,164 @@
+package indexer
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"penstock/internal/kafka"
+	"penstock/internal/wake"
+)
+
+// SyncTimeout is the longest that anyone should wait in Sync.
+const SyncTimeout = 10 * time.Second
+
+var errIndexing = errors.New("the index has not reached the topic's end")
+
+// barrier runs one round of catching up at a time, for everyone who asked before
+// it began. So a thousand readers cost the brokers little more than one.
+type barrier struct {
+	wanted wake.Signal
+	mu     sync.Mutex
+	next   *round
+	closed bool
+}
+
+type round struct {
+	done chan struct{}
+	err  error
+}
+
+func (b *barrier) join(ctx context.Context) error {
+	b.mu.Lock()
+	if b.closed {
+		b.mu.Unlock()
+		return ErrDropped
+	}
+	if b.next == nil {
+		b.next = &round{done: make(chan struct{})}
+	}
+	joined := b.next
+	b.mu.Unlock()
+	b.wanted.Send()
+	select {
+	case <-joined.done:
+		return joined.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (b *barrier) run(ctx context.Context, work func(context.Context) error) {
+	for closed := false; !closed; {
+		select {
+		case <-b.wanted:
+		case <-ctx.Done():
+			closed = true
+		}
+		b.mu.Lock()
+		begun := b.next
+		b.next, b.closed = nil, closed
+		b.mu.Unlock()
+		if begun == nil {
+			continue
+		}
+		if begun.err = work(ctx); ctx.Err() != nil {
+			begun.err = ErrDropped
+		}
+		close(begun.done)
+	}
+}
+
+// Sync returns once the table is Ready and holds every write that was visible
+// at the call, on its source if it has one. It fails at once if the table is
+// blocked or has stopped, and otherwise tries for as long as ctx lasts.
+func (t *Indexer) Sync(ctx context.Context) error { return t.barrier.join(ctx) }
+
+// catchUp is one round. await is nil for a table that has no maintainer.
+func (t *Indexer) catchUp(ctx context.Context, await func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, SyncTimeout)
+	defer cancel()
+	for {
+		err := t.tryCatchUp(ctx, await)
+		if _, blocked := errors.AsType[blockedError](err); err == nil || blocked {
+			return err
+		}
+		if wake.Pause(ctx, retryInterval/5) {
+			continue
+		}
+		switch state, _ := t.State(); {
+		case errors.Is(err, errIndexing):
+			t.problems.clear(bySync) // a large table that is loading well merely runs out of time
+		case errors.Is(ctx.Err(), context.DeadlineExceeded) && (state == Loading || state == Ready):
+			t.report(bySync, Loading, err)
+			t.needsLoad.Send()
+		}
+		return ctx.Err()
+	}
+}
+
+func (t *Indexer) tryCatchUp(ctx context.Context, await func(context.Context) error) error {
+	if state, err := t.State(); state == Stopped {
+		return err
+	}
+	r := t.current.Load()
+	var rebuilds int64
+	if r != nil {
+		rebuilds = r.rebuilds.Load()
+	}
+	end := kafka.LastStable
+	if await != nil {
+		if err := await(ctx); err != nil {
+			return err
+		}
+		// A fence, or a transaction of an earlier release, may hold back the last stable offset for a moment.
+		end = kafka.HighWatermark
+	}
+	topic, err := t.describe(ctx)
+	if err != nil {
+		return err
+	}
+	if r == nil || r.topicID != topic.ID || r.rows.Partitions() < len(topic.Leaders) {
+		if err := t.readSettings(ctx); err != nil {
+			return err
+		}
+		t.needsInspect.Send()
+		return errors.New("the topic is new to the index")
+	}
+	if err := t.awaitOffsets(ctx, r, topic, end); err != nil {
+		return err
+	}
+	isFirst := r.markLoaded(rebuilds)
+	if r.rebuilds.Load() != rebuilds {
+		return errors.New("the table was rebuilt meanwhile")
+	}
+	t.problems.clear(bySync)
+	if isFirst {
+		r.rows.Loaded()
+		rows, bytes := r.rows.Size()
+		t.config.Logger.Info("a table has loaded", zap.Int("rows", rows), zap.Int64("bytes", bytes))
+	}
+	return nil
+}
+
+// awaitOffsets waits until the index spans what the topic does now.
+func (t *Indexer) awaitOffsets(ctx context.Context, r *topicIndex, topic kafka.Topic, end kafka.Position) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.ctx, cancel)()
+	ends, err := t.config.Cluster.Offsets(ctx, topic, end)
+	if err != nil {
+		return err
+	}
+	if r.rows.Await(ctx, ends) != nil {
+		return errIndexing
+	}
+	starts, err := t.config.Cluster.Offsets(ctx, topic, kafka.LogStart)
+	for partition, start := range starts {
+		err = errors.Join(err, r.rows.Apply(int32(partition), nil, start, 0))
+	}
+	return err
+}
