@@ -22,13 +22,10 @@ type Host struct {
 	Metrics prometheus.Registerer
 	// Roles is cluster.roles.
 	Roles []string
-	// Dial connects through this proxy's interceptors, which see the principal. The
-	// brokers see the proxy's own identity. It works once Run has been called.
-	Dial func(address, principal string) (net.Conn, error)
 	// Shared joins each Instance.Shared. During New, it has only those of earlier features.
 	Shared []any
 
-	// The types of the rest are internal, and may change in any release.
+	// The rest is for Penstock's own features, and may change in any release.
 
 	Cluster   *kafka.Client
 	Control   *control.Log
@@ -37,4 +34,7 @@ type Host struct {
 	Copies    *copies.Guard
 	Registry  *format.Registry
 	Publisher *publish.Publisher
+	// Dial connects through this proxy's interceptors, which see the principal. The
+	// brokers see the proxy's own identity. It works once Run has been called.
+	Dial func(address, principal string) (net.Conn, error)
 }

@@ -17,7 +17,7 @@ type Policy struct {
 	// Summary is printed by penstock check, as in "leases: 2".
 	Summary string
 
-	// The types of the rest are internal, and may change in any release.
+	// The rest is for Penstock's own features, and may change in any release.
 
 	// Governs lists what a peer that lacks this policy must not serve.
 	Governs []control.Scope

@@ -59,11 +59,10 @@ func (keepTopics) Open(conn *proxy.Conn) proxy.Handler { return refuser{conn} }
 type refuser struct{ conn *proxy.Conn }
 
 func (h refuser) Request(r *proxy.Request) proxy.Verdict {
-	decoded, err := r.Decode()
-	if err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[*kmsg.DeleteTopicsRequest](r)
+	if request == nil {
+		return verdict
 	}
-	request := decoded.(*kmsg.DeleteTopicsRequest)
 	topics := request.Topics
 	for _, name := range request.TopicNames { // before version 6
 		topics = append(topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
-	"penstock/internal/krecord"
+	"penstock/internal/headers"
 )
 
 // LineFormat turns a line into a record.
@@ -77,14 +77,14 @@ func (f *LineFormat) ReadFlags(command *cobra.Command) error {
 	}
 	f.headers = map[string]string{}
 	if f.delta {
-		f.headers[krecord.OpHeader] = "merge"
+		f.headers[headers.Op] = "merge"
 	} else if f.remove {
-		f.headers[krecord.OpHeader] = "delete"
+		f.headers[headers.Op] = "delete"
 	}
 	if ttl, _ := flags.GetDuration("ttl"); ttl < 0 {
 		return errors.New("--ttl cannot be negative")
 	} else if flags.Changed("ttl") {
-		f.headers[krecord.TTLHeader] = ttl.String()
+		f.headers[headers.TTL] = ttl.String()
 	}
 	given, _ := flags.GetStringArray("header")
 	for _, header := range given {

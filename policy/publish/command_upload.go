@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"penstock/internal/backoff"
 	"penstock/internal/publish"
 
 	"penstock/feature/cli"
@@ -60,7 +61,8 @@ func (u *upload) deliver(ctx context.Context, lines []cli.InputLine) error {
 		return nil
 	}
 	u.batch, u.statuses = lines, slices.Repeat([]publish.Status{publish.NotWritten}, len(lines))
-	for most, pause, began := len(lines), retryPause, time.Now(); ; {
+	retries := backoff.Policy{First: retryPause, Max: time.Second}
+	for most, failures, began := len(lines), 0, time.Now(); ; {
 		var pending []int
 		for i, status := range u.statuses {
 			if status == publish.NotWritten && len(pending) < most {
@@ -85,8 +87,8 @@ func (u *upload) deliver(ctx context.Context, lines []cli.InputLine) error {
 			select {
 			case <-u.interrupted:
 				return fmt.Errorf("%w: %w", errInterrupted, err)
-			case <-time.After(max(retryPause, pause-time.Since(sent))):
-				pause = min(2*pause, time.Second)
+			case <-time.After(max(retryPause, retries.Delay(failures)-time.Since(sent))):
+				failures++
 			}
 		}
 	}

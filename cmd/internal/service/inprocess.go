@@ -14,8 +14,7 @@ import (
 
 // dial connects to the running proxy. The brokers see the proxy's own identity,
 // and the policies see the principal.
-func (s *Service) dial(address, principal string, from netip.AddrPort) (net.Conn, error) {
-	client := proxy.LocalClient{Principal: principal, Address: from}
+func (s *Service) dial(address string, client proxy.LocalClient) (net.Conn, error) {
 	if s.config.Load().Upstream.Credentials.TLS != nil {
 		client.UpstreamTLS = func() *tls.Config { return s.config.Load().Upstream.Credentials.OwnTLS() }
 	}
@@ -24,7 +23,7 @@ func (s *Service) dial(address, principal string, from netip.AddrPort) (net.Conn
 
 // dialForFeature uses an address that no client has, and so takes from no client's limit.
 func (s *Service) dialForFeature(address, principal string) (net.Conn, error) {
-	return s.dial(address, principal, netip.AddrPortFrom(netip.IPv4Unspecified(), 0))
+	return s.dial(address, proxy.LocalClient{Principal: principal, Address: netip.AddrPortFrom(netip.IPv4Unspecified(), 0), Internal: true})
 }
 
 func (s *Service) newPublisher() *publish.Publisher {
@@ -37,7 +36,7 @@ func (s *Service) newPublisher() *publish.Publisher {
 			return feature.Find[leased.Rules](s.config.Load().Features.Settings).Leases(topic)
 		},
 		Dial: func(address string, caller publish.Caller) (net.Conn, error) {
-			return s.dial(address, leased.TokenPrefix+caller.Token, caller.Address)
+			return s.dial(address, proxy.LocalClient{Principal: leased.TokenPrefix + caller.Token, Address: caller.Address})
 		},
 	})
 }

@@ -99,6 +99,7 @@ func (s *Service) listen(settings *config.Config) (err error) {
 	path := settings.Proxy()
 	path.Loops = reserveProcessors(path.Loops) // after the features have sized their pools by the cores
 	path.Logger, path.Metrics, path.Interceptors = s.logs.main, s.registry, s.chain()
+	path.TopicName = s.cluster.TopicName
 	path.TLS = credential.ServerTLS(func() *credential.Listener { return s.config.Load().TLS })
 	if settings.Upstream.Credentials.TLS != nil {
 		path.UpstreamTLS = func() *tls.Config { return s.config.Load().Upstream.Credentials.ForwardedTLS() }
