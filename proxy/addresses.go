@@ -15,13 +15,12 @@ import (
 // addresses can be rewritten. A larger one streams, and they are hidden.
 const rewrittenReplyBytes = 64 << 10
 
-// frontFunc notes where a broker is, and overwrites host and port with the
-// proxy's address for it. It reports false if there is none.
-type frontFunc func(node int32, host *string, port *int32) bool
+// advertiseFunc is brokers.Directory.Advertise, or what stands in for it.
+type advertiseFunc func(node int32, host *string, port *int32) bool
 
 // addressRewriter keeps the brokers' addresses from clients, who would use them
 // to go around every policy.
-type addressRewriter struct{ front frontFunc }
+type addressRewriter struct{ advertise advertiseFunc }
 
 func (*addressRewriter) Wants(key kmsg.Key) Interest {
 	switch key {
@@ -34,18 +33,18 @@ func (*addressRewriter) Wants(key kmsg.Key) Interest {
 }
 
 func (a *addressRewriter) Open(c *Conn) Handler {
-	h := &addressHandler{front: a.front}
+	h := &addressHandler{advertise: a.advertise}
 	if c.local != nil {
-		h.front = c.local.front
+		h.advertise = c.local.advertise
 	}
 	h.onTail = h.rewriteTail
 	return h
 }
 
 type addressHandler struct {
-	front  frontFunc
-	walker tail.Walker
-	onTail func(*Reply) Verdict // made once, since it is used for every Produce and Fetch
+	advertise advertiseFunc
+	walker    tail.Walker
+	onTail    func(*Reply) Verdict // made once, since it is used for every Produce and Fetch
 }
 
 func (*addressHandler) Close() {}
@@ -55,9 +54,9 @@ func (h *addressHandler) Request(r *Request) Verdict {
 	case kmsg.Metadata:
 		r.OnReply(h.rewriteMetadata)
 	case kmsg.FindCoordinator:
-		r.OnReply(func(r *Reply) Verdict { return edit(r, h.frontCoordinators) })
+		r.OnReply(func(r *Reply) Verdict { return edit(r, h.advertiseCoordinators) })
 	case kmsg.DescribeCluster:
-		r.OnReply(func(r *Reply) Verdict { return edit(r, h.frontCluster) })
+		r.OnReply(func(r *Reply) Verdict { return edit(r, h.advertiseCluster) })
 	case kmsg.DescribeConfigs:
 		r.OnReply(func(r *Reply) Verdict { return edit(r, withholdListeners) })
 	default:
@@ -79,51 +78,51 @@ func (h *addressHandler) rewriteTail(r *Reply) Verdict {
 		h.walker.Hide(r.Body())
 		r.conn.replies.hiding = &h.walker
 	case h.walker.HasAddresses(r.Body()) || !h.walker.Found():
-		return edit(r, h.frontLeaders)
+		return edit(r, h.advertiseLeaders)
 	}
 	return Forward
 }
 
-func (h *addressHandler) frontLeaders(reply kmsg.Response) bool {
+func (h *addressHandler) advertiseLeaders(reply kmsg.Response) bool {
 	switch reply := reply.(type) {
 	case *kmsg.ProduceResponse:
-		retain(&reply.Brokers, func(b *kmsg.ProduceResponseBroker) bool { return h.front(b.NodeID, &b.Host, &b.Port) })
+		retain(&reply.Brokers, func(b *kmsg.ProduceResponseBroker) bool { return h.advertise(b.NodeID, &b.Host, &b.Port) })
 	case *kmsg.FetchResponse:
-		retain(&reply.Brokers, func(b *kmsg.FetchResponseBroker) bool { return h.front(b.NodeID, &b.Host, &b.Port) })
+		retain(&reply.Brokers, func(b *kmsg.FetchResponseBroker) bool { return h.advertise(b.NodeID, &b.Host, &b.Port) })
 	case *kmsg.ShareFetchResponse:
 		retain(&reply.NodeEndpoints, func(b *kmsg.ShareFetchResponseNodeEndpoint) bool {
-			return h.front(b.NodeID, &b.Host, &b.Port)
+			return h.advertise(b.NodeID, &b.Host, &b.Port)
 		})
 	case *kmsg.ShareAcknowledgeResponse:
 		retain(&reply.NodeEndpoints, func(b *kmsg.ShareAcknowledgeResponseNodeEndpoint) bool {
-			return h.front(b.NodeID, &b.Host, &b.Port)
+			return h.advertise(b.NodeID, &b.Host, &b.Port)
 		})
 	}
 	return true
 }
 
-func (h *addressHandler) frontCluster(reply *kmsg.DescribeClusterResponse) bool {
+func (h *addressHandler) advertiseCluster(reply *kmsg.DescribeClusterResponse) bool {
 	const controllerEndpoints = 2
 	if reply.EndpointType == controllerEndpoints {
 		return false
 	}
-	retain(&reply.Brokers, func(b *kmsg.DescribeClusterResponseBroker) bool { return h.front(b.NodeID, &b.Host, &b.Port) })
+	retain(&reply.Brokers, func(b *kmsg.DescribeClusterResponseBroker) bool { return h.advertise(b.NodeID, &b.Host, &b.Port) })
 	return true
 }
 
-func (h *addressHandler) frontCoordinators(reply *kmsg.FindCoordinatorResponse) bool {
+func (h *addressHandler) advertiseCoordinators(reply *kmsg.FindCoordinatorResponse) bool {
 	if reply.Version < 4 {
-		h.frontCoordinator(&reply.ErrorCode, &reply.NodeID, &reply.Host, &reply.Port)
+		h.advertiseCoordinator(&reply.ErrorCode, &reply.NodeID, &reply.Host, &reply.Port)
 	}
 	for i := range reply.Coordinators {
 		c := &reply.Coordinators[i]
-		h.frontCoordinator(&c.ErrorCode, &c.NodeID, &c.Host, &c.Port)
+		h.advertiseCoordinator(&c.ErrorCode, &c.NodeID, &c.Host, &c.Port)
 	}
 	return true
 }
 
-func (h *addressHandler) frontCoordinator(code *int16, node *int32, host *string, port *int32) {
-	if *host == "" || h.front(*node, host, port) {
+func (h *addressHandler) advertiseCoordinator(code *int16, node *int32, host *string, port *int32) {
+	if *host == "" || h.advertise(*node, host, port) {
 		return
 	}
 	*node, *host, *port = -1, "", -1
@@ -157,7 +156,7 @@ func (h *addressHandler) rewriteMetadata(r *Reply) Verdict {
 		if flexible {
 			kmsg.SkipTags(&in)
 		}
-		if in.Ok() && h.front(node, &host, &port) {
+		if in.Ok() && h.advertise(node, &host, &port) {
 			brokers = kbin.AppendInt32(appendText(kbin.AppendInt32(brokers, node), host), port)
 			brokers = append(brokers, rackAndTags[:len(rackAndTags)-len(in.Src)]...)
 			kept++

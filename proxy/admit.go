@@ -1,39 +1,35 @@
 package proxy
 
 import (
-	"bufio"
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"slices"
 	"time"
 
-	"github.com/pires/go-proxyproto"
 	"go.uber.org/zap"
 
+	"penstock/internal/backoff"
 	"penstock/internal/x500"
+	"penstock/proxy/internal/socket"
 )
 
 // admitted is a client that has passed the limits, the PROXY header and TLS.
 type admitted struct {
-	transport
+	detached  socket.Detached
 	node      int32
 	remote    netip.AddrPort
 	principal string
-	early     []byte // read along with the PROXY header
 	local     *local
 }
 
 // accept serves one listener until it is closed.
-func (s *Server) accept(listener *net.TCPListener, node int32) {
-	const shortestPause, longestPause = 5 * time.Millisecond, 250 * time.Millisecond
-	pause := shortestPause
+func (s *Server) accept(listener net.Listener, node int32) {
+	retry, failures := backoff.Policy{First: 5 * time.Millisecond, Max: 250 * time.Millisecond}, 0
 	for {
-		conn, err := listener.AcceptTCP()
+		tcp, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -41,17 +37,16 @@ func (s *Server) accept(listener *net.TCPListener, node int32) {
 			// Usually out of descriptors. The client waits in the kernel's queue.
 			s.metrics.acceptErrors.Inc()
 			s.connectionLog.Error("cannot accept a connection; will try again", zap.Error(err))
-			time.Sleep(pause)
-			pause = min(2*pause, longestPause)
+			time.Sleep(retry.Delay(failures))
+			failures++
 			continue
 		}
-		pause = shortestPause
+		failures = 0
 		s.metrics.accepted.Inc()
-		client := admitted{node: node, remote: addressOf(conn.RemoteAddr())}
-		switch {
-		case !s.census.enter():
-			s.turnAway(conn, client, reasonTooManyConnections,
-				fmt.Errorf("%d connections are open; see limits.max_connections", s.census.limit))
+		conn, client := &socket.Conn{Conn: tcp}, admitted{node: node, remote: socket.AddressOf(tcp.RemoteAddr())}
+		switch err := s.connections.enter(); {
+		case err != nil:
+			s.reject(conn, client, reasonTooManyConnections, err)
 		case s.config.TLS != nil || s.expectsProxyHeader(client.remote):
 			s.admitting.Go(func() { s.admit(conn, client) })
 		default:
@@ -60,31 +55,31 @@ func (s *Server) accept(listener *net.TCPListener, node int32) {
 	}
 }
 
-func (s *Server) admit(conn *net.TCPConn, client admitted) {
-	defer context.AfterFunc(s.accepting, func() { reset(conn) })()
+func (s *Server) admit(conn *socket.Conn, client admitted) {
+	defer context.AfterFunc(s.accepting, conn.Reset)()
 	_ = conn.SetDeadline(time.Now().Add(s.config.Limits.AuthTimeout))
 	refuse := func(reason closeReason, err error) {
-		s.census.leave()
-		s.turnAway(conn, client, s.admissionReason(reason, err), err)
+		s.connections.leave()
+		s.reject(conn, client, s.admissionReason(reason, err), err)
 	}
 	if s.expectsProxyHeader(client.remote) {
-		if err := readProxyHeader(conn, &client); err != nil {
+		var err error
+		if client.remote, err = conn.ReadProxyHeader(); err != nil {
 			refuse(reasonProxyHeader, err)
 			return
 		}
 	}
-	if !s.census.enterFrom(client.remote.Addr()) {
-		refuse(reasonTooManyFromAddress,
-			fmt.Errorf("%d connections from this address are open; see limits.max_connections_per_address", s.census.addressLimit))
+	if err := s.connections.enterFrom(client.remote.Addr()); err != nil {
+		refuse(reasonTooManyFromAddress, err)
 		return
 	}
-	layer, reason, err := s.secure(conn, &client)
+	reason, err := s.secure(conn, &client)
 	if err == nil {
 		reason = reasonNoDescriptors
-		client.transport, err = detach(conn, layer)
+		client.detached, err = conn.Detach()
 	}
 	if err != nil {
-		s.census.leaveFrom(client.remote.Addr())
+		s.connections.leaveFrom(client.remote.Addr())
 		refuse(reason, err)
 		return
 	}
@@ -104,80 +99,46 @@ func (s *Server) admissionReason(reason closeReason, err error) closeReason {
 		return reasonShutdown
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return reasonAuthTimeout
-	case isHangUp(err):
+	case socket.IsHangUp(err):
 		return reasonClientClosed // as a load balancer's health check does
 	}
 	return reason
 }
 
-func (s *Server) turnAway(conn *net.TCPConn, client admitted, reason closeReason, cause error) {
+func (s *Server) reject(conn *socket.Conn, client admitted, reason closeReason, cause error) {
 	if reason == reasonTLSHandshake || reason == reasonWrongProtocol {
 		_ = conn.Close() // the client should read the alert, or guess from the clean close
 	} else {
-		reset(conn)
+		conn.Reset()
 	}
 	s.metrics.closed[reason].Inc()
 	logClose(s.connectionLog.WithLazy(zap.Stringer("client", client.remote), zap.Int32("node", client.node)), reason, cause)
-}
-
-func reset(conn *net.TCPConn) {
-	_ = conn.SetLinger(0)
-	_ = conn.Close()
 }
 
 func (s *Server) expectsProxyHeader(from netip.AddrPort) bool {
 	return slices.ContainsFunc(s.config.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(from.Addr()) })
 }
 
-func readProxyHeader(conn net.Conn, client *admitted) error {
-	reader := bufio.NewReader(conn)
-	if _, err := reader.Peek(1); err != nil {
-		return err
-	}
-	header, err := proxyproto.Read(reader)
-	if err != nil {
-		return fmt.Errorf("this address is listed in proxy_protocol.from, and sent no valid PROXY header: %w", err)
-	}
-	if source, _, ok := header.TCPAddrs(); ok && header.Command.IsProxy() {
-		client.remote = addressOf(source)
-	}
-	early, _ := reader.Peek(reader.Buffered())
-	client.early = slices.Clone(early)
-	return nil
-}
-
 // secure shakes hands, if the server has TLS, and routes by the name asked for.
-func (s *Server) secure(conn net.Conn, client *admitted) (*tlsLayer, closeReason, error) {
+func (s *Server) secure(conn *socket.Conn, client *admitted) (closeReason, error) {
 	if s.config.TLS == nil {
-		return nil, reasonNone, nil
+		return reasonNone, nil
 	}
-	layer := &tlsLayer{Conn: conn, arrived: client.early}
-	client.early = nil
-	layer.session = tls.Server(layer, s.config.TLS)
-	if err := layer.session.Handshake(); err != nil {
-		if header, ok := errors.AsType[tls.RecordHeaderError](err); ok && header.Conn != nil {
-			if _, cause := explainSize(header.RecordHeader[:], nil); errors.Is(cause, errUnexpectedProxyHeader) {
-				return nil, reasonWrongProtocol, cause
-			}
-			return nil, reasonWrongProtocol, errors.New("the client speaks plain text, and this port needs TLS; turn TLS on in the client")
-		}
-		return nil, reasonTLSHandshake, err
-	}
-	state := layer.session.ConnectionState()
-	if len(state.VerifiedChains) > 0 {
+	state, err := conn.AcceptTLS(s.config.TLS)
+	switch {
+	case errors.Is(err, socket.ErrProxyHeader) || errors.Is(err, socket.ErrPlainText):
+		return reasonWrongProtocol, err
+	case err != nil:
+		return reasonTLSHandshake, err
+	case len(state.VerifiedChains) > 0:
 		subject, err := x500.Name(state.PeerCertificates[0].RawSubject)
 		if err != nil {
-			return nil, reasonTLSHandshake, err
+			return reasonTLSHandshake, err
 		}
 		client.principal = "User:" + subject
 	}
-	if node, ok := s.brokers.naming.nodeNamed(state.ServerName); ok {
+	if node, ok := s.brokers.NodeNamed(state.ServerName); ok {
 		client.node = node
 	}
-	return layer, reasonNone, nil
-}
-
-func addressOf(address net.Addr) netip.AddrPort {
-	tcp := address.(*net.TCPAddr).AddrPort()
-	return netip.AddrPortFrom(tcp.Addr().Unmap().WithZone(""), tcp.Port())
+	return reasonNone, nil
 }

@@ -59,13 +59,11 @@ func (c *Conn) sendAsks() {
 		e := c.shared.exchanges.get()
 		e.key, e.version, e.asker = kmsg.Key(a.request.Key()), a.request.GetVersion(), a.done
 		e.correlationID, e.expectsReply = ownCorrelationID, true
-		c.requests.out.write(encodeRequest(a.request, a.clientID))
+		c.requests.out.Write(encodeRequest(a.request, a.clientID))
 		c.awaiting.push(e)
 	}
 	c.asks = nil
 }
-
-func ownRequest(request kmsg.Request) []byte { return encodeRequest(request, ownClientID) }
 
 func encodeRequest(request kmsg.Request, clientID string) []byte {
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)).AppendRequest(nil, request, ownCorrelationID)

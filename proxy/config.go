@@ -4,20 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"fmt"
-	"maps"
 	"math"
-	"net"
 	"net/netip"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
 	"penstock/internal/setting"
+	"penstock/proxy/internal/brokers"
 )
 
 // Config describes a Server. Only Listen and Upstream are required.
@@ -127,29 +122,8 @@ func (l Limits) validate() error {
 // Validate reports the first mistake, under its key in Penstock's config file.
 func (c Config) Validate() error {
 	const maxLoops = 1024
-	naming, err := c.naming()
-	if err != nil {
+	if err := c.addresses().Validate(); err != nil {
 		return err
-	}
-	if len(c.Upstream) == 0 {
-		return setting.Under(setting.Invalid("brokers", "at least one broker's HOST:PORT is required"), "upstream")
-	}
-	for i, address := range c.Upstream {
-		if err := checkBrokerAddress(address); err != nil {
-			return setting.Under(err, "upstream", "brokers", i)
-		}
-	}
-	for _, node := range slices.Sorted(maps.Keys(c.Nodes)) {
-		err := checkBrokerAddress(c.Nodes[node])
-		if node < 0 {
-			err = errNegativeNode
-		}
-		if err != nil {
-			return setting.Under(err, "upstream", "nodes", strconv.Itoa(int(node)))
-		}
-	}
-	if err := naming.checkRoomFor(slices.Sorted(maps.Keys(c.Nodes))); err != nil {
-		return setting.Under(err, "node_id_base")
 	}
 	if c.Loops < 0 || c.Loops > maxLoops {
 		return setting.Invalid("loops", "must be from 1 to %d; leave it out for one for each core", maxLoops)
@@ -157,25 +131,9 @@ func (c Config) Validate() error {
 	return setting.Under(c.Limits.validate(), "limits")
 }
 
-func checkBrokerAddress(address string) error {
-	host, port, err := splitAddress(address)
-	if err == nil && (host == "" || port == 0) {
-		return fmt.Errorf("%q needs both a host and a port, as in kafka:9092", address)
+func (c Config) addresses() brokers.Config {
+	return brokers.Config{
+		Listen: c.Listen, Advertise: c.Advertise, NodeIDBase: c.NodeIDBase, BrokerPorts: c.BrokerPorts,
+		BrokerHost: c.BrokerHost, HasTLS: c.TLS != nil, Seeds: c.Upstream, Nodes: c.Nodes,
 	}
-	return err
-}
-
-func splitAddress(address string) (string, int, error) {
-	if _, bare, hasScheme := strings.Cut(address, "://"); hasScheme {
-		return "", 0, fmt.Errorf("%q has a scheme; write only HOST:PORT, as in %s", address, bare)
-	}
-	host, digits, err := net.SplitHostPort(address)
-	if err != nil || strings.ContainsAny(host, " ,/") {
-		return "", 0, fmt.Errorf("%q is not one HOST:PORT, as in 127.0.0.1:9092", address)
-	}
-	port, err := strconv.ParseUint(digits, 10, 16)
-	if err != nil {
-		return "", 0, fmt.Errorf("the port of %q must be a number up to 65535", address)
-	}
-	return host, int(port), nil
 }

@@ -2,13 +2,9 @@ package proxy
 
 import (
 	"crypto/tls"
-	"fmt"
-	"net"
 	"strings"
 	"testing"
 	"time"
-
-	"go.uber.org/zap"
 )
 
 func TestConfigMistakesNameTheirKey(t *testing.T) {
@@ -38,62 +34,5 @@ func TestConfigMistakesNameTheirKey(t *testing.T) {
 		if err := config.Validate(); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
-	}
-}
-
-func TestEachBrokersAddressFollowsFromTheConfig(t *testing.T) {
-	for _, c := range []struct {
-		config Config
-		node   int32
-		want   string
-	}{
-		{Config{}, 0, "19093 as h:19093"},
-		{Config{Advertise: "::1"}, 7, "19100 as ::1:19100"},
-		{Config{Advertise: "lb:9092"}, 7, "19100 as lb:9100"},
-		{Config{NodeIDBase: 100_000}, 100_001, "19094 as h:19094"},
-		{Config{BrokerPorts: map[int32]int{2_000_000_000: 7000}}, 2_000_000_000, "7000 as h:7000"},
-		{Config{}, 50_000, "does not fit; set node_id_base"},
-		{Config{NodeIDBase: 10}, 9, "does not fit; set node_id_base"},
-	} {
-		c.config.Listen = "h:19092"
-		n, err := c.config.naming()
-		must(t, err)
-		port, err := n.listenPort(c.node)
-		host, public := n.advertised(c.node, port)
-		if got := fmt.Sprintf("%d as %s:%d %v", port, host, public, err); !strings.Contains(got, c.want) {
-			t.Errorf("node %d: got %s, want %s", c.node, got, c.want)
-		}
-	}
-}
-
-func TestOnlyABrokersOwnNameSelectsIt(t *testing.T) {
-	n := naming{brokerHost: "b{id}.kafka.example.com"}
-	for name, want := range map[string]int32{
-		"b12.kafka.example.com": 12, "B0.Kafka.Example.com": 0,
-		"kafka.example.com": -1, "b.kafka.example.com": -1, "b-1.kafka.example.com": -1, "b4294967297.kafka.example.com": -1, "b1.kafka.example.com.other": -1, "": -1,
-	} {
-		if node, ok := n.nodeNamed(name); ok != (want >= 0) || ok && node != want {
-			t.Errorf("%q: got %d, %v", name, node, ok)
-		}
-	}
-}
-
-func TestTheDirectoryFollowsBrokersThatMoveAndLeave(t *testing.T) {
-	d := &directory{naming: naming{ephemeral: true}, log: zap.NewNop(), brokers: map[int32]*broker{}}
-	d.listen = func(int32, int) (*net.TCPListener, error) {
-		return net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	}
-	defer d.close()
-	d.learnAll(map[int32]string{1: "a:1", 2: "b:1"})
-	departed := d.brokers[1]
-
-	d.learnAll(map[int32]string{2: "a:1"})
-	if got := fmt.Sprint(d.known()); got != "map[2:a:1]" || d.brokers[1] == nil {
-		t.Errorf("after broker 2 took broker 1's address: %s", got)
-	}
-	departed.seen = departed.seen.Add(-brokerRetention - time.Second)
-	d.learnAll(map[int32]string{2: "a:1"})
-	if departed.listener.Close() == nil || len(d.brokers) != 1 {
-		t.Error("the port of a broker that is long gone is still open")
 	}
 }

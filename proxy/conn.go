@@ -9,22 +9,23 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"penstock/proxy/internal/brokers"
+	"penstock/proxy/internal/buffer"
 )
 
 const (
-	bootstrapNode = -1
-
 	// A connection stops taking frames while it awaits this many replies, or has
 	// this many bytes that its client has yet to read.
 	maxExchanges   = 1024
 	maxUnsentBytes = 1 << 20
 )
 
-// workspace is what the connections of one loop share.
-type workspace struct {
+// loopState is what the connections of one loop share.
+type loopState struct {
 	interceptors []Interceptor
 	log          *zap.Logger
-	budget       *budget
+	budget       *buffer.Budget
 	maxFrame     int
 
 	exchanges exchangePool
@@ -39,19 +40,19 @@ type workspace struct {
 // outboxes. Only Resume and the methods that describe the client may be called
 // off its loop.
 type Conn struct {
-	shared *workspace
+	shared *loopState
 	post   func(func()) // runs a function on the loop, unless the connection has ended
 
 	id       uint64
 	node     int32
 	remote   netip.AddrPort
-	upstream string // the address that was dialled
-	scout    *scout // set while that may be the wrong broker
-	local    *local // set for a client in this process
+	upstream string       // the address that was dialled
+	check    *brokerCheck // set while that may be the wrong broker
+	local    *local       // set for a client in this process
 	auth     authentication
 	handlers []Handler // by interceptor; nil until opened
 	values   []any     // see Shared
-	memory   account
+	memory   buffer.Account
 	usage    usage
 	hungUp   atomic.Bool
 	// handshake is the version of the ApiVersions request that was last answered.
@@ -66,12 +67,12 @@ type Conn struct {
 	ending
 }
 
-func newConn(shared *workspace, post func(func())) *Conn {
-	c := &Conn{shared: shared, post: post, node: bootstrapNode, handshake: -1, memory: account{budget: shared.budget}}
+func newConn(shared *loopState, post func(func())) *Conn {
+	c := &Conn{shared: shared, post: post, node: brokers.Bootstrap, handshake: -1, memory: buffer.Account{Budget: shared.budget}}
 	c.awaiting.memory = &c.memory
-	c.requests.stream = stream{side: &c.requests, out: outbox{memory: &c.memory}, maxFrame: shared.maxFrame}
+	c.requests.stream = stream{side: &c.requests, out: buffer.Outbox{Memory: &c.memory}, maxFrame: shared.maxFrame}
 	c.requests.current.message = message{conn: c, stream: &c.requests.stream}
-	c.replies.stream = stream{side: &c.replies, out: outbox{memory: &c.memory}, maxFrame: shared.maxFrame}
+	c.replies.stream = stream{side: &c.replies, out: buffer.Outbox{Memory: &c.memory}, maxFrame: shared.maxFrame}
 	c.replies.current.message = message{conn: c, stream: &c.replies.stream}
 	return c
 }

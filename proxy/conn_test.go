@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/kmsgtest"
+	"penstock/proxy/internal/socket"
 	"penstock/wire"
 )
 
@@ -61,8 +62,8 @@ func TestRepliesKeepTheirOrderWhoeverMakesThemAndHoweverBytesArrive(t *testing.T
 		r.brokerSends(kmsgtest.Split(random, answered)...)
 		settle()
 		r.expectClientGot(want)
-		if r.reason != reasonNone || r.awaiting.length != 0 || r.memory.used != 0 {
-			t.Fatalf("seed %d: reason %v, %d replies awaited, %d bytes held", seed, r.reason, r.awaiting.length, r.memory.used)
+		if r.reason != reasonNone || r.awaiting.length != 0 || r.memory.Used() != 0 {
+			t.Fatalf("seed %d: reason %v, %d replies awaited, %d bytes held", seed, r.reason, r.awaiting.length, r.memory.Used())
 		}
 	}
 }
@@ -86,8 +87,8 @@ func TestALargeFrameStreamsUnlessAnInterceptorNeedsAllOfIt(t *testing.T) {
 			return c.verdict
 		}))
 		r.clientSends(frame[:4096])
-		if streams := len(r.toBroker) == 4096 && r.memory.used == 0; streams != c.streams || r.memory.used > 4096*growthFactor {
-			t.Errorf("%s: %d bytes forwarded and %d held", name, len(r.toBroker), r.memory.used)
+		if streams := len(r.toBroker) == 4096 && r.memory.Used() == 0; streams != c.streams || r.memory.Used() > 4096*growthFactor {
+			t.Errorf("%s: %d bytes forwarded and %d held", name, len(r.toBroker), r.memory.Used())
 		}
 		r.clientSends(frame[4096:])
 		r.expectBrokerGot(frame)
@@ -162,8 +163,8 @@ func TestAClientThatReadsNoAnswersCannotPileThemUp(t *testing.T) {
 	r := newRig(t, on(kmsg.Fetch, Whole, func(_ *Conn, r *Request) Verdict { return r.Answer(fetchResponse(100_000)) }))
 	r.requests.receive(bytes.Repeat(fetch(1), 500))
 	r.advance()
-	if r.memory.used > 4*maxUnsentBytes {
-		t.Errorf("%d bytes are held", r.memory.used)
+	if r.memory.Used() > 4*maxUnsentBytes {
+		t.Errorf("%d bytes are held", r.memory.Used())
 	}
 	r.run()
 	r.expectClientGot(bytes.Repeat(replyFrame(1, fetchResponse(100_000)), 500))
@@ -173,8 +174,8 @@ func TestAnswersThatWaitTheirTurnCountAgainstTheBufferLimit(t *testing.T) {
 	r := newRig(t, on(kmsg.Fetch, Whole, func(_ *Conn, r *Request) Verdict { return r.Answer(fetchResponse(100_000)) }))
 	r.clientSends(heartbeat(1, "g"), fetch(2), heartbeat(3, "g"), fetch(4))
 	for _, waiting := range []int64{2, 1} {
-		if r.memory.used/100_000 != waiting {
-			t.Errorf("%d bytes are counted for %d answers", r.memory.used, waiting)
+		if r.memory.Used()/100_000 != waiting {
+			t.Errorf("%d bytes are counted for %d answers", r.memory.Used(), waiting)
 		}
 		r.brokerSends(heartbeatReply(1, 0)) // the second time, this ends the connection with an answer left
 	}
@@ -213,8 +214,8 @@ func TestABadRequestEndsTheConnectionAfterTheEarlierOnesAreAnswered(t *testing.T
 			r := newRig(t, hostile, refusing)
 			r.clientSends(kmsgtest.Split(kmsgtest.Random(seed), slices.Concat(heartbeat(1, "g"), []byte(c.bytes), heartbeat(3, "g")))...)
 			r.expectBrokerGot(heartbeat(1, "g"))
-			if r.reason != c.reason || !strings.Contains(r.cause.Error(), c.says) || r.memory.used != 0 || r.doneWithClient() {
-				t.Fatalf("%q: got %v: %v, with %d bytes held", c.bytes, r.reason, r.cause, r.memory.used)
+			if r.reason != c.reason || !strings.Contains(r.cause.Error(), c.says) || r.memory.Used() != 0 || r.doneWithClient() {
+				t.Fatalf("%q: got %v: %v, with %d bytes held", c.bytes, r.reason, r.cause, r.memory.Used())
 			}
 			r.brokerSends(heartbeatReply(1, 0))
 			r.expectClientGot(heartbeatReply(1, 0))
@@ -265,10 +266,10 @@ func TestPassThroughAllocatesNothing(t *testing.T) {
 	relayed := 0
 	relay := func(s *stream, input []byte) {
 		for len(input) > 0 {
-			n := min(len(input), readBufferBytes)
+			n := min(len(input), socket.ReadBytes)
 			s.receive(input[:n])
-			relayed += len(s.out.front())
-			s.out.sent(len(s.out.front()))
+			relayed += len(s.out.Front())
+			s.out.Sent(len(s.out.Front()))
 			input = input[n:]
 		}
 	}
@@ -293,8 +294,8 @@ func FuzzConn(f *testing.F) {
 		if r.reason == reasonPanic {
 			t.Fatal(r.cause)
 		}
-		if r.memory.used > int64(2*growthFactor*(len(fromClient)+len(fromBroker))) {
-			t.Fatalf("%d bytes are held for %d received", r.memory.used, len(fromClient)+len(fromBroker))
+		if r.memory.Used() > int64(2*growthFactor*(len(fromClient)+len(fromBroker))) {
+			t.Fatalf("%d bytes are held for %d received", r.memory.Used(), len(fromClient)+len(fromBroker))
 		}
 		// Whatever comes, the broker gets only the client's own frames, in order.
 		for rest, forwarded := fromClient, r.toBroker; len(forwarded) > 0; {

@@ -3,11 +3,17 @@
 //
 // A request travels through these files:
 //
-//	loop.go      wakes for a socket
-//	link.go      reads it, and afterwards writes what has become ready
-//	stream.go    cuts the bytes into frames
-//	requests.go  offers each frame to the interceptors and queues its exchange
-//	replies.go   matches the broker's frame to that exchange
+//	loop.go       wakes for a socket
+//	link.go       reads it, and afterwards writes what has become ready
+//	stream.go     cuts the bytes into frames
+//	requests.go   offers each frame to the interceptors and queues its exchange
+//	produce.go    scans a Produce, once for all of them
+//	selective.go  passes over those that its topics do not concern
+//	replies.go    matches the broker's frame to that exchange
+//
+// Beneath it, internal/socket makes the system calls and does TLS, internal/buffer
+// holds what a socket has yet to take, and internal/brokers finds the brokers and
+// keeps a port open for each.
 //
 // A client's connection and its one upstream connection live on the same loop.
 // Only that loop touches their Conn, so interceptors need no locks for it; other

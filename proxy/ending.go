@@ -11,7 +11,7 @@ type ending struct {
 	clientEnded, brokerEnded bool // no more will be read from it
 	draining                 bool
 	served                   bool // the broker has let the client past ApiVersions and SASL
-	writesBlind              bool // the client has sent a write with acks=0, which it would not repeat
+	sentWithoutAcks          bool // the client has sent a write with acks=0, which it would not repeat
 }
 
 func (e *ending) end(reason closeReason, cause error) {
@@ -61,19 +61,19 @@ func (c *Conn) endOfReplies(reason closeReason, cause error) {
 	c.replies.fail(reason, cause)
 }
 
-// clientDeaf follows a failed write. What the client sent before it went is
+// clientWriteFailed follows a failed write. What the client sent before it went is
 // still read and forwarded.
-func (c *Conn) clientDeaf(cause error) {
+func (c *Conn) clientWriteFailed(cause error) {
 	c.end(reasonClientClosed, cause)
-	c.replies.out.abandon()
+	c.replies.out.Abandon()
 }
 
-// brokerDeaf follows a failed write. What the broker sent before it went is
+// brokerWriteFailed follows a failed write. What the broker sent before it went is
 // still read and forwarded.
-func (c *Conn) brokerDeaf(cause error) {
+func (c *Conn) brokerWriteFailed(cause error) {
 	c.end(reasonBrokerClosed, cause)
 	c.requests.stop()
-	c.requests.out.abandon()
+	c.requests.out.Abandon()
 }
 
 func (c *Conn) drain() {
@@ -96,14 +96,14 @@ func (c *Conn) owesReplies() bool { return !c.replies.stopped && c.awaiting.leng
 // doneWithBroker reports that nothing more will be sent upstream. It waits for
 // the replies, because some servers drop those when they see the end of input.
 func (c *Conn) doneWithBroker() bool {
-	return c.requests.stopped && c.requests.out.empty() && !c.owesReplies()
+	return c.requests.stopped && c.requests.out.Empty() && !c.owesReplies()
 }
 
 // doneWithClient reports that nothing more will be sent to the client.
 func (c *Conn) doneWithClient() bool {
 	deciding := c.requests.current.exchange
 	noNewReplies := c.requests.stopped || c.draining && (deciding == nil || !deciding.expectsReply)
-	return noNewReplies && c.replies.out.empty() && !c.owesReplies()
+	return noNewReplies && c.replies.out.Empty() && !c.owesReplies()
 }
 
 // wantsReset reports that the client should see a reset and not a clean close.
@@ -124,8 +124,8 @@ func (c *Conn) release() {
 			c.closeHandler(handler)
 		}
 	}
-	c.requests.out.abandon()
-	c.replies.out.abandon()
+	c.requests.out.Abandon()
+	c.replies.out.Abandon()
 	c.awaiting.abandon()
 	c.handlers, c.values, c.asks = nil, nil, nil
 }

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/proxy/internal/buffer"
 )
 
 // An exchange is one request and what must happen to its reply.
@@ -34,7 +36,7 @@ type exchangeQueue struct {
 	head, tail  *exchange
 	length      int
 	answerBytes int
-	memory      *account // is charged for the answers that wait
+	memory      *buffer.Account // is charged for the answers that wait
 }
 
 func (q *exchangeQueue) push(e *exchange) {
@@ -52,7 +54,7 @@ func (q *exchangeQueue) push(e *exchange) {
 
 func (q *exchangeQueue) countAnswer(bytes int) {
 	q.answerBytes += bytes
-	q.memory.add(int64(bytes))
+	q.memory.Add(int64(bytes))
 }
 
 func (q *exchangeQueue) abandon() {

@@ -136,7 +136,7 @@ func TestPastTheBufferLimitTheLargestHolderIsClosed(t *testing.T) {
 	s := newStage(t, false, Config{Loops: 2, Limits: Limits{MaxBufferedBytes: 8<<20 + 4096}, Interceptors: []Interceptor{buffering}})
 	hog := s.connect()
 	hog.send(produce(1, 1, 7<<20)[:6<<20])
-	eventually(t, "the hog's frame is held", func() bool { return s.budget.used.Load() == 8<<20 })
+	eventually(t, "the hog's frame is held", func() bool { return s.budget.Used() == 8<<20 })
 	client, broker := s.pair()
 	frame := produce(1, 1, 100_000)
 	client.send(frame[:50_000])

@@ -3,6 +3,9 @@ package proxy
 import (
 	"errors"
 	"io"
+
+	"penstock/proxy/internal/buffer"
+	"penstock/proxy/internal/socket"
 )
 
 // A link reads this many times in one turn before the others get theirs.
@@ -12,7 +15,7 @@ const readsPerTurn = 8
 type link struct {
 	loop           *loop
 	conn           *Conn
-	client, broker socket
+	client, broker socket.Socket
 	dialling       bool
 	closed         bool
 
@@ -49,42 +52,42 @@ func (l *link) pump() {
 	if c.reason != reasonNone && !l.closed {
 		l.windDown()
 	}
-	if c.memory.used > 0 && c.shared.budget.exceeded() {
+	if c.memory.Used() > 0 && c.shared.budget.Exceeded() {
 		l.loop.server.shed(l.loop)
 	}
 }
 
-func (l *link) mayRead(from *socket, into *stream) bool {
+func (l *link) mayRead(from *socket.Socket, into *stream) bool {
 	ended := l.conn.brokerEnded
 	if from == &l.client {
 		ended = l.conn.clientEnded
 	}
-	return from.readable && !ended && into.wantsInput()
+	return from.Readable && !ended && into.wantsInput()
 }
 
 // transfer reads once. The caller must flush before the buffer is used again.
-func (l *link) transfer(from, to *socket, into *stream) error {
+func (l *link) transfer(from, to *socket.Socket, into *stream) error {
 	if limit := l.spliceable(from, to, into); limit > 0 {
 		return l.splice(from, to, into, limit)
 	}
-	buffer := into.space()
-	direct := buffer != nil
+	room := into.space()
+	direct := room != nil
 	if !direct {
-		if buffer = l.loop.buffer(); into.spliced {
-			buffer = buffer[:afterSpliceReadBytes]
+		if room = l.loop.buffer(); into.spliced {
+			room = room[:afterSpliceReadBytes]
 		}
 	}
-	n, err := from.read(buffer)
+	n, err := from.Read(room)
 	if n == 0 {
 		return err
 	}
 	l.loop.tick()
-	into.spliced = into.spliced && n < len(buffer)
+	into.spliced = into.spliced && n < len(room)
 	l.progressed = l.progressed || !into.stopped
 	if direct {
 		into.filled(n)
 	} else {
-		into.receive(buffer[:n])
+		into.receive(room[:n])
 	}
 	if into.parked || into.unread != nil {
 		l.loop.traffic.paused(into.parked)
@@ -98,35 +101,32 @@ func (l *link) flush() {
 	c.advance()
 	for {
 		if err := l.flushTo(&l.broker, &c.requests.out); err != nil {
-			c.brokerDeaf(err)
+			c.brokerWriteFailed(err)
 		}
 		if err := l.flushTo(&l.client, &c.replies.out); err != nil {
-			c.clientDeaf(err)
+			c.clientWriteFailed(err)
 		}
 		if !c.advance() {
 			break
 		}
 	}
 	// Dialling only now keeps health checks and garbage away from the brokers.
-	if !l.broker.open() && !l.dialling && !c.requests.out.empty() {
+	if !l.broker.IsOpen() && !l.dialling && !c.requests.out.Empty() {
 		l.dialling = true
 		l.loop.server.dial(l)
 	}
 }
 
-func (l *link) flushTo(to *socket, out *outbox) error {
-	if out.empty() && !to.unsent() {
+func (l *link) flushTo(to *socket.Socket, out *buffer.Outbox) error {
+	if out.Empty() && !to.Unsent() {
 		return nil
 	}
-	wasFull := !to.writable
-	wrote, err := to.flush(out)
-	out.keep()
+	wasFull := !to.Writable
+	wrote, err := to.Flush(out)
+	out.Keep()
 	l.progressed = l.progressed || wrote
-	if !to.writable && (wrote || !wasFull) {
+	if !to.Writable && (wrote || !wasFull) {
 		l.loop.traffic.filled(to == &l.client)
-	}
-	if err != nil {
-		to.readable, to.hungUp = true, true
 	}
 	return err
 }
@@ -136,9 +136,9 @@ func (l *link) flushTo(to *socket, out *outbox) error {
 // when either socket is next reported as writable, which is at once unless
 // both are full.
 func (l *link) yield() {
-	for _, s := range []*socket{&l.client, &l.broker} {
-		if s.open() {
-			if err := rearm(l.loop.poller, s.fd); err != nil {
+	for _, s := range []*socket.Socket{&l.client, &l.broker} {
+		if s.IsOpen() {
+			if err := s.Rearm(l.loop.poller); err != nil {
 				l.abort(reasonNoDescriptors, err)
 			}
 		}
@@ -161,18 +161,18 @@ func (l *link) windDown() {
 	c := l.conn
 	doneWithClient := c.doneWithClient()
 	takingRequest := !c.requests.stopped && (c.requests.midFrame() || c.requests.parked)
-	if doneWithClient && c.wantsReset() && c.requests.out.empty() && !takingRequest {
+	if doneWithClient && c.wantsReset() && c.requests.out.Empty() && !takingRequest {
 		l.close(true)
 		return
 	}
 	if doneWithClient {
-		l.client.shutWrite()
+		l.client.ShutWrite()
 	}
 	if c.doneWithBroker() {
-		l.broker.shutWrite()
+		l.broker.ShutWrite()
 	}
-	brokerGone := c.brokerEnded && c.requests.out.empty() || !l.broker.open() && c.doneWithBroker()
-	if c.clientEnded && l.client.shut && brokerGone {
+	brokerGone := c.brokerEnded && c.requests.out.Empty() || !l.broker.IsOpen() && c.doneWithBroker()
+	if c.clientEnded && l.client.Shut && brokerGone {
 		l.close(false)
 	}
 }
@@ -189,8 +189,8 @@ func (l *link) close(reset bool) {
 	}
 	l.closed = true
 	l.loop.forget(l)
-	l.client.close(reset)
-	l.broker.close(false)
+	l.client.Close(reset)
+	l.broker.Close(false)
 	l.conn.release()
 	l.loop.server.closed(l.conn)
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/proxy/internal/socket"
 )
 
 // More than the kernel's buffers on both sides can hide.
@@ -26,7 +28,7 @@ func (s stage) awaitPause(cause int) {
 
 func (s stage) expectLittleHeld() {
 	s.t.Helper()
-	if held := s.budget.used.Load(); held > 4*readBufferBytes {
+	if held := s.budget.Used(); held > 4*socket.ReadBytes {
 		s.t.Fatalf("%d bytes are held", held)
 	}
 }
@@ -78,7 +80,7 @@ func TestAReplyThatIsStillInTheKernelSurvivesASlowClientsNextRequest(t *testing.
 	client.send(fetch(1))
 	broker.expect(fetch(1))
 	must(t, broker.sendThenClose(reply))
-	for range 2 { // each is let go after the farewell
+	for range 2 { // each is let go after closeTimeout
 		clock, itsBroker := s.pair()
 		must(t, itsBroker.Close())
 		s.expectClose(t, reasonBrokerClosed, clock.LocalAddr().String())
@@ -124,7 +126,7 @@ func TestRequestsParkedWhenAClientResetsAreStillForwarded(t *testing.T) {
 	client, broker := s.pair()
 	client.send(produce(1, 1, 10), produce(2, 0, 10))
 	conn := <-parked
-	reset(client.Conn.(*net.TCPConn))
+	(&socket.Conn{Conn: client.Conn}).Reset()
 	eventually(t, "the hang-up shows while the frame is parked", conn.ClientHungUp)
 	conn.Resume(func() { released = true })
 	broker.expect(produce(1, 1, 10), produce(2, 0, 10))

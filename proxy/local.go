@@ -2,16 +2,14 @@ package proxy
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
-	"syscall"
 
-	"golang.org/x/sys/unix"
+	"penstock/proxy/internal/brokers"
+	"penstock/proxy/internal/socket"
 )
 
 // LocalBootstrap is the bootstrap address for Server.Dial. It means nothing on a network.
@@ -38,7 +36,7 @@ type LocalClient struct {
 // local is what sets an in-process connection apart.
 type local struct {
 	LocalClient
-	brokers *directory
+	brokers *brokers.Directory
 }
 
 // Dial connects a client in this process, which is then served like any other:
@@ -52,29 +50,30 @@ func (s *Server) Dial(address string, client LocalClient) (net.Conn, error) {
 	}
 	s.dialledLocally.RLock()
 	defer s.dialledLocally.RUnlock()
-	switch {
-	case s.accepting.Err() != nil:
+	if s.accepting.Err() != nil {
 		return nil, errDraining
-	case !s.census.enter():
-		return nil, fmt.Errorf("%d connections are open; see limits.max_connections", s.census.limit)
-	case !s.census.enterFrom(client.Address.Addr()):
-		s.census.leave()
-		return nil, fmt.Errorf("%d connections from this address are open; see limits.max_connections_per_address", s.census.addressLimit)
 	}
-	conn, served, err := socketPair()
+	if err := s.connections.enter(); err != nil {
+		return nil, err
+	}
+	if err := s.connections.enterFrom(client.Address.Addr()); err != nil {
+		s.connections.leave()
+		return nil, err
+	}
+	conn, served, err := socket.Pair()
 	if err != nil {
-		s.census.leaveFrom(client.Address.Addr())
-		s.census.leave()
+		s.connections.leaveFrom(client.Address.Addr())
+		s.connections.leave()
 		return nil, fmt.Errorf("opening an in-process connection: %w", err)
 	}
 	s.metrics.accepted.Inc()
-	s.assign(admitted{transport: served, node: node, remote: client.Address, local: &local{client, s.brokers}})
+	s.assign(admitted{detached: served, node: node, remote: client.Address, local: &local{client, s.brokers}})
 	return conn, nil
 }
 
 func localNode(address string) (int32, error) {
 	if address == LocalBootstrap {
-		return bootstrapNode, nil
+		return brokers.Bootstrap, nil
 	}
 	digits, isLocal := strings.CutSuffix(address, localSuffix)
 	node, err := strconv.ParseUint(digits, 10, 31)
@@ -84,36 +83,12 @@ func localNode(address string) (int32, error) {
 	return int32(node), nil
 }
 
-// front is the frontFunc of an in-process connection, which needs no port.
-func (l *local) front(node int32, host *string, port *int32) bool {
+// advertise is the advertiseFunc of an in-process connection, which needs no port.
+func (l *local) advertise(node int32, host *string, port *int32) bool {
 	if node < 0 {
 		return false
 	}
-	l.brokers.front(node, host, port)
+	l.brokers.Advertise(node, host, port)
 	*host, *port = strconv.Itoa(int(node))+localDomain, 1
 	return true
-}
-
-// socketPair gives a connection with one end for Go's poller and one for a loop.
-func socketPair() (net.Conn, transport, error) {
-	syscall.ForkLock.RLock() // macOS cannot set close-on-exec in the same call
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	if err == nil {
-		unix.CloseOnExec(fds[0])
-		unix.CloseOnExec(fds[1])
-	}
-	syscall.ForkLock.RUnlock()
-	if err != nil {
-		return nil, transport{}, os.NewSyscallError("socketpair", err)
-	}
-	file := os.NewFile(uintptr(fds[0]), "in-process")
-	defer func() { _ = file.Close() }() // the connection has a copy
-	var conn net.Conn
-	if err = unix.SetNonblock(fds[1], true); err == nil {
-		conn, err = net.FileConn(file)
-	}
-	if err != nil {
-		return nil, transport{}, errors.Join(err, unix.Close(fds[1]))
-	}
-	return conn, transport{fd: fds[1]}, nil
 }

@@ -11,27 +11,25 @@ import (
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	"github.com/panjf2000/gnet/v2/pkg/queue"
 	"go.uber.org/zap"
+
+	"penstock/proxy/internal/brokers"
+	"penstock/proxy/internal/socket"
 )
 
-const (
-	readBufferBytes = 256 << 10
-	// What a full socket refuses must be kept, so reads shrink when memory is tight.
-	tightReadBytes = 16 << 10
-	// Room for the header and tag of every TLS record in one buffer's worth.
-	cipherOverheadBytes = 16 << 10
-)
+// What a full socket refuses must be kept, so reads shrink to this when memory is tight.
+const tightReadBytes = 16 << 10
 
 // loop runs many links on one goroutine.
 type loop struct {
-	workspace
+	loopState
 	server *Server
 	poller *netpoll.Poller
 
-	sockets      []*socket // by descriptor
+	byDescriptor []*link
 	links        map[*link]struct{}
 	readBuffer   []byte
-	pipe         pipe
-	cipherBuffer []byte // allocated with the first TLS connection
+	pipe         socket.Pipe
+	tlsBuffer    socket.TLSBuffer
 
 	load     atomic.Int64 // links assigned to it
 	sweeping atomic.Bool  // a sweep is queued
@@ -46,8 +44,8 @@ func newLoop(server *Server, interceptors []Interceptor) (*loop, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening an event loop: %w", err)
 	}
-	l := &loop{server: server, poller: poller, links: map[*link]struct{}{}, readBuffer: make([]byte, readBufferBytes)}
-	l.interceptors, l.log, l.pipe = interceptors, server.connectionLog, openPipe()
+	l := &loop{server: server, poller: poller, links: map[*link]struct{}{}, readBuffer: make([]byte, socket.ReadBytes)}
+	l.interceptors, l.log, l.pipe = interceptors, server.connectionLog, socket.OpenPipe()
 	l.budget, l.maxFrame = &server.budget, server.config.Limits.MaxFrameBytes
 	l.topics.nameOf = server.config.TopicName
 	return l, nil
@@ -59,27 +57,25 @@ func (l *loop) run() {
 		l.log.Panic("an event loop failed", zap.Error(err))
 	}
 	_ = l.poller.Close()
-	l.pipe.close()
+	l.pipe.Close()
 }
 
 func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
-	s := l.sockets[fd]
-	if s == nil { // closed by an earlier event of this round
+	k := l.byDescriptor[fd]
+	if k == nil { // closed by an earlier event of this round
 		return nil
 	}
-	hungUp := hangsUp(event, flags)
-	s.hungUp = s.hungUp || hungUp
-	s.readable = s.readable || hungUp || netpoll.IsReadEvent(event)
-	s.writable = s.writable || hungUp || netpoll.IsWriteEvent(event)
-	if hungUp && s == &s.link.client {
-		s.link.conn.hungUp.Store(true)
+	if fd != k.client.FD() {
+		k.broker.Notify(event, flags)
+	} else if k.client.Notify(event, flags) {
+		k.conn.hungUp.Store(true)
 	}
-	s.link.pump()
+	k.pump()
 	return nil
 }
 
 func (l *loop) buffer() []byte {
-	if l.budget.tight() {
+	if l.budget.Tight() {
 		return l.readBuffer[:tightReadBytes]
 	}
 	return l.readBuffer
@@ -96,7 +92,7 @@ func (l *loop) post(fn func()) {
 	}
 }
 
-// postOnce is post for a chore that must not pile up while the loop is busy.
+// postOnce is post for a task that must not pile up while the loop is busy.
 func (l *loop) postOnce(queued *atomic.Bool, fn func()) {
 	if queued.CompareAndSwap(false, true) {
 		l.post(func() {
@@ -126,8 +122,8 @@ func (l *loop) trigger(task queue.Func) {
 
 // adopt starts to serve a client that has been admitted.
 func (l *loop) adopt(client admitted) {
-	k := &link{loop: l, broker: socket{fd: noDescriptor}}
-	k.conn = newConn(&l.workspace, k.post)
+	k := &link{loop: l}
+	k.conn = newConn(&l.loopState, k.post)
 	c := k.conn
 	c.id, c.node, c.remote, c.local = l.server.lastID.Add(1), client.node, client.remote, client.local
 	if client.principal != "" {
@@ -136,35 +132,28 @@ func (l *loop) adopt(client admitted) {
 	if c.local == nil {
 		c.auth.required = l.server.config.RequireSASL
 	}
-	if _, known := l.server.brokers.address(c.node); !known && c.node != bootstrapNode {
-		c.scout = &scout{brokers: l.server.brokers}
+	if _, known := l.server.brokers.Address(c.node); !known && c.node != brokers.Bootstrap {
+		c.check = &brokerCheck{directory: l.server.brokers}
 	}
 	l.links[k] = struct{}{}
-	if !l.attach(k, &k.client, client.transport) {
+	if !l.attach(k, &k.client, client.detached) {
 		return
 	}
-	if len(client.early) > 0 {
+	if len(client.detached.Early) > 0 {
 		l.tick()
-		c.requests.receive(client.early)
+		c.requests.receive(client.detached.Early)
 	}
 	k.pump()
 }
 
 // attach puts a connection on the loop as one of a link's sockets.
-func (l *loop) attach(k *link, s *socket, t transport) bool {
-	// The handshake may have left input in the TLS session.
-	*s = socket{fd: t.fd, link: k, tls: t.tls, writable: true, readable: t.tls != nil}
-	if t.tls != nil {
-		t.tls.sealed.memory = &k.conn.memory
-		if l.cipherBuffer == nil {
-			l.cipherBuffer = make([]byte, readBufferBytes+cipherOverheadBytes)
-		}
+func (l *loop) attach(k *link, s *socket.Socket, detached socket.Detached) bool {
+	*s = socket.Open(detached, &k.conn.memory, &l.tlsBuffer)
+	if missing := s.FD() + 1 - len(l.byDescriptor); missing > 0 {
+		l.byDescriptor = append(l.byDescriptor, make([]*link, missing)...)
 	}
-	if s.fd >= len(l.sockets) {
-		l.sockets = append(l.sockets, make([]*socket, s.fd+1-len(l.sockets))...)
-	}
-	l.sockets[s.fd] = s
-	if err := l.poller.AddReadWrite(&netpoll.PollAttachment{FD: s.fd}, true); err != nil {
+	l.byDescriptor[s.FD()] = k
+	if err := l.poller.AddReadWrite(&netpoll.PollAttachment{FD: s.FD()}, true); err != nil {
 		k.abort(reasonNoDescriptors, err)
 		return false
 	}
@@ -172,11 +161,11 @@ func (l *loop) attach(k *link, s *socket, t transport) bool {
 }
 
 func (l *loop) forget(k *link) {
-	for _, s := range []*socket{&k.client, &k.broker} {
-		if s.open() {
+	for _, s := range []*socket.Socket{&k.client, &k.broker} {
+		if s.IsOpen() {
 			// A close alone would leave it registered while a forked child has a copy.
-			_ = l.poller.Delete(s.fd)
-			l.sockets[s.fd] = nil
+			_ = l.poller.Delete(s.FD())
+			l.byDescriptor[s.FD()] = nil
 		}
 	}
 	delete(l.links, k)
@@ -186,18 +175,18 @@ func (l *loop) forget(k *link) {
 // shedLargest closes the links that hold more than their share, largest first,
 // until the budget is kept.
 func (l *loop) shedLargest() {
-	for l.budget.exceeded() {
+	for l.budget.Exceeded() {
 		var largest *link
 		for k := range l.links {
-			if largest == nil || k.conn.memory.used > largest.conn.memory.used {
+			if largest == nil || k.conn.memory.Used() > largest.conn.memory.Used() {
 				largest = k
 			}
 		}
-		if largest == nil || largest.conn.memory.used <= l.budget.fairShare() {
+		if largest == nil || largest.conn.memory.Used() <= l.budget.FairShare() {
 			return
 		}
 		largest.abort(reasonBufferLimit, fmt.Errorf(
 			"connections hold more than %d bytes in all, and this one holds %d; see limits.max_buffered_bytes",
-			l.budget.limit, largest.conn.memory.used))
+			l.budget.Limit, largest.conn.memory.Used()))
 	}
 }

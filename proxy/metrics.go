@@ -106,10 +106,10 @@ func newMetrics(s *Server) *metrics {
 	}
 	m.ready = []prometheus.Collector{
 		m.accepted, m.acceptErrors, closed,
-		gauge("connections", "Open client connections.", func() int64 { return int64(s.census.open()) }),
-		gauge("connections_limit", "The value of limits.max_connections.", func() int64 { return int64(s.census.limit) }),
-		gauge("buffered_bytes", "Bytes that connections hold in buffers of their own.", s.budget.used.Load),
-		gauge("buffered_bytes_limit", "The value of limits.max_buffered_bytes.", func() int64 { return s.budget.limit }),
+		gauge("connections", "Open client connections.", func() int64 { return int64(s.connections.open()) }),
+		gauge("connections_limit", "The value of limits.max_connections.", func() int64 { return int64(s.connections.limit) }),
+		gauge("buffered_bytes", "Bytes that connections hold in buffers of their own.", s.budget.Used),
+		gauge("buffered_bytes_limit", "The value of limits.max_buffered_bytes.", func() int64 { return s.budget.Limit }),
 		gauge("brokers", "Brokers whose address is known.", func() int64 { return int64(len(s.Brokers())) }),
 	}
 	return m

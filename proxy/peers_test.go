@@ -127,7 +127,8 @@ func (b *puppetBroker) sort(conn net.Conn) {
 		return
 	}
 	p := peer{replayed{conn, io.MultiReader(bytes.NewReader(start), conn)}, b.t}
-	if !bytes.HasSuffix(start, []byte{0xff, 0xff, 0xff, 0xff}) {
+	probing := string(start[wire.SizeBytes:]) == "\x00\x12\x00\x00\x00\x00\x00\x00" // ApiVersions v0, with id 0
+	if !probing && !bytes.HasSuffix(start, []byte{0xff, 0xff, 0xff, 0xff}) {
 		b.forwarded <- p
 		return
 	}

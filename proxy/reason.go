@@ -1,13 +1,13 @@
 package proxy
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"penstock/proxy/internal/socket"
 	"penstock/wire"
 )
 
@@ -74,7 +74,7 @@ func (r closeReason) String() string { return reasons[r].name }
 // logClose puts the reason in the message, so that each has its own rate limit.
 func logClose(log *zap.Logger, reason closeReason, cause error) {
 	level := reasons[reason].level
-	if errors.Is(cause, errTLSAlert) {
+	if errors.Is(cause, socket.ErrTLSAlert) {
 		level = zap.WarnLevel
 	}
 	if log.Core().Enabled(level) {
@@ -82,19 +82,10 @@ func logClose(log *zap.Logger, reason closeReason, cause error) {
 	}
 }
 
-var errSpeaksTLS = errors.New("speaks TLS")
-
-// explainSize recognises other protocols, whose first bytes read as a huge size.
+// explainSize says why a frame's stated size is refused. The first bytes of other protocols read as a huge one.
 func explainSize(start []byte, err error) (closeReason, error) {
-	const tlsAlert, tlsHandshake, tlsMajorVersion = 0x15, 0x16, 3
-	opens := func(text string) bool { return bytes.HasPrefix(start, []byte(text)) }
-	switch {
-	case (start[0] == tlsHandshake || start[0] == tlsAlert) && start[1] == tlsMajorVersion:
-		return reasonWrongProtocol, errSpeaksTLS
-	case opens("PROX") || opens("\r\n\r\n"):
-		return reasonWrongProtocol, errUnexpectedProxyHeader
-	case opens("GET ") || opens("POST") || opens("HEAD") || opens("HTTP"):
-		return reasonWrongProtocol, errors.New("it speaks HTTP, not Kafka; check the port")
+	if other := socket.OtherProtocol(start); other != nil {
+		return reasonWrongProtocol, other
 	}
 	if size, ok := errors.AsType[*wire.SizeError](err); ok && size.Size > 0 {
 		return reasonOversized, fmt.Errorf("%w; see limits.max_frame_bytes", err)
@@ -102,17 +93,10 @@ func explainSize(start []byte, err error) (closeReason, error) {
 	return reasonMalformed, err
 }
 
-var errUnexpectedProxyHeader = errors.New("it sent a PROXY protocol header, and its address is not listed in proxy_protocol.from")
-
 // explainPeer says which side is at fault.
 func explainPeer(peer string, reason closeReason, cause error) error {
-	switch {
-	case errors.Is(cause, errSpeaksTLS) && peer == "client":
-		return errors.New("the client speaks TLS, and this port is plain; set tls on the proxy, or turn TLS off in the client")
-	case errors.Is(cause, errSpeaksTLS):
-		return errors.New("the broker speaks TLS, and the proxy reaches it in plain text; set upstream.tls")
-	case reason == reasonMalformed || reason == reasonOversized || reason == reasonWrongProtocol:
-		return fmt.Errorf("from the %s: %w", peer, cause)
+	if reason == reasonMalformed || reason == reasonOversized || reason == reasonWrongProtocol {
+		return socket.BadInput(peer, cause)
 	}
 	return cause
 }

@@ -17,7 +17,7 @@ type replies struct {
 	hiding  *tail.Walker // set while a reply that may end in addresses streams by
 }
 
-func (p *replies) busy() bool { return p.out.owned > maxUnsentBytes }
+func (p *replies) busy() bool { return p.out.Owned() > maxUnsentBytes }
 
 func (p *replies) inject() []byte { return p.current.conn.awaiting.takeAnswer() }
 

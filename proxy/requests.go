@@ -22,7 +22,7 @@ type requests struct {
 func (q *requests) busy() bool {
 	c := q.current.conn
 	return c.auth.awaitingBroker || c.awaiting.length >= maxExchanges ||
-		c.awaiting.answerBytes+c.replies.out.owned > maxUnsentBytes
+		c.awaiting.answerBytes+c.replies.out.Owned() > maxUnsentBytes
 }
 
 func (q *requests) inject() []byte { return nil }
@@ -50,7 +50,7 @@ func (q *requests) judge() (verdict Verdict) {
 		e.key, e.version, e.correlationID = header.Key, header.Version, header.CorrelationID
 		e.expectsReply, e.began = expectsReply, c.shared.now
 		r.exchange, q.stage, q.interest = e, 0, Ignore
-		c.writesBlind = c.writesBlind || !expectsReply
+		c.sentWithoutAcks = c.sentWithoutAcks || !expectsReply
 		c.shared.traffic.request(header.Key, q.size)
 		c.usage.request(header.ClientID, q.size)
 		if c.auth.underway && header.Key != kmsg.SASLAuthenticate {
@@ -60,8 +60,8 @@ func (q *requests) judge() (verdict Verdict) {
 	if c.auth.missing(header.Key) {
 		return q.stream.fail(reasonSASLRequired, errNoSASL)
 	}
-	if c.scout != nil && !precedesAuthentication(header.Key) {
-		if verdict := c.scout.check(r); verdict != Forward {
+	if c.check != nil && !precedesAuthentication(header.Key) {
+		if verdict := c.check.judge(r); verdict != Forward {
 			return verdict
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
+	"penstock/proxy/internal/buffer"
 	"penstock/wire"
 )
 
@@ -35,15 +36,15 @@ func frontAll(node int32, host *string, port *int32) bool {
 
 func newRig(t testing.TB, interceptors ...Interceptor) *rig {
 	builtIn := []Interceptor{versionCap{}, &addressRewriter{frontAll}, saslObserver{new(atomic.Bool)}}
-	shared := &workspace{
+	shared := &loopState{
 		interceptors: append(builtIn, interceptors...), log: zap.NewNop(),
-		budget: &budget{limit: 1 << 40}, maxFrame: 4 << 20,
+		budget: &buffer.Budget{Limit: 1 << 40}, maxFrame: 4 << 20,
 	}
 	r := &rig{t: t, waiting: map[*stream][][]byte{}}
 	r.Conn = newConn(shared, func(fn func()) { fn(); r.run() })
 	t.Cleanup(func() {
-		if r.release(); shared.budget.used.Load() != 0 {
-			t.Errorf("%d bytes are still accounted for", shared.budget.used.Load())
+		if r.release(); shared.budget.Used() != 0 {
+			t.Errorf("%d bytes are still accounted for", shared.budget.Used())
 		}
 	})
 	return r
@@ -89,10 +90,10 @@ func (r *rig) flush() {
 	}
 }
 
-func drainOutbox(into []byte, out *outbox) []byte {
-	for !out.empty() {
-		into = append(into, out.front()...)
-		out.sent(len(out.front()))
+func drainOutbox(into []byte, out *buffer.Outbox) []byte {
+	for !out.Empty() {
+		into = append(into, out.Front()...)
+		out.Sent(len(out.Front()))
 	}
 	return into
 }
@@ -234,3 +235,5 @@ func answering() *script {
 		return Forward
 	})
 }
+
+func ownRequest(request kmsg.Request) []byte { return encodeRequest(request, ownClientID) }

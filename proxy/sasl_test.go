@@ -101,8 +101,8 @@ func TestAnOversizedSASLMessageIsRefusedBeforeItIsBuffered(t *testing.T) {
 		r.clientSends(handshake(c.version, "PLAIN"))
 		r.brokerSends(handshakeReply(c.version, 0))
 		r.clientSends(c.frame[:100_000])
-		if r.reason != reasonOversized || r.memory.used != 0 {
-			t.Errorf("v%d: got reason %q, with %d bytes held", c.version, r.reason, r.memory.used)
+		if r.reason != reasonOversized || r.memory.Used() != 0 {
+			t.Errorf("v%d: got reason %q, with %d bytes held", c.version, r.reason, r.memory.Used())
 		}
 	}
 }

@@ -8,40 +8,34 @@ import (
 	"net"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"penstock/internal/wake"
-
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"penstock/internal/wake"
+	"penstock/proxy/internal/brokers"
+	"penstock/proxy/internal/buffer"
 )
 
-var (
-	errStarting = errors.New("no broker has been reached yet")
-	errDraining = errors.New("the proxy is shutting down")
-)
+var errDraining = errors.New("the proxy is shutting down")
 
 // A Server is a running proxy.
 type Server struct {
 	config        Config
-	log           *zap.Logger
 	connectionLog *zap.Logger // rate-limited, since clients decide how much is logged
 	started       time.Time
 
-	bootstrap *net.TCPListener
-	brokers   *directory
-	loops     []*loop
-	census    *census
-	budget    budget
-	metrics   *metrics
+	brokers     *brokers.Directory
+	discovery   *brokers.Discovery
+	loops       []*loop
+	connections *connectionCount
+	budget      buffer.Budget
+	metrics     *metrics
 
-	lastID       atomic.Uint64
-	saslRequired atomic.Bool
-	unreachable  atomic.Pointer[error]
-	rediscover   wake.Signal
+	lastID atomic.Uint64
 
 	// The server stops in this order: accepting, then running, then the loops.
 	accepting, running         context.Context
@@ -58,16 +52,17 @@ func Start(config Config) (*Server, error) {
 		return nil, err
 	}
 	config.Limits = config.Limits.withDefaults()
-	s := &Server{
-		config: config, log: cmp.Or(config.Logger, zap.NewNop()), started: time.Now(),
-		census: newCensus(config.Limits), rediscover: wake.New(),
-	}
-	s.connectionLog = s.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+	log := cmp.Or(config.Logger, zap.NewNop())
+	s := &Server{config: config, started: time.Now(), connections: newConnectionCount(config.Limits)}
+	s.connectionLog = log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 		const first, thereafter = 20, 1000
 		return zapcore.NewSamplerWithOptions(core, time.Second, first, thereafter)
 	}))
-	s.budget.limit = config.Limits.MaxBufferedBytes
-	s.unreachable.Store(new(errStarting))
+	s.budget.Limit = config.Limits.MaxBufferedBytes
+	s.brokers = brokers.NewDirectory(config.addresses(), s.serve, s.connectionLog)
+	s.discovery = &brokers.Discovery{
+		Directory: s.brokers, TLS: config.UpstreamTLS, List: config.Discover, OnSilent: s.leaveBroker, Soon: wake.New(), Log: log,
+	}
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
 	s.running, s.stopRunning = context.WithCancel(context.Background())
 	s.closeListeners, s.closeAll = sync.OnceFunc(s.stopListening), sync.OnceFunc(s.stop)
@@ -80,17 +75,8 @@ func Start(config Config) (*Server, error) {
 }
 
 func (s *Server) start() error {
-	naming, _ := s.config.naming() // validated
-	s.brokers = &directory{seeds: s.config.Upstream, listen: s.serveBroker, log: s.connectionLog, brokers: map[int32]*broker{}}
-	var err error
-	if s.bootstrap, err = s.listen(naming.port); err != nil {
-		return err
-	}
-	naming.port = s.bootstrap.Addr().(*net.TCPAddr).Port
-	s.brokers.naming = naming
-
 	// The rewriter is early in the chain, so that it is the last to see a reply.
-	builtIn := []Interceptor{versionCap{}, &addressRewriter{s.brokers.front}, saslObserver{&s.saslRequired}}
+	builtIn := []Interceptor{versionCap{}, &addressRewriter{s.brokers.Advertise}, saslObserver{&s.discovery.SASLRequired}}
 	for range cmp.Or(s.config.Loops, runtime.GOMAXPROCS(0)) {
 		l, err := newLoop(s, slices.Concat(builtIn, s.config.Interceptors))
 		if err != nil {
@@ -99,7 +85,7 @@ func (s *Server) start() error {
 		s.loops = append(s.loops, l)
 		s.looping.Go(l.run)
 	}
-	if err := s.expectBrokers(); err != nil {
+	if err := s.brokers.Open(); err != nil {
 		return err
 	}
 	if s.config.Metrics != nil {
@@ -107,60 +93,38 @@ func (s *Server) start() error {
 			return fmt.Errorf("registering the proxy's metrics: %w", err)
 		}
 	}
-	s.admitting.Go(func() { s.accept(s.bootstrap, bootstrapNode) })
-	s.background.Go(func() { (&discovery{server: s}).run(s.accepting) })
+	s.background.Go(func() { s.discovery.Run(s.accepting) })
 	s.background.Go(s.sweep)
 	return nil
 }
 
-func (s *Server) expectBrokers() error {
-	for node := range s.config.BrokerPorts {
-		if err := s.brokers.expect(node, ""); err != nil {
-			return err
-		}
-	}
-	for node, address := range s.config.Nodes {
-		if err := s.brokers.expect(node, address); err != nil {
-			return err
-		}
-	}
-	return nil
+func (s *Server) serve(listener net.Listener, node int32) {
+	s.admitting.Go(func() { s.accept(listener, node) })
 }
 
-func (s *Server) listen(port int) (*net.TCPListener, error) {
-	host, _, _ := net.SplitHostPort(s.config.Listen)
-	if s.bootstrap != nil { // brokers' ports are opened on a loop, which must not wait for DNS
-		host = addressOf(s.bootstrap.Addr()).Addr().String()
+// forEachLink has every loop run fn on each of its links, and does not wait for that.
+func (s *Server) forEachLink(fn func(*link)) {
+	for _, l := range s.loops {
+		l.post(func() {
+			for k := range l.links {
+				fn(k)
+			}
+		})
 	}
-	config := net.ListenConfig{KeepAliveConfig: keepAlive()}
-	config.SetMultipathTCP(false) // Go's default for listeners, and an extra layer for every byte
-	listener, err := config.Listen(s.running, "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
-	if err != nil {
-		return nil, err
-	}
-	return listener.(*net.TCPListener), nil
-}
-
-func (s *Server) serveBroker(node int32, port int) (*net.TCPListener, error) {
-	listener, err := s.listen(port)
-	if err == nil {
-		s.admitting.Go(func() { s.accept(listener, node) })
-	}
-	return listener, err
 }
 
 // Addr returns the bootstrap address that the server listens on.
-func (s *Server) Addr() string { return s.bootstrap.Addr().String() }
+func (s *Server) Addr() string { return s.brokers.Addr() }
 
 // Brokers returns the brokers' own addresses, by node id, as far as they are known.
-func (s *Server) Brokers() map[int32]string { return s.brokers.known() }
+func (s *Server) Brokers() map[int32]string { return s.brokers.Known() }
 
 // Ready returns nil while the server can forward, and otherwise says why not.
 func (s *Server) Ready() error {
 	if s.accepting.Err() != nil {
 		return errDraining
 	}
-	return *s.unreachable.Load()
+	return s.discovery.Err()
 }
 
 // Shutdown stops listening, lets the replies in flight finish, and closes each
@@ -169,21 +133,17 @@ func (s *Server) Ready() error {
 func (s *Server) Shutdown(ctx context.Context) error {
 	defer s.Close()
 	s.closeListeners()
-	for _, l := range s.loops {
-		l.post(func() {
-			for k := range l.links {
-				k.client.readable = true // what has arrived may be a write that nobody would retry
-				k.conn.drain()
-				k.clocks.quiet = 0
-				k.pump()
-			}
-		})
-	}
-	for s.census.open() > 0 {
+	s.forEachLink(func(k *link) {
+		k.client.Readable = true // what has arrived may be a write that nobody would retry
+		k.conn.drain()
+		k.clocks.quiet = 0
+		k.pump()
+	})
+	for s.connections.open() > 0 {
 		select {
-		case <-s.census.emptied:
+		case <-s.connections.emptied:
 		case <-ctx.Done():
-			return fmt.Errorf("%d connections had not finished: %w", s.census.open(), ctx.Err())
+			return fmt.Errorf("%d connections had not finished: %w", s.connections.open(), ctx.Err())
 		}
 	}
 	return nil
@@ -194,10 +154,7 @@ func (s *Server) Close() { s.closeAll() }
 
 func (s *Server) stopListening() {
 	s.stopAccepting()
-	if s.bootstrap != nil {
-		_ = s.bootstrap.Close()
-	}
-	s.brokers.close()
+	s.brokers.Close()
 	s.dialledLocally.Lock()
 	defer s.dialledLocally.Unlock()
 	s.admitting.Wait()
@@ -231,7 +188,7 @@ func (s *Server) sweep() {
 		for _, l := range s.loops {
 			l.postOnce(&l.sweeping, func() {
 				for k := range l.links {
-					k.sweep(interval, &s.config.Limits, s.saslRequired.Load())
+					k.sweep(interval, &s.config.Limits, s.discovery.SASLRequired.Load())
 				}
 				l.produce.shrink()
 			})
@@ -244,7 +201,7 @@ func (s *Server) sweep() {
 func (s *Server) shed(noticed *loop) {
 	noticed.shedLargest()
 	for _, l := range s.loops {
-		if l != noticed && s.budget.exceeded() {
+		if l != noticed && s.budget.Exceeded() {
 			l.postOnce(&l.shedding, l.shedLargest)
 		}
 	}
@@ -254,6 +211,6 @@ func (s *Server) shed(noticed *loop) {
 func (s *Server) closed(c *Conn) {
 	s.metrics.closed[c.reason].Inc()
 	logClose(c.Logger(), c.reason, c.cause)
-	s.census.leaveFrom(c.remote.Addr())
-	s.census.leave()
+	s.connections.leaveFrom(c.remote.Addr())
+	s.connections.leave()
 }

@@ -10,6 +10,9 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"penstock/proxy/internal/brokers"
+	"penstock/proxy/internal/socket"
 )
 
 // freezer stands before a broker. While it is frozen, new connections are accepted and go no further.
@@ -66,7 +69,7 @@ func startDroppable(t *testing.T) *droppable {
 		}
 		return map[int32]string{0: seed.address, 1: d.address}, nil
 	}})
-	port, err := d.brokers.learn(1, d.address)
+	port, err := d.brokers.Learn(1, d.address)
 	must(t, err)
 	d.front = net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
 	return d
@@ -83,7 +86,7 @@ func (d *droppable) awaitingReply(t *testing.T) (client, broker peer) {
 
 func (d *droppable) drop() {
 	d.dropped.Store(true)
-	d.rediscover.Send()
+	d.discovery.Soon.Send()
 }
 
 func TestABrokerThatIsDroppedAndSilentLooksDeadUntilItAnswers(t *testing.T) {
@@ -95,16 +98,16 @@ func TestABrokerThatIsDroppedAndSilentLooksDeadUntilItAnswers(t *testing.T) {
 
 	d.frozen.Store(true)
 	d.drop()
-	if _, err := waiting.readFrame(); err == nil || !isHangUp(err) {
+	if _, err := waiting.readFrame(); err == nil || !socket.IsHangUp(err) {
 		t.Fatalf("the client that waited for a reply got %v", err)
 	}
-	d.expectClose(t, reasonBrokerUnreachable, errSilent.Error())
+	d.expectClose(t, reasonBrokerUnreachable, brokers.ErrSilent.Error())
 	eventually(t, "the port to refuse", func() bool { return portRefuses(t, d.front) })
 
 	d.frozen.Store(false)
 	eventually(t, "the broker's port to open", func() bool {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", d.front)
-		return err == nil && conn.Close() == nil && !d.brokers.isSilent(1)
+		return err == nil && conn.Close() == nil && !d.brokers.IsSilent(1)
 	})
 	expectRelaying(idle, idleBroker)
 	d.awaitingReply(t)

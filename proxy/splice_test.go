@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/proxy/internal/socket"
 )
 
 // noise is different in every place, so bytes that are lost, repeated or another link's cannot pass for the right ones.
 func noise(random *rand.ChaCha8) []byte {
-	sizes := []int{10, leastSplicedBytes - 100, leastSplicedBytes + afterSpliceReadBytes, readBufferBytes, 3 << 20}
+	sizes := []int{10, leastSplicedBytes - 100, leastSplicedBytes + afterSpliceReadBytes, socket.ReadBytes, 3 << 20}
 	b := make([]byte, sizes[random.Uint64()%uint64(len(sizes))]+int(random.Uint64()%200))
 	_, _ = random.Read(b)
 	return b

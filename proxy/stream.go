@@ -1,6 +1,9 @@
 package proxy
 
-import "penstock/wire"
+import (
+	"penstock/proxy/internal/buffer"
+	"penstock/wire"
+)
 
 const (
 	// A frame is first judged on this many bytes, or on all of it if it is
@@ -37,7 +40,7 @@ type side interface {
 // outbox as its side decides.
 type stream struct {
 	side     side
-	out      outbox
+	out      buffer.Outbox
 	maxFrame int
 
 	frame    []byte // what has arrived of the frame being judged
@@ -64,13 +67,13 @@ func (s *stream) midFrame() bool { return s.remaining > 0 || s.held != nil && !s
 
 // wantsInput is false while any reason to pause holds.
 func (s *stream) wantsInput() bool {
-	return s.stopped || !s.parked && s.unread == nil && s.out.empty()
+	return s.stopped || !s.parked && s.unread == nil && s.out.Empty()
 }
 
 // receive takes bytes from the socket. The outbox may borrow them.
 func (s *stream) receive(in []byte) {
 	if rest := s.feed(in); len(rest) > 0 {
-		s.unread = s.out.memory.copyOf(rest)
+		s.unread = s.out.Memory.CopyOf(rest)
 	}
 }
 
@@ -83,8 +86,8 @@ func (s *stream) proceed() bool {
 	s.unread = nil
 	s.receive(unread)
 	if unread != nil {
-		s.out.keep()
-		s.out.memory.release(unread)
+		s.out.Keep()
+		s.out.Memory.Release(unread)
 	}
 	return s.begun != begun || wasHeld && s.held == nil
 }
@@ -108,7 +111,7 @@ func (s *stream) feed(in []byte) []byte {
 		default:
 			if own := s.side.inject(); own != nil {
 				s.begun++
-				s.held, s.size, s.need = s.out.memory.adopt(own), len(own), len(own)
+				s.held, s.size, s.need = s.out.Memory.Adopt(own), len(own), len(own)
 			} else if len(in) == 0 || s.side.busy() {
 				return in
 			} else {
@@ -127,7 +130,7 @@ func (s *stream) begin(in []byte) (rest []byte) {
 		return nil
 	}
 	if len(in) < s.need {
-		s.held = s.out.memory.copyOf(in)
+		s.held = s.out.Memory.CopyOf(in)
 		return nil
 	}
 	n := min(len(in), s.size)
@@ -169,8 +172,8 @@ func (s *stream) hold(in []byte, upTo int) (rest []byte) {
 
 func (s *stream) reserve(length int) {
 	if length > cap(s.held) {
-		grown := append(s.out.memory.take(max(length, min(s.size, length*growthFactor))), s.held...)
-		s.out.memory.release(s.held)
+		grown := append(s.out.Memory.Take(max(length, min(s.size, length*growthFactor))), s.held...)
+		s.out.Memory.Release(s.held)
 		s.held = grown
 	}
 }
@@ -195,8 +198,8 @@ func (s *stream) offer(frame []byte) {
 	s.frame, s.replaced = frame, false
 	verdict := s.side.judge()
 	if s.replaced {
-		s.out.memory.release(s.held)
-		s.held = s.out.memory.adopt(s.frame)
+		s.out.Memory.Release(s.held)
+		s.held = s.out.Memory.Adopt(s.frame)
 	}
 	frame, s.frame = s.frame, nil
 	switch {
@@ -212,11 +215,11 @@ func (s *stream) dispatch(frame []byte, drop bool) {
 	s.remaining, s.dropping = s.size-len(frame), drop
 	switch {
 	case drop:
-		s.out.memory.release(s.held)
+		s.out.Memory.Release(s.held)
 	case s.held != nil:
-		s.out.give(s.held)
+		s.out.Give(s.held)
 	default:
-		s.out.lend(frame)
+		s.out.Lend(frame)
 	}
 	s.held = nil
 	if s.remaining == 0 {
@@ -235,7 +238,7 @@ func (s *stream) wait(frame []byte, verdict Verdict) {
 		s.need = len(frame) + 1
 	}
 	if s.held == nil {
-		s.held = append(s.out.memory.take(min(s.size, len(frame)*growthFactor)), frame...)
+		s.held = append(s.out.Memory.Take(min(s.size, len(frame)*growthFactor)), frame...)
 	}
 }
 
@@ -243,7 +246,7 @@ func (s *stream) pass(in []byte) (rest []byte) {
 	piece := in[:min(len(in), s.remaining)]
 	if !s.dropping {
 		s.side.passing(piece)
-		s.out.lend(piece)
+		s.out.Lend(piece)
 	}
 	if s.remaining -= len(piece); s.remaining == 0 {
 		s.side.finish()
@@ -276,7 +279,7 @@ func (s *stream) stop() {
 }
 
 func (s *stream) discard() {
-	s.out.memory.release(s.held)
-	s.out.memory.release(s.unread)
+	s.out.Memory.Release(s.held)
+	s.out.Memory.Release(s.unread)
 	s.held, s.unread = nil, nil
 }

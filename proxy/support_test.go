@@ -63,7 +63,7 @@ func startServer(t testing.TB, config Config) testServer {
 	must(t, err)
 	t.Cleanup(func() {
 		server.Close()
-		if open, bytes, holders := server.census.open(), server.budget.used.Load(), server.budget.holders.Load(); open != 0 || bytes != 0 || holders != 0 {
+		if open, bytes, holders := server.connections.open(), server.budget.Used(), server.budget.Holders(); open != 0 || bytes != 0 || holders != 0 {
 			t.Errorf("after Close: %d connections, %d bytes and %d holders", open, bytes, holders)
 		}
 		if t.Failed() {
@@ -93,5 +93,5 @@ func (s testServer) expectClose(t testing.TB, reason closeReason, detail string)
 
 func (s testServer) expectOpen(t testing.TB, connections int) {
 	t.Helper()
-	eventually(t, fmt.Sprintf("%d connections are open", connections), func() bool { return s.census.open() == connections })
+	eventually(t, fmt.Sprintf("%d connections are open", connections), func() bool { return s.connections.open() == connections })
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // Once all has been delivered, a peer gets this long to close its end.
-const farewellTimeout = 2 * time.Second
+const closeTimeout = 2 * time.Second
 
 // clocks count how long each limit has been running. A sweep moves them, so a
 // request sets no timer.
@@ -17,7 +17,7 @@ type clocks struct {
 
 // sweepInterval is short enough to end a connection within a quarter of its limit.
 func (l Limits) sweepInterval() time.Duration {
-	shortest := min(l.AuthTimeout, l.FrameTimeout, l.IdleTimeout, l.LingerTimeout, farewellTimeout)
+	shortest := min(l.AuthTimeout, l.FrameTimeout, l.IdleTimeout, l.LingerTimeout, closeTimeout)
 	return max(shortest/4, time.Millisecond)
 }
 
@@ -29,7 +29,7 @@ func (l *link) sweep(elapsed time.Duration, limits *Limits, saslRequired bool) {
 	// waits for nothing, even if a pause keeps its last bytes from being read.
 	present := c.reason == reasonNone && !c.ClientHungUp()
 	// A broker that takes no bytes also keeps the news of that from arriving.
-	waitingOnOthers := present && c.requests.out.empty() && c.replies.out.empty() && (c.owesReplies() || c.requests.parked)
+	waitingOnOthers := present && c.requests.out.Empty() && c.replies.out.Empty() && (c.owesReplies() || c.requests.parked)
 	t.quiet = runIf(!l.progressed && !waitingOnOthers, t.quiet, elapsed)
 	l.progressed = false
 
@@ -49,7 +49,7 @@ func (l *link) sweep(elapsed time.Duration, limits *Limits, saslRequired bool) {
 		if t.quiet >= l.lingerLimit(limits) {
 			l.close(false)
 		}
-	case !present && !c.writesBlind && t.quiet >= limits.LingerTimeout:
+	case !present && !c.sentWithoutAcks && t.quiet >= limits.LingerTimeout:
 		// Its handlers may hold leases, and only unacknowledged writes are worth a longer wait.
 		l.abort(reasonClientClosed, fmt.Errorf("its last requests could not be passed on within %v; see limits.linger_timeout", limits.LingerTimeout))
 	case t.quiet >= limits.IdleTimeout:
@@ -63,9 +63,9 @@ func (l *link) sweep(elapsed time.Duration, limits *Limits, saslRequired bool) {
 
 func (l *link) lingerLimit(limits *Limits) time.Duration {
 	c := l.conn
-	if l.client.shut && c.requests.out.empty() && !c.requests.parked &&
-		(c.clientEnded || l.client.delivered()) && (c.brokerEnded || l.broker.delivered()) {
-		return min(farewellTimeout, limits.LingerTimeout)
+	if l.client.Shut && c.requests.out.Empty() && !c.requests.parked &&
+		(c.clientEnded || l.client.Delivered()) && (c.brokerEnded || l.broker.Delivered()) {
+		return min(closeTimeout, limits.LingerTimeout)
 	}
 	return limits.LingerTimeout
 }

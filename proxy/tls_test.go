@@ -25,37 +25,6 @@ func (d dribbling) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// The loop depends on crypto/tls going on from any point at which a read failed
-// with a temporary error. Its documentation does not promise that.
-func TestCryptoTLSResumesARecordAfterATemporaryError(t *testing.T) {
-	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
-		config := selfSigned(t, "pin")
-		config.MaxVersion, config.ServerName, config.SessionTicketsDisabled = version, "localhost", true
-		near, far := net.Pipe()
-		reader, writer := &tlsLayer{Conn: near}, &tlsLayer{Conn: far}
-		reader.session, writer.session = tls.Server(reader, config), tls.Client(writer, config)
-		shaken := inBackground(t, func() error { return writer.session.HandshakeContext(deadline(t)) })
-		must(t, reader.session.HandshakeContext(deadline(t)))
-		shaken()
-		reader.Conn, writer.Conn, writer.sealing = nil, nil, []byte{}
-
-		want := produce(1, 1, 40_000)
-		_, err := writer.session.Write(want)
-		must(t, err)
-		var got []byte
-		buffer := make([]byte, 1<<16)
-		for piece := range slices.Chunk(writer.sealing, 1) {
-			reader.arrived = piece
-			n, err := reader.session.Read(buffer)
-			if n == 0 && err != (wouldBlock{}) { //nolint:errorlint // it must come back unwrapped
-				t.Fatalf("got %v", err)
-			}
-			got = append(got, buffer[:n]...)
-		}
-		expectBytes(t, "the reader", got, [][]byte{want})
-	}
-}
-
 func TestTLSRecordsMayArriveInPiecesAndBehindAProxyHeader(t *testing.T) {
 	s := newStage(t, true, Config{ProxyProtocolFrom: fromLoopback()})
 	raw := connect(t, s.Addr())

@@ -1,15 +1,16 @@
 package proxy
 
 import (
+	"fmt"
 	"net/netip"
 	"sync"
 
 	"penstock/internal/wake"
 )
 
-// census counts the open client connections, in all and by address. The two are
+// connectionCount counts the open client connections, in all and by address. The two are
 // entered apart, since a load balancer tells the address only later.
-type census struct {
+type connectionCount struct {
 	limit, addressLimit int
 
 	mu        sync.Mutex
@@ -18,30 +19,30 @@ type census struct {
 	emptied   wake.Signal // sent when the last connection leaves
 }
 
-func newCensus(limits Limits) *census {
-	return &census{
+func newConnectionCount(limits Limits) *connectionCount {
+	return &connectionCount{
 		limit: limits.MaxConnections, addressLimit: limits.MaxConnectionsPerAddress,
 		byAddress: map[netip.Addr]int{}, emptied: wake.New(),
 	}
 }
 
-func (c *census) open() int {
+func (c *connectionCount) open() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.total
 }
 
-func (c *census) enter() bool {
+func (c *connectionCount) enter() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.total >= c.limit {
-		return false
+		return fmt.Errorf("%d connections are open; see limits.max_connections", c.limit)
 	}
 	c.total++
-	return true
+	return nil
 }
 
-func (c *census) leave() {
+func (c *connectionCount) leave() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.total--; c.total == 0 {
@@ -49,17 +50,17 @@ func (c *census) leave() {
 	}
 }
 
-func (c *census) enterFrom(address netip.Addr) bool {
+func (c *connectionCount) enterFrom(address netip.Addr) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.byAddress[address] >= c.addressLimit {
-		return false
+		return fmt.Errorf("%d connections from this address are open; see limits.max_connections_per_address", c.addressLimit)
 	}
 	c.byAddress[address]++
-	return true
+	return nil
 }
 
-func (c *census) leaveFrom(address netip.Addr) {
+func (c *connectionCount) leaveFrom(address netip.Addr) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.byAddress[address]--; c.byAddress[address] == 0 {

@@ -1,4 +1,4 @@
-package proxy
+package socket
 
 import (
 	"errors"
@@ -24,8 +24,8 @@ func hangsUp(event netpoll.IOEvent, flags netpoll.IOFlags) bool {
 	return netpoll.IsErrorEvent(event, flags)
 }
 
-// rearm has the poller report a socket again if it is still ready. Adding a
+// Rearm has the poller report a socket again if it is still ready. Adding a
 // kqueue filter a second time evaluates it anew.
-func rearm(poller *netpoll.Poller, fd int) error {
-	return poller.AddReadWrite(&netpoll.PollAttachment{FD: fd}, true)
+func (s *Socket) Rearm(poller *netpoll.Poller) error {
+	return poller.AddReadWrite(&netpoll.PollAttachment{FD: s.fd}, true)
 }

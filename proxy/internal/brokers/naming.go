@@ -1,4 +1,4 @@
-package proxy
+package brokers
 
 import (
 	"errors"
@@ -59,8 +59,9 @@ func (n *naming) advertised(node int32, port int) (string, int32) {
 	return strings.Replace(n.brokerHost, nodePlaceholder, strconv.Itoa(int(node)), 1), int32(port)
 }
 
-// nodeNamed returns the broker that a TLS server name stands for.
-func (n *naming) nodeNamed(serverName string) (int32, bool) {
+// NodeNamed returns the broker that a TLS server name stands for.
+func (d *Directory) NodeNamed(serverName string) (int32, bool) {
+	n := &d.naming
 	before, after, _ := strings.Cut(strings.ToLower(n.brokerHost), nodePlaceholder)
 	digits, hasPrefix := strings.CutPrefix(strings.ToLower(serverName), before)
 	digits, hasSuffix := strings.CutSuffix(digits, after)
@@ -89,7 +90,7 @@ func (c Config) naming() (naming, error) {
 	if c.NodeIDBase < 0 {
 		return naming{}, setting.Under(errNegativeNode, "node_id_base")
 	}
-	if err := n.checkBrokerHost(c.TLS != nil); err != nil {
+	if err := n.checkBrokerHost(c.HasTLS); err != nil {
 		return naming{}, setting.Under(err, "sni", "broker_host")
 	}
 	return n, setting.Under(n.checkPorts(), "broker_ports")

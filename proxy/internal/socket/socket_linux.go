@@ -1,4 +1,4 @@
-package proxy
+package socket
 
 import (
 	"unsafe"
@@ -28,7 +28,7 @@ func hangsUp(event netpoll.IOEvent, flags netpoll.IOFlags) bool {
 	return event&unix.EPOLLRDHUP != 0 || netpoll.IsErrorEvent(event, flags)
 }
 
-// rearm has the poller report a socket again if it is still ready.
-func rearm(poller *netpoll.Poller, fd int) error {
-	return poller.ModReadWrite(&netpoll.PollAttachment{FD: fd}, true)
+// Rearm has the poller report a socket again if it is still ready.
+func (s *Socket) Rearm(poller *netpoll.Poller) error {
+	return poller.ModReadWrite(&netpoll.PollAttachment{FD: s.fd}, true)
 }
