@@ -12,7 +12,7 @@ import (
 	"slices"
 
 	"penstock/internal/expr"
-	"penstock/internal/ruleset/action"
+	"penstock/internal/ruleset/internal/action"
 	"penstock/internal/setting"
 )
 

@@ -1,5 +1,3 @@
-// Package ruleset compiles rulesets and lists of them, and runs them on a record.
-// What is compiled is safe for any goroutine.
 package ruleset
 
 import (
@@ -8,18 +6,8 @@ import (
 	"fmt"
 	"regexp"
 
-	"penstock/internal/ruleset/action"
+	"penstock/internal/ruleset/internal/action"
 	"penstock/internal/setting"
-)
-
-// Code is the result of a ruleset or a list.
-type Code int
-
-// The results. After a miss or a failure the record is unchanged.
-const (
-	Hit     Code = 0
-	Miss    Code = 1
-	Failure Code = -1
 )
 
 // Config is one ruleset.
@@ -29,8 +17,8 @@ type Config struct {
 	Actions []action.Config `yaml:"actions"`
 }
 
-// Ruleset is a compiled Config.
-type Ruleset struct {
+// ruleset is a compiled Config.
+type ruleset struct {
 	name    string
 	match   test
 	actions []action.Compiled
@@ -38,29 +26,11 @@ type Ruleset struct {
 	light bool
 }
 
-// Book has the rulesets by name.
-type Book map[string]*Ruleset
-
-// Compile reports the first mistake, under its place in the list.
-func Compile(configs []Config, tools action.Tools) (Book, error) {
-	book := Book{}
-	for i, config := range configs {
-		compiled, err := config.compile(tools)
-		if err == nil && book[config.Name] != nil {
-			err = setting.Invalid("name", "%q names an earlier ruleset too", config.Name)
-		}
-		if book[config.Name] = compiled; err != nil {
-			return nil, setting.Under(err, i)
-		}
-	}
-	return book, nil
-}
-
-func (c Config) compile(tools action.Tools) (_ *Ruleset, err error) {
+func (c Config) compile(env action.Env) (_ *ruleset, err error) {
 	if !regexp.MustCompile(`^[\w.-]{1,128}$`).MatchString(c.Name) {
 		return nil, setting.Invalid("name", "give a name of up to 128 ASCII letters, digits, '.', '_' and '-'")
 	}
-	r := &Ruleset{name: c.Name, actions: make([]action.Compiled, len(c.Actions)), light: len(c.Actions) == 0}
+	r := &ruleset{name: c.Name, actions: make([]action.Compiled, len(c.Actions)), light: len(c.Actions) == 0}
 	if c.Match != nil {
 		if r.match, err = c.Match.compile(); err != nil {
 			return nil, setting.Under(err, "match")
@@ -68,7 +38,7 @@ func (c Config) compile(tools action.Tools) (_ *Ruleset, err error) {
 		r.light = r.light && c.Match.Expr != ""
 	}
 	for i, config := range c.Actions {
-		if r.actions[i], err = config.Compile(tools); err != nil {
+		if r.actions[i], err = config.Compile(env); err != nil {
 			return nil, setting.Under(err, "actions", i)
 		}
 	}
@@ -76,7 +46,7 @@ func (c Config) compile(tools action.Tools) (_ *Ruleset, err error) {
 }
 
 // run may leave a record half changed, which its list undoes.
-func (r *Ruleset) run(ctx context.Context, w *action.Work) (code Code, err error) {
+func (r *ruleset) run(ctx context.Context, w *action.Work) (code Code, err error) {
 	_ = w.Ambiguity() // what others have read is not this ruleset's failure
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -16,9 +16,9 @@ func newRoutesCommand() *cobra.Command {
 }
 
 func listRoutes(ctx context.Context, remote *cli.Remote, _ []string) error {
-	return cli.PrintList(ctx, remote, cli.Path("v1", "routes"), nil, "routes", cli.View[Status]{
+	return cli.PrintList(ctx, remote, cli.Path("v1", "routes"), nil, "routes", cli.View[routeStatus]{
 		Columns: []string{"ROUTE", "SOURCE", "LAG", "ROUTED", "UNMATCHED", "DISCARDED", "IGNORED", "ROLLED-BACK", "LAST-ERROR"},
-		Cells: func(s Status) []string {
+		Cells: func(s routeStatus) []string {
 			var routed []string
 			for _, rule := range s.Rules {
 				routed = append(routed, fmt.Sprint(rule.Name, "=", rule.Routed))

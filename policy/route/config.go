@@ -1,13 +1,3 @@
-// Package route sends the committed records of a topic on to other topics and to
-// AWS, by rules. Each source partition is a job, which writes through the proxy
-// itself so that leases and inspections apply to it.
-//
-// Beneath it, table compiles the config, stream finds a partition's transactions,
-// courier is the job, commit writes its transactions, and aws has the sinks.
-// A Plan and a Manager are safe for any
-// goroutine.
-//
-// Its exports are for Penstock's own wiring, and may change in any release.
 package route
 
 import (
@@ -16,65 +6,114 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/feature"
 	"penstock/internal/control"
+	"penstock/internal/format"
+	"penstock/internal/gate/copies"
 	"penstock/internal/kafka"
+	"penstock/internal/leased"
+	"penstock/internal/ruleset"
 	"penstock/internal/setting"
-	"penstock/policy/lease"
-	"penstock/policy/route/internal/table"
+	"penstock/policy/route/internal/routing"
 )
 
-// Config is the routes section of the config file.
-type Config []table.Config
+// settings is the feature's part of the config file. The feature that evaluates rules finds it as a ruleset.Router.
+type settings struct {
+	Routes []routing.Config `yaml:"routes" reload:"live"`
 
-// Surroundings is what the rest of the config means for routes.
-type Surroundings = table.Surroundings
-
-// Feed is a topic that another feature fills from others.
-type Feed = table.Feed
-
-// Plan is a compiled Config. It is good for as long as the book of its Surroundings.
-type Plan struct {
-	routes   []*table.Route
-	revision string
+	// compiled is good while catalog is open.
+	compiled []*routing.Route
+	catalog  *ruleset.Catalog
 }
 
-// Compile fills in defaults, and reports the first mistake.
-func (c Config) Compile(around Surroundings) (Plan, error) {
-	routes, err := table.Compile(c, around)
-	return Plan{routes: routes}, err
-}
+var _ ruleset.Router = (*settings)(nil)
 
-// Governs lists the topics that clients must be kept from writing, and those whose fetches are edited.
-func (c Config) Governs() (scopes []control.Scope) {
-	for i := range c {
-		scopes = append(scopes, control.Scope{Kind: control.OwnedTopic, Pattern: setting.Pattern(c[i].ErrorsTopic())})
-		for _, topic := range c[i].Topics() {
-			scopes = append(scopes, control.Scope{Kind: control.EditedTopic, Pattern: topic})
+func (s *settings) Validate(config *feature.Config) (err error) {
+	env := routing.Env{
+		Rulesets: feature.Find[ruleset.Provider](config.Settings), Leases: feature.Find[leased.Rules](config.Settings), HasRegistry: config.SchemaRegistry != nil,
+	}
+	if s.catalog = env.Rulesets.Catalog(); len(s.Routes) == 0 {
+		return nil
+	}
+	env.Rulesets.IncludeInPolicy()
+	for _, other := range config.Settings {
+		for _, output := range other.Policy().Outputs {
+			for _, from := range output.From {
+				env.Feeds = append(env.Feeds, routing.Feed{From: setting.Pattern(from), To: output.Topic})
+			}
 		}
 	}
-	return scopes
+	if s.compiled, err = routing.Compile(s.Routes, env); err != nil {
+		return setting.Under(err, "routes")
+	}
+	for _, route := range s.compiled {
+		for _, rule := range route.Rules {
+			if to := rule.To.Kafka; to != nil && (to.Partitioning == routing.ByKey || to.Partitioning == routing.RoundRobin) && to.Topic.Value != "" && route.Leases(to.Topic.Value) {
+				config.Warn("the route %s writes to %s, which is leased, and each partition of %s is a producer of its own; unless there is only one, use partitioning: exclusive",
+					route.Name, to.Topic.Value, route.Source)
+			}
+		}
+	}
+	return nil
 }
 
-// Needs lists the rights that the proxy's own identity needs on topics.
-func (c Config) Needs() (needs []kafka.ACL) {
-	for i := range c {
-		needs = slices.Concat(needs, kafka.OwnedTopicACLs(c[i].ErrorsTopic()), kafka.TopicACLs(c[i].Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead))
-		for _, topic := range c[i].Topics() {
-			needs = append(needs, kafka.TopicACLs(string(topic), kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationWrite)...)
+func (s *settings) Policy() feature.Policy {
+	policy := feature.Policy{Value: feature.NilIfEmpty(s.Routes), Rank: 5, Summary: fmt.Sprint("routes: ", len(s.Routes)), Needs: s.needs}
+	for _, route := range s.compiled {
+		policy.Governs = append(policy.Governs, control.Scope{Kind: control.OwnedTopic, Pattern: setting.Pattern(route.ErrorsTopic())})
+		for _, topic := range route.Topics() {
+			policy.Governs = append(policy.Governs, control.Scope{Kind: control.EditedTopic, Pattern: topic})
 		}
+	}
+	return policy
+}
+
+func (s *settings) needs(*kafka.Client) feature.Needs {
+	needs := feature.Needs{Jobs: len(s.compiled) > 0}
+	for _, route := range s.compiled {
+		needs.ACLs = slices.Concat(needs.ACLs, kafka.OwnedTopicACLs(route.ErrorsTopic()), kafka.TopicACLs(route.Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead))
+		for _, topic := range route.Topics() {
+			needs.ACLs = append(needs.ACLs, kafka.TopicACLs(string(topic), kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationWrite)...)
+		}
+		needs.Topics = append(needs.Topics, errorsTopicSpec(route))
+		needs.Copies = append(needs.Copies, copies.Of(route.Writes(), route.Source)...)
 	}
 	return needs
 }
 
-// Warnings lists the rules whose partitions would compete for a lease.
-func (c Config) Warnings(leases lease.Config) (warnings []string) {
-	for i := range c {
-		for _, rule := range c[i].Rules {
-			if to := rule.To.Kafka; to != nil && (to.Partitioning == table.ByKey || to.Partitioning == table.RoundRobin) && to.Topic.Value != "" && leases.Leases(to.Topic.Value) {
-				warnings = append(warnings, fmt.Sprintf("the route %s writes to %s, which is leased, and each partition of %s is a producer of its own; unless there is only one, use partitioning: exclusive",
-					c[i].Name, to.Topic.Value, c[i].Source))
-			}
+func errorsTopicSpec(route *routing.Route) kafka.TopicSpec {
+	return kafka.TopicSpec{Name: route.ErrorsTopic(), Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings()}
+}
+
+func (s *settings) find(name string) (*routing.Route, error) {
+	var names []string
+	for _, route := range s.compiled {
+		if names = append(names, route.Name); route.Name == name {
+			return route, nil
 		}
 	}
-	return warnings
+	if near := setting.Nearest(name[:min(len(name), 128)], names); near != "" {
+		return nil, fmt.Errorf("there is no route %.100q; did you mean %q?", name, near)
+	}
+	return nil, fmt.Errorf("there is no route %.100q", name)
+}
+
+func (s *settings) RouteTopics(name string) []string {
+	route, err := s.find(name)
+	if err != nil {
+		return nil
+	}
+	topics := []string{route.Source}
+	for _, written := range route.Topics() {
+		topics = append(topics, string(written))
+	}
+	return topics
+}
+
+func (s *settings) RouteEvaluator(name string, registry *format.Registry) (ruleset.Evaluator, error) {
+	route, err := s.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return route.Evaluator(registry), nil
 }

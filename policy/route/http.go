@@ -1,70 +1,58 @@
 package route
 
 import (
-	"errors"
-	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	"penstock/feature/api"
+	"penstock/policy/route/internal/routing"
 )
 
-func (m *Manager) httpRoutes() []api.Route {
+func (m *manager) httpRoutes() []api.Route {
 	return []api.Route{
 		{Method: http.MethodGet, Path: "/v1/routes", Access: api.Reader, Handle: m.listRoutes},
 		{Method: http.MethodGet, Path: "/v1/routes/{route}", Access: api.Reader, Handle: m.describeRoute},
 	}
 }
 
-func (m *Manager) listRoutes(c *api.Call) error {
+func (m *manager) listRoutes(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	topics, visible := m.Topics(), []Status{}
-	for _, name := range slices.Sorted(maps.Keys(topics)) {
-		if c.AllowPatterns(topics[name]...) != nil {
+	s, visible := m.current.Load().settings, []routeStatus{}
+	for _, route := range slices.SortedFunc(slices.Values(s.compiled), func(a, b *routing.Route) int { return strings.Compare(a.Name, b.Name) }) {
+		if c.AllowPatterns(s.RouteTopics(route.Name)...) != nil {
 			continue
 		}
-		status, err := m.Status(c.Request.Context(), name)
-		if errors.Is(err, ErrUnknown) {
-			continue // a reload has just removed it
-		} else if err != nil {
-			return explainRoute(c, err)
+		status, err := m.status(c.Request.Context(), route)
+		if err != nil {
+			return unreadableProgress(c, err)
 		}
 		visible = append(visible, status)
 	}
 	return c.Answer(map[string]any{"routes": visible})
 }
 
-func (m *Manager) describeRoute(c *api.Call) error {
-	name := c.Request.PathValue("route")
+func (m *manager) describeRoute(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	if err := m.Allow(c, name); err != nil {
-		return err
+	s, name := m.current.Load().settings, c.Request.PathValue("route")
+	// A token that is held to topics learns nothing of the routes beyond them.
+	route, err := s.find(name)
+	if !c.Caller.CoversAll() && (err != nil || c.AllowPatterns(s.RouteTopics(name)...) != nil) {
+		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics, and no route %.100q reads and writes only those", c.Caller.Name, name)
+	} else if err != nil {
+		return api.Refuse(http.StatusNotFound, "%v", err)
 	}
-	status, err := m.Status(c.Request.Context(), name)
+	status, err := m.status(c.Request.Context(), route)
 	if err != nil {
-		return explainRoute(c, err)
+		return unreadableProgress(c, err)
 	}
 	return c.Answer(status)
 }
 
-// Allow tells a token that is held to topics nothing of the routes beyond them.
-func (m *Manager) Allow(c *api.Call, name string) error {
-	if topics, found := m.Topics()[name]; !c.Caller.CoversAll() && (!found || c.AllowPatterns(topics...) != nil) {
-		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics, and no route %.100q reads and writes only those", c.Caller.Name, name)
-	}
-	return nil
-}
-
-func explainRoute(c *api.Call, err error) error {
-	if errors.Is(err, ErrUnknown) {
-		return api.Refuse(http.StatusNotFound, "%v", err)
-	}
+func unreadableProgress(c *api.Call, err error) error {
 	return api.Refuse(http.StatusServiceUnavailable, "the route's progress cannot be read just now: %s", c.Reason(err))
 }
-
-// Unknown is rules.Router.
-func (*Manager) Unknown(err error) bool { return errors.Is(err, ErrUnknown) }

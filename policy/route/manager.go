@@ -5,148 +5,130 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"penstock/feature"
 	"penstock/internal/control"
-	"penstock/internal/format"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
+	"penstock/internal/leased"
 	"penstock/internal/wake"
-	"penstock/policy/lease"
 	"penstock/policy/route/internal/commit"
-	"penstock/policy/route/internal/courier"
-	"penstock/policy/route/internal/table"
+	"penstock/policy/route/internal/delivery"
+	"penstock/policy/route/internal/destination"
+	"penstock/policy/route/internal/origin"
+	"penstock/policy/route/internal/routing"
 )
 
 const (
-	feature = "route"
-	// surveyInterval is how soon a survey that left something undone is repeated.
-	surveyInterval = 2 * time.Second
-	surveyTimeout  = 10 * time.Second
-	surveyWidth    = 32
+	// ownerName is the feature's name to the job runner, and as the owner of topics.
+	ownerName = "route"
+	// reconcileInterval is how soon a reconcile that left something undone is repeated.
+	reconcileInterval = 2 * time.Second
+	reconcileTimeout  = 10 * time.Second
+	reconcileWidth    = 32
 	// maxJobs bounds the source partitions of all routes, which a proxy lists in one control record.
 	maxJobs = 1024
 )
 
-// Dialer opens an in-process connection to the proxy.
-type Dialer func(address, principal string) (net.Conn, error)
-
-// Deps is what routes are built on. Logger and Metrics may be nil.
-type Deps struct {
-	Cluster  *kafka.Client
-	Control  *control.Log
-	Jobs     *job.Runner
-	Registry *format.Registry
-	Leases   func() ([]lease.Lease, error)
-	Dial     Dialer
-	// NoteCopy is called before a calculated destination gets records of a source.
-	NoteCopy func(ctx context.Context, destination kafka.Topic, source string) error
-	Logger   *zap.Logger
-	Metrics  prometheus.Registerer
-}
-
-// Manager offers the job runner a job for each source partition of each route.
-type Manager struct {
-	deps      Deps
-	topics    *courier.Topics
+// manager offers the job runner a job for each source partition of each route.
+type manager struct {
+	host      *feature.Host
+	logger    *zap.Logger
+	leases    leased.Holders
+	topics    *destination.Topics
 	committer *commit.Committer
-	memory    *courier.Memory
-	metrics   *courier.Metrics
-	plan      atomic.Pointer[Plan]
+	origins   *origin.Store
+	memory    *delivery.Memory
+	metrics   *delivery.Metrics
+	current   atomic.Pointer[snapshot]
 	changed   wake.Signal
-	// started is true once the first plan has been surveyed.
+	// started is true once the first config has been reconciled.
 	started atomic.Bool
-	// knownOrigins has the origin of each stored name as last read, in case the control log is deleted.
-	knownOrigins sync.Map
 
 	mu sync.Mutex
-	// fleets has the routes that have been surveyed, by name.
-	fleets   map[string]*fleet
+	// states has the routes that have been reconciled, by name.
+	states   map[string]*routeState
 	stopping bool
-	driving  int
+	running  int
 }
 
-// New does no I/O.
-func New(deps Deps) *Manager {
-	deps.Logger = cmp.Or(deps.Logger, zap.NewNop())
-	m := &Manager{deps: deps, topics: courier.NewTopics(deps.Cluster, deps.Jobs.EnsureSource), metrics: courier.NewMetrics(deps.Metrics), changed: wake.New()}
-	m.committer, m.memory = commit.New(deps.Cluster, deps.Control, deps.Jobs, m.topics.BatchBytes), courier.NewMemory(deps.Cluster)
-	m.plan.Store(&Plan{})
+// snapshot is one config. When its fingerprint changes, the jobs are opened again, which ends their retries.
+type snapshot struct {
+	settings    *settings
+	fingerprint string
+}
+
+func newManager(host *feature.Host) *manager {
+	m := &manager{
+		host: host, logger: host.Logger.Named("route"), leases: feature.Find[leased.Holders](host.Shared), changed: wake.New(),
+		topics: destination.NewTopics(host.Cluster, host.Jobs.EnsureSource), memory: delivery.NewMemory(host.Cluster), metrics: delivery.NewMetrics(host.Metrics),
+	}
+	m.committer = commit.New(host.Cluster, host.Control, host.Jobs, m.topics.BatchBytes)
+	m.origins = origin.NewStore(host.Cluster, host.Control, host.Jobs, m.committer)
+	m.current.Store(&snapshot{settings: &settings{}})
 	return m
 }
 
-// Configure puts a plan in force. Call it before the last plan's book is closed.
-// When revision changes, the jobs are opened again, which ends their retries.
-func (m *Manager) Configure(plan Plan, revision string) {
-	plan.revision = revision
+func (m *manager) configure(config *feature.Config) {
+	s := feature.Find[*settings](config.Settings)
 	var owned []string
-	for _, route := range plan.routes {
+	for _, route := range s.compiled {
 		owned = append(owned, route.ErrorsTopic())
 		m.metrics.For(route)
 	}
-	m.deps.Cluster.Own(feature, owned...)
-	m.plan.Store(&plan)
+	m.host.Cluster.Own(ownerName, owned...)
+	m.current.Store(&snapshot{s, config.Fingerprint})
 	m.changed.Send()
 }
 
-// borrow gives a route as it is in force. The caller closes its book.
-func (m *Manager) borrow(name string) (*table.Route, error) {
-	for plan := m.plan.Load(); ; {
-		route, err := plan.find(name)
-		if err != nil || route.Book.Borrow() {
-			return route, err
-		}
-		last := plan
-		if plan = m.plan.Load(); plan == last {
-			return nil, errors.New("this proxy is stopping")
-		}
-	}
+func (m *manager) reads(topic string) bool {
+	return slices.ContainsFunc(m.current.Load().settings.compiled, func(route *routing.Route) bool { return route.Source == topic })
 }
 
-// Ready keeps clients away until routes that start at the latest offsets have found those.
-func (m *Manager) Ready() error {
-	if routes := m.plan.Load().routes; len(routes) > 0 && !m.started.Load() {
+// ready keeps clients away until routes that start at the latest offsets have found those.
+func (m *manager) ready() error {
+	if routes := m.current.Load().settings.compiled; len(routes) > 0 && !m.started.Load() {
 		return fmt.Errorf("the route %s is being set up", routes[0].Name)
 	}
 	return nil
 }
 
-// Run keeps the jobs in step with the plan and with the sources until ctx ends.
-func (m *Manager) Run(ctx context.Context) error {
+// run keeps the jobs in step with the config and with the sources until ctx ends.
+func (m *manager) run(ctx context.Context) error {
 	defer m.offer(nil)
-	defer m.deps.Control.OnChange(func(change control.Change) {
-		if change.Touches(origins().Prefix) || change.Touches(beginnings().Prefix) {
+	defer m.host.Control.OnChange(func(change control.Change) {
+		if origin.TouchedBy(change) {
 			m.changed.Send()
 		}
 	})()
 	for ctx.Err() == nil {
-		fleets, progressTopic := m.survey(ctx, m.plan.Load())
-		m.offer(fleets)
+		states, progressTopic := m.reconcile(ctx, m.current.Load())
+		m.offer(states)
 		m.started.Store(true)
-		m.awaitChange(ctx, fleets, progressTopic)
+		m.awaitChange(ctx, states, progressTopic)
 	}
 	return nil
 }
 
-func (m *Manager) awaitChange(ctx context.Context, fleets map[string]*fleet, progressTopic kafka.Topic) {
+func (m *manager) awaitChange(ctx context.Context, states map[string]*routeState, progressTopic kafka.Topic) {
 	var again <-chan time.Time
 	watch := kafka.Watch{Changed: m.changed}
-	for _, f := range fleets {
-		if f.trouble != nil || f.unsettled {
-			again = time.After(surveyInterval)
+	for _, state := range states {
+		if state.err != nil || state.unsettled {
+			again = time.After(reconcileInterval)
 		}
-		watch.Topics = append(watch.Topics, f.source)
+		watch.Topics = append(watch.Topics, state.source)
 	}
-	if len(fleets) > 0 {
+	if len(states) > 0 {
 		watch.Topics = append(watch.Topics, progressTopic)
-		defer m.deps.Cluster.Watch(watch)()
+		defer m.host.Cluster.Watch(watch)()
 	}
 	select {
 	case <-ctx.Done():
@@ -155,90 +137,91 @@ func (m *Manager) awaitChange(ctx context.Context, fleets map[string]*fleet, pro
 	}
 }
 
-// survey fixes where every route starts before any has a job, since one may write to another's source.
-func (m *Manager) survey(ctx context.Context, plan *Plan) (_ map[string]*fleet, progressTopic kafka.Topic) {
-	if len(plan.routes) == 0 {
+// reconcile fixes where every route starts before any has a job, since one may write to another's source.
+func (m *manager) reconcile(ctx context.Context, current *snapshot) (_ map[string]*routeState, progressTopic kafka.Topic) {
+	routes := current.settings.compiled
+	if len(routes) == 0 {
 		return nil, progressTopic
 	}
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	progressTopic, progressErr := m.committer.ProgressTopic(ctx)
-	progressTopic.Name = job.TopicSpec(m.deps.Cluster).Name
-	settled := make([]bool, len(plan.routes))
-	// Side by side, so that one whose source is in trouble does not use up the others' time.
-	sources, failures := make([]kafka.Topic, len(plan.routes)), make([]error, len(plan.routes))
+	progressTopic.Name = job.TopicSpec(m.host.Cluster).Name
+	settled := make([]bool, len(routes))
+	// Side by side, so that one whose source does not answer does not use up the others' time.
+	sources, failures := make([]kafka.Topic, len(routes)), make([]error, len(routes))
 	var establishing errgroup.Group
-	establishing.SetLimit(surveyWidth)
-	for i, route := range plan.routes {
+	establishing.SetLimit(reconcileWidth)
+	for i, route := range routes {
 		establishing.Go(func() error {
-			sources[i], failures[i] = m.establish(ctx, route)
+			sources[i], failures[i] = m.origins.Establish(ctx, route)
 			if failures[i] = cmp.Or(failures[i], progressErr); failures[i] == nil {
-				settled[i], failures[i] = m.noteBeginning(ctx, route, sources[i], progressTopic)
+				settled[i], failures[i] = m.origins.NoteProgressTopic(ctx, route, sources[i], progressTopic)
 			}
 			return nil
 		})
 	}
 	_ = establishing.Wait() // the failures are kept apart
-	fleets, room := map[string]*fleet{}, maxJobs
-	for i, route := range plan.routes {
-		f, source, err := m.renewFleet(route, plan.revision), sources[i], failures[i]
-		f.source, f.unsettled = source, !settled[i]
-		if f.source.Name = route.Source; err == nil {
-			f.sourceID, f.partitions = source.HexID(), len(source.Leaders)
+	states, room := map[string]*routeState{}, maxJobs
+	for i, route := range routes {
+		state, source, err := m.nextState(route, current.fingerprint), sources[i], failures[i]
+		state.source, state.unsettled = source, !settled[i]
+		if state.source.Name = route.Source; err == nil {
+			state.sourceID, state.partitions = source.HexID(), len(source.Leaders)
 		}
-		if f.partitions > room {
-			f.partitions, err = 0, fmt.Errorf("with the %d partitions of %s, the routes' sources have more than %d together", f.partitions, route.Source, maxJobs)
+		if state.partitions > room {
+			state.partitions, err = 0, fmt.Errorf("with the %d partitions of %s, the routes' sources have more than %d together", state.partitions, route.Source, maxJobs)
 		}
-		if err != nil && f.trouble == nil && !errors.Is(ctx.Err(), context.Canceled) {
-			m.deps.Logger.Warn("a route cannot be set up", zap.String("route", route.Name), zap.Error(err))
+		if err != nil && state.err == nil && !errors.Is(ctx.Err(), context.Canceled) {
+			m.logger.Warn("a route cannot be set up", zap.String("route", route.Name), zap.Error(err))
 		}
-		f.trouble, fleets[route.Name], room = err, f, room-f.partitions
+		state.err, states[route.Name], room = err, state, room-state.partitions
 	}
-	return fleets, progressTopic
+	return states, progressTopic
 }
 
-func (m *Manager) offer(fleets map[string]*fleet) {
+func (m *manager) offer(states map[string]*routeState) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var specs []job.Spec
-	for _, f := range fleets {
-		for partition := 0; partition < f.partitions && !m.stopping; partition++ {
-			specs = append(specs, m.spec(f, int32(partition)))
+	for _, state := range states {
+		for partition := 0; partition < state.partitions && !m.stopping; partition++ {
+			specs = append(specs, m.spec(state, int32(partition)))
 		}
 	}
-	if len(m.fleets)+len(fleets) > 0 {
-		m.deps.Jobs.Configure(feature, specs)
+	if len(m.states)+len(states) > 0 {
+		m.host.Jobs.Configure(ownerName, specs)
 	}
-	for name, old := range m.fleets {
-		if f := fleets[name]; f == nil || f.aws != old.aws {
+	for name, old := range m.states {
+		if state := states[name]; state == nil || state.aws != old.aws {
 			old.aws.Close()
 		}
 	}
-	m.fleets = fleets
+	m.states = states
 }
 
-func (m *Manager) fleet(name string) *fleet {
+func (m *manager) stateOf(name string) *routeState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.fleets[name]
+	return m.states[name]
 }
 
-// countDriving adds to the number of jobs that are running here, and gives it.
-func (m *Manager) countDriving(more int) int {
+// countRunning adds to the number of jobs that are running here, and gives it.
+func (m *manager) countRunning(more int) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.driving += more
-	return m.driving
+	m.running += more
+	return m.running
 }
 
-// Shutdown ends this proxy's jobs. Call it before the proxy drains, which would
+// shutdown ends this proxy's jobs before the proxy drains, which would
 // leave their transactions open.
-func (m *Manager) Shutdown(ctx context.Context) error {
+func (m *manager) shutdown(ctx context.Context) error {
 	m.mu.Lock()
 	m.stopping = true
-	m.deps.Jobs.Configure(feature, nil)
+	m.host.Jobs.Configure(ownerName, nil)
 	m.mu.Unlock()
-	for m.countDriving(0) > 0 {
+	for m.countRunning(0) > 0 {
 		if !wake.Pause(ctx, 10*time.Millisecond) {
 			return ctx.Err()
 		}

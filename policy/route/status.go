@@ -9,37 +9,35 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"penstock/internal/kafka"
-	"penstock/policy/route/internal/courier"
-	"penstock/policy/route/internal/table"
+	"penstock/policy/route/internal/delivery"
+	"penstock/policy/route/internal/routing"
 )
 
-// Status is one route, as any proxy sees it. Its counts are of source records, and exact.
-type Status struct {
+// routeStatus is one route, as any proxy sees it. Its counts are of source records, and exact.
+type routeStatus struct {
 	Name        string `json:"name"`
 	Source      string `json:"source"`
 	ErrorsTopic string `json:"errors_topic"`
 	// Lag counts offsets, of which commit markers, aborted records and open transactions take some.
-	Lag        int64              `json:"lag"`
-	Rules      []RuleStatus       `json:"rules"`
-	Unmatched  int64              `json:"unmatched"`
-	Discarded  int64              `json:"discarded"`
-	Ignored    int64              `json:"ignored"`
-	RolledBack int64              `json:"rolled_back"`
-	LastError  *courier.LastError `json:"last_error"`
+	Lag        int64               `json:"lag"`
+	Rules      []ruleStatus        `json:"rules"`
+	Unmatched  int64               `json:"unmatched"`
+	Discarded  int64               `json:"discarded"`
+	Ignored    int64               `json:"ignored"`
+	RolledBack int64               `json:"rolled_back"`
+	LastError  *delivery.LastError `json:"last_error"`
 	// Error is what holds the route, or one of its partitions, up at present.
 	Error      string            `json:"error,omitempty"`
-	Partitions []PartitionStatus `json:"partitions"`
+	Partitions []partitionStatus `json:"partitions"`
 }
 
-// RuleStatus is one rule of a Status.
-type RuleStatus struct {
+type ruleStatus struct {
 	Name        string `json:"name"`
 	Destination string `json:"destination"`
 	Routed      int64  `json:"routed"`
 }
 
-// PartitionStatus is one source partition of a Status.
-type PartitionStatus struct {
+type partitionStatus struct {
 	Partition int32 `json:"partition"`
 	Lag       int64 `json:"lag"`
 	// Owner is the address of the proxy that routes it, and empty while none does.
@@ -47,20 +45,16 @@ type PartitionStatus struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Status reads a route's progress from Kafka.
-func (m *Manager) Status(ctx context.Context, name string) (Status, error) {
-	route, err := m.plan.Load().find(name)
-	if err != nil {
-		return Status{}, err
-	}
-	s := Status{Name: name, Source: route.Source, ErrorsTopic: route.ErrorsTopic(), Partitions: []PartitionStatus{}}
+// status reads a route's progress from Kafka.
+func (m *manager) status(ctx context.Context, route *routing.Route) (routeStatus, error) {
+	s := routeStatus{Name: route.Name, Source: route.Source, ErrorsTopic: route.ErrorsTopic(), Partitions: []partitionStatus{}}
 	for _, rule := range route.Compiled {
-		s.Rules = append(s.Rules, RuleStatus{Name: rule.Name, Destination: rule.Destination})
+		s.Rules = append(s.Rules, ruleStatus{Name: rule.Name, Destination: rule.Destination})
 	}
-	if f := m.fleet(name); f != nil && f.trouble != nil {
-		s.Error = f.trouble.Error()
+	if state := m.stateOf(route.Name); state != nil && state.err != nil {
+		s.Error = state.err.Error()
 	}
-	source, err := m.deps.Cluster.Describe(ctx, route.Source)
+	source, err := m.host.Cluster.Describe(ctx, route.Source)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.TopicAuthorizationFailed) {
 		s.Error = cmp.Or(s.Error, err.Error())
 		return s, nil
@@ -70,23 +64,23 @@ func (m *Manager) Status(ctx context.Context, name string) (Status, error) {
 	return s, m.addPartitions(ctx, &s, route, source)
 }
 
-func (m *Manager) addPartitions(ctx context.Context, s *Status, route *table.Route, source kafka.Topic) error {
-	jobs := jobNames(route, len(source.Leaders))
-	stored, progressErr := m.deps.Jobs.LatestOfEach(ctx, jobs)
-	starts, startErr := m.deps.Cluster.Offsets(ctx, source.Led(), kafka.LogStart)
-	ends, endErr := m.deps.Cluster.Offsets(ctx, source.Led(), kafka.HighWatermark)
+func (m *manager) addPartitions(ctx context.Context, s *routeStatus, route *routing.Route, source kafka.Topic) error {
+	jobs := route.JobNames(len(source.Leaders))
+	stored, progressErr := m.host.Jobs.LatestOfEach(ctx, jobs)
+	starts, startErr := m.host.Cluster.Offsets(ctx, source.Led(), kafka.LogStart)
+	ends, endErr := m.host.Cluster.Offsets(ctx, source.Led(), kafka.HighWatermark)
 	if err := cmp.Or(progressErr, startErr, endErr); err != nil {
 		return err
 	}
 	for partition, name := range jobs {
-		p, err := courier.ReadProgress(stored[partition])
+		p, err := delivery.ReadProgress(stored[partition])
 		if err != nil {
 			return err
 		} else if p.SourceID != source.HexID() {
-			p.Place, _ = m.start(route, source, int32(partition)) // the beginning will do until the origin is known
+			p.Position, _ = m.origins.Start(route, source, int32(partition)) // the beginning will do until the origin is known
 		}
-		job := m.deps.Jobs.StatusOf(name)
-		shown := PartitionStatus{Partition: int32(partition), Lag: max(ends[partition]-max(p.Next, starts[partition]), 0), Owner: job.OwnerAddress, Error: job.Error}
+		job := m.host.Jobs.StatusOf(name)
+		shown := partitionStatus{Partition: int32(partition), Lag: max(ends[partition]-max(p.Next, starts[partition]), 0), Owner: job.OwnerAddress, Error: job.Error}
 		if source.Leaders[partition] < 0 {
 			shown.Error = fmt.Sprintf("partition %d of %s has no leader, so its lag is unknown", partition, source.Name)
 		}

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"penstock/feature"
-	"penstock/internal/format"
-
 	"penstock/feature/cli"
+	"penstock/internal/format"
+	"penstock/internal/ruleset"
 )
 
 func newRulesCommand(load feature.Loader) *cobra.Command {
@@ -28,14 +28,14 @@ func newRulesCommand(load feature.Loader) *cobra.Command {
   penstock rules test --config penstock.yaml --ruleset 'sms|mail' -H channel=sms < samples.jsonl
   penstock rules test --config penstock.yaml --route split-payments < samples.jsonl`,
 	}
-	var trial Trial
+	var of subject
 	var lines cli.LineFormat
 	flags := test.Flags()
 	path := flags.StringP("config", "c", "", "YAML `file` with the rules")
-	flags.StringVar(&trial.Ruleset, "ruleset", "", "a `name`, or a list: A,B for all, A|B for the first hit, A:B for each")
-	flags.StringVar(&trial.Topic, "topic", "", "judge the records as writes to this `topic`")
-	route := flags.String("route", "", "send the records through the route of this `name`")
-	flags.StringVar((*string)(&trial.Format), "format", "", "with --ruleset: json, avro or protobuf")
+	flags.StringVar(&of.ruleset, "ruleset", "", "a `name`, or a list: A,B for all, A|B for the first hit, A:B for each")
+	flags.StringVar(&of.topic, "topic", "", "judge the records as writes to this `topic`")
+	flags.StringVar(&of.route, "route", "", "send the records through the route of this `name`")
+	flags.StringVar((*string)(&of.format), "format", "", "with --ruleset: json, avro or protobuf")
 	output := flags.StringP("output", "o", "", "`format`: table, json or values; table if not given")
 	lines.AddFlags(test)
 	cobra.CheckErr(test.MarkFlagRequired("config"))
@@ -55,16 +55,13 @@ func newRulesCommand(load feature.Loader) *cobra.Command {
 		defer func() { _ = config.Close() }() // it has only evaluated
 		registry := new(format.Registry)
 		registry.Configure(config.SchemaRegistry)
-		var evaluate Evaluator
-		shown := evaluationView(shape)
-		if *route != "" {
-			evaluate, err = feature.Find[RoutePlan](config.Settings).Evaluator(*route, registry)
-			shown = withDestinations(shown)
-		} else {
-			evaluate, err = feature.Find[*Settings](config.Settings).book.Evaluator(trial, registry)
-		}
+		evaluate, err := feature.Find[*settings](config.Settings).evaluator(of, feature.Find[ruleset.Router](config.Settings), registry)
 		if err != nil {
 			return cli.Usage(err)
+		}
+		shown := evaluationView(shape)
+		if of.route != "" {
+			shown = withDestinations(shown)
 		}
 		return printEvaluations(command.Context(), command.InOrStdin(), cli.NewRowWriter(command.OutOrStdout(), shape, shown), &lines, evaluate)
 	}
@@ -73,10 +70,10 @@ func newRulesCommand(load feature.Loader) *cobra.Command {
 
 type evaluatedLine struct {
 	number int
-	Evaluation
+	ruleset.Evaluation
 }
 
-func printEvaluations(ctx context.Context, in io.Reader, rows *cli.RowWriter[evaluatedLine], lines *cli.LineFormat, evaluate Evaluator) error {
+func printEvaluations(ctx context.Context, in io.Reader, rows *cli.RowWriter[evaluatedLine], lines *cli.LineFormat, evaluate ruleset.Evaluator) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	for batch := range cli.ReadBatches(ctx, in, lines.Record) {
@@ -142,17 +139,17 @@ func withDestinations(shown cli.View[evaluatedLine]) cli.View[evaluatedLine] {
 	others := shown.Cells
 	shown.Columns = slices.Insert(shown.Columns, 1, "RULE", "DESTINATION", "KEY")
 	shown.Cells = func(l evaluatedLine) []string {
-		var places []string
+		var destinations []string
 		for _, to := range l.Destinations {
-			place := fmt.Sprint(to["service"])
+			text := fmt.Sprint(to["service"])
 			for _, name := range slices.Sorted(maps.Keys(to)) {
 				if name != "service" {
-					place += fmt.Sprint(" ", name, "=", to[name])
+					text += fmt.Sprint(" ", name, "=", to[name])
 				}
 			}
-			places = append(places, place)
+			destinations = append(destinations, text)
 		}
-		return slices.Insert(others(l), 1, cli.OrDash(l.Rule), cli.OrDash(strings.Join(places, "; ")), cli.OrDash(string(l.Record.Key)))
+		return slices.Insert(others(l), 1, cli.OrDash(l.Rule), cli.OrDash(strings.Join(destinations, "; ")), cli.OrDash(string(l.Record.Key)))
 	}
 	return shown
 }

@@ -1,92 +1,66 @@
 package rules
 
 import (
-	"cmp"
-	"time"
+	"context"
+	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/feature"
 	"penstock/internal/control"
 	"penstock/internal/format"
 	"penstock/internal/ruleset"
 	"penstock/internal/setting"
+	"penstock/policy/rules/internal/inspect"
 )
 
-// Config is the sections of the config file that are about rules.
-type Config struct {
+// settings is the feature's part of the config file. Other features find it as a ruleset.Provider.
+type settings struct {
 	Rulesets []ruleset.Config `yaml:"rulesets" reload:"live" json:"rulesets,omitempty"`
-	Inspect  []Inspection     `yaml:"inspect" reload:"live" json:"inspect,omitempty"`
-	Limits   Limits           `yaml:"rule_limits" reload:"live" json:"-"`
+	Inspect  []inspect.Config `yaml:"inspect" reload:"live" json:"inspect,omitempty"`
+	Limits   ruleset.Limits   `yaml:"rule_limits" reload:"live" json:"-"`
+
+	plugins     []Plugin
+	catalog     *ruleset.Catalog
+	inspections inspect.List
+	inPolicy    bool
 }
 
-// Inspection applies rulesets to what is written to the topics that it matches.
-type Inspection struct {
-	Topic   setting.Pattern     `yaml:"topic"`
-	Ruleset *ruleset.ListConfig `yaml:"ruleset"`
-	// FromHeader has the rulesets that a record may ask for, in place of Ruleset.
-	FromHeader   []setting.Pattern `yaml:"from_header"`
-	ResultHeader bool              `yaml:"result_header"`
-	OnMiss       string            `yaml:"on_miss"`
-	OnError      string            `yaml:"on_error"`
-	Tombstones   string            `yaml:"tombstones"`
-	Deltas       string            `yaml:"deltas"`
-	Format       format.Format     `yaml:"format"`
-	// Enforce is true unless set. False only logs and counts.
-	Enforce *bool `yaml:"enforce"`
-}
+var _ ruleset.Provider = (*settings)(nil)
 
-const reject, pass, inspect = "reject", "pass", "inspect"
-
-// Limits bound the work that one record or batch may cause.
-type Limits struct {
-	MaxBatchBytes int64         `yaml:"max_batch_bytes"`
-	MaxDepth      int           `yaml:"max_depth"`
-	MaxRecordTime time.Duration `yaml:"max_record_time"`
-}
-
-func (l *Limits) validate() error {
-	l.MaxBatchBytes, l.MaxDepth, l.MaxRecordTime = cmp.Or(l.MaxBatchBytes, 16<<20), cmp.Or(l.MaxDepth, 128), cmp.Or(l.MaxRecordTime, time.Second)
-	switch {
-	case l.MaxBatchBytes < 0 || l.MaxBatchBytes > 1<<30:
-		return setting.Invalid("max_batch_bytes", "use more than zero, and at most 1 GiB")
-	case l.MaxDepth < 0 || l.MaxDepth > 10_000:
-		return setting.Invalid("max_depth", "use 1 to 10000")
-	case l.MaxRecordTime < 0:
-		return setting.Invalid("max_record_time", "must be more than zero")
+func (s *settings) Validate(config *feature.Config) (err error) {
+	if err := s.Limits.Validate(); err != nil {
+		return setting.Under(err, "rule_limits")
 	}
-	return nil
+	if s.catalog, err = ruleset.Compile(s.Rulesets, ruleset.Env{Limits: s.Limits, ReadFile: s.readFiles(config), NewPlugin: s.newPlugin}); err != nil {
+		return setting.Under(err, "rulesets")
+	}
+	s.inspections, err = inspect.Compile(s.Inspect, s.catalog, config.SchemaRegistry != nil)
+	return setting.Under(err, "inspect")
 }
 
-func (i *Inspection) validate(earlier []Inspection, hasRegistry bool) error {
-	if err := setting.CheckTopicPattern("topic", i.Topic); err != nil {
-		return err
+func (s *settings) Policy() feature.Policy {
+	policy := feature.Policy{Rank: 4, Summary: fmt.Sprint("inspections: ", len(s.Inspect))}
+	if len(s.Inspect) > 0 || s.inPolicy { // rulesets that nothing uses are no policy
+		policy.Value = []any{s, s.catalog.FilesDigest()}
 	}
-	for _, other := range earlier {
-		if other.Topic == i.Topic || other.Topic == "*" || !i.Topic.IsGlob() && other.Topic.Match(string(i.Topic)) {
-			return setting.Invalid("topic", "%q is never reached, because the entry for %q comes first; move it up, or list several rulesets in one entry", i.Topic, other.Topic)
+	for _, i := range s.inspections {
+		if i.Enforce {
+			policy.Governs = append(policy.Governs, control.Scope{Kind: control.CheckedTopic, Pattern: i.Topic})
 		}
 	}
-	i.Enforce = cmp.Or(i.Enforce, new(true))
-	err := cmp.Or(
-		setting.Choose("on_miss", &i.OnMiss, reject, pass), setting.Choose("on_error", &i.OnError, reject, pass),
-		setting.Choose("tombstones", &i.Tombstones, pass, inspect), setting.Choose("deltas", &i.Deltas, inspect, pass),
-		setting.Choose("format", &i.Format, format.Formats...),
-	)
-	switch {
-	case err != nil:
-		return err
-	case i.Ruleset == nil && len(i.FromHeader) == 0:
-		return setting.Invalid("ruleset", "name a ruleset, or list in from_header those that records may ask for")
-	case !hasRegistry && (format.Decoder{Format: i.Format}).Remote():
-		return setting.Invalid("format", "%s needs the schemas; add schema_registry, with its url, to the config", i.Format)
-	}
-	return nil
+	return policy
 }
 
-// Governs lists the topics that a proxy without these rules must not let clients write to.
-func (c Config) Governs() (scopes []control.Scope) {
-	for _, i := range c.Inspect {
-		if *i.Enforce {
-			scopes = append(scopes, control.Scope{Kind: control.InspectedTopic, Pattern: i.Topic})
-		}
+func (s *settings) Close() error { return s.catalog.Close() }
+
+func (s *settings) Catalog() *ruleset.Catalog { return s.catalog }
+
+func (s *settings) IncludeInPolicy() { s.inPolicy = true }
+
+func (s *settings) CheckWrite(ctx context.Context, scratch *ruleset.Runner, record *kgo.Record, registry *format.Registry) error {
+	if i := s.inspections.For(record.Topic); i != nil && i.Enforce {
+		return i.CheckRecord(ctx, scratch, record, registry)
 	}
-	return scopes
+	return nil
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // readFiles gives templates and stylesheets as text, and notes the templates whose line ends are in doubt.
-func (c *Config) readFiles(config *feature.Config) func(path string) ([]byte, error) {
+func (s *settings) readFiles(config *feature.Config) func(path string) ([]byte, error) {
 	declaration := regexp.MustCompile(`\A(<\?xml [^>]*encoding *= *["'])((?i:utf-16[bl]e|utf-16))?`)
 	return func(path string) ([]byte, error) {
 		text, err := config.ReadFile(path)
@@ -25,7 +25,7 @@ func (c *Config) readFiles(config *feature.Config) func(path string) ([]byte, er
 		if parts := declaration.FindSubmatch(text); parts != nil && parts[2] != nil {
 			text = slices.Concat(parts[1], []byte("UTF-8"), text[len(parts[0]):]) // as it now is
 		}
-		if !c.isTemplate(path) {
+		if !s.isTemplate(path) {
 			return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))), nil
 		}
 		// They may be an editor's doing, or what the body needs, as in a mail.
@@ -36,8 +36,8 @@ func (c *Config) readFiles(config *feature.Config) func(path string) ([]byte, er
 	}
 }
 
-func (c *Config) isTemplate(path string) bool {
-	for _, ruleset := range c.Rulesets {
+func (s *settings) isTemplate(path string) bool {
+	for _, ruleset := range s.Rulesets {
 		for _, action := range ruleset.Actions {
 			if action.Template != nil && action.Template.File == path {
 				return true

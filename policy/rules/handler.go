@@ -3,183 +3,166 @@ package rules
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
 	"penstock/internal/gate"
+	"penstock/internal/ruleset"
+	"penstock/policy/rules/internal/inspect"
 	"penstock/proxy"
-	"penstock/wire"
 )
 
-// loopBytes is the most that is judged on the event loop, without compression.
-// That takes less time than the hand-over to a goroutine and back is worth.
-const loopBytes = 256 << 10
+var _ proxy.IdleHandler = (*handler)(nil)
 
+// handler belongs to its connection's loop.
 type handler struct {
-	*Inspector
-	conn   *proxy.Conn
-	access *gate.Access
+	interceptor *interceptor
+	conn        *proxy.Conn
+	access      *gate.Access
 	// filter keeps a batch from overtaking one that was refused.
-	filter *gate.WriteFilter
-	parts  []part
-	// away is the parked request's judging, while that goes on off the loop.
-	away *errand
+	filter  *gate.WriteFilter
+	batches []inspect.Batch
+	pending *pendingCheck
 }
 
+// pendingCheck is a request that a worker has. The connection is parked meanwhile, so its requests stay in order.
+type pendingCheck struct {
+	snapshot *snapshot
+	batches  []inspect.Batch
+	cancel   context.CancelCauseFunc
+	// outcomes is set on the loop, when there is an answer.
+	outcomes []inspect.Outcome
+}
+
+func (h *handler) Idle() bool { return h.pending == nil && h.filter.Idle() }
+
 func (h *handler) Close() {
-	if h.filter.Close(); h.away != nil {
-		h.away.cancel(errors.New("the connection has ended"))
-		h.errands.Add(-1)
+	if h.filter.Close(); h.pending != nil {
+		h.pending.cancel(errors.New("the connection has ended"))
+		h.interceptor.parked.Add(-1)
 	}
 }
 
 func (h *handler) Request(r *proxy.Request) proxy.Verdict {
-	if e := h.away; e != nil {
-		if e.findings == nil {
+	in := h.interceptor
+	if p := h.pending; p != nil {
+		if p.outcomes == nil {
 			return proxy.Park
 		}
-		h.away = nil
-		h.errands.Add(-1)
-		return h.conclude(r, e.shelf, e.parts, e.findings)
+		h.pending = nil
+		in.parked.Add(-1)
+		return h.apply(r, p.snapshot, p.batches, p.outcomes)
 	}
-	current := h.shelf.Load()
-	defer func() { clear(h.parts) }()
-	if verdict, ok := h.survey(r, current); !ok {
+	current := in.current.Load()
+	defer func() { clear(h.batches) }()
+	verdict := h.listBatches(r, current)
+	if verdict == proxy.Forward && !h.filter.Idle() {
+		verdict = h.filter.Request(r)
+	}
+	if verdict != proxy.Forward || len(h.batches) == 0 {
 		return verdict
 	}
-	if h.gate.Holding() {
-		if verdict := h.filter.Request(r); verdict != proxy.Forward {
-			return verdict
-		}
+	if outcomes := in.checker.CheckInline(h.batches); outcomes != nil {
+		return h.apply(r, current, h.batches, outcomes)
 	}
-	if len(h.parts) == 0 {
-		return proxy.Forward
-	}
-	if findings := h.examineHere(); findings != nil {
-		return h.conclude(r, current, h.parts, findings)
-	}
-	if !current.Borrow() {
-		if h.shelf.Load() == current {
-			return h.filter.Refuse(r, map[int]gate.Refusal{h.parts[0].place: retry(errStopping)})
-		}
+	switch {
+	case current.settings.catalog.Retain():
+		h.startCheck(current)
+	case in.current.Load() != current:
 		h.conn.Resume(nil) // a reload has just replaced it
-		return proxy.Park
+	default:
+		return h.filter.Refuse(r, map[int]gate.Refusal{h.batches[0].Index: inspect.Retry(ruleset.ErrStopping)})
 	}
-	h.errands.Add(1)
-	h.away = h.sendAway(current, h.parts)
 	return proxy.Park
 }
 
-// survey lists the inspected parts of a request. For one that has none, it reads
-// only as far as the last batch header, and does not allocate.
-func (h *handler) survey(r *proxy.Request, current *shelf) (_ proxy.Verdict, ok bool) {
-	h.parts = h.parts[:0]
-	scan := wire.ScanProduce(r.Body(), r.Version())
-	for place := 0; scan.Next(); place++ {
-		name, verdict, named := h.access.ProduceTopic(r, scan.Topic, scan.TopicID)
-		if !named {
-			return verdict, false
-		}
-		target, i := current.governing(name)
+// listBatches finds those that are inspected. Unless the verdict is Forward, return it.
+func (h *handler) listBatches(r *proxy.Request, current *snapshot) proxy.Verdict {
+	h.batches = h.batches[:0]
+	if verdict := h.access.NameTopics(r); verdict != proxy.Forward {
+		return verdict
+	}
+	for at, p := range r.Produce().Partitions {
+		target, i := current.inspectionOf(p.Topic)
 		if i == nil {
 			continue
 		} else if !r.Complete() {
-			return proxy.NeedWhole, false
+			return proxy.NeedWhole
 		}
 		// Neither the rules' work nor their reasons are for one whom the broker would refuse.
-		switch answer := h.access.Topic(name, kmsg.ACLOperationWrite); {
+		switch answer := h.access.Topic(p.Topic, kmsg.ACLOperationWrite); {
 		case answer == gate.Pending:
-			return proxy.Park, false
+			return proxy.Park
 		case answer == gate.Granted:
-			h.parts = append(h.parts, part{i, place, target, scan.Partition, scan.Records})
-		case *i.Enforce:
-			return h.filter.Refuse(r, map[int]gate.Refusal{place: {Code: answer.Code()}}), false
+			h.batches = append(h.batches, inspect.Batch{Inspection: i, Index: at, Topic: target, Partition: p.Partition, Records: p.Records})
+		case i.Enforce:
+			return h.filter.Refuse(r, map[int]gate.Refusal{at: {Code: answer.Code()}})
 		}
 	}
-	if err := scan.Err(); errors.Is(err, wire.ErrShort) && !r.Complete() {
-		return proxy.NeedWhole, false
-	} else if err != nil {
-		return r.Close(fmt.Errorf("malformed Produce request: %w", err)), false
-	}
-	return proxy.Forward, true
+	return r.ForwardIfScanned()
 }
 
-// examineHere gives nil for a request that is too much for the loop.
-func (h *handler) examineHere() []finding {
-	if slices.ContainsFunc(h.parts, func(p part) bool { return !p.light }) {
-		return nil
+// startCheck releases the snapshot when the worker is done with it.
+func (h *handler) startCheck(retained *snapshot) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	in, p := h.interceptor, &pendingCheck{snapshot: retained, batches: slices.Clone(h.batches), cancel: cancel}
+	for i := range p.batches {
+		p.batches[i].Records = slices.Clone(p.batches[i].Records)
 	}
-	x := h.examiners.Get().(*examiner)
-	defer h.examiners.Put(x)
-	findings, room := make([]finding, len(h.parts)), loopBytes
-	for _, p := range h.parts {
-		if room -= len(p.records); room < 0 {
-			return nil
-		}
-	}
-	for at, p := range h.parts {
-		room += len(p.records)
-		if findings[at] = x.examine(context.Background(), p, nil, min(room, int(p.book.limits.MaxBatchBytes)), nil); findings[at].tooLarge {
-			return nil
-		}
-		room -= findings[at].size
-	}
-	return findings
+	h.pending = p
+	in.parked.Add(1)
+	go func() {
+		defer in.release(retained)
+		defer cancel(nil)
+		in.checker.Check(ctx, p.batches, func(outcomes []inspect.Outcome) { h.conn.Resume(func() { p.outcomes = outcomes }) })
+	}()
 }
 
-// conclude refuses the whole request if any of it is refused, and otherwise
-// forwards it with its new batches.
-func (h *handler) conclude(r *proxy.Request, from *shelf, parts []part, findings []finding) proxy.Verdict {
+// apply refuses the whole request if any of it is refused, and otherwise forwards it with its new batches.
+func (h *handler) apply(r *proxy.Request, under *snapshot, batches []inspect.Batch, outcomes []inspect.Outcome) proxy.Verdict {
 	var refusals map[int]gate.Refusal
 	var changed bool
-	for at, f := range findings {
-		p := parts[at]
-		for result, count := range f.counts {
-			if count > 0 {
-				from.counters[p.inspection][result].Add(float64(count))
-			}
-		}
-		if changed = changed || f.records != nil; f.refusal.Code == 0 {
+	for at, b := range batches {
+		o := &outcomes[at]
+		under.counters[b.Inspection].count(o)
+		if changed = changed || o.Records != nil; o.Refusal.Code == 0 {
 			continue
 		}
-		outcome := refusalOutcome(p.inspection)
-		h.batches.WithLabelValues(string(p.Topic), outcome).Inc()
-		h.conn.Logger().Warn(strings.ReplaceAll(outcome, "_", " ")+" a batch", zap.String("topic", p.topic), zap.String("principal", h.conn.Principal()),
-			zap.ByteString("client_id", r.ClientID()), zap.String("reason", f.refusal.Message))
-		if *p.Enforce {
+		message := "would refuse a batch"
+		if b.Inspection.Enforce {
 			if refusals == nil {
 				refusals = map[int]gate.Refusal{}
 			}
-			refusals[p.place] = f.refusal
+			message, refusals[b.Index] = "refused a batch", o.Refusal
 		}
+		h.conn.Logger().Warn(message, zap.String("topic", b.Topic), zap.String("principal", h.conn.Principal()),
+			zap.ByteString("client_id", r.ClientID()), zap.String("reason", o.Refusal.Message))
 	}
 	if refusals != nil {
 		return h.filter.Refuse(r, refusals)
 	} else if changed {
-		return replaceBatches(r, parts, findings)
+		return replaceBatches(r, batches, outcomes)
 	}
 	return proxy.Forward
 }
 
-func replaceBatches(r *proxy.Request, parts []part, findings []finding) proxy.Verdict {
-	decoded, err := r.Decode()
-	if err != nil {
-		return r.Close(err)
+func replaceBatches(r *proxy.Request, batches []inspect.Batch, outcomes []inspect.Outcome) proxy.Verdict {
+	request, verdict := proxy.DecodeRequest[*kmsg.ProduceRequest](r)
+	if request == nil {
+		return verdict
 	}
-	request, place, at := decoded.(*kmsg.ProduceRequest), 0, 0
+	index, at := 0, 0
 	for _, topic := range request.Topics {
 		for i := range topic.Partitions {
-			if at < len(parts) && parts[at].place == place {
-				if findings[at].records != nil {
-					topic.Partitions[i].Records = findings[at].records
+			if at < len(batches) && batches[at].Index == index {
+				if outcomes[at].Records != nil {
+					topic.Partitions[i].Records = outcomes[at].Records
 				}
 				at++
 			}
-			place++
+			index++
 		}
 	}
 	r.Replace(request)

@@ -1,11 +1,3 @@
-// Package rules matches and transforms single records by rulesets, and applies
-// them inside Produce requests. Other programs use only Plugin, Action, Record and
-// Header, to give cmd.Main actions of their own. The other exports are for
-// Penstock's own wiring, and may change in any release.
-//
-// Beneath it, ruleset and action compile the config, and batch reads and rewrites
-// record batches. A Book and an Inspector are safe for any goroutine, and a
-// handler belongs to its connection's loop.
 package rules
 
 import (
@@ -17,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/ruleset/action"
+	"penstock/internal/ruleset"
 	"penstock/internal/setting"
 )
 
@@ -56,41 +48,40 @@ type Header struct {
 	Value []byte
 }
 
-func (b *Book) newPlugin(plugins []Plugin, name string, settings map[string]string) (_ action.Action, err error) {
-	at := slices.IndexFunc(plugins, func(p Plugin) bool { return p.Name == name })
+func (s *settings) newPlugin(name string, settings map[string]string) (_ ruleset.Plugin, err error) {
+	at := slices.IndexFunc(s.plugins, func(p Plugin) bool { return p.Name == name })
 	if at < 0 {
 		return nil, setting.Invalid("name", "this binary has no plug-in %q; examples/plugin shows how to build one in", name)
 	}
-	defer guard(&err)
-	own, err := plugins[at].New(settings)
-	if err != nil {
-		return nil, setting.Under(err, "settings")
-	}
-	b.closers = append(b.closers, func() (err error) {
-		defer guard(&err)
-		return own.Close()
-	})
-	return func(ctx context.Context, w *action.Work) error {
-		body, err := w.Body(ctx)
-		if err != nil {
-			return err
-		}
-		record := &Record{Topic: w.Topic, Partition: w.Partition, Timestamp: w.Timestamp, Key: slices.Clone(w.Key), Value: slices.Clone(body)}
-		for _, header := range w.Headers {
-			record.Headers = append(record.Headers, Header{strings.Clone(header.Key), slices.Clone(header.Value)})
-		}
-		if err := own.Apply(ctx, record); err != nil {
-			return err
-		}
-		headers := make([]kgo.RecordHeader, len(record.Headers))
-		for i, header := range record.Headers {
-			headers[i] = kgo.RecordHeader(header)
-		}
-		return w.Replace(record.Key, record.Value, headers)
-	}, nil
+	defer recoverPanic(&err)
+	action, err := s.plugins[at].New(settings)
+	return copyingAction{action}, setting.Under(err, "settings")
 }
 
-func guard(err *error) {
+// copyingAction gives an Action its own copy of each record.
+type copyingAction struct{ action Action }
+
+func (c copyingAction) Apply(ctx context.Context, shared *kgo.Record) error {
+	own := &Record{Topic: shared.Topic, Partition: shared.Partition, Timestamp: shared.Timestamp, Key: slices.Clone(shared.Key), Value: slices.Clone(shared.Value)}
+	for _, header := range shared.Headers {
+		own.Headers = append(own.Headers, Header{strings.Clone(header.Key), slices.Clone(header.Value)})
+	}
+	if err := c.action.Apply(ctx, own); err != nil {
+		return err
+	}
+	shared.Key, shared.Value, shared.Headers = own.Key, own.Value, make([]kgo.RecordHeader, len(own.Headers))
+	for i, header := range own.Headers {
+		shared.Headers[i] = kgo.RecordHeader(header)
+	}
+	return nil
+}
+
+func (c copyingAction) Close() (err error) {
+	defer recoverPanic(&err)
+	return c.action.Close()
+}
+
+func recoverPanic(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("the plug-in panicked: %v", cause)
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
-	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	sdkhttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -17,13 +16,15 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sns"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/smithy-go/logging"
+
+	"penstock/internal/backoff"
 )
 
 // Client sends the messages of one route.
 type Client struct {
-	config       Config
-	slots        chan struct{} // one for each call under way
-	firstBackoff time.Duration
+	config  Config
+	slots   chan struct{} // one for each call under way
+	backoff backoff.Policy
 
 	mu       sync.Mutex
 	services *services // nil until the SDK's config has loaded
@@ -37,13 +38,13 @@ type services struct {
 	sns         *sns.Client
 	kinesis     *kinesis.Client
 	eventBridge *eventbridge.Client
-	found       directory
+	lookups     lookupCache
 }
 
 // NewClient does no I/O: the first call loads the SDK's config.
 func NewClient(c Config) *Client {
 	c.fillDefaults()
-	return &Client{config: c, slots: make(chan struct{}, c.ParallelRequests), firstBackoff: firstBackoff}
+	return &Client{config: c, slots: make(chan struct{}, c.ParallelRequests), backoff: backoff.Policy{First: firstBackoff, Max: maxBackoff, Jitter: 0.25}}
 }
 
 // Close drops the idle connections. A Send that is under way goes on.
@@ -67,20 +68,20 @@ func (c *Client) call(ctx context.Context, batch []*Message) ([]error, error) {
 	defer cancel()
 	s, err := c.load(ctx)
 	if err != nil {
-		return nil, &failure{verdict: down, text: fmt.Sprintf("loading the AWS SDK's config: %v", err)}
+		return nil, &failure{kind: down, text: fmt.Sprintf("loading the AWS SDK's config: %v", err)}
 	}
-	to := batch[0].place
+	to := batch[0].destination
 	to.region = cmp.Or(to.region, s.region)
 	switch {
 	case to.region == "":
-		return nil, &failure{verdict: down, text: "there is no region; set aws.region in the route, or AWS_REGION"}
+		return nil, &failure{kind: down, text: "there is no region; set aws.region in the route, or AWS_REGION"}
 	case to.service == serviceSQS:
 		return s.sendToQueue(ctx, to, batch)
 	case to.service == serviceKinesis:
 		return s.putRecords(ctx, to, batch)
 	case to.service == serviceEventBridge:
 		return s.putEvents(ctx, to, batch)
-	case batch[0].place == phones:
+	case batch[0].destination == phones:
 		return s.sendSMS(ctx, batch[0])
 	}
 	return s.publish(ctx, to, batch)
@@ -114,7 +115,7 @@ func loadServices(ctx context.Context, c Config) (*services, error) {
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	loaded.Credentials = sinksCredentials(loaded.Credentials)
+	loaded.Credentials = credentialsAsSinkFailures(loaded.Credentials)
 	// Send retries, since the SDK would not retry single entries.
 	loaded.Retryer, loaded.RetryMaxAttempts = func() sdk.Retryer { return sdk.NopRetryer{} }, 0
 	// It is set for each service, to win over AWS_ENDPOINT_URL_SQS and its like.
@@ -126,22 +127,22 @@ func loadServices(ctx context.Context, c Config) (*services, error) {
 		sns:         sns.NewFromConfig(loaded, func(o *sns.Options) { endpoint(&o.BaseEndpoint) }),
 		kinesis:     kinesis.NewFromConfig(loaded, func(o *kinesis.Options) { endpoint(&o.BaseEndpoint) }),
 		eventBridge: eventbridge.NewFromConfig(loaded, func(o *eventbridge.Options) { endpoint(&o.BaseEndpoint) }),
-		found:       directory{entries: map[place]*listing{}},
+		lookups:     lookupCache{entries: map[destination]*lookupEntry{}},
 	}, nil
 }
 
-// sinksCredentials keeps an error of STS or SSO, whose codes are those of the
+// credentialsAsSinkFailures keeps an error of STS or SSO, whose codes are those of the
 // other services, from passing for the fault of a record.
-func sinksCredentials(provider sdk.CredentialsProvider) sdk.CredentialsProviderFunc {
+func credentialsAsSinkFailures(provider sdk.CredentialsProvider) sdk.CredentialsProviderFunc {
 	return func(ctx context.Context) (sdk.Credentials, error) {
 		found, err := provider.Retrieve(ctx)
 		if err == nil {
 			return found, nil
 		}
 		cause := classify(err)
-		f := &failure{verdict: down, text: "getting credentials: " + cause.text}
-		if cause.verdict == passing {
-			f.verdict = passing
+		f := &failure{kind: down, text: "getting credentials: " + cause.text}
+		if cause.kind == transient {
+			f.kind = transient
 		}
 		return found, f
 	}

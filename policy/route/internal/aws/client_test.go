@@ -90,14 +90,14 @@ func TestAQueueIsLookedUpOnce(t *testing.T) {
 }
 
 func TestTheDirectoryIsBounded(t *testing.T) {
-	d := directory{entries: map[place]*listing{}}
-	for i := range 2 * maxDirectoryEntries {
+	d := lookupCache{entries: map[destination]*lookupEntry{}}
+	for i := range 2 * maxLookups {
 		name := fmt.Sprint(i)
-		if url, err := d.get(t.Context(), place{name: name}, func() (string, error) { return name, nil }); url != name {
+		if url, err := d.get(t.Context(), destination{name: name}, func() (string, error) { return name, nil }); url != name {
 			t.Fatalf("%s gave %q, %v", name, url, err)
 		}
 	}
-	if len(d.entries) != maxDirectoryEntries {
+	if len(d.entries) != maxLookups {
 		t.Errorf("it has %d entries", len(d.entries))
 	}
 }

@@ -52,11 +52,11 @@ func (d Destinations) Count() (count int) {
 	return count
 }
 
-// Compile checks the one destination that is set.
-func (d Destinations) Compile() (Builder, error) {
+// Compile checks the one destination that is set, and names its service.
+func (d Destinations) Compile() (service string, _ Builder, _ error) {
 	switch {
 	case d.Count() != 1:
-		return nil, errors.New("give one of sqs, sns, kinesis and eventbridge")
+		return "", nil, errors.New("give one of sqs, sns, kinesis and eventbridge")
 	case d.SQS != nil:
 		return compileAs(serviceSQS, d.SQS.compile)
 	case d.SNS != nil:
@@ -68,12 +68,12 @@ func (d Destinations) Compile() (Builder, error) {
 }
 
 // compileAs names the service in the errors of the config and in those of records.
-func compileAs(service string, compile func() (Builder, error)) (Builder, error) {
+func compileAs(service string, compile func() (Builder, error)) (string, Builder, error) {
 	build, err := compile()
 	if err != nil {
-		return nil, setting.Under(err, service)
+		return service, nil, setting.Under(err, service)
 	}
-	return func(in Input) ([]*Message, error) {
+	return service, func(in Input) ([]*Message, error) {
 		messages, err := build(in)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", service, err)

@@ -37,8 +37,8 @@ type envelope struct {
 	attributes    []attribute
 }
 
-// compile takes the zero place if the place is calculated.
-func (c Envelope) compile(service string, constant place) (e envelope, err error) {
+// compile takes the zero destination if the destination is calculated.
+func (c Envelope) compile(service string, constant destination) (e envelope, err error) {
 	id := textOf(maxIDLength, func(r rune) bool { return r > ' ' && r <= '~' })
 	if e.group, err = compileChecked("group_id", c.GroupID, id); err != nil {
 		return e, err
@@ -70,10 +70,10 @@ func (e envelope) fill(m *Message, in Input) (err error) {
 		return err
 	}
 	// On a standard queue or topic a group only shares out the consumers, and has no order.
-	if m.ordered = m.place.isFIFO(); !m.ordered {
+	if m.ordered = m.destination.isFIFO(); !m.ordered {
 		return nil
 	} else if m.group == "" {
-		return fmt.Errorf("%s is FIFO, and the rule has no group_id", m.place.name)
+		return fmt.Errorf("%s is FIFO, and the rule has no group_id", m.destination.name)
 	}
 	switch e.deduplication {
 	case deduplicateUnique:

@@ -42,11 +42,11 @@ type event struct {
 	buses                      []target
 	source, detailType, detail checked
 	resources                  []checked
-	choosesLabel               bool
+	calculatedLabel            bool
 }
 
 func (c *EventBridge) compile() (_ Builder, err error) {
-	e := event{choosesLabel: c.Source.Expr != "" || c.DetailType.Expr != ""}
+	e := event{calculatedLabel: c.Source.Expr != "" || c.DetailType.Expr != ""}
 	if e.buses, err = c.compileBuses(); err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func checkSource(source string) error {
 }
 
 func (e event) build(in Input) (messages []*Message, err error) {
-	content := Message{ownBody: e.detail.IsSet(), choseLabel: e.choosesLabel}
+	content := Message{ownBody: e.detail.IsSet(), calculatedLabel: e.calculatedLabel}
 	if content.source, err = e.source.text(in.Fields); err != nil {
 		return nil, err
 	}
@@ -130,16 +130,16 @@ func (e event) build(in Input) (messages []*Message, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(messages, func(m *Message) bool { return m.place == addressed.place }) {
+		if !slices.ContainsFunc(messages, func(m *Message) bool { return m.destination == addressed.destination }) {
 			m := content
-			m.place, m.chosePlace = addressed.place, addressed.chosePlace
+			m.destination, m.calculatedDestination = addressed.destination, addressed.calculatedDestination
 			messages = append(messages, &m)
 		}
 	}
 	return messages, content.checkSize(maxEventBytes)
 }
 
-func (s *services) putEvents(ctx context.Context, to place, batch []*Message) ([]error, error) {
+func (s *services) putEvents(ctx context.Context, to destination, batch []*Message) ([]error, error) {
 	inRegion := func(o *eventbridge.Options) { o.Region = to.region }
 	if err := s.findBus(ctx, to, inRegion); err != nil {
 		return nil, err
@@ -162,11 +162,11 @@ func (s *services) putEvents(ctx context.Context, to place, batch []*Message) ([
 // findBus is needed because PutEvents reports success for a bus that does not
 // exist, and drops the events. A bus that is given by ARN may be another account's, which
 // need not let the proxy ask.
-func (s *services) findBus(ctx context.Context, bus place, inRegion func(*eventbridge.Options)) error {
+func (s *services) findBus(ctx context.Context, bus destination, inRegion func(*eventbridge.Options)) error {
 	if bus.address == defaultBus {
 		return nil
 	}
-	_, err := s.found.get(ctx, bus, func() (string, error) {
+	_, err := s.lookups.get(ctx, bus, func() (string, error) {
 		_, err := s.eventBridge.DescribeEventBus(ctx, &eventbridge.DescribeEventBusInput{Name: &bus.address}, inRegion)
 		if isDenial(err) && bus.isARN() {
 			return "", nil

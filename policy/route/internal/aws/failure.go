@@ -13,15 +13,15 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// verdict says whose fault a failure is, and so what to do about it.
-type verdict int
+// failureKind says whose fault a failure is, and so what to do about it.
+type failureKind int
 
 const (
 	// down is the sink's fault, and another try at once would not help. It is the
-	// verdict on whatever is not understood, since a record's fault may be ignored.
-	down verdict = iota
-	// passing is throttling, a server's fault or a broken connection.
-	passing
+	// kind of whatever is not understood, since a record's fault may be ignored.
+	down failureKind = iota
+	// transient is throttling, a server's fault or a broken connection.
+	transient
 	// missing says that there is no such queue, topic, stream or bus.
 	missing
 	// forbidden says that a policy does not allow an event's source or detail type.
@@ -32,41 +32,41 @@ const (
 
 // failure is why a call, or one entry of it, failed.
 type failure struct {
-	verdict    verdict
+	kind       failureKind
 	code, text string
 }
 
 func (f *failure) Error() string { return f.text }
 
 // newFailure judges by the code, in any of its spellings, and else gives otherwise.
-func newFailure(code, message string, otherwise verdict) *failure {
-	f := &failure{verdict: otherwise, text: fmt.Sprintf("%.100s: %.400s", code, message)}
+func newFailure(code, message string, otherwise failureKind) *failure {
+	f := &failure{kind: otherwise, text: fmt.Sprintf("%.100s: %.400s", code, message)}
 	f.code = strings.TrimSuffix(strings.TrimPrefix(code, "AWS.SimpleQueueService."), "Exception")
 	switch f.code {
 	case "ProvisionedThroughputExceeded", "LimitExceeded", "RequestLimitExceeded", "TooManyRequests", "RequestTimeout",
 		"InternalError", "InternalFailure", "Internal", "ServiceUnavailable":
-		f.verdict = passing
+		f.kind = transient
 	case "NonExistentQueue", "QueueDoesNotExist", "NotFound", "ResourceNotFound":
-		f.verdict = missing
+		f.kind = missing
 	case "AccessDenied", "AuthorizationError", "InvalidSecurity":
-		f.verdict = down
+		f.kind = down
 	case "InvalidParameter", "InvalidParameterValue", "ParameterValueInvalid", "MissingParameter", "InvalidArgument",
 		"Validation", "ValidationError", "InvalidMessageContents", "InvalidAttributeName", "InvalidAttributeValue",
 		"BatchRequestTooLong", "MalformedDetail", "OptedOut":
-		f.verdict = refused
+		f.kind = refused
 	case "NotAuthorizedForSource", "NotAuthorizedForDetailType":
-		f.verdict = forbidden
+		f.kind = forbidden
 	}
 	switch {
 	case strings.Contains(f.code, "Throttl"):
-		f.verdict = passing
+		f.kind = transient
 	case strings.HasPrefix(strings.ToUpper(f.code), "KMS"):
-		f.verdict = down
+		f.kind = down
 	// The last two come as bad parameters, though no record could do better.
-	case f.verdict == refused && strings.Contains(message, "ContentBasedDeduplication"):
-		f.verdict = down
-	case f.verdict == refused && strings.HasPrefix(message, "Invalid parameter: TopicArn"):
-		f.verdict = missing
+	case f.kind == refused && strings.Contains(message, "ContentBasedDeduplication"):
+		f.kind = down
+	case f.kind == refused && strings.HasPrefix(message, "Invalid parameter: TopicArn"):
+		f.kind = missing
 	}
 	return f
 }
@@ -76,7 +76,7 @@ func classify(err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f
 	}
-	otherwise := passing
+	otherwise := transient
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		otherwise = down // it has had its time
 	} else if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
@@ -90,7 +90,7 @@ func classify(err error) *failure {
 	if answer, ok := errors.AsType[smithy.APIError](err); ok && answer.ErrorCode() != "UnknownError" {
 		return newFailure(answer.ErrorCode(), answer.ErrorMessage(), otherwise)
 	}
-	return &failure{verdict: otherwise, text: fmt.Sprintf("%.500s", err)}
+	return &failure{kind: otherwise, text: fmt.Sprintf("%.500s", err)}
 }
 
 func isDenial(err error) bool { return err != nil && classify(err).code == "AccessDenied" }
@@ -100,11 +100,11 @@ func explainDenial(err error, consequence string) error {
 	if !isDenial(err) {
 		return err
 	}
-	return &failure{verdict: down, text: consequence + " (" + classify(err).text + ")"}
+	return &failure{kind: down, text: consequence + " (" + classify(err).text + ")"}
 }
 
 func entryFailure(code, message *string, senderFault bool) error {
-	otherwise := passing
+	otherwise := transient
 	if senderFault {
 		otherwise = refused
 	}
@@ -117,9 +117,9 @@ type results []error
 // unanswered is where results start, so that an entry counts as sent only if the reply says so.
 func unanswered(entries int) results {
 	r := make(results, entries)
-	silence := &failure{verdict: passing, text: "the reply says nothing of this message"}
+	noResult := &failure{kind: transient, text: "the reply says nothing of this message"}
 	for i := range r {
-		r[i] = silence
+		r[i] = noResult
 	}
 	return r
 }

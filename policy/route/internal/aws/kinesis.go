@@ -75,7 +75,7 @@ func defaultPartitionKey(in Input) string {
 	return digest(in.Record.Key)
 }
 
-func (s *services) putRecords(ctx context.Context, to place, batch []*Message) ([]error, error) {
+func (s *services) putRecords(ctx context.Context, to destination, batch []*Message) ([]error, error) {
 	inRegion := func(o *kinesis.Options) { o.Region = to.region }
 	if slices.ContainsFunc(batch, func(m *Message) bool { return m.ordered }) {
 		if err := s.checkDistribution(ctx, to, inRegion); err != nil {
@@ -100,7 +100,7 @@ func (s *services) putRecords(ctx context.Context, to place, batch []*Message) (
 	}), nil
 }
 
-func nameOrARN(stream place) (name, arn *string) {
+func nameOrARN(stream destination) (name, arn *string) {
 	if stream.isARN() {
 		return nil, &stream.address
 	}
@@ -109,9 +109,9 @@ func nameOrARN(stream place) (name, arn *string) {
 
 // checkDistribution is needed because a stream with AUTO distribution takes any
 // partition key, and ignores it. A key's records would go to many shards, in no order.
-func (s *services) checkDistribution(ctx context.Context, stream place, inRegion func(*kinesis.Options)) error {
+func (s *services) checkDistribution(ctx context.Context, stream destination, inRegion func(*kinesis.Options)) error {
 	const otherwise = "or set ordered: false on the destination"
-	_, err := s.found.get(ctx, stream, func() (string, error) {
+	_, err := s.lookups.get(ctx, stream, func() (string, error) {
 		request := new(kinesis.DescribeStreamSummaryInput)
 		request.StreamName, request.StreamARN = nameOrARN(stream)
 		reply, err := s.kinesis.DescribeStreamSummary(ctx, request, inRegion)
@@ -119,7 +119,7 @@ func (s *services) checkDistribution(ctx context.Context, stream place, inRegion
 		case err != nil:
 			return "", explainDenial(err, "it is not known whether the stream keeps the order of a key; grant kinesis:DescribeStreamSummary, "+otherwise)
 		case reply.StreamDescriptionSummary != nil && reply.StreamDescriptionSummary.RecordDistributionStrategy == types.RecordDistributionStrategyAuto:
-			return "", &failure{verdict: down, text: "the stream's record distribution is AUTO, which ignores keys and so loses their order; change it to USER_PARTITION_KEY, " + otherwise}
+			return "", &failure{kind: down, text: "the stream's record distribution is AUTO, which ignores keys and so loses their order; change it to USER_PARTITION_KEY, " + otherwise}
 		}
 		return "", nil
 	})

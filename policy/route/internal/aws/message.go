@@ -14,10 +14,10 @@ type Message struct {
 	// Down says that Err is the fault of the sink as a whole, and not of this record.
 	Down bool
 
-	place      place
-	chosePlace bool // the place is calculated, so the record is at fault if there is none
-	choseLabel bool // an event's source or detail type is calculated
-	ordered    bool // it must arrive after the earlier messages of its sink and group
+	destination           destination
+	calculatedDestination bool // the destination is calculated, so the record is at fault if there is none
+	calculatedLabel       bool // an event's source or detail type is calculated
+	ordered               bool // it must arrive after the earlier messages of its sink and group
 
 	body       []byte
 	ownBody    bool   // body is not the record's value
@@ -30,8 +30,8 @@ type Message struct {
 	resources          []string
 }
 
-// place is where a message goes. Those with equal places may share a call.
-type place struct {
+// destination is where a message goes. Those with equal destinations may share a call.
+type destination struct {
 	service string
 	// address is as it was given: a name, a URL or an ARN.
 	address string
@@ -44,17 +44,17 @@ type place struct {
 }
 
 // Sink names where the message goes, such as "sqs:orders.fifo".
-func (m *Message) Sink() string { return m.place.service + ":" + m.place.name }
+func (m *Message) Sink() string { return m.destination.service + ":" + m.destination.name }
 
 // Size is the bytes that the message holds.
 func (m *Message) Size() int {
-	return int(unsafe.Sizeof(*m)) + m.payload() + len(m.place.address) + len(m.group) + len(m.deduplicationID) + len(m.subject)
+	return int(unsafe.Sizeof(*m)) + m.payload() + len(m.destination.address) + len(m.group) + len(m.deduplicationID) + len(m.subject)
 }
 
 // payload is the size that the service counts against its limits.
 func (m *Message) payload() int {
 	size := len(m.body) + len(m.source) + len(m.detailType)
-	if m.place.service == serviceKinesis {
+	if m.destination.service == serviceKinesis {
 		size += len(m.group)
 	}
 	for _, a := range m.attributes {
@@ -75,18 +75,18 @@ func (m *Message) checkSize(limit int) error {
 
 // Show describes the message by the keys of the config. It leaves out a body that is the record's value.
 func (m *Message) Show() map[string]any {
-	placeKey, groupKey := "queue", "group_id"
-	switch m.place.service {
+	destinationKey, groupKey := "queue", "group_id"
+	switch m.destination.service {
 	case serviceSNS:
-		placeKey = "topic"
+		destinationKey = "topic"
 	case serviceKinesis:
-		placeKey, groupKey = "stream", "partition_key"
+		destinationKey, groupKey = "stream", "partition_key"
 	case serviceEventBridge:
-		placeKey = "bus"
+		destinationKey = "bus"
 	}
 	shown := map[string]any{}
 	for key, text := range map[string]string{
-		"service": m.place.service, placeKey: m.place.address, groupKey: m.group,
+		"service": m.destination.service, destinationKey: m.destination.address, groupKey: m.group,
 		"deduplication_id": m.deduplicationID, "subject": m.subject, "phone_number": m.phoneNumber,
 		"source": m.source, "detail_type": m.detailType,
 	} {

@@ -22,7 +22,7 @@ func TestAFailureHoldsBackOnlyTheRestOfItsGroup(t *testing.T) {
 	expectOutcomes(t, messages, "sssFs-s-s")
 }
 
-// Each service has two rules, which write one place's address in two ways.
+// Each service has two rules, which write one destination's address in two ways.
 func TestGroupsKeepTheirOrderThroughFailures(t *testing.T) {
 	const grouped, keyed = "', group_id: {expr: /g}}", "', partition_key: {expr: /g}}"
 	for service, rules := range map[string][2]string{

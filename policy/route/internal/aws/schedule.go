@@ -6,16 +6,16 @@ package aws
 // each other. So a message of an ordered group is ready only once the one before
 // it has been sent: a call carries many groups, and one message of each.
 type schedule struct {
-	ready map[place][]*Message
-	// turns lists the places that have ready messages, so that each gets its turn.
-	turns []place
+	ready map[destination][]*Message
+	// queue lists the destinations that have ready messages, so that each gets its turn.
+	queue []destination
 	// after gives the next message of the same group.
 	after map[*Message]*Message
 	down  map[string]bool // by sink
 }
 
 func newSchedule(messages []*Message) *schedule {
-	s := &schedule{ready: map[place][]*Message{}, after: map[*Message]*Message{}, down: map[string]bool{}}
+	s := &schedule{ready: map[destination][]*Message{}, after: map[*Message]*Message{}, down: map[string]bool{}}
 	// A group goes by the sink's name, which rules share however they write its address.
 	type group struct{ service, name, id string }
 	last := map[group]*Message{}
@@ -24,7 +24,7 @@ func newSchedule(messages []*Message) *schedule {
 			continue
 		}
 		if m.ordered {
-			g := group{m.place.service, m.place.name, m.group}
+			g := group{m.destination.service, m.destination.name, m.group}
 			before := last[g]
 			if last[g] = m; before != nil {
 				s.after[before] = m
@@ -37,17 +37,17 @@ func newSchedule(messages []*Message) *schedule {
 }
 
 func (s *schedule) release(m *Message) {
-	if len(s.ready[m.place]) == 0 {
-		s.turns = append(s.turns, m.place)
+	if len(s.ready[m.destination]) == 0 {
+		s.queue = append(s.queue, m.destination)
 	}
-	s.ready[m.place] = append(s.ready[m.place], m)
+	s.ready[m.destination] = append(s.ready[m.destination], m)
 }
 
 // next takes the messages of one call, or none if none is ready.
 func (s *schedule) next() []*Message {
-	for len(s.turns) > 0 {
-		to := s.turns[0]
-		s.turns = s.turns[1:]
+	for len(s.queue) > 0 {
+		to := s.queue[0]
+		s.queue = s.queue[1:]
 		ready := s.ready[to]
 		delete(s.ready, to)
 		if s.down[ready[0].Sink()] {
@@ -60,7 +60,7 @@ func (s *schedule) next() []*Message {
 			}
 		}
 		if count < len(ready) {
-			s.ready[to], s.turns = ready[count:], append(s.turns, to)
+			s.ready[to], s.queue = ready[count:], append(s.queue, to)
 		}
 		return ready[:count:count]
 	}

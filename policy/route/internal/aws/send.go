@@ -3,7 +3,6 @@ package aws
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -12,6 +11,7 @@ import (
 const (
 	maxTries     = 5
 	firstBackoff = 100 * time.Millisecond
+	maxBackoff   = 800 * time.Millisecond
 )
 
 // Send sends those messages that are not Sent, and keeps the order of each
@@ -41,36 +41,36 @@ func (c *Client) Send(ctx context.Context, messages []*Message) {
 	}
 }
 
-// deliver settles a batch, in which no message must follow another. The count of
+// deliver sends a batch, in which no message must follow another. The count of
 // tries starts anew whenever the batch shrinks, since a sink that takes some is slow and not down.
 func (c *Client) deliver(ctx context.Context, batch []*Message) {
 	for tries := 1; ; tries++ {
 		results, err := c.call(ctx, batch)
 		if err != nil {
 			f := classify(err)
-			if f.verdict == refused && len(batch) > 1 {
-				c.narrow(ctx, batch)
+			if f.kind == refused && len(batch) > 1 {
+				c.bisect(ctx, batch)
 				return
 			}
 			results = slices.Repeat([]error{f}, len(batch))
 		}
 		var again []*Message
 		for i, m := range batch {
-			if m.settle(results[i]) {
+			if m.setOutcome(results[i]) {
 				again = append(again, m)
 			}
 		}
 		if len(again) < len(batch) {
 			tries = 1
 		}
-		if batch = again; len(batch) == 0 || tries == maxTries || !c.backOff(ctx, tries) {
+		if batch = again; len(batch) == 0 || tries == maxTries || !c.backoff.Wait(ctx, tries-1) {
 			return
 		}
 	}
 }
 
-// narrow finds the entries for which a whole call was refused, and sends the rest.
-func (c *Client) narrow(ctx context.Context, batch []*Message) {
+// bisect finds the entries for which a whole call was refused, and sends the rest.
+func (c *Client) bisect(ctx context.Context, batch []*Message) {
 	first, second := batch[:len(batch)/2], batch[len(batch)/2:]
 	c.deliver(ctx, first)
 	if !slices.ContainsFunc(first, func(m *Message) bool { return m.Down }) {
@@ -78,25 +78,14 @@ func (c *Client) narrow(ctx context.Context, batch []*Message) {
 	}
 }
 
-// settle records the outcome of a try, and reports whether another might do better.
-func (m *Message) settle(err error) (again bool) {
+// setOutcome records the outcome of a try, and reports whether another might do better.
+func (m *Message) setOutcome(err error) (again bool) {
 	if m.Sent, m.Err, m.Down = err == nil, nil, false; m.Sent {
 		return false
 	}
 	f := classify(err)
 	m.Err = fmt.Errorf("%s: %w", m.Sink(), f)
-	recordsFault := f.verdict == refused || f.verdict == missing && m.chosePlace || f.verdict == forbidden && m.choseLabel
+	recordsFault := f.kind == refused || f.kind == missing && m.calculatedDestination || f.kind == forbidden && m.calculatedLabel
 	m.Down = !recordsFault
-	return f.verdict == passing
-}
-
-// backOff reports whether ctx outlived the wait.
-func (c *Client) backOff(ctx context.Context, tries int) bool {
-	wait := c.firstBackoff << (tries - 1)
-	select {
-	case <-time.After(wait*3/4 + rand.N(wait/2)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return f.kind == transient
 }

@@ -168,7 +168,7 @@ func TestASinkThatFailsAsAWholeIsDown(t *testing.T) {
 				return nil
 			})
 			messages := messagesOf(t, s.destination, numbered(501, 1)...)
-			inCall := messages[0].place.callEntries
+			inCall := messages[0].destination.callEntries
 			messages = append(messages[:inCall+1], messagesOf(t, "sns: {phone_number: '+15555550100'}", "hello")...)
 			client.Send(t.Context(), messages)
 			expectOutcomes(t, messages, strings.Repeat("D", inCall)+"-s")
@@ -334,7 +334,7 @@ func TestSendEndsWithItsContext(t *testing.T) {
 			}
 			return &fault{Status: 503}
 		})
-		client.firstBackoff = time.Hour
+		client.backoff.First, client.backoff.Max = time.Hour, 8*time.Hour
 		messages := messagesOf(t, "kinesis: {stream: s, partition_key: k}", numbered(2, 1)...)
 		client.Send(ctx, messages)
 		expectOutcomes(t, messages, "D-")

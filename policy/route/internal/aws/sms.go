@@ -17,9 +17,9 @@ const maxSMSLength = 1600
 
 var e164 = regexp.MustCompile(`^\+[1-9]\d{1,14}$`)
 
-// phones is the one place of all text messages, so that no number is in a sink's
+// phones is the one destination of all text messages, so that no number is in a sink's
 // name. SNS has no batch call for them.
-var phones = place{service: serviceSNS, name: "sms", callEntries: 1, callBytes: usualSNSBytes}
+var phones = destination{service: serviceSNS, name: "sms", callEntries: 1, callBytes: usualSNSBytes}
 
 func checkPhoneNumber(number string) error {
 	if !e164.MatchString(number) {
@@ -46,7 +46,7 @@ func (c *SNS) compileSMS() (Builder, error) {
 		return nil, err
 	}
 	return func(in Input) (_ []*Message, err error) {
-		m := &Message{place: phones, chosePlace: c.PhoneNumber.Expr != "", body: in.Body}
+		m := &Message{destination: phones, calculatedDestination: c.PhoneNumber.Expr != "", body: in.Body}
 		if m.phoneNumber, err = number.text(in.Fields); err != nil {
 			return nil, err
 		}

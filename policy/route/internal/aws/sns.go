@@ -75,7 +75,7 @@ func (c *SNS) compile() (Builder, error) {
 	}, nil
 }
 
-func (s *services) publish(ctx context.Context, to place, batch []*Message) ([]error, error) {
+func (s *services) publish(ctx context.Context, to destination, batch []*Message) ([]error, error) {
 	entries := make([]types.PublishBatchRequestEntry, len(batch))
 	for i, m := range batch {
 		entries[i] = types.PublishBatchRequestEntry{

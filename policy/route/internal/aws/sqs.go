@@ -65,7 +65,7 @@ func (c *SQS) compile() (Builder, error) {
 	}, nil
 }
 
-func (s *services) sendToQueue(ctx context.Context, to place, batch []*Message) ([]error, error) {
+func (s *services) sendToQueue(ctx context.Context, to destination, batch []*Message) ([]error, error) {
 	inRegion := func(o *sqs.Options) { o.Region = to.region }
 	url, err := s.queueURL(ctx, to, inRegion)
 	if err != nil {
@@ -96,11 +96,11 @@ func (s *services) sendToQueue(ctx context.Context, to place, batch []*Message) 
 	return results, nil
 }
 
-func (s *services) queueURL(ctx context.Context, queue place, inRegion func(*sqs.Options)) (string, error) {
+func (s *services) queueURL(ctx context.Context, queue destination, inRegion func(*sqs.Options)) (string, error) {
 	if strings.Contains(queue.address, "://") {
 		return queue.address, nil
 	}
-	return s.found.get(ctx, queue, func() (string, error) {
+	return s.lookups.get(ctx, queue, func() (string, error) {
 		reply, err := s.sqs.GetQueueUrl(ctx, &sqs.GetQueueUrlInput{QueueName: &queue.name, QueueOwnerAWSAccountId: orNil(queue.account)}, inRegion)
 		if err != nil {
 			return "", err

@@ -43,7 +43,8 @@ func compile(text string) (Builder, error) {
 	if err := decode(text, &d); err != nil {
 		return nil, err
 	}
-	return d.Compile()
+	_, build, err := d.Compile()
+	return build, err
 }
 
 func mustCompile(t *testing.T, text string) Builder {
@@ -88,7 +89,7 @@ func start(t *testing.T, config Config, script fakeaws.Script) (*Client, *fakeaw
 	server.Follow(script)
 	config.Region, config.Endpoint = fakeaws.Region, server.URL
 	client := NewClient(config)
-	client.firstBackoff = 100 * time.Microsecond
+	client.backoff.First, client.backoff.Max = 100*time.Microsecond, 8*100*time.Microsecond
 	t.Cleanup(client.Close)
 	return client, server
 }

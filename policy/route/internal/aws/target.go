@@ -10,7 +10,7 @@ import (
 	"penstock/policy/route/internal/field"
 )
 
-// addressing is how one service's places are written.
+// addressing is how one service's destinations are written.
 type addressing struct {
 	service, key string
 	// forms each have a group "name", and may have "region" and "account".
@@ -25,7 +25,7 @@ func arnForm(service, kind, name string) *regexp.Regexp {
 	return regexp.MustCompile(`^arn:aws[a-z-]{0,16}:` + service + `:(?P<region>` + regionPattern + `):(?P<account>\d{12}):` + kind + `(?P<name>` + name + `)$`)
 }
 
-func (a *addressing) parse(address string) (p place, ok bool) {
+func (a *addressing) parse(address string) (p destination, ok bool) {
 	for _, form := range a.forms {
 		match := form.FindStringSubmatch(address)
 		if match == nil {
@@ -37,9 +37,9 @@ func (a *addressing) parse(address string) (p place, ok bool) {
 			}
 			return ""
 		}
-		return place{service: a.service, address: address, name: group("name"), region: group("region"), account: group("account")}, true
+		return destination{service: a.service, address: address, name: group("name"), region: group("region"), account: group("account")}, true
 	}
-	return place{}, false
+	return destination{}, false
 }
 
 // target is the field that names a queue, a topic, a stream or a bus.
@@ -47,7 +47,7 @@ type target struct {
 	field                  field.Target
 	addressing             *addressing
 	callEntries, callBytes int
-	constant               place // the zero place if it is calculated
+	constant               destination // the zero destination if it is calculated
 }
 
 func (a *addressing) compile(config field.Config, allow []setting.Pattern, callEntries, callBytes int) (t target, err error) {
@@ -63,22 +63,22 @@ func (a *addressing) compile(config field.Config, allow []setting.Pattern, callE
 	return t, nil
 }
 
-// message starts a record's message, with its place.
+// message starts a record's message, with its destination.
 func (t target) message(record *expr.Record) (*Message, error) {
-	m := &Message{place: t.constant, chosePlace: t.constant == place{}}
-	if m.chosePlace {
+	m := &Message{destination: t.constant, calculatedDestination: t.constant == destination{}}
+	if m.calculatedDestination {
 		address, err := t.field.Text(record)
 		if err != nil {
 			return nil, err
 		}
 		var ok bool
-		if m.place, ok = t.addressing.parse(strings.Clone(address)); !ok {
+		if m.destination, ok = t.addressing.parse(strings.Clone(address)); !ok {
 			return nil, fmt.Errorf("the %s %.300q is not %s", t.addressing.key, address, t.addressing.hint)
 		}
 	}
-	m.place.callEntries, m.place.callBytes = t.callEntries, t.callBytes
+	m.destination.callEntries, m.destination.callBytes = t.callEntries, t.callBytes
 	return m, nil
 }
 
-func (p place) isARN() bool  { return strings.HasPrefix(p.address, "arn:") }
-func (p place) isFIFO() bool { return strings.HasSuffix(p.name, ".fifo") }
+func (p destination) isARN() bool  { return strings.HasPrefix(p.address, "arn:") }
+func (p destination) isFIFO() bool { return strings.HasSuffix(p.name, ".fifo") }

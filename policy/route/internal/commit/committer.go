@@ -1,6 +1,6 @@
 // Package commit writes the output of routed partitions in transactions, with their
 // progress. The partitions of one proxy share a transaction. One whose sink is leased
-// or in trouble writes alone, under the transactional id of its job.
+// or has lately refused a write commits alone, under the transactional id of its job.
 //
 // Progress names the id under which it was written, and a new owner fences that id before
 // it trusts the progress. A partition's first transaction under any id confirms its ownership
@@ -26,13 +26,13 @@ import (
 )
 
 const (
-	// sharedPatience is how long a partition that takes no write may hold up the shared transaction.
-	sharedPatience = 2 * time.Second
-	// coordinatorPatience is how long the shared id may be stuck before another is tried.
-	coordinatorPatience = 5 * time.Second
-	// A partition is written to alone until it takes a write, at least troubleMemory after it last refused one.
-	troubleMemory = 10 * time.Second
-	maxTroubled   = 1 << 16
+	// sharedTimeout is how long a partition that takes no write may hold up the shared transaction.
+	sharedTimeout = 2 * time.Second
+	// coordinatorTimeout is how long the shared id may be stuck before another is tried.
+	coordinatorTimeout = 5 * time.Second
+	// A partition is written to alone until it takes a write, at least isolationTime after it last refused one.
+	isolationTime = 10 * time.Second
+	maxIsolated   = 1 << 16
 )
 
 // Committer runs the transaction that a proxy's partitions share. It has a goroutine only while there is work.
@@ -43,24 +43,24 @@ type Committer struct {
 	// batchLimit gives the largest batch for a destination.
 	batchLimit func(topic string) int
 
-	// shared belongs to the goroutine of drain. It is nil until it is needed, and once it is of no more use.
+	// shared belongs to the goroutine of commitWaiting. It is nil until it is needed, and once it is of no more use.
 	shared *writer
 
-	mu       sync.Mutex
-	waiting  []*step
-	draining bool
-	log      *progressLog
-	troubled map[kafka.OutputPartition]trouble
+	mu         sync.Mutex
+	waiting    []*attempt
+	committing bool
+	log        *progressTopic
+	isolated   map[kafka.OutputPartition]isolation
 }
 
-// trouble is a partition's last refusal. It is stalled if that was for want of an answer, and it has taken nothing since.
-type trouble struct {
+// isolation keeps a partition out of the shared transaction, from its last refusal. It is stalled if that was for want of an answer, and it has taken nothing since.
+type isolation struct {
 	at      time.Time
 	stalled bool
 }
 
-// progressLog is one life of the progress topic. replaced is closed when another has been found.
-type progressLog struct {
+// progressTopic is the progress topic with one id. replaced is closed when it has been made again.
+type progressTopic struct {
 	kafka.Topic
 	limit    int
 	replaced chan struct{}
@@ -70,14 +70,14 @@ type progressLog struct {
 func New(cluster *kafka.Client, log *control.Log, jobs *job.Runner, batchLimit func(topic string) int) *Committer {
 	return &Committer{
 		cluster: cluster, jobs: jobs, ids: &sharedIDs{cluster: cluster, control: log}, batchLimit: batchLimit,
-		troubled: map[kafka.OutputPartition]trouble{},
+		isolated: map[kafka.OutputPartition]isolation{},
 	}
 }
 
 // ProgressTopic creates the progress topic if it is missing. If it is a new one, every Session is told.
 func (c *Committer) ProgressTopic(ctx context.Context) (kafka.Topic, error) {
 	topic, err := c.jobs.ProgressTopic(ctx)
-	if known := c.progressLog(); err != nil || known != nil && known.ID == topic.ID {
+	if known := c.progressTopic(); err != nil || known != nil && known.ID == topic.ID {
 		return topic, err
 	}
 	limit, err := c.cluster.BatchLimit(ctx, topic.Name)
@@ -87,88 +87,88 @@ func (c *Committer) ProgressTopic(ctx context.Context) (kafka.Topic, error) {
 		if c.log != nil {
 			close(c.log.replaced)
 		}
-		c.log = &progressLog{topic, limit, make(chan struct{})}
+		c.log = &progressTopic{topic, limit, make(chan struct{})}
 	}
 	return topic, err
 }
 
-func (c *Committer) progressLog() *progressLog {
+func (c *Committer) progressTopic() *progressTopic {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.log
 }
 
-// againError is the fate of a step that is sure not to have been committed, and may be tried again.
-type againError struct{ error }
+// retryError is the result of an attempt that is sure not to have been committed, and may be tried again.
+type retryError struct{ error }
 
-func (e againError) Unwrap() error { return e.error }
+func (e retryError) Unwrap() error { return e.error }
 
 var errAbandoned = errors.New("a partition left the transaction before its end")
 
-// submit gives the step's fate. Once ctx has ended, the step is committed only if its progress is in the log by then.
-func (c *Committer) submit(ctx context.Context, s *step) error {
-	s.done = make(chan error, 1)
+// submit gives the attempt's result. Once ctx has ended, the attempt is committed only if its progress is in the log by then.
+func (c *Committer) submit(ctx context.Context, a *attempt) error {
+	a.done = make(chan error, 1)
 	c.mu.Lock()
-	if c.waiting = append(c.waiting, s); !c.draining {
-		c.draining = true
-		go c.drain()
+	if c.waiting = append(c.waiting, a); !c.committing {
+		c.committing = true
+		go c.commitWaiting()
 	}
 	c.mu.Unlock()
 	select {
-	case err := <-s.done:
+	case err := <-a.done:
 		return err
 	case <-ctx.Done():
-		s.abandoned.Store(true)
+		a.abandoned.Store(true)
 		return ctx.Err()
 	}
 }
 
-func (c *Committer) drain() {
+func (c *Committer) commitWaiting() {
 	for {
 		c.mu.Lock()
-		steps := slices.DeleteFunc(c.waiting, func(s *step) bool { return s.abandoned.Load() })
-		c.waiting, c.draining = nil, len(steps) > 0
+		attempts := slices.DeleteFunc(c.waiting, func(a *attempt) bool { return a.abandoned.Load() })
+		c.waiting, c.committing = nil, len(attempts) > 0
 		c.mu.Unlock()
-		if len(steps) == 0 {
+		if len(attempts) == 0 {
 			return
 		}
-		// A partition may have come into trouble while they waited.
-		if steps = slices.DeleteFunc(steps, c.turnAway); len(steps) > 0 {
-			c.commitTogether(steps)
+		// A partition may have been isolated while they waited.
+		if attempts = slices.DeleteFunc(attempts, c.rejectIsolated); len(attempts) > 0 {
+			c.commitTogether(attempts)
 		}
 	}
 }
 
-func (c *Committer) turnAway(s *step) bool {
-	troubled, _ := c.troubleOf(s)
-	if troubled {
-		s.done <- againError{errors.New("a partition has refused a write")}
+func (c *Committer) rejectIsolated(a *attempt) bool {
+	isolated, _ := c.isolationOf(a)
+	if isolated {
+		a.done <- retryError{errors.New("a partition has refused a write")}
 	}
-	return troubled
+	return isolated
 }
 
-func (c *Committer) commitTogether(steps []*step) {
+func (c *Committer) commitTogether(attempts []*attempt) {
 	ctx, cancel := context.WithTimeout(context.Background(), kafka.TransactionTimeout)
 	defer cancel()
 	finish := func(err error) {
-		for _, s := range steps {
-			if s.disowned != nil {
-				s.done <- s.disowned
+		for _, a := range attempts {
+			if a.confirmErr != nil {
+				a.done <- a.confirmErr
 			} else {
-				s.done <- err
+				a.done <- err
 			}
 		}
 	}
 	var err error
 	if c.shared == nil || !c.ids.stillHeld() {
 		if c.shared, err = c.ids.take(ctx); err != nil {
-			finish(againError{err})
+			finish(retryError{err})
 			return
 		}
 	}
-	refused, err := c.write(ctx, c.shared, steps, sharedPatience)
+	refused, err := c.write(ctx, c.shared, attempts, sharedTimeout)
 	if err == nil && len(refused) == 0 {
-		if err = c.shared.commit(ctx, steps); err != nil {
+		if err = c.shared.commit(ctx, attempts); err != nil {
 			c.shared = nil
 		}
 		finish(err)
@@ -178,7 +178,7 @@ func (c *Committer) commitTogether(steps []*step) {
 	for at, refusal := range refused {
 		err = fmt.Errorf("write to topic %s: %w", at.Topic, refusal)
 	}
-	finish(againError{err})
+	finish(retryError{err})
 	c.abortShared()
 }
 
@@ -195,42 +195,42 @@ func (c *Committer) abortShared() {
 		if err != nil {
 			c.shared = nil
 		}
-	case <-time.After(sharedPatience):
+	case <-time.After(sharedTimeout):
 		c.shared = nil
-		c.ids.passOver()
+		c.ids.skip()
 	}
 }
 
 func (c *Committer) noteRefusals(refused kafka.Refusals) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.troubled) > maxTroubled {
-		clear(c.troubled)
+	if len(c.isolated) > maxIsolated {
+		clear(c.isolated)
 	}
 	for at, refusal := range refused {
-		c.troubled[at] = trouble{time.Now(), errors.Is(refusal, context.DeadlineExceeded) || errors.Is(refusal, kerr.LeaderNotAvailable)}
+		c.isolated[at] = isolation{time.Now(), errors.Is(refusal, context.DeadlineExceeded) || errors.Is(refusal, kerr.LeaderNotAvailable)}
 	}
 }
 
-func (c *Committer) noteSuccess(s *step) {
+func (c *Committer) noteSuccess(a *attempt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, at := range s.partitions {
-		if last := c.troubled[at].at; time.Since(last) > troubleMemory {
-			delete(c.troubled, at)
+	for _, at := range a.partitions {
+		if last := c.isolated[at].at; time.Since(last) > isolationTime {
+			delete(c.isolated, at)
 		} else {
-			c.troubled[at] = trouble{at: last}
+			c.isolated[at] = isolation{at: last}
 		}
 	}
 }
 
-// troubleOf is about any of a step's partitions.
-func (c *Committer) troubleOf(s *step) (troubled, stalled bool) {
+// isolationOf is about any of an attempt's partitions.
+func (c *Committer) isolationOf(a *attempt) (isolated, stalled bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, at := range s.partitions {
-		last, found := c.troubled[at]
-		troubled, stalled = troubled || found, stalled || last.stalled
+	for _, at := range a.partitions {
+		last, found := c.isolated[at]
+		isolated, stalled = isolated || found, stalled || last.stalled
 	}
-	return troubled, stalled
+	return isolated, stalled
 }

@@ -8,5 +8,5 @@ import (
 
 func TestTheHolderOfASharedIDIsReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "writer1.txt")
-	testkit.ExpectShelved(samples, samples.State(), holders(), "routes:0")
+	testkit.ExpectStored(samples, samples.State(), holders(), "routes:0")
 }

@@ -18,8 +18,8 @@ type holder struct {
 	Proxy control.ProxyID `json:"proxy"`
 }
 
-func holders() control.Shelf[holder] {
-	return control.Shelf[holder]{Prefix: "route/writer/", Format: 1}
+func holders() control.Collection[holder] {
+	return control.Collection[holder]{Prefix: "route/writer/", Format: 1}
 }
 
 // sharedIDs gives each proxy a numbered transactional id. That of a proxy which has gone is used again.
@@ -29,8 +29,8 @@ type sharedIDs struct {
 	fences  sync.Map // name → func(context.Context) (bool, error)
 
 	// These belong to the Committer's goroutine. heldAs is the proxy's id when it last took one.
-	heldAs control.ProxyID
-	passed int
+	heldAs  control.ProxyID
+	skipped int
 }
 
 // liveHolder gives nobody for an entry that cannot be read.
@@ -46,8 +46,8 @@ func (ids *sharedIDs) stillHeld() bool {
 	return self == ids.heldAs
 }
 
-// passOver has take try the next id.
-func (ids *sharedIDs) passOver() { ids.passed = (ids.passed + 1) % spareIDs }
+// skip has take try the next id.
+func (ids *sharedIDs) skip() { ids.skipped = (ids.skipped + 1) % spareIDs }
 
 func (ids *sharedIDs) take(ctx context.Context) (*writer, error) {
 	state, err := ids.control.Sync(ctx)
@@ -59,7 +59,7 @@ func (ids *sharedIDs) take(ctx context.Context) (*writer, error) {
 		return nil, errors.New("this proxy is not a member of the control log")
 	}
 	var name string
-	for number, free := 0, 0; free <= ids.passed; number++ {
+	for number, free := 0, 0; free <= ids.skipped; number++ {
 		name = fmt.Sprint("routes:", number)
 		if other := liveHolder(state, name); other == "" || other == self {
 			free++
@@ -85,11 +85,11 @@ func (ids *sharedIDs) take(ctx context.Context) (*writer, error) {
 }
 
 func (ids *sharedIDs) open(ctx context.Context, name string) (*writer, error) {
-	ctx, cancel := context.WithTimeout(ctx, coordinatorPatience)
+	ctx, cancel := context.WithTimeout(ctx, coordinatorTimeout)
 	defer cancel()
 	transactions, err := ids.cluster.NewTransactions(ctx, ids.cluster.TransactionalID(name))
 	if err != nil {
-		ids.passOver()
+		ids.skip()
 		return nil, err
 	}
 	return &writer{transactions, name}, nil

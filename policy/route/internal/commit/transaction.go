@@ -17,7 +17,7 @@ import (
 	"penstock/wire/records"
 )
 
-// writer is one hold on a transactional id. Nobody else has had the id since it began.
+// writer is one epoch of a transactional id. Nobody else has had the id since it began.
 type writer struct {
 	*kafka.Transactions
 	// name is that of a shared id, and empty for a job's own.
@@ -28,33 +28,33 @@ type writer struct {
 type Step struct {
 	// Records are for destinations, and Errors for the errors topic.
 	Records, Errors []*kgo.Record
-	// Heavy asks for ErrStalled in place of a long wait, during which the records would stay in memory.
-	Heavy bool
+	// FailFast asks for ErrStalled in place of a long wait, during which the records would stay in memory.
+	FailFast bool
 	// Progress gives the progress after them, with the name of its writer in it. Any goroutine may call it.
 	Progress func(writer string) job.Progress
 }
 
-// step is one attempt at a Step. A rehearsal has no Progress.
-type step struct {
+// attempt is one try of a Step. A dry run has no Progress.
+type attempt struct {
 	Step
 	session    *Session
 	link       *kafka.Link
-	log        *progressLog
+	log        *progressTopic
 	partitions []kafka.OutputPartition
 	// atOnce, unless it is 0, is the most records to write at a time.
 	atOnce int
 
 	done      chan error
 	abandoned atomic.Bool
-	// disowned is why the job could not be confirmed as this proxy's.
-	disowned error
+	// confirmErr is why the job could not be confirmed as this proxy's.
+	confirmErr error
 }
 
-// newStep refuses a record that fits in no batch, which spares a transaction.
-func (s *Session) newStep(given Step) (*step, kafka.Refusals) {
-	made := &step{Step: given, session: s, log: s.committer.progressLog(), atOnce: s.atOnce}
+// newAttempt refuses a record that fits in no batch, which spares a transaction.
+func (s *Session) newAttempt(step Step) (*attempt, kafka.Refusals) {
+	made := &attempt{Step: step, session: s, log: s.committer.progressTopic(), atOnce: s.atOnce}
 	limits := map[kafka.OutputPartition]int{}
-	for _, record := range given.Records {
+	for _, record := range step.Records {
 		at := partitionOf(record)
 		limit, seen := limits[at]
 		if !seen {
@@ -65,11 +65,11 @@ func (s *Session) newStep(given Step) (*step, kafka.Refusals) {
 			return nil, kafka.Refusals{at: kerr.MessageTooLarge}
 		}
 	}
-	if len(given.Errors) > 0 {
-		made.partitions = append(made.partitions, partitionOf(given.Errors[0]))
+	if len(step.Errors) > 0 {
+		made.partitions = append(made.partitions, partitionOf(step.Errors[0]))
 	}
-	if given.Progress != nil {
-		made.partitions = append(made.partitions, kafka.OutputPartition{Topic: made.log.Name, Partition: job.ProgressPartition(s.Job)})
+	if step.Progress != nil {
+		made.partitions = append(made.partitions, kafka.OutputPartition{Topic: made.log.Name, Partition: job.ProgressPartition(s.member.Job)})
 	}
 	return made, nil
 }
@@ -79,27 +79,27 @@ func partitionOf(record *kgo.Record) kafka.OutputPartition {
 }
 
 // write does all but end the transaction, which may be committed only if nothing failed.
-func (c *Committer) write(ctx context.Context, w *writer, steps []*step, patience time.Duration) (refused kafka.Refusals, err error) {
+func (c *Committer) write(ctx context.Context, w *writer, attempts []*attempt, timeout time.Duration) (refused kafka.Refusals, err error) {
 	var partitions []kafka.OutputPartition
 	var copies, progress []*kgo.Record
 	limits := map[string]int{}
-	for _, s := range steps {
-		if partitions = append(partitions, s.partitions...); len(s.Errors) > 0 {
-			copies, limits[s.Errors[0].Topic] = append(copies, s.Errors...), s.session.ErrorsLimit
+	for _, a := range attempts {
+		if partitions = append(partitions, a.partitions...); len(a.Errors) > 0 {
+			copies, limits[a.Errors[0].Topic] = append(copies, a.Errors...), a.session.member.ErrorsLimit
 		}
-		if s.Progress != nil {
-			progress, limits[s.log.Name] = append(progress, job.ProgressRecord(s.log.Topic, s.session.Job, s.Progress(w.name))), s.log.limit
+		if a.Progress != nil {
+			progress, limits[a.log.Name] = append(progress, job.ProgressRecord(a.log.Topic, a.session.member.Job, a.Progress(w.name))), a.log.limit
 		}
 	}
-	brief, cancel := context.WithTimeout(ctx, max(patience, coordinatorPatience))
+	brief, cancel := context.WithTimeout(ctx, max(timeout, coordinatorTimeout))
 	refused, err = w.Add(brief, partitions)
 	if cancel(); err == nil && len(refused) == 0 {
-		refused, err = c.writeOutput(ctx, w, steps, patience)
+		refused, err = c.writeOutput(ctx, w, attempts, timeout)
 	}
 	// No policy is to judge these. The progress is last, since its readers wait for the transaction from then on.
 	for _, own := range [][]*kgo.Record{copies, progress} {
 		if err == nil && len(refused) == 0 {
-			refused, err = w.Write(ctx, c.cluster.DirectLink(), own, func(topic string) int { return limits[topic] }, patience)
+			refused, err = w.Write(ctx, c.cluster.DirectLink(), own, func(topic string) int { return limits[topic] }, timeout)
 		}
 	}
 	for _, refusal := range refused {
@@ -110,7 +110,7 @@ func (c *Committer) write(ctx context.Context, w *writer, steps []*step, patienc
 	if err != nil || len(refused) > 0 {
 		return refused, err
 	}
-	return nil, confirm(ctx, w, steps)
+	return nil, confirm(ctx, w, attempts)
 }
 
 // routeOutput is what goes through one link.
@@ -121,17 +121,17 @@ type routeOutput struct {
 }
 
 // writeOutput has the routes write side by side, but in turn where they have a topic in common, for the sake of its sequences.
-func (c *Committer) writeOutput(ctx context.Context, w *writer, steps []*step, patience time.Duration) (all kafka.Refusals, failure error) {
-	outputs, turns := map[*kafka.Link]*routeOutput{}, map[string]*sync.Mutex{}
-	for _, s := range steps {
-		if len(s.Records) == 0 {
+func (c *Committer) writeOutput(ctx context.Context, w *writer, attempts []*attempt, timeout time.Duration) (all kafka.Refusals, failure error) {
+	outputs, topicLocks := map[*kafka.Link]*routeOutput{}, map[string]*sync.Mutex{}
+	for _, a := range attempts {
+		if len(a.Records) == 0 {
 			continue
 		}
-		out := cmp.Or(outputs[s.link], &routeOutput{atOnce: s.atOnce})
-		outputs[s.link], out.records = out, append(out.records, s.Records...)
-		for _, at := range s.partitions {
-			if at.Topic != s.log.Name && !slices.Contains(out.topics, at.Topic) {
-				out.topics, turns[at.Topic] = append(out.topics, at.Topic), cmp.Or(turns[at.Topic], new(sync.Mutex))
+		out := cmp.Or(outputs[a.link], &routeOutput{atOnce: a.atOnce})
+		outputs[a.link], out.records = out, append(out.records, a.Records...)
+		for _, at := range a.partitions {
+			if at.Topic != a.log.Name && !slices.Contains(out.topics, at.Topic) {
+				out.topics, topicLocks[at.Topic] = append(out.topics, at.Topic), cmp.Or(topicLocks[at.Topic], new(sync.Mutex))
 			}
 		}
 	}
@@ -142,14 +142,14 @@ func (c *Committer) writeOutput(ctx context.Context, w *writer, steps []*step, p
 	for link, out := range outputs {
 		writing.Go(func() {
 			for _, topic := range slices.Sorted(slices.Values(out.topics)) {
-				turns[topic].Lock()
-				defer turns[topic].Unlock()
+				topicLocks[topic].Lock()
+				defer topicLocks[topic].Unlock()
 			}
 			for some := range slices.Chunk(out.records, cmp.Or(out.atOnce, len(out.records))) {
 				if failed.Load() {
 					return
 				}
-				if refused, err := w.Write(ctx, link, some, c.batchLimit, patience); err != nil || len(refused) > 0 {
+				if refused, err := w.Write(ctx, link, some, c.batchLimit, timeout); err != nil || len(refused) > 0 {
 					failed.Store(true)
 					mu.Lock()
 					maps.Copy(all, refused)
@@ -163,29 +163,29 @@ func (c *Committer) writeOutput(ctx context.Context, w *writer, steps []*step, p
 	return all, failure
 }
 
-// confirm comes after the progress is in the log, where any later owner will wait for its fate.
-func confirm(ctx context.Context, w *writer, steps []*step) error {
-	ctx, cancel := context.WithTimeout(ctx, coordinatorPatience)
+// confirm comes after the progress is in the log, where any later owner will wait for its outcome.
+func confirm(ctx context.Context, w *writer, attempts []*attempt) error {
+	ctx, cancel := context.WithTimeout(ctx, coordinatorTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
-	for _, s := range steps {
-		if s.Progress != nil && s.session.lastWriter != w {
-			asking.Go(func() { s.disowned = s.session.Confirm(ctx) })
+	for _, a := range attempts {
+		if a.Progress != nil && a.session.lastWriter != w {
+			asking.Go(func() { a.confirmErr = a.session.member.Ownership.Confirm(ctx) })
 		}
 	}
 	asking.Wait()
-	if slices.ContainsFunc(steps, func(s *step) bool { return s.disowned != nil || s.abandoned.Load() }) {
+	if slices.ContainsFunc(attempts, func(a *attempt) bool { return a.confirmErr != nil || a.abandoned.Load() }) {
 		return errAbandoned
 	}
 	return nil
 }
 
-func (w *writer) commit(ctx context.Context, steps []*step) error {
+func (w *writer) commit(ctx context.Context, attempts []*attempt) error {
 	if err := w.Commit(ctx); err != nil {
 		return err
 	}
-	for _, s := range steps {
-		s.session.lastWriter = w
+	for _, a := range attempts {
+		a.session.lastWriter = w
 	}
 	return nil
 }

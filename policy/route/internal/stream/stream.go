@@ -10,14 +10,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/krecord"
+	"penstock/internal/headers"
+	"penstock/wire/records"
 )
 
 // What a record and a header take in memory beside their bytes.
 const recordOverhead, headerOverhead = 200, 40
 
-// Place is where a reader of streams stands.
-type Place struct {
+// Position is how far a reader of streams has come.
+type Position struct {
 	// From is where to read from: the first offset of the oldest stream that is open.
 	From int64 `json:"from"`
 	// Next is past the end of the last stream that is done with.
@@ -31,8 +32,8 @@ type Stream struct {
 	// End is the offset of the commit marker, or of the one record.
 	First, End int64
 	Bytes      int64
-	// After is the place once this stream and all before it are done with.
-	After Place
+	// After is the position once this stream and all before it are done with.
+	After Position
 
 	producer int64
 	// detached counts the first Records, which no longer share a fetch's memory.
@@ -67,26 +68,26 @@ func Held(streams []Stream) (bytes int64) {
 
 // Assembler keeps the streams that have not ended yet.
 type Assembler struct {
-	place Place
-	open  map[int64]*Stream // by producer id
+	position Position
+	open     map[int64]*Stream // by producer id
 	// oldest is the least First of the open streams.
 	oldest     int64
 	held, room int64
 }
 
 // NewAssembler is to be given the records from start.From on. It keeps at most room bytes of them.
-func NewAssembler(start Place, room int64) *Assembler {
-	return &Assembler{place: start, open: map[int64]*Stream{}, oldest: math.MaxInt64, room: room}
+func NewAssembler(start Position, room int64) *Assembler {
+	return &Assembler{position: start, open: map[int64]*Stream{}, oldest: math.MaxInt64, room: room}
 }
 
-// Place is the place once every stream that Add has given is done with.
-func (a *Assembler) Place() Place { return a.place }
+// Position is the position once every stream that Add has given is done with.
+func (a *Assembler) Position() Position { return a.position }
 
 // Held is what the records of the open streams take.
 func (a *Assembler) Held() int64 { return a.held }
 
-// Shed drops those records, as if they had not fitted.
-func (a *Assembler) Shed() {
+// DropOpen drops those records, as if they had not fitted.
+func (a *Assembler) DropOpen() {
 	for _, s := range a.open {
 		s.Records = nil
 	}
@@ -107,9 +108,9 @@ func (a *Assembler) Add(ended []Stream, records []*kgo.Record, next int64) []Str
 		default:
 			s = Stream{Records: records[i : i+1 : i+1], First: record.Offset, Bytes: Size(record)}
 		}
-		isNew := record.Offset >= a.place.Next
+		isNew := record.Offset >= a.position.Next
 		if a.advance(record.Offset + 1); isNew && s.Bytes > 0 {
-			s.End, s.After = record.Offset, a.place
+			s.End, s.After = record.Offset, a.position
 			ended = append(ended, s)
 		}
 	}
@@ -123,7 +124,7 @@ func (a *Assembler) Add(ended []Stream, records []*kgo.Record, next int64) []Str
 }
 
 func (a *Assembler) advance(next int64) {
-	a.place = Place{From: min(a.oldest, next), Next: max(a.place.Next, next)}
+	a.position = Position{From: min(a.oldest, next), Next: max(a.position.Next, next)}
 }
 
 func (a *Assembler) extend(record *kgo.Record) {
@@ -161,12 +162,12 @@ func (a *Assembler) close(marker *kgo.Record) Stream {
 
 // Size is about what a record takes in memory.
 func Size(record *kgo.Record) int64 {
-	return int64(krecord.Size(record, headerOverhead) + recordOverhead)
+	return int64(records.Size(record, headerOverhead) + recordOverhead)
 }
 
 // Detach copies a record, which would otherwise keep all of its fetch in memory.
 func Detach(record *kgo.Record) *kgo.Record {
 	own := *record
-	own.Key, own.Value, own.Headers, own.Context = bytes.Clone(record.Key), bytes.Clone(record.Value), krecord.CloneHeaders(record.Headers), nil
+	own.Key, own.Value, own.Headers, own.Context = bytes.Clone(record.Key), bytes.Clone(record.Value), headers.Clone(record.Headers), nil
 	return &own
 }

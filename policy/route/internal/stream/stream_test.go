@@ -44,7 +44,7 @@ func TestEachStreamComesOnceAndWholeWhereverTheReaderRestarts(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		log, want := randomLog(random)
 		var got [][]int64
-		var saved Place
+		var saved Position
 		for end := log[len(log)-1].Offset + 1; saved.Next < end; {
 			const room = 2000
 			a := NewAssembler(saved, room)
@@ -62,13 +62,13 @@ func TestEachStreamComesOnceAndWholeWhereverTheReaderRestarts(t *testing.T) {
 					}
 				}
 				if random.IntN(10) == 0 {
-					a.Shed()
+					a.DropOpen()
 				}
 				if a.held > room || a.held < 0 {
 					t.Fatalf("seed %d: %d bytes are held", seed, a.held)
 				}
 				if alive {
-					saved = a.Place()
+					saved = a.Position()
 				}
 			}
 		}
@@ -90,7 +90,7 @@ func offsets(records []*kgo.Record) (list []int64) {
 
 func TestAnOpenStreamKeepsNoFetchInMemory(t *testing.T) {
 	fetch := []byte("keyvalueheader")
-	a := NewAssembler(Place{}, 1<<20)
+	a := NewAssembler(Position{}, 1<<20)
 	a.Add(nil, []*kgo.Record{{
 		Key: fetch[:3], Value: fetch[3:8], Headers: []kgo.RecordHeader{{Key: "h", Value: fetch[8:]}},
 		Attrs: kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Transactional: true}),

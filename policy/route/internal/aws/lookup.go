@@ -1,0 +1,65 @@
+package aws
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	maxLookups = 1024
+	// lookupLifetime bounds how long a deleted bus can swallow events, or a changed stream ignore keys, unnoticed.
+	lookupLifetime = time.Minute
+)
+
+// lookupCache remembers the destinations that were looked up and found, and a queue's URL.
+type lookupCache struct {
+	mu      sync.Mutex
+	entries map[destination]*lookupEntry
+}
+
+type lookupEntry struct {
+	// lock is held to read or fill the entry, so that parallel calls make one look-up.
+	lock    chan struct{}
+	url     string
+	expires time.Time
+}
+
+func (d *lookupCache) get(ctx context.Context, p destination, lookUp func() (string, error)) (string, error) {
+	l := d.entry(p)
+	select {
+	case l.lock <- struct{}{}:
+		defer func() { <-l.lock }()
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+	if time.Now().After(l.expires) {
+		url, err := lookUp()
+		if err != nil {
+			f := *classify(err)
+			if f.kind == refused { // the name, since a look-up carries no entry
+				f.kind = missing
+			}
+			return "", &f
+		}
+		l.url, l.expires = url, time.Now().Add(lookupLifetime)
+	}
+	return l.url, nil
+}
+
+func (d *lookupCache) entry(p destination) *lookupEntry {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if l := d.entries[p]; l != nil {
+		return l
+	}
+	if len(d.entries) == maxLookups {
+		for evicted := range d.entries {
+			delete(d.entries, evicted)
+			break
+		}
+	}
+	l := &lookupEntry{lock: make(chan struct{}, 1)}
+	d.entries[p] = l
+	return l
+}

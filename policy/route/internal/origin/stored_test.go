@@ -1,0 +1,33 @@
+package origin
+
+import (
+	"encoding/json"
+	"os"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"penstock/internal/testkit"
+	"penstock/policy/route/internal/stream"
+)
+
+func TestAnOriginOfFormat1IsReadWhole(t *testing.T) {
+	type stored struct {
+		Format int
+		Value  origin
+	}
+	var got map[string]stored
+	text, err := os.ReadFile("../../testdata/control1.json")
+	if err == nil {
+		err = json.Unmarshal(text, &got)
+	}
+	want := stored{origins().Format, origin{SourceID: "000102030405060708090a0b0c0d0e0f", Positions: []stream.Position{{From: 3, Next: 5}, {}}}}
+	if diff := cmp.Diff(want, got[origins().Prefix+"split:65d29b32"]); diff != "" || err != nil {
+		t.Errorf("%v\n%s", err, diff)
+	}
+}
+
+func TestWhereARouteBeganIsReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "begun1.txt")
+	testkit.ExpectStored(samples, samples.State(), progressRefs(), "split:65d29b32")
+}
