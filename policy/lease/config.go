@@ -1,12 +1,13 @@
 package lease
 
 import (
-	"slices"
+	"cmp"
 	"strings"
 	"time"
 
 	"penstock/internal/setting"
-	"penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/rules"
+	"penstock/policy/lease/internal/stored"
 )
 
 const (
@@ -27,7 +28,7 @@ type Config []Rule
 type Rule struct {
 	Topic setting.Pattern `yaml:"topic"`
 	Scope string          `yaml:"scope"`
-	Mode  ledger.Mode     `yaml:"mode"`
+	Mode  stored.Mode     `yaml:"mode"`
 	// Grace is how long a disconnected holder may come back. Zero is valid.
 	Grace *time.Duration `yaml:"grace"`
 	// RestartGrace replaces a shorter Grace for a holder that did not disconnect by itself. Zero is valid.
@@ -74,11 +75,11 @@ func (r *Rule) validate() error {
 	if err := setting.Choose("scope", &r.Scope, scopePartition, scopeTopic); err != nil {
 		return err
 	}
-	if err := setting.Choose("mode", &r.Mode, ledger.ModeExclusive, ledger.ModeWait, ledger.ModeFence, ledger.ModeShared); err != nil {
+	if err := setting.Choose("mode", &r.Mode, stored.ModeExclusive, stored.ModeWait, stored.ModeFence, stored.ModeShared); err != nil {
 		return err
 	}
-	r.Grace, r.Lockout, r.Enforce, r.Fencing = new(r.grace()), r.lockout(), new(r.enforced()), new(r.fencing())
-	r.RestartGrace = new(r.restartGrace())
+	full := r.resolve()
+	r.Grace, r.RestartGrace, r.Lockout, r.Enforce, r.Fencing = &full.Grace, &full.RestartGrace, full.Lockout, &full.Enforced, &full.Fencing
 	switch {
 	case *r.RestartGrace < 0 || *r.RestartGrace > maxDuration:
 		return setting.Invalid("restart_grace", "%s is out of range; use 0s to 24h", *r.RestartGrace)
@@ -88,7 +89,7 @@ func (r *Rule) validate() error {
 		return setting.Invalid("idle_timeout", "%s is out of range; use 1s to 24h, or 0s for none", r.IdleTimeout)
 	case r.Lockout < time.Second || r.Lockout > maxDuration:
 		return setting.Invalid("lockout", "%s is out of range; use 1s to 24h", r.Lockout)
-	case r.shared() && r.IdleTimeout != 0:
+	case full.Shared() && r.IdleTimeout != 0:
 		return setting.Invalid("idle_timeout", "mode shared has no holder to time out; remove the key")
 	case r.Principals != nil && len(r.Principals) == 0:
 		return setting.Invalid("principals", "the list is empty; name a principal, or remove the key to admit all")
@@ -112,7 +113,7 @@ func (c Config) validateClaim(i int) error {
 	switch {
 	case r.Topic.IsGlob():
 		return setting.Invalid("claim_topic", "it needs one topic to hand out, and %q is a glob", r.Topic)
-	case r.Scope != scopePartition || r.Mode == ledger.ModeFence || r.shared() || !r.enforced():
+	case r.Scope != scopePartition || r.Mode == stored.ModeFence || r.Mode == stored.ModeShared || !*r.Enforce:
 		return setting.Invalid("claim_topic", "it needs scope partition, mode exclusive or wait, and enforce true")
 	}
 	for j, other := range c {
@@ -128,60 +129,23 @@ func (c Config) validateClaim(i int) error {
 	return nil
 }
 
-func (r *Rule) grace() time.Duration {
-	if r.Grace == nil {
-		return defaultGrace
+// resolve fills in the defaults.
+func (r *Rule) resolve() *rules.Rule {
+	return &rules.Rule{
+		Topic: r.Topic, ClaimTopic: r.ClaimTopic, Mode: r.Mode, Principals: r.Principals,
+		Grace: *cmp.Or(r.Grace, new(defaultGrace)), RestartGrace: *cmp.Or(r.RestartGrace, new(defaultRestartGrace)),
+		IdleTimeout: r.IdleTimeout, Lockout: cmp.Or(r.Lockout, defaultLockout),
+		WholeTopic: r.Scope == scopeTopic, RequireIdempotence: r.RequireIdempotence,
+		Enforced: r.Enforce == nil || *r.Enforce, Fencing: r.Fencing == nil || *r.Fencing,
 	}
-	return *r.Grace
 }
 
-func (r *Rule) restartGrace() time.Duration {
-	if r.RestartGrace == nil {
-		return defaultRestartGrace
+func (c Config) resolve() *rules.Set {
+	all := make([]rules.Rule, len(c))
+	for i := range c {
+		all[i] = *c[i].resolve()
 	}
-	return *r.RestartGrace
-}
-
-// graceFor is how long a lease's holder may stay away.
-func (r *Rule) graceFor(lease *ledger.Record) time.Duration {
-	if lease.Interrupted {
-		return max(r.grace(), r.restartGrace())
-	}
-	return r.grace()
-}
-
-func (r *Rule) lockout() time.Duration {
-	if r.Lockout == 0 {
-		return defaultLockout
-	}
-	return r.Lockout
-}
-
-func (r *Rule) enforced() bool { return r.Enforce == nil || *r.Enforce }
-func (r *Rule) fencing() bool  { return r.Fencing == nil || *r.Fencing }
-func (r *Rule) shared() bool   { return r.Mode == ledger.ModeShared }
-
-// leased returns what the lease that covers a partition is on.
-func (r *Rule) leased(partition ledger.Resource) ledger.Resource {
-	if r.Scope == scopeTopic {
-		partition.Partition = ledger.WholeTopic
-	}
-	partition.Trial = !r.enforced()
-	return partition
-}
-
-// keeps reports whether a lease on resource is one that the rule would make.
-func (r *Rule) keeps(resource ledger.Resource) bool {
-	return !r.shared() && resource.Trial != r.enforced() && (resource.Partition == ledger.WholeTopic) == (r.Scope == scopeTopic)
-}
-
-func (r *Rule) admitsPrincipal(principal string) bool {
-	return len(r.Principals) == 0 || slices.ContainsFunc(r.Principals, func(p setting.Pattern) bool { return p.Match(principal) })
-}
-
-// admits reports whether a producer is of a kind that may write at all.
-func (r *Rule) admits(principal string, producerID int64) bool {
-	return r.admitsPrincipal(principal) && (producerID >= 0 || !r.RequireIdempotence)
+	return rules.NewSet(all)
 }
 
 // ClaimTargets maps each claim topic to the topic that its records are written to.

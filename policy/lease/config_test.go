@@ -42,10 +42,10 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 }
 
 func TestTheFirstMatchingRuleApplies(t *testing.T) {
-	index := indexRules(Config{{Topic: "a.1"}, {Topic: "a.*"}, {Topic: "a.2"}, {Topic: "b"}, {Topic: "?"}})
+	index := Config{{Topic: "a.1"}, {Topic: "a.*"}, {Topic: "a.2"}, {Topic: "b"}, {Topic: "?"}}.resolve()
 	for topic, want := range map[string]string{"a.1": "a.1", "a.2": "a.*", "b": "b", "c": "?", "cc": ""} {
 		got := ""
-		if rule := index.find(topic); rule != nil {
+		if rule := index.Enforced(topic); rule != nil {
 			got = string(rule.Topic)
 		}
 		if got != want {

@@ -1,19 +1,21 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
 	"penstock/internal/control"
-	"penstock/internal/gate"
 	"penstock/internal/kafka"
-	"penstock/internal/krecord"
-	"penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/admission"
+	"penstock/policy/lease/internal/claim"
+	"penstock/policy/lease/internal/fencing"
+	"penstock/policy/lease/internal/leasing"
+	"penstock/policy/lease/internal/orphans"
+	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
 )
 
@@ -25,98 +27,59 @@ type Deps struct {
 	Metrics prometheus.Registerer
 }
 
-// Manager enforces one proxy's lease rules. It is a proxy.Interceptor.
+// Manager enforces one proxy's lease rules.
 type Manager struct {
 	cluster *kafka.Client
 	log     *control.Log
-	report  *reporter
-	fencing *fencingReporter
-	stamper *krecord.Stamper
-	tickets *tickets
-	pools   pools
-	chores  *chores
-	claims  *claims
-
-	rules             atomic.Pointer[rules]
-	census            atomic.Pointer[stampCensus]
-	draining, leaving atomic.Bool
-	// unfinished counts the connections with a held request, an outstanding
-	// refusal or a pen. They have to be seen through even if the last rule goes.
-	unfinished atomic.Int64
+	leases  *leasing.Manager
+	claims  *claim.Manager
+	chain   []proxy.Interceptor
 }
 
 // New returns a Manager with no rules. It does no I/O.
 func New(deps Deps) *Manager {
-	m := &Manager{cluster: deps.Cluster, log: deps.Control, tickets: newTickets(), chores: newChores()}
-	m.report = newReporter(deps.Logger, deps.Metrics, m.tickets.count)
-	m.fencing, m.stamper = newFencingReporter(m.report.logger, deps.Metrics), krecord.NewStamper()
-	m.rules.Store(indexRules(nil))
-	m.claims = newClaims(m, deps)
-	return m
+	logger := cmp.Or(deps.Logger, zap.NewNop())
+	leases := leasing.New(deps.Cluster, deps.Control, logger, deps.Metrics)
+	stamps := fencing.New(deps.Cluster, deps.Control, leases, logger, deps.Metrics)
+	claims := claim.New(deps.Cluster, deps.Control, leases, logger, deps.Metrics)
+	return &Manager{deps.Cluster, deps.Control, leases, claims, claims.Around(admission.New(deps.Cluster, leases, stamps))}
 }
 
-// Configure replaces the rules, which must be valid. Leases on topics that stay
-// governed are kept.
+// Configure replaces the rules, which must be valid.
 func (m *Manager) Configure(config Config) {
-	m.rules.Store(indexRules(config))
-	m.claims.configure(config)
-	m.chores.addAll()
+	m.leases.Configure(config.resolve())
+	m.claims.Reconfigured()
 }
 
-// Run gives up the seats of closed connections and expires leases, until ctx
-// ends. It then gives up every seat, so that each holder's grace begins.
+// Chain returns the interceptors that enforce the rules.
+func (m *Manager) Chain() []proxy.Interceptor { return m.chain }
+
+// Run keeps the control log in step with this proxy's connections, until ctx ends.
 func (m *Manager) Run(ctx context.Context) error {
-	k := keeper{Manager: m, vacancies: make(map[string]vacancy)}
-	var sweeper sync.WaitGroup
-	defer sweeper.Wait()
-	sweeper.Go(func() { m.sweepOrphans(ctx) })
-	sweeper.Go(func() { m.claims.run(ctx) })
-	k.run(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { orphans.Run(ctx, m.cluster, m.log) })
+	running.Go(func() { m.claims.Run(ctx) })
+	m.leases.Run(ctx)
+	running.Wait()
 	return nil
 }
 
-// Drain has requests that wait out a grace told to retry instead, so that they
-// do not hold up a shutdown. It does not block.
-func (m *Manager) Drain() { m.draining.Store(true) }
+// Drain has held requests told to retry.
+func (m *Manager) Drain() { m.leases.Drain() }
 
-// Wants asks for Produce requests as soon as they begin, and for producers' starts.
-func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
-	switch {
-	case key == kmsg.Produce && (len(m.rules.Load().list) > 0 || m.unfinished.Load() > 0 || m.stampsMayRemain()):
-		return proxy.Early
-	case key == kmsg.InitProducerID && len(m.rules.Load().list) > 0:
-		return proxy.Whole
-	}
-	return proxy.Ignore
+// Lease describes one lease.
+type Lease = leasing.Status
+
+// AllPartitions has Revoke end every lease on a topic.
+const AllPartitions = stored.WholeTopic
+
+// List returns every proxy's leases.
+func (m *Manager) List() ([]Lease, error) { return m.leases.List() }
+
+// Revoke takes a lease from its holder.
+func (m *Manager) Revoke(ctx context.Context, topic string, partition int32, by string) ([]Lease, error) {
+	return m.leases.Revoke(ctx, topic, partition, by)
 }
 
-// Open returns the handler for one connection.
-func (m *Manager) Open(conn *proxy.Conn) proxy.Handler {
-	h := &handler{Manager: m, conn: conn, access: gate.NewAccess(m.cluster, conn), seats: make(map[ledger.Resource]*seat), pens: newPens()}
-	return &trial{handler: h, asking: make(map[ledger.Resource]bool)}
-}
-
-// view is the control log's state at one moment, as one proxy may act on it.
-type view struct {
-	state *control.State
-	self  string
-}
-
-// view returns false if this proxy must not act on any lease.
-func (m *Manager) view() (view, bool) {
-	self, ok := m.log.Self()
-	return view{state: m.log.State(), self: string(self)}, ok
-}
-
-func (v view) alive(proxyID string) bool { return v.state.Alive(control.ProxyID(proxyID)) }
-
-// lease returns the record under key, which is nil if the partition is free,
-// and the log position that a change to it must name.
-func (v view) lease(key string) (*ledger.Record, int64, error) {
-	entry, found := v.state.Get(key)
-	if !found {
-		return nil, 0, nil
-	}
-	record, err := ledger.Decode(entry.Value, entry.Generation)
-	return record, entry.Generation, err
-}
+// ClaimTopicSpec is how a claim topic is made.
+func ClaimTopicSpec(name string) kafka.TopicSpec { return claim.TopicSpec(name) }

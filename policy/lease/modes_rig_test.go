@@ -14,7 +14,7 @@ import (
 func (r *rig) ruled(rule lease.Rule, adjust ...func(*control.Config)) *node {
 	r.Helper()
 	n := startNode(r.T, r.kafka, r.config(rule), adjust...)
-	n.address = n.Serve(n.Manager)
+	n.address = n.Serve(n.Chain()...)
 	return n
 }
 

@@ -20,7 +20,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/policy/lease"
-	stored "penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/stored"
 	"penstock/wire"
 )
 
@@ -106,16 +106,17 @@ func (r *rig) move(topic string, partition, broker int32) {
 type node struct {
 	*testkit.Node
 	*lease.Manager
-	t       testing.TB
-	address string
-	endRun  func()
-	logs    *observer.ObservedLogs
+	t        testing.TB
+	address  string
+	identity *kafka.Client
+	endRun   func()
+	logs     *observer.ObservedLogs
 }
 
 func (r *rig) node(adjust ...func(*control.Config)) *node {
 	r.Helper()
 	n := startNode(r.T, r.kafka, lease.Config{{Topic: "led*", Grace: &r.grace}}, adjust...)
-	n.address = n.Serve(n.Manager)
+	n.address = n.Serve(n.Chain()...)
 	return n
 }
 
@@ -130,6 +131,7 @@ func startNode(t testing.TB, fake *kfake.Cluster, config lease.Config, adjust ..
 	var identity *kafka.Client
 	note := func(config *control.Config) { identity = config.Cluster }
 	n := &node{Node: testkit.NewNode(t, fake, append(append([]func(*control.Config){sturdy}, adjust...), note)...), t: t, logs: logs}
+	n.identity = identity
 	n.Manager = lease.New(lease.Deps{Cluster: identity, Control: n.Control, Logger: zap.New(core), Metrics: n.Metrics})
 	n.reload(config)
 	ended, endRun := context.WithCancel(context.Background())

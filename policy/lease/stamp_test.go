@@ -15,6 +15,7 @@ import (
 	"penstock/internal/control"
 	"penstock/internal/testkit"
 	"penstock/policy/lease"
+	"penstock/policy/lease/internal/orphans"
 )
 
 // fencing is the rule under which a newcomer takes over at once.
@@ -235,7 +236,7 @@ func TestStampsAndFormerHoldersOutliveLeasesButNotTopics(t *testing.T) {
 	p.close()
 	a.awaitEmptyState()
 	sweep := func(ctx context.Context, before map[string]int64) (after map[string]int64, kept bool) {
-		after = a.Sweep(ctx, before)
+		after = orphans.Sweep(ctx, a.identity, a.Control, before)
 		_, kept = a.Control.State().Get("stamp/ledger/0")
 		if _, remembered := a.Control.State().Get("lease/ledger/0"); remembered != kept {
 			t.Errorf("the stamp is kept: %v, and the former holder: %v", kept, remembered)

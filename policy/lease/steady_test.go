@@ -14,10 +14,10 @@ import (
 	"penstock/proxy"
 )
 
-// probe stands in the chain for a Manager, and lends a test the next request
-// together with the Manager's handler, on the connection's loop.
+// probe stands in the chain for the admission's interceptor, and lends a test the next request
+// together with its handler, on the connection's loop.
 type probe struct {
-	*lease.Manager
+	proxy.Interceptor
 	next chan func(proxy.Handler, *proxy.Request)
 }
 
@@ -26,7 +26,9 @@ type probeHandler struct {
 	probe *probe
 }
 
-func (p *probe) Open(conn *proxy.Conn) proxy.Handler { return probeHandler{p.Manager.Open(conn), p} }
+func (p *probe) Open(conn *proxy.Conn) proxy.Handler {
+	return probeHandler{p.Interceptor.Open(conn), p}
+}
 
 func (h probeHandler) Request(r *proxy.Request) proxy.Verdict {
 	select {
@@ -58,7 +60,7 @@ func holdMany(t testing.TB, partitions int32, version int16) (*node, *producer, 
 	t.Helper()
 	kafka := testkit.Kafka(t, kfake.NumBrokers(1), kfake.SeedTopics(partitions, ledger), kfake.SeedTopics(1, open))
 	n := startNode(t, kafka, lease.Config{{Topic: "led*", Grace: new(time.Duration)}})
-	inspector := &probe{Manager: n.Manager, next: make(chan func(proxy.Handler, *proxy.Request), 1)}
+	inspector := &probe{Interceptor: n.Chain()[1], next: make(chan func(proxy.Handler, *proxy.Request), 1)}
 	n.address = n.Serve(inspector)
 	holder := n.idempotent("ann")
 	holder.version = version

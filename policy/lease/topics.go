@@ -3,7 +3,6 @@ package lease
 import (
 	"context"
 	"fmt"
-	"slices"
 )
 
 // Topic is a topic that exists and has a lease rule.
@@ -18,8 +17,8 @@ type Topic struct {
 
 // Topics lists, by name, the topics that this proxy's rules match.
 func (m *Manager) Topics(ctx context.Context) ([]Topic, error) {
-	index, topics := m.rules.Load(), []Topic{}
-	if len(index.list) == 0 {
+	set, topics := m.leases.Rules(), []Topic{}
+	if len(set.All) == 0 {
 		return topics, nil
 	}
 	all, err := m.cluster.Admin().ListTopics(ctx)
@@ -27,9 +26,12 @@ func (m *Manager) Topics(ctx context.Context) ([]Topic, error) {
 		return nil, fmt.Errorf("list the topics: %w", err)
 	}
 	for _, found := range all.Sorted() {
-		isClaimTopic := slices.ContainsFunc(index.list, func(rule Rule) bool { return rule.ClaimTopic == found.Topic })
-		if rule := index.match(found.Topic); rule != nil && found.Err == nil && !isClaimTopic && !m.cluster.Owns(found.Topic) {
-			topics = append(topics, Topic{found.Topic, len(found.Partitions), rule.Scope, string(rule.Mode), rule.enforced(), rule.ClaimTopic})
+		if rule := set.Match(found.Topic); rule != nil && found.Err == nil && set.ByClaimTopic[found.Topic] == nil && !m.cluster.Owns(found.Topic) {
+			scope := scopePartition
+			if rule.WholeTopic {
+				scope = scopeTopic
+			}
+			topics = append(topics, Topic{found.Topic, len(found.Partitions), scope, string(rule.Mode), rule.Enforced, rule.ClaimTopic})
 		}
 	}
 	return topics, nil

@@ -7,10 +7,11 @@
 package sequence
 
 import (
+	"errors"
 	"math"
 	"time"
 
-	"penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/stored"
 )
 
 const (
@@ -21,9 +22,12 @@ const (
 	patience = 10 * time.Second
 )
 
+// ErrFull is why a connection is closed when Refused has no room.
+var ErrFull = errors.New("too many partitions have refused batches outstanding")
+
 // Batch places one batch in its producer's stream.
 type Batch struct {
-	ledger.Resource
+	stored.Resource
 	ProducerID int64
 	Epoch      int16
 	Sequence   int32
@@ -35,12 +39,12 @@ func Follows(a, b int32) bool {
 	return distance != 0 && distance < 1<<30
 }
 
-// Standing is how a batch relates to the earlier refusals on its connection.
-type Standing int
+// Order is how a batch relates to the earlier refusals on its connection.
+type Order int
 
 const (
 	// Unrelated batches have no refusal before them in their epoch.
-	Unrelated Standing = iota
+	Unrelated Order = iota
 	// Oldest is the batch that the client has to send first.
 	Oldest
 	// Ahead batches would jump over a refused one.
@@ -56,11 +60,11 @@ type gap struct {
 
 // Gaps remembers the refused batches of one connection. The zero value is empty.
 type Gaps struct {
-	open map[ledger.Resource]gap
+	open map[stored.Resource]gap
 }
 
 // Has reports whether a refusal is outstanding on r. It does not allocate.
-func (g *Gaps) Has(r ledger.Resource) bool {
+func (g *Gaps) Has(r stored.Resource) bool {
 	_, found := g.open[r]
 	return found
 }
@@ -70,8 +74,8 @@ func (g *Gaps) find(b Batch) (gap, bool) {
 	return open, found && open.producerID == b.ProducerID && open.epoch == b.Epoch
 }
 
-// Check returns b's standing.
-func (g *Gaps) Check(b Batch, now time.Time) Standing {
+// Check returns b's order.
+func (g *Gaps) Check(b Batch, now time.Time) Order {
 	open, found := g.find(b)
 	if !found {
 		return Unrelated
@@ -86,7 +90,7 @@ func (g *Gaps) Check(b Batch, now time.Time) Standing {
 // Refused notes that b was not forwarded. It returns false if there is no room,
 // and the connection must then be closed.
 func (g *Gaps) Refused(b Batch, now time.Time) bool {
-	if b.ProducerID == ledger.NoID {
+	if b.ProducerID == stored.NoID {
 		return true
 	}
 	open, found := g.find(b)
@@ -101,14 +105,14 @@ func (g *Gaps) Refused(b Batch, now time.Time) bool {
 		open.highest = b.Sequence
 	}
 	if g.open == nil {
-		g.open = make(map[ledger.Resource]gap)
+		g.open = make(map[stored.Resource]gap)
 	}
 	g.open[b.Resource] = open
 	return true
 }
 
 // Forget drops the gap on r, because the broker now keeps the order there.
-func (g *Gaps) Forget(r ledger.Resource) { delete(g.open, r) }
+func (g *Gaps) Forget(r stored.Resource) { delete(g.open, r) }
 
 // Empty reports whether no refusal is outstanding.
 func (g *Gaps) Empty() bool { return len(g.open) == 0 }

@@ -5,11 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/stored"
 )
 
 func batch(sequence int32) Batch {
-	return Batch{Resource: ledger.Resource{Topic: "t"}, ProducerID: 7, Sequence: sequence}
+	return Batch{Resource: stored.Resource{Topic: "t"}, ProducerID: 7, Sequence: sequence}
 }
 
 func TestLaterBatchesWaitForTheLowestRefusedOne(t *testing.T) {
@@ -21,7 +21,7 @@ func TestLaterBatchesWaitForTheLowestRefusedOne(t *testing.T) {
 		gaps.Refused(batch(second), now)
 		newEpoch, newProducer, otherPartition := batch(second), batch(second), batch(second)
 		newEpoch.Epoch, newProducer.ProducerID, otherPartition.Partition = 1, 8, 1
-		for b, want := range map[Batch]Standing{
+		for b, want := range map[Batch]Order{
 			batch(first): Oldest, batch(second): Ahead, batch(third): Ahead,
 			newEpoch: Unrelated, newProducer: Unrelated, otherPartition: Unrelated,
 		} {
@@ -55,7 +55,7 @@ func TestAGapGivesWayOnlyToAPatientRetry(t *testing.T) {
 
 func TestGapsAreBoundedAndIgnorePlainProducers(t *testing.T) {
 	var gaps Gaps
-	if !gaps.Refused(Batch{ProducerID: ledger.NoID}, time.Time{}) || !gaps.Empty() {
+	if !gaps.Refused(Batch{ProducerID: stored.NoID}, time.Time{}) || !gaps.Empty() {
 		t.Error("a plain batch opened a gap")
 	}
 	b := batch(0)

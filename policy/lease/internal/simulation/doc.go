@@ -1,6 +1,6 @@
-// Package simulation holds only tests. They run the ledger's decisions over the control log's replay logic, under
+// Package simulation holds only tests. They run the lease's decisions over the control log's replay logic, under
 // seeded delays, pauses and crashes, and check the history for linearizability against a model of one lease that
 // shares no code with either. Each run stays on one goroutine.
 //
-// The proxies here stand in for package lease's handler and keeper, which need sockets and a clock.
+// The proxies here stand in for the real admission and reconciler, which need sockets and a clock.
 package simulation

@@ -5,7 +5,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/stored"
 )
 
 const (
@@ -25,14 +25,14 @@ const (
 	fenced       kind = "fenced"
 	refused      kind = "refused"
 	queued       kind = "queued"
-	barred       kind = "barred"
+	lockedOut    kind = "barred"
 	forwarded    kind = "forwarded"
 	revoked      kind = "revoked"
 	expired      kind = "expired"
-	pardoned     kind = "pardoned"
+	lockoutEnded kind = "pardoned"
 	disconnected kind = "disconnected"
-	// unseated is the expiry of the proxy that some connections use.
-	unseated kind = "unseated"
+	// proxyExpired is the expiry of the proxy that some connections use.
+	proxyExpired kind = "unseated"
 )
 
 type event struct {
@@ -61,14 +61,14 @@ type lease struct {
 
 // party is what the lease owes one producer.
 type party struct {
-	// seats are the connections that vouch for its part, be that holder, waiter or barred.
-	seats           conns
-	waiting, barred bool
+	// listed are the connections that the lease lists for it, be that holder, waiter or locked out.
+	listed             conns
+	waiting, lockedOut bool
 	// before marks those who joined the line after it did.
 	before [producers]bool
 }
 
-func model(mode ledger.Mode) porcupine.Model {
+func model(mode stored.Mode) porcupine.Model {
 	return porcupine.Model{
 		Init: func() any { return lease{holder: nobody} },
 		Step: func(state, input, _ any) (bool, any) {
@@ -79,37 +79,37 @@ func model(mode ledger.Mode) porcupine.Model {
 	}
 }
 
-func (l *lease) present(producer int) bool { return l.parties[producer].seats&^l.closed != 0 }
+func (l *lease) present(producer int) bool { return l.parties[producer].listed&^l.closed != 0 }
 
 // apply reports whether the event may happen now.
-func (l *lease) apply(mode ledger.Mode, e event) bool {
+func (l *lease) apply(mode stored.Mode, e event) bool {
 	p := &l.parties[e.producer]
 	holds := l.holder == e.producer && l.generation == e.generation
 	displaced := l.unaware[e.producer] && l.last != e.producer
-	newcomer := l.holder != e.producer && !p.barred && !displaced
+	newcomer := l.holder != e.producer && !p.lockedOut && !displaced
 	switch e.kind {
 	case granted:
 		return newcomer && l.holder == nobody && l.hasTurn(e.producer) && l.start(e)
 	case fenced:
-		return mode == ledger.ModeFence && newcomer && l.evict() && l.start(e)
+		return mode == stored.ModeFence && newcomer && l.evict() && l.start(e)
 	case joined:
-		p.seats |= e.conns
+		p.listed |= e.conns
 		return holds
 	case refused:
-		return mode == ledger.ModeExclusive && newcomer && l.holder != nobody
+		return mode == stored.ModeExclusive && newcomer && l.holder != nobody
 	case queued:
 		l.enqueue(e)
-		return mode == ledger.ModeWait && newcomer
-	case barred:
-		if displaced && !p.barred {
-			*p = party{barred: true}
+		return mode == stored.ModeWait && newcomer
+	case lockedOut:
+		if displaced && !p.lockedOut {
+			*p = party{lockedOut: true}
 		}
-		p.seats |= e.conns
+		p.listed |= e.conns
 		l.unaware[e.producer] = false
-		return p.barred
+		return p.lockedOut
 	case forwarded:
 		// An evicted holder may write on until its successor begins.
-		legal := e.generation >= l.floor && (holds || e.generation < l.generation || e.generation == l.generation && p.barred)
+		legal := e.generation >= l.floor && (holds || e.generation < l.generation || e.generation == l.generation && p.lockedOut)
 		l.floor = e.generation
 		return legal
 	case revoked:
@@ -118,15 +118,15 @@ func (l *lease) apply(mode ledger.Mode, e event) bool {
 		legal := holds && !l.present(e.producer)
 		l.holder, *p = nobody, party{}
 		return legal
-	case pardoned:
-		legal := p.barred && !l.present(e.producer)
+	case lockoutEnded:
+		legal := p.lockedOut && !l.present(e.producer)
 		*p = party{}
 		return legal
 	case disconnected:
 		l.closed |= e.conns
-	case unseated:
+	case proxyExpired:
 		for i := range l.parties {
-			l.parties[i].seats &^= e.conns
+			l.parties[i].listed &^= e.conns
 		}
 	}
 	return true
@@ -134,8 +134,8 @@ func (l *lease) apply(mode ledger.Mode, e event) bool {
 
 func (l *lease) start(e event) bool {
 	rises := e.generation > l.generation
-	l.holder, l.generation, l.parties[e.producer] = e.producer, e.generation, party{seats: e.conns}
-	l.last, l.unaware[e.producer] = e.producer, identity(e.producer).ID != ledger.NoID
+	l.holder, l.generation, l.parties[e.producer] = e.producer, e.generation, party{listed: e.conns}
+	l.last, l.unaware[e.producer] = e.producer, identity(e.producer).ID != stored.NoID
 	return rises
 }
 
@@ -143,7 +143,7 @@ func (l *lease) evict() bool {
 	if l.holder == nobody {
 		return false
 	}
-	l.parties[l.holder].barred, l.holder = true, nobody
+	l.parties[l.holder].lockedOut, l.holder = true, nobody
 	return true
 }
 
@@ -155,12 +155,12 @@ func (l *lease) enqueue(e event) {
 		}
 	}
 	l.parties[e.producer].waiting = true
-	l.parties[e.producer].seats |= e.conns
+	l.parties[e.producer].listed |= e.conns
 }
 
 func (l *lease) hasTurn(producer int) bool {
-	for other, rival := range l.parties {
-		if other != producer && rival.waiting && l.present(other) && !l.parties[producer].before[other] {
+	for other, contender := range l.parties {
+		if other != producer && contender.waiting && l.present(other) && !l.parties[producer].before[other] {
 			return false
 		}
 	}

@@ -6,22 +6,22 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/control/controlsim"
-	"penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/stored"
 )
 
-const key = ledger.Prefix + "ledger/0"
+const key = stored.Prefix + "ledger/0"
 
 // logic is what is on trial, as values, so that a test can break one part.
 type logic struct {
-	decide   func(*ledger.Record, ledger.Claim, ledger.Occupied) (ledger.Outcome, ledger.Record)
-	settled  func(*ledger.Record, func(string) bool) bool
-	absences func(*ledger.Record, func(string) bool) []ledger.Absence
+	decide   func(*stored.Lease, stored.Attempt, stored.IsOpen) (stored.Outcome, stored.Lease)
+	settled  func(*stored.Lease, func(string) bool) bool
+	absences func(*stored.Lease, func(string) bool) []stored.Absence
 	self     func(*controlsim.Member) (control.ProxyID, bool)
 	barrier  func(*controlsim.Log) int64
 }
 
 func realLogic() logic {
-	return logic{ledger.Decide, (*ledger.Record).Settled, (*ledger.Record).Absences, (*controlsim.Member).Self, (*controlsim.Log).End}
+	return logic{stored.Decide, (*stored.Lease).EvictionsSeen, (*stored.Lease).Absences, (*controlsim.Member).Self, (*controlsim.Log).End}
 }
 
 type proxy struct {
@@ -29,31 +29,31 @@ type proxy struct {
 	*controlsim.Member
 	conns       []*conn
 	pausedUntil int
-	keeping     bool // a command of its keeper is on its way
+	reconciling bool // a command of its reconciler is on its way
 }
 
 type conn struct {
 	number, producer int
-	// called is when its present claim began, and barrier the end of the log then.
+	// called is when its present attempt began, and barrier the end of the log then.
 	called, barrier int64
 	busy            bool
 }
 
 func (c *conn) set() conns     { return 1 << c.number }
-func (c *conn) ticket() uint64 { return uint64(c.number) + 1 }
+func (c *conn) connID() uint64 { return uint64(c.number) + 1 }
 
 // identity makes producer 0 plain, and the others idempotent.
-func identity(producer int) ledger.Producer {
-	return ledger.Producer{Principal: "User:ann", Address: "10.0.0.7", ClientID: fmt.Sprint(producer), ID: int64(producer) + ledger.NoID}
+func identity(producer int) stored.Producer {
+	return stored.Producer{Principal: "User:ann", Address: "10.0.0.7", ClientID: fmt.Sprint(producer), ID: int64(producer) + stored.NoID}
 }
 
-func numberOf(p ledger.Producer) int { return int(p.ID - ledger.NoID) }
+func numberOf(p stored.Producer) int { return int(p.ID - stored.NoID) }
 
 // view is the lease as a proxy has read it.
 type view struct {
 	state    *control.State
 	self     string
-	lease    *ledger.Record
+	lease    *stored.Lease
 	position int64
 }
 
@@ -64,7 +64,7 @@ func (p *proxy) view() (v view, acting bool) {
 	v = view{state: p.State(), self: string(self)}
 	if entry, found := v.state.Get(key); found {
 		var err error
-		if v.lease, err = ledger.Decode(entry.Value, entry.Generation); err != nil {
+		if v.lease, err = stored.Decode(entry.Value, entry.Generation); err != nil {
 			panic(err)
 		}
 		v.position = entry.Generation
@@ -72,8 +72,8 @@ func (p *proxy) view() (v view, acting bool) {
 	return v, acting && self != ""
 }
 
-func (p *proxy) wants(ticket uint64) bool {
-	return slices.ContainsFunc(p.conns, func(c *conn) bool { return c.ticket() == ticket })
+func (p *proxy) wants(connID uint64) bool {
+	return slices.ContainsFunc(p.conns, func(c *conn) bool { return c.connID() == connID })
 }
 
 func (p *proxy) disconnect(c *conn) {
@@ -81,16 +81,16 @@ func (p *proxy) disconnect(c *conn) {
 	p.record(p.tick(), event{kind: disconnected, conns: c.set()})
 }
 
-// write forwards a connection's batch if it has a seat, and otherwise takes its claim one step on.
+// write forwards a connection's batch if the lease lists it, and otherwise takes its attempt one step on.
 func (p *proxy) write(c *conn) {
 	v, acting := p.view()
 	if !acting || c.busy {
 		return
 	}
-	// Each connection leads to another broker, so that a plain producer is never its own twin.
-	seat := ledger.Seat{Proxy: v.self, Ticket: c.ticket(), Broker: int32(c.number)}
+	// Each connection leads to another broker, so that a plain producer is never its own lookalike.
+	listed := stored.Connection{Proxy: v.self, ID: c.connID(), Broker: int32(c.number)}
 	e := event{producer: c.producer, conns: c.set()}
-	if v.lease != nil && slices.Contains(v.lease.Seats, seat) {
+	if v.lease != nil && slices.Contains(v.lease.Connections, listed) {
 		if c.called = 0; p.settled(v.lease, v.alive) {
 			e.kind, e.generation = forwarded, v.lease.Generation
 			p.record(p.tick(), e)
@@ -100,17 +100,17 @@ func (p *proxy) write(c *conn) {
 	if c.called == 0 {
 		c.called, c.barrier = p.tick(), p.barrier(p.log)
 	}
-	claim := ledger.Claim{Producer: identity(c.producer), Seat: seat, Mode: p.mode, Since: v.state.Next()}
-	outcome, next := p.decide(v.lease, claim, func(s ledger.Seat) bool { return v.alive(s.Proxy) && (s.Proxy != v.self || p.wants(s.Ticket)) })
-	e.kind = map[ledger.Outcome]kind{
-		ledger.Grant: granted, ledger.Join: joined, ledger.Fence: fenced, ledger.Refuse: refused, ledger.Queue: queued, ledger.Barred: barred,
+	attempt := stored.Attempt{Producer: identity(c.producer), Connection: listed, Mode: p.mode, Since: v.state.Next()}
+	outcome, next := p.decide(v.lease, attempt, func(s stored.Connection) bool { return v.alive(s.Proxy) && (s.Proxy != v.self || p.wants(s.ID)) })
+	e.kind = map[stored.Outcome]kind{
+		stored.Grant: granted, stored.Join: joined, stored.Fence: fenced, stored.Refuse: refused, stored.Queue: queued, stored.LockedOut: lockedOut,
 	}[outcome]
 	switch {
 	case e.kind == refused && v.state.Next() >= c.barrier:
 		p.record(c.called, e)
 		c.called = 0
 	case e.kind == refused:
-	case e.kind == "" || (e.kind == queued || e.kind == barred) && !v.lease.IsNews(outcome, claim):
+	case e.kind == "" || (e.kind == queued || e.kind == lockedOut) && !v.lease.NeedsStoring(outcome, attempt):
 		c.called = 0
 	default:
 		c.busy, e.generation = true, next.Generation
@@ -118,29 +118,29 @@ func (p *proxy) write(c *conn) {
 	}
 }
 
-// keep does one of the keeper's chores. Grace and lockout may run out at any moment.
-func (p *proxy) keep() {
+// reconcile does one of the reconciler's steps. Grace and lockout may run out at any moment.
+func (p *proxy) reconcile() {
 	v, acting := p.view()
-	if !acting || p.keeping || v.lease == nil {
+	if !acting || p.reconciling || v.lease == nil {
 		return
 	}
 	var e event
-	if !v.lease.Tend(v.self, v.alive, p.wants) {
+	if !v.lease.Reconcile(v.self, v.alive, p.wants) {
 		absences := p.absences(v.lease, v.alive)
 		if len(absences) == 0 || p.random.IntN(2) == 0 {
 			return
 		}
 		absence := absences[p.random.IntN(len(absences))]
 		e = event{kind: expired, producer: numberOf(v.lease.Holder), generation: absence.Generation}
-		for _, bar := range v.lease.Bars {
-			if absence.Barred && bar.Generation == absence.Generation {
-				e.kind, e.producer = pardoned, numberOf(bar.Producer)
+		for _, lockout := range v.lease.Lockouts {
+			if absence.LockedOut && lockout.Generation == absence.Generation {
+				e.kind, e.producer = lockoutEnded, numberOf(lockout.Producer)
 			}
 		}
 		v.lease.Lapse(absence)
 	}
-	p.keeping = true
-	p.store(v, *v.lease, p.tick(), e, func() { p.keeping = false })
+	p.reconciling = true
+	p.store(v, *v.lease, p.tick(), e, func() { p.reconciling = false })
 }
 
 func (p *proxy) revoke() {
@@ -151,8 +151,8 @@ func (p *proxy) revoke() {
 	}
 }
 
-// store submits the next record. If that wins, the event lasts until the proxy reads it back, should it ever do so.
-func (p *proxy) store(v view, next ledger.Record, called int64, e event, done func()) {
+// store submits the next lease. If that wins, the event lasts until the proxy reads it back, should it ever do so.
+func (p *proxy) store(v view, next stored.Lease, called int64, e event, done func()) {
 	value, operation := "", -1
 	if !next.Empty() {
 		value = next.Encode()

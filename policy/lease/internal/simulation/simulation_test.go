@@ -11,15 +11,15 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/control/controlsim"
-	"penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/stored"
 )
 
 const seeds = 60
 
 // The shared mode keeps no lease, so it has nothing to simulate.
 func TestEveryHistoryIsLinearizable(t *testing.T) {
-	common := []kind{granted, joined, barred, forwarded, revoked, expired, pardoned, disconnected, unseated}
-	for mode, own := range map[ledger.Mode]kind{ledger.ModeExclusive: refused, ledger.ModeWait: queued, ledger.ModeFence: fenced} {
+	common := []kind{granted, joined, lockedOut, forwarded, revoked, expired, lockoutEnded, disconnected, proxyExpired}
+	for mode, own := range map[stored.Mode]kind{stored.ModeExclusive: refused, stored.ModeWait: queued, stored.ModeFence: fenced} {
 		t.Run(string(mode), func(t *testing.T) {
 			t.Parallel()
 			counts := make(map[kind]int)
@@ -43,41 +43,41 @@ func TestEveryHistoryIsLinearizable(t *testing.T) {
 }
 
 func TestBrokenLogicIsCaught(t *testing.T) {
-	forgetting := func(forget func(*ledger.Record)) func(*logic) {
+	forgetting := func(forget func(*stored.Lease)) func(*logic) {
 		return func(l *logic) {
-			l.decide = func(r *ledger.Record, claim ledger.Claim, occupied ledger.Occupied) (ledger.Outcome, ledger.Record) {
+			l.decide = func(r *stored.Lease, attempt stored.Attempt, isOpen stored.IsOpen) (stored.Outcome, stored.Lease) {
 				if r != nil {
 					r = new(*r)
 					forget(r)
 				}
-				return ledger.Decide(r, claim, occupied)
+				return stored.Decide(r, attempt, isOpen)
 			}
 		}
 	}
 	for name, c := range map[string]struct {
-		mode  ledger.Mode
+		mode  stored.Mode
 		spoil func(*logic)
 	}{
-		"a held lease is granted":       {ledger.ModeExclusive, forgetting(func(r *ledger.Record) { r.Free = true })},
-		"a fenced holder takes it back": {ledger.ModeFence, forgetting(func(r *ledger.Record) { r.Bars = nil })},
-		"a replaced holder carries on":  {ledger.ModeExclusive, forgetting(func(r *ledger.Record) { r.Former = nil })},
-		"the last in line goes first": {ledger.ModeWait, forgetting(func(r *ledger.Record) {
+		"a held lease is granted":       {stored.ModeExclusive, forgetting(func(r *stored.Lease) { r.Free = true })},
+		"a fenced holder takes it back": {stored.ModeFence, forgetting(func(r *stored.Lease) { r.Lockouts = nil })},
+		"a replaced holder carries on":  {stored.ModeExclusive, forgetting(func(r *stored.Lease) { r.Former = nil })},
+		"the last in line goes first": {stored.ModeWait, forgetting(func(r *stored.Lease) {
 			if r.Waiters = slices.Clone(r.Waiters); r.Free {
 				slices.Reverse(r.Waiters)
 			}
 		})},
-		"a newcomer does not wait for the evicted holder's proxy": {ledger.ModeFence, func(l *logic) {
-			l.settled = func(*ledger.Record, func(string) bool) bool { return true }
+		"a newcomer does not wait for the evicted holder's proxy": {stored.ModeFence, func(l *logic) {
+			l.settled = func(*stored.Lease, func(string) bool) bool { return true }
 		}},
-		"a connected holder's grace runs": {ledger.ModeExclusive, func(l *logic) {
-			l.absences = func(r *ledger.Record, _ func(string) bool) []ledger.Absence {
+		"a connected holder's grace runs": {stored.ModeExclusive, func(l *logic) {
+			l.absences = func(r *stored.Lease, _ func(string) bool) []stored.Absence {
 				return r.Absences(func(string) bool { return false })
 			}
 		}},
-		"a proxy acts with no confirmed heartbeat": {ledger.ModeFence, func(l *logic) {
+		"a proxy acts with no confirmed heartbeat": {stored.ModeFence, func(l *logic) {
 			l.self = func(m *controlsim.Member) (control.ProxyID, bool) { id, _ := m.Self(); return id, true }
 		}},
-		"a refusal rests on a stale state": {ledger.ModeExclusive, func(l *logic) {
+		"a refusal rests on a stale state": {stored.ModeExclusive, func(l *logic) {
 			l.barrier = func(*controlsim.Log) int64 { return 0 }
 		}},
 	} {
@@ -97,14 +97,14 @@ func TestBrokenLogicIsCaught(t *testing.T) {
 }
 
 func TestASeedRepeatsItsHistory(t *testing.T) {
-	run := func(seed uint64) []porcupine.Operation { return simulate(ledger.ModeWait, seed, realLogic()) }
+	run := func(seed uint64) []porcupine.Operation { return simulate(stored.ModeWait, seed, realLogic()) }
 	if !slices.Equal(run(1), run(1)) || slices.Equal(run(1), run(2)) {
 		t.Error("the history must depend on the seed, and on nothing else")
 	}
 }
 
 // upToTheFault lists the last operations of the shortest prefix that fails.
-func upToTheFault(mode ledger.Mode, history []porcupine.Operation) string {
+func upToTheFault(mode stored.Mode, history []porcupine.Operation) string {
 	end := 1
 	for porcupine.CheckOperations(model(mode), history[:end]) {
 		end++

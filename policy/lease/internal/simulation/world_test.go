@@ -8,7 +8,7 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/control/controlsim"
-	"penstock/policy/lease/internal/ledger"
+	"penstock/policy/lease/internal/stored"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 // world is one run: proxies, the connections of producers, and the history of what they were told.
 type world struct {
 	logic
-	mode    ledger.Mode
+	mode    stored.Mode
 	random  *rand.Rand
 	log     *controlsim.Log
 	proxies [proxies]*proxy
@@ -31,7 +31,7 @@ type world struct {
 	history []porcupine.Operation
 }
 
-func simulate(mode ledger.Mode, seed uint64, l logic) []porcupine.Operation {
+func simulate(mode stored.Mode, seed uint64, l logic) []porcupine.Operation {
 	w := &world{logic: l, mode: mode, random: rand.New(rand.NewPCG(seed, 0))}
 	w.log = controlsim.New(w.random)
 	w.log.OnExpiry = w.noteExpiry
@@ -70,7 +70,7 @@ func (w *world) act(i int) {
 	case luck < 100:
 		p.Heartbeat()
 	case luck < 200:
-		p.keep()
+		p.reconcile()
 	case luck < 600:
 		for more := true; more; {
 			more = p.Read() && w.random.IntN(4) > 0
@@ -95,7 +95,7 @@ func (w *world) noteExpiry(id control.ProxyID) {
 	if i < 0 {
 		return
 	}
-	e := event{kind: unseated}
+	e := event{kind: proxyExpired}
 	for _, c := range w.proxies[i].conns {
 		e.conns |= c.set()
 	}
@@ -107,7 +107,7 @@ func (w *world) tick() int64 {
 	return w.now
 }
 
-// record adds an operation that was called earlier and returns now, and gives its index.
+// lease adds an operation that was called earlier and returns now, and gives its index.
 func (w *world) record(called int64, e event) int {
 	w.history = append(w.history, porcupine.Operation{Input: e, Call: called, Return: w.tick()})
 	return len(w.history) - 1

@@ -3,8 +3,8 @@ package stamp
 import (
 	"math"
 
-	"penstock/internal/krecord"
 	"penstock/wire"
+	"penstock/wire/records"
 )
 
 // span is how many records a generation covers. It is half of all sequences, so
@@ -16,8 +16,8 @@ type Client struct {
 	Principal  string `json:"principal"`
 	ProducerID int64  `json:"producer_id"`
 	Epoch      int16  `json:"epoch"`
-	// Claim is the claim topic whose sequences these are, if any.
-	Claim string `json:"claim,omitempty"`
+	// ClaimTopic is the claim topic whose sequences these are, if any.
+	ClaimTopic string `json:"claim,omitempty"`
 }
 
 // Writer is whom a generation is for: an idempotent client on any connection, or
@@ -52,8 +52,8 @@ func (w Writer) Covers(producerID int64, epoch int16, sequence int32) bool {
 }
 
 // Translate gives the stamp for a client's sequence. It is the same on any proxy.
-func (g Generation) Translate(sequence int32) krecord.Stamp {
-	return krecord.Stamp{ProducerID: g.ProducerID, ProducerEpoch: g.Epoch, BaseSequence: g.distance(sequence)}
+func (g Generation) Translate(sequence int32) records.Stamp {
+	return records.Stamp{ProducerID: g.ProducerID, ProducerEpoch: g.Epoch, BaseSequence: g.distance(sequence)}
 }
 
 // Count numbers a plain producer's records. It only rises and never wraps, even
@@ -64,8 +64,8 @@ type Count int64
 func (c Count) Spent() bool { return c >= span }
 
 // Take gives the stamp for the next batch. The count must not be spent.
-func (c *Count) Take(g Generation, batch wire.BatchHeader) krecord.Stamp {
-	stamp := krecord.Stamp{ProducerID: g.ProducerID, ProducerEpoch: g.Epoch, BaseSequence: int32(*c)}
+func (c *Count) Take(g Generation, batch wire.BatchHeader) records.Stamp {
+	stamp := records.Stamp{ProducerID: g.ProducerID, ProducerEpoch: g.Epoch, BaseSequence: int32(*c)}
 	*c += Count(max(batch.LastOffsetDelta, 0)) + 1
 	return stamp
 }

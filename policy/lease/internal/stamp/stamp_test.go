@@ -10,10 +10,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/internal/krecord"
-	"penstock/policy/lease/internal/ledger"
 	"penstock/policy/lease/internal/stamp"
+	"penstock/policy/lease/internal/stored"
 	"penstock/wire"
+	"penstock/wire/records"
 )
 
 func writer(producerID int64, base int32) stamp.Writer {
@@ -23,7 +23,7 @@ func writer(producerID int64, base int32) stamp.Writer {
 func TestSequencesStartAtZeroAndCrossTheWrap(t *testing.T) {
 	g := stamp.Unused().Next(writer(7, math.MaxInt32-1), 100, 0).Generation
 	for sequence, want := range map[int32]int32{math.MaxInt32 - 1: 0, math.MaxInt32: 1, 0: 2, 1<<30 - 3: 1<<30 - 1} {
-		if got := g.Translate(sequence); !g.Covers(7, 2, sequence) || got != (krecord.Stamp{ProducerID: 100, BaseSequence: want}) {
+		if got := g.Translate(sequence); !g.Covers(7, 2, sequence) || got != (records.Stamp{ProducerID: 100, BaseSequence: want}) {
 			t.Errorf("sequence %d is stamped %+v, want %d", sequence, got, want)
 		}
 	}
@@ -49,7 +49,7 @@ func TestACountNeverRepeatsASequence(t *testing.T) {
 func TestEpochsRiseUntilOnlyTheMarkersIsLeft(t *testing.T) {
 	r := stamp.Unused().Next(writer(0, 0), 100, 0)
 	for !r.Exhausted() {
-		next := r.Next(writer(int64(r.Epoch), 0), ledger.NoID, 0)
+		next := r.Next(writer(int64(r.Epoch), 0), stored.NoID, 0)
 		if next.ProducerID != 100 || next.Epoch != r.Epoch+1 || len(next.Formers) > 4 {
 			t.Fatalf("%+v follows %+v", next, r)
 		}
@@ -79,13 +79,13 @@ func TestTooManyConnectionsNeverCountAsAllClosed(t *testing.T) {
 	}
 }
 
-const stored = `{"v":1,"producer_id":100,"epoch":1,"counter":5,"formers":[{"producer_id":100,"epoch":0,` +
+const sample = `{"v":1,"producer_id":100,"epoch":1,"counter":5,"formers":[{"producer_id":100,"epoch":0,` +
 	`"client":{"principal":"User:ann","producer_id":7,"epoch":2},"base":40,"end":12}]}`
 
 func TestTheStoredFormatIsPinned(t *testing.T) {
-	want := stamp.Unused().Next(writer(7, 40), 100, 0).Next(stamp.Writer{Counter: 5}, ledger.NoID, 12)
-	got, err := stamp.Decode(stored)
-	if want.Version = 1; err != nil || !reflect.DeepEqual(got, want) || want.Encode() != stored {
+	want := stamp.Unused().Next(writer(7, 40), 100, 0).Next(stamp.Writer{Counter: 5}, stored.NoID, 12)
+	got, err := stamp.Decode(sample)
+	if want.Version = 1; err != nil || !reflect.DeepEqual(got, want) || want.Encode() != sample {
 		t.Errorf("got %+v, %v; it encodes as %s", got, err, want.Encode())
 	}
 	for value, complaint := range map[string]string{`{"v":2,"epoch":"x"}`: "upgrade", `{}`: "damaged", `[`: "damaged", `{"v":1,"epoch":32767,"counter":1}`: "damaged"} {
@@ -96,7 +96,7 @@ func TestTheStoredFormatIsPinned(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	f.Add(stored)
+	f.Add(sample)
 	f.Fuzz(func(t *testing.T, value string) {
 		if r, err := stamp.Decode(value); err == nil {
 			if _, err := stamp.Decode(r.Transact("tx", 1, 1, 0).Encode()); err != nil {

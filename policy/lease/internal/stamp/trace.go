@@ -3,26 +3,25 @@ package stamp
 import (
 	"hash/crc32"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"penstock/wire"
+	"penstock/wire/records"
 )
 
-const (
-	headerBytes = 61
-	codecBits   = 7
-	maxReads    = 4
-)
+const maxReads = 4
 
 // Contents tells a retried batch from a new one that reuses its sequences.
 type Contents struct {
 	records int32
-	codec   int16
+	codec   kgo.CompressionCodecType
 	sum     uint32
 }
 
 // Summarize describes a whole batch. It leaves out the header's timestamps, which
 // some clients renew at each attempt.
 func Summarize(header wire.BatchHeader, batch []byte) Contents {
-	return Contents{header.Records, header.Attributes & codecBits, crc32.ChecksumIEEE(batch[min(headerBytes, len(batch)):])}
+	return Contents{header.Records, records.Codec(header), crc32.ChecksumIEEE(batch[min(records.HeaderBytes, len(batch)):])}
 }
 
 // matches cannot compare the bytes of a batch that the broker compressed anew.
@@ -55,19 +54,15 @@ func (f Former) Trace(sequence int32, contents Contents, read Read) (Finding, er
 			return Finding{}, err
 		}
 		expected, last := offset, offset
-		for {
-			h, err := wire.ParseBatchHeader(batches)
-			if err != nil || h.Size > len(batches) {
-				break
-			}
+		for h, batch := range records.Batches(batches) {
 			if h.ProducerID == f.ProducerID && h.ProducerEpoch == f.Epoch {
-				if h.BaseSequence == want && contents.matches(Summarize(h, batches[:h.Size])) {
+				if h.BaseSequence == want && contents.matches(Summarize(h, batch)) {
 					return Finding{Landed: true, Offset: h.BaseOffset}, nil
 				}
 				finding.Follows = finding.Follows || h.BaseSequence+h.LastOffsetDelta+1 == want
 				expected = h.BaseOffset + int64(want) - int64(h.BaseSequence)
 			}
-			last, batches = h.BaseOffset+int64(h.LastOffsetDelta), batches[h.Size:]
+			last = records.NextOffset(h) - 1
 		}
 		if expected < 0 || expected >= offset && expected <= last {
 			break

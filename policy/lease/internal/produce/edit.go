@@ -1,0 +1,76 @@
+package produce
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/proxy"
+)
+
+// Decode parses a copy of a request.
+func Decode[T kmsg.Request](r *proxy.Request) (request T, err error) {
+	decoded, err := r.Decode()
+	request, ok := decoded.(T)
+	if !ok {
+		return request, fmt.Errorf("malformed %s request: %w", r.Key().Name(), err)
+	}
+	return request, nil
+}
+
+// EditReply returns a function for OnReply.
+func EditReply[T kmsg.Response](change func(T)) func(*proxy.Reply) proxy.Verdict {
+	return func(reply *proxy.Reply) proxy.Verdict {
+		decoded, err := reply.Decode()
+		response, ok := decoded.(T)
+		if !ok {
+			return reply.Close(err)
+		}
+		change(response)
+		reply.Replace(response)
+		return proxy.Forward
+	}
+}
+
+// Without returns a copy of a request, less some of its partitions.
+func Without(r *proxy.Request, removed map[Address]bool) (*kmsg.ProduceRequest, error) {
+	request, err := Decode[*kmsg.ProduceRequest](r)
+	if err != nil {
+		return nil, err
+	}
+	for i, topic := range request.Topics {
+		request.Topics[i].Partitions = slices.DeleteFunc(topic.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool {
+			return removed[At(topic.Topic, topic.TopicID, p.Partition)]
+		})
+	}
+	request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return len(t.Partitions) == 0 })
+	return request, nil
+}
+
+// AddResult adds one partition's result to a reply.
+func AddResult(response *kmsg.ProduceResponse, at Address, result kmsg.ProduceResponseTopicPartition) {
+	result.Partition = at.Partition
+	i := slices.IndexFunc(response.Topics, func(t kmsg.ProduceResponseTopic) bool { return t.Topic == at.Topic && t.TopicID == at.ID })
+	if i < 0 {
+		i, response.Topics = len(response.Topics), append(response.Topics, kmsg.ProduceResponseTopic{Topic: at.Topic, TopicID: at.ID})
+	}
+	response.Topics[i].Partitions = append(response.Topics[i].Partitions, result)
+}
+
+// PutFinalErrorsFirst is for KafkaJS, which acts on a reply's first error alone.
+func PutFinalErrorsFirst(response *kmsg.ProduceResponse) {
+	rank := func(p kmsg.ProduceResponseTopicPartition) int {
+		if p.ErrorCode == kerr.NotEnoughReplicas.Code {
+			return 1
+		}
+		return 0
+	}
+	byRank := func(a, b kmsg.ProduceResponseTopicPartition) int { return rank(a) - rank(b) }
+	for _, topic := range response.Topics {
+		slices.SortStableFunc(topic.Partitions, byRank)
+	}
+	response.Topics = slices.DeleteFunc(response.Topics, func(t kmsg.ProduceResponseTopic) bool { return len(t.Partitions) == 0 })
+	slices.SortStableFunc(response.Topics, func(a, b kmsg.ProduceResponseTopic) int { return byRank(a.Partitions[0], b.Partitions[0]) })
+}
