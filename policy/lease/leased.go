@@ -7,6 +7,7 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/kafka"
+	"penstock/internal/leased"
 	"penstock/internal/setting"
 	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/stored"
@@ -14,7 +15,7 @@ import (
 
 // TokenPrincipal is the principal of those who write with a token of the HTTP
 // API. They are one holder, whatever their proxies and producer ids.
-func TokenPrincipal(token string) string { return stored.TokenPrefix + token }
+func TokenPrincipal(token string) string { return leased.TokenPrefix + token }
 
 // Leases reports whether a write to the topic may take a lease.
 func (c Config) Leases(topic string) bool {

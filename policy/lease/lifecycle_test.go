@@ -117,7 +117,7 @@ func TestRemovingTheLastRuleReleasesAHeldRequest(t *testing.T) {
 	a.reload(nil)
 	newcomer.expect(accepted)
 	a.awaitLeases()
-	if a.Wants(kmsg.Produce) != proxy.Ignore {
+	if a.admission().Wants(kmsg.Produce) != proxy.Ignore {
 		t.Error("a manager with no rules wants Produce requests")
 	}
 }

@@ -16,11 +16,14 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"penstock/feature"
 	"penstock/internal/control"
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/policy/lease"
+	"penstock/policy/lease/internal/admission"
 	"penstock/policy/lease/internal/stored"
+	"penstock/proxy"
 	"penstock/wire"
 )
 
@@ -142,6 +145,9 @@ func startNode(t testing.TB, fake *kfake.Cluster, config lease.Config, adjust ..
 	})
 	return n
 }
+
+// admission picks the admission's interceptor out of the chain.
+func (n *node) admission() proxy.Interceptor { return feature.Find[*admission.Interceptor](n.Chain()) }
 
 func (n *node) reload(config lease.Config) {
 	n.t.Helper()

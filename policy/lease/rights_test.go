@@ -94,7 +94,7 @@ func TestAClientThatHasNotAuthenticatedTakesAndLearnsNothing(t *testing.T) {
 	}
 	t.Cleanup(own.Close)
 	a := startNode(t, fake, lease.Config{{Topic: ledger}}, func(config *control.Config) { config.Cluster = own })
-	a.address = a.Serve(a.Manager)
+	a.address = a.Serve(a.Chain()...)
 	holder := testkit.Client(t, []string{a.address}, login, kgo.ClientID("app"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err := holder.ProduceSync(testkit.Context(t), &kgo.Record{Topic: ledger}).FirstErr(); err != nil {
 		t.Fatal(err)

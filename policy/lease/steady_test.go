@@ -60,7 +60,7 @@ func holdMany(t testing.TB, partitions int32, version int16) (*node, *producer, 
 	t.Helper()
 	kafka := testkit.Kafka(t, kfake.NumBrokers(1), kfake.SeedTopics(partitions, ledger), kfake.SeedTopics(1, open))
 	n := startNode(t, kafka, lease.Config{{Topic: "led*", Grace: new(time.Duration)}})
-	inspector := &probe{Interceptor: n.Chain()[1], next: make(chan func(proxy.Handler, *proxy.Request), 1)}
+	inspector := &probe{Interceptor: n.admission(), next: make(chan func(proxy.Handler, *proxy.Request), 1)}
 	n.address = n.Serve(inspector)
 	holder := n.idempotent("ann")
 	holder.version = version

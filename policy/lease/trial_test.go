@@ -68,7 +68,7 @@ func TestATrialChangesNoByteAndNeedsNoControlLog(t *testing.T) {
 func TestATrialLetsAFirstWriteStream(t *testing.T) {
 	r := newRig(t, long)
 	a := startNode(t, r.kafka, r.config(lease.Rule{Enforce: new(false)}))
-	inspector := &probe{Manager: a.Manager, next: make(chan func(proxy.Handler, *proxy.Request), 1)}
+	inspector := &probe{Interceptor: a.admission(), next: make(chan func(proxy.Handler, *proxy.Request), 1)}
 	a.address = a.Serve(inspector)
 	streams := make(chan bool, 1)
 	inspector.next <- func(h proxy.Handler, r *proxy.Request) { streams <- !r.Complete() && h.Request(r) == proxy.Forward }

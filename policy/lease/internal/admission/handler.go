@@ -1,74 +1,30 @@
-// Package admission is the interceptor that puts Produce requests through leasing and
-// fencing. handler.go passes a holder's writes. Every other write gets an admission,
-// whose states and transitions are in machine.go.
-//
-// A Handler belongs to its connection's loop. Any goroutine may use the Interceptor.
 package admission
 
 import (
-	"errors"
-	"fmt"
-	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
-	"penstock/internal/kafka"
 	"penstock/policy/lease/internal/fencing"
 	"penstock/policy/lease/internal/leasing"
 	"penstock/policy/lease/internal/pool"
-	"penstock/policy/lease/internal/produce"
+	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/sequence"
 	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
 	"penstock/wire"
 )
 
-// Interceptor enforces one proxy's lease rules.
-type Interceptor struct {
-	cluster *kafka.Client
-	leases  *leasing.Manager
-	fencing *fencing.Manager
-	pools   pool.Set
-	// unfinished counts the connections with a held request, an outstanding refusal
-	// or a PartitionWriter. They have to be seen through even if the last rule goes.
-	unfinished atomic.Int64
-}
-
-// New does no I/O.
-func New(cluster *kafka.Client, leases *leasing.Manager, stamps *fencing.Manager) *Interceptor {
-	return &Interceptor{cluster: cluster, leases: leases, fencing: stamps}
-}
-
-// Wants asks for Produce requests as soon as they begin, and for producers' starts.
-func (i *Interceptor) Wants(key kmsg.Key) proxy.Interest {
-	switch {
-	case key == kmsg.Produce && (len(i.leases.Rules().All) > 0 || i.unfinished.Load() > 0 || i.fencing.MayResume()):
-		return proxy.Early
-	case key == kmsg.InitProducerID && len(i.leases.Rules().All) > 0:
-		return proxy.Whole
-	}
-	return proxy.Ignore
-}
-
-// Open returns a *Handler.
-func (i *Interceptor) Open(conn *proxy.Conn) proxy.Handler {
-	access := gate.NewAccess(i.cluster, conn)
-	leases := i.leases.Open(conn, access)
-	return &Handler{Access: access, Leases: leases, interceptor: i, conn: conn, stamps: i.fencing.Open(conn), trial: leasing.NewTrial(leases)}
-}
-
 // Handler is one connection's side of the Interceptor.
 type Handler struct {
-	Access *gate.Access
 	Leases *leasing.Conn
 	// Pool is nil unless the client pools its connections.
 	Pool *pool.Member
 
 	interceptor *Interceptor
 	conn        *proxy.Conn
+	access      *gate.Access
 	stamps      *fencing.Conn
 	trial       *leasing.Trial
 	gaps        sequence.Gaps
@@ -77,6 +33,12 @@ type Handler struct {
 	// delivery is for a pool's writes with acks=0.
 	delivery *Delivery
 	counted  bool // in Interceptor.unfinished
+	// last is the last answer of enforcedRule.
+	last struct {
+		set   *rules.Set
+		topic string
+		rule  *rules.Rule
+	}
 }
 
 // Request decides a request under the enforced rules, and tries the others on it if it goes on.
@@ -110,12 +72,9 @@ func (h *Handler) decide(r *proxy.Request) proxy.Verdict {
 		if verdict, decided := h.pass(r); decided {
 			return verdict
 		}
-		if !r.Complete() {
-			return proxy.NeedWhole
-		}
-		request, err := produce.Decode[*kmsg.ProduceRequest](r)
-		if err != nil {
-			return r.Close(err)
+		request, verdict := proxy.DecodeRequest[*kmsg.ProduceRequest](r)
+		if request == nil {
+			return verdict
 		}
 		h.pending = h.beginAdmission(request, string(r.ClientID()))
 	}
@@ -131,22 +90,17 @@ func (h *Handler) decide(r *proxy.Request) proxy.Verdict {
 // It takes no lock and allocates nothing, and it lets a large request stream.
 func (h *Handler) pass(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
 	defer h.stamps.ClearQueue()
-	set := h.interceptor.leases.Rules()
-	scan := wire.ScanProduce(r.Body(), r.Version())
-	for scan.Next() {
-		topic := unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)) // only looked up, never kept
-		if r.Version() >= produce.FirstVersionWithTopicIDs {
-			var answer gate.Answer
-			if topic, answer = h.Access.TopicName(scan.TopicID); answer != gate.Granted {
-				return proxy.Park, answer == gate.Pending
-			}
+	partitions := r.Produce().Partitions
+	for i := range partitions {
+		p := &partitions[i]
+		if answer := h.access.NameTopic(r, p); answer != gate.Granted {
+			return proxy.Park, answer == gate.Pending
 		}
-		partition := stored.Resource{Topic: topic, Partition: scan.Partition}
-		rule := set.Enforced(topic)
+		partition, rule := stored.Resource{Topic: p.Topic, Partition: p.Partition}, h.enforcedRule(p.Topic)
 		if h.gaps.Has(partition) {
 			return verdict, false
 		}
-		header, err := wire.ParseBatchHeader(scan.Records)
+		header, err := wire.ParseBatchHeader(p.Records)
 		if err == nil && (rule == nil || rule.Shared()) && h.stamps.Resume(partition, &header) {
 			return proxy.Park, true
 		}
@@ -154,20 +108,26 @@ func (h *Handler) pass(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
 		if rule == nil && writer == nil {
 			continue
 		}
-		if err != nil || rule != nil && !h.Leases.Holds(rule, partition, header.ProducerID) || !h.stamps.Queue(writer, scan.Records, &header, rule.Fences()) {
+		if err != nil || rule != nil && !h.Leases.Holds(rule, partition, header.ProducerID) || !h.stamps.Queue(writer, p.Records, &header, rule.Fences()) {
 			return verdict, false
 		}
 	}
-	switch err := scan.Err(); {
-	case err == nil:
+	if verdict = r.ForwardIfScanned(); verdict == proxy.Forward {
 		h.stamps.Stamp(r)
-		return proxy.Forward, true
-	case errors.Is(err, wire.ErrShort) && !r.Complete():
-		return proxy.NeedWhole, true
-	default:
-		return r.Close(fmt.Errorf("malformed Produce request: %w", err)), true
 	}
+	return verdict, true
 }
+
+// enforcedRule needs no lookup while the connection keeps to one topic.
+func (h *Handler) enforcedRule(topic string) *rules.Rule {
+	if set := h.interceptor.leases.Rules(); set != h.last.set || topic != h.last.topic {
+		h.last.set, h.last.topic, h.last.rule = set, topic, set.Enforced(topic)
+	}
+	return h.last.rule
+}
+
+// Idle reports that the connection has nothing which a write to an ungoverned topic concerns.
+func (h *Handler) Idle() bool { return !h.counted && h.Pool == nil }
 
 // Close gives up all that the connection has.
 func (h *Handler) Close() {

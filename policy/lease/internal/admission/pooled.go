@@ -5,7 +5,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/policy/lease/internal/pool"
-	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
 	"penstock/wire"
@@ -61,17 +60,18 @@ func (h *Handler) decideInTurn(r *proxy.Request) proxy.Verdict {
 
 // stampedPartition returns the partition of a request that has only one, if a plain producer's batch is stamped there.
 func (h *Handler) stampedPartition(r *proxy.Request) (partition stored.Resource, stamped bool) {
-	scan := wire.ScanProduce(r.Body(), r.Version())
-	if !scan.Next() {
+	scanned := r.Produce()
+	if len(scanned.Partitions) == 0 {
 		return partition, false
 	}
-	partition = stored.Resource{Topic: string(scan.Topic), Partition: scan.Partition}
+	first := &scanned.Partitions[0]
+	partition = stored.Resource{Topic: first.Topic, Partition: first.Partition}
 	if h.Leases.Claimed[partition] == "" {
 		h.Pool.NoteWriteElsewhere()
 	}
-	batch, err := wire.ParseBatchHeader(scan.Records)
-	alone := !scan.Next() && scan.Err() == nil
-	return partition, alone && err == nil && batch.ProducerID < 0 && h.interceptor.leases.Rules().Enforced(partition.Topic).Fences()
+	batch, err := wire.ParseBatchHeader(first.Records)
+	alone := len(scanned.Partitions) == 1 && scanned.Err == nil
+	return partition, alone && err == nil && batch.ProducerID < 0 && h.enforcedRule(first.Topic).Fences()
 }
 
 // deliver waits for a pool's write with acks=0. The pool's next batch may come on another
@@ -92,9 +92,9 @@ func (h *Handler) deliver(r *proxy.Request, partition stored.Resource) proxy.Ver
 
 // sendWithAcks writes a request on the client's own connection, with acks=1.
 func sendWithAcks(r *proxy.Request, done func(code int16)) proxy.Verdict {
-	request, err := produce.Decode[*kmsg.ProduceRequest](r)
-	if err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[*kmsg.ProduceRequest](r)
+	if request == nil {
+		return verdict
 	}
 	request.Acks = 1
 	r.Ask(request, func(response kmsg.Response) {

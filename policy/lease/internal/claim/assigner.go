@@ -22,6 +22,7 @@ import (
 type assigner struct {
 	manager   *Manager
 	conn      *proxy.Conn
+	senders   *senders
 	admission *admission.Handler
 	leases    *leasing.Conn
 	access    *gate.Access
@@ -93,10 +94,14 @@ func (a *assigner) Close() {
 	}
 }
 
+// Idle is false for good once the connection has used a claim topic, so that parts is never an earlier request's.
+func (a *assigner) Idle() bool { return a.assignments == nil }
+
 func (a *assigner) activate() {
 	if a.assignments == nil {
 		a.assignments, a.leases.Claimed = make(map[string]*assignment), make(map[stored.Resource]string)
 		a.manager.users.Add(1)
+		a.conn.Handler(a.senders)
 	}
 }
 

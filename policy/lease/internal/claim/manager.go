@@ -14,18 +14,15 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
 	"penstock/internal/control"
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
-	"penstock/policy/lease/internal/admission"
 	"penstock/policy/lease/internal/hold"
 	"penstock/policy/lease/internal/leasing"
 	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/waitlist"
-	"penstock/proxy"
 )
 
 const (
@@ -62,53 +59,6 @@ func (m *Manager) Reconfigured() {
 
 // rule returns a claim topic's rule, or nil for any other topic.
 func (m *Manager) rule(topic string) *rules.Rule { return m.leases.Rules().ByClaimTopic[topic] }
-
-// Around returns the chain, with the admission's interceptor in its middle.
-func (m *Manager) Around(middle *admission.Interceptor) []proxy.Interceptor {
-	first := &assigners{m, middle}
-	return []proxy.Interceptor{first, middle, &senders{m, first}}
-}
-
-type assigners struct {
-	manager   *Manager
-	admission *admission.Interceptor
-}
-
-// Wants asks for the requests that can name a claim topic.
-func (i *assigners) Wants(key kmsg.Key) proxy.Interest {
-	switch {
-	case key != kmsg.Produce && key != kmsg.AddPartitionsToTxn, len(i.manager.leases.Rules().ByClaimTopic) == 0 && i.manager.users.Load() == 0:
-		return proxy.Ignore
-	case key == kmsg.Produce:
-		return proxy.Early
-	}
-	return proxy.Whole
-}
-
-func (i *assigners) Open(conn *proxy.Conn) proxy.Handler {
-	handler := conn.Handler(i.admission).(*admission.Handler) // the chain has both
-	return &assigner{manager: i.manager, conn: conn, admission: handler, leases: handler.Leases, access: handler.Access}
-}
-
-type senders struct {
-	manager   *Manager
-	assigners *assigners
-}
-
-// Wants asks for whatever may have been readdressed.
-func (i *senders) Wants(key kmsg.Key) proxy.Interest {
-	if key == kmsg.Produce && i.manager.users.Load() > 0 {
-		return proxy.Early
-	}
-	return proxy.Ignore
-}
-
-func (i *senders) Open(conn *proxy.Conn) proxy.Handler {
-	a := conn.Handler(i.assigners).(*assigner) // the chain has both
-	s := &sender{manager: i.manager, conn: conn, assigner: a, leases: a.leases}
-	s.delivery = a.admission.NewDelivery(s.send)
-	return s
-}
 
 // Run creates the claim topics and clears their lines of producers that have gone, until ctx ends.
 func (m *Manager) Run(ctx context.Context) {

@@ -1,7 +1,6 @@
 package claim
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -22,10 +21,9 @@ func (a *assigner) produce(r *proxy.Request) proxy.Verdict {
 		return verdict
 	}
 	a.activate()
-	a.admission.JoinPool(r)
-	request, err := produce.Decode[*kmsg.ProduceRequest](r)
-	if err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[*kmsg.ProduceRequest](r)
+	if request == nil {
+		return verdict
 	}
 	parts := a.readParts(request, string(r.ClientID()))
 	for _, step := range []func(*part, []*part) (*produce.Refusal, bool){a.checkPart, a.assignPart} {
@@ -58,30 +56,23 @@ func (a *assigner) produce(r *proxy.Request) proxy.Verdict {
 // passOthers lets a request that has nothing to do with claims stream on, with
 // no allocation. If it does not decide, the request is complete.
 func (a *assigner) passOthers(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
-	concerned := false
-	scan := wire.ScanProduce(r.Body(), r.Version())
-	for scan.Next() {
-		topic, verdict, ok := a.access.ProduceTopic(r, scan.Topic, scan.TopicID)
-		if !ok {
-			return verdict, true
+	if verdict = a.access.NameTopics(r); verdict != proxy.Forward {
+		return verdict, true
+	}
+	for _, p := range r.Produce().Partitions {
+		partition := stored.Resource{Topic: p.Topic, Partition: p.Partition}
+		if a.manager.rule(p.Topic) != nil || a.unwritten.Has(partition) || a.leases.Claimed[partition] != "" {
+			return proxy.NeedWhole, !r.Complete()
 		}
-		partition := stored.Resource{Topic: topic, Partition: scan.Partition}
-		concerned = concerned || a.manager.rule(topic) != nil || a.unwritten.Has(partition) || a.leases.Claimed[partition] != ""
 	}
-	switch err := scan.Err(); {
-	case err == nil && !concerned:
-		return proxy.Forward, true
-	case (err == nil || errors.Is(err, wire.ErrShort)) && !r.Complete():
-		return proxy.NeedWhole, true
-	}
-	return verdict, false
+	return r.ForwardIfScanned(), true
 }
 
 func (a *assigner) readParts(request *kmsg.ProduceRequest, clientID string) []*part {
 	var parts []*part
 	for _, topic := range request.Topics {
 		name := topic.Topic
-		if request.Version >= produce.FirstVersionWithTopicIDs {
+		if request.Version >= wire.FirstTopicIDVersion {
 			name, _ = a.manager.cluster.TopicName(topic.TopicID)
 		}
 		for _, partition := range topic.Partitions {
@@ -173,7 +164,7 @@ func (a *assigner) answerUnwritten(r *proxy.Request, response *kmsg.ProduceRespo
 
 // readdress gives the targets' results back under the claim topics' names.
 func readdress(claimed []*part) func(*proxy.Reply) proxy.Verdict {
-	return produce.EditReply(func(response *kmsg.ProduceResponse) {
+	return proxy.EditReply(func(response *kmsg.ProduceResponse) bool {
 		for _, p := range claimed {
 			for i := range response.Topics {
 				topic := &response.Topics[i]
@@ -189,5 +180,6 @@ func readdress(claimed []*part) func(*proxy.Reply) proxy.Verdict {
 			}
 		}
 		produce.PutFinalErrorsFirst(response)
+		return true
 	})
 }

@@ -51,14 +51,15 @@ func (s *sender) Request(r *proxy.Request) proxy.Verdict {
 		return verdict
 	}
 	sent, results := s.sent[:len(s.results)], s.results
-	rest, err := without(r, parts, sent)
-	if err != nil {
-		return r.Close(err)
+	rest, verdict := without(r, parts, sent)
+	if rest == nil {
+		return verdict
 	}
-	addResults := func(response *kmsg.ProduceResponse) {
+	addResults := func(response *kmsg.ProduceResponse) (changed bool) {
 		for i, result := range results {
 			produce.AddResult(response, sent[i].to, result)
 		}
+		return true
 	}
 	landed := written(results[len(results)-1])
 	if !r.ExpectsReply() {
@@ -66,7 +67,7 @@ func (s *sender) Request(r *proxy.Request) proxy.Verdict {
 	}
 	if landed && (len(rest.Topics) > 0 && s.stillAdmitted(parts) || len(rest.Topics) == 0 && !r.ExpectsReply()) {
 		r.Replace(rest)
-		r.OnReply(produce.EditReply(addResults))
+		r.OnReply(proxy.EditReply(addResults))
 		return proxy.Forward
 	}
 	response := gate.ProduceRefusal(rest, func(string, [16]byte, int32) gate.Refusal { return gate.Refusal{} })
@@ -77,6 +78,8 @@ func (s *sender) Request(r *proxy.Request) proxy.Verdict {
 		return i >= 0 && !kerr.IsRetriable(kerr.ErrorForCode(results[i].ErrorCode))
 	}))
 }
+
+func (s *sender) Idle() bool { return s.assigner.parts == nil }
 
 // repeatable reports whether the request can go round again, to the partition that it was
 // addressed to. A larger one cannot, since its other batches have their stamps already.
@@ -112,9 +115,9 @@ func written(result relay.Result) bool {
 }
 
 // without returns the request less the parts that were sent.
-func without(r *proxy.Request, parts, sent []*part) (*kmsg.ProduceRequest, error) {
+func without(r *proxy.Request, parts, sent []*part) (*kmsg.ProduceRequest, proxy.Verdict) {
 	if len(sent) == len(parts) {
-		return &kmsg.ProduceRequest{Version: r.Version(), Acks: parts[0].terms.Acks}, nil
+		return &kmsg.ProduceRequest{Version: r.Version(), Acks: parts[0].terms.Acks}, proxy.Forward
 	}
 	removed := make(map[produce.Address]bool, len(sent))
 	for _, p := range sent {
@@ -125,13 +128,16 @@ func without(r *proxy.Request, parts, sent []*part) (*kmsg.ProduceRequest, error
 
 // send is an admission.Send.
 func (s *sender) send(r *proxy.Request, done func(code int16)) proxy.Verdict {
-	request, err := produce.Decode[*kmsg.ProduceRequest](r)
-	if err == nil && (s.relay == nil || !s.relay.Suits(r.Version())) {
-		s.Close()
-		s.relay, err = relay.New(s.manager.cluster, r.Version())
+	request, verdict := proxy.DecodeRequest[*kmsg.ProduceRequest](r)
+	if request == nil {
+		return verdict
 	}
-	if err != nil {
-		return r.Close(err)
+	if s.relay == nil || !s.relay.Suits(r.Version()) {
+		s.Close()
+		var err error
+		if s.relay, err = relay.New(s.manager.cluster, r.Version()); err != nil {
+			return r.Close(err)
+		}
 	}
 	var batches []relay.Batch
 	var kept []*part

@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
-	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
 )
@@ -19,9 +18,9 @@ const addTimeoutMillis = 10_000
 // claim topic. The client's own connection carries that to the coordinator.
 // Versions from 4 on are for brokers, and have no Topics.
 func (a *assigner) addPartitions(r *proxy.Request) proxy.Verdict {
-	request, err := produce.Decode[*kmsg.AddPartitionsToTxnRequest](r)
-	if err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[*kmsg.AddPartitionsToTxnRequest](r)
+	if request == nil {
+		return verdict
 	}
 	targets := make(map[string]stored.Resource)
 	asked := make(map[stored.Resource]bool)
@@ -64,7 +63,7 @@ func (a *assigner) addPartitions(r *proxy.Request) proxy.Verdict {
 		}
 	}
 	r.Replace(request)
-	r.OnReply(produce.EditReply(func(response *kmsg.AddPartitionsToTxnResponse) {
+	r.OnReply(proxy.EditReply(func(response *kmsg.AddPartitionsToTxnResponse) bool {
 		for claimTopic, target := range targets {
 			code := takeAddResult(response, target, asked[target])
 			response.Topics = append(response.Topics, kmsg.AddPartitionsToTxnResponseTopic{
@@ -73,6 +72,7 @@ func (a *assigner) addPartitions(r *proxy.Request) proxy.Verdict {
 			a.leases.AddedToTransaction(target, code)
 		}
 		response.Topics = slices.DeleteFunc(response.Topics, func(t kmsg.AddPartitionsToTxnResponseTopic) bool { return len(t.Partitions) == 0 })
+		return true
 	}))
 	return proxy.Forward
 }

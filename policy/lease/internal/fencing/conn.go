@@ -1,12 +1,9 @@
 package fencing
 
 import (
-	"errors"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
 	"penstock/wire"
@@ -21,6 +18,9 @@ type Conn struct {
 	id      uint64
 	writers map[stored.Resource]*PartitionWriter
 	pending []pendingStamp
+	// last is the writer of lastPartition, which spares most writes a lookup.
+	last          *PartitionWriter
+	lastPartition stored.Resource
 
 	// unanswered counts the requests that went through a writer. awaited says
 	// that a parked request waits for their replies.
@@ -51,11 +51,16 @@ func (m *Manager) Open(conn *proxy.Conn) *Conn {
 func (c *Conn) Idle() bool { return len(c.writers) == 0 }
 
 // Writer returns a partition's writer, or nil.
-func (c *Conn) Writer(partition stored.Resource) *PartitionWriter { return c.writers[partition] }
+func (c *Conn) Writer(partition stored.Resource) *PartitionWriter {
+	if c.last == nil || c.lastPartition != partition {
+		c.last, c.lastPartition = c.writers[partition], partition
+	}
+	return c.last
+}
 
 // SetWriter replaces a partition's writer, with none if it is nil.
 func (c *Conn) SetWriter(partition stored.Resource, writer *PartitionWriter) {
-	if writer == nil {
+	if c.last = nil; writer == nil {
 		delete(c.writers, partition)
 	} else {
 		c.writers[partition] = writer
@@ -99,8 +104,8 @@ func (c *Conn) Stamp(r *proxy.Request) {
 
 // Unstamp leaves a plain producer's one batch as the client sent it, to be judged again.
 func (c *Conn) Unstamp(r *proxy.Request) {
-	if scan := wire.ScanProduce(r.Body(), r.Version()); scan.Next() {
-		c.manager.stamper.Stamp(scan.Records, records.Stamp{ProducerID: stored.NoID, ProducerEpoch: -1, BaseSequence: -1})
+	if partitions := r.Produce().Partitions; len(partitions) > 0 {
+		c.manager.stamper.Stamp(partitions[0].Records, records.Stamp{ProducerID: stored.NoID, ProducerEpoch: -1, BaseSequence: -1})
 	}
 }
 
@@ -124,13 +129,12 @@ func (c *Conn) readReply(reply *proxy.Reply) proxy.Verdict {
 	if wire.ProduceSucceeded(reply.Body(), reply.Version()) {
 		return proxy.Forward
 	}
-	decoded, err := reply.Decode()
-	response, ok := decoded.(*kmsg.ProduceResponse)
-	if !ok {
-		return reply.Close(errors.Join(errors.New("malformed Produce reply"), err))
+	response, verdict := proxy.DecodeReply[*kmsg.ProduceResponse](reply)
+	if response == nil {
+		return verdict
 	}
 	for _, topic := range response.Topics {
-		if reply.Version() >= produce.FirstVersionWithTopicIDs {
+		if reply.Version() >= wire.FirstTopicIDVersion {
 			topic.Topic, _ = c.manager.cluster.TopicName(topic.TopicID)
 		}
 		for i := range topic.Partitions {

@@ -7,6 +7,7 @@ package fencing
 
 import (
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,13 +27,17 @@ type Manager struct {
 	leases  *leasing.Manager
 	report  *reporter
 	stamper *records.Stamper
-	// clients remembers the last answer of MayResume.
-	clients atomic.Pointer[stampedClients]
+
+	stamped atomic.Pointer[Topics]
+	// following is held to change stamped.
+	following sync.Mutex
 }
 
 // New does no I/O.
 func New(cluster *kafka.Client, log *control.Log, leases *leasing.Manager, logger *zap.Logger, metrics prometheus.Registerer) *Manager {
-	return &Manager{cluster: cluster, log: log, leases: leases, report: newReporter(logger, metrics), stamper: records.NewStamper()}
+	m := &Manager{cluster: cluster, log: log, leases: leases, report: newReporter(logger, metrics), stamper: records.NewStamper()}
+	log.OnChange(m.follow) // for as long as the log lasts
+	return m
 }
 
 // readState also returns the log position that a change to the state must name.

@@ -10,7 +10,6 @@ import (
 	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/stamp"
 	"penstock/proxy"
-	"penstock/wire"
 )
 
 // Request gets its stamps for a Produce request that the connection's writers do not
@@ -80,13 +79,13 @@ func (q *Request) Forward(r *proxy.Request) proxy.Verdict {
 	c := q.stamps
 	defer c.ClearQueue()
 	found := make(map[produce.Address]bool)
-	scan := wire.ScanProduce(r.Body(), r.Version())
-	for _, w := range q.writes {
-		if !scan.Next() || w.plan.action == changeState {
+	partitions := r.Produce().Partitions
+	for i, w := range q.writes {
+		if i >= len(partitions) || w.plan.action == changeState {
 			return r.Close(errors.New("an admitted write has no stamp"))
 		}
 		if w.plan.action == useState {
-			c.pending = append(c.pending, pendingStamp{q.writerFor(w), scan.Records, w.Header})
+			c.pending = append(c.pending, pendingStamp{q.writerFor(w), partitions[i].Records, w.Header})
 		} else if w.plan.action == leaveUnstamped || w.Rule.Fences() {
 			c.SetWriter(w.Resource, nil)
 		}
@@ -102,12 +101,12 @@ func (q *Request) Forward(r *proxy.Request) proxy.Verdict {
 	if c.Stamp(r); len(found) == 0 {
 		return proxy.Forward
 	}
-	rest, err := produce.Without(r, found)
-	if err != nil {
-		return r.Close(err)
+	rest, verdict := produce.Without(r, found)
+	if rest == nil {
+		return verdict
 	}
 	r.Replace(rest)
-	r.OnReply(produce.EditReply(q.addAcknowledgements))
+	r.OnReply(proxy.EditReply(q.addAcknowledgements))
 	return proxy.Forward
 }
 
@@ -122,7 +121,7 @@ func (q *Request) writerFor(w *write) *PartitionWriter {
 	return p
 }
 
-func (q *Request) addAcknowledgements(response *kmsg.ProduceResponse) {
+func (q *Request) addAcknowledgements(response *kmsg.ProduceResponse) (changed bool) {
 	for _, w := range q.writes {
 		if w.plan.action == acknowledge {
 			result := kmsg.NewProduceResponseTopicPartition()
@@ -130,4 +129,5 @@ func (q *Request) addAcknowledgements(response *kmsg.ProduceResponse) {
 			produce.AddResult(response, w.Address, result)
 		}
 	}
+	return true
 }

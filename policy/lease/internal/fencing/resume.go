@@ -2,6 +2,7 @@ package fencing
 
 import (
 	"context"
+	"maps"
 	"strings"
 	"unsafe"
 
@@ -11,29 +12,70 @@ import (
 	"penstock/wire"
 )
 
-// stampedClients says whether one state of the log has a stamped idempotent producer.
-type stampedClients struct {
-	state *control.State
-	found bool
+// Topics has the topics in which an idempotent producer has been stamped. That goes
+// on being stamped after its topic's rule has gone. A Topics never changes.
+type Topics struct{ names map[string]bool }
+
+// Has reports whether a topic is one of them.
+func (t *Topics) Has(topic string) bool { return t.names[topic] }
+
+// Stamped returns the same pointer until the topics change, and nil until the log has been read.
+func (m *Manager) Stamped() *Topics {
+	if topics := m.stamped.Load(); topics != nil {
+		return topics
+	}
+	m.follow(control.Change{})
+	return m.stamped.Load()
 }
 
-// MayResume reports whether some producer may have been stamped under a rule
-// that has gone. Otherwise a proxy with no rule need not look at writes.
+// MayResume is false if a proxy with no rule need not look at writes.
 func (m *Manager) MayResume() bool {
+	topics := m.Stamped()
+	return topics == nil || len(topics.names) > 0
+}
+
+// follow brings Stamped up to date. After the first time, it reads only the topics that have changed.
+func (m *Manager) follow(change control.Change) {
 	if m.log.FirstRead().Err() == nil {
-		return true
+		return
 	}
-	known := m.clients.Load()
-	if state := m.log.State(); known == nil || known.state != state {
-		known = &stampedClients{state: state}
-		for _, entry := range state.Range(stamp.Prefix) {
-			if known.found = stamp.NamesClient(entry.Value); known.found {
-				break
+	m.following.Lock()
+	defer m.following.Unlock()
+	state, old := m.log.State(), m.stamped.Load()
+	if old == nil || change.Reset {
+		names := make(map[string]bool)
+		for key, entry := range state.Range(stamp.Prefix) {
+			if stamp.NamesClient(entry.Value) {
+				names[stored.TopicOf(key)] = true
 			}
 		}
-		m.clients.Store(known)
+		m.stamped.Store(&Topics{names})
+		return
 	}
-	return known.found
+	seen := make(map[string]bool)
+	for _, key := range change.Keys {
+		topic := stored.TopicOf(key)
+		if !strings.HasPrefix(key, stamp.Prefix) || seen[topic] {
+			continue
+		}
+		seen[topic] = true
+		if has := namesClient(state, topic); has != old.Has(topic) {
+			old = &Topics{maps.Clone(old.names)}
+			if old.names[topic] = true; !has {
+				delete(old.names, topic)
+			}
+			m.stamped.Store(old)
+		}
+	}
+}
+
+func namesClient(state *control.State, topic string) bool {
+	for _, entry := range state.Range(stamp.Prefix + topic + "/") {
+		if stamp.NamesClient(entry.Value) {
+			return true
+		}
+	}
+	return false
 }
 
 // Resume gives the connection a writer for a partition that has no lease, if the
@@ -41,7 +83,7 @@ func (m *Manager) MayResume() bool {
 // those sequences under the client's own id, and would find a gap in them. It
 // allocates only when the partition's state is new to the connection.
 func (c *Conn) Resume(partition stored.Resource, batch *wire.BatchHeader) (wait bool) {
-	if batch.ProducerID < 0 || batch.Transactional() || c.writers[partition] != nil {
+	if batch.ProducerID < 0 || batch.Transactional() || c.Writer(partition) != nil {
 		return false
 	}
 	if first := c.manager.log.FirstRead(); first.Err() == nil {
@@ -53,13 +95,13 @@ func (c *Conn) Resume(partition stored.Resource, batch *wire.BatchHeader) (wait 
 	if !found || c.examined[partition] == entry.Generation {
 		return false
 	}
-	if partition.Topic = strings.Clone(partition.Topic); c.examined == nil {
+	if c.examined == nil {
 		c.examined = make(map[stored.Resource]int64)
 	}
 	c.examined[partition] = entry.Generation
 	client := stamp.Client{Principal: stored.Clip(c.conn.Principal()), ProducerID: batch.ProducerID, Epoch: batch.ProducerEpoch}
 	if state, err := stamp.Decode(entry.Value); err == nil && state.Client == client {
-		c.writers[partition] = &PartitionWriter{generation: state.Generation, key: stamp.Key(partition), position: entry.Generation, producerID: batch.ProducerID}
+		c.SetWriter(partition, &PartitionWriter{generation: state.Generation, key: stamp.Key(partition), position: entry.Generation, producerID: batch.ProducerID})
 	}
 	return false
 }

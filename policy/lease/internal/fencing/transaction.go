@@ -14,6 +14,7 @@ import (
 	"penstock/policy/lease/internal/leasing"
 	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/stored"
+	"penstock/wire"
 	"penstock/wire/records"
 )
 
@@ -62,7 +63,7 @@ func rightsProduce(transactionalID, topic string, version int16) *kmsg.ProduceRe
 	var empty records.Builder
 	empty.Open(kmsg.RecordBatch{Attributes: records.TransactionalBit})
 	return &kmsg.ProduceRequest{
-		Version: min(version, produce.FirstVersionWithTopicIDs-1), TransactionID: &transactionalID, Acks: -1,
+		Version: min(version, wire.FirstTopicIDVersion-1), TransactionID: &transactionalID, Acks: -1,
 		Topics: []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: -1, Records: empty.Close()}}}},
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"penstock/policy/lease/internal/hold"
 	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/stored"
+	"penstock/wire"
 )
 
 const (
@@ -76,7 +77,7 @@ func (a *Acquisition) CheckRights(writes []*Write) (wait bool) {
 	seen, producers := make(map[stored.Resource]bool), make(map[stored.Resource]int64)
 	for _, w := range writes {
 		answer := gate.Granted
-		if a.request.Version >= produce.FirstVersionWithTopicIDs {
+		if a.request.Version >= wire.FirstTopicIDVersion {
 			w.Topic, answer = access.TopicName(w.Address.ID)
 		}
 		if w.Rule, w.Refusal = set.Enforced(w.Topic), nil; answer == gate.Granted && w.Rule != nil {

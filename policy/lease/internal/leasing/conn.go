@@ -25,6 +25,8 @@ type Conn struct {
 	conn          *proxy.Conn
 	access        *gate.Access
 	registrations map[stored.Resource]*registration
+	// last is the one that Holds found last, which spares most writes a lookup.
+	last *registration
 
 	// waitingSince is the log position at which it took its first place in a line,
 	// and waitedAt when it last asked for one.
@@ -56,8 +58,10 @@ func (c *Conn) Holds(rule *rules.Rule, partition stored.Resource, producerID int
 	if rule.Shared() {
 		return true
 	}
-	reg := c.registrations[rule.Leased(partition)]
-	if reg == nil || !reg.accepted || c.manager.leaving.Load() || !c.manager.admits(reg, producerID) {
+	if leased := rule.Leased(partition); c.last == nil || c.last.entry.resource != leased {
+		c.last = c.registrations[leased]
+	}
+	if reg := c.last; reg == nil || !reg.accepted || c.manager.leaving.Load() || !c.manager.admits(reg, producerID) {
 		return false
 	}
 	c.unavailableSince = time.Time{}

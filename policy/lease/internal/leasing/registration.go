@@ -116,6 +116,7 @@ func (c *Conn) Release(leased stored.Resource) {
 // a claim topic, the successor can take another partition.
 func (c *Conn) unregister(reg *registration, by proxy.Party) {
 	delete(c.registrations, reg.entry.resource)
+	c.last = nil
 	c.manager.registry.cancel(reg.entry, by == proxy.ByProxy || by == proxy.ByBroker && reg.entry.producer.ClaimTopic != "")
 	c.manager.dirty.add(reg.key)
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/policy/lease/internal/hold"
-	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
@@ -16,9 +15,9 @@ import (
 // transactional id gives it the producer id of its last run, and it would be fenced
 // in that one's place. A running producer that recovers names its id in the request.
 func (c *Conn) WatchRestart(r *proxy.Request) proxy.Verdict {
-	request, err := produce.Decode[*kmsg.InitProducerIDRequest](r)
-	if err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[*kmsg.InitProducerIDRequest](r)
+	if request == nil {
+		return verdict
 	}
 	if request.TransactionalID == nil || request.ProducerID != stored.NoID || c.conn.InProcess() {
 		return proxy.Forward

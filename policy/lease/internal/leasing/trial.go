@@ -1,15 +1,12 @@
 package leasing
 
 import (
-	"strings"
 	"time"
-	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/control"
 	"penstock/internal/gate"
-	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
@@ -36,34 +33,33 @@ func (t *Trial) Observe(set *rules.Set, r *proxy.Request) (forwarded func()) {
 	var batch wire.BatchHeader // the first that needs a look, or else the last
 	var writable []stored.Resource
 	access := t.leases.access
-	scan, read, needsLook := wire.ScanProduce(r.Body(), r.Version()), false, false
-	for scan.Next() {
-		header, err := wire.ParseBatchHeader(scan.Records)
+	scanned, read, needsLook := r.Produce(), false, false
+	for i := range scanned.Partitions {
+		p := &scanned.Partitions[i]
+		header, err := wire.ParseBatchHeader(p.Records)
 		if err != nil {
 			continue
 		}
 		if !needsLook {
 			batch, read = header, true
 		}
-		topic, answer := unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)), gate.Granted // only looked up, never kept
-		if r.Version() >= produce.FirstVersionWithTopicIDs {
-			topic, answer = access.TopicName(scan.TopicID)
-		}
-		if answer == gate.Granted && t.passes(set.Match(topic), stored.Resource{Topic: topic, Partition: scan.Partition}, header.ProducerID) {
+		named := access.NameTopic(r, p) == gate.Granted
+		partition := stored.Resource{Topic: p.Topic, Partition: p.Partition}
+		if named && t.passes(set.Match(p.Topic), partition, header.ProducerID) {
 			continue
 		}
 		needsLook = true
 		// With no reply to go by, the broker is asked, and later writes are judged.
-		if !r.ExpectsReply() && answer == gate.Granted && access.Partition(topic, scan.Partition) == gate.Granted {
-			writable = append(writable, stored.Resource{Topic: strings.Clone(topic), Partition: scan.Partition})
+		if !r.ExpectsReply() && named && access.Partition(p.Topic, p.Partition) == gate.Granted {
+			writable = append(writable, partition)
 		}
 	}
-	if !read || !needsLook && scan.Err() == nil {
+	if !read || !needsLook && scanned.Err == nil {
 		return nil
 	}
 	producer := t.leases.Identify(string(r.ClientID()), max(batch.ProducerID, stored.NoID))
 	if batch.Transactional() {
-		producer.TransactionalID = stored.Clip(string(scan.TransactionalID))
+		producer.TransactionalID = stored.Clip(string(scanned.TransactionalID))
 	}
 	return t.follow(r, producer, writable)
 }
@@ -96,7 +92,7 @@ func (t *Trial) accepted(reply *proxy.Reply) (partitions []stored.Resource) {
 	}
 	for _, topic := range response.Topics {
 		name := topic.Topic
-		if response.Version >= produce.FirstVersionWithTopicIDs {
+		if response.Version >= wire.FirstTopicIDVersion {
 			name, _ = t.leases.access.TopicName(topic.TopicID)
 		}
 		for _, partition := range topic.Partitions {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -52,7 +51,7 @@ func Sweep(ctx context.Context, cluster *kafka.Client, log *control.Log, before 
 		command = control.Command{}
 	}
 	for key, entry := range lasting(state) {
-		if !missing[topicOf(key)] {
+		if !missing[stored.TopicOf(key)] {
 			continue
 		}
 		if orphans[key] = entry.Generation; before[key] == entry.Generation {
@@ -82,17 +81,10 @@ func lasting(state *control.State) iter.Seq2[string, control.Entry] {
 	}
 }
 
-// topicOf reads a lease's key or a stamp's.
-func topicOf(key string) string {
-	_, rest, _ := strings.Cut(key, "/")
-	topic, _, _ := strings.Cut(rest, "/")
-	return topic
-}
-
 func missingTopics(ctx context.Context, cluster *kafka.Client, state *control.State) map[string]bool {
 	request, asked := kmsg.NewPtrMetadataRequest(), make(map[string]bool)
 	for key := range lasting(state) {
-		if topic := topicOf(key); !asked[topic] {
+		if topic := stored.TopicOf(key); !asked[topic] {
 			request.Topics, asked[topic] = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic}), true
 		}
 	}

@@ -12,9 +12,6 @@ import (
 	"penstock/wire"
 )
 
-// FirstVersionWithTopicIDs is the Produce version from which topics have no name (KIP-516).
-const FirstVersionWithTopicIDs = 13
-
 // Address names a partition as a request and its reply do: by topic name or by topic id.
 type Address struct {
 	Topic     string

@@ -1,7 +1,6 @@
 package produce
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,35 +9,11 @@ import (
 	"penstock/proxy"
 )
 
-// Decode parses a copy of a request.
-func Decode[T kmsg.Request](r *proxy.Request) (request T, err error) {
-	decoded, err := r.Decode()
-	request, ok := decoded.(T)
-	if !ok {
-		return request, fmt.Errorf("malformed %s request: %w", r.Key().Name(), err)
-	}
-	return request, nil
-}
-
-// EditReply returns a function for OnReply.
-func EditReply[T kmsg.Response](change func(T)) func(*proxy.Reply) proxy.Verdict {
-	return func(reply *proxy.Reply) proxy.Verdict {
-		decoded, err := reply.Decode()
-		response, ok := decoded.(T)
-		if !ok {
-			return reply.Close(err)
-		}
-		change(response)
-		reply.Replace(response)
-		return proxy.Forward
-	}
-}
-
-// Without returns a copy of a request, less some of its partitions.
-func Without(r *proxy.Request, removed map[Address]bool) (*kmsg.ProduceRequest, error) {
-	request, err := Decode[*kmsg.ProduceRequest](r)
-	if err != nil {
-		return nil, err
+// Without returns a copy of a request, less some of its partitions, as proxy.DecodeRequest does.
+func Without(r *proxy.Request, removed map[Address]bool) (*kmsg.ProduceRequest, proxy.Verdict) {
+	request, verdict := proxy.DecodeRequest[*kmsg.ProduceRequest](r)
+	if request == nil {
+		return nil, verdict
 	}
 	for i, topic := range request.Topics {
 		request.Topics[i].Partitions = slices.DeleteFunc(topic.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool {
@@ -46,7 +21,7 @@ func Without(r *proxy.Request, removed map[Address]bool) (*kmsg.ProduceRequest, 
 		})
 	}
 	request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return len(t.Partitions) == 0 })
-	return request, nil
+	return request, verdict
 }
 
 // AddResult adds one partition's result to a reply.

@@ -3,10 +3,9 @@ package stored
 import (
 	"slices"
 	"strings"
-)
 
-// TokenPrefix opens the principal of a caller of the HTTP API. No Kafka client's has it.
-const TokenPrefix = "Token:"
+	"penstock/internal/leased"
+)
 
 // isSame reports whether an attempt comes from a producer that the lease knows,
 // and whose open connections are given.
@@ -16,7 +15,7 @@ func isSame(known Producer, conns []Connection, attempt Attempt) bool {
 	case known.Principal != p.Principal || known.ClaimTopic != p.ClaimTopic:
 		// A broker takes any producer id in a batch, so only the principal is proof.
 		return false
-	case strings.HasPrefix(p.Principal, TokenPrefix):
+	case strings.HasPrefix(p.Principal, leased.TokenPrefix):
 		// Each proxy writes for a token with a producer id of its own.
 		return true
 	case comesOver(known, conns, attempt):

@@ -27,6 +27,13 @@ type Resource struct {
 // TopicPrefix begins the keys of one topic's leases. No topic name holds a slash.
 func TopicPrefix(topic string) string { return Prefix + topic + "/" }
 
+// TopicOf reads the key of a lease or of a stamp.
+func TopicOf(key string) string {
+	_, rest, _ := strings.Cut(key, "/")
+	topic, _, _ := strings.Cut(rest, "/")
+	return topic
+}
+
 // Key is the resource's key in the control log.
 func (r Resource) Key() string {
 	key := TopicPrefix(r.Topic) + "*"
