@@ -88,7 +88,7 @@ func round(v Value, places int64) Value {
 			return Value{}
 		}
 	}
-	return checked(fromDecimal(&number))
+	return nullIfOutOfRange(fromDecimal(&number))
 }
 
 func rounding(digits uint32) *apd.Context {
@@ -104,14 +104,15 @@ func calculate(operation wideOperator, digits uint32, a, b Value) Value {
 	if _, err := operation(rounding(digits), &result, &x, &y); err != nil {
 		return Value{}
 	}
-	return checked(fromDecimal(&result))
+	return nullIfOutOfRange(fromDecimal(&result))
 }
 
 func (d digits) inRange() bool {
 	return !d.overflows && len(d.significant) <= maxScale && d.point() <= maxScale && d.point() > -maxScale
 }
 
-func checked(v Value) Value {
+// nullIfOutOfRange holds a number to the range of arithmetic.
+func nullIfOutOfRange(v Value) Value {
 	if v.exponent == wide && !v.digits().inRange() {
 		return Value{}
 	}

@@ -39,7 +39,7 @@ func (b builder) value(n *node) valuer {
 	case pathForm:
 		return n.path.build()
 	case callForm:
-		return counted(n.function.build(b.values(n.args)))
+		return withWork(n.function.build(b.values(n.args)))
 	case minusForm:
 		return numeric(negate)(b.values(n.args))
 	case sumForm, productForm:
@@ -54,8 +54,8 @@ func (b builder) value(n *node) valuer {
 	}
 }
 
-// counted charges a call for its result, as its arguments have been charged for theirs.
-func counted(call valuer) valuer {
+// withWork counts the work for a call's result, as has been done for its arguments.
+func withWork(call valuer) valuer {
 	return func(r *Record) Value {
 		if v := call(r); r.work(stepWork + len(v.text)) {
 			return v

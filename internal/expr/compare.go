@@ -99,10 +99,10 @@ func (rel relation) testElements(r *Record, a, b Value) truth {
 	return anyElement(r, b, func(element Value) truth { return rel.test(r, a, element) })
 }
 
-// canCompare gives the evaluation up if testing each element would take too long.
+// canCompare makes the evaluation null if testing each element would take too long.
 func (r *Record) canCompare(a, b Value) bool {
 	if min(len(a.text), len(b.text)) > smallSize && len(a.text)*len(b.text) > maxSizeProduct {
-		r.giveUp()
+		r.exhaustBudget()
 		return false
 	}
 	return true

@@ -58,7 +58,7 @@ func newExpr(root *node) *Expr {
 	e := &Expr{root: root, uses: usesOf(root), value: b.value(root), test: b.test(root)}
 	if !e.uses.Metadata && !e.uses.Now {
 		var empty Record
-		e.needsJSON = e.test(&empty) != yes && !empty.exceeded()
+		e.needsJSON = e.test(&empty) != yes && !empty.overBudget()
 	}
 	return e
 }
@@ -69,7 +69,7 @@ func (e *Expr) Eval(r *Record) Value {
 		r.validate()
 	}
 	r.spent = 0
-	if value := e.value(r); !r.exceeded() {
+	if value := e.value(r); !r.overBudget() {
 		return value
 	}
 	return Value{}
@@ -83,12 +83,12 @@ func (e *Expr) Match(r *Record) bool {
 	r.spent = 0
 	if e.needsJSON {
 		// A miss is a miss whatever follows the fields that were read, so the rest stays unread.
-		return e.test(r) == yes && !r.exceeded() && r.json.Valid()
+		return e.test(r) == yes && !r.overBudget() && r.json.Valid()
 	}
 	if e.uses.Value {
 		r.validate()
 	}
-	return e.test(r) == yes && !r.exceeded()
+	return e.test(r) == yes && !r.overBudget()
 }
 
 // Uses says what the expression depends on. A nil Expr uses nothing.

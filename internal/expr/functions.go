@@ -5,16 +5,6 @@ import (
 	"strings"
 )
 
-// source is what a function reads besides its arguments.
-type source uint8
-
-const (
-	readsNothing source = iota
-	readsMetadata
-	readsClock
-	readsGroup
-)
-
 // many is more arguments than fit in an expression.
 const many = maxLength
 
@@ -22,45 +12,46 @@ type function struct {
 	// usage shows the arguments in an error.
 	usage            string
 	minArgs, maxArgs int
-	reads            source
+	uses             Uses
 	build            func(args []valuer) valuer
 }
 
 func functionNamed(name string) (function, bool) {
+	pure, clock, metadata, aggregate := Uses{}, Uses{Now: true}, Uses{Metadata: true}, Uses{Aggregates: true}
 	f, ok := map[string]function{
-		"IF":       {"condition, then[, else]", 2, 3, readsNothing, choice},
-		"COALESCE": {"value, …", 1, many, readsNothing, coalesce},
-		"GREATEST": {"value, …", 1, many, readsNothing, extreme(1)},
-		"LEAST":    {"value, …", 1, many, readsNothing, extreme(-1)},
-		"ABS":      {"number", 1, 1, readsNothing, numeric(absolute)},
-		"ROUND":    {"number[, places]", 1, 2, readsNothing, rounded},
+		"IF":       {"condition, then[, else]", 2, 3, pure, ifThenElse},
+		"COALESCE": {"value, …", 1, many, pure, coalesce},
+		"GREATEST": {"value, …", 1, many, pure, extreme(1)},
+		"LEAST":    {"value, …", 1, many, pure, extreme(-1)},
+		"ABS":      {"number", 1, 1, pure, numeric(absolute)},
+		"ROUND":    {"number[, places]", 1, 2, pure, rounded},
 
-		"CONCAT":  {"text, …", 1, many, readsNothing, concat},
-		"UPPER":   {"text", 1, 1, readsNothing, recased(strings.ToUpper)},
-		"LOWER":   {"text", 1, 1, readsNothing, recased(strings.ToLower)},
-		"TRIM":    {"text[, characters]", 1, 2, readsNothing, trim},
-		"LENGTH":  {"text or array", 1, 1, readsNothing, length},
-		"SUBSTR":  {"text, start[, length]", 2, 3, readsNothing, substring},
-		"REPLACE": {"text, old, new", 3, 3, readsNothing, replace},
-		"INSTR":   {"text, part", 2, 2, readsNothing, position},
+		"CONCAT":  {"text, …", 1, many, pure, concat},
+		"UPPER":   {"text", 1, 1, pure, mapText(strings.ToUpper)},
+		"LOWER":   {"text", 1, 1, pure, mapText(strings.ToLower)},
+		"TRIM":    {"text[, characters]", 1, 2, pure, trim},
+		"LENGTH":  {"text or array", 1, 1, pure, length},
+		"SUBSTR":  {"text, start[, length]", 2, 3, pure, substring},
+		"REPLACE": {"text, old, new", 3, 3, pure, replace},
+		"INSTR":   {"text, part", 2, 2, pure, instr},
 
-		"NOW":       {"", 0, 0, readsClock, reading(func(r *Record) Value { return Int(r.Now) })},
-		"KEY":       {"", 0, 0, readsMetadata, reading(func(r *Record) Value { return fromBytes(r.Key) })},
-		"TOPIC":     {"", 0, 0, readsMetadata, reading(func(r *Record) Value { return Text(r.Topic) })},
-		"PARTITION": {"", 0, 0, readsMetadata, reading(func(r *Record) Value { return Int(int64(r.Partition)) })},
-		"TIMESTAMP": {"", 0, 0, readsMetadata, reading(func(r *Record) Value { return Int(r.Timestamp) })},
-		"HEADER":    {"name", 1, 1, readsMetadata, header},
+		"NOW":       {"", 0, 0, clock, noArgs(func(r *Record) Value { return Int(r.Now) })},
+		"KEY":       {"", 0, 0, metadata, noArgs(func(r *Record) Value { return fromBytes(r.Key) })},
+		"TOPIC":     {"", 0, 0, metadata, noArgs(func(r *Record) Value { return Text(r.Topic) })},
+		"PARTITION": {"", 0, 0, metadata, noArgs(func(r *Record) Value { return Int(int64(r.Partition)) })},
+		"TIMESTAMP": {"", 0, 0, metadata, noArgs(func(r *Record) Value { return Int(r.Timestamp) })},
+		"HEADER":    {"name", 1, 1, metadata, header},
 
-		string(Count): {"* or value", 1, 1, readsGroup, outsideGroup},
-		string(Sum):   {"number", 1, 1, readsGroup, outsideGroup},
-		string(Avg):   {"number", 1, 1, readsGroup, outsideGroup},
-		string(Min):   {"value", 1, 1, readsGroup, outsideGroup},
-		string(Max):   {"value", 1, 1, readsGroup, outsideGroup},
+		string(Count): {"* or value", 1, 1, aggregate, outsideGroup},
+		string(Sum):   {"number", 1, 1, aggregate, outsideGroup},
+		string(Avg):   {"number", 1, 1, aggregate, outsideGroup},
+		string(Min):   {"value", 1, 1, aggregate, outsideGroup},
+		string(Max):   {"value", 1, 1, aggregate, outsideGroup},
 	}[name]
 	return f, ok
 }
 
-func reading(read valuer) func([]valuer) valuer { return func([]valuer) valuer { return read } }
+func noArgs(read valuer) func([]valuer) valuer { return func([]valuer) valuer { return read } }
 
 // outsideGroup is an aggregate on a single record. A Grouping puts a slot in its place.
 func outsideGroup([]valuer) valuer { return func(*Record) Value { return Value{} } }
@@ -74,7 +65,7 @@ func header(args []valuer) valuer {
 	}
 }
 
-func choice(args []valuer) valuer {
+func ifThenElse(args []valuer) valuer {
 	return func(r *Record) Value {
 		switch {
 		case args[0](r).truth() == yes:
@@ -97,7 +88,7 @@ func coalesce(args []valuer) valuer {
 	}
 }
 
-// extreme skips nulls. If any argument is a number, the others face it, and so are read as numbers.
+// extreme skips nulls. If any argument is a number, all are read as numbers.
 func extreme(direction int) func([]valuer) valuer {
 	better := func(best, v Value) Value {
 		if best.kind == Null || v.kind != Null && Compare(v, best) == direction {
@@ -137,7 +128,7 @@ func absolute(number Value) Value {
 	if compareNumbers(number, Int(0)) < 0 {
 		return negate(number)
 	}
-	return checked(number)
+	return nullIfOutOfRange(number)
 }
 
 func rounded(args []valuer) valuer {

@@ -24,7 +24,7 @@ func concat(args []valuer) valuer {
 	}
 }
 
-func recased(change func(string) string) func([]valuer) valuer {
+func mapText(change func(string) string) func([]valuer) valuer {
 	return func(args []valuer) valuer {
 		return func(r *Record) Value {
 			if text, ok := args[0](r).Text(); ok && r.spend(len(text)) {
@@ -118,8 +118,8 @@ func replace(args []valuer) valuer {
 	}
 }
 
-// position counts from 1, and is 0 for a part that is not there.
-func position(args []valuer) valuer {
+// instr counts from 1, and is 0 for a part that is not there.
+func instr(args []valuer) valuer {
 	return func(r *Record) Value {
 		text, isText := args[0](r).Text()
 		part, hasPart := args[1](r).Text()

@@ -44,8 +44,8 @@ func NewGrouping(groupBy Key, columns []Column) (_ *Grouping, err error) {
 	columns = slices.Clone(columns)
 	for i, column := range columns {
 		root := column.Expr.root
-		if loose := g.collect(b, root, len(groupBy)); loose != nil {
-			return nil, fmt.Errorf("the field %q uses %s, which may differ within a group; add it to group_by, or use an aggregate such as MAX(%[2]s)", column.Name, loose)
+		if ungrouped := g.collect(b, root, len(groupBy)); ungrouped != nil {
+			return nil, fmt.Errorf("the field %q uses %s, which may differ within a group; add it to group_by, or use an aggregate such as MAX(%[2]s)", column.Name, ungrouped)
 		}
 		columns[i].Expr = &Expr{root: root, value: b.value(root)}
 	}
@@ -57,11 +57,11 @@ func NewGrouping(groupBy Key, columns []Column) (_ *Grouping, err error) {
 
 // collect gives each new aggregate a slot, after those of group_by. It returns
 // the first node that a group has no one value for.
-func (g *Grouping) collect(b builder, n *node, firstSlot int) (loose *node) {
+func (g *Grouping) collect(b builder, n *node, firstSlot int) (ungrouped *node) {
 	if _, known := b.slot(n); known {
 		return nil
 	}
-	if n.function.reads == readsGroup {
+	if n.function.uses.Aggregates {
 		call := Call{Func: Func(n.name)}
 		if len(n.args) > 0 {
 			call.Arg = newExpr(n.args[0])
@@ -70,12 +70,12 @@ func (g *Grouping) collect(b builder, n *node, firstSlot int) (loose *node) {
 		g.calls = append(g.calls, call)
 		return nil
 	}
-	if n.form == pathForm || n.function.reads != readsNothing {
+	if n.form == pathForm || n.function.uses != (Uses{}) {
 		return n
 	}
 	for _, arg := range n.args {
-		if loose := g.collect(b, arg, firstSlot); loose != nil {
-			return loose
+		if ungrouped := g.collect(b, arg, firstSlot); ungrouped != nil {
+			return ungrouped
 		}
 	}
 	return nil

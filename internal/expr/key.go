@@ -15,8 +15,8 @@ func (k Key) Append(dst []byte, r *Record) (_ []byte, err error) {
 	for i, part := range k {
 		value := part.Eval(r)
 		switch {
-		case r.exceeded():
-			err = errExceeded
+		case r.overBudget():
+			err = errOverBudget
 		case value.IsNull() && part.uses.Value && !r.json.Valid():
 			return nil, r.Err()
 		case value.IsNull():

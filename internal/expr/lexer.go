@@ -118,7 +118,7 @@ func (l *lexer) path() (steps path) {
 			steps = append(steps, l.index())
 		}
 	}
-	if l.seesOddName() {
+	if l.seesUnquotedName() {
 		l.expected(`the end of the path (quote a name that has more than letters, digits and _, as in /"odd-name"; a field of a field is /a/b)`)
 	}
 	return steps
@@ -130,8 +130,8 @@ func (l *lexer) seesDivision() bool {
 	return isSlash && unicode.IsSpace(following)
 }
 
-// seesOddName spots /a.b and /order-id, but lets /a-1 and /a-NOW() be subtractions.
-func (l *lexer) seesOddName() bool {
+// seesUnquotedName finds /a.b and /order-id, but lets /a-1 and /a-NOW() be subtractions.
+func (l *lexer) seesUnquotedName() bool {
 	after, isHyphen := strings.CutPrefix(l.rest(), "-")
 	following, _ := utf8.DecodeRuneInString(after)
 	isCall := strings.HasPrefix(strings.TrimSpace(strings.TrimLeftFunc(after, isNameRune)), "(")

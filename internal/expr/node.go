@@ -36,8 +36,8 @@ type node struct {
 	pattern  pattern
 }
 
-// looseness ranks forms by how weakly they bind.
-func (f form) looseness() form {
+// precedence is lower for a form that binds more tightly.
+func (f form) precedence() form {
 	if f > comparisonForm && f < notForm {
 		return comparisonForm
 	}
@@ -53,7 +53,7 @@ func (n *node) String() string {
 	case pathForm:
 		return n.path.String()
 	case callForm:
-		if n.function.reads == readsGroup && len(n.args) == 0 {
+		if n.function.uses.Aggregates && len(n.args) == 0 {
 			return n.name + "(*)"
 		}
 		return n.name + "(" + join(n.args) + ")"
@@ -101,7 +101,7 @@ func (n *node) predicateText() string {
 // that binds just as n does needs none.
 func (n *node) operand(index int, chains bool) string {
 	arg := n.args[index]
-	if inner, outer := arg.form.looseness(), n.form.looseness(); inner > outer || inner == outer && !chains {
+	if inner, outer := arg.form.precedence(), n.form.precedence(); inner > outer || inner == outer && !chains {
 		return "(" + arg.String() + ")"
 	}
 	return arg.String()

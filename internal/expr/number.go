@@ -17,6 +17,7 @@ const (
 	maxPadding = 40
 )
 
+// narrow is a number whose digits fit in 64 bits.
 func narrow(coefficient int64, exponent int32) Value {
 	return Value{kind: Number, coefficient: coefficient, exponent: exponent}
 }

@@ -217,7 +217,7 @@ func (n *node) folded() *node {
 
 func (p *parser) number(at int) *node {
 	p.at += numberLength(p.rest())
-	number := checked(Text(p.source[at:p.at]).AsNumber())
+	number := nullIfOutOfRange(Text(p.source[at:p.at]).AsNumber())
 	if following, _ := utf8.DecodeRuneInString(p.rest()); isNameRune(following) {
 		p.expected("a space or an operator after the number")
 	} else if number.IsNull() {
@@ -250,7 +250,7 @@ func (p *parser) word(at int) *node {
 }
 
 func (p *parser) call(n *node, at int) *node {
-	if n.function.reads == readsGroup {
+	if n.function.uses.Aggregates {
 		switch p.aggregates {
 		case aggregatesRefused:
 			p.failAt(at, "%s is an aggregate, which only the select of a view with group_by can use", n.name)

@@ -98,8 +98,8 @@ func (p *Projection) Append(dst []byte, r *Record) ([]byte, error) {
 	start := len(dst)
 	for i, column := range p.columns {
 		dst = column.Expr.Eval(r).AppendJSON(append(dst, p.labels[i]...))
-		if r.exceeded() {
-			return nil, fmt.Errorf("the field %q %w", column.Name, errExceeded)
+		if r.overBudget() {
+			return nil, fmt.Errorf("the field %q %w", column.Name, errOverBudget)
 		}
 		if len(dst)-start >= maxRowBytes {
 			return nil, fmt.Errorf("the selected fields take more than %d MiB", maxRowBytes>>20)

@@ -18,7 +18,7 @@ const (
 	budgetFactor = 8
 )
 
-var errExceeded = errors.New("builds too much text, or compares values that are too large")
+var errOverBudget = errors.New("builds too much text, or compares values that are too large")
 
 // Record is what expressions are evaluated on. It remembers what it has read of
 // its value, so that further expressions cost little. It is large: keep one, and
@@ -81,7 +81,7 @@ func (r *Record) Err() error {
 // IsJSON reports whether value is one JSON value in UTF-8.
 func IsJSON(value []byte) bool { return rawjson.Valid(rawjson.View(value)) }
 
-// validate forgets what was found in the sound beginning of a broken value.
+// validate forgets the paths that were found before a fault in the value.
 func (r *Record) validate() {
 	if !r.json.Valid() {
 		r.generation++
@@ -91,21 +91,21 @@ func (r *Record) validate() {
 // spend reports whether the evaluation may build that many more bytes.
 func (r *Record) spend(bytes int) bool {
 	r.spent = min(r.spent+bytes, math.MaxInt/2)
-	r.overran = r.overran || r.exceeded()
-	return !r.exceeded()
+	r.overran = r.overran || r.overBudget()
+	return !r.overBudget()
 }
 
-// giveUp makes the whole evaluation null.
-func (r *Record) giveUp() { r.spent, r.overran = math.MaxInt/2, true }
+// exhaustBudget makes the whole evaluation null.
+func (r *Record) exhaustBudget() { r.spent, r.overran = math.MaxInt/2, true }
 
-// Overrun fails if an evaluation since Reset was null, or no match, only because it passed a limit on size.
+// Overrun fails if an evaluation since Reset was null, or no match, only because it went over a limit on size.
 func (r *Record) Overrun() error {
 	if r.overran {
-		return errExceeded
+		return errOverBudget
 	}
 	return nil
 }
 
-func (r *Record) exceeded() bool {
+func (r *Record) overBudget() bool {
 	return r.spent > baseBudget && r.spent > baseBudget+budgetFactor*(len(r.json.Text())+len(r.Key)+r.slotBytes)
 }

@@ -22,14 +22,9 @@ func (u Uses) With(other Uses) Uses {
 	}
 }
 
-func usesOf(n *node) (uses Uses) {
-	switch n.form {
-	case pathForm:
-		uses.Value = true
-	case callForm:
-		reads := n.function.reads
-		uses = Uses{Metadata: reads == readsMetadata, Now: reads == readsClock, Aggregates: reads == readsGroup}
-	}
+func usesOf(n *node) Uses {
+	uses := n.function.uses
+	uses.Value = n.form == pathForm
 	for _, arg := range n.args {
 		uses = uses.With(usesOf(arg))
 	}

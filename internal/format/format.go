@@ -22,10 +22,13 @@ const (
 // Formats lists them, the default first.
 var Formats = []Format{JSON, Avro, Protobuf}
 
+// NeedsRegistry reports whether decoding may wait for the schema registry.
+func (f Format) NeedsRegistry() bool { return f == Avro || f == Protobuf }
+
 // maxJSONBytes bounds what one value may grow to.
 const maxJSONBytes = 32 << 20
 
-// ErrUnavailable means that a value may be sound, and that its schema cannot be
+// ErrUnavailable means that a value may be valid, and that its schema cannot be
 // had just now. Every other error is the value's own.
 var ErrUnavailable = errors.New("the schema registry is unavailable")
 
@@ -37,17 +40,17 @@ type Decoder struct {
 	Registry *Registry
 }
 
-// Remote reports whether decoding may wait for the registry.
-func (d Decoder) Remote() bool { return d.Format == Avro || d.Format == Protobuf }
+// Remote is replaced by Format.NeedsRegistry.
+func (d Decoder) Remote() bool { return d.Format.NeedsRegistry() }
 
 // Decode gives JSON that is a slice of the part's bytes, or else builds it in
 // *scratch. It does not check what claims to be JSON.
 func (d Decoder) Decode(ctx context.Context, scratch *[]byte, part Part) ([]byte, error) {
-	if !d.Remote() {
+	if !d.Format.NeedsRegistry() {
 		_, body := Unframe(part.Bytes)
 		return body, nil
 	}
-	id, message, err := part.open(d.Format)
+	id, message, err := part.parse(d.Format)
 	if err != nil {
 		return nil, err
 	}

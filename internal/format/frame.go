@@ -54,8 +54,8 @@ type payload struct {
 	body    []byte
 }
 
-// open finds the part's schema where Confluent's readers do: in its header, or else in its frame.
-func (p Part) open(format Format) (id schemaID, message payload, err error) {
+// parse finds the part's schema where Confluent's readers do: in its header, or else in its frame.
+func (p Part) parse(format Format) (id schemaID, message payload, err error) {
 	headerName, header, frame := ValueSchemaHeader, []byte(nil), p.Bytes
 	if p.IsKey {
 		headerName = KeySchemaHeader
@@ -88,7 +88,7 @@ func (p Part) open(format Format) (id schemaID, message payload, err error) {
 	return id, message, nil
 }
 
-// Unframe parts a value from the Schema Registry's frame, which is nil if it has none.
+// Unframe splits a value from the Schema Registry's frame, which is nil if it has none.
 func Unframe(value []byte) (frame, body []byte) {
 	var size int
 	switch {

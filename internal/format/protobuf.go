@@ -30,7 +30,7 @@ func compileProtobuf(text string, references []reference) (appendFunc, error) {
 		case others != nil && others != java:
 			return appendEither(dst, java, others, message)
 		}
-		only := readMessage(dst, java, message.body)
+		only := decodeMessage(dst, java, message.body)
 		return only.json, only.err
 	}, nil
 }
@@ -58,7 +58,7 @@ func messageAt(file protoreflect.FileDescriptor, indexes []int, skipped map[prot
 
 // appendEither takes the type that the bytes fit better, and does not guess.
 func appendEither(dst []byte, one, other protoreflect.MessageDescriptor, message payload) ([]byte, error) {
-	a, b := readMessage(nil, one, message.body), readMessage(nil, other, message.body)
+	a, b := decodeMessage(nil, one, message.body), decodeMessage(nil, other, message.body)
 	switch {
 	case b.fit() > a.fit():
 		a = b
@@ -69,18 +69,18 @@ func appendEither(dst []byte, one, other protoreflect.MessageDescriptor, message
 	return append(dst, a.json...), a.err
 }
 
-// reading is a message's bytes, taken as one type.
-type reading struct {
+// decodedMessage is a message's bytes, taken as one type.
+type decodedMessage struct {
 	json []byte
 	err  error
 	// unknown says that some bytes belong to no field.
 	unknown bool
-	// room is what is left of maxJSONBytes. Defaults are shown, so a few bytes can stand for much text.
-	room int
+	// budget is what is left of maxJSONBytes. Defaults are shown, so a few bytes can stand for much text.
+	budget int
 }
 
-func readMessage(dst []byte, kind protoreflect.MessageDescriptor, body []byte) reading {
-	r, message := reading{room: maxJSONBytes}, dynamicpb.NewMessage(kind)
+func decodeMessage(dst []byte, kind protoreflect.MessageDescriptor, body []byte) decodedMessage {
+	r, message := decodedMessage{budget: maxJSONBytes}, dynamicpb.NewMessage(kind)
 	if r.err = (proto.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(body, message); r.err == nil {
 		if plain := r.plainMessage(message); r.err == nil {
 			r.json, r.err = AppendJSON(dst, plain)
@@ -89,7 +89,7 @@ func readMessage(dst []byte, kind protoreflect.MessageDescriptor, body []byte) r
 	return r
 }
 
-func (r *reading) fit() int {
+func (r *decodedMessage) fit() int {
 	switch {
 	case r.err != nil:
 		return 0
@@ -99,15 +99,15 @@ func (r *reading) fit() int {
 	return 2
 }
 
-func (r *reading) spend(size int) {
-	if r.room -= size; r.room < 0 {
+func (r *decodedMessage) spend(size int) {
+	if r.budget -= size; r.budget < 0 {
 		r.err = errTooLarge
 	}
 }
 
 // plainMessage differs from Protobuf's own JSON in that 64-bit integers and
 // decimals are numbers, which sort as such.
-func (r *reading) plainMessage(message protoreflect.Message) any {
+func (r *decodedMessage) plainMessage(message protoreflect.Message) any {
 	r.unknown = r.unknown || len(message.GetUnknown()) > 0
 	switch kind := message.Descriptor(); {
 	case r.err != nil:
@@ -132,7 +132,7 @@ func (r *reading) plainMessage(message protoreflect.Message) any {
 	return members
 }
 
-func (r *reading) plainField(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
+func (r *decodedMessage) plainField(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
 	switch {
 	case field.IsMap():
 		members := map[string]any{}
@@ -150,7 +150,7 @@ func (r *reading) plainField(field protoreflect.FieldDescriptor, value protorefl
 	return r.plainValue(field, value)
 }
 
-func (r *reading) plainValue(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
+func (r *decodedMessage) plainValue(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
 	switch field.Kind() {
 	case protoreflect.MessageKind, protoreflect.GroupKind:
 		return r.plainMessage(value.Message())

@@ -102,7 +102,7 @@ func (r *Registry) schema(ctx context.Context, id schemaID) (*schema, error) {
 		defer cancel()
 		found, err := fetchSchema(ctx, config.client, id)
 		if err == nil {
-			r.keep(config, id, found)
+			r.store(config, id, found)
 		}
 		return found, err
 	})
@@ -118,7 +118,7 @@ func (r *Registry) schema(ctx context.Context, id schemaID) (*schema, error) {
 	}
 }
 
-func (r *Registry) keep(from *RegistryConfig, id schemaID, found *schema) {
+func (r *Registry) store(from *RegistryConfig, id schemaID, found *schema) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.config == nil || r.config.URL != from.URL {
@@ -136,7 +136,7 @@ func (r *Registry) keep(from *RegistryConfig, id schemaID, found *schema) {
 // fetchSchema fails only where the registry did not give a clear answer.
 func fetchSchema(ctx context.Context, client *sr.Client, id schemaID) (*schema, error) {
 	root, err := lookUp(ctx, client, id)
-	if isGone(err) {
+	if isNotFound(err) {
 		return &schema{err: fmt.Errorf("the schema registry has no schema %s", id), expires: time.Now().Add(unknownLifetime)}, nil
 	} else if err != nil {
 		return nil, err
@@ -145,7 +145,7 @@ func fetchSchema(ctx context.Context, client *sr.Client, id schemaID) (*schema, 
 		return nil, errors.New("the answer holds no schema")
 	}
 	walk := referenceWalk{client: client, seen: map[string]bool{}}
-	if err := walk.follow(ctx, root); errors.Is(err, errTooManyReferences) || isGone(err) {
+	if err := walk.follow(ctx, root); errors.Is(err, errTooManyReferences) || isNotFound(err) {
 		return &schema{err: fmt.Errorf("schema %s cannot be used: %w", id, err), expires: time.Now().Add(unknownLifetime)}, nil
 	} else if err != nil {
 		return nil, err
@@ -185,7 +185,7 @@ func lookUp(ctx context.Context, client *sr.Client, id schemaID) (found sr.Subje
 	// SchemaByID would drop the answer's subject, which names the context.
 	path := "/schemas/ids/" + id.String()
 	if subject := id.subject(); subject != "" {
-		if err = client.Do(sr.WithParams(ctx, sr.Subject(subject)), http.MethodGet, path, nil, &found); !isGone(err) {
+		if err = client.Do(sr.WithParams(ctx, sr.Subject(subject)), http.MethodGet, path, nil, &found); !isNotFound(err) {
 			return found, err
 		}
 	}
@@ -200,7 +200,7 @@ func lookUpGUID(ctx context.Context, client *sr.Client, guid string) (sr.Subject
 		return found, err
 	}
 	ids, err := client.SchemaIDsByGUID(ctx, guid)
-	if refusal, ok := errors.AsType[*sr.ResponseError](err); ok && refusal.StatusCode == http.StatusNotFound {
+	if response, ok := errors.AsType[*sr.ResponseError](err); ok && response.StatusCode == http.StatusNotFound {
 		return found, nil // a registry with no contexts
 	}
 	if len(ids) > 0 && !slices.ContainsFunc(ids, func(id sr.ContextID) bool { return id.Context == "." }) {
@@ -209,12 +209,12 @@ func lookUpGUID(ctx context.Context, client *sr.Client, guid string) (sr.Subject
 	return found, err
 }
 
-// isGone wants the registry's own word. A bare 404 may come from anything in
+// isNotFound needs one of the registry's own error codes. A bare 404 may come from anything in
 // between, or from a wrong path.
-func isGone(err error) bool {
-	refusal, ok := errors.AsType[*sr.ResponseError](err)
-	return ok && refusal.StatusCode == http.StatusNotFound &&
-		slices.Contains([]int{sr.ErrSchemaNotFound.Code, sr.ErrSubjectNotFound.Code, sr.ErrVersionNotFound.Code}, refusal.ErrorCode)
+func isNotFound(err error) bool {
+	response, ok := errors.AsType[*sr.ResponseError](err)
+	return ok && response.StatusCode == http.StatusNotFound &&
+		slices.Contains([]int{sr.ErrSchemaNotFound.Code, sr.ErrSubjectNotFound.Code, sr.ErrVersionNotFound.Code}, response.ErrorCode)
 }
 
 var errTooManyReferences = fmt.Errorf("it refers to more than %d others", maxReferences)
