@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/gate"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/internal/ruleset"
@@ -21,6 +20,9 @@ import (
 	"penstock/policy/route/internal/routing"
 	"penstock/proxy"
 )
+
+// principalPrefix and its name are the principal that policies see for a route.
+const principalPrefix = "Route:"
 
 // linkIdleTimeout outlasts a broker's own limit. An open connection holds the route's leases.
 const linkIdleTimeout = 15 * time.Minute
@@ -75,7 +77,7 @@ func (m *manager) newLinks(route string) *commit.Links {
 		return m.host.Cluster.NewLink(
 			kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID("penstock-route-"+route+suffix), kgo.ConnIdleTimeout(linkIdleTimeout),
 			kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
-				return m.host.Dial(address, gate.RoutePrincipal+route)
+				return m.host.Dial(address, principalPrefix+route)
 			}),
 		)
 	}}
