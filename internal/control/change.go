@@ -42,11 +42,11 @@ func (l *Log) Changed() <-chan struct{} {
 }
 
 // update runs edit under the lock, and then reports what it did.
-func (l *Log) update(edit func() (Change, []verdict)) {
-	l.turn.Lock()
-	defer l.turn.Unlock()
+func (l *Log) update(edit func() (Change, []completion)) {
+	l.notifying.Lock()
+	defer l.notifying.Unlock()
 	l.mu.Lock()
-	change, verdicts := edit()
+	change, completions := edit()
 	if change.Proxies || change.Reset {
 		l.compareWithPeers()
 	}
@@ -59,7 +59,7 @@ func (l *Log) update(edit func() (Change, []verdict)) {
 		id = ""
 	}
 	if id != l.announced {
-		l.logStanding(id)
+		l.logMembership(id)
 		l.announced, change.Proxies = id, true
 	}
 	changed := change.Proxies || change.Reset || len(change.Keys) > 0
@@ -79,8 +79,8 @@ func (l *Log) update(edit func() (Change, []verdict)) {
 		l.reported, l.advanced = change.State, make(chan struct{})
 	}
 	l.mu.Unlock()
-	for _, v := range verdicts {
-		v.done(v.result, v.err)
+	for _, c := range completions {
+		c.done(c.result, c.err)
 	}
 }
 

@@ -1,14 +1,14 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
+	"penstock/internal/backoff"
 	"penstock/internal/control/internal/replay"
 )
 
@@ -109,90 +109,61 @@ func (l *Log) submit(command Command, done func(Result, error)) error {
 
 // Apply is Submit that waits.
 func (l *Log) Apply(ctx context.Context, command Command) (Result, error) {
-	decided := make(chan verdict, 1)
-	l.Submit(command, func(result Result, err error) { decided <- verdict{result: result, err: err} })
+	decided := make(chan completion, 1)
+	l.Submit(command, func(result Result, err error) { decided <- completion{result: result, err: err} })
 	select {
-	case v := <-decided:
-		return v.result, v.err
+	case c := <-decided:
+		return c.result, c.err
 	case <-ctx.Done():
 		return Result{}, fmt.Errorf("%w: %w", ErrUnknownOutcome, ctx.Err())
 	}
 }
 
-// pending is a record that has been sent and not yet read back.
-type pending struct {
-	sequence int64
-	sent     time.Time
-	done     func(Result, error)
-}
-
-// verdict is a call of done that waits for the lock to be released.
-type verdict struct {
-	done   func(Result, error)
-	result Result
-	err    error
-}
-
-type outgoing struct {
-	session *session
-	record  replay.Record
-}
-
-// send numbers a record and queues it. The caller holds mu, and l.me is set.
-func (l *Log) send(record replay.Record, done func(Result, error)) {
-	l.me.sequence++
-	record.Proxy, record.Sequence = l.me.id, l.me.sequence
-	l.me.pending = append(l.me.pending, pending{record.Sequence, time.Now(), done})
-	select {
-	case l.outbox <- outgoing{l.session, record}:
-	default: // as good as lost on the way, which the next record will show
-	}
-}
-
-// write hands records to the producer, which batches those that queue up behind
-// a request. Only reading a record back decides its fate, so a failed write is
-// merely noted.
-func (l *Log) write(ctx context.Context) {
-	note := func(_ *kgo.Record, err error) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.writeErr = err
-	}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case out := <-l.outbox:
-			out.session.client.Kafka().TryProduce(ctx, out.session.stored(out.record), note)
-		}
-	}
-}
-
-// settle decides the pending records up to one of this proxy's that was read back.
-func (l *Log) settle(sequence int64, result Result) []verdict {
-	verdicts := l.me.fail(fmt.Errorf("%w: the write was lost", ErrUnavailable), func(p pending) bool { return p.sequence < sequence })
-	if len(l.me.pending) == 0 || l.me.pending[0].sequence != sequence {
-		return verdicts
-	}
-	p := l.me.pending[0]
-	l.me.pending = l.me.pending[1:]
-	if l.me.acting && result.State.Alive(l.me.id) {
-		l.standing.Store(&standing{id: l.me.id, until: p.sent.Add(l.validity())})
-	}
-	return append(verdicts, verdict{done: p.done, result: result})
-}
-
-// fail ends the oldest pending records, for as long as they match.
-func (me *incarnation) fail(err error, match func(pending) bool) []verdict {
-	var verdicts []verdict
-	for len(me.pending) > 0 && match(me.pending[0]) {
-		verdicts = append(verdicts, verdict{done: me.pending[0].done, err: err})
-		me.pending = me.pending[1:]
-	}
-	return verdicts
-}
-
 // And joins two commands, so that both take effect or neither.
 func (c Command) And(other Command) Command {
 	return Command{If: slices.Concat(c.If, other.If), Put: slices.Concat(c.Put, other.Put), Delete: slices.Concat(c.Delete, other.Delete)}
+}
+
+// Set is the command that gives a key a value if it is still as the state has
+// it. The empty value deletes the key. Where there is nothing to change, the
+// command is empty.
+func Set(state *State, key, value string) Command {
+	entry, _ := state.Get(key)
+	command := Command{If: []Condition{{Key: key, Generation: entry.Generation}}}
+	switch value {
+	case entry.Value:
+		return Command{}
+	case "":
+		command.Delete = []string{key}
+	default:
+		command.Put = []Put{{Key: key, Value: value}}
+	}
+	return command
+}
+
+// Edit applies the command that plan makes of the latest state, and asks plan
+// again if another change came first. An empty command changes nothing. A proxy
+// with no policy is a member for the while. Unless the error is plan's own, it
+// wraps ErrUnavailable or ErrUnknownOutcome.
+func (l *Log) Edit(ctx context.Context, plan func(self ProxyID, state *State) (Command, error)) error {
+	l.setPolicy(func() { l.editors++ })
+	defer l.setPolicy(func() { l.editors-- })
+	var err error
+	for range backoff.Constant(20 * time.Millisecond).Attempts(ctx) {
+		var state *State
+		state, err = l.Sync(ctx)
+		if self, acting := l.Self(); err == nil && acting {
+			command, refusal := plan(self, state)
+			if refusal != nil || len(command.Put)+len(command.Delete) == 0 {
+				return refusal
+			}
+			var result Result
+			if result, err = l.Apply(ctx, command); result.Won {
+				return nil
+			} else if errors.Is(err, ErrUnknownOutcome) {
+				return fmt.Errorf("the change may or may not have been made: %w; look before you try again", err)
+			}
+		}
+	}
+	return fmt.Errorf("the change was not made: %w", cmp.Or(l.Ready(), err, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())))
 }

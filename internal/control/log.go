@@ -24,7 +24,7 @@ import (
 
 type (
 	// State is an immutable view of the entries and the live proxies. Entries do
-	// not vanish with their writer: a holder puts its ProxyID in the value.
+	// not vanish with their writer: an owner puts its ProxyID in the value.
 	State = replay.State
 	// Entry is a value and its generation. An absent key has generation 0.
 	Entry = replay.Entry
@@ -36,25 +36,6 @@ type (
 	Scope = replay.Scope
 	// Kind is the way in which a policy governs a name.
 	Kind = replay.Kind
-)
-
-// The kinds of scope, each with what a proxy does while a peer has such a scope and it has not.
-// The strings are stored, and shown in the status.
-const (
-	// RestrictedTopic limits who may write. Produce is refused.
-	RestrictedTopic Kind = "leased_topic"
-	// CheckedTopic limits what may be written. Produce is refused.
-	CheckedTopic Kind = "inspected_topic"
-	// RedirectedTopic has its writes sent elsewhere. Produce and AddPartitionsToTxn are refused, and the topic is preserved.
-	RedirectedTopic Kind = "claim_topic"
-	// OwnedTopic is written only by proxies. Clients may not change it, and its fetches are edited.
-	OwnedTopic Kind = "owned_topic"
-	// EditedTopic may be written by clients. Its fetches are edited.
-	EditedTopic Kind = "edited_topic"
-	// Group limits the members of a consumer group. Joins are refused.
-	Group Kind = "group"
-	// ManagedOffsets is a group whose offsets the proxy answers for. Requests about them are refused.
-	ManagedOffsets Kind = "queue"
 )
 
 // DefaultHeartbeatTimeout is how long a dead proxy keeps what it held.
@@ -94,9 +75,9 @@ type Log struct {
 	// snapshotEvery is the least number of records between two snapshots.
 	snapshotEvery int64
 
-	state    atomic.Pointer[State]
-	standing atomic.Pointer[standing]
-	rollout  atomic.Pointer[rollout]
+	state      atomic.Pointer[State]
+	membership atomic.Pointer[membership]
+	rollout    atomic.Pointer[rollout]
 
 	// unread lasts until the first try at reading the log has ended.
 	unread    context.Context
@@ -105,27 +86,27 @@ type Log struct {
 	wakeReader, wakeMember wake.Signal
 	outbox                 chan outgoing
 
-	// turn keeps changes, and the calls that report them, in one order. It is
+	// notifying keeps changes, and the calls that report them, in one order. It is
 	// taken before mu.
-	turn      sync.Mutex
+	notifying sync.Mutex
 	announced ProxyID // empty while Self is false
 
-	mu         sync.Mutex
-	policy     Policy // follows from the next three
-	configured Policy
-	enlisted   map[string]bool
-	editors    int
-	session    *session // nil while the log is not loaded
-	me         *incarnation
-	quietUntil time.Time // no join before then
-	silent     map[ProxyID]bool
-	readErr    error
-	writeErr   error
-	misfit     error // of the topic's settings
-	listeners  []*func(Change)
-	changed    chan struct{}
-	reported   *State // the latest state whose Change has been delivered
-	advanced   chan struct{}
+	mu            sync.Mutex
+	policy        Policy // follows from the next three
+	configured    Policy
+	runtimeOwners map[string]bool
+	editors       int
+	session       *session // nil while the log is not loaded
+	me            *incarnation
+	joinAfter     time.Time
+	silent        map[ProxyID]bool
+	readErr       error
+	writeErr      error
+	settingsErr   error
+	listeners     []*func(Change)
+	changed       chan struct{}
+	reported      *State // the latest state whose Change has been delivered
+	advanced      chan struct{}
 }
 
 // session is the log as loaded from one topic without a gap.
@@ -164,7 +145,7 @@ func New(config Config) *Log {
 	l := &Log{
 		config: config, name: config.Cluster.Name("control"), logger: config.Logger, snapshotEvery: 4096,
 		wakeReader: wake.New(), wakeMember: wake.New(), outbox: make(chan outgoing, maxPending),
-		changed: make(chan struct{}), advanced: make(chan struct{}), reported: &State{}, enlisted: map[string]bool{},
+		changed: make(chan struct{}), advanced: make(chan struct{}), reported: &State{}, runtimeOwners: map[string]bool{},
 	}
 	l.unread, l.endUnread = context.WithCancel(context.Background())
 	l.state.Store(l.reported)
@@ -191,8 +172,8 @@ func (l *Log) Run(ctx context.Context) error {
 	workers.Go(func() { (&reader{log: l}).run(background) })
 	workers.Go(func() { l.write(background) })
 	workers.Go(func() { l.compact(ctx) })
-	workers.Go(func() { l.keepSettings(ctx) })
-	l.attend(ctx)
+	workers.Go(func() { l.enforceSettings(ctx) })
+	l.runMember(ctx)
 	l.leave()
 	stop()
 	workers.Wait()

@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"crypto/rand"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -24,9 +23,9 @@ type incarnation struct {
 	heartbeatDue time.Time
 }
 
-// standing is the right to act on holdings. A challenger starts its wait only
-// after reading a record, and the right is counted from before it was sent.
-type standing struct {
+// membership is how long this proxy may act on what its id holds. It counts from before
+// a record was sent, while a peer's wait to expire the proxy starts only after it has read that record.
+type membership struct {
 	id    ProxyID
 	until time.Time
 }
@@ -39,7 +38,7 @@ func (l *Log) validity() time.Duration { return l.config.HeartbeatTimeout * 4 / 
 // Self reports whether this proxy may act on what the id holds. Call it before
 // State. It takes no lock and does not allocate.
 func (l *Log) Self() (id ProxyID, ok bool) {
-	s := l.standing.Load()
+	s := l.membership.Load()
 	if s == nil {
 		return "", false
 	}
@@ -49,26 +48,28 @@ func (l *Log) Self() (id ProxyID, ok bool) {
 	return s.id, now.Before(s.until) && now.UnixNano() < s.until.UnixNano()
 }
 
-func (l *Log) logStanding(id ProxyID) {
+// IsLeader reports whether this proxy is the one to do the upkeep that any could do.
+// For a moment two may think so, or none.
+func (l *Log) IsLeader() bool {
+	self, acting := l.Self()
+	proxies := l.State().Proxies()
+	return acting && len(proxies) > 0 && proxies[0].ID == self
+}
+
+func (l *Log) logMembership(id ProxyID) {
 	if id != "" {
 		l.logger.Info("acting as a member of the control log", zap.String("proxy", string(id)))
-	} else if s := l.standing.Load(); s != nil {
+	} else if l.membership.Load() != nil {
 		l.logger.Warn("governed traffic is refused until a heartbeat is confirmed", zap.Error(l.Ready()))
 	}
 }
 
-// sighting is when this proxy first saw a peer's latest record.
-type sighting struct {
-	sequence int64
-	at       time.Time
-}
-
-// attend joins, sends heartbeats and watches the peers until ctx ends.
-func (l *Log) attend(ctx context.Context) {
-	sightings := map[ProxyID]sighting{}
+// runMember joins, sends heartbeats and watches the peers until ctx ends.
+func (l *Log) runMember(ctx context.Context) {
+	seen := map[ProxyID]lastSeen{}
 	for l.wakeMember.Wait(ctx, l.config.HeartbeatTimeout/20) {
 		var member bool
-		l.update(func() (Change, []verdict) {
+		l.update(func() (Change, []completion) {
 			member = l.policy.Fingerprint != ""
 			return Change{}, l.tick(member)
 		})
@@ -76,23 +77,23 @@ func (l *Log) attend(ctx context.Context) {
 		if member && !acting {
 			// What kept this proxy's heartbeats from the log may have kept the
 			// others' too, so they get their whole timeout again.
-			clear(sightings)
+			clear(seen)
 		}
-		overdue := findOverdue(sightings, l.State(), time.Now())
+		overdue := findOverdue(seen, l.State(), time.Now())
 		if member {
-			l.challenge(overdue, sightings)
+			l.expire(overdue, seen)
 		} else {
 			l.leave()
-			l.disregard(ctx, overdue)
+			l.ignoreSilent(ctx, overdue)
 		}
 	}
 }
 
 // tick does what has fallen due. The caller holds mu.
-func (l *Log) tick(member bool) []verdict {
+func (l *Log) tick(member bool) []completion {
 	now := time.Now()
 	if l.me == nil {
-		if member && l.session != nil && l.session.writable && now.After(l.quietUntil) {
+		if member && l.session != nil && l.session.writable && now.After(l.joinAfter) {
 			l.me = &incarnation{
 				id: newProxyID(), acting: true, heartbeatDue: now.Add(l.heartbeatInterval()),
 			}
@@ -100,7 +101,7 @@ func (l *Log) tick(member bool) []verdict {
 		}
 		return nil
 	}
-	verdicts := l.me.fail(ErrUnknownOutcome, func(p pending) bool { return now.Sub(p.sent) > l.validity() })
+	completions := l.me.fail(ErrUnknownOutcome, func(p pending) bool { return now.Sub(p.sent) > l.validity() })
 	switch {
 	case !l.me.joined && len(l.me.pending) == 0:
 		l.me = nil
@@ -114,7 +115,7 @@ func (l *Log) tick(member bool) []verdict {
 		l.me.heartbeatDue = now.Add(l.heartbeatInterval())
 		l.send(heartbeat, ignore)
 	}
-	return verdicts
+	return completions
 }
 
 func newProxyID() ProxyID { return ProxyID(strings.ToLower(rand.Text()[:16])) }
@@ -128,77 +129,14 @@ func (l *Log) profile() *replay.Profile {
 	}
 }
 
-// findOverdue updates the sightings, and lists the proxies that have written
-// nothing for the whole of their own timeout.
-func findOverdue(sightings map[ProxyID]sighting, state *State, now time.Time) []Proxy {
-	maps.DeleteFunc(sightings, func(id ProxyID, _ sighting) bool { return !state.Alive(id) })
-	var overdue []Proxy
-	for _, peer := range state.Proxies() {
-		if seen, found := sightings[peer.ID]; !found || seen.sequence != peer.Sequence {
-			sightings[peer.ID] = sighting{peer.Sequence, now}
-		} else if now.Sub(seen.at).Milliseconds() > peer.TimeoutMillis {
-			overdue = append(overdue, peer)
-		}
-	}
-	return overdue
-}
-
-func (l *Log) challenge(overdue []Proxy, sightings map[ProxyID]sighting) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, peer := range overdue {
-		if _, acting := l.Self(); !acting {
-			return
-		}
-		delete(sightings, peer.ID) // one challenge for each timeout
-		expiry := &replay.Expiry{Proxy: peer.ID, Sequence: peer.Sequence}
-		l.send(replay.Record{Type: replay.TypeExpire, Expire: expiry}, func(result Result, _ error) {
-			if result.Won {
-				l.metrics.expiries.Inc()
-				l.logger.Warn("expired a proxy that stopped sending heartbeats",
-					zap.String("proxy", string(peer.ID)), zap.String("address", peer.Address))
-			}
-		})
-	}
-}
-
-// disregard is how a proxy that writes nothing gets over a dead peer, which
-// there may be no member left to expire.
-func (l *Log) disregard(ctx context.Context, overdue []Proxy) {
-	l.mu.Lock()
-	news := slices.ContainsFunc(overdue, func(peer Proxy) bool { return !l.silent[peer.ID] })
-	l.mu.Unlock()
-	state := l.State()
-	if news {
-		ctx, cancel := context.WithTimeout(ctx, l.heartbeatInterval())
-		defer cancel()
-		var err error
-		if state, err = l.Sync(ctx); err != nil {
-			return // it may be this proxy that is cut off
-		}
-	}
-	silent := map[ProxyID]bool{}
-	for _, peer := range overdue {
-		if latest, _ := state.Proxy(peer.ID); latest.Sequence == peer.Sequence {
-			silent[peer.ID] = true
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !maps.Equal(silent, l.silent) {
-		l.silent = silent
-		l.compareWithPeers()
-	}
-}
-
 // leave stops acting, and then tells the peers, so that they need not wait.
 func (l *Log) leave() {
 	var left chan struct{}
-	l.update(func() (Change, []verdict) {
+	l.update(func() (Change, []completion) {
 		if l.me != nil {
 			left = make(chan struct{})
 			l.me.acting = false
-			l.standing.Store(nil)
+			l.membership.Store(nil)
 			l.send(replay.Record{Type: replay.TypeLeave}, func(Result, error) { close(left) })
 		}
 		return Change{}, nil
@@ -211,16 +149,16 @@ func (l *Log) leave() {
 	case <-time.After(min(l.validity(), 3*time.Second)):
 		l.logger.Warn("could not leave the control log; the other proxies will wait for the heartbeat timeout")
 	}
-	l.update(func() (Change, []verdict) { return Change{}, l.abandon(ErrUnknownOutcome) })
+	l.update(func() (Change, []completion) { return Change{}, l.abandon(ErrUnknownOutcome) })
 }
 
 // abandon gives up the incarnation, if there is one. The caller holds mu.
-func (l *Log) abandon(err error) []verdict {
+func (l *Log) abandon(err error) []completion {
 	me := l.me
 	if me == nil {
 		return nil
 	}
 	l.me = nil
-	l.standing.Store(nil)
+	l.membership.Store(nil)
 	return me.fail(err, func(pending) bool { return true })
 }

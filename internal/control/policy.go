@@ -5,6 +5,25 @@ import (
 	"time"
 )
 
+// The kinds of scope, each with what a proxy does while a peer has such a scope and it has not.
+// The strings are stored, and shown in the status.
+const (
+	// RestrictedTopic limits who may write. Produce is refused.
+	RestrictedTopic Kind = "leased_topic"
+	// CheckedTopic limits what may be written. Produce is refused.
+	CheckedTopic Kind = "inspected_topic"
+	// RedirectedTopic has its writes sent elsewhere. Produce and AddPartitionsToTxn are refused, and the topic is preserved.
+	RedirectedTopic Kind = "claim_topic"
+	// OwnedTopic is written only by proxies. Clients may not change it, and its fetches are edited.
+	OwnedTopic Kind = "owned_topic"
+	// EditedTopic may be written by clients. Its fetches are edited.
+	EditedTopic Kind = "edited_topic"
+	// Group limits the members of a consumer group. Joins are refused.
+	Group Kind = "group"
+	// ManagedOffsets is a group whose offsets the proxy answers for. Requests about them are refused.
+	ManagedOffsets Kind = "queue"
+)
+
 // Policy is what a proxy tells its peers about its config.
 type Policy struct {
 	// Fingerprint is equal on proxies whose policies are. A proxy with an empty
@@ -19,12 +38,12 @@ func (l *Log) Configure(policy Policy) {
 	l.setPolicy(func() { l.configured = policy })
 }
 
-// SetRuntimePolicies says whether a feature has policies that were defined at run time. They
+// SetRuntimePolicies says whether an owner has policies that were defined at run time. They
 // make a member of a proxy whose config has none.
-func (l *Log) SetRuntimePolicies(feature string, enlisted bool) {
+func (l *Log) SetRuntimePolicies(owner string, has bool) {
 	l.setPolicy(func() {
-		if delete(l.enlisted, feature); enlisted {
-			l.enlisted[feature] = true
+		if delete(l.runtimeOwners, owner); has {
+			l.runtimeOwners[owner] = true
 		}
 	})
 }
@@ -33,7 +52,7 @@ func (l *Log) setPolicy(change func()) {
 	l.mu.Lock()
 	before := l.policy
 	change()
-	if l.policy = l.configured; len(l.enlisted)+l.editors > 0 && l.policy.Fingerprint == "" {
+	if l.policy = l.configured; len(l.runtimeOwners)+l.editors > 0 && l.policy.Fingerprint == "" {
 		l.policy.Fingerprint = "run-time"
 	}
 	if l.policy.Fingerprint == before.Fingerprint && slices.Equal(l.policy.Governs, before.Governs) {

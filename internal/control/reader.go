@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
+	"penstock/internal/backoff"
 	"penstock/internal/control/internal/replay"
 	"penstock/internal/kafka"
 )
@@ -34,9 +35,9 @@ type reader struct {
 	// foreignSeen keeps a mirror's records from flooding the proxy's log.
 	foreignSeen bool
 	machine     *replay.Machine
-	// delay is the pause after the next failure.
-	delay     time.Duration
-	complaint string
+	// failures counts those in a row, until their pause is at its limit.
+	failures    int
+	lastWarning string
 }
 
 func (r *reader) run(ctx context.Context) {
@@ -63,8 +64,8 @@ func (r *reader) failed(err error, member bool) time.Duration {
 	l.mu.Lock()
 	l.readErr = err
 	l.mu.Unlock()
-	if (member || broken) && r.complaint != err.Error() {
-		r.complaint = err.Error()
+	if (member || broken) && r.lastWarning != err.Error() {
+		r.lastWarning = err.Error()
 		l.logger.Warn("cannot read the control log", zap.Error(err))
 	}
 	longest := l.heartbeatInterval()
@@ -74,8 +75,11 @@ func (r *reader) failed(err error, member bool) time.Duration {
 	case !member && !errors.Is(err, kerr.UnknownTopicOrPartition):
 		longest = 3 * l.config.HeartbeatTimeout // it may well have no credentials
 	}
-	r.delay = min(max(2*r.delay, 20*time.Millisecond), longest)
-	return r.delay
+	delay := backoff.Policy{First: 20 * time.Millisecond, Max: longest}.Delay(r.failures)
+	if delay < longest {
+		r.failures++
+	}
+	return delay
 }
 
 // follow reads until an error, or until a first policy calls for a check of the topic.
@@ -103,8 +107,8 @@ func (r *reader) follow(ctx context.Context, member bool) error {
 		if err != nil {
 			return err
 		}
-		r.delay, r.complaint = 0, ""
-		l.update(func() (Change, []verdict) { return l.publish(batch) })
+		r.failures, r.lastWarning = 0, ""
+		l.update(func() (Change, []completion) { return l.publish(batch) })
 	}
 	return nil
 }
@@ -127,8 +131,8 @@ func (r *reader) find(ctx context.Context, member bool) error {
 	}
 	if member && (missing || err == nil && (!r.checked || topic.ID != r.topic.ID)) {
 		topic, err = l.ensureTopic(ctx, r.lost != nil || r.session != nil)
-		_, misfit := errors.AsType[*kafka.SpecMismatchError](err)
-		missing, r.checked = missing && misfit, err == nil
+		_, mismatch := errors.AsType[*kafka.SpecMismatchError](err)
+		missing, r.checked = missing && mismatch, err == nil
 	}
 	if err == nil && len(topic.Leaders) != 1 {
 		err = &kafka.SpecMismatchError{Topic: l.name, Reasons: []string{"it must have one partition"}}

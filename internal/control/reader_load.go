@@ -52,7 +52,7 @@ func (r *reader) load(ctx context.Context) error {
 	r.lost = nil
 	r.session, r.machine = loaded, machine
 	l.metrics.loads.Inc()
-	l.update(func() (Change, []verdict) {
+	l.update(func() (Change, []completion) {
 		l.session, l.readErr = loaded, nil
 		l.state.Store(machine.State())
 		return Change{Reset: true, Proxies: true}, nil
@@ -118,7 +118,7 @@ func (r *reader) restore(ctx context.Context) (*replay.Machine, int64, error) {
 // unload fails closed. The last good state stays readable.
 func (r *reader) unload(why error) {
 	l := r.log
-	l.update(func() (Change, []verdict) {
+	l.update(func() (Change, []completion) {
 		l.session, l.readErr = nil, why
 		return Change{}, l.abandon(ErrUnknownOutcome)
 	})
@@ -134,20 +134,33 @@ func (r *reader) forget(why string) {
 	l := r.log
 	l.logger.Warn(why + "; all that was held is released")
 	r.unload(errors.New(why))
-	l.update(func() (Change, []verdict) {
+	l.update(func() (Change, []completion) {
 		wait := l.config.HeartbeatTimeout
 		for _, peer := range l.State().Proxies() {
 			wait = max(wait, time.Duration(peer.TimeoutMillis)*time.Millisecond)
 		}
-		l.quietUntil = time.Now().Add(wait)
+		l.joinAfter = time.Now().Add(wait)
 		if l.policy.Fingerprint == "" {
 			r.lost = nil
 			l.state.Store(&State{})
 			return Change{Reset: true}, nil
 		}
 		if r.lost == nil {
-			r.lost = &lostHistory{state: l.State(), topic: r.topic.HexID(), holdings: l.config.TransientPrefixes}
+			r.lost = &lostHistory{state: l.State(), topic: r.topic.HexID(), transientPrefixes: l.config.TransientPrefixes}
 		}
 		return Change{}, nil
 	})
+}
+
+// Read replays the log to its end, and neither creates nor joins it.
+func Read(ctx context.Context, cluster *kafka.Client) (*State, error) {
+	r := &reader{log: New(Config{Cluster: cluster})}
+	defer r.unload(context.Canceled)
+	if err := r.find(ctx, false); err != nil {
+		return nil, err
+	}
+	if err := r.load(ctx); err != nil {
+		return nil, err
+	}
+	return r.log.State(), nil
 }

@@ -123,8 +123,8 @@ func TestANewerRecordStopsEveryProxyUntilTheTopicIsMadeAgain(t *testing.T) {
 func TestADeletedTopicIsWrittenBackWithoutItsHoldings(t *testing.T) {
 	t.Parallel()
 	fake := testkit.Kafka(t)
-	holdings := func(c *control.Config) { c.TransientPrefixes = []string{"held/"} }
-	n, stale := testkit.NewNode(t, fake, holdings), testkit.NewNode(t, fake, holdings)
+	transientPrefixes := func(c *control.Config) { c.TransientPrefixes = []string{"held/"} }
+	n, stale := testkit.NewNode(t, fake, transientPrefixes), testkit.NewNode(t, fake, transientPrefixes)
 	id := n.Join()
 	stale.Join()
 	want := map[string]string{"k/changed": "new"}

@@ -76,10 +76,10 @@ func (l *Log) whyNotMember() error {
 		return fmt.Errorf("topic %s has not been read yet", l.name)
 	case l.policy.Fingerprint == "":
 		return errors.New("this proxy has no policy, and only follows it")
-	case time.Now().Before(l.quietUntil):
+	case time.Now().Before(l.joinAfter):
 		return fmt.Errorf("topic %s lost its history; waiting until no proxy can still act on it", l.name)
-	case l.misfit != nil:
-		return l.misfit
+	case l.settingsErr != nil:
+		return l.settingsErr
 	case l.writeErr != nil:
 		return fmt.Errorf("write to topic %s: %w", l.name, l.writeErr)
 	case l.me == nil || !l.me.joined:

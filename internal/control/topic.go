@@ -29,7 +29,7 @@ func TopicSpec(c *kafka.Client) kafka.TopicSpec {
 // client's request made the broker create it anew, settings that do not fit are set right.
 func (l *Log) ensureTopic(ctx context.Context, used bool) (kafka.Topic, error) {
 	topic, err := l.config.Cluster.EnsureTopic(ctx, TopicSpec(l.config.Cluster))
-	if _, misfit := errors.AsType[*kafka.SpecMismatchError](err); misfit && used {
+	if _, mismatch := errors.AsType[*kafka.SpecMismatchError](err); mismatch && used {
 		if wrong, _ := l.wrongSettings(ctx); wrong != nil {
 			_ = l.resetSettings(ctx, wrong) // the next try shows, and err names the remedy
 		}
@@ -37,13 +37,13 @@ func (l *Log) ensureTopic(ctx context.Context, used bool) (kafka.Topic, error) {
 	return topic, err
 }
 
-// keepSettings undoes a change to the topic's retention or cleanup policy, which would make Kafka
+// enforceSettings undoes a change to the topic's retention or cleanup policy, which would make Kafka
 // drop or refuse its records, until ctx ends.
-func (l *Log) keepSettings(ctx context.Context) {
+func (l *Log) enforceSettings(ctx context.Context) {
 	var checked time.Time
 	for wake.Pause(ctx, l.heartbeatInterval()) {
 		l.mu.Lock()
-		inUse, refused, before := l.session != nil && l.session.writable && l.policy.Fingerprint != "", l.writeErr != nil, l.misfit
+		inUse, refused, before := l.session != nil && l.session.writable && l.policy.Fingerprint != "", l.writeErr != nil, l.settingsErr
 		l.mu.Unlock()
 		if !inUse && before == nil || !refused && time.Since(checked) < l.config.HeartbeatTimeout {
 			continue
@@ -51,18 +51,18 @@ func (l *Log) keepSettings(ctx context.Context) {
 		checked = time.Now()
 		attempt, cancel := context.WithTimeout(ctx, l.config.HeartbeatTimeout)
 		wrong, err := l.wrongSettings(attempt)
-		var misfit error
+		var settingsErr error
 		if wrong != nil {
-			misfit = l.resetSettings(attempt, wrong)
+			settingsErr = l.resetSettings(attempt, wrong)
 		}
 		if cancel(); err != nil || ctx.Err() != nil {
 			continue // the reader reports a topic that is out of reach
 		}
-		if misfit != nil && before == nil {
-			l.logger.Error("the control topic's settings were changed", zap.Error(misfit))
+		if settingsErr != nil && before == nil {
+			l.logger.Error("the control topic's settings were changed", zap.Error(settingsErr))
 		}
 		l.mu.Lock()
-		l.misfit = misfit
+		l.settingsErr = settingsErr
 		l.mu.Unlock()
 	}
 }
@@ -70,7 +70,7 @@ func (l *Log) keepSettings(ctx context.Context) {
 func (l *Log) settingsProblem() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.misfit
+	return l.settingsErr
 }
 
 // wrongSettings gives the changes that would make the topic fit.

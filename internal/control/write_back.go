@@ -17,7 +17,7 @@ import (
 const restoreBytes = maxCommandBytes / 8
 
 // restoration is how far a lost log has been written back. Every command of it is conditional on this
-// entry and rewrites it, so that proxies which remember different amounts take turns.
+// entry and rewrites it, so that proxies which remember different amounts write one after another.
 type restoration struct {
 	// Through is the offset in the lost log below which all is back.
 	Through int64 `json:"through"`
@@ -31,14 +31,14 @@ func restorations() Collection[restoration] {
 
 // lostHistory is the last state that this proxy read from a topic that has been deleted or cut short.
 type lostHistory struct {
-	state    *State
-	topic    string // its id
-	holdings []string
+	state             *State
+	topic             string // its id
+	transientPrefixes []string
 }
 
-func (h *lostHistory) lasts(key string) bool {
+func (h *lostHistory) isDurable(key string) bool {
 	has := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
-	return !has(restorations().Prefix) && !slices.ContainsFunc(h.holdings, has)
+	return !has(restorations().Prefix) && !slices.ContainsFunc(h.transientPrefixes, has)
 }
 
 // plan gives the next command that brings the history into the state of the topic with that id, or an
@@ -69,12 +69,12 @@ func (h *lostHistory) plan(state *State, topic string) (Command, error) {
 	for key, then := range h.state.Range("") {
 		now, present := state.Get(key)
 		outdated := slices.Contains(next.Earlier, now.Generation) || topic == h.topic && now.Generation < then.Generation
-		if h.lasts(key) && then.Generation > next.Through && (!present || outdated && now.Value != then.Value) && add(key, then.Value, now) {
+		if h.isDurable(key) && then.Generation > next.Through && (!present || outdated && now.Value != then.Value) && add(key, then.Value, now) {
 			command.Put = append(command.Put, Put{key, then.Value})
 		}
 	}
 	for key, now := range state.Range("") {
-		if _, known := h.state.Get(key); !known && h.lasts(key) && slices.Contains(next.Earlier, now.Generation) && add(key, "", now) {
+		if _, known := h.state.Get(key); !known && h.isDurable(key) && slices.Contains(next.Earlier, now.Generation) && add(key, "", now) {
 			command.Delete = append(command.Delete, key)
 		}
 	}

@@ -78,7 +78,7 @@ func (w *wait) try(ctx context.Context) (err error) {
 			_, err = w.runner.progress.catchUp(ctx, kafka.LastStable, w.spec.Name)
 		}
 		if err != nil {
-			wake.Pause(ctx, minBackoff)
+			wake.Pause(ctx, retryDelay)
 			return err
 		}
 	}
@@ -90,7 +90,7 @@ func (w *wait) try(ctx context.Context) (err error) {
 	})
 	if err != nil && brief.Err() == nil {
 		w.behind = nil
-		wake.Pause(ctx, minBackoff)
+		wake.Pause(ctx, retryDelay)
 	}
 	return cmp.Or(w.behind, err)
 }

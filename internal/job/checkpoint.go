@@ -40,7 +40,7 @@ type checkpoints struct {
 func (c *checkpoints) note(progress Progress, soon bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	progress.Format, progress.Writing, progress.serial = ProgressFormat, true, c.session.task.runner.serials.Add(1)
+	progress.Format, progress.Writing, progress.serial = progressFormat, true, c.session.task.runner.serials.Add(1)
 	c.last = progress
 	c.session.task.runner.progress.setLocal(c.session.task.spec.Name, progress)
 	if soon && c.timer == nil {
@@ -89,6 +89,6 @@ func (c *checkpoints) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Duration(len(t.runner.configured()))*closeTimePerJob)
 	defer cancel()
 	if c.flush(ctx, true) != nil {
-		t.runner.progress.salvage(t.spec.Name, c.last)
+		t.runner.progress.remember(t.spec.Name, c.last)
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"penstock/internal/kafka"
 )
 
-// provenAfter is how long an idle run must last before the last failure is no longer shown.
-const provenAfter = 2 * time.Second
+// recoveredAfter is how long an idle run must last before the last failure is no longer shown.
+const recoveredAfter = 2 * time.Second
 
 // consume runs the worker until an error.
 func (s *Session) consume(ctx context.Context, worker Worker) error {
@@ -23,11 +23,11 @@ func (s *Session) consume(ctx context.Context, worker Worker) error {
 	defer s.input.subscription.Close()
 	for began := time.Now(); err == nil; {
 		due := s.wake
-		if proven := began.Add(provenAfter); s.task.lastTrouble() != (trouble{}) && s.input.trouble() == nil {
-			if !time.Now().Before(proven) {
+		if recovered := began.Add(recoveredAfter); s.task.lastTrouble() != (trouble{}) && s.input.trouble() == nil {
+			if !time.Now().Before(recovered) {
 				s.Recovered()
-			} else if due.IsZero() || proven.Before(due) {
-				due = proven
+			} else if due.IsZero() || recovered.Before(due) {
+				due = recovered
 			}
 		}
 		err = s.step(ctx, worker, due)
@@ -77,7 +77,7 @@ func (s *Session) begin(ctx context.Context) (starts, stable [][]int64, err erro
 
 func (s *Session) countSkipped(topic string, offsets int64) {
 	if offsets > 0 {
-		s.task.runner.skips.WithLabelValues(s.task.spec.Name).Add(float64(offsets))
+		s.task.runner.metrics.skips.WithLabelValues(s.task.spec.Name).Add(float64(offsets))
 		s.task.logger.Error("Kafka deleted source records before the job had read them; going on from the oldest that remain",
 			zap.String("topic", topic), zap.Int64("offsets", offsets))
 	}
@@ -89,25 +89,25 @@ func (s *Session) step(ctx context.Context, worker Worker, due time.Time) error 
 	if !s.caughtUp && in.caughtUp() {
 		due = time.Now()
 	}
-	news, err := in.poll(ctx, due, s.changed)
-	if err != nil || news.check {
+	polled, err := in.poll(ctx, due, s.changed)
+	if err != nil || polled.check {
 		if changed := s.Check(ctx); err == nil && changed != nil || errors.Is(changed, ErrRestart) {
 			return changed
 		} else if err != nil {
 			return readFailure(err)
 		}
 	}
-	for topic, offsets := range news.skipped {
+	for topic, offsets := range polled.skipped {
 		s.countSkipped(topic, offsets)
 	}
 	now, wasCaughtUp := time.Now(), s.caughtUp
-	s.unsettled, s.horizon, s.caughtUp = s.unsettled || news.moved, in.horizon(now), in.caughtUp()
+	s.moved, s.horizon, s.caughtUp = s.moved || polled.moved, in.horizon(now), in.caughtUp()
 	woken := !s.wake.IsZero() && !now.Before(s.wake)
 	if woken {
 		s.wake = time.Time{}
 	}
-	if len(news.records) > 0 || woken || news.trimmed || s.caughtUp != wasCaughtUp {
-		out, err := worker(ctx, news.records)
+	if len(polled.records) > 0 || woken || polled.trimmed || s.caughtUp != wasCaughtUp {
+		out, err := worker(ctx, polled.records)
 		if err == nil {
 			err = s.Write(ctx, out)
 		}
@@ -115,13 +115,13 @@ func (s *Session) step(ctx context.Context, worker Worker, due time.Time) error 
 			return err
 		}
 	}
-	if !s.held && s.hasNews() {
+	if !s.held && s.needsCheckpoint() {
 		s.CheckpointSoon()
 	}
-	s.task.records.Add(float64(len(news.records)))
+	s.task.records.Add(float64(len(polled.records)))
 	if trouble := in.trouble(); trouble != nil {
 		s.Report(trouble)
-	} else if len(news.records) > 0 && !s.held {
+	} else if len(polled.records) > 0 && !s.held {
 		s.Recovered()
 	}
 	return nil

@@ -18,13 +18,13 @@ func TestProgressOfFormat2AndWhatGoesWithItAreReadWhole(t *testing.T) {
 	for page := range made.Jobs {
 		samples.ExpectWhole(offerKey("x7k2", page), encode(offer{Format: made.Format, Jobs: made.Jobs[page : page+1]}), nil)
 	}
-	var began begun
+	var began begunEntry
 	err = json.Unmarshal([]byte(samples.Value(begunPrefix+"sow/orders.sow")), &began)
 	samples.ExpectWhole(begunPrefix+"sow/orders.sow", encode(began), err)
 }
 
 func TestStoredOwnersAndOffersAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
-	samples.ExpectWhole(ownerPrefix+"sow/orders.sow", encode(readOwnership(samples.State(), "sow/orders.sow")), nil)
+	samples.ExpectWhole(ownerPrefix+"sow/orders.sow", encode(readOwner(samples.State(), "sow/orders.sow")), nil)
 	samples.ExpectWhole(offerPrefix+"x7k2", encode(readOffer(samples.State(), "x7k2")), nil)
 }

@@ -15,7 +15,7 @@ import (
 
 const (
 	maxStepBytes = 4 << 20
-	// silentTime is how long a merge by time waits for a partition that is owed records and gets none.
+	// silentTime is how long a merge by time waits for a partition that is behind and gets no records.
 	silentTime = 4 * time.Second
 )
 
@@ -27,9 +27,9 @@ type input struct {
 	byCursor     map[*kafka.Cursor]*partition
 	starts       [][]int64
 	troubled     map[*partition]error
-	// queued is the weight of the records in all partitions, and given that of news.records.
+	// queued is the weight of the records in all partitions, and given that of polled.records.
 	queued, given int
-	news          news
+	polled        polled
 	ready         byOldest
 }
 
@@ -47,8 +47,8 @@ type partition struct {
 	stuck bool
 }
 
-// news is the outcome of a poll. Its records are good until the next.
-type news struct {
+// polled is the outcome of a poll. Its records are good until the next.
+type polled struct {
 	records []*kgo.Record
 	// moved is about the progress, and trimmed about a source's log start. check says that the session's Changed was sent.
 	moved, trimmed, check, troubled bool
@@ -66,12 +66,12 @@ func newInput(c *kafka.Client, sources []kafka.Topic, positions []Position, star
 	return in
 }
 
-// poll waits for news, until due unless that is zero.
-func (in *input) poll(ctx context.Context, due time.Time, changed <-chan struct{}) (news, error) {
-	clear(in.news.records)
-	in.news, in.given = news{records: in.news.records[:0]}, 0
-	if in.subscription.Keep(in.queued); in.queued == 0 && cap(in.news.records) > 1024 {
-		in.news.records = nil
+// poll waits for a change, until due unless that is zero.
+func (in *input) poll(ctx context.Context, due time.Time, changed <-chan struct{}) (polled, error) {
+	clear(in.polled.records)
+	in.polled, in.given = polled{records: in.polled.records[:0]}, 0
+	if in.subscription.Keep(in.queued); in.queued == 0 && cap(in.polled.records) > 1024 {
+		in.polled.records = nil
 	}
 	var wake, silent <-chan time.Time
 	if !due.IsZero() {
@@ -80,13 +80,13 @@ func (in *input) poll(ctx context.Context, due time.Time, changed <-chan struct{
 	for {
 		select {
 		case <-changed:
-			in.news.check = true
+			in.polled.check = true
 		default:
 		}
 		if err := in.gather(ctx); err != nil || ctx.Err() != nil {
-			return news{}, cmp.Or(err, ctx.Err())
+			return polled{}, cmp.Or(err, ctx.Err())
 		}
-		if n := in.news; n.moved || n.trimmed || n.check || n.troubled {
+		if n := in.polled; n.moved || n.trimmed || n.check || n.troubled {
 			return n, nil
 		}
 		if in.queued > 0 && silent == nil {
@@ -95,13 +95,13 @@ func (in *input) poll(ctx context.Context, due time.Time, changed <-chan struct{
 		select {
 		case <-in.subscription.Ready():
 		case <-changed:
-			in.news.check = true
+			in.polled.check = true
 		case <-silent:
 			for _, p := range in.partitions {
 				p.stuck = p.stuck || len(p.queue) == 0 && p.behind()
 			}
 		case <-wake:
-			return in.news, nil
+			return in.polled, nil
 		case <-ctx.Done():
 		}
 	}
@@ -134,19 +134,19 @@ func (in *input) gather(ctx context.Context) error {
 func (in *input) accept(piece kafka.Piece) {
 	p := in.byCursor[piece.Cursor]
 	if _, was := in.troubled[p]; piece.Trouble != nil {
-		in.troubled[p], p.stuck, in.news.troubled = readTrouble(piece), true, true
+		in.troubled[p], p.stuck, in.polled.troubled = readTrouble(piece), true, true
 	} else if was {
 		delete(in.troubled, p)
-		p.stuck, in.news.troubled = false, true
+		p.stuck, in.polled.troubled = false, true
 	}
 	if start := &in.starts[p.source][piece.Partition]; piece.LogStart > *start {
-		*start, in.news.trimmed = piece.LogStart, true
+		*start, in.polled.trimmed = piece.LogStart, true
 	}
 	if piece.Skipped > 0 {
-		if in.news.skipped == nil {
-			in.news.skipped = map[string]int64{}
+		if in.polled.skipped == nil {
+			in.polled.skipped = map[string]int64{}
 		}
-		in.news.skipped[piece.Topic.Name] += piece.Skipped
+		in.polled.skipped[piece.Topic.Name] += piece.Skipped
 	}
 	in.queued += piece.Weight
 	p.end, p.after, p.queue = max(p.end, piece.LastStable), piece.Next, slices.DeleteFunc(piece.Records, func(record *kgo.Record) bool {
@@ -158,12 +158,12 @@ func (in *input) accept(piece kafka.Piece) {
 	if len(p.queue) > 0 {
 		p.stuck = false
 	} else if p.after > *p.next {
-		*p.next, in.news.moved = p.after, true
+		*p.next, in.polled.moved = p.after, true
 	}
 }
 
-// release moves queued records to the news, oldest first. A merge by time stops
-// where a partition that has more to come runs dry.
+// release moves queued records to polled, oldest first. A merge by time stops
+// where a partition that has more to come has no record queued.
 func (in *input) release() {
 	if in.ready = in.ready[:0]; in.queued == 0 {
 		return
@@ -182,7 +182,7 @@ func (in *input) release() {
 		weight := records.Weight(record)
 		p.queue[0], p.queue, in.queued, in.given = nil, p.queue[1:], in.queued-weight, in.given+weight
 		*p.next, p.latest = record.Offset+1, record.Timestamp.UnixMilli()
-		in.news.records, in.news.moved = append(in.news.records, record), true
+		in.polled.records, in.polled.moved = append(in.polled.records, record), true
 		if len(p.queue) > 0 {
 			heap.Fix(&in.ready, 0)
 			continue

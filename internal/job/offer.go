@@ -45,7 +45,7 @@ func writeOffer(state *control.State, self control.ProxyID, jobs []string) (comm
 	written := map[string]bool{}
 	for page := range slices.Chunk(jobs, offerPageJobs) {
 		key := offerKey(self, len(written))
-		commands, written[key] = appendWrite(commands, state, key, encode(offer{Format: ProgressFormat, Jobs: page})), true
+		commands, written[key] = appendWrite(commands, state, key, encode(offer{Format: progressFormat, Jobs: page})), true
 	}
 	for _, prefix := range []string{offerPrefix, offerPagePrefix} {
 		for key := range state.Range(prefix) {

@@ -2,6 +2,8 @@ package job
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"go.uber.org/zap"
@@ -11,11 +13,11 @@ import (
 
 const (
 	stallPause = 250 * time.Millisecond
-	// maxTurns is how many jobs may wait for the transaction coordinators at once.
-	maxTurns = 192
+	// coordinatorSlots is how many jobs may wait for the transaction coordinators at once.
+	coordinatorSlots = 192
 )
 
-// Ownership is a run's hold on its job. It is all that a Spec's Run gets.
+// Ownership lets a run confirm that it owns its job, and report on it. It is all that a Spec's Run gets.
 type Ownership struct {
 	task    *task
 	stalled bool
@@ -23,17 +25,27 @@ type Ownership struct {
 
 // Confirm fails unless this proxy owns the job. It goes through the control log,
 // so the answer rests on no clock. Jobs that ask at once share one record.
-func (o *Ownership) Confirm(ctx context.Context) error { return o.task.confirm(ctx) }
+func (o *Ownership) Confirm(ctx context.Context) error {
+	t := o.task
+	result, err := t.runner.confirm(ctx)
+	if err != nil {
+		return fmt.Errorf("confirm the job's owner: %w", err)
+	}
+	if readOwner(result.State, t.spec.Name).Proxy != t.owner || !result.State.Alive(t.owner) {
+		return errors.New("this proxy no longer owns the job")
+	}
+	return nil
+}
 
-// WithCoordinatorSlot is for a step that needs a transaction coordinator. Its time counts from its turn,
+// WithCoordinatorSlot is for a step that needs a transaction coordinator. Its timeout counts from when it gets a slot,
 // or a thousand jobs that start at once would time out behind each other, over and over.
 func (o *Ownership) WithCoordinatorSlot(life context.Context, step func(context.Context) error) error {
-	turns := o.task.runner.turns
-	if err := turns.Acquire(life, 1); err != nil {
+	slots := o.task.runner.coordinatorSlots
+	if err := slots.Acquire(life, 1); err != nil {
 		return err
 	}
-	defer turns.Release(1)
-	return inTime(life, step)
+	defer slots.Release(1)
+	return withStepTimeout(life, step)
 }
 
 // Report shows on every proxy what holds the job up.
@@ -55,4 +67,20 @@ func (o *Ownership) Stall(ctx context.Context, cause error) error {
 	}
 	wake.Pause(ctx, stallPause)
 	return ctx.Err()
+}
+
+func withStepTimeout(life context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(life, StepTimeout)
+	defer cancel()
+	return step(ctx)
+}
+
+// WithGracePeriod returns a context that ends a moment after a job's, so that a write under way can finish.
+func WithGracePeriod(job context.Context) (_ context.Context, end func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(job))
+	forgetStop := context.AfterFunc(job, func() { time.AfterFunc(stopGrace, cancel) })
+	return ctx, func() {
+		forgetStop()
+		cancel()
+	}
 }

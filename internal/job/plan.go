@@ -1,58 +1,12 @@
 package job
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"penstock/internal/control"
 )
-
-const (
-	keyPrefix   = "job/"
-	ownerPrefix = keyPrefix + "owner/"
-	begunPrefix = keyPrefix + "begun/"
-	// format is the version of ownerships and of begun.
-	format = 1
-)
-
-// ownership is the value under ownerPrefix and a job's name.
-type ownership struct {
-	Format int             `json:"format"`
-	Proxy  control.ProxyID `json:"proxy"`
-	trouble
-}
-
-// trouble is what keeps a job from moving.
-type trouble struct {
-	Error   string `json:"error,omitempty"`
-	Stopped bool   `json:"stopped,omitempty"`
-}
-
-// begun is the value under begunPrefix and a job's name. It tells a job whose progress was deleted from a new one.
-type begun struct {
-	Format           int    `json:"format"`
-	Revision         string `json:"revision"`
-	OutputID         string `json:"output_id"`
-	OutputPartitions int    `json:"output_partitions"`
-}
-
-func encode(value any) string {
-	data, err := json.Marshal(value)
-	if err != nil {
-		panic(err) // the stored types hold nothing that JSON cannot express
-	}
-	return string(data)
-}
-
-// readOwnership names nobody for an entry that is absent or damaged. Every
-// format keeps the proxy field, so a newer owner is respected.
-func readOwnership(state *control.State, job string) (held ownership) {
-	if entry, found := state.Get(ownerPrefix + job); !found || json.Unmarshal([]byte(entry.Value), &held) != nil {
-		return ownership{}
-	}
-	return held
-}
 
 // plan says who should own each job, given the live owners and each job's
 // candidates. Moving a job costs its state, so one moves only to even out a
@@ -82,5 +36,39 @@ func plan(owners map[string]control.ProxyID, candidates map[string][]control.Pro
 	return wanted
 }
 
-// TransientPrefixes is this package's part of control.Config.TransientPrefixes.
-func TransientPrefixes() []string { return []string{offerPrefix, offerPagePrefix, ownerPrefix} }
+// readAssignments reads the live owners and candidates, with this proxy offering the
+// given jobs. Its commands record that offer and clear those of dead proxies.
+func readAssignments(state *control.State, self control.ProxyID, offered []string) (
+	owners map[string]control.ProxyID, candidates map[string][]control.ProxyID, commands []control.Command,
+) {
+	owners, candidates = map[string]control.ProxyID{}, map[string][]control.ProxyID{}
+	for key := range state.Range(ownerPrefix) {
+		job := strings.TrimPrefix(key, ownerPrefix)
+		if owner := readOwner(state, job).Proxy; state.Alive(owner) {
+			owners[job] = owner
+		}
+	}
+	// A proxy that writes an older format of progress cannot read this one's. So a job stays
+	// among such proxies until the last has gone, and once it has left them it never goes back.
+	older, isOlder := map[string][]control.ProxyID{}, map[control.ProxyID]bool{}
+	for _, proxy := range state.Proxies() {
+		made := offer{Format: progressFormat, Jobs: offered}
+		if proxy.ID != self {
+			made = readOffer(state, proxy.ID)
+		}
+		among := candidates
+		if isOlder[proxy.ID] = len(made.Jobs) > 0 && made.Format < progressFormat; isOlder[proxy.ID] {
+			among = older
+		}
+		for _, job := range made.Jobs {
+			among[job] = append(among[job], proxy.ID)
+		}
+	}
+	for job, proxies := range older {
+		if owner, owned := owners[job]; !owned || isOlder[owner] || len(candidates[job]) == 0 {
+			candidates[job] = proxies
+		}
+	}
+	offered = slices.DeleteFunc(offered, func(job string) bool { return !slices.Contains(candidates[job], self) })
+	return owners, candidates, writeOffer(state, self, offered)
+}

@@ -57,7 +57,7 @@ func TestStoredProgressKeepsItsMeaning(t *testing.T) {
 	if got, err := decodeProgress(string(storedProgress(t))); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if got := partitionOf("123456789"); got != 0xCBF43926%16 {
+	if got := ProgressPartition("123456789"); got != 0xCBF43926%16 {
 		t.Errorf("the job's partition moved to %d", got)
 	}
 	if _, err := decodeProgress(`{"format":3,"sources":{}}`); err == nil || !strings.Contains(err.Error(), "upgrade this proxy") {

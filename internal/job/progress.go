@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// ProgressFormat is the version of Progress. In format 1 it was written in one transaction with the output.
-	ProgressFormat = 2
+	// progressFormat is the version of Progress. In format 1 it was written in one transaction with the output.
+	progressFormat = 2
 	// maxAbsentSources bounds the topics that a job remembers although they are gone.
 	maxAbsentSources = 256
 )
@@ -121,8 +121,8 @@ func decodeProgress(value string) (p Progress, _ error) {
 	}
 	err := json.Unmarshal([]byte(value), &p)
 	switch {
-	case p.Format > ProgressFormat:
-		return Progress{}, fmt.Errorf("its progress has format %d and this penstock reads up to %d; upgrade this proxy", p.Format, ProgressFormat)
+	case p.Format > progressFormat:
+		return Progress{}, fmt.Errorf("its progress has format %d and this penstock reads up to %d; upgrade this proxy", p.Format, progressFormat)
 	case err != nil || p.Format < 1:
 		return Progress{}, errors.New("its stored progress is damaged")
 	}

@@ -35,7 +35,7 @@ func (s *Session) Tail(ctx context.Context, topic kafka.Topic, visit func(*kgo.R
 }
 
 func (s *Session) tailStart(topic kafka.Topic, ends []int64) []int64 {
-	if s.Previous.Format < ProgressFormat {
+	if s.Previous.Format < progressFormat {
 		return slices.Clone(ends) // there was no run, or it wrote its progress with its output
 	}
 	starts := make([]int64, len(ends))

@@ -52,37 +52,37 @@ type Session struct {
 	renewal     *time.Timer
 	// ends has where the Outputs ended when the run began.
 	ends [][]int64
-	// progress counts all that the worker has been given. settled is the last
+	// progress counts all that the worker has been given. complete is the last
 	// progress whose output is known to be whole.
-	progress, settled Progress
+	progress, complete Progress
 	// replayed, while it is set, says whether the last run's tail has no more to say.
 	replayed func() bool
 
-	// The rest is for a Worker. unsettled means that the offsets of progress and settled differ.
-	unsettled, held, caughtUp bool
-	wake, horizon             time.Time
-	input                     *input
+	// The rest is for a Worker. moved means that the offsets of progress and complete differ.
+	moved, held, caughtUp bool
+	wake, horizon         time.Time
+	input                 *input
 }
 
 // startOver makes the run a new build, from the sources' beginning.
 // A Write before Open returns then marks the output as belonging to no build,
 // so a crash in between leads to a Rebuild.
 func (s *Session) startOver() {
-	s.place(rand.Text()[:12], nil)
-	s.settled = Progress{OutputID: s.progress.OutputID, Notes: s.Previous.Notes}
+	s.setProgress(rand.Text()[:12], nil)
+	s.complete = Progress{OutputID: s.progress.OutputID, Notes: s.Previous.Notes}
 }
 
 // Continue is for Open, before any Write. It takes the output and the offsets of
 // Previous for those of the present revision, although Rebuild is set.
 func (s *Session) Continue() {
-	s.place(s.Previous.Build, s.Previous.Sources)
-	s.settled = s.progress.clone()
+	s.setProgress(s.Previous.Build, s.Previous.Sources)
+	s.complete = s.progress.clone()
 	for i, topic := range s.Outputs {
-		s.settled.Outputs = append(s.settled.Outputs, Position{Topic: topic.Name, ID: topic.HexID(), Offsets: s.tailStart(topic, s.ends[i])})
+		s.complete.Outputs = append(s.complete.Outputs, Position{Topic: topic.Name, ID: topic.HexID(), Offsets: s.tailStart(topic, s.ends[i])})
 	}
 }
 
-func (s *Session) place(build string, earlier []Position) {
+func (s *Session) setProgress(build string, earlier []Position) {
 	s.progress = Progress{
 		Revision: s.task.spec.Revision, Build: build,
 		OutputID: s.Output.HexID(), OutputPartitions: len(s.Output.Leaders), Sources: positions(s.Sources, earlier),
@@ -106,7 +106,7 @@ func (s *Session) BatchLimit(topic string) int { return s.limits[topic] }
 func (s *Session) Write(ctx context.Context, records []*kgo.Record) error {
 	// The next owner must learn that it has to fence.
 	if s.checkpoints.stored.Load() == nil {
-		s.checkpoints.note(s.settled, false)
+		s.checkpoints.note(s.complete, false)
 		if err := s.flush(ctx); err != nil {
 			return err
 		}
@@ -125,52 +125,42 @@ func (s *Session) write(job context.Context, records []*kgo.Record) error {
 	return s.producer.Write(ctx, records)
 }
 
-// WithGracePeriod returns a context that ends a moment after a job's, so that a write under way can finish.
-func WithGracePeriod(job context.Context) (_ context.Context, end func()) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(job))
-	forgetStop := context.AfterFunc(job, func() { time.AfterFunc(stopGrace, cancel) })
-	return ctx, func() {
-		forgetStop()
-		cancel()
-	}
-}
-
 // CheckpointSoon has the Notes stored within a tenth of a second, with the ends of all
 // that has been written. Runner.Follow shows them on this proxy at once. It does not wait.
-func (s *Session) CheckpointSoon() { s.settle(true) }
+func (s *Session) CheckpointSoon() { s.markComplete(true) }
 
 // Checkpoint is CheckpointSoon that returns once they are stored.
 func (s *Session) Checkpoint(ctx context.Context) error {
-	s.settle(false)
+	s.markComplete(false)
 	return s.flush(ctx)
 }
 
-func (s *Session) settle(soon bool) {
-	tail := s.settled.Outputs
+func (s *Session) markComplete(soon bool) {
+	tail := s.complete.Outputs
 	s.progress.Notes = s.Notes
-	s.settled, s.unsettled = s.progress.clone(), false
+	s.complete, s.moved = s.progress.clone(), false
 	if s.replayed != nil && !s.replayed() {
-		s.settled.Outputs = tail
+		s.complete.Outputs = tail
 	} else {
 		s.replayed = nil
 		for i, topic := range s.Outputs {
 			at := Position{Topic: topic.Name, ID: topic.HexID(), Offsets: slices.Clone(s.ends[i])}
 			s.producer.RaiseEnds(topic.Name, at.Offsets)
-			s.settled.Outputs = append(s.settled.Outputs, at)
+			s.complete.Outputs = append(s.complete.Outputs, at)
 		}
 	}
-	s.checkpoints.note(s.settled, soon)
+	s.checkpoints.note(s.complete, soon)
 }
 
 func (s *Session) flush(ctx context.Context) error {
 	err := s.checkpoints.flush(ctx, false)
-	if err == nil && s.settled.Build != "" {
-		s.task.noteBegun(begun{Format: format, Revision: s.settled.Revision, OutputID: s.settled.OutputID, OutputPartitions: s.settled.OutputPartitions})
+	if err == nil && s.complete.Build != "" {
+		s.task.noteBegun(begunEntry{Format: format, Revision: s.complete.Revision, OutputID: s.complete.OutputID, OutputPartitions: s.complete.OutputPartitions})
 	}
 	return err
 }
 
-func (s *Session) hasNews() bool { return s.unsettled || !maps.Equal(s.Notes, s.settled.Notes) }
+func (s *Session) needsCheckpoint() bool { return s.moved || !maps.Equal(s.Notes, s.complete.Notes) }
 
 // Changed is sent when the job should call Check. An idle job need do nothing else.
 func (s *Session) Changed() <-chan struct{} { return s.changed }

@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,8 +50,6 @@ func (r *Runner) find(ctx context.Context, spec Spec, source Source) ([]kafka.To
 	return topics, err
 }
 
-func (s Source) isGlob() bool { return s.Topic.IsGlob() }
-
 func (r *Runner) matches(spec Spec, source Source, topic string) bool {
 	return source.isGlob() && source.Topic.Match(topic) && topic != spec.Output && !r.cluster.Owns(topic) && !r.cluster.Internal(topic)
 }
@@ -86,20 +83,6 @@ type DeletedSourceError struct{ Topic string }
 
 func (e *DeletedSourceError) Error() string {
 	return fmt.Sprintf("the source %s was deleted; create it again, and it is read from its beginning", e.Topic)
-}
-
-func (s *progressStore) hasRead(jobs []string, topic string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	quoted := encode(topic)
-	return slices.ContainsFunc(jobs, func(job string) bool {
-		value := cmp.Or(s.latest[job], s.salvaged[job])
-		if !strings.Contains(value, quoted) {
-			return false
-		}
-		progress, _ := decodeProgress(value) // progress that cannot be read stops its own job
-		return slices.ContainsFunc(progress.Sources, func(p Position) bool { return p.Topic == topic })
-	})
 }
 
 // end is where a topic ends for the job. What a job has written lies below the

@@ -21,13 +21,13 @@ func (t *task) takeOver(life context.Context) (*Session, error) {
 	if err := s.WithCoordinatorSlot(life, s.takeEpoch); err != nil {
 		return nil, err
 	}
-	if err := inTime(life, func(ctx context.Context) error { return s.openTopics(ctx, spec) }); err != nil {
+	if err := withStepTimeout(life, func(ctx context.Context) error { return s.openTopics(ctx, spec) }); err != nil {
 		return nil, err
 	}
 	if err := s.fence(life); err != nil {
 		return nil, err
 	}
-	err := inTime(life, func(ctx context.Context) (err error) {
+	err := withStepTimeout(life, func(ctx context.Context) (err error) {
 		s.ends, err = t.runner.cluster.OffsetsOfEach(ctx, s.Outputs, kafka.HighWatermark)
 		return err
 	})
@@ -44,19 +44,14 @@ func (t *task) takeOver(life context.Context) (*Session, error) {
 	return s, nil
 }
 
-func inTime(life context.Context, step func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(life, StepTimeout)
-	defer cancel()
-	return step(ctx)
-}
-
-// takeEpoch fences in both directions. Its check spares the rightful owner, and that of openTopics catches a change in between.
+// takeEpoch confirms first, so that a former owner does not fence the present one.
+// openTopics confirms again, for a change in between.
 func (s *Session) takeEpoch(ctx context.Context) (err error) {
 	r := s.task.runner
 	if s.checkpoints.topic, err = r.progress.ensure(ctx); err != nil {
 		return err
 	}
-	if err := s.task.confirm(ctx); err != nil {
+	if err := s.Confirm(ctx); err != nil {
 		return err
 	}
 	s.producer, err = r.cluster.NewProducer(ctx, r.cluster.TransactionalID(s.task.spec.Name))
@@ -65,7 +60,7 @@ func (s *Session) takeEpoch(ctx context.Context) (err error) {
 
 // openTopics also reads the previous progress.
 func (s *Session) openTopics(ctx context.Context, spec Spec) error {
-	if err := s.task.confirm(ctx); err != nil {
+	if err := s.Confirm(ctx); err != nil {
 		return err
 	}
 	err := kafka.WhileSettling(ctx, func() (err error) {
@@ -89,27 +84,27 @@ func (s *Session) openTopics(ctx context.Context, spec Spec) error {
 // that has no value. No earlier owner's checkpoint can follow that.
 func (s *Session) readPrevious(ctx context.Context) (err error) {
 	store, name, topic := s.task.runner.progress, s.task.spec.Name, s.checkpoints.topic
-	claim := &kgo.Record{Topic: topic.Name, Partition: partitionOf(name), Key: []byte(name + " claim")}
-	if err := s.producer.Write(ctx, []*kgo.Record{claim}); err != nil {
+	tombstone := &kgo.Record{Topic: topic.Name, Partition: ProgressPartition(name), Key: []byte(name + " claim")}
+	if err := s.producer.Write(ctx, []*kgo.Record{tombstone}); err != nil {
 		return err
 	}
-	if err := store.reach(ctx, topic, claim.Partition, claim.Offset+1); err != nil {
+	if err := store.awaitOffset(ctx, topic, tombstone.Partition, tombstone.Offset+1); err != nil {
 		return err
 	}
 	if s.Previous, err = store.get(name); err != nil || s.Previous.Format != 0 {
 		return err
 	}
 	// The outputs are the log of all that followed a checkpoint, so an old one will do.
-	if s.Previous, err = store.remembered(name); err != nil || s.Previous.Format != 0 {
+	if s.Previous, err = s.task.runner.Remembered(name); err != nil || s.Previous.Format != 0 {
 		s.task.logger.Warn("a job's progress was deleted; it goes on from what this proxy remembers", zap.String("topic", topic.Name))
 		s.Previous.Writing = true
 		return err
 	}
-	var began begun
+	var began begunEntry
 	if entry, found := s.task.runner.control.State().Get(begunPrefix + name); found && json.Unmarshal([]byte(entry.Value), &began) == nil && began.OutputID == s.Output.HexID() {
 		s.task.logger.Error("a job's progress was deleted, and no proxy remembers it", zap.String("topic", topic.Name))
 		s.Lost, s.Previous = true, Progress{
-			Format: ProgressFormat, Revision: began.Revision, Build: "lost", OutputID: began.OutputID, OutputPartitions: began.OutputPartitions, Writing: true,
+			Format: progressFormat, Revision: began.Revision, Build: "lost", OutputID: began.OutputID, OutputPartitions: began.OutputPartitions, Writing: true,
 		}
 	}
 	return nil
@@ -118,12 +113,12 @@ func (s *Session) readPrevious(ctx context.Context) (err error) {
 // fence costs a marker in each partition, so it is only for an owner that may have a write in flight.
 func (s *Session) fence(life context.Context) error {
 	if !s.Previous.Writing && s.producer.NeedsRenewal() {
-		return inTime(life, s.producer.Renew)
+		return withStepTimeout(life, s.producer.Renew)
 	} else if !s.Previous.Writing {
 		return nil
 	}
 	err := s.WithCoordinatorSlot(life, func(ctx context.Context) error { return s.producer.Fence(ctx, s.Outputs...) })
-	if err != nil || s.Lost || s.Previous.Format < ProgressFormat {
+	if err != nil || s.Lost || s.Previous.Format < progressFormat {
 		return err
 	}
 	// A run that fails before its first checkpoint is not to fence again each time.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -13,13 +12,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
+	"penstock/internal/backoff"
 	"penstock/internal/control"
 	"penstock/internal/wake"
 )
 
 const (
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 10 * time.Second
+	// retryDelay is the pause before a failed read of progress is tried again.
+	retryDelay = 100 * time.Millisecond
 	// StepTimeout bounds each wait for the cluster, so that it shows as an error.
 	StepTimeout   = 45 * time.Second
 	maxErrorBytes = 1024
@@ -36,42 +36,51 @@ type task struct {
 	// trouble lasts until a run makes progress.
 	trouble atomic.Value
 	begun   atomic.Value
-	// failing is set from a failure until a run makes progress. backoff belongs to the task's goroutine.
+	// failing is set from a failure until a run makes progress.
 	failing atomic.Bool
-	backoff time.Duration
 	records prometheus.Counter
 }
 
 func (r *Runner) start(ctx context.Context, spec Spec, owner control.ProxyID) *task {
 	t := &task{runner: r, spec: spec, owner: owner, logger: r.logger.With(zap.String("job", spec.Name)), done: make(chan struct{})}
-	t.records = r.records.WithLabelValues(spec.Name)
+	t.records = r.metrics.records.WithLabelValues(spec.Name)
 	ctx, t.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(t.done)
 		t.logger.Info("took over a job")
-		for {
-			err := t.run(ctx)
-			if ctx.Err() != nil {
-				break
-			}
-			if !t.failing.Load() {
-				t.backoff = 0
-			}
-			if _, stopped := errors.AsType[stoppedError](err); stopped {
-				t.logger.Error("a job cannot go on until it is changed", zap.Error(err))
-				t.runner.failures.WithLabelValues(t.spec.Name).Inc()
-				t.report(err, true)
-				t.awaitLargerBudget(ctx)
-			} else if !errors.Is(err, ErrRestart) {
-				t.failed(err)
-			}
-			if !wake.Pause(ctx, t.backoff) {
-				break
-			}
-		}
+		t.keepRunning(ctx)
 		t.logger.Info("stopped a job")
 	}()
 	return t
+}
+
+// keepRunning starts one run after another until ctx ends.
+func (t *task) keepRunning(ctx context.Context) {
+	restarts := backoff.Policy{First: 100 * time.Millisecond, Max: 10 * time.Second}
+	for failures, delay := 0, time.Duration(0); ; {
+		err := t.run(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if !t.failing.Load() {
+			failures, delay = 0, 0
+		}
+		if _, stopped := errors.AsType[stoppedError](err); stopped {
+			t.logger.Error("a job cannot go on until it is changed", zap.Error(err))
+			t.runner.metrics.failures.WithLabelValues(t.spec.Name).Inc()
+			t.report(err, true)
+			t.awaitLargerBudget(ctx)
+		} else if !errors.Is(err, ErrRestart) {
+			failures, delay = failures+1, restarts.Delay(failures)
+			t.failing.Store(true)
+			t.logger.Warn("a job failed, and will start again from its last checkpoint", zap.Error(err), zap.Duration("after", delay))
+			t.runner.metrics.failures.WithLabelValues(t.spec.Name).Inc()
+			t.report(err, false)
+		}
+		if !wake.Pause(ctx, delay) {
+			return
+		}
+	}
 }
 
 // awaitLargerBudget waits for the one remedy that changes no Spec.
@@ -87,14 +96,6 @@ func (t *task) lastTrouble() trouble {
 	return last
 }
 
-func (t *task) failed(err error) {
-	t.backoff = min(max(2*t.backoff, minBackoff), maxBackoff)
-	t.failing.Store(true)
-	t.logger.Warn("a job failed, and will start again from its last checkpoint", zap.Error(err), zap.Duration("after", t.backoff))
-	t.runner.failures.WithLabelValues(t.spec.Name).Inc()
-	t.report(err, false)
-}
-
 // report shows an error on every proxy.
 func (t *task) report(err error, stopped bool) {
 	text := err.Error()
@@ -104,7 +105,7 @@ func (t *task) report(err error, stopped bool) {
 	}
 }
 
-func (t *task) noteBegun(now begun) {
+func (t *task) noteBegun(now begunEntry) {
 	if t.begun.Swap(now) != now {
 		t.runner.wake.Send()
 	}
@@ -117,7 +118,7 @@ func (t *task) recovered() {
 	}
 }
 
-// run is one life of the job. Nothing in memory outlives it.
+// run lasts until the first error. Nothing in memory outlives it.
 func (t *task) run(ctx context.Context) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -128,7 +129,7 @@ func (t *task) run(ctx context.Context) (err error) {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	if prepare := t.latest().Prepare; prepare != nil {
-		if err := inTime(ctx, prepare); err != nil {
+		if err := withStepTimeout(ctx, prepare); err != nil {
 			return err
 		}
 	}
@@ -157,21 +158,4 @@ func (t *task) latest() Spec {
 		return spec
 	}
 	return t.spec
-}
-
-func sameWork(a, b Spec) bool {
-	return a.Name == b.Name && a.Revision == b.Revision && a.Settings == b.Settings && slices.Equal(a.Sources, b.Sources) &&
-		a.Output == b.Output && slices.Equal(a.OtherOutputs, b.OtherOutputs)
-}
-
-// confirm goes through the log, so that the answer rests on no clock.
-func (t *task) confirm(ctx context.Context) error {
-	result, err := t.runner.confirm(ctx)
-	if err != nil {
-		return fmt.Errorf("confirm the job's owner: %w", err)
-	}
-	if readOwnership(result.State, t.spec.Name).Proxy != t.owner || !result.State.Alive(t.owner) {
-		return errors.New("this proxy no longer owns the job")
-	}
-	return nil
 }

@@ -11,10 +11,10 @@ import (
 	"sync"
 	"time"
 
-	"penstock/internal/wake"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/internal/kafka"
 )
 
 const (
@@ -22,8 +22,6 @@ const (
 	maxBatchBytes = 512 << 10
 	// A topic that the brokers are creating is unknown for a moment.
 	creationWait = 3 * time.Second
-
-	firstBackoff, maxBackoff = 10 * time.Millisecond, 500 * time.Millisecond
 )
 
 // delivery is one call of Write. It goes in rounds, each with at most one batch
@@ -34,15 +32,15 @@ type delivery struct {
 	results  []Result
 	stopping context.Context // the publisher's life
 
-	queues []*queue
+	queues []*partitionQueue
 	// failure is the first that no retry can cure.
 	failure *Error
-	// setbacks are the reasons to retry that the last round gave.
-	setbacks []string
+	// retryReasons are from the last round.
+	retryReasons []string
 }
 
-// queue is one partition's records that are not yet written.
-type queue struct {
+// partitionQueue is one partition's records that are not yet written.
+type partitionQueue struct {
 	partition int32
 	indexes   []int
 	limit     int // on a batch's records
@@ -51,9 +49,9 @@ type queue struct {
 	batch []byte
 	count int
 
-	doubted bool // the batch may be in the log
-	stale   bool // the broker wants the sequences started afresh
-	failed  bool
+	maybeWritten bool
+	stale        bool // the broker wants the sequences started afresh
+	failed       bool
 }
 
 // run starts no attempt once trying has ended, and waits for none beyond ctx.
@@ -61,20 +59,20 @@ func (d *delivery) run(ctx, trying context.Context) *Error {
 	if failure := d.plan(trying); failure != nil {
 		return failure
 	}
-	for backoff := firstBackoff; ; {
+	for retries := 0; ; {
 		d.round(ctx)
-		if d.queues = slices.DeleteFunc(d.queues, func(q *queue) bool { return len(q.indexes) == 0 }); len(d.queues) == 0 {
+		if d.queues = slices.DeleteFunc(d.queues, func(q *partitionQueue) bool { return len(q.indexes) == 0 }); len(d.queues) == 0 {
 			return nil
 		}
-		if len(d.setbacks) > 0 && d.stopping.Err() != nil {
+		if len(d.retryReasons) > 0 && d.stopping.Err() != nil {
 			d.fail(errStopping())
 		}
 		if !slices.ContainsFunc(d.queues, d.due) {
 			break
 		}
-		if len(d.setbacks) > 0 {
-			wake.Pause(trying, backoff)
-			backoff = min(2*backoff, maxBackoff)
+		if len(d.retryReasons) > 0 {
+			kafka.Backoff().Wait(trying, retries)
+			retries++
 		}
 		if trying.Err() != nil {
 			break
@@ -83,39 +81,39 @@ func (d *delivery) run(ctx, trying context.Context) *Error {
 	d.renew()
 	for _, q := range d.queues {
 		for _, index := range q.indexes[:q.count] {
-			if q.doubted {
+			if q.maybeWritten {
 				d.results[index].Status = Unknown
 			}
 		}
 	}
 	const mostShown = 3
-	why := strings.Join(d.setbacks[:min(len(d.setbacks), mostShown)], "; ")
+	why := strings.Join(d.retryReasons[:min(len(d.retryReasons), mostShown)], "; ")
 	return cmp.Or(d.failure, failf(Unavailable, "the write to %s did not finish in time: %s", d.topic, cmp.Or(why, "it is too large or the brokers too slow")))
 }
 
 // plan finds the topic, and gives each record its partition.
 func (d *delivery) plan(ctx context.Context) *Error {
-	if slices.ContainsFunc(d.records, func(r Record) bool { return int(r.Partition) >= len(d.layout.leaders) }) {
-		d.doubtLayout()
+	if slices.ContainsFunc(d.records, func(r Record) bool { return int(r.Partition) >= len(d.metadata.Leaders) }) {
+		d.expireMetadata()
 	}
-	for began, backoff := time.Now(), firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
+	for began, attempt := time.Now(), 0; ; attempt++ {
 		err := d.prepare(ctx)
 		if err == nil {
 			break
 		}
-		switch failure := d.judge(err); {
+		switch failure := d.classify(err); {
 		case failure != nil:
 			return failure
 		case errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(began) > creationWait:
 			return failf(Missing, "there is no topic %s, and the brokers did not create it", d.topic)
 		case d.stopping.Err() != nil:
 			return errStopping()
-		case !wake.Pause(ctx, backoff):
+		case !kafka.Backoff().Wait(ctx, attempt):
 			return failf(Unavailable, "cannot write to %s: %v", d.topic, err)
 		}
 	}
-	count := len(d.layout.leaders)
-	byPartition := map[int32]*queue{}
+	count := len(d.metadata.Leaders)
+	byPartition := map[int32]*partitionQueue{}
 	likeJava := kgo.StickyKeyPartitioner(nil).ForTopic(d.topic)
 	for i, record := range d.records {
 		partition := record.Partition
@@ -131,7 +129,7 @@ func (d *delivery) plan(ctx context.Context) *Error {
 			partition = int32(likeJava.Partition(&kgo.Record{Key: []byte(d.token)}, count))
 		}
 		if byPartition[partition] == nil {
-			byPartition[partition] = &queue{partition: partition, limit: math.MaxInt}
+			byPartition[partition] = &partitionQueue{partition: partition, limit: math.MaxInt}
 			d.queues = append(d.queues, byPartition[partition])
 		}
 		byPartition[partition].indexes = append(byPartition[partition].indexes, i)
@@ -139,52 +137,54 @@ func (d *delivery) plan(ctx context.Context) *Error {
 	return nil
 }
 
-// due reports whether a queue has a batch to send. After a failure only a doubt
-// is worth another attempt.
-func (d *delivery) due(q *queue) bool { return !q.failed && (d.failure == nil || q.doubted) }
+// due reports whether a queue has a batch to send. After a failure, only a batch
+// that may have been written is worth another attempt.
+func (d *delivery) due(q *partitionQueue) bool {
+	return !q.failed && (d.failure == nil || q.maybeWritten)
+}
 
 func (d *delivery) round(ctx context.Context) {
-	d.setbacks = nil
+	d.retryReasons = nil
 	d.renewIfStale()
 	if err := d.prepare(ctx); err != nil {
-		d.setBack(err.Error())
-		if failure := d.judge(err); failure != nil {
+		d.retryBecause(err.Error())
+		if failure := d.classify(err); failure != nil {
 			d.fail(failure)
 		}
 		return
 	}
-	byLeader := map[int32][]*queue{}
+	byLeader := map[int32][]*partitionQueue{}
 	for _, q := range d.queues {
 		switch {
 		case !d.due(q):
-		case int(q.partition) >= len(d.layout.leaders) || d.layout.leaders[q.partition] < 0:
-			d.doubtLayout()
-			d.setBack(fmt.Sprintf("partition %d has no leader", q.partition))
+		case int(q.partition) >= len(d.metadata.Leaders) || d.metadata.Leaders[q.partition] < 0:
+			d.expireMetadata()
+			d.retryBecause(fmt.Sprintf("partition %d has no leader", q.partition))
 		default:
 			d.fill(q)
-			leader := d.layout.leaders[q.partition]
+			leader := d.metadata.Leaders[q.partition]
 			byLeader[leader] = append(byLeader[leader], q)
 		}
 	}
 	var attempts sync.WaitGroup
-	settlements := make(chan func(), len(byLeader))
+	outcomes := make(chan func(), len(byLeader))
 	for leader, queues := range byLeader {
 		attempts.Go(func() {
 			replies, maybeSent, err := d.produce(ctx, leader, queues)
-			settlements <- func() { d.settleAll(queues, replies, maybeSent, err) }
+			outcomes <- func() { d.handleReplies(queues, replies, maybeSent, err) }
 		})
 	}
 	attempts.Wait()
 	for range byLeader {
-		(<-settlements)()
+		(<-outcomes)()
 	}
 }
 
-// renewIfStale waits while a batch is in doubt, since a retry in a new epoch
+// renewIfStale waits while a batch may have been written, since a retry in a new epoch
 // would be written again.
 func (d *delivery) renewIfStale() {
-	if slices.ContainsFunc(d.queues, func(q *queue) bool { return q.stale }) &&
-		!slices.ContainsFunc(d.queues, func(q *queue) bool { return q.doubted }) {
+	if slices.ContainsFunc(d.queues, func(q *partitionQueue) bool { return q.stale }) &&
+		!slices.ContainsFunc(d.queues, func(q *partitionQueue) bool { return q.maybeWritten }) {
 		d.renew()
 		for _, q := range d.queues {
 			q.batch, q.stale = nil, false
@@ -192,7 +192,7 @@ func (d *delivery) renewIfStale() {
 	}
 }
 
-func (d *delivery) fill(q *queue) {
+func (d *delivery) fill(q *partitionQueue) {
 	if q.batch != nil {
 		return
 	}
@@ -207,9 +207,9 @@ func (d *delivery) fill(q *queue) {
 	q.batch, q.count = encodeBatch(records, d.id, d.epoch, d.sequences[q.partition]), len(records)
 }
 
-func (d *delivery) setBack(reason string) {
-	if !slices.Contains(d.setbacks, reason) {
-		d.setbacks = append(d.setbacks, reason)
+func (d *delivery) retryBecause(reason string) {
+	if !slices.Contains(d.retryReasons, reason) {
+		d.retryReasons = append(d.retryReasons, reason)
 	}
 }
 

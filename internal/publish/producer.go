@@ -13,61 +13,58 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/kafka"
 	"penstock/proxy"
 )
 
 const (
-	// attemptTimeout is a Produce request's own. A lease holds it for less.
-	attemptTimeout = 4 * time.Second
-	layoutLifetime = 5 * time.Second
-	noProducerID   = -1
+	// attemptTimeout is a Produce request's own. An interceptor parks it for less.
+	attemptTimeout   = 4 * time.Second
+	metadataLifetime = 5 * time.Second
+	noProducerID     = -1
 )
 
 // producer is one token's idempotent producer for one topic.
 type producer struct {
-	lane
-	turn chan struct{}
+	producerKey
+	// busy is held by the one call that uses the producer.
+	busy chan struct{}
 
 	// The Publisher's, under its lock.
 	users     int
 	idleSince time.Time
-	hangUp    *time.Timer
+	idleTimer *time.Timer
 
-	kafka     *kgo.Client // nil while disconnected
-	sent      *sendLog
+	client    *kgo.Client // nil while disconnected
+	sent      *sentBrokers
 	isSource  func(topic string) bool
 	id        int64
 	epoch     int16
 	sequences map[int32]int32 // the next of each partition
-	layout    layout
+	// metadata is the topic as it was at described.
+	metadata  kafka.Topic
+	described time.Time
 }
 
-// layout is where a topic's partitions were, when.
-type layout struct {
-	id      [16]byte
-	leaders []int32
-	at      time.Time
-}
-
-func newProducer(l lane) *producer {
-	return &producer{lane: l, turn: make(chan struct{}, 1), id: noProducerID, sequences: map[int32]int32{}}
+func newProducer(key producerKey) *producer {
+	return &producer{producerKey: key, busy: make(chan struct{}, 1), id: noProducerID, sequences: map[int32]int32{}}
 }
 
 func (p *producer) connect(deps Deps, caller Caller) (err error) {
-	if p.kafka != nil {
+	if p.client != nil {
 		return nil
 	}
-	p.sent, p.isSource = &sendLog{nodes: map[int32]bool{}}, deps.IsSource
-	p.kafka, err = deps.Cluster.NewKafka(
+	p.sent, p.isSource = &sentBrokers{nodes: map[int32]bool{}}, deps.IsSource
+	p.client, err = deps.Cluster.NewKafka(
 		kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID("penstock-http"), kgo.WithHooks(p.sent), kgo.RequestRetries(1),
 		kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) { return deps.Dial(address, caller) }),
 	)
 	return err
 }
 
-// prepare gets a producer id and the topic's layout, unless it has them.
+// prepare gets a producer id and the topic's metadata, unless it has them.
 func (p *producer) prepare(ctx context.Context) error {
-	if time.Since(p.layout.at) > layoutLifetime {
+	if time.Since(p.described) > metadataLifetime {
 		if err := p.describe(ctx); err != nil {
 			return err
 		}
@@ -75,7 +72,7 @@ func (p *producer) prepare(ctx context.Context) error {
 	if p.id != noProducerID {
 		return nil
 	}
-	reply, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, p.kafka)
+	reply, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, p.client)
 	if err == nil {
 		err = kerr.ErrorForCode(reply.ErrorCode)
 	}
@@ -91,32 +88,24 @@ func (p *producer) prepare(ctx context.Context) error {
 func (p *producer) describe(ctx context.Context) error {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics, request.AllowAutoTopicCreation = []kmsg.MetadataRequestTopic{{Topic: &p.topic}}, p.isSource == nil || !p.isSource(p.topic)
-	reply, err := request.RequestWith(ctx, p.kafka)
+	reply, err := request.RequestWith(ctx, p.client)
 	if err != nil {
 		return fmt.Errorf("no broker answers: %w", err)
 	}
 	if len(reply.Topics) != 1 {
 		return errors.New("the broker did not describe the topic")
 	}
-	topic := reply.Topics[0]
-	if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
+	topic, err := kafka.ParseTopic(reply.Topics[0])
+	if err != nil {
 		return err
-	}
-	leaders := make([]int32, len(topic.Partitions))
-	for _, partition := range topic.Partitions {
-		if partition.Partition < 0 || int(partition.Partition) >= len(leaders) {
-			return fmt.Errorf("the broker lists partition %d of %d", partition.Partition, len(leaders))
-		}
-		leaders[partition.Partition] = partition.Leader
-	}
-	if len(leaders) == 0 {
+	} else if len(topic.Leaders) == 0 {
 		return kerr.LeaderNotAvailable
 	}
-	p.layout = layout{id: topic.TopicID, leaders: leaders, at: time.Now()}
+	p.metadata, p.described = topic, time.Now()
 	return nil
 }
 
-func (p *producer) doubtLayout() { p.layout.at = time.Time{} }
+func (p *producer) expireMetadata() { p.described = time.Time{} }
 
 // renew starts the sequences afresh. It follows any failure, for the next batch
 // would otherwise pass for a retry of the failed one. The new epoch also keeps a
@@ -130,14 +119,14 @@ func (p *producer) renew() {
 
 // produce sends batches to one broker. If there is no reply, maybeSent says
 // whether the broker can have seen them.
-func (p *producer) produce(ctx context.Context, leader int32, queues []*queue) (_ []reply, maybeSent bool, _ error) {
-	topic := kmsg.ProduceRequestTopic{Topic: p.topic, TopicID: p.layout.id}
+func (p *producer) produce(ctx context.Context, leader int32, queues []*partitionQueue) (_ []reply, maybeSent bool, _ error) {
+	topic := kmsg.ProduceRequestTopic{Topic: p.topic, TopicID: p.metadata.ID}
 	for _, q := range queues {
 		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: q.partition, Records: q.batch})
 	}
 	request := &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: int32(attemptTimeout.Milliseconds()), Topics: []kmsg.ProduceRequestTopic{topic}}
 	p.sent.take(leader)
-	response, err := request.RequestWith(ctx, p.kafka.Broker(int(leader)))
+	response, err := request.RequestWith(ctx, p.client.Broker(int(leader)))
 	if err != nil {
 		return nil, p.sent.take(leader) || ctx.Err() != nil, err
 	}
@@ -150,13 +139,13 @@ func (p *producer) produce(ctx context.Context, leader int32, queues []*queue) (
 
 type reply = kmsg.ProduceResponseTopicPartition
 
-// sendLog notes the brokers to which some of a Produce request has gone.
-type sendLog struct {
+// sentBrokers notes the brokers to which some of a Produce request has gone.
+type sentBrokers struct {
 	mu    sync.Mutex
 	nodes map[int32]bool
 }
 
-func (l *sendLog) OnBrokerWrite(broker kgo.BrokerMetadata, key int16, written int, _, _ time.Duration, _ error) {
+func (l *sentBrokers) OnBrokerWrite(broker kgo.BrokerMetadata, key int16, written int, _, _ time.Duration, _ error) {
 	if key == kmsg.Produce.Int16() && written > 0 {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -164,7 +153,7 @@ func (l *sendLog) OnBrokerWrite(broker kgo.BrokerMetadata, key int16, written in
 	}
 }
 
-func (l *sendLog) take(node int32) bool {
+func (l *sentBrokers) take(node int32) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	defer delete(l.nodes, node)

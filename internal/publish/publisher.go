@@ -6,7 +6,7 @@
 // a refusal, and does not say whether a failed record may have landed.
 //
 // A Publisher is safe for any goroutine. A producer belongs to the one call that
-// has its turn.
+// is using it.
 package publish
 
 import (
@@ -26,13 +26,12 @@ import (
 
 const (
 	maxProducers = 256
-	// An open connection holds its leases. leasedLinger spans the gap between one
-	// caller's requests, and ends before a rival who came meanwhile is refused.
-	leasedLinger = 200 * time.Millisecond
-	plainLinger  = 30 * time.Second
+	// exclusiveLinger is for a connection that keeps other writers from its topic. It spans the gap
+	// between one caller's requests, and ends before a writer who came meanwhile is refused.
+	exclusiveLinger = 200 * time.Millisecond
+	plainLinger     = 30 * time.Second
 
-	defaultPatience = 30 * time.Second
-	ownPrefix       = "_penstock."
+	defaultTimeout = 30 * time.Second
 )
 
 // Deps is what a Publisher is built on.
@@ -65,14 +64,14 @@ type Publisher struct {
 	working           sync.WaitGroup
 
 	mu        sync.Mutex
-	producers map[lane]*producer
+	producers map[producerKey]*producer
 }
 
-type lane struct{ token, topic string }
+type producerKey struct{ token, topic string }
 
 // New does no I/O.
 func New(deps Deps) *Publisher {
-	p := &Publisher{deps: deps, producers: map[lane]*producer{}}
+	p := &Publisher{deps: deps, producers: map[producerKey]*producer{}}
 	p.stopping, p.beginStop = context.WithCancel(context.Background())
 	p.stopped, p.stop = context.WithCancel(context.Background())
 	p.records = prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -107,28 +106,28 @@ func (p *Publisher) Write(ctx context.Context, caller Caller, topic string, reco
 func (p *Publisher) write(ctx context.Context, caller Caller, topic string, records []Record, results []Result) *Error {
 	// The guard covers only what this deployment has in use, and these writes have
 	// the identity that may write to any control log.
-	if strings.HasPrefix(topic, ownPrefix) || p.deps.Cluster.Owns(topic) {
+	if strings.HasPrefix(topic, kafka.InternalPrefix) || p.deps.Cluster.Owns(topic) {
 		return failf(Forbidden, "the topic %s belongs to Penstock, and can only be read; to change a table, write to its source", topic)
 	}
 	if len(records) == 0 {
 		return nil
 	}
 	deadline, _ := ctx.Deadline()
-	deadline = cmp.Or(deadline, time.Now().Add(defaultPatience))
+	deadline = cmp.Or(deadline, time.Now().Add(defaultTimeout))
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	defer context.AfterFunc(p.stopped, cancel)()
 	trying, giveUp := context.WithDeadline(ctx, deadline.Add(-min(attemptTimeout+time.Second, time.Until(deadline)/2)))
 	defer giveUp()
 
-	writer, failure := p.acquire(lane{caller.Token, topic})
+	writer, failure := p.acquire(producerKey{caller.Token, topic})
 	if failure != nil {
 		return failure
 	}
 	defer p.release(writer)
 	select {
-	case writer.turn <- struct{}{}:
-		defer func() { <-writer.turn }()
+	case writer.busy <- struct{}{}:
+		defer func() { <-writer.busy }()
 	case <-trying.Done():
 		return failf(Unavailable, "earlier writes to %s with this token are still under way; send fewer requests, with more records in each", topic)
 	case <-p.stopping.Done():
@@ -143,19 +142,19 @@ func (p *Publisher) write(ctx context.Context, caller Caller, topic string, reco
 
 func errStopping() *Error { return failf(Unavailable, "the proxy is shutting down; use another") }
 
-func (p *Publisher) acquire(l lane) (*producer, *Error) {
+func (p *Publisher) acquire(key producerKey) (*producer, *Error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.stopping.Err() != nil {
 		return nil, errStopping()
 	}
-	writer := p.producers[l]
+	writer := p.producers[key]
 	if writer == nil {
 		if len(p.producers) >= maxProducers && !p.evict() {
 			return nil, failf(Unavailable, "%d pairs of a token and a topic are being written at once, which is the most; try again", maxProducers)
 		}
-		writer = newProducer(l)
-		p.producers[l] = writer
+		writer = newProducer(key)
+		p.producers[key] = writer
 	}
 	writer.users++
 	p.working.Add(1)
@@ -171,7 +170,7 @@ func (p *Publisher) evict() bool {
 		}
 	}
 	if oldest != nil {
-		delete(p.producers, oldest.lane)
+		delete(p.producers, oldest.producerKey)
 		p.disconnect(oldest)
 	}
 	return oldest != nil
@@ -180,7 +179,7 @@ func (p *Publisher) evict() bool {
 func (p *Publisher) release(writer *producer) {
 	linger := plainLinger
 	if p.deps.Leased(writer.topic) {
-		linger = leasedLinger
+		linger = exclusiveLinger
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -193,10 +192,10 @@ func (p *Publisher) release(writer *producer) {
 		return
 	}
 	writer.idleSince = time.Now()
-	if writer.hangUp != nil {
-		writer.hangUp.Stop()
+	if writer.idleTimer != nil {
+		writer.idleTimer.Stop()
 	}
-	writer.hangUp = time.AfterFunc(linger, func() {
+	writer.idleTimer = time.AfterFunc(linger, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if writer.users == 0 && time.Since(writer.idleSince) >= linger {
@@ -206,13 +205,13 @@ func (p *Publisher) release(writer *producer) {
 }
 
 // disconnect closes an idle producer's connections. It keeps its producer id, so
-// that a lease's stamps carry on. The caller holds mu.
+// that interceptors go on seeing one producer. The caller holds mu.
 func (p *Publisher) disconnect(writer *producer) {
-	if writer.hangUp != nil {
-		writer.hangUp.Stop()
+	if writer.idleTimer != nil {
+		writer.idleTimer.Stop()
 	}
 	var own *kgo.Client
-	if own, writer.kafka = writer.kafka, nil; own != nil {
+	if own, writer.client = writer.client, nil; own != nil {
 		p.working.Go(own.Close)
 	}
 }

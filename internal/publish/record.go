@@ -65,7 +65,7 @@ const (
 	Missing
 	// Forbidden is an owned topic, or one that the proxy's identity may not write.
 	Forbidden
-	// Refused is a policy's refusal, such as a lease's.
+	// Refused is a policy's refusal.
 	Refused
 	// TooLarge is a record that is over the topic's limit.
 	TooLarge

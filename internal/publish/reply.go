@@ -8,46 +8,46 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// settleAll acts on one broker's answer, or on the lack of one.
-func (d *delivery) settleAll(queues []*queue, replies []reply, maybeSent bool, err error) {
+// handleReplies acts on one broker's answer, or on the lack of one.
+func (d *delivery) handleReplies(queues []*partitionQueue, replies []reply, maybeSent bool, err error) {
 	byPartition := make(map[int32]reply, len(replies))
 	for _, r := range replies {
 		byPartition[r.Partition] = r
 	}
 	for _, q := range queues {
 		if r, answered := byPartition[q.partition]; answered {
-			d.settle(q, r)
+			d.handleReply(q, r)
 			continue
 		}
-		q.doubted = q.doubted || maybeSent
-		d.doubtLayout()
+		q.maybeWritten = q.maybeWritten || maybeSent
+		d.expireMetadata()
 		if err != nil {
-			d.setBack(fmt.Sprintf("the partition's leader did not answer: %v", err))
+			d.retryBecause(fmt.Sprintf("the partition's leader did not answer: %v", err))
 		} else {
-			d.setBack("the leader left a partition out of its reply")
+			d.retryBecause("the leader left a partition out of its reply")
 		}
 	}
 }
 
-func (d *delivery) settle(q *queue, r reply) {
+func (d *delivery) handleReply(q *partitionQueue, r reply) {
 	code := kerr.TypedErrorForCode(r.ErrorCode)
 	if code == nil || code == kerr.DuplicateSequenceNumber {
 		d.acknowledge(q, r.BaseOffset)
 		return
 	}
 	err := explain(code, r)
-	q.doubted = q.doubted || !precedesAppend(code)
-	failure := d.judge(err)
+	q.maybeWritten = q.maybeWritten || !precedesAppend(code)
+	failure := d.classify(err)
 	switch {
-	case isAboutSequences(code) && !q.doubted:
+	case isAboutSequences(code) && !q.maybeWritten:
 		q.stale = true
-		d.setBack(err.Error())
+		d.retryBecause(err.Error())
 	case failure == nil:
 		if code != kerr.NotEnoughReplicas {
-			d.doubtLayout()
+			d.expireMetadata()
 		}
-		d.setBack(err.Error())
-	case failure.Cause == TooLarge && q.count > 1 && !q.doubted:
+		d.retryBecause(err.Error())
+	case failure.Cause == TooLarge && q.count > 1 && !q.maybeWritten:
 		q.batch, q.limit = nil, q.count/2
 	default:
 		if len(r.ErrorRecords) > 0 && r.ErrorRecords[0].RelativeOffset >= 0 && int(r.ErrorRecords[0].RelativeOffset) < q.count {
@@ -60,7 +60,7 @@ func (d *delivery) settle(q *queue, r reply) {
 	}
 }
 
-func (d *delivery) acknowledge(q *queue, base int64) {
+func (d *delivery) acknowledge(q *partitionQueue, base int64) {
 	for i, index := range q.indexes[:q.count] {
 		d.results[index] = Result{Status: Written, Partition: q.partition, Offset: -1}
 		if base >= 0 {
@@ -68,7 +68,7 @@ func (d *delivery) acknowledge(q *queue, base int64) {
 		}
 	}
 	d.sequences[q.partition] = (d.sequences[q.partition] + int32(q.count)) & math.MaxInt32
-	*q = queue{partition: q.partition, indexes: q.indexes[q.count:], limit: q.limit}
+	*q = partitionQueue{partition: q.partition, indexes: q.indexes[q.count:], limit: q.limit}
 }
 
 // replyError is a broker's code, in the words of whoever gave it.
@@ -92,8 +92,8 @@ func explain(code *kerr.Error, r reply) error {
 	return replyError{code, *message}
 }
 
-// judge returns nil for an error that is worth a retry.
-func (d *delivery) judge(err error) *Error {
+// classify returns nil for an error that is worth a retry.
+func (d *delivery) classify(err error) *Error {
 	code, fromBroker := errors.AsType[*kerr.Error](err)
 	if !fromBroker {
 		return nil

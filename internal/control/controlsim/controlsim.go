@@ -21,12 +21,12 @@ type Log struct {
 
 	random    *rand.Rand
 	stored    []replay.Record
-	referee   replay.Machine
-	inTransit []parcel
+	machine   replay.Machine
+	inTransit []sentRecord
 	members   map[control.ProxyID]*Member
 }
 
-type parcel struct {
+type sentRecord struct {
 	record replay.Record
 	stored func(generation int64)
 }
@@ -37,7 +37,7 @@ func New(random *rand.Rand) *Log {
 }
 
 // End is the offset of the next record. A member that has read so far has passed a barrier.
-func (l *Log) End() int64 { return l.referee.Next() }
+func (l *Log) End() int64 { return l.machine.Next() }
 
 // Deliver may let one of the records that are on their way arrive, or lose it.
 func (l *Log) Deliver() {
@@ -45,20 +45,20 @@ func (l *Log) Deliver() {
 		return
 	}
 	const overtakes, lost, repeated, odds = 0, 1, 2, 25
-	luck, i := l.random.IntN(odds), 0
-	if luck == overtakes {
+	draw, i := l.random.IntN(odds), 0
+	if draw == overtakes {
 		i = l.random.IntN(len(l.inTransit))
 	}
 	p := l.inTransit[i]
 	l.inTransit = slices.Delete(l.inTransit, i, i+1)
-	if luck == lost {
+	if draw == lost {
 		return
 	}
-	if luck == repeated {
+	if draw == repeated {
 		l.inTransit = append(l.inTransit, p)
 	}
 	l.stored = append(l.stored, p.record)
-	switch won := l.referee.Apply(p.record).Won; {
+	switch won := l.machine.Apply(p.record).Won; {
 	case won && p.stored != nil:
 		p.stored(l.End())
 	case won && p.record.Type == replay.TypeExpire && l.OnExpiry != nil:
@@ -135,7 +135,7 @@ func (m *Member) Swap(key string, generation int64, value string, stored func(ge
 func (m *Member) send(record replay.Record, stored func(int64)) {
 	m.sent++
 	record.Proxy, record.Sequence = m.id, m.sent
-	m.log.inTransit = append(m.log.inTransit, parcel{record, stored})
+	m.log.inTransit = append(m.log.inTransit, sentRecord{record, stored})
 }
 
 // Read takes the next record, and reports whether there was one.
@@ -148,17 +148,17 @@ func (m *Member) Read() bool {
 	mine := record.Proxy == m.id
 	switch {
 	case (mine || m.confirmed > 0 && outcome.Proxies) && !m.State().Alive(m.id):
-		m.settle(m.sent)
+		m.resolve(m.sent)
 		m.id, m.sent, m.confirmed, m.challenged = "", 0, 0, 0
 	case mine && outcome.Counted:
 		m.confirmed = record.Sequence
-		m.settle(record.Sequence)
+		m.resolve(record.Sequence)
 	}
 	return true
 }
 
-// settle ends the commands up to a sequence, of which some may have been lost.
-func (m *Member) settle(sequence int64) {
+// resolve ends the commands up to a sequence, of which some may have been lost.
+func (m *Member) resolve(sequence int64) {
 	for len(m.pending) > 0 && m.pending[0].sequence <= sequence {
 		p := m.pending[0]
 		m.pending = m.pending[1:]

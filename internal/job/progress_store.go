@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -41,19 +43,19 @@ type progressStore struct {
 	topic  kafka.Topic
 	next   [progressPartitions]int64
 	latest map[string]string
-	// salvaged has what was known when the topic was deleted.
-	salvaged map[string]string
+	// beforeDeletion has what was known when the topic was deleted.
+	beforeDeletion map[string]string
 	// local is ahead of latest, for the jobs that run here.
 	local   map[string]Progress
 	trouble error
-	// advanced has, for each partition that someone waits for, a channel that its next news closes.
+	// advanced has, for each partition that someone waits for, a channel that its next change closes.
 	advanced [progressPartitions]chan struct{}
 }
 
 func newProgressStore(c *kafka.Client) *progressStore {
 	s := &progressStore{
 		cluster: c, name: c.Name(progressTopic), changed: wake.New(),
-		latest: map[string]string{}, salvaged: map[string]string{}, local: map[string]Progress{},
+		latest: map[string]string{}, beforeDeletion: map[string]string{}, local: map[string]Progress{},
 	}
 	s.ensure = kafka.Shared(c, func(ctx context.Context) (kafka.Topic, error) { return c.EnsureTopic(ctx, TopicSpec(c)) })
 	return s
@@ -67,18 +69,16 @@ func TopicSpec(c *kafka.Client) kafka.TopicSpec {
 	}
 }
 
-func partitionOf(job string) int32 {
+// ProgressPartition is the partition of a job's ProgressRecord.
+func ProgressPartition(job string) int32 {
 	return int32(crc32.ChecksumIEEE([]byte(job)) % progressPartitions)
 }
 
-// ProgressPartition is the partition of a job's ProgressRecord.
-func ProgressPartition(job string) int32 { return partitionOf(job) }
-
 // ProgressRecord is the record that stores a job's progress in the topic that Runner.ProgressTopic gave.
 func ProgressRecord(topic kafka.Topic, job string, progress Progress) *kgo.Record {
-	progress.Format = ProgressFormat
+	progress.Format = progressFormat
 	return &kgo.Record{
-		Topic: topic.Name, Partition: partitionOf(job), Key: []byte(job), Value: []byte(encode(progress)),
+		Topic: topic.Name, Partition: ProgressPartition(job), Key: []byte(job), Value: []byte(encode(progress)),
 		Headers: []kgo.RecordHeader{{Key: logHeader, Value: []byte(topic.HexID())}},
 	}
 }
@@ -99,7 +99,7 @@ func (s *progressStore) follow(ctx context.Context) {
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
 			s.changed.Wait(ctx, time.Hour)
 		} else if err != nil {
-			wake.Pause(ctx, minBackoff)
+			wake.Pause(ctx, retryDelay)
 		}
 		stop()
 	}
@@ -114,7 +114,7 @@ func (s *progressStore) followTopic(ctx context.Context, topic kafka.Topic) erro
 	defer subscription.Close()
 	s.mu.Lock()
 	if topic.ID != s.topic.ID {
-		maps.Copy(s.salvaged, s.latest)
+		maps.Copy(s.beforeDeletion, s.latest)
 		s.forget()
 	}
 	s.topic = topic
@@ -166,18 +166,18 @@ func (s *progressStore) apply(piece kafka.Piece) error {
 		}
 	}
 	s.next[piece.Partition], s.trouble = piece.Next, piece.Trouble
-	s.announce(piece.Partition)
+	s.notify(piece.Partition)
 	return nil
 }
 
-func (s *progressStore) announce(partition int32) {
+func (s *progressStore) notify(partition int32) {
 	if s.advanced[partition] != nil {
 		close(s.advanced[partition])
 		s.advanced[partition] = nil
 	}
 }
 
-// await returns once done, which runs under the lock, is true at some news of a partition.
+// await returns once done, which runs under the lock, is true at some change of a partition.
 func (s *progressStore) await(ctx context.Context, partition int32, done func() bool) error {
 	s.start.Do(func() { s.cluster.Go(s.follow) })
 	for {
@@ -201,8 +201,8 @@ func (s *progressStore) await(ctx context.Context, partition int32, done func() 
 	}
 }
 
-// reach returns once a partition has been read up to end.
-func (s *progressStore) reach(ctx context.Context, topic kafka.Topic, partition int32, end int64) error {
+// awaitOffset returns once a partition has been read up to end.
+func (s *progressStore) awaitOffset(ctx context.Context, topic kafka.Topic, partition int32, end int64) error {
 	return s.await(ctx, partition, func() bool {
 		if s.topic.ID != topic.ID {
 			s.changed.Send()
@@ -211,7 +211,7 @@ func (s *progressStore) reach(ctx context.Context, topic kafka.Topic, partition 
 	})
 }
 
-// catchUp reads to a landmark of the jobs' partitions, and reports false if there is no topic.
+// catchUp reads to a position in the jobs' partitions, and reports false if there is no topic.
 func (s *progressStore) catchUp(ctx context.Context, at kafka.Position, jobs ...string) (exists bool, _ error) {
 	topic, err := s.cluster.Describe(ctx, s.name)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -220,18 +220,18 @@ func (s *progressStore) catchUp(ctx context.Context, at kafka.Position, jobs ...
 		return false, err
 	}
 	if len(jobs) == 1 {
-		topic = topic.Only(partitionOf(jobs[0]))
+		topic = topic.Only(ProgressPartition(jobs[0]))
 	}
 	ends, err := s.cluster.Offsets(ctx, topic, at)
 	for _, job := range jobs {
 		if err == nil {
-			err = s.reach(ctx, topic, partitionOf(job), ends[partitionOf(job)])
+			err = s.awaitOffset(ctx, topic, ProgressPartition(job), ends[ProgressPartition(job)])
 		}
 	}
 	return true, err
 }
 
-// read gives the jobs' progress as of a landmark, or later.
+// read gives the jobs' progress as of a position, or later.
 func (s *progressStore) read(ctx context.Context, at kafka.Position, jobs ...string) ([]Progress, error) {
 	found := make([]Progress, len(jobs))
 	exists, err := s.catchUp(ctx, at, jobs...)
@@ -257,7 +257,7 @@ func (s *progressStore) setLocal(job string, progress Progress) {
 	if s.local[job] = progress; progress.Format == 0 {
 		delete(s.local, job)
 	}
-	s.announce(partitionOf(job))
+	s.notify(ProgressPartition(job))
 }
 
 func (s *progressStore) isLocal(job string) bool {
@@ -266,16 +266,23 @@ func (s *progressStore) isLocal(job string) bool {
 	return s.local[job].Format != 0
 }
 
-// salvage keeps progress that could not be stored, in case its topic is gone.
-func (s *progressStore) salvage(job string, progress Progress) {
+// remember keeps progress that could not be stored, in case its topic is gone.
+func (s *progressStore) remember(job string, progress Progress) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.salvaged[job] = encode(progress)
+	s.beforeDeletion[job] = encode(progress)
 }
 
-// remembered is what this proxy knew of a job before the topic was deleted.
-func (s *progressStore) remembered(job string) (Progress, error) {
+func (s *progressStore) hasRead(jobs []string, topic string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return decodeProgress(s.salvaged[job])
+	quoted := encode(topic)
+	return slices.ContainsFunc(jobs, func(job string) bool {
+		value := cmp.Or(s.latest[job], s.beforeDeletion[job])
+		if !strings.Contains(value, quoted) {
+			return false
+		}
+		progress, _ := decodeProgress(value) // progress that cannot be read stops its own job
+		return slices.ContainsFunc(progress.Sources, func(p Position) bool { return p.Topic == topic })
+	})
 }

@@ -37,10 +37,10 @@ func (r *Runner) Follow(ctx context.Context, name string, done func(Progress) bo
 	var value string
 	var local Progress
 	for first := true; ; first = false {
-		err := s.await(ctx, partitionOf(name), func() bool {
-			isNews := first || s.local[name].serial != local.serial || local.Format == 0 && s.latest[name] != value
+		err := s.await(ctx, ProgressPartition(name), func() bool {
+			changed := first || s.local[name].serial != local.serial || local.Format == 0 && s.latest[name] != value
 			value, local = s.latest[name], s.local[name]
-			return isNews
+			return changed
 		})
 		progress := local
 		if err == nil && local.Format == 0 {
@@ -67,4 +67,8 @@ func (r *Runner) ProgressTopic(ctx context.Context) (kafka.Topic, error) {
 }
 
 // Remembered gives the last progress that this proxy had read of a job before that topic was deleted. It may be old.
-func (r *Runner) Remembered(name string) (Progress, error) { return r.progress.remembered(name) }
+func (r *Runner) Remembered(name string) (Progress, error) {
+	r.progress.mu.Lock()
+	defer r.progress.mu.Unlock()
+	return decodeProgress(r.progress.beforeDeletion[name])
+}

@@ -49,7 +49,7 @@ func TestANewOwnerDoesNotTakeItsProgressFromAFormerLeader(t *testing.T) {
 	commitAndRead(10)
 
 	// The former leader has not heard of the change, and answers from what it has.
-	partition := partitionOf("copy")
+	partition := ProgressPartition("copy")
 	former, id := fake.LeaderFor(store.name, partition), fake.TopicInfo(store.name).TopicID
 	if err := fake.MoveTopicPartition(store.name, partition, 1-former); err != nil {
 		t.Fatal(err)
@@ -71,7 +71,7 @@ func TestProgressIsReadAgainFromALogThatHasLostItsTail(t *testing.T) {
 	store := newProgressStore(testkit.NewNode(t, testkit.Kafka(t, kfake.NumBrokers(1))).Cluster)
 	// The reader has seen a commit that the broker no longer has.
 	store.topic = testkit.Must(store.ensure(testkit.Context(t)))(t)
-	store.next[partitionOf("copy")], store.latest["copy"] = 7, encode(Progress{Format: ProgressFormat})
+	store.next[ProgressPartition("copy")], store.latest["copy"] = 7, encode(Progress{Format: progressFormat})
 	testkit.Eventually(t, "the lost progress to go", func() bool {
 		return testkit.Must(store.read(testkit.Context(t), kafka.HighWatermark, "copy"))(t)[0].Format == 0
 	})
