@@ -8,15 +8,15 @@ import (
 	"sync/atomic"
 )
 
-// OwnedTopics is a set of topics that is never changed. Nil is the empty set.
-type OwnedTopics struct {
+// OwnedSet is a set of topics that is never changed. Nil is the empty set.
+type OwnedSet struct {
 	names map[string]bool
 	// prefix, unless it is empty, adds every topic that begins with it.
 	prefix string
 }
 
 // HasTopic takes no lock and does not allocate.
-func (o *OwnedTopics) HasTopic(name string) bool {
+func (o *OwnedSet) HasTopic(name string) bool {
 	return o != nil && (o.names[name] || o.prefix != "" && strings.HasPrefix(name, o.prefix))
 }
 
@@ -24,7 +24,7 @@ func (o *OwnedTopics) HasTopic(name string) bool {
 type topicRegistry struct {
 	mu      sync.Mutex
 	byOwner map[string][]string
-	current atomic.Pointer[OwnedTopics]
+	current atomic.Pointer[OwnedSet]
 }
 
 func (r *topicRegistry) replace(owner string, topics []string, prefix string) {
@@ -43,7 +43,7 @@ func (r *topicRegistry) replace(owner string, topics []string, prefix string) {
 	if len(names) == 0 {
 		r.current.Store(nil)
 	} else if before := r.current.Load(); before == nil || !maps.Equal(before.names, names) {
-		r.current.Store(&OwnedTopics{names, prefix})
+		r.current.Store(&OwnedSet{names, prefix})
 	}
 }
 
@@ -52,7 +52,7 @@ func (c *Client) Own(owner string, topics ...string) { c.owned.replace(owner, to
 
 // Owned gives the owned topics, under a pointer that changes when they do. Once any
 // topic is owned, every name that Name could give counts too.
-func (c *Client) Owned() *OwnedTopics { return c.owned.current.Load() }
+func (c *Client) Owned() *OwnedSet { return c.owned.current.Load() }
 
 // Owns reports whether the topic is among the Owned.
 func (c *Client) Owns(topic string) bool { return c.Owned().HasTopic(topic) }
@@ -72,7 +72,7 @@ func (c *Client) PreservesAny() bool { return c.preserved.current.Load() != nil 
 // OwnedTopics lists, in order, the topics that are owned or preserved.
 func (c *Client) OwnedTopics() []string {
 	all := map[string]bool{}
-	for _, set := range []*OwnedTopics{c.Owned(), c.preserved.current.Load()} {
+	for _, set := range []*OwnedSet{c.Owned(), c.preserved.current.Load()} {
 		if set != nil {
 			maps.Copy(all, set.names)
 			all[c.Name("jobs")] = true
