@@ -8,5 +8,5 @@ import (
 
 func TestStoredBindingsAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
-	testkit.ExpectShelved(samples, samples.State(), keptGroups(), "billing")
+	testkit.ExpectStored(samples, samples.State(), keptGroups(), "billing")
 }

@@ -23,7 +23,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	var watched []string
 	for wake.Pause(ctx, m.interval) {
 		var now []string
-		if m.deps.Control.Leads() {
+		if m.deps.Control.IsLeader() {
 			now = keptGroups().Names(m.deps.Control.State())
 		}
 		now = slices.DeleteFunc(now, func(group string) bool {

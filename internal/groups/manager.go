@@ -31,7 +31,9 @@ type kept struct {
 	Bindings map[string]binding `json:"bindings,omitempty"`
 }
 
-func keptGroups() control.Shelf[kept] { return control.Shelf[kept]{Prefix: "group/kept/", Format: 1} }
+func keptGroups() control.Collection[kept] {
+	return control.Collection[kept]{Prefix: "group/kept/", Format: 1}
+}
 
 // Deps is what a Manager works with. Logger and Metrics may be nil.
 type Deps struct {
@@ -57,7 +59,7 @@ func New(deps Deps) *Manager {
 	deps.Control.OnChange(func(change control.Change) {
 		if change.Touches(keptGroups().Prefix) {
 			m.anyKept.Store(len(keptGroups().Names(change.State)) > 0)
-			deps.Control.Enlist(feature, m.anyKept.Load())
+			deps.Control.SetRuntimePolicies(feature, m.anyKept.Load())
 		}
 	})
 	return m

@@ -13,7 +13,7 @@ import (
 func TestAStoredOriginAndStateAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
 	log := samples.State()
-	testkit.ExpectShelved(samples, log, origins(), "mailers")
+	testkit.ExpectStored(samples, log, origins(), "mailers")
 
 	var progress job.Progress
 	began, err := origins().Get(log, "mailers")

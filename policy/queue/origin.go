@@ -41,8 +41,8 @@ func (o *origin) state() stored.State {
 	}
 }
 
-func origins() control.Shelf[origin] {
-	return control.Shelf[origin]{Prefix: "queue/origin/", Format: 1}
+func origins() control.Collection[origin] {
+	return control.Collection[origin]{Prefix: "queue/origin/", Format: 1}
 }
 
 func (o *origin) admits(rule subscription.Rule) error {
@@ -56,7 +56,7 @@ func (o *origin) admits(rule subscription.Rule) error {
 // Establish makes a queue's topics and fixes where it starts, unless that has been done.
 func (m *Manager) Establish(ctx context.Context, rule subscription.Rule) error {
 	_, err := m.establish(ctx, rule)
-	if misfit, ok := errors.AsType[*kafka.MisfitError](err); ok {
+	if misfit, ok := errors.AsType[*kafka.SpecMismatchError](err); ok {
 		return groups.Refuse(groups.Conflict, "%v", misfit)
 	}
 	return err

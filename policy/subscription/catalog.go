@@ -18,13 +18,15 @@ import (
 // maxDefined bounds the rules that are defined at run time, which every proxy holds.
 const maxDefined = 1024
 
-func definitions() control.Shelf[json.RawMessage] {
-	return control.Shelf[json.RawMessage]{Prefix: "group/rule/", Format: 1}
+func definitions() control.Collection[json.RawMessage] {
+	return control.Collection[json.RawMessage]{Prefix: "group/rule/", Format: 1}
 }
 
 // editions has one value, which every definition changes. So two that are each
 // sound cannot pass each other.
-func editions() control.Shelf[int64] { return control.Shelf[int64]{Prefix: "group/rules", Format: 1} }
+func editions() control.Collection[int64] {
+	return control.Collection[int64]{Prefix: "group/rules", Format: 1}
+}
 
 // ParseRule reads a rule from a JSON object with the keys of the config file.
 func ParseRule(text []byte) (rule Rule, _ error) {

@@ -114,7 +114,7 @@ func (c Config) Governs() []control.Scope {
 			scopes = append(scopes, control.Scope{Kind: control.Group, Pattern: rule.Group})
 		}
 		if rule.Type.IsQueue() {
-			scopes = append(scopes, control.Scope{Kind: control.Queue, Pattern: rule.Group})
+			scopes = append(scopes, control.Scope{Kind: control.ManagedOffsets, Pattern: rule.Group})
 		}
 		for _, topic := range rule.Writes() {
 			scopes = append(scopes, control.Scope{Kind: control.OwnedTopic, Pattern: setting.Pattern(topic)})

@@ -29,20 +29,20 @@ func TestStoredMembersRulesAndPausesAreReadWhole(t *testing.T) {
 	for group, err := range book.unusable {
 		t.Errorf("%s: %v", group, err)
 	}
-	testkit.ExpectShelved(samples, state, editions(), "")
+	testkit.ExpectStored(samples, state, editions(), "")
 
 	for group, want := range map[string]phase{"billing": rollCall, "mailers": revoking, "audit": quiet} {
-		testkit.ExpectShelved(samples, state, pauses(), group)
+		testkit.ExpectStored(samples, state, pauses(), group)
 		if got := pauseOf(state, group).Phase; got != want {
 			t.Errorf("%s is in the phase %s, want %s", group, got, want)
 		}
 	}
-	testkit.ExpectShelved(samples, state, overrides(), "billing")
-	testkit.ExpectShelved(samples, state, notes(), noteName("billing", "m-1"))
+	testkit.ExpectStored(samples, state, overrides(), "billing")
+	testkit.ExpectStored(samples, state, notes(), noteName("billing", "m-1"))
 }
 
 func TestStoredWaitersAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "waiters1.txt")
-	testkit.ExpectShelved(samples, samples.State(), opaqueAssignors(), "billing")
-	testkit.ExpectShelved(samples, samples.State(), waiters(), noteName("billing", "w1"))
+	testkit.ExpectStored(samples, samples.State(), opaqueAssignors(), "billing")
+	testkit.ExpectStored(samples, samples.State(), waiters(), noteName("billing", "w1"))
 }

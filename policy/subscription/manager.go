@@ -138,7 +138,7 @@ func (m *Manager) follow(change control.Change) {
 	}
 	if change.Touches(definitions().Prefix) || change.Touches(steeringPrefix) {
 		m.anySteered.Store(change.State.HasPrefix(steeringPrefix))
-		m.log.Enlist(feature, m.anySteered.Load() || change.State.HasPrefix(definitions().Prefix))
+		m.log.SetRuntimePolicies(feature, m.anySteered.Load() || change.State.HasPrefix(definitions().Prefix))
 	}
 }
 

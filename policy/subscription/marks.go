@@ -34,8 +34,8 @@ type pause struct {
 
 func (p *pause) withholds() bool { return p != nil && p.Phase != rollCall }
 
-func pauses() control.Shelf[pause] {
-	return control.Shelf[pause]{Prefix: steeringPrefix + "pause/", Format: 1}
+func pauses() control.Collection[pause] {
+	return control.Collection[pause]{Prefix: steeringPrefix + "pause/", Format: 1}
 }
 
 // pauseOf takes a pause that it cannot read for one in force.
@@ -57,8 +57,8 @@ type override struct {
 
 func (o *override) withheld() bool { return o != nil && o.Withheld }
 
-func overrides() control.Shelf[override] {
-	return control.Shelf[override]{Prefix: steeringPrefix + "override/", Format: 1}
+func overrides() control.Collection[override] {
+	return control.Collection[override]{Prefix: steeringPrefix + "override/", Format: 1}
 }
 
 // note says that a member comes through a proxy. For a KIP-848 member whose
@@ -70,8 +70,8 @@ type note struct {
 	Regex   string   `json:"regex,omitempty"`
 }
 
-func notes() control.Shelf[note] {
-	return control.Shelf[note]{Prefix: steeringPrefix + "member/", Format: 1}
+func notes() control.Collection[note] {
+	return control.Collection[note]{Prefix: steeringPrefix + "member/", Format: 1}
 }
 
 func noteName(group, member string) string { return strconv.Quote(group) + member }
@@ -83,8 +83,8 @@ func splitNoteName(name string) (group, member string) {
 }
 
 // opaqueAssignors has, for a group whose assignments cannot be edited, the name of its assignor.
-func opaqueAssignors() control.Shelf[string] {
-	return control.Shelf[string]{Prefix: steeringPrefix + "opaque/", Format: 1}
+func opaqueAssignors() control.Collection[string] {
+	return control.Collection[string]{Prefix: steeringPrefix + "opaque/", Format: 1}
 }
 
 // waiter is a consumer that is held outside such a group. It is named like a note, with an id of the proxy's making.
@@ -97,6 +97,6 @@ type waiter struct {
 	WasMember bool `json:"was_member,omitempty"`
 }
 
-func waiters() control.Shelf[waiter] {
-	return control.Shelf[waiter]{Prefix: steeringPrefix + "waiter/", Format: 1}
+func waiters() control.Collection[waiter] {
+	return control.Collection[waiter]{Prefix: steeringPrefix + "waiter/", Format: 1}
 }

@@ -26,7 +26,7 @@ func (m *Manager) endOrphanedPauses() {
 func (m *Manager) sweepMarks(ctx context.Context) {
 	state, stale := m.log.State(), map[string]int64{}
 	defer func() { m.stale = stale }()
-	if !m.log.Leads() {
+	if !m.log.IsLeader() {
 		return
 	}
 	rosters := map[string]*groups.Roster{} // nil where the coordinator did not answer

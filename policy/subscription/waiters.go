@@ -67,7 +67,7 @@ func (m *Manager) dropDepartedWaiters() {
 	for _, name := range waiters().Names(state) {
 		w, _ := waiters().Get(state, name)
 		_, present := m.waiting.Load(name)
-		if acting && w != nil && (w.Proxy == self && !present || !state.Alive(w.Proxy) && m.log.Leads()) {
+		if acting && w != nil && (w.Proxy == self && !present || !state.Alive(w.Proxy) && m.log.IsLeader()) {
 			m.log.Submit(waiters().Set(state, name, nil), func(control.Result, error) {}) // the next look tries again
 		}
 	}
