@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // This file says what is known of the assignors of the classic protocol.
@@ -52,4 +54,25 @@ func (s Subscription) AssignedFaust(assignor string) bool {
 		TopicGroups map[string]int `json:"topic_groups"`
 	}
 	return assignor == FaustAssignor && json.Unmarshal(s.UserData, &data) == nil && len(data.TopicGroups) > 0
+}
+
+// Subscription is what a classic member says when it joins.
+type Subscription struct {
+	Topics   []string
+	Owned    map[string][]int32
+	UserData []byte
+}
+
+// ReadSubscription takes what it can from a classic member's metadata. Some
+// clients state a version whose later fields they do not write.
+func ReadSubscription(metadata []byte) Subscription {
+	var read kmsg.ConsumerMemberMetadata
+	_ = read.ReadFrom(metadata)
+	subscription := Subscription{Topics: read.Topics, Owned: map[string][]int32{}, UserData: read.UserData}
+	for _, topic := range read.OwnedPartitions {
+		if len(topic.Partitions) > 0 {
+			subscription.Owned[topic.Topic] = topic.Partitions
+		}
+	}
+	return subscription
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Cause says whose move it is after an Error.
+// Cause classifies an Error.
 type Cause int
 
 // The causes. Any other error means that Kafka or the control log failed.

@@ -16,8 +16,8 @@ type Log struct {
 	Starts, Ends []int64
 }
 
-// Survey describes a topic. It refuses one that does not exist as Missing.
-func Survey(ctx context.Context, c *kafka.Client, topic string) (log Log, err error) {
+// DescribeLog describes a topic. It refuses one that does not exist as Missing.
+func DescribeLog(ctx context.Context, c *kafka.Client, topic string) (log Log, err error) {
 	if log.Topic, err = c.Describe(ctx, topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return log, Refuse(Missing, "there is no topic %q", topic)
 	}
@@ -30,7 +30,7 @@ func Survey(ctx context.Context, c *kafka.Client, topic string) (log Log, err er
 	return log, err
 }
 
-// Partition is a group's place in one partition. The pointers are nil where it has none.
+// Partition is a group's position in one partition. The pointers are nil where it has none.
 type Partition struct {
 	Topic         string `json:"topic"`
 	Partition     int32  `json:"partition"`
@@ -40,16 +40,16 @@ type Partition struct {
 	Member        string `json:"member,omitempty"`
 }
 
-// Places sets a group's offsets against the log. Lag counts only what is left to read.
-func (l Log) Places(offsets map[int32]int64) []Partition {
-	places := make([]Partition, len(l.Ends))
+// Positions sets a group's offsets against the log. Lag counts only what is left to read.
+func (l Log) Positions(offsets map[int32]int64) []Partition {
+	positions := make([]Partition, len(l.Ends))
 	for i, end := range l.Ends {
-		places[i] = Partition{Topic: l.Name, Partition: int32(i), LogEndOffset: end}
+		positions[i] = Partition{Topic: l.Name, Partition: int32(i), LogEndOffset: end}
 		if offset, found := offsets[int32(i)]; found {
-			places[i].CurrentOffset, places[i].Lag = &offset, new(max(end-max(offset, l.Starts[i]), 0))
+			positions[i].CurrentOffset, positions[i].Lag = &offset, new(max(end-max(offset, l.Starts[i]), 0))
 		}
 	}
-	return places
+	return positions
 }
 
 // readBytes is what one look into a partition asks for.

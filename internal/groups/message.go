@@ -5,7 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/krecord"
+	"penstock/internal/recordjson"
+	"penstock/wire/records"
 )
 
 // The limits of one batch for a consumer over HTTP.
@@ -33,19 +34,39 @@ type Message struct {
 	*kgo.Record
 }
 
-// Verdict is what a consumer says of a delivery.
-type Verdict string
+// AckType is what a consumer says of a delivery.
+type AckType string
 
-// The verdicts. A queue stores these words.
+// The types. A queue stores these words.
 const (
-	Ack    Verdict = "ack"
-	Nack   Verdict = "nack"
-	Reject Verdict = "reject"
-	Extend Verdict = "extend"
+	Ack    AckType = "ack"
+	Nack   AckType = "nack"
+	Reject AckType = "reject"
+	Extend AckType = "extend"
 )
 
 // headerFraming is the most that a header's two lengths take.
 const headerFraming = 10
 
 // Size is what a record counts towards MaxBatchBytes.
-func Size(record *kgo.Record) int { return krecord.Size(record, headerFraming) }
+func Size(record *kgo.Record) int { return records.Size(record, headerFraming) }
+
+// MessageJSON is a Message as a consumer over HTTP gets it.
+type MessageJSON struct {
+	ID string `json:"id"`
+	recordjson.Content
+	Attempt   int    `json:"attempt"`
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Offset    int64  `json:"offset"`
+	Timestamp string `json:"timestamp"`
+	Reason    string `json:"reason,omitempty"`
+}
+
+// JSON gives the form that the API shows.
+func (m Message) JSON() MessageJSON {
+	return MessageJSON{
+		ID: m.ID, Content: recordjson.Show(m.Record), Attempt: m.Attempt, Topic: m.Topic, Partition: m.Partition, Offset: m.Offset,
+		Timestamp: m.Timestamp.UTC().Format(recordjson.TimeLayout),
+	}
+}

@@ -29,10 +29,8 @@ func (o Offsets) Set(topic string, partition int32, offset int64) {
 // Topics lists the topics in order.
 func (o Offsets) Topics() []string { return slices.Sorted(maps.Keys(o)) }
 
-// committedOffsets gives all that a group has committed.
-func committedOffsets(ctx context.Context, c *kafka.Client, group string) (Offsets, error) {
-	offsets := Offsets{}
-	var found kadm.OffsetResponses
+// FetchCommits gives all that a group has committed, with the metadata.
+func FetchCommits(ctx context.Context, c *kafka.Client, group string) (found kadm.OffsetResponses, _ error) {
 	// The reply may name a new topic by an id that another broker has yet to learn.
 	err := kafka.WhileSettling(ctx, func() (err error) {
 		found, err = c.Admin().FetchOffsets(ctx, group)
@@ -41,14 +39,16 @@ func committedOffsets(ctx context.Context, c *kafka.Client, group string) (Offse
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("read the group's offsets: %w", err)
 	}
-	for topic, partitions := range found {
-		for partition, committed := range partitions {
-			if committed.At >= 0 {
-				offsets.Set(topic, partition, committed.At)
-			}
-		}
-	}
-	return offsets, nil
+	found.DeleteFunc(func(commit kadm.OffsetResponse) bool { return commit.At < 0 })
+	return found, nil
+}
+
+// Committed is FetchCommits for the offsets alone.
+func Committed(ctx context.Context, c *kafka.Client, group string) (Offsets, error) {
+	found, err := FetchCommits(ctx, c, group)
+	offsets := Offsets{}
+	found.Each(func(commit kadm.OffsetResponse) { offsets.Set(commit.Topic, commit.Partition, commit.At) })
+	return offsets, err
 }
 
 // Committer is the member in whose name offsets are committed. A broker takes
@@ -102,9 +102,9 @@ func Commit(ctx context.Context, c *kafka.Client, group string, as Committer, of
 	return nil
 }
 
-// Outdated reports whether a commit failed because the group's members are not
+// IsStaleMember reports whether a commit failed because the group's members are not
 // as its Committer assumed.
-func Outdated(err error) bool {
+func IsStaleMember(err error) bool {
 	return slices.ContainsFunc([]error{
 		kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.StaleMemberEpoch, kerr.FencedMemberEpoch, kerr.FencedInstanceID,
 	}, func(target error) bool { return errors.Is(err, target) })

@@ -122,7 +122,7 @@ type Planner func(ctx context.Context, current Offsets) ([]Move, error)
 func Reset(c *kafka.Client, target Target, topics []string, partitions []int32) Planner {
 	return func(ctx context.Context, current Offsets) (moves []Move, _ error) {
 		for _, topic := range topics {
-			log, err := Survey(ctx, c, topic)
+			log, err := DescribeLog(ctx, c, topic)
 			if err != nil {
 				return nil, err
 			}
@@ -161,12 +161,12 @@ func (t Target) plan(log Log, partitions []int32, current, timed map[int32]int64
 	if err := log.has(partitions); err != nil {
 		return nil, err
 	}
-	for _, place := range log.Places(current) {
-		if partitions != nil && !slices.Contains(partitions, place.Partition) {
+	for _, position := range log.Positions(current) {
+		if partitions != nil && !slices.Contains(partitions, position.Partition) {
 			continue
 		}
-		start, end := log.Starts[place.Partition], place.LogEndOffset
-		move := Move{Topic: log.Name, Partition: place.Partition, From: place.CurrentOffset, To: start}
+		start, end := log.Starts[position.Partition], position.LogEndOffset
+		move := Move{Topic: log.Name, Partition: position.Partition, From: position.CurrentOffset, To: start}
 		switch t.strategy {
 		case toLatest:
 			move.To = end
@@ -174,18 +174,18 @@ func (t Target) plan(log Log, partitions []int32, current, timed map[int32]int64
 			move.To = t.number
 		case shiftBy:
 			if move.From == nil {
-				return nil, Refuse(Conflict, "the group has no offset in partition %d of %s to shift from; name other partitions, or use another strategy", place.Partition, log.Name)
+				return nil, Refuse(Conflict, "the group has no offset in partition %d of %s to shift from; name other partitions, or use another strategy", position.Partition, log.Name)
 			}
 			move.To = *move.From + min(t.number, math.MaxInt64-*move.From)
 		case toDatetime, byDuration:
 			move.To = end
-			if offset, found := timed[place.Partition]; found {
+			if offset, found := timed[position.Partition]; found {
 				move.To = min(offset, end)
 			}
 		default:
 		}
 		if move.To < start || move.To > end {
-			return nil, Refuse(Invalid, "offset %d is outside partition %d of %s, where the valid range is %d to %d; nothing was changed", move.To, place.Partition, log.Name, start, end)
+			return nil, Refuse(Invalid, "offset %d is outside partition %d of %s, where the valid range is %d to %d; nothing was changed", move.To, position.Partition, log.Name, start, end)
 		}
 		moves = append(moves, move)
 	}

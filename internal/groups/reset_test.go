@@ -60,7 +60,7 @@ func TestRetentionIsJudgedInItsLastFifth(t *testing.T) {
 		{map[string]string{"cleanup.policy": "compact", "retention.ms": "1"}, 0, 0, time.Hour, ""},
 		{map[string]string{"cleanup.policy": "delete", "retention.ms": "9223372036854775807"}, 0, 0, time.Hour, ""},
 	} {
-		if got, _ := readRetention(c.configs).judge(c.offset, c.start, 100, c.age); got != c.want {
+		if got, _ := readRetention(c.configs).assess(c.offset, c.start, 100, c.age); got != c.want {
 			t.Errorf("case %d: got %q, want %q", i, got, c.want)
 		}
 	}

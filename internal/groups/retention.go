@@ -10,7 +10,7 @@ import (
 	"penstock/internal/kafka"
 )
 
-// Risk is how retention stands to a place in a log.
+// Risk is how retention stands to a position in a log.
 type Risk string
 
 // The risks.
@@ -27,11 +27,11 @@ type Warning struct {
 	Message   string `json:"message"`
 }
 
-// Warnings checks a group's places in a log against the topic's retention.
+// Warnings checks a group's positions in a log against the topic's retention.
 func (l *Log) Warnings(ctx context.Context, c *kafka.Client, offsets map[int32]int64) (warnings []Warning, _ error) {
 	var limits *retention
-	for _, place := range l.Places(offsets) {
-		if place.CurrentOffset == nil || *place.CurrentOffset >= place.LogEndOffset {
+	for _, position := range l.Positions(offsets) {
+		if position.CurrentOffset == nil || *position.CurrentOffset >= position.LogEndOffset {
 			continue
 		}
 		if limits == nil {
@@ -41,10 +41,10 @@ func (l *Log) Warnings(ctx context.Context, c *kafka.Client, offsets map[int32]i
 			}
 			limits = readRetention(configs)
 		}
-		offset, start := *place.CurrentOffset, l.Starts[place.Partition]
+		offset, start := *position.CurrentOffset, l.Starts[position.Partition]
 		var age time.Duration
 		if limits.time > 0 && offset >= start {
-			records, err := l.Next(ctx, c, place.Partition, offset)
+			records, err := l.Next(ctx, c, position.Partition, offset)
 			if err != nil {
 				return nil, err
 			} else if len(records) == 0 {
@@ -52,8 +52,8 @@ func (l *Log) Warnings(ctx context.Context, c *kafka.Client, offsets map[int32]i
 			}
 			age = time.Since(records[0].Timestamp)
 		}
-		if risk, message := limits.judge(offset, start, place.LogEndOffset, age); risk != "" {
-			warnings = append(warnings, Warning{risk, l.Name, place.Partition, message})
+		if risk, message := limits.assess(offset, start, position.LogEndOffset, age); risk != "" {
+			warnings = append(warnings, Warning{risk, l.Name, position.Partition, message})
 		}
 	}
 	return warnings, nil
@@ -74,9 +74,9 @@ func readRetention(configs map[string]string) *retention {
 	return &retention{time: time.Duration(min(millis, century.Milliseconds())) * time.Millisecond, bySize: bytes > 0}
 }
 
-// judge warns in the last fifth of the way. A log's size takes rights on the
+// assess warns in the last fifth of the way. A log's size takes rights on the
 // cluster to learn, so a limit on it is judged once it has begun to trim the log.
-func (r *retention) judge(offset, start, end int64, age time.Duration) (Risk, string) {
+func (r *retention) assess(offset, start, end int64, age time.Duration) (Risk, string) {
 	switch {
 	case offset < start:
 		return Overtaken, fmt.Sprintf("Kafka deleted offsets %d to %d before they were read", offset, start-1)

@@ -9,8 +9,8 @@ import (
 	"penstock/internal/kafka"
 )
 
-// Blockage says which record to skip. What is left out must be beyond doubt.
-type Blockage struct {
+// SkipTarget says which record to skip. What it leaves out must have only one possible value.
+type SkipTarget struct {
 	Topics    []string
 	Partition *int32
 	// Offset, if set, must be that of the record, so that a repeat skips no other.
@@ -19,29 +19,29 @@ type Blockage struct {
 
 // Skip plans a move past the first record that the group has not committed. Asked
 // again, it insists on the same record, since the one after it may be sound.
-func Skip(c *kafka.Client, blockage Blockage) Planner {
+func Skip(c *kafka.Client, target SkipTarget) Planner {
 	var first *Move
 	return func(ctx context.Context, current Offsets) (moves []Move, _ error) {
 		var names []string
-		for _, topic := range blockage.Topics {
-			log, err := Survey(ctx, c, topic)
-			if err == nil && blockage.Partition != nil {
-				err = log.has([]int32{*blockage.Partition})
+		for _, topic := range target.Topics {
+			log, err := DescribeLog(ctx, c, topic)
+			if err == nil && target.Partition != nil {
+				err = log.has([]int32{*target.Partition})
 			}
 			if err != nil {
 				return nil, err
 			}
-			for _, place := range log.Places(current[topic]) {
+			for _, position := range log.Positions(current[topic]) {
 				// With no offset, where the members stand depends on their own settings.
-				if blockage.Partition != nil && *blockage.Partition != place.Partition || place.CurrentOffset == nil && blockage.Offset == nil {
+				if target.Partition != nil && *target.Partition != position.Partition || position.CurrentOffset == nil && target.Offset == nil {
 					continue
 				}
-				records, err := log.Next(ctx, c, place.Partition, current[topic][place.Partition])
+				records, err := log.Next(ctx, c, position.Partition, current[topic][position.Partition])
 				if err != nil {
 					return nil, err
 				} else if len(records) > 0 {
-					moves = append(moves, Move{Topic: topic, Partition: place.Partition, From: place.CurrentOffset, To: records[0].Offset + 1})
-					names = append(names, fmt.Sprintf("partition %d of %s at offset %d", place.Partition, topic, records[0].Offset))
+					moves = append(moves, Move{Topic: topic, Partition: position.Partition, From: position.CurrentOffset, To: records[0].Offset + 1})
+					names = append(names, fmt.Sprintf("partition %d of %s at offset %d", position.Partition, topic, records[0].Offset))
 				}
 			}
 		}
@@ -55,8 +55,8 @@ func Skip(c *kafka.Client, blockage Blockage) Planner {
 		case len(moves) > 1:
 			return nil, Refuse(Conflict, "the group has unread records in %d partitions, such as %s; name the topic and the partition",
 				len(moves), strings.Join(names[:min(len(names), 5)], ", "))
-		case blockage.Offset != nil && *blockage.Offset != moves[0].To-1:
-			return nil, Refuse(Conflict, "the group's next record is in %s, not at %d; nothing was skipped", names[0], *blockage.Offset)
+		case target.Offset != nil && *target.Offset != moves[0].To-1:
+			return nil, Refuse(Conflict, "the group's next record is in %s, not at %d; nothing was skipped", names[0], *target.Offset)
 		}
 		first = &moves[0]
 		return moves, nil

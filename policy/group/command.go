@@ -12,10 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"penstock/internal/groups"
-	"penstock/policy/group/internal/desk"
-
 	"penstock/feature/cli"
+	"penstock/internal/groups"
+	"penstock/policy/group/internal/directory"
 )
 
 func newGroupsCommand() *cobra.Command {
@@ -53,10 +52,10 @@ func groupPath(group string, rest ...string) string {
 	return cli.Path(append([]string{"v1", "groups", group}, rest...)...)
 }
 
-func summaryView() cli.View[desk.Summary] {
-	return cli.View[desk.Summary]{
+func summaryView() cli.View[directory.Summary] {
+	return cli.View[directory.Summary]{
 		Columns: []string{"GROUP", "TYPE", "STATE", "MEMBERS", "TOPICS"},
-		Cells: func(s desk.Summary) []string {
+		Cells: func(s directory.Summary) []string {
 			return []string{s.Group, typeText(string(s.Type), s.Protocol), stateText(s.State, s.Paused), fmt.Sprint(s.Members), cli.OrDash(strings.Join(s.Topics, ","))}
 		},
 	}
@@ -86,7 +85,7 @@ func offsetText(offset *int64) string {
 
 // shownGroup leaves the rule as it came, since the config's types do not read JSON.
 type shownGroup struct {
-	desk.Description
+	directory.Description
 	Subscription struct {
 		QueueTopic string `json:"queue_topic"`
 	} `json:"subscription"`
@@ -122,9 +121,9 @@ func printGroup(ctx context.Context, remote *cli.Remote, method, path string, do
 
 func (g shownGroup) printHead(out io.Writer) error {
 	lines := []string{fmt.Sprintf("group %s, type %s, state %s", g.Group, typeText(string(g.Type), g.Protocol), stateText(g.State, g.Paused))}
-	if f := g.Figures; f != nil {
+	if f := g.Backlog; f != nil {
 		lines = append(lines, "queue topic "+g.Subscription.QueueTopic, fmt.Sprintf("backlog %d, in flight %d, retrying %d, dead letters %d, oldest %.0fs",
-			f.Backlog, f.InFlight, f.Retrying, f.DeadLetters, f.OldestAge))
+			f.Unsent, f.InFlight, f.Retrying, f.DeadLetters, f.OldestAge))
 	}
 	if len(g.Bindings) > 0 {
 		lines = append(lines, "bound to "+strings.Join(g.Bindings, ", "))

@@ -10,9 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"penstock/internal/groups"
-
 	"penstock/feature/cli"
+	"penstock/internal/groups"
 )
 
 // flagFields turns the flags that the user set into fields of the same names.

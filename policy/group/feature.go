@@ -8,31 +8,24 @@ import (
 	"github.com/spf13/cobra"
 
 	"penstock/feature"
-	"penstock/policy/group/internal/desk"
-	"penstock/policy/queue"
-	"penstock/policy/subscription"
+	"penstock/internal/groups/registry"
+	"penstock/policy/group/internal/directory"
 	"penstock/proxy"
-
-	"penstock/internal/groups"
 )
 
 //go:embed openapi.yaml
 var openAPI []byte
 
-// Feature is the HTTP routes and the commands for consumer groups of every kind.
+// Feature is the HTTP routes and the commands for consumer groups of every kind, and their bindings.
 func Feature() feature.Feature {
 	return feature.Feature{
 		Name: "groups", New: newInstance, OpenAPI: openAPI,
-		Commands: func(feature.Loader) []*cobra.Command {
-			return []*cobra.Command{newGroupsCommand(), newDeadLettersCommand()}
-		},
+		Commands: func(feature.Loader) []*cobra.Command { return []*cobra.Command{newGroupsCommand()} },
 	}
 }
 
 func newInstance(host *feature.Host) feature.Instance {
-	kept := feature.Find[*groups.Manager](host.Shared)
-	return feature.Instance{Interceptors: []proxy.Interceptor{kept}, Run: kept.Run, Routes: server{desk.New(desk.Deps{
-		Cluster: host.Cluster, Control: host.Control, Groups: kept, Fetches: host.Fetches,
-		Subscriptions: feature.Find[*subscription.Manager](host.Shared), Queues: feature.Find[*queue.Manager](host.Shared),
-	})}.routes()}
+	shared := feature.Find[*registry.Registry](host.Shared)
+	s := server{&directory.Directory{Cluster: host.Cluster, Control: host.Control, Registry: shared}}
+	return feature.Instance{Interceptors: []proxy.Interceptor{shared.Bindings}, Run: shared.Bindings.Run, Routes: s.routes(), Shared: []any{s}}
 }

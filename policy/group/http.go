@@ -11,12 +11,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/internal/groups"
-	"penstock/internal/setting"
-	"penstock/policy/group/internal/desk"
-	"penstock/policy/subscription"
-
 	"penstock/feature/api"
+	"penstock/internal/groups"
+	"penstock/internal/groups/subscriptions"
+	"penstock/internal/setting"
+	"penstock/policy/group/internal/directory"
 )
 
 // groupTimeout is for the calls that wait on a group's members, or through a long poll.
@@ -37,18 +36,15 @@ func (s server) routes() []api.Route {
 		{Method: http.MethodPost, Path: group + "/resume", Access: api.Admin, Handle: withGroup(s.resumeGroup)},
 		{Method: http.MethodPost, Path: group + "/consume", Access: api.Admin, Stream: true, Handle: withGroup(s.consume)},
 		{Method: http.MethodPost, Path: group + "/leave", Access: api.Admin, Handle: withGroup(s.leaveGroup)},
-		{Method: http.MethodGet, Path: group + "/dead-letters", Access: api.Reader, Handle: withGroup(s.listDeadLetters)},
-		{Method: http.MethodPost, Path: group + "/dead-letters/redrive", Access: api.Admin, Stream: true, Handle: withGroup(s.redriveDeadLetters)},
-		{Method: http.MethodDelete, Path: group + "/dead-letters", Access: api.Admin, Stream: true, Handle: withGroup(s.purgeDeadLetters)},
 	}
-	for _, verdict := range []groups.Verdict{groups.Ack, groups.Nack, groups.Reject, groups.Extend} {
-		routes = append(routes, api.Route{Method: http.MethodPost, Path: group + "/" + string(verdict), Access: api.Admin, Handle: withGroup(s.settle(verdict))})
+	for _, ack := range []groups.AckType{groups.Ack, groups.Nack, groups.Reject, groups.Extend} {
+		routes = append(routes, api.Route{Method: http.MethodPost, Path: group + "/" + string(ack), Access: api.Admin, Handle: withGroup(s.acknowledge(ack))})
 	}
 	return routes
 }
 
 // server answers the HTTP routes.
-type server struct{ groups *desk.Desk }
+type server struct{ groups *directory.Directory }
 
 // call is a call about a group.
 type call struct {
@@ -99,10 +95,10 @@ func (c *call) allowGroup(topics ...string) error {
 	return nil
 }
 
-type opener func(ctx context.Context, name string, rights desk.Rights, more ...string) (*desk.Group, error)
+type opener func(ctx context.Context, name string, rights directory.Rights, more ...string) (*directory.Group, error)
 
 // group finds the call's group. topics are those that the call names, if any.
-func (c *call) group(open opener, topics ...string) (*desk.Group, error) {
+func (c *call) group(open opener, topics ...string) (*directory.Group, error) {
 	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return topic == "" })
 	for _, topic := range topics {
 		if err := c.AllowTopic(topic); err != nil {
@@ -114,15 +110,27 @@ func (c *call) group(open opener, topics ...string) (*desk.Group, error) {
 	return g, err
 }
 
-func (s server) existingGroup(c *call, parameters ...string) (*desk.Group, error) {
+func (s server) existingGroup(c *call, parameters ...string) (*directory.Group, error) {
 	if _, err := c.Parameters(parameters...); err != nil {
 		return nil, err
 	}
 	g, err := c.group(s.groups.Open)
-	if err == nil && !g.Exists() {
+	if err == nil && !g.Exists {
 		return nil, api.Refuse(http.StatusNotFound, "there is no group %q; GET /v1/groups or penstock groups list shows those that there are", c.Request.PathValue("group"))
 	}
 	return g, err
+}
+
+// ServeGroup serves another feature's route under /v1/groups/{group}, with the limits, rights
+// and failures of this one's. handle runs if the group exists and the query has no other parameters.
+func (s server) ServeGroup(given *api.Call, parameters []string, handle func(group string) error) error {
+	return withGroup(func(c *call) error {
+		g, err := s.existingGroup(c, parameters...)
+		if err != nil {
+			return err
+		}
+		return handle(g.Name)
+	})(given)
 }
 
 func (s server) listGroups(c *call) error {
@@ -144,7 +152,7 @@ func (s server) describeGroup(c *call) error {
 	return c.answerGroup(http.StatusOK, g)
 }
 
-func (c *call) answerGroup(status int, g *desk.Group) error {
+func (c *call) answerGroup(status int, g *directory.Group) error {
 	description, err := g.Describe(c.Request.Context())
 	if err != nil {
 		return err
@@ -178,7 +186,7 @@ func (s server) createGroup(c *call) error {
 	if err != nil {
 		return err
 	}
-	status := map[bool]int{true: http.StatusOK, false: http.StatusCreated}[g.Exists()]
+	status := map[bool]int{true: http.StatusOK, false: http.StatusCreated}[g.Exists]
 	if err := g.Create(c.Request.Context(), rule); err != nil {
 		return err
 	}
@@ -186,25 +194,25 @@ func (s server) createGroup(c *call) error {
 }
 
 // subscription reads a rule from the body, or gives nil for an empty one.
-func (c *call) subscription() (*subscription.Rule, error) {
+func (c *call) subscription() (*subscriptions.Rule, error) {
 	body, err := c.OptionalBody()
 	if err != nil {
 		return nil, err
 	}
-	rule, err := subscription.ParseRule(body)
+	rule, err := subscriptions.ParseRule(body)
 	name := setting.Pattern(c.Request.PathValue("group"))
 	switch {
 	case err != nil:
 		return nil, api.Refuse(http.StatusBadRequest, "%v", err)
 	case rule.Group != "" && rule.Group != name:
 		return nil, api.Refuse(http.StatusBadRequest, "the body names the group %q and the path %q; leave group out of the body", rule.Group, name)
-	case rule == subscription.Rule{Group: rule.Group}:
+	case rule == subscriptions.Rule{Group: rule.Group}:
 		return nil, nil
 	case rule.Type == "":
 		return nil, api.Refuse(http.StatusBadRequest, "give a type: exclusive, failover, shared or key_shared")
 	}
 	rule.Group = name
-	if err := setting.Choose("type", &rule.Type, subscription.Types()...); err != nil {
+	if err := setting.Choose("type", &rule.Type, subscriptions.Types()...); err != nil {
 		return nil, api.Refuse(http.StatusBadRequest, "%v", err)
 	}
 	return &rule, nil

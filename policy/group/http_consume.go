@@ -8,16 +8,15 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/internal/groups"
-
 	"penstock/feature/api"
+	"penstock/internal/groups"
 )
 
 const (
 	defaultPullTimeout = 5 * time.Second
 	maxPullTimeout     = time.Minute
 	maxPullTopics      = 100
-	maxSettledIDs      = 500
+	maxAckIDs          = 500
 	maxConsumerName    = 128
 )
 
@@ -68,16 +67,16 @@ func (s server) consume(c *call) error {
 	if err != nil {
 		return err
 	}
-	messages, err := g.Pull(c.Request.Context(), pull)
-	shown, ids := make([]message, len(messages)), make([]string, len(messages))
+	messages, err := g.Driver.Pull(c.Request.Context(), g.Group, pull)
+	shown, ids := make([]groups.MessageJSON, len(messages)), make([]string, len(messages))
 	for i, m := range messages {
-		// A seat's batch may be from a call that named other topics.
+		// A member's batch may be from a call that named other topics.
 		if err = cmp.Or(err, c.allowGroup(m.Topic)); err == nil {
-			shown[i], ids[i] = showMessage(m), m.ID
+			shown[i], ids[i] = m.JSON(), m.ID
 		}
 	}
 	if err == nil && !ackLater && len(ids) > 0 {
-		_, err = g.Settle(c.Request.Context(), groups.Ack, ids, "")
+		_, err = g.Driver.Acknowledge(c.Request.Context(), g.Group, groups.Ack, ids, "")
 	}
 	if err != nil {
 		return err
@@ -86,7 +85,7 @@ func (s server) consume(c *call) error {
 	return c.Answer(map[string]any{"messages": shown})
 }
 
-func (s server) settle(verdict groups.Verdict) func(*call) error {
+func (s server) acknowledge(ack groups.AckType) func(*call) error {
 	return func(c *call) error {
 		var body struct {
 			IDs    []string `json:"ids"`
@@ -97,14 +96,14 @@ func (s server) settle(verdict groups.Verdict) func(*call) error {
 			return err
 		case body.IDs == nil:
 			return api.Refuse(http.StatusBadRequest, `the body has no ids; send {"ids":["…"]} with those that consume gave`)
-		case len(body.IDs) > maxSettledIDs:
-			return api.Refuse(http.StatusRequestEntityTooLarge, "the body has %d ids, and the most is %d", len(body.IDs), maxSettledIDs)
+		case len(body.IDs) > maxAckIDs:
+			return api.Refuse(http.StatusRequestEntityTooLarge, "the body has %d ids, and the most is %d", len(body.IDs), maxAckIDs)
 		}
 		g, err := c.group(s.groups.OpenToConsume)
 		if err != nil {
 			return err
 		}
-		expired, err := g.Settle(c.Request.Context(), verdict, body.IDs, body.Reason)
+		expired, err := g.Driver.Acknowledge(c.Request.Context(), g.Group, ack, body.IDs, body.Reason)
 		if err != nil {
 			return err
 		}
@@ -128,7 +127,7 @@ func (s server) leaveGroup(c *call) error {
 	if err != nil {
 		return err
 	}
-	left, err := g.Subscriptions.Leave(c.Request.Context(), c.Request.PathValue("group"), consumer)
+	left, err := g.Leave(c.Request.Context(), consumer)
 	if err != nil {
 		return err
 	}

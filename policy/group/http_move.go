@@ -8,13 +8,12 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/internal/groups"
-	"penstock/policy/group/internal/desk"
-
 	"penstock/feature/api"
+	"penstock/internal/groups"
+	"penstock/policy/group/internal/directory"
 )
 
-// target is a place in a log, as a body names it.
+// target is a position in a log, as a body names it.
 type target struct {
 	Strategy groups.Strategy `json:"strategy"`
 	Value    textOrNumber    `json:"value"`
@@ -72,7 +71,7 @@ func (s server) resetGroup(c *call) error {
 	if err != nil {
 		return err
 	}
-	isNew := !g.Exists()
+	isNew := !g.Exists
 	moves, err := g.Reset(c.Request.Context(), topic, body.Partitions, to, body.DryRun)
 	return c.answerMoves(moves, body.DryRun, isNew, err)
 }
@@ -94,7 +93,7 @@ func (s server) skipRecord(c *call) error {
 	if err != nil {
 		return err
 	}
-	isNew := !g.Exists()
+	isNew := !g.Exists
 	moves, err := g.Skip(c.Request.Context(), topic, body.Partition, body.Offset)
 	return c.answerMoves(moves, false, isNew, err)
 }
@@ -107,10 +106,10 @@ func (c *call) answerMoves(moves []groups.Move, dryRun, isNew bool, err error) e
 	return c.Answer(map[string]any{"group": c.Request.PathValue("group"), "new_group": isNew, "dry_run": dryRun, "partitions": moves})
 }
 
-func (s server) pauseGroup(c *call) error  { return s.switchGroup(c, (*desk.Group).Pause) }
-func (s server) resumeGroup(c *call) error { return s.switchGroup(c, (*desk.Group).Resume) }
+func (s server) pauseGroup(c *call) error  { return s.switchGroup(c, (*directory.Group).Pause) }
+func (s server) resumeGroup(c *call) error { return s.switchGroup(c, (*directory.Group).Resume) }
 
-func (s server) switchGroup(c *call, change func(*desk.Group, context.Context) error) error {
+func (s server) switchGroup(c *call, change func(*directory.Group, context.Context) error) error {
 	if err := c.DecodeOptional(&struct{}{}); err != nil {
 		return err
 	}

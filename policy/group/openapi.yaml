@@ -135,12 +135,12 @@ paths:
           description: The batch, which may be empty
           content:
             application/json:
-              schema: {type: object, required: [messages], properties: {messages: &messages {type: array, items: {$ref: "#/components/schemas/Message"}}}}
+              schema: {type: object, required: [messages], properties: {messages: {type: array, items: {$ref: "#/components/schemas/Message"}}}}
         default: *problem
   /v1/groups/{group}/ack:
     parameters: [*group]
     post:
-      <<: &verdict
+      <<: &acknowledge
         tags: [consuming]
         x-role: admin
         requestBody:
@@ -157,13 +157,13 @@ paths:
       summary: Finishes deliveries
   /v1/groups/{group}/nack:
     parameters: [*group]
-    post: {<<: *verdict, operationId: nack, summary: Has deliveries tried again after their backoff}
+    post: {<<: *acknowledge, operationId: nack, summary: Has deliveries tried again after their backoff}
   /v1/groups/{group}/reject:
     parameters: [*group]
-    post: {<<: *verdict, operationId: reject, summary: Makes deliveries dead letters}
+    post: {<<: *acknowledge, operationId: reject, summary: Makes deliveries dead letters}
   /v1/groups/{group}/extend:
     parameters: [*group]
-    post: {<<: *verdict, operationId: extend, summary: Begins the ack_timeout of deliveries again}
+    post: {<<: *acknowledge, operationId: extend, summary: Begins the ack_timeout of deliveries again}
   /v1/groups/{group}/leave:
     parameters: [*group]
     post:
@@ -174,41 +174,6 @@ paths:
       requestBody: {content: {application/json: {schema: {type: object, properties: {consumer: *consumer}}}}}
       responses:
         "200": {description: Whether it had one, content: {application/json: {schema: {type: object, required: [left], properties: {left: &flag {type: boolean}}}}}}
-        default: *problem
-  /v1/groups/{group}/dead-letters:
-    parameters: [*group]
-    get:
-      operationId: listDeadLetters
-      tags: [consuming]
-      summary: A page of a queue's dead letters, oldest first
-      x-role: read
-      parameters:
-        - {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 1000, default: 100}}
-        - {name: from, in: query, description: The last page's next, schema: *count}
-      responses:
-        "200":
-          description: The page, with next if there is another
-          content: {application/json: {schema: {type: object, required: [dead_letters], properties: {dead_letters: *messages, next: *text}}}}
-        default: *problem
-    delete:
-      operationId: purgeDeadLetters
-      tags: [consuming]
-      summary: Deletes dead letters; all of them if no ids are given
-      x-role: admin
-      parameters: [{name: ids, in: query, explode: false, schema: &letters {type: array, minItems: 1, maxItems: 1000, items: *text}}]
-      responses:
-        "200": {description: How many, content: {application/json: {schema: {type: object, required: [purged], properties: {purged: *count}}}}}
-        default: *problem
-  /v1/groups/{group}/dead-letters/redrive:
-    parameters: [*group]
-    post:
-      operationId: redriveDeadLetters
-      tags: [consuming]
-      summary: Puts dead letters back into the queue; all of them if no ids are given
-      x-role: admin
-      requestBody: {content: {application/json: {schema: {type: object, properties: {ids: *letters}}}}}
-      responses:
-        "200": {description: How many, content: {application/json: {schema: {type: object, required: [redriven], properties: {redriven: *count}}}}}
         default: *problem
 
 components:

@@ -8,6 +8,7 @@ import (
 
 	"penstock/internal/groups"
 	"penstock/internal/testkit"
+	"penstock/policy/queue/internal/dispatcher"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -28,14 +29,14 @@ func (s *site) depose(topic string) {
 	})
 }
 
-// finish passes a verdict on a new record, and waits until it has been applied.
-func (s *site) finish(value string, verdict groups.Verdict) {
+// finish passes an ack on a new record, and waits until it has been applied.
+func (s *site) finish(value string, ack groups.AckType) {
 	s.t.Helper()
 	s.produce(value)
-	_, err := s.m.Settle(testkit.Context(s.t), group, verdict, []string{s.expect(value).ID}, "")
+	_, err := s.client.Acknowledge(testkit.Context(s.t), ack, []string{s.expect(value).ID}, "")
 	s.must(err)
-	testkit.Eventually(s.t, "the verdict is applied", func() bool {
-		state, err := s.sync(testkit.Context(s.t), nil)
+	testkit.Eventually(s.t, "the ack is applied", func() bool {
+		state, err := s.client.Sync(testkit.Context(s.t), nil)
 		return err == nil && state.InFlight == 0
 	})
 }
@@ -54,7 +55,7 @@ func TestADeposedLeaderHidesNoDeadLetters(t *testing.T) {
 	s := newSite(t, newKafka(t)).dispatching()
 	s.finish("bad", groups.Reject)
 	s.depose(s.Dead)
-	if count, err := s.m.Sweep(testkit.Context(t), group, false, nil); err != nil || count != 1 {
+	if count, err := s.client.RemoveDeadLetters(testkit.Context(t), false, nil); err != nil || count != 1 {
 		t.Fatalf("%d letters were purged (%v), want 1", count, err)
 	}
 }
@@ -70,9 +71,9 @@ func TestABacklogThatNobodyTakesGivesBackTheReadBudget(t *testing.T) {
 	s.must(client.ProduceSync(testkit.Context(t), records...).FirstErr())
 	s.dispatching()
 	testkit.Eventually(t, "only a few records are in memory", func() bool {
-		state, _ := s.state(testkit.Context(t))
+		state, _ := s.client.State(testkit.Context(t))
 		used, _ := s.node.Cluster.ReadBudget()
-		return state.Oldest > 0 && used < 2*keptBytes
+		return state.Oldest > 0 && used < 2*dispatcher.KeptBytes
 	})
 	for next := int64(0); next < count; {
 		messages, err := s.pull(10)

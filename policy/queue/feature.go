@@ -1,63 +1,43 @@
+// Package queue delivers shared and key-shared subscriptions. Each has a real
+// topic whose partitions are lanes, which an ordinary group reads, and a job, its
+// dispatcher, that feeds one lane for each member from the source. A commit is an
+// acknowledgement. Whatever else a consumer says, any proxy appends to the
+// queue's log, where the dispatcher reads it.
+//
+// The manager is safe for any goroutine, and a handler belongs to its connection's loop.
 package queue
 
 import (
+	_ "embed"
 	"slices"
 
-	contract "penstock/feature"
-	"penstock/internal/kafka"
-	"penstock/policy/subscription"
-	"penstock/proxy"
+	"github.com/spf13/cobra"
 
-	"penstock/internal/groups"
+	"penstock/feature"
+	"penstock/internal/groups/registry"
+	"penstock/internal/groups/subscriptions"
+	"penstock/proxy"
 )
 
-// Feature is the groups of the types shared and key_shared.
-func Feature() contract.Feature {
-	return contract.Feature{Name: "queues", NewSettings: func() contract.Settings { return new(settings) }, New: newInstance}
+//go:embed openapi.yaml
+var openAPI []byte
+
+// Feature serves the types shared and key_shared, and their dead letters.
+func Feature() feature.Feature {
+	return feature.Feature{
+		Name: "queues", NewSettings: func() feature.Settings { return new(settings) }, New: newInstance, OpenAPI: openAPI,
+		Commands: func(feature.Loader) []*cobra.Command { return []*cobra.Command{newDeadLettersCommand()} },
+	}
 }
 
-func newInstance(host *contract.Host) contract.Instance {
-	subscriptions := contract.Find[*subscription.Manager](host.Shared)
-	subscriptions.Follow(func(rules subscription.Config) { host.Copies.Register("queues", Copies(rules, host.Cluster)) })
-	m := New(Deps{
-		Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Groups: contract.Find[*groups.Manager](host.Shared), Subscriptions: subscriptions, Fetches: host.Fetches,
-		Logger: host.Logger.Named("queue"), Metrics: host.Metrics,
-	})
-	return contract.Instance{
-		Interceptors: []proxy.Interceptor{m}, Run: m.Run, Ready: m.Ready, Drain: m.Drain, Shared: []any{m},
+func newInstance(host *feature.Host) feature.Instance {
+	shared := feature.Find[*registry.Registry](host.Shared)
+	m := newManager(host, shared)
+	shared.Register(driver{m}, subscriptions.Shared, subscriptions.KeyShared)
+	return feature.Instance{
+		Interceptors: []proxy.Interceptor{m}, Routes: m.routes(), Run: m.run, Ready: m.ready, Drain: m.drain,
 		Reads: func(topic string) bool {
-			return slices.ContainsFunc(subscriptions.Named(), func(group string) bool {
-				rule := subscriptions.Rule(group)
-				return rule != nil && rule.Source == topic
-			})
+			return slices.ContainsFunc(m.catalog.Current().Rules, func(rule subscriptions.Rule) bool { return rule.IsQueue() && rule.Source == topic })
 		},
 	}
-}
-
-// settings has no key of its own: queues are among the subscriptions.
-type settings struct{ rules subscription.Config }
-
-func (s *settings) Validate(config *contract.Config) error {
-	s.rules = contract.Find[*subscription.Settings](config.Settings).Rules
-	return nil
-}
-
-func (s *settings) Policy() contract.Policy {
-	policy := contract.Policy{Needs: s.needs}
-	for i, rule := range s.rules {
-		for _, topic := range rule.Writes() {
-			policy.Outputs = append(policy.Outputs, contract.Output{
-				Topic: topic, From: []string{rule.Source}, Owner: "the queue " + string(rule.Group), Setting: []any{"subscriptions", i, "queue_topic"},
-			})
-		}
-	}
-	return policy
-}
-
-func (s *settings) needs(own *kafka.Client) contract.Needs {
-	needs := contract.Needs{ACLs: Needs(s.rules, own), Copies: Copies(s.rules, own), Jobs: s.rules.HasQueues()}
-	for _, rule := range s.rules {
-		needs.AddTopics(map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}, rule.Writes()...)
-	}
-	return needs
 }

@@ -1,17 +1,21 @@
 package queue
 
 import (
+	"cmp"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/feature"
+	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
 	"penstock/internal/groups"
+	"penstock/internal/groups/registry"
+	"penstock/internal/groups/subscriptions"
 	"penstock/internal/job"
 	"penstock/internal/testkit"
-	"penstock/policy/subscription"
 )
 
 const (
@@ -23,6 +27,7 @@ const (
 // about it are the dispatcher's or the test's.
 type site struct {
 	*queue
+	m     *manager
 	t     *testing.T
 	kafka *kfake.Cluster
 	node  *testkit.Node
@@ -36,25 +41,24 @@ func newKafka(t *testing.T) *kfake.Cluster {
 // newSite sets the queue up, and runs no dispatcher.
 func newSite(t *testing.T, kafka *kfake.Cluster) *site {
 	n := testkit.NewNode(t, kafka)
-	kept := groups.New(groups.Deps{Cluster: n.Cluster, Control: n.Control})
-	subscriptions := subscription.New(subscription.Deps{Cluster: n.Cluster, Control: n.Control, Groups: kept})
-	m := New(Deps{
-		Cluster: n.Cluster, Control: n.Control, Groups: kept, Subscriptions: subscriptions, Fetches: fetches.New(n.Cluster), Logger: n.Logger,
+	shared := registry.New(n.Cluster, n.Control, n.Logger, nil)
+	m := newManager(&feature.Host{
+		Cluster: n.Cluster, Control: n.Control, Fetches: fetches.New(n.Cluster), Copies: copies.New(n.Cluster, n.Control, n.Logger), Logger: n.Logger,
 		Jobs: job.New(job.Config{Cluster: n.Cluster, Control: n.Control, Logger: n.Logger}),
-	})
-	rules := subscription.Config{{Group: group, Type: subscription.Shared, Queue: subscription.Queue{Source: source}}}
-	s := &site{t: t, kafka: kafka, node: n}
-	s.must(rules.Validate())
-	subscriptions.Configure(rules)
+	}, shared)
+	rules := subscriptions.Config{{Group: group, Type: subscriptions.Shared, Queue: subscriptions.Queue{Source: source}}}
+	s := &site{m: m, t: t, kafka: kafka, node: n}
+	s.must(cmp.Or(rules.Validate(), validateQueues(rules)))
+	shared.Catalog.Configure(rules)
 	n.Join()
 	s.queue = m.find(group)
-	t.Cleanup(s.tail.close)
-	s.must(m.Establish(testkit.Context(t), s.rule))
+	t.Cleanup(s.client.Batches.Close)
+	s.must(m.origins.Create(testkit.Context(t), s.rule))
 	return s
 }
 
 func (s *site) dispatching() *site {
-	s.node.Go(s.m.deps.Jobs.Run)
+	s.node.Go(s.m.host.Jobs.Run)
 	return s
 }
 
@@ -72,7 +76,7 @@ func (s *site) produce(value string) {
 }
 
 func (s *site) pull(count int) ([]groups.Message, error) {
-	return s.m.Pull(testkit.Context(s.t), group, groups.Pull{Count: count, Timeout: 20 * time.Second})
+	return s.client.Pull(testkit.Context(s.t), groups.Pull{Count: count, Timeout: 20 * time.Second})
 }
 
 // expect takes the next record over HTTP, which must be a first attempt.

@@ -3,24 +3,22 @@ package queue
 import (
 	"context"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
+	"penstock/policy/queue/internal/client"
 	"penstock/policy/queue/internal/stored"
 	"penstock/proxy"
 )
 
-// sendTimeout is how long a client's request waits for the queue's log.
-const sendTimeout = 5 * time.Second
-
 // Wants asks for the requests by which members come, stay, go and commit.
-func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
+func (m *manager) Wants(key kmsg.Key) proxy.Interest {
 	switch key {
 	case kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.OffsetFetch:
-		if len(*m.queues.Load()) > 0 || gate.AboutOffsets(key) && m.anyPlace.Load() {
+		if len(*m.queues.Load()) > 0 || gate.AboutOffsets(key) && m.anyPending.Load() {
 			return proxy.Whole
 		}
 	default:
@@ -29,19 +27,19 @@ func (m *Manager) Wants(key kmsg.Key) proxy.Interest {
 }
 
 // Open starts a connection's handler.
-func (m *Manager) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{m: m, conn: conn, access: gate.NewAccess(m.deps.Cluster, conn)}
+func (m *manager) Open(conn *proxy.Conn) proxy.Handler {
+	return &handler{m: m, conn: conn, access: gate.AccessOf(m.host.Cluster, conn)}
 }
 
 type handler struct {
-	m      *Manager
+	m      *manager
 	conn   *proxy.Conn
 	access *gate.Access
 	// parked is true while work is done for a request, and outcome is then set to what came of that.
-	parked  bool
-	outcome *error
-	floors  floors
-	member  member
+	parked   bool
+	outcome  *error
+	lastSync lastSync
+	member   member
 }
 
 func (h *handler) Close() { h.member.reset() }
@@ -55,7 +53,7 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	}
 	outcome := h.outcome
 	h.outcome = nil
-	group, err := groups.Named(r)
+	group, err := groups.GroupOf(r)
 	if err != nil {
 		return r.Close(err)
 	}
@@ -65,13 +63,13 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	} else if q == nil {
 		return proxy.Forward
 	}
-	decoded, err := r.Decode()
-	if err != nil {
-		return r.Close(err)
+	decoded, verdict := proxy.DecodeRequest[kmsg.Request](r)
+	if decoded == nil {
+		return verdict
 	}
 	switch request := decoded.(type) {
 	case *kmsg.JoinGroupRequest:
-		h.floors = floors{}
+		h.lastSync = lastSync{}
 		for _, protocol := range request.Protocols {
 			if err := q.checkNames(groups.ReadSubscription(protocol.Metadata).Topics); err != nil {
 				return r.Answer(gate.JoinGroupRefusal(request, h.refusal(r, q, err)))
@@ -89,10 +87,10 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 			return h.leave(q, willingLeavers(request))
 		}
 	case *kmsg.OffsetCommitRequest:
-		commits := commitsOf(request)
-		verdict := h.commit(r, q, commits, outcome, func(code int16) kmsg.Response { return gate.CommitRefusal(request, code) })
+		offsets := commitsOf(request)
+		verdict := h.commit(r, q, offsets, outcome, func(code int16) kmsg.Response { return gate.CommitRefusal(request, code) })
 		if verdict == proxy.Forward {
-			h.followCommit(r, q, committerOf(request), commits)
+			h.followCommit(r, q, committerOf(request), offsets)
 		}
 		return verdict
 	case *kmsg.TxnOffsetCommitRequest:
@@ -107,7 +105,7 @@ func willingLeavers(request *kmsg.LeaveGroupRequest) (ids []string) {
 		return []string{request.MemberID}
 	}
 	for _, member := range request.Members {
-		if reason := groups.OrEmpty(member.Reason); !strings.Contains(reason, "poll timeout") && member.MemberID != "" {
+		if reason := kafka.OrEmpty(member.Reason); !strings.Contains(reason, "poll timeout") && member.MemberID != "" {
 			ids = append(ids, member.MemberID)
 		}
 	}
@@ -130,9 +128,9 @@ func (h *handler) leave(q *queue, ids []string) proxy.Verdict {
 // send parks the request until another is in the queue's log.
 func (h *handler) send(q *queue, request stored.Request) proxy.Verdict {
 	return h.park(func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), client.SendTimeout)
 		defer cancel()
-		_, err := q.send(ctx, request)
+		_, err := q.client.Send(ctx, request)
 		return err
 	})
 }
@@ -148,13 +146,9 @@ func (h *handler) park(work func() error) proxy.Verdict {
 }
 
 // onReply has a request's reply looked at on its way.
-func onReply(r *proxy.Request, look func(kmsg.Response)) {
-	r.OnReply(func(reply *proxy.Reply) proxy.Verdict {
-		decoded, err := reply.Decode()
-		if err != nil {
-			return reply.Close(err)
-		}
-		look(decoded)
-		return proxy.Forward
-	})
+func onReply[T kmsg.Response](r *proxy.Request, look func(T)) {
+	r.OnReply(proxy.EditReply(func(reply T) bool {
+		look(reply)
+		return false
+	}))
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,59 +11,54 @@ import (
 
 	"penstock/internal/gate"
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
+	"penstock/policy/queue/internal/client"
+	"penstock/policy/queue/internal/commits"
+	"penstock/policy/queue/internal/origin"
 	"penstock/policy/queue/internal/stored"
 	"penstock/proxy"
 )
 
-// commit is one partition of a commit. Newer versions name the topic by its id.
-type commit struct {
-	topic     string
-	id        [16]byte
-	partition int32
-	offset    int64
-	metadata  *string
-}
-
-func commitsOf(request *kmsg.OffsetCommitRequest) (commits []commit) {
+func commitsOf(request *kmsg.OffsetCommitRequest) (offsets []commits.Commit) {
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			commits = append(commits, commit{t.Topic, t.TopicID, p.Partition, p.Offset, p.Metadata})
+			offsets = append(offsets, commits.Commit{Topic: t.Topic, TopicID: t.TopicID, Partition: p.Partition, Offset: p.Offset, Metadata: p.Metadata})
 		}
 	}
-	return commits
+	return offsets
 }
 
-func txnCommitsOf(request *kmsg.TxnOffsetCommitRequest) (commits []commit) {
+func txnCommitsOf(request *kmsg.TxnOffsetCommitRequest) (offsets []commits.Commit) {
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			commits = append(commits, commit{t.Topic, t.TopicID, p.Partition, p.Offset, p.Metadata})
+			offsets = append(offsets, commits.Commit{Topic: t.Topic, TopicID: t.TopicID, Partition: p.Partition, Offset: p.Offset, Metadata: p.Metadata})
 		}
 	}
-	return commits
+	return offsets
 }
 
 // commit records a commit's nacks and rejects before it goes on, since the next
 // commit overwrites their metadata. If that fails, so does the commit.
-func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, sent *error, refusal func(code int16) kmsg.Response) proxy.Verdict {
+func (h *handler) commit(r *proxy.Request, q *queue, offsets []commits.Commit, sent *error, refusal func(code int16) kmsg.Response) proxy.Verdict {
 	if sent != nil && *sent == nil {
 		return proxy.Forward
 	} else if sent != nil {
 		h.conn.Logger().Warn("cannot record a nack, so its commit is refused", zap.String("group", q.group), zap.Error(*sent))
 		return r.Answer(refusal(kerr.CoordinatorLoadInProgress.Code))
 	}
-	var verdicts []stored.Ack
+	var acks []stored.Ack
 	answer := gate.Granted
-	for _, c := range commits {
-		verdict, found := stored.ReadMetadata(groups.OrEmpty(c.metadata))
-		if found && c.topic == "" && answer == gate.Granted {
-			c.topic, answer = h.access.TopicName(c.id)
+	for _, c := range offsets {
+		ack, found := stored.ReadMetadata(kafka.OrEmpty(c.Metadata))
+		if found && c.Topic == "" && answer == gate.Granted {
+			c.Topic, answer = h.access.TopicName(c.TopicID)
 		}
-		if found && c.topic == q.Queue && len(verdicts) < int(q.rule.Lanes) && c.partition >= 0 {
-			verdict.Lane, verdict.Below = c.partition, c.offset
-			verdicts = append(verdicts, verdict)
+		if found && c.Topic == q.Queue && len(acks) < int(q.rule.Lanes) && c.Partition >= 0 {
+			ack.Lane, ack.Below = c.Partition, c.Offset
+			acks = append(acks, ack)
 		}
 	}
-	if verdicts != nil {
+	if acks != nil {
 		answer = cmp.Or(answer, h.access.Group(q.group, kmsg.ACLOperationRead), h.access.Topic(q.Queue, kmsg.ACLOperationRead))
 	}
 	switch {
@@ -70,27 +66,45 @@ func (h *handler) commit(r *proxy.Request, q *queue, commits []commit, sent *err
 		return proxy.Park
 	case answer != gate.Granted:
 		return r.Answer(refusal(answer.Code()))
-	case verdicts == nil:
+	case acks == nil:
 		return proxy.Forward
 	}
-	return h.send(q, stored.Request{Verb: stored.Acknowledge, Acks: verdicts})
+	return h.send(q, stored.Request{Verb: stored.Acknowledge, Acks: acks})
 }
 
 // followCommit spares a dispatcher on this proxy the wait for its next question about a commit that the broker has taken.
-func (h *handler) followCommit(r *proxy.Request, q *queue, as *groups.Committer, asked []commit) {
-	local := q.local.Load()
+func (h *handler) followCommit(r *proxy.Request, q *queue, as *groups.Committer, asked []commits.Commit) {
+	local := q.client.Local.Load()
 	if local != nil {
-		local.expect()
+		local.Expect()
 	}
-	onReply(r, func(reply kmsg.Response) {
-		for _, t := range reply.(*kmsg.OffsetCommitResponse).Topics {
+	onReply(r, func(reply *kmsg.OffsetCommitResponse) {
+		for _, t := range reply.Topics {
 			if slices.ContainsFunc(t.Partitions, func(p kmsg.OffsetCommitResponseTopicPartition) bool { return p.ErrorCode != 0 }) {
 				h.member.steady = false
 				return
 			}
 		}
-		if q.committer.Store(as); local != nil {
-			local.tell(asked)
+		if q.client.Committer.Store(as); local != nil {
+			local.Tell(asked)
 		}
+	})
+}
+
+// formerCommit holds a commit of a group that has just lost its queue until that has been recalled.
+// A failure does not stop it, since the group may be reading the source by now.
+func (h *handler) formerCommit(group string, outcome *error) proxy.Verdict {
+	if outcome != nil && *outcome != nil {
+		h.conn.Logger().Warn("cannot note that a queue has lost its rule; if that comes back, this commit counts as an acknowledgement",
+			zap.String("group", group), zap.Error(*outcome))
+	}
+	began := origin.Pending(h.m.host.Control.State(), group)
+	if _, done := h.m.positions.Recalled.Load(group); done || began == nil || outcome != nil {
+		return proxy.Forward
+	}
+	return h.park(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), client.SendTimeout)
+		defer cancel()
+		return h.m.positions.Recall(ctx, group, began)
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/proxy"
 )
 
@@ -100,5 +101,5 @@ func (h *handler) sendKeepAlive() {
 }
 
 func committerOf(request *kmsg.OffsetCommitRequest) *groups.Committer {
-	return &groups.Committer{Member: request.MemberID, Instance: groups.OrEmpty(request.InstanceID), Generation: request.Generation}
+	return &groups.Committer{Member: request.MemberID, Instance: kafka.OrEmpty(request.InstanceID), Generation: request.Generation}
 }

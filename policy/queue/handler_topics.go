@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/internal/gate"
-	"penstock/internal/groups"
+	"penstock/internal/kafka"
 	"penstock/proxy"
 )
 
@@ -21,15 +21,15 @@ const maxPatternBytes = 16 << 10
 var errAroundQueue = errors.New("the subscription takes in the queue's source or its dead letters")
 
 // checkNames refuses a member that would read records around the queue.
-func (l *link) checkNames(topics []string) error {
-	if slices.Contains(topics, l.Source) || slices.Contains(topics, l.Dead) {
+func (q *queue) checkNames(topics []string) error {
+	if slices.Contains(topics, q.Source) || slices.Contains(topics, q.Dead) {
 		return errAroundQueue
 	}
 	return nil
 }
 
 // checkPattern is checkNames for KIP-848, where the broker matches an RE2 pattern against whole names.
-func (l *link) checkPattern(pattern string) error {
+func (q *queue) checkPattern(pattern string) error {
 	if len(pattern) > maxPatternBytes {
 		return fmt.Errorf("a queue's member may subscribe to a pattern of at most %d bytes", maxPatternBytes)
 	}
@@ -37,7 +37,7 @@ func (l *link) checkPattern(pattern string) error {
 	if err != nil {
 		return err
 	}
-	if compiled.Longest(); compiled.FindString(l.Source) == l.Source || compiled.FindString(l.Dead) == l.Dead {
+	if compiled.Longest(); compiled.FindString(q.Source) == q.Source || compiled.FindString(q.Dead) == q.Dead {
 		return errAroundQueue
 	}
 	return nil
@@ -64,7 +64,7 @@ func (h *handler) heartbeat(r *proxy.Request, q *queue, request *kmsg.ConsumerGr
 		return proxy.Forward
 	}
 	err := q.checkNames(request.SubscribedTopicNames)
-	if pattern := groups.OrEmpty(request.SubscribedTopicRegex); err == nil && pattern != "" {
+	if pattern := kafka.OrEmpty(request.SubscribedTopicRegex); err == nil && pattern != "" {
 		if outcome == nil {
 			return h.park(func() error { return q.checkPattern(pattern) }) // compiling can take too long for a loop
 		}
@@ -73,10 +73,10 @@ func (h *handler) heartbeat(r *proxy.Request, q *queue, request *kmsg.ConsumerGr
 	if err != nil {
 		return r.Answer(gate.HeartbeatRefusal(request, h.refusal(r, q, err)))
 	}
-	q.heartbeatMillis.CompareAndSwap(0, 1000) // until a reply says, which may wait behind an OffsetFetch
-	onReply(r, func(reply kmsg.Response) {
-		if millis := reply.(*kmsg.ConsumerGroupHeartbeatResponse).HeartbeatIntervalMillis; millis > 0 {
-			q.heartbeatMillis.Store(millis)
+	q.client.HeartbeatMillis.CompareAndSwap(0, 1000) // until a reply says, which may wait behind an OffsetFetch
+	onReply(r, func(reply *kmsg.ConsumerGroupHeartbeatResponse) {
+		if millis := reply.HeartbeatIntervalMillis; millis > 0 {
+			q.client.HeartbeatMillis.Store(millis)
 		}
 	})
 	return proxy.Forward

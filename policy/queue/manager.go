@@ -1,156 +1,166 @@
-// Package queue delivers shared and key-shared subscriptions. Each has a real
-// topic whose partitions are lanes, which an ordinary group reads, and a job, its
-// dispatcher, that feeds one lane for each member from the source. A commit is an
-// acknowledgement. Whatever else a consumer says, any proxy appends to the
-// queue's log, where the dispatcher reads it.
-//
-// Beneath it, dispatch makes the decisions and stored defines the formats. A
-// Manager is safe for any goroutine, and a handler belongs to its connection's loop.
-//
-// Its exports are for Penstock's own wiring, and may change in any release.
 package queue
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
+	"penstock/feature"
 	"penstock/internal/control"
-	"penstock/internal/gate/fetches"
 	"penstock/internal/groups"
+	"penstock/internal/groups/catalog"
+	"penstock/internal/groups/registry"
+	"penstock/internal/groups/subscriptions"
 	"penstock/internal/job"
-	"penstock/internal/kafka"
+	"penstock/internal/setting"
 	"penstock/internal/wake"
+	"penstock/policy/queue/internal/client"
+	"penstock/policy/queue/internal/dispatcher"
 	"penstock/policy/queue/internal/engine"
-	"penstock/policy/subscription"
+	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/position"
+	"penstock/policy/queue/internal/stored"
 )
 
-const feature = "queue"
+const owner = "queue"
 
-// Deps is what queues are built on. Logger and Metrics may be nil.
-type Deps struct {
-	Cluster       *kafka.Client
-	Control       *control.Log
-	Jobs          *job.Runner
-	Groups        *groups.Manager
-	Subscriptions *subscription.Manager
-	Fetches       *fetches.Editor
-	Logger        *zap.Logger
-	Metrics       prometheus.Registerer
-}
+// manager runs the queues that the rules in force define. It is a proxy.Interceptor.
+type manager struct {
+	host      *feature.Host
+	logger    *zap.Logger
+	catalog   *catalog.Catalog
+	warnings  *groups.WarningReporter
+	metrics   *metrics
+	clients   *client.Factory
+	origins   *origin.Service
+	positions *position.Service
 
-// Manager runs the queues that the subscriptions' rules define. It is a proxy.Interceptor.
-type Manager struct {
-	deps    Deps
-	metrics *metrics
-	sender  sender
 	queues  atomic.Pointer[map[string]*queue] // by group; replaced, never changed
 	changed wake.Signal
-	// anyPlace is true while some queue, present or former, knows its group's place better than Kafka does.
-	anyPlace atomic.Bool
-	// recalled has the groups of the former queues that this proxy has recalled.
-	recalled sync.Map
+	// anyPending is true while some queue, present or former, knows its group's position better than Kafka does.
+	anyPending atomic.Bool
 	// started is true once the proxy has been ready.
 	started atomic.Bool
-	// stopping ends when the proxy drains.
-	stopping context.Context
-	stop     context.CancelFunc
+	// draining ends when drain is called.
+	draining context.Context
+	drain    context.CancelFunc
 }
 
-// queue is one subscription with one set of settings.
+// queue is one subscription with one set of settings. Its client outlasts a change of those.
 type queue struct {
-	*link
-	rule subscription.Rule
+	stored.Topics
+	group  string
+	rule   subscriptions.Rule
+	client *client.Client
 }
 
-// New does no I/O. Call it before the subscriptions are configured.
-func New(deps Deps) *Manager {
-	deps.Logger = cmp.Or(deps.Logger, zap.NewNop())
-	m := &Manager{deps: deps, metrics: newMetrics(deps.Metrics), changed: wake.New(), sender: sender{cluster: deps.Cluster}}
-	m.stopping, m.stop = context.WithCancel(context.Background())
+// newManager must come before the catalog is configured.
+func newManager(host *feature.Host, shared *registry.Registry) *manager {
+	m := &manager{
+		host: host, logger: host.Logger.Named("queue"), catalog: shared.Catalog, warnings: shared.Warnings, metrics: newMetrics(host.Metrics), changed: wake.New(),
+		clients: &client.Factory{Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs},
+		origins: &origin.Service{Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Bindings: shared.Bindings},
+	}
+	m.positions = &position.Service{
+		Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Logger: m.logger, Origins: m.origins, Clients: m.clients,
+		Find: func(group string) *client.Client {
+			c, _ := m.clientOf(group)
+			return c
+		},
+	}
+	m.draining, m.drain = context.WithCancel(context.Background())
 	m.queues.Store(&map[string]*queue{})
-	deps.Subscriptions.Follow(m.configure)
-	deps.Control.OnChange(m.followOrigins)
+	m.catalog.ValidateQueue = validateQueue
+	m.catalog.Follow(func(now *catalog.Snapshot) { m.configure(now.Rules.Queues()) })
+	host.Control.OnChange(func(change control.Change) {
+		if change.Touches(origin.All().Prefix) {
+			m.anyPending.Store(slices.ContainsFunc(origin.All().Names(change.State), func(group string) bool { return origin.Pending(change.State, group) != nil }))
+		}
+	})
 	return m
 }
 
-func topicsOf(c *kafka.Client, source, queueTopic string) engine.Topics {
-	return engine.Topics{
-		Source: source, Queue: queueTopic, Dead: subscription.Queue{QueueTopic: queueTopic}.DeadLetterTopic(),
-		Log: c.Name("queue-log." + queueTopic), Keys: c.Name("queue-keys." + queueTopic),
-	}
-}
-
-func (m *Manager) configure(rules subscription.Config) {
+func (m *manager) configure(rules subscriptions.Config) {
+	m.host.Copies.Register("queues", copiesOf(rules, m.host.Cluster)) // before anything is written to them
 	before, queues := *m.queues.Load(), map[string]*queue{}
+	if len(before)+len(rules) == 0 {
+		return
+	}
 	var owned []string
 	var jobs []job.Spec
 	for _, rule := range rules {
-		if !rule.Type.IsQueue() {
-			continue
+		group := string(rule.Group)
+		c := m.clients.New(group, rule.Source, rule.QueueTopic)
+		if old := before[group]; old != nil && old.Topics == c.Topics {
+			c = old.client
 		}
-		group, topics := string(rule.Group), topicsOf(m.deps.Cluster, rule.Source, rule.QueueTopic)
-		q := &queue{rule: rule}
-		if old := before[group]; old != nil && old.Topics == topics {
-			q.link = old.link
-		} else {
-			q.link = newLink(m, group, topics)
-		}
+		q := &queue{Topics: c.Topics, group: group, rule: rule, client: c}
 		m.metrics.count(group, nil)
-		queues[group], owned, jobs = q, append(owned, rule.Writes()...), append(jobs, q.spec())
+		queues[group], owned, jobs = q, append(owned, outputs(rule)...), append(jobs, m.jobOf(q))
 	}
-	if len(before)+len(queues) == 0 {
-		return
-	}
-	m.deps.Cluster.Own(feature, owned...)
-	m.deps.Fetches.Register(feature, owned...)
-	m.deps.Jobs.Configure(feature, jobs)
+	m.host.Cluster.Own(owner, owned...)
+	m.host.Fetches.Register(owner, owned...)
+	m.host.Jobs.Configure(owner, jobs)
 	m.queues.Store(&queues)
 	for group := range queues {
-		m.recalled.Delete(group)
+		m.positions.Recalled.Delete(group)
 	}
 	m.changed.Send()
 }
 
-func (m *Manager) find(group string) *queue { return (*m.queues.Load())[group] }
+func (m *manager) jobOf(q *queue) job.Spec {
+	settings, _ := q.rule.MarshalJSON() // it holds only text and numbers
+	return job.Spec{
+		Name: q.Job(), Settings: string(settings), Sources: []job.Source{{Topic: setting.Pattern(q.Source)}}, Output: q.Queue,
+		OtherOutputs: []string{q.Dead, q.Log, q.Keys},
+		Prepare:      func(ctx context.Context) error { return m.origins.Create(ctx, q.rule) },
+		Drive: func(ctx context.Context, session *job.Session) error {
+			defer func() {
+				if m.find(q.group) == nil {
+					m.metrics.forget(q.group) // the last count may have come after the watch ended
+				}
+			}()
+			return dispatcher.Run(ctx, session, dispatcher.Config{
+				Cluster: m.host.Cluster, Control: m.host.Control, Logger: m.logger, Client: q.client, Rule: q.rule,
+				Count: func(outcomes map[engine.Outcome]int) { m.metrics.count(q.group, outcomes) },
+			})
+		},
+	}
+}
 
-func (m *Manager) need(group string) (*queue, error) {
+func (m *manager) find(group string) *queue { return (*m.queues.Load())[group] }
+
+func (m *manager) clientOf(group string) (*client.Client, error) {
 	if q := m.find(group); q != nil {
-		return q, nil
+		return q.client, nil
 	}
 	return nil, groups.Refuse(groups.Conflict, "the group %q is not a shared or key_shared subscription", group)
 }
 
-// Drain ends the batches that are being filled for consumers over HTTP.
-func (m *Manager) Drain() { m.stop() }
-
-// Run sets up each queue and watches over it until ctx ends. The job runner
+// run sets up each queue and watches over it until ctx ends. The job runner
 // hands over the dispatchers.
-func (m *Manager) Run(ctx context.Context) error {
+func (m *manager) run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { m.keepPlaces(ctx) })
-	ends := map[*link]context.CancelFunc{}
+	running.Go(func() { m.positions.Run(ctx) })
+	ends := map[*client.Client]context.CancelFunc{}
 	for {
 		wanted := slices.Collect(maps.Values(*m.queues.Load()))
 		for l, end := range ends {
-			if !slices.ContainsFunc(wanted, func(q *queue) bool { return q.link == l }) {
+			if !slices.ContainsFunc(wanted, func(q *queue) bool { return q.client == l }) {
 				end()
 				delete(ends, l)
 			}
 		}
 		for _, q := range wanted {
-			if ends[q.link] == nil {
+			if ends[q.client] == nil {
 				alive, end := context.WithCancel(ctx)
-				ends[q.link] = end
-				running.Go(func() { m.watch(alive, q.link) })
+				ends[q.client] = end
+				running.Go(func() { m.watch(alive, q.client) })
 			}
 		}
 		select {
@@ -159,20 +169,4 @@ func (m *Manager) Run(ctx context.Context) error {
 			return nil
 		}
 	}
-}
-
-// Needs lists the rights that the proxy's own identity needs for the queues of a config.
-func Needs(rules subscription.Config, c *kafka.Client) (needs []kafka.ACL) {
-	for _, rule := range rules {
-		if !rule.Type.IsQueue() {
-			continue
-		}
-		topics := topicsOf(c, rule.Source, rule.QueueTopic)
-		needs = slices.Concat(needs, kafka.OwnedTopicACLs(topics.Keys), kafka.GroupACLs(string(rule.Group), kmsg.ACLOperationRead),
-			kafka.TopicACLs(topics.Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead, kmsg.ACLOperationDescribeConfigs))
-		for _, trimmed := range []string{topics.Queue, topics.Dead, topics.Log} {
-			needs = slices.Concat(needs, kafka.OwnedTopicACLs(trimmed), kafka.TopicACLs(trimmed, kmsg.ACLOperationDelete))
-		}
-	}
-	return needs
 }

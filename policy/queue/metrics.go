@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"penstock/internal/groups/registry"
 	"penstock/policy/queue/internal/engine"
 )
 
@@ -12,8 +13,8 @@ type metrics struct {
 	outcomes                                            *prometheus.CounterVec
 }
 
-func newMetrics(registry prometheus.Registerer) *metrics {
-	factory := promauto.With(registry)
+func newMetrics(registerer prometheus.Registerer) *metrics {
+	factory := promauto.With(registerer)
 	gauge := func(name, help string) *prometheus.GaugeVec {
 		return factory.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{"group"})
 	}
@@ -29,21 +30,21 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	}
 }
 
-func (m *metrics) gauges(f Figures) map[*prometheus.GaugeVec]float64 {
+func (m *metrics) gauges(f registry.Backlog) map[*prometheus.GaugeVec]float64 {
 	return map[*prometheus.GaugeVec]float64{
-		m.backlog: float64(f.Backlog), m.inFlight: float64(f.InFlight), m.retrying: float64(f.Retrying),
+		m.backlog: float64(f.Unsent), m.inFlight: float64(f.InFlight), m.retrying: float64(f.Retrying),
 		m.deadLetters: float64(f.DeadLetters), m.oldestAge: f.OldestAge,
 	}
 }
 
-func (m *metrics) show(group string, figures Figures) {
-	for gauge, value := range m.gauges(figures) {
+func (m *metrics) show(group string, backlog registry.Backlog) {
+	for gauge, value := range m.gauges(backlog) {
 		gauge.WithLabelValues(group).Set(value)
 	}
 }
 
 func (m *metrics) hide(group string) {
-	for gauge := range m.gauges(Figures{}) {
+	for gauge := range m.gauges(registry.Backlog{}) {
 		gauge.DeleteLabelValues(group)
 	}
 }

@@ -6,22 +6,25 @@ import (
 	"fmt"
 	"time"
 
-	"penstock/internal/wake"
-
 	"go.uber.org/zap"
+
+	"penstock/internal/groups/registry"
+	"penstock/internal/wake"
+	"penstock/policy/queue/internal/client"
 )
 
 const (
 	watchInterval = 2 * time.Second
+	watchTimeout  = 30 * time.Second
 	// roundsPerWarning spaces out the look at retention, which reads from the source.
 	roundsPerWarning = 5
 )
 
-// Ready fails until this proxy has tried to set up the queues of its config, so
+// ready fails until this proxy has tried to set up the queues of its config, so
 // that a producer which waits for it writes nothing before a queue's start.
-func (m *Manager) Ready() error {
+func (m *manager) ready() error {
 	for group, q := range *m.queues.Load() {
-		if !q.tried.Load() && !m.started.Load() {
+		if !q.client.Tried.Load() && !m.started.Load() {
 			return fmt.Errorf("the queue of group %q is being set up", group)
 		}
 	}
@@ -30,42 +33,42 @@ func (m *Manager) Ready() error {
 }
 
 // watch sets a queue up, and keeps its metrics until ctx ends.
-func (m *Manager) watch(ctx context.Context, l *link) {
-	defer l.tail.close()
-	defer m.metrics.forget(l.group)
-	defer m.deps.Groups.Alarm.Forget(l.group)
-	if q := m.find(l.group); q != nil {
+func (m *manager) watch(ctx context.Context, c *client.Client) {
+	defer c.Batches.Close()
+	defer m.metrics.forget(c.Group)
+	defer m.warnings.Forget(c.Group)
+	if q := m.find(c.Group); q != nil {
 		// The dispatcher tries again, and shows the error.
-		attempt, cancel := context.WithTimeout(ctx, callTimeout)
-		_, err := m.establish(attempt, q.rule)
+		attempt, cancel := context.WithTimeout(ctx, watchTimeout)
+		err := m.origins.Create(attempt, q.rule)
 		if cancel(); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			m.deps.Logger.Warn("cannot set up a queue", zap.String("group", l.group), zap.Error(err))
+			m.logger.Warn("cannot set up a queue", zap.String("group", c.Group), zap.Error(err))
 		}
 	}
-	l.tried.Store(true)
+	c.Tried.Store(true)
 	for round := 0; ctx.Err() == nil; round++ {
-		m.measure(ctx, l, round%roundsPerWarning == 0)
+		m.measure(ctx, c, round%roundsPerWarning == 0)
 		// All queues ask at the same moment, and so share their requests.
 		wake.Pause(ctx, time.Until(time.Now().Truncate(watchInterval).Add(watchInterval)))
 	}
 }
 
-func (m *Manager) measure(ctx context.Context, l *link, warn bool) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+func (m *manager) measure(ctx context.Context, c *client.Client, warn bool) {
+	ctx, cancel := context.WithTimeout(ctx, watchTimeout)
 	defer cancel()
-	m.metrics.count(l.group, nil) // an earlier link's end may have dropped the series
-	var status Status
-	state, err := l.state(ctx)
+	m.metrics.count(c.Group, nil) // an earlier client's end may have dropped the series
+	var status registry.Status
+	state, err := c.State(ctx)
 	if err == nil {
-		status, err = l.status(ctx, state, false)
+		status, err = c.Status(ctx, state, false)
 	}
 	if err != nil {
-		m.metrics.hide(l.group) // an autoscaler must not act on old figures
+		m.metrics.hide(c.Group) // an autoscaler must not act on old figures
 		return
 	}
-	if m.metrics.show(l.group, status.Figures); warn {
-		if status, err = l.status(ctx, state, true); err == nil {
-			m.deps.Groups.Alarm.Raise(l.group, status.Warnings)
+	if m.metrics.show(c.Group, *status.Backlog); warn {
+		if status, err = c.Status(ctx, state, true); err == nil {
+			m.warnings.Report(c.Group, status.Warnings)
 		}
 	}
 }

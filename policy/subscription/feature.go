@@ -1,53 +1,39 @@
+// Package subscription applies the subscription types that keep order, on the classic
+// group protocol and on KIP-848, across any number of proxies. An exclusive group has one
+// member, and in a failover group the most senior gets every partition. It also pauses
+// and resets any group whose members read their topics themselves.
+//
+// One interceptor parks a join while a goroutine asks the broker who is in the group and
+// makes a reservation in the control log. A second overrides the assignments. Where those
+// cannot be edited, a third keeps the members that are to have none outside the group.
+// Their handlers belong to their connection's loop.
 package subscription
 
 import (
-	"fmt"
-
-	"golang.org/x/text/unicode/norm"
-
-	contract "penstock/feature"
-	"penstock/internal/kafka"
-	"penstock/internal/setting"
-
-	"penstock/internal/groups"
+	"penstock/feature"
+	"penstock/internal/groups/registry"
+	"penstock/internal/groups/subscriptions"
+	"penstock/policy/subscription/internal/members"
+	"penstock/policy/subscription/internal/overrides"
+	"penstock/proxy"
 )
 
-// Feature is exclusive and failover groups.
-func Feature() contract.Feature {
-	return contract.Feature{
-		Name: "subscriptions", NewSettings: func() contract.Settings { return new(Settings) }, New: newInstance,
-		TransientPrefixes: []string{"group/members/", "group/steering/member/", "group/steering/waiter/"},
+// Feature declares the key subscriptions. It shares a registry.Registry, so it must be
+// listed before the other features for groups.
+func Feature() feature.Feature {
+	return feature.Feature{
+		Name: "subscriptions", NewSettings: func() feature.Settings { return new(settings) }, New: newInstance,
+		TransientPrefixes: []string{members.KeyPrefix, overrides.Members().Prefix, overrides.Waiters().Prefix},
 	}
 }
 
-func newInstance(host *contract.Host) contract.Instance {
-	kept := groups.New(groups.Deps{Cluster: host.Cluster, Control: host.Control, Logger: host.Logger.Named("group"), Metrics: host.Metrics})
-	m := New(Deps{Cluster: host.Cluster, Control: host.Control, Groups: kept, Logger: host.Logger.Named("subscription"), Metrics: host.Metrics})
-	return contract.Instance{
-		Configure:    func(config *contract.Config) { m.Configure(contract.Find[*Settings](config.Settings).Rules) },
-		Interceptors: m.Chain(), Run: m.Run, Drain: m.Drain, Shared: []any{m, kept},
-	}
-}
-
-// Settings is the feature's part of the config file.
-type Settings struct {
-	Rules Config `yaml:"subscriptions" reload:"live"`
-}
-
-// Validate is feature.Settings.
-func (s *Settings) Validate(config *contract.Config) error {
-	for _, rule := range s.Rules {
-		if !norm.NFC.IsNormalString(string(rule.Group)) {
-			config.Warn("the group %+q has an accent as a character of its own, as macOS may paste it, and matches only clients that spell it so", rule.Group)
-		}
-	}
-	return setting.Under(s.Rules.Validate(), "subscriptions")
-}
-
-// Policy is feature.Settings.
-func (s *Settings) Policy() contract.Policy {
-	return contract.Policy{
-		Value: contract.NilIfEmpty(s.Rules), Rank: 2, Summary: fmt.Sprint("subscriptions: ", len(s.Rules)), Governs: s.Rules.Governs(),
-		Needs: func(*kafka.Client) contract.Needs { return contract.Needs{ACLs: s.Rules.Needs()} },
+func newInstance(host *feature.Host) feature.Instance {
+	shared := registry.New(host.Cluster, host.Control, host.Logger.Named("group"), host.Metrics)
+	m := newManager(host, shared, defaultTiming())
+	shared.Register(driver{m, shared.Bindings, host.Fetches}, "", subscriptions.Exclusive, subscriptions.Failover)
+	return feature.Instance{
+		Configure:    func(config *feature.Config) { m.catalog.Configure(feature.Find[*settings](config.Settings).Rules) },
+		Interceptors: []proxy.Interceptor{waitInterceptor{m}, joinInterceptor{m}, assignInterceptor{m}},
+		Run:          m.run, Drain: m.drain, Shared: []any{shared},
 	}
 }

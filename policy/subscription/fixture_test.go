@@ -19,7 +19,10 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"penstock/feature"
 	"penstock/internal/groups"
+	"penstock/internal/groups/registry"
+	"penstock/internal/groups/subscriptions"
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/policy/subscription/internal/membership"
@@ -32,75 +35,77 @@ const (
 
 // site is one proxy.
 type site struct {
-	*Manager
+	*manager
 	node *testkit.Node
 	addr string
 	logs *observer.ObservedLogs
 }
 
-func exclusive() Config { return Config{{Group: "bill*", Type: Exclusive}} }
+func exclusive() subscriptions.Config {
+	return subscriptions.Config{{Group: "bill*", Type: subscriptions.Exclusive}}
+}
 
 func newKafka(t *testing.T, options ...kfake.Opt) *kfake.Cluster {
 	t.Helper()
 	return testkit.Kafka(t, append(options, kfake.SeedTopics(2, topic))...)
 }
 
-func newSite(t *testing.T, fake *kfake.Cluster, config Config, tune ...func(*timing)) *site {
+func newSite(t *testing.T, fake *kfake.Cluster, config subscriptions.Config, tune ...func(*timing)) *site {
 	t.Helper()
 	node := testkit.NewNode(t, fake)
 	return startSite(node, node.Cluster, config, tune...)
 }
 
-func startSite(node *testkit.Node, own *kafka.Client, config Config, tune ...func(*timing)) *site {
+func startSite(node *testkit.Node, own *kafka.Client, config subscriptions.Config, tune ...func(*timing)) *site {
 	core, logs := observer.New(zap.InfoLevel)
 	s := &site{node: node, logs: logs}
-	timing := timing{ticketLife: time.Minute, recent: time.Minute, poll: 20 * time.Millisecond, sweep: time.Hour}
+	timing := timing{reservationLife: time.Minute, recent: time.Minute, poll: 20 * time.Millisecond, sweep: time.Hour}
 	for _, change := range tune {
 		change(&timing)
 	}
-	kept := groups.New(groups.Deps{Cluster: own, Control: node.Control})
-	s.Manager = newManager(Deps{Cluster: own, Control: s.node.Control, Groups: kept, Logger: zap.New(core), Metrics: s.node.Metrics}, timing)
-	s.Configure(config)
+	host := &feature.Host{Cluster: own, Control: node.Control, Logger: zap.New(core), Metrics: node.Metrics}
+	s.manager = newManager(host, registry.New(own, node.Control, zap.NewNop(), nil), timing)
+	s.catalog.Configure(config)
 	s.node.Join()
-	s.node.Go(s.Run)
-	s.addr = s.node.Serve(s.Manager)
+	s.node.Go(s.run)
+	s.addr = s.node.Serve(joinInterceptor{s.manager})
 	return s
 }
 
-func twoSites(t *testing.T, config Config, tune ...func(*timing)) (fake *kfake.Cluster, one, two *site) {
+func twoSites(t *testing.T, config subscriptions.Config, tune ...func(*timing)) (fake *kfake.Cluster, one, two *site) {
 	t.Helper()
 	fake = newKafka(t)
 	return fake, newSite(t, fake, config, tune...), newSite(t, fake, config, tune...)
 }
 
 func (s *site) joinsCounted(outcome string) float64 {
-	return testutil.ToFloat64(s.report.joins.WithLabelValues("bill*", outcome))
+	return testutil.ToFloat64(s.metrics.joins.WithLabelValues("bill*", outcome))
 }
 
 func (s *site) awaitRecord(t *testing.T, what string, holds func(membership.Group) bool) {
 	t.Helper()
 	testkit.Eventually(t, what, func() bool {
-		known, _, err := s.register.read(group)
+		known, _, err := s.members.Read(group)
 		return err == nil && holds(known)
 	})
 }
 
-func (s *site) awaitSeated(t *testing.T, members ...*consumer) {
+func (s *site) awaitRecorded(t *testing.T, members ...*consumer) {
 	t.Helper()
 	s.awaitRecord(t, "the members are recorded in order", func(g membership.Group) bool {
-		return slices.EqualFunc(g, members, func(m membership.Member, c *consumer) bool { return m.ID == c.id && m.Ticket == "" })
+		return slices.EqualFunc(g, members, func(m membership.Member, c *consumer) bool { return m.ID == c.id && m.Reservation == "" })
 	})
 }
 
-func (s *site) awaitQuestion(t *testing.T) {
+func (s *site) awaitProbe(t *testing.T) {
 	t.Helper()
-	s.awaitRecord(t, "a newcomer asks about the member", func(g membership.Group) bool { return len(g) == 1 && g[0].Questioned() })
+	s.awaitRecord(t, "a newcomer asks about the member", func(g membership.Group) bool { return len(g) == 1 && g[0].Probed() })
 }
 
 // expectMembers checks the broker's own list.
 func (s *site) expectMembers(t *testing.T, want ...*consumer) {
 	t.Helper()
-	found, err := groups.Members(testkit.Context(t), s.cluster.Kafka(), group)
+	found, err := groups.DescribeConsumers(testkit.Context(t), s.cluster.Kafka(), group)
 	if err != nil || len(found.Members) != len(want) || slices.ContainsFunc(want, func(c *consumer) bool { _, listed := found.Find(c.id); return !listed }) {
 		t.Fatalf("the broker lists %v (%v), want %d members", found.Members, err, len(want))
 	}
@@ -259,9 +264,9 @@ func (c *consumer) leave() {
 // crash closes the consumer's connections, and waits until its proxy knows.
 func (c *consumer) crash(at *site) {
 	c.t.Helper()
-	at.awaitSeated(c.t, c)
+	at.awaitRecorded(c.t, c)
 	c.client.Close()
-	testkit.Eventually(c.t, "the proxy sees the connection end", func() bool { return at.present.count() == 0 })
+	testkit.Eventually(c.t, "the proxy sees the connection end", func() bool { return at.presence.Count() == 0 })
 }
 
 // expire makes the broker drop the member with no proxy's knowledge, as a

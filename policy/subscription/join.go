@@ -10,10 +10,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
 
 	"penstock/internal/gate"
 	"penstock/internal/groups"
+	"penstock/internal/groups/subscriptions"
 	"penstock/policy/subscription/internal/membership"
+	"penstock/policy/subscription/internal/report"
 	"penstock/proxy"
 )
 
@@ -22,20 +25,20 @@ import (
 // The MEMBER_ID_REQUIRED round is decided like any other. If a refused client
 // were given an id, the broker would count it as pending: every rebalance would
 // wait for it, and its LeaveGroup would make the real member rebalance.
-func (s *session) join(r *proxy.Request, rule *Rule, request join) proxy.Verdict {
-	member := newMember(s.conn, r, request.memberID, request.instance)
+func (h *joinHandler) join(r *proxy.Request, rule *subscriptions.Rule, request join) proxy.Verdict {
+	member := newMember(h.conn, r, request.memberID, request.instance)
 	member.SessionMillis = request.sessionMillis
-	if !rule.enforced() {
-		s.watchUnenforcedJoin(r, rule, request.group, member)
+	if !rule.Enforced() {
+		h.watchUnenforcedJoin(r, rule, request.group, member)
 		return proxy.Forward
 	}
-	if known, _, _ := s.manager.register.read(request.group); rule.Type == Failover && request.classic {
+	if known, _, _ := h.m.members.Read(request.group); rule.Type == subscriptions.Failover && request.classic {
 		// A rebalance is not held up for those whose places are settled.
-		if recorded, found := known.Find(request.memberID); found && recorded.Ticket == "" {
+		if recorded, found := known.Find(request.memberID); found && recorded.Reservation == "" {
 			return proxy.Forward
 		}
 	}
-	switch answer := s.access.Group(request.group, kmsg.ACLOperationRead); answer {
+	switch answer := h.access.Group(request.group, kmsg.ACLOperationRead); answer {
 	case gate.Granted:
 	case gate.Pending:
 		return proxy.Park
@@ -44,57 +47,57 @@ func (s *session) join(r *proxy.Request, rule *Rule, request join) proxy.Verdict
 	}
 	// No heartbeat can pass a parked join, and a client that joins under a new
 	// id is not to be refused because of its former self.
-	s.manager.present.forgetConn(request.group, s.conn)
+	h.m.presence.ForgetConn(request.group, h.conn)
 
-	standing := s.standing(request.group)
-	member.Ticket = rand.Text()
+	state := h.state(request.group)
+	member.Reservation = rand.Text()
 	a := &attempt{
-		join: request, conn: s.conn, rule: rule,
-		applicant: membership.Applicant{Member: member, Classic: request.classic, Resumes: standing.resumes, Asked: standing.asked},
+		join: request, conn: h.conn, rule: rule,
+		joiner: membership.Joiner{Member: member, Classic: request.classic, Resumes: state.resumes, Asked: state.asked},
 	}
-	started := s.manager.joins.start(func(ctx context.Context) {
-		s.manager.decide(ctx, a)
-		s.conn.Resume(nil)
+	started := h.m.joins.Start(func(ctx context.Context) {
+		h.m.decide(ctx, a)
+		h.conn.Resume(nil)
 	})
 	if !started {
 		a.err = errors.New("this proxy is stopping, or holds too many joins")
-		return s.conclude(r, a)
+		return h.conclude(r, a)
 	}
-	s.held = a
+	h.held = a
 	return proxy.Park
 }
 
-func (s *session) resume(r *proxy.Request) proxy.Verdict {
-	a := s.held
+func (h *joinHandler) resume(r *proxy.Request) proxy.Verdict {
+	a := h.held
 	if !a.decided() {
 		return proxy.Park
 	}
-	s.held = nil
-	if s.conn.ClientHungUp() {
+	h.held = nil
+	if h.conn.ClientHungUp() {
 		// It was stopped while it waited, and would hold the place for a session.
-		s.manager.release(a.group, a.applicant.Ticket)
+		h.m.tracker.Release(a.group, a.joiner.Reservation)
 		return r.Answer(a.refusal(tryAgain()))
 	}
-	if rule := s.manager.ordered(a.group); rule == nil || !rule.enforced() {
-		s.manager.release(a.group, a.applicant.Ticket)
-		return s.Request(r)
+	if rule := h.m.catalog.Ordered(a.group); rule == nil || !rule.Enforced() {
+		h.m.tracker.Release(a.group, a.joiner.Reservation)
+		return h.Request(r)
 	}
-	return s.conclude(r, a)
+	return h.conclude(r, a)
 }
 
-func (s *session) conclude(r *proxy.Request, a *attempt) proxy.Verdict {
-	if a.admitted() && time.Since(a.ticketed) > s.manager.timing.ticketLife/2 {
+func (h *joinHandler) conclude(r *proxy.Request, a *attempt) proxy.Verdict {
+	if a.admitted() && time.Since(a.reservedAt) > h.m.timing.reservationLife/2 {
 		a.err = errors.New("the control log took too long to answer")
 	}
-	standing := s.standing(a.group)
-	standing.asked = a.applicant.Asked
-	s.manager.report.join(a, &standing.logged)
+	state := h.state(a.group)
+	state.asked = a.joiner.Asked
+	h.m.metrics.join(a, &state.logged)
 	if a.admitted() {
-		standing.resumes = ""
-		s.watchJoin(r, a)
+		state.resumes = ""
+		h.watchJoin(r, a)
 		return proxy.Forward
 	}
-	s.manager.release(a.group, a.applicant.Ticket)
+	h.m.tracker.Release(a.group, a.joiner.Reservation)
 	if a.err != nil || a.decision.Outcome == membership.Wait {
 		return r.Answer(a.refusal(tryAgain()))
 	}
@@ -105,10 +108,10 @@ func (s *session) conclude(r *proxy.Request, a *attempt) proxy.Verdict {
 		}))
 	}
 	// This says no more than the client could learn from DescribeGroups.
-	rival := a.decision.Rival
+	blocker := a.decision.Blocker
 	return r.Answer(a.refusal(gate.Refusal{
 		Code:    kerr.GroupMaxSizeReached.Code,
-		Message: fmt.Sprintf("group %q is exclusive, and already has member %q with client id %q", a.group, rival.ID, rival.Client),
+		Message: fmt.Sprintf("group %q is exclusive, and already has member %q with client id %q", a.group, blocker.ID, blocker.Client),
 	}))
 }
 
@@ -116,63 +119,63 @@ func tryAgain() gate.Refusal {
 	return gate.Refusal{Code: kerr.CoordinatorLoadInProgress.Code, Message: "the proxy cannot decide on this member of the group yet; try again"}
 }
 
-// watchJoin settles an admitted join's ticket by the broker's reply.
-func (s *session) watchJoin(r *proxy.Request, a *attempt) {
+// watchJoin settles an admitted join's reservation by the broker's reply.
+func (h *joinHandler) watchJoin(r *proxy.Request, a *attempt) {
 	var check *lateCheck
 	r.OnReply(func(reply *proxy.Reply) proxy.Verdict {
-		response, err := reply.Decode()
-		if err != nil {
-			return reply.Close(err)
+		response, verdict := proxy.DecodeReply[kmsg.Response](reply)
+		if response == nil {
+			return verdict
 		}
-		member := a.applicant.Member
+		member := a.joiner.Member
 		id, err := resultOf(response)
 		member.ID = cmp.Or(id, member.ID)
 		if err != nil {
-			s.joinFailed(a, err)
+			h.joinFailed(a, err)
 			return proxy.Forward
 		}
-		if check == nil && a.alone && time.Since(a.ticketed) > s.manager.timing.ticketLife {
-			check = s.checkLateJoin(a.group)
+		if check == nil && a.alone && time.Since(a.reservedAt) > h.m.timing.reservationLife {
+			check = h.checkLateJoin(a.group)
 		}
 		switch {
 		case check != nil && !check.done:
 			return proxy.Park
 		case check != nil && check.crowded:
-			s.conn.Ask(a.leave(member.ID), func(kmsg.Response) { s.manager.tidy(a.group, member.Ticket) })
-			s.manager.report.withdrawn(a.group, member)
+			h.conn.Ask(a.leave(member.ID), func(kmsg.Response) { h.m.tracker.Prune(a.group, member.Reservation) })
+			h.m.logger.Write(zap.WarnLevel, "took back a join that reached the broker too late", zap.String("group", a.group), zap.Object("consumer", report.Member(member)))
 			reply.Replace(a.refusal(tryAgain()))
 		default:
-			s.saw(a.group, member)
-			s.manager.confirm(a.group, member)
+			h.saw(a.group, member)
+			h.m.tracker.Confirm(a.group, member)
 		}
 		return proxy.Forward
 	})
 }
 
-func (s *session) joinFailed(a *attempt, err error) {
-	if disowned(err) {
-		s.manager.present.forget(a.group, a.memberID)
+func (h *joinHandler) joinFailed(a *attempt, err error) {
+	if memberRejected(err) {
+		h.m.presence.Forget(a.group, a.memberID)
 	}
 	switch {
 	case errors.Is(err, kerr.MemberIDRequired):
-		s.standing(a.group).resumes = a.applicant.Ticket
+		h.state(a.group).resumes = a.joiner.Reservation
 	case a.asksForID || !mayHaveJoined(err):
-		s.manager.release(a.group, a.applicant.Ticket)
+		h.m.tracker.Release(a.group, a.joiner.Reservation)
 	}
 }
 
 type lateCheck struct{ done, crowded bool }
 
-// checkLateJoin looks for a second member. A join that outlived its ticket, in
+// checkLateJoin looks for a second member. A join that outlived its reservation, in
 // a frozen proxy or a slow network, may have reached the broker after another.
 // It is then taken out again before its client learns of any partition.
-func (s *session) checkLateJoin(group string) *lateCheck {
+func (h *joinHandler) checkLateJoin(group string) *lateCheck {
 	check := &lateCheck{}
-	started := s.manager.upkeep.start(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, s.manager.timing.ticketLife)
+	started := h.m.tracker.Pool.Start(func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, h.m.timing.reservationLife)
 		defer cancel()
-		found, err := groups.Members(ctx, s.manager.cluster.Kafka(), group)
-		s.conn.Resume(func() { *check = lateCheck{done: true, crowded: err != nil || len(found.Members) > 1} })
+		found, err := groups.DescribeConsumers(ctx, h.m.cluster.Kafka(), group)
+		h.conn.Resume(func() { *check = lateCheck{done: true, crowded: err != nil || len(found.Members) > 1} })
 	})
 	if !started {
 		return &lateCheck{done: true, crowded: true}
@@ -180,13 +183,13 @@ func (s *session) checkLateJoin(group string) *lateCheck {
 	return check
 }
 
-func (s *session) watchUnenforcedJoin(r *proxy.Request, rule *Rule, group string, member membership.Member) {
+func (h *joinHandler) watchUnenforcedJoin(r *proxy.Request, rule *subscriptions.Rule, group string, member membership.Member) {
 	watch(r, func(id string, err error) {
 		if err != nil {
 			return
 		}
 		member.ID = cmp.Or(id, member.ID)
-		s.saw(group, member)
-		s.manager.joins.start(func(ctx context.Context) { s.manager.review(ctx, s.conn, rule, group, member) })
+		h.saw(group, member)
+		h.m.joins.Start(func(ctx context.Context) { h.m.reportUnenforced(ctx, h.conn, rule, group, member) })
 	})
 }

@@ -43,7 +43,7 @@ func TestASecondMemberIsRefusedUntilTheFirstLeaves(t *testing.T) {
 		second.mustJoin()
 		one.expectMembers(t, second)
 		second.leave()
-		one.awaitSeated(t)
+		one.awaitRecorded(t)
 	})
 }
 
@@ -89,13 +89,13 @@ func TestARestartWaitsUntilTheBrokerDropsTheCrashedMember(t *testing.T) {
 		restart := d.consumer(t, two.addr, "worker")
 		joined := restart.joinAside()
 		if replacesAtOnce := d.static && d.key == kmsg.JoinGroup; !replacesAtOnce {
-			two.awaitQuestion(t)
+			two.awaitProbe(t)
 			two.expectMembers(t, crashed)
 			crashed.expire(kafka)
 		}
 		expect(t, "the restart", <-joined, nil)
 		two.expectMembers(t, restart)
-		one.awaitSeated(t, restart)
+		one.awaitRecorded(t, restart)
 	})
 }
 
@@ -106,7 +106,7 @@ func TestAStaticMemberThatStepsOutIsSucceededOnlyByItsInstance(t *testing.T) {
 	old := d.consumer(t, one.addr, "worker").mustJoin()
 	expect(t, "stepping out", old.consumerHeartbeat(groups.StaticLeaveEpoch), nil)
 	stranger := d.consumer(t, two.addr, "stranger").joinAside()
-	two.awaitQuestion(t)
+	two.awaitProbe(t)
 	successor := d.consumer(t, one.addr, "worker").mustJoin()
 	expect(t, "another instance", <-stranger, kerr.GroupMaxSizeReached)
 	one.expectMembers(t, successor)
@@ -116,7 +116,7 @@ func TestAMemberMayJoinAgain(t *testing.T) {
 	inEach(t, dialects(), func(t *testing.T, d dialect) {
 		_, one, two := twoSites(t, exclusive())
 		member := d.consumer(t, one.addr, "member").mustJoin().mustJoin()
-		one.awaitSeated(t, member)
+		one.awaitRecorded(t, member)
 		member.connect(two.addr)
 		one.expectMembers(t, member.mustJoin())
 	})
@@ -127,15 +127,15 @@ func TestAFencedMemberIsNotRefusedBecauseOfItsFormerSelf(t *testing.T) {
 		kafka, one, _ := twoSites(t, exclusive())
 		member := d.consumer(t, one.addr, "member").mustJoin()
 		member.expectUndisturbed()
-		one.awaitSeated(t, member)
+		one.awaitRecorded(t, member)
 		former := *member
 		member.epoch += 5
-		if err := member.heartbeat(); !disowned(err) {
+		if err := member.heartbeat(); !memberRejected(err) {
 			t.Fatalf("a wrong epoch got %v", err)
 		}
 		member.id = ""
 		joined := member.joinAside()
-		one.awaitQuestion(t)
+		one.awaitProbe(t)
 		former.expire(kafka)
 		expect(t, "under a new id", <-joined, nil)
 		one.expectMembers(t, member)
@@ -146,7 +146,7 @@ func TestAnExpiredMemberCannotReturnOverItsSuccessor(t *testing.T) {
 	inEach(t, dialects(), func(t *testing.T, d dialect) {
 		kafka, one, two := twoSites(t, exclusive())
 		expired := d.consumer(t, one.addr, "expired").mustJoin()
-		one.awaitSeated(t, expired)
+		one.awaitRecorded(t, expired)
 		expired.expire(kafka)
 		successor := d.consumer(t, two.addr, "successor").mustJoin()
 		expect(t, "the expired member", expired.join(), kerr.GroupMaxSizeReached)
@@ -171,14 +171,14 @@ func TestAJoinThatGoesNoFurtherGivesThePlaceBack(t *testing.T) {
 	_, one, two := twoSites(t, exclusive())
 	quitter := classic().consumer(t, one.addr, "quitter")
 	expect(t, "the first round", quitter.round(), kerr.MemberIDRequired)
-	one.awaitRecord(t, "a ticket is held between the rounds", func(g membership.Group) bool { return len(g) == 1 })
+	one.awaitRecord(t, "a reservation is held between the rounds", func(g membership.Group) bool { return len(g) == 1 })
 	quitter.client.Close()
-	one.awaitSeated(t)
+	one.awaitRecorded(t)
 
 	mistaken := classic().consumer(t, one.addr, "mistaken")
 	mistaken.id = "made-up"
 	expect(t, "an unknown id", mistaken.round(), kerr.UnknownMemberID)
-	one.awaitSeated(t)
+	one.awaitRecorded(t)
 	two.expectMembers(t, classic().consumer(t, two.addr, "next").mustJoin())
 }
 
@@ -197,8 +197,8 @@ func TestOtherGroupsAndProtocolTypesPass(t *testing.T) {
 	testkit.Eventually(t, "the first is told to rebalance", func() bool { return errors.Is(first.heartbeat(), kerr.RebalanceInProgress) })
 	first.mustJoin()
 	expect(t, "a second worker", <-joined, nil)
-	testkit.Eventually(t, "the worker is not counted as a member", func() bool { return first.heartbeat() == nil && one.present.count() == 0 })
-	one.awaitSeated(t)
+	testkit.Eventually(t, "the worker is not counted as a member", func() bool { return first.heartbeat() == nil && one.presence.Count() == 0 })
+	one.awaitRecorded(t)
 }
 
 func TestBrokersWithoutKIP848AreServed(t *testing.T) {
@@ -210,7 +210,7 @@ func TestBrokersWithoutKIP848AreServed(t *testing.T) {
 func TestACrashIsSeenWhileTheBrokerStillOwesAReply(t *testing.T) {
 	kafka, one, two := twoSites(t, exclusive())
 	crashed := kip848().consumer(t, one.addr, "worker").mustJoin()
-	one.awaitSeated(t, crashed)
+	one.awaitRecorded(t, crashed)
 	arrived := stallNext(t, kafka, kmsg.ConsumerGroupHeartbeat, nil)
 	last := make(chan error, 1)
 	go func() { last <- crashed.heartbeat() }()
@@ -219,12 +219,12 @@ func TestACrashIsSeenWhileTheBrokerStillOwesAReply(t *testing.T) {
 	if <-last == nil {
 		t.Fatal("the stalled heartbeat was answered")
 	}
-	testkit.Eventually(t, "the member stops counting as alive", func() bool { return !one.present.alive(group, crashed.id) })
-	if one.present.count() != 1 {
+	testkit.Eventually(t, "the member stops counting as alive", func() bool { return !one.presence.Alive(group, crashed.id) })
+	if one.presence.Count() != 1 {
 		t.Fatal("the session has closed already, so this proves nothing")
 	}
 	joined := kip848().consumer(t, two.addr, "worker").joinAside()
-	two.awaitQuestion(t)
+	two.awaitProbe(t)
 	crashed.expire(kafka)
 	expect(t, "the restart", <-joined, nil)
 }
@@ -236,12 +236,12 @@ func TestAConsumerThatStopsWhileItWaitsTakesNoPlace(t *testing.T) {
 	impatient := dialect{"classic v2", kmsg.JoinGroup, 2, false}.consumer(t, two.addr, "impatient")
 	impatient.rebalanceMillis = 300_000
 	gaveUp := impatient.joinAside()
-	two.awaitQuestion(t)
+	two.awaitProbe(t)
 	impatient.client.Close()
 	if <-gaveUp == nil {
 		t.Fatal("it got in beside the crashed member")
 	}
-	testkit.Eventually(t, "the join is dropped", func() bool { return testutil.ToFloat64(two.report.held) == 0 })
+	testkit.Eventually(t, "the join is dropped", func() bool { return testutil.ToFloat64(two.metrics.held) == 0 })
 	crashed.expire(kafka)
 	two.expectMembers(t, classic().consumer(t, two.addr, "next").mustJoin())
 }

@@ -21,20 +21,20 @@ func TestAMemberKeepsItsPlaceWhenItsProxyDies(t *testing.T) {
 		kafka, one, two := twoSites(t, exclusive(), quickSweeps)
 		three := newSite(t, kafka, exclusive())
 		member := d.consumer(t, one.addr, "member").mustJoin()
-		two.awaitSeated(t, member)
+		two.awaitRecorded(t, member)
 		dead, _ := one.log.Self()
 		one.node.Cut()
 		member.client.Close()
 		testkit.Eventually(t, "the proxy is declared dead", func() bool { return !two.log.State().Alive(dead) })
 
-		rival := d.consumer(t, two.addr, "rival").joinAside()
-		two.awaitQuestion(t)
+		blocker := d.consumer(t, two.addr, "rival").joinAside()
+		two.awaitProbe(t)
 		member.connect(three.addr)
 		testkit.Eventually(t, "the rival gets its answer", func() bool {
 			member.expectUndisturbed()
-			return len(rival) > 0
+			return len(blocker) > 0
 		})
-		expect(t, "the rival", <-rival, kerr.GroupMaxSizeReached)
+		expect(t, "the rival", <-blocker, kerr.GroupMaxSizeReached)
 	})
 }
 
@@ -74,8 +74,8 @@ func TestWithoutTheControlLogOnlyGovernedJoinsAreHeldOff(t *testing.T) {
 	})
 }
 
-func TestAJoinThatOutlivesItsTicketIsTakenBack(t *testing.T) {
-	kafka, one, two := twoSites(t, exclusive(), func(t *timing) { t.ticketLife = 4 * time.Second })
+func TestAJoinThatOutlivesItsReservationIsTakenBack(t *testing.T) {
+	kafka, one, two := twoSites(t, exclusive(), func(t *timing) { t.reservationLife = 4 * time.Second })
 	proceed := make(chan struct{})
 	arrived := stallNext(t, kafka, kmsg.ConsumerGroupHeartbeat, proceed)
 	late := kip848().consumer(t, one.addr, "late", kgo.RequestTimeoutOverhead(time.Minute)).joinAside()
@@ -92,15 +92,15 @@ func TestAJoinThatOutlivesItsTicketIsTakenBack(t *testing.T) {
 func TestMembersFromBeforeTheRuleStayAndKeepOthersOut(t *testing.T) {
 	_, one, two := twoSites(t, nil)
 	a, b := kip848().consumer(t, one.addr, "a").mustJoin(), kip848().consumer(t, two.addr, "b").mustJoin()
-	if one.Wants(kmsg.ConsumerGroupHeartbeat) != proxy.Ignore {
+	if (joinInterceptor{one.manager}).Wants(kmsg.ConsumerGroupHeartbeat) != proxy.Ignore {
 		t.Error("heartbeats are watched with no rule")
 	}
-	one.Configure(exclusive())
-	two.Configure(exclusive())
+	one.catalog.Configure(exclusive())
+	two.catalog.Configure(exclusive())
 	expect(t, "a's heartbeat", a.heartbeat(), nil)
-	two.awaitSeated(t, a)
+	two.awaitRecorded(t, a)
 	expect(t, "b's heartbeat", b.heartbeat(), nil)
-	one.awaitSeated(t, a, b)
+	one.awaitRecorded(t, a, b)
 	testkit.Eventually(t, "a warning", func() bool { return one.logs.FilterMessageSnippet("has several members").Len() == 1 })
 	one.expectMembers(t, a.mustJoin(), b)
 
@@ -128,11 +128,11 @@ func TestRemovingTheRuleFreesAHeldJoinAndTheState(t *testing.T) {
 	crashed.crash(site)
 	held := kip848().consumer(t, site.addr, "held")
 	joined := held.joinAside()
-	site.awaitQuestion(t)
-	site.Configure(nil)
+	site.awaitProbe(t)
+	site.catalog.Configure(nil)
 	expect(t, "the held join", <-joined, nil)
 	site.expectMembers(t, crashed, held)
-	site.awaitSeated(t)
+	site.awaitRecorded(t)
 }
 
 func TestAnUnenforcedRuleOnlyReports(t *testing.T) {
@@ -140,7 +140,7 @@ func TestAnUnenforcedRuleOnlyReports(t *testing.T) {
 	config[0].Enforce = new(false)
 	_, one, two := twoSites(t, config)
 	first := kip848().consumer(t, one.addr, "first").mustJoin()
-	two.awaitSeated(t, first)
+	two.awaitRecorded(t, first)
 	second := kip848().consumer(t, two.addr, "second")
 	expect(t, "the second", second.round(), nil)
 	one.expectMembers(t, first, second)
@@ -157,12 +157,12 @@ func TestMembersThatGoWithoutAWordAreSweptUp(t *testing.T) {
 	for _, proxyGoesToo := range []bool{false, true} {
 		member := classic().consumer(t, one.addr, "member").mustJoin()
 		member.crash(one)
-		two.awaitSeated(t, member)
+		two.awaitRecorded(t, member)
 		if proxyGoesToo {
 			one.node.Stop()
 		}
 		member.expire(kafka)
-		two.awaitSeated(t)
+		two.awaitRecorded(t)
 	}
 }
 
@@ -173,11 +173,11 @@ func TestStoppingEndsHeldJoinsAndLeavesTheMemberItsPlace(t *testing.T) {
 	held := make(chan error, 1)
 	restart := classic().consumer(t, one.addr, "restart")
 	go func() { held <- restart.round() }()
-	two.awaitQuestion(t)
-	one.Drain()
+	two.awaitProbe(t)
+	one.drain()
 	expect(t, "the held join", <-held, kerr.CoordinatorLoadInProgress)
 	one.node.Stop()
-	if waiting := testutil.ToFloat64(one.report.held); waiting != 0 {
+	if waiting := testutil.ToFloat64(one.metrics.held); waiting != 0 {
 		t.Errorf("%v joins still wait", waiting)
 	}
 

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/groups"
+	"penstock/internal/groups/subscriptions"
 	"penstock/internal/testkit"
 )
 
@@ -29,7 +30,7 @@ type caller struct {
 func newCaller(t *testing.T) *caller {
 	t.Parallel()
 	kafka := newKafka(t, kfake.SeedTopics(1, otherTopic))
-	c := &caller{site: newSite(t, kafka, Config{{Group: group, Type: Exclusive, AckTimeout: time.Hour}}), t: t, kafka: kafka}
+	c := &caller{site: newSite(t, kafka, subscriptions.Config{{Group: group, Type: subscriptions.Exclusive, AckTimeout: time.Hour}}), t: t, kafka: kafka}
 	client := testkit.Client(t, kafka.ListenAddrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	expect(t, "produce", client.ProduceSync(testkit.Context(t), &kgo.Record{Topic: topic}, &kgo.Record{Topic: otherTopic}).FirstErr(), nil)
 	c.pull(topic, otherTopic)
@@ -38,7 +39,7 @@ func newCaller(t *testing.T) *caller {
 
 func (c *caller) pull(want ...string) {
 	c.t.Helper()
-	messages, err := c.Pull(testkit.Context(c.t), group, groups.Pull{Consumer: "c", Topics: []string{topic, otherTopic}, Count: 2})
+	messages, err := c.pulls.Pull(testkit.Context(c.t), group, c.catalog.Rule(group), groups.Pull{Consumer: "c", Topics: []string{topic, otherTopic}, Count: 2})
 	expect(c.t, "pull", err, nil)
 	c.held = map[string]string{}
 	for _, message := range messages {
@@ -51,9 +52,9 @@ func (c *caller) pull(want ...string) {
 
 func (c *caller) ack(name string) {
 	c.t.Helper()
-	_, err := c.Settle(testkit.Context(c.t), group, groups.Ack, []string{c.held[name]})
+	_, err := c.pulls.Acknowledge(testkit.Context(c.t), group, groups.Ack, []string{c.held[name]})
 	expect(c.t, "ack", err, nil)
-	if offsets, err := c.groups.Offsets(testkit.Context(c.t), group); err != nil || offsets[name][0] != 1 {
+	if offsets, err := c.pulls.Bindings.Offsets(testkit.Context(c.t), group); err != nil || offsets[name][0] != 1 {
 		c.t.Fatalf("the group's offsets are %v (%v)", offsets, err)
 	}
 }

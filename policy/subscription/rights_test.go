@@ -34,13 +34,13 @@ func TestAClientThatMayNotReadTheGroupTakesNoPlaceAndLearnsNothing(t *testing.T)
 
 		watcher := d.consumer(t, site.addr, "watcher", as("watcher"))
 		expect(t, "with the group empty", watcher.join(), kerr.GroupAuthorizationFailed)
-		if _, generation, _ := site.register.read(group); generation != 0 {
+		if _, generation, _ := site.members.Read(group); generation != 0 {
 			t.Error("the watcher is in the control log")
 		}
 		reader := d.consumer(t, site.addr, "reader", as("reader")).mustJoin()
-		site.awaitSeated(t, reader)
+		site.awaitRecorded(t, reader)
 		expect(t, "with the group full", watcher.join(), kerr.GroupAuthorizationFailed)
-		if known, _, _ := site.register.read(group); known[0].Questions != 0 || known[0].Principal != "User:reader" {
+		if known, _, _ := site.members.Read(group); known[0].Probes != 0 || known[0].Principal != "User:reader" {
 			t.Errorf("the control log has %+v", known)
 		}
 
@@ -48,7 +48,7 @@ func TestAClientThatMayNotReadTheGroupTakesNoPlaceAndLearnsNothing(t *testing.T)
 		reader.crash(site)
 		watcher.id, watcher.epoch = reader.id, reader.epoch
 		expect(t, "a heartbeat in the member's name", watcher.heartbeat(), kerr.GroupAuthorizationFailed)
-		if site.present.alive(group, reader.id) {
+		if site.presence.Alive(group, reader.id) {
 			t.Error("the crashed member counts as alive")
 		}
 	})

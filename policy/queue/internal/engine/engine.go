@@ -31,12 +31,9 @@ const (
 	recordOverhead = 200
 )
 
-// Topics names what a queue reads and writes.
-type Topics struct{ Source, Queue, Dead, Log, Keys string }
-
 // Settings is a subscription as the engine needs it.
 type Settings struct {
-	Topics
+	stored.Topics
 	Group       string
 	KeyOrder    bool
 	MaxInFlight int

@@ -15,7 +15,7 @@ type GroupView struct {
 	Static map[string]bool
 	// SourceRead is true if a member reads the source. Otherwise SourceCommits, unless it is nil, has the group's offsets there.
 	SourceRead    bool
-	SourceCommits map[int32]stored.Commit
+	SourceCommits map[int32]stored.SourceCommit
 }
 
 // NeedsView reports whether a member is waiting for the next GroupView.

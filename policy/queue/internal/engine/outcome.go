@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"penstock/internal/backoff"
 	"penstock/internal/groups"
 	"penstock/policy/queue/internal/stored"
 )
@@ -33,21 +34,10 @@ func (e *Engine) fail(item stored.Item, reason string, isolated bool) {
 	if !isolated {
 		item.Envelope = stored.Envelope{} // a consumer has lived to nack it
 	}
-	item.Due, item.Isolated = e.now.Add(e.delay(level)).UnixMilli()+1, isolated
+	item.Due, item.Isolated = e.now.Add(backoff.Policy{First: e.Backoff, Max: e.MaxBackoff}.Delay(level)).UnixMilli()+1, isolated
 	item.Attempt++
 	e.Outcomes[Retried]++
 	e.wait(stored.FirstRetry+int32(min(level, int(stored.LogPartitions-stored.FirstRetry-1))), item)
-}
-
-func (e *Engine) delay(level int) time.Duration {
-	delay := e.Backoff
-	for ; level > 0 && delay <= e.MaxBackoff/2; level-- {
-		delay *= 2
-	}
-	if level > 0 {
-		return e.MaxBackoff
-	}
-	return min(delay, e.MaxBackoff)
 }
 
 // move has an item delivered again at no cost.

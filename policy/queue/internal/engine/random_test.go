@@ -225,7 +225,7 @@ func (x *trial) actOverHTTP() {
 		if x.odds(2) {
 			return false
 		}
-		x.request(stored.Request{Verb: stored.Acknowledge, Acks: []stored.Ack{{Lane: stored.OverHTTP, Below: j.at + 1, Type: groups.Verdict(x.ack(j))}}})
+		x.request(stored.Request{Verb: stored.Acknowledge, Acks: []stored.Ack{{Lane: stored.OverHTTP, Below: j.at + 1, Type: groups.AckType(x.ack(j))}}})
 		return true
 	})
 	if id := fmt.Sprint("pull ", len(x.requests)); x.odds(2) {

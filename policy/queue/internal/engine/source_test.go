@@ -12,17 +12,17 @@ import (
 func TestAQueueFollowsOnlyTheOffsetsThatOthersHaveCommittedSinceItLooked(t *testing.T) {
 	w := newWorld(t, defaults)
 	// The state of an earlier version cannot tell how old this one is.
-	w.sourceCommits = map[int32]stored.Commit{0: {Offset: 2}}
+	w.sourceCommits = map[int32]stored.SourceCommit{0: {Offset: 2}}
 	w.produceMany(3)
 	r := w.join("a", 0)
 	r.commit(r.expect("0#1 1#1 2#1")[1], "nack")
-	w.sourceCommits = map[int32]stored.Commit{0: {Offset: 1, Own: true}}
+	w.sourceCommits = map[int32]stored.SourceCommit{0: {Offset: 1, Own: true}}
 	if w.pass(0); !slices.Equal(w.stored().Unfinished(), []int64{1}) || w.stored().Retrying() != 1 {
 		t.Fatalf("the state is %s", w.state)
 	}
 
 	w.produceMany(2)
-	w.sourceCommits = map[int32]stored.Commit{0: {Offset: 4}}
+	w.sourceCommits = map[int32]stored.SourceCommit{0: {Offset: 4}}
 	w.pass(time.Minute)
 	w.restart()
 	w.pass(time.Minute)
@@ -31,8 +31,8 @@ func TestAQueueFollowsOnlyTheOffsetsThatOthersHaveCommittedSinceItLooked(t *test
 	}
 
 	// A tool resets the group to an offset that it has had before.
-	for _, commit := range []stored.Commit{{Offset: 5, Own: true}, {Offset: 4}} {
-		w.sourceCommits = map[int32]stored.Commit{0: commit}
+	for _, commit := range []stored.SourceCommit{{Offset: 5, Own: true}, {Offset: 4}} {
+		w.sourceCommits = map[int32]stored.SourceCommit{0: commit}
 		w.pass(0)
 	}
 	r.expect("4#1")

@@ -35,7 +35,7 @@ type world struct {
 	static  map[string]bool
 	commits map[int32]int64
 	// sourceCommits has the group's offsets in the source.
-	sourceCommits map[int32]stored.Commit
+	sourceCommits map[int32]stored.SourceCommit
 	requests      []Request
 	// readSize is the most that one read gives.
 	readSize int
@@ -52,7 +52,7 @@ func newWorld(t *testing.T, adjust func(*Settings)) *world {
 		t: t, now: time.Unix(1_700_000_000, 0), logs: map[place][]*kgo.Record{}, members: map[string][]int32{}, commits: map[int32]int64{}, readSize: 50,
 		starts: map[place]int64{}, remade: map[string]bool{},
 		settings: Settings{
-			Topics: Topics{"source", "queue", "dead", "log", "keys"}, Group: "g", MaxInFlight: 1000, MaxRetries: 5, BatchLimit: 10 << 20,
+			Topics: stored.Topics{Source: "source", Queue: "queue", Dead: "dead", Log: "log", Keys: "keys"}, Group: "g", MaxInFlight: 1000, MaxRetries: 5, BatchLimit: 10 << 20,
 			AckTimeout: 5 * time.Minute, Backoff: 5 * time.Second, MaxBackoff: 15 * time.Minute,
 		},
 		state: stored.Encode(stored.State{Format: stored.StateFormat, Read: []int64{0}}),

@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
-	"penstock/internal/krecord"
-
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/internal/headers"
 )
 
 // The headers that a queue adds, always last and in this order. Only records in
@@ -73,22 +73,22 @@ func NewItem(source *kgo.Record) Item {
 	return Item{Record: record, Attempt: 1}
 }
 
-func (j Item) record(topic string, partition int32, more ...kgo.RecordHeader) *kgo.Record {
-	id := append(append(make([]byte, 0, len(j.Topic)+32), j.Topic...), ':')
-	id = strconv.AppendInt(append(strconv.AppendInt(id, int64(j.Partition), 10), ':'), j.Offset, 10)
-	own := []kgo.RecordHeader{{Key: idHeader, Value: id}, {Key: attemptHeader, Value: strconv.AppendInt(nil, int64(j.Attempt), 10)}}
+func (i Item) record(topic string, partition int32, more ...kgo.RecordHeader) *kgo.Record {
+	id := append(append(make([]byte, 0, len(i.Topic)+32), i.Topic...), ':')
+	id = strconv.AppendInt(append(strconv.AppendInt(id, int64(i.Partition), 10), ':'), i.Offset, 10)
+	own := []kgo.RecordHeader{{Key: idHeader, Value: id}, {Key: attemptHeader, Value: strconv.AppendInt(nil, int64(i.Attempt), 10)}}
 	return &kgo.Record{
-		Topic: topic, Partition: partition, Key: j.Key, Value: j.Value, Timestamp: j.Timestamp, Headers: slices.Concat(j.Headers, own, more),
+		Topic: topic, Partition: partition, Key: i.Key, Value: i.Value, Timestamp: i.Timestamp, Headers: slices.Concat(i.Headers, own, more),
 	}
 }
 
 // Delivery is the item as a member reads it from a lane.
-func (j Item) Delivery(topic string, lane int32) *kgo.Record { return j.record(topic, lane) }
+func (i Item) Delivery(topic string, lane int32) *kgo.Record { return i.record(topic, lane) }
 
 // Entry is the item as the log keeps it.
-func (j Item) Entry(topic string, partition int32) *kgo.Record {
-	j.Format = Format
-	return j.record(topic, partition, kgo.RecordHeader{Key: envelopeHeader, Value: Encode(j.Envelope)})
+func (i Item) Entry(topic string, partition int32) *kgo.Record {
+	i.Format = Format
+	return i.record(topic, partition, kgo.RecordHeader{Key: envelopeHeader, Value: Encode(i.Envelope)})
 }
 
 // EndOfPull is the entry that closes a batch.
@@ -97,18 +97,18 @@ func EndOfPull(pull, topic string) *kgo.Record {
 }
 
 // DeadLetter is the item as a dead letter.
-func (j Item) DeadLetter(topic, group, reason string) *kgo.Record {
-	return j.record(topic, 0, j.ErrorHeaders(group, reason)...)
+func (i Item) DeadLetter(topic, group, reason string) *kgo.Record {
+	return i.record(topic, 0, i.ErrorHeaders(group, reason)...)
 }
 
 // ErrorHeaders is the headers that Kafka gives its own dead letters (KIP-1191).
-func (j Item) ErrorHeaders(group, reason string) (headers []kgo.RecordHeader) {
+func (i Item) ErrorHeaders(group, reason string) (list []kgo.RecordHeader) {
 	for _, pair := range [deadHeaders][2]any{
-		{"topic", j.Topic}, {"partition", j.Partition}, {"offset", j.Offset}, {"group", group}, {"delivery.count", j.Attempt}, {"message", reason},
+		{"topic", i.Topic}, {"partition", i.Partition}, {"offset", i.Offset}, {"group", group}, {"delivery.count", i.Attempt}, {"message", reason},
 	} {
-		headers = append(headers, kgo.RecordHeader{Key: fmt.Sprint(krecord.DeadPrefix, pair[0]), Value: fmt.Append(nil, pair[1])})
+		list = append(list, kgo.RecordHeader{Key: fmt.Sprint(headers.ErrorPrefix, pair[0]), Value: fmt.Append(nil, pair[1])})
 	}
-	return headers
+	return list
 }
 
 // ReadDelivery is the inverse of Delivery.

@@ -60,15 +60,15 @@ func (s State) Unfinished() []int64 {
 	return first
 }
 
-// Commit is an offset that a queue's group has in the source. It is Own if the queue put it there.
-type Commit struct {
+// SourceCommit is an offset that a queue's group has in the source. It is Own if the queue put it there.
+type SourceCommit struct {
 	Offset int64
 	Own    bool
 }
 
 // Overtakes reports whether the group has read a partition of the source, or been reset there,
 // since the queue last looked. The group's position is then that commit, and not the queue's.
-func (s State) Overtakes(partition int32, commit Commit) bool {
+func (s State) Overtakes(partition int32, commit SourceCommit) bool {
 	return !commit.Own && (int(partition) >= len(s.Seen) || s.Seen[partition] != commit.Offset)
 }
 

@@ -60,7 +60,7 @@ const OverHTTP = -1
 type Ack struct {
 	Lane   int32          `json:"lane"`
 	Below  int64          `json:"below"`
-	Type   groups.Verdict `json:"word"`
+	Type   groups.AckType `json:"word"`
 	Reason string         `json:"reason,omitempty"`
 }
 
@@ -76,6 +76,6 @@ func Reason(text string) string {
 func ReadMetadata(metadata string) (ack Ack, found bool) {
 	// Python's confluent-kafka sends the end of its C string too.
 	word, reason, _ := strings.Cut(strings.TrimRight(metadata, "\x00"), ":")
-	ack = Ack{Type: groups.Verdict(strings.ToLower(strings.TrimSpace(word))), Reason: Reason(reason)}
+	ack = Ack{Type: groups.AckType(strings.ToLower(strings.TrimSpace(word))), Reason: Reason(reason)}
 	return ack, ack.Type == groups.Nack || ack.Type == groups.Reject
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 )
 
 // Opaque reports whether the leader's assignments cannot be edited.
@@ -68,7 +69,7 @@ func Everything(request *kmsg.SyncGroupRequest, round *kmsg.JoinGroupResponse, a
 		if !slices.ContainsFunc(request.GroupAssignment, func(a kmsg.SyncGroupRequestGroupAssignment) bool { return a.MemberID == member.MemberID }) {
 			request.GroupAssignment = append(request.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: member.MemberID})
 		}
-		if member.MemberID == active || !groups.Cooperative(groups.OrEmpty(round.Protocol)) {
+		if member.MemberID == active || !groups.Cooperative(kafka.OrEmpty(round.Protocol)) {
 			continue
 		}
 		for topic, owned := range groups.ReadSubscription(member.ProtocolMetadata).Owned {

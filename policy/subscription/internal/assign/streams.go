@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/groups"
+	"penstock/internal/kafka"
 )
 
 // An assignment of Kafka Streams lists tasks, which must agree with its
@@ -17,7 +18,7 @@ import (
 // Instance splits a round of Kafka Streams into the threads of a member's
 // instance, and the rest.
 func Instance(round *kmsg.JoinGroupResponse, member string) (threads, rest []kmsg.JoinGroupResponseMember) {
-	assignor := groups.OrEmpty(round.Protocol)
+	assignor := kafka.OrEmpty(round.Protocol)
 	process := subscription(round, member).Process(assignor)
 	for _, m := range round.Members {
 		if groups.ReadSubscription(m.ProtocolMetadata).Process(assignor) == process {
@@ -33,7 +34,7 @@ func Instance(round *kmsg.JoinGroupResponse, member string) (threads, rest []kms
 // in a known version.
 func IsStreams(round *kmsg.JoinGroupResponse) bool {
 	return !slices.ContainsFunc(round.Members, func(m kmsg.JoinGroupResponseMember) bool {
-		return groups.StreamsVersion(groups.OrEmpty(round.Protocol), groups.ReadSubscription(m.ProtocolMetadata).UserData) == 0
+		return groups.StreamsVersion(kafka.OrEmpty(round.Protocol), groups.ReadSubscription(m.ProtocolMetadata).UserData) == 0
 	})
 }
 

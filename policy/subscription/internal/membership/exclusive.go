@@ -9,20 +9,20 @@ import (
 // is the longest that a broker allows a KIP-848 group by default.
 const assumedSession = time.Minute
 
-// Applicant is a consumer that asks to join.
-type Applicant struct {
-	// Member has a new Ticket.
+// Joiner is a consumer that asks to join.
+type Joiner struct {
+	// Member has a new Reservation.
 	Member
 	// Classic is false on KIP-848.
 	Classic bool
-	// Resumes is the ticket of this applicant's MEMBER_ID_REQUIRED round.
+	// Resumes is the reservation of this joiner's MEMBER_ID_REQUIRED round.
 	Resumes string
-	// Asked carries over from the applicant's previous Decision.
-	Asked Inquiry
+	// Asked carries over from the joiner's previous Decision.
+	Asked OpenProbes
 }
 
-// Inquiry holds, by member id, the question whose answer an applicant awaits.
-type Inquiry map[string]int
+// OpenProbes holds, by member id, the probe whose answer a joiner awaits.
+type OpenProbes map[string]int
 
 // Outcome is what happens to a join.
 type Outcome int
@@ -30,10 +30,10 @@ type Outcome int
 const (
 	// Wait holds the join, because the place may be about to come free.
 	Wait Outcome = iota
-	// Admit forwards the join: the group is empty, or the applicant is a member
+	// Admit forwards the join: the group is empty, or the joiner is a member
 	// or a static member's successor.
 	Admit
-	// Refuse turns the applicant away.
+	// Refuse turns the joiner away.
 	Refuse
 	// Mismatch turns it away because the members use the other group protocol.
 	Mismatch
@@ -43,82 +43,82 @@ const (
 type Decision struct {
 	Outcome Outcome
 	Next    Group
-	// Rival is the member in the way, for Wait and Refuse.
-	Rival Member
-	Asked Inquiry
+	// Blocker is the member in the way, for Wait and Refuse.
+	Blocker Member
+	Asked   OpenProbes
 }
 
 // Exclusive decides a join to a group that may have one member.
-func (g Group) Exclusive(view View, applicant Applicant) Decision {
-	g = g.Reconcile(view, applicant.Resumes)
-	returning := slices.ContainsFunc(view.Listed, applicant.succeeds)
+func (g Group) Exclusive(view View, joiner Joiner) Decision {
+	g = g.Reconcile(view, joiner.Resumes)
+	returning := slices.ContainsFunc(view.Listed, joiner.succeeds)
 	for _, member := range g {
 		if member.OverHTTP() && !returning {
-			return Decision{Outcome: Refuse, Next: g, Rival: member, Asked: applicant.Asked}
+			return Decision{Outcome: Refuse, Next: g, Blocker: member, Asked: joiner.Asked}
 		}
 		// Two joins under one member id make one member, so a retry need not
-		// wait for the ticket of the attempt that it repeats.
-		underWay := member.Ticket != "" && !same(member.ID, applicant.ID)
-		if underWay && (!returning || same(member.Instance, applicant.Instance)) {
-			return Decision{Outcome: Wait, Next: g, Rival: member, Asked: applicant.Asked}
+		// wait for the reservation of the attempt that it repeats.
+		underWay := member.Reservation != "" && !same(member.ID, joiner.ID)
+		if underWay && (!returning || same(member.Instance, joiner.Instance)) {
+			return Decision{Outcome: Wait, Next: g, Blocker: member, Asked: joiner.Asked}
 		}
 	}
 	if len(view.Listed) > 0 && !returning {
-		return g.question(view, view.Listed, applicant.Asked)
+		return g.probe(view, view.Listed, joiner.Asked)
 	}
-	g, at := g.place(applicant.Member)
+	g, at := g.upsert(joiner.Member)
 	if at >= 0 {
-		g[at].Ticket = applicant.Ticket
+		g[at].Reservation = joiner.Reservation
 	}
 	return Decision{Outcome: Admit, Next: g}
 }
 
-// Hindsight says what Exclusive would have done with an applicant that was let
-// in without a decision. It judges the applicant against its seniors, and
-// issues no ticket.
-func (g Group) Hindsight(view View, applicant Applicant) Decision {
+// DryRun says what Exclusive would have done with a joiner that was let
+// in without a decision. It judges the joiner against its seniors, and
+// issues no reservation.
+func (g Group) DryRun(view View, joiner Joiner) Decision {
 	g = g.Reconcile(view, "")
 	var juniors Group
-	if at := g.indexOf(applicant.ID, ""); at >= 0 {
+	if at := g.indexOf(joiner.ID, ""); at >= 0 {
 		juniors = g[at+1:]
 	}
 	seniors := slices.DeleteFunc(slices.Clone(view.Listed), func(l Listed) bool {
-		return l.ID == applicant.ID || juniors.indexOf(l.ID, "") >= 0
+		return l.ID == joiner.ID || juniors.indexOf(l.ID, "") >= 0
 	})
 	if len(seniors) == 0 {
 		return Decision{Outcome: Admit, Next: g}
 	}
-	return g.question(view, seniors, applicant.Asked)
+	return g.probe(view, seniors, joiner.Asked)
 }
 
-// succeeds reports whether the applicant's join would take l's place at the
+// succeeds reports whether the joiner's join would take l's place at the
 // broker, and so add no member.
-func (a Applicant) succeeds(l Listed) bool {
-	return same(a.ID, l.ID) || same(a.Instance, l.Instance) && (a.Classic || l.Replaceable)
+func (j Joiner) succeeds(l Listed) bool {
+	return same(j.ID, l.ID) || same(j.Instance, l.Instance) && (j.Classic || l.Replaceable)
 }
 
-// question tells a second consumer from the restart of a crashed one. Names
+// probe tells a second consumer from the restart of a crashed one. Names
 // cannot: client ids collide, and a restart may have a new address. So the
-// applicant is refused only when a rival shows life after it came. It changes g.
-func (g Group) question(view View, rivals []Listed, before Inquiry) Decision {
-	for _, rival := range rivals {
-		member, recorded := g.Find(rival.ID)
+// joiner is refused only when a member in its way shows life after it came. It changes g.
+func (g Group) probe(view View, blockers []Listed, before OpenProbes) Decision {
+	for _, blocker := range blockers {
+		member, recorded := g.Find(blocker.ID)
 		if !recorded {
 			// No proxy has heard from it, so none could answer for it.
-			member = Member{ID: rival.ID, Instance: rival.Instance, Client: rival.Client, Address: rival.Host}
+			member = Member{ID: blocker.ID, Instance: blocker.Instance, Client: blocker.Client, Address: blocker.Host}
 		}
-		answered := before[rival.ID] > 0 && member.Answers >= before[rival.ID]
+		answered := before[blocker.ID] > 0 && member.Answers >= before[blocker.ID]
 		if !recorded || answered || member.outlastsSilence(view) {
-			return Decision{Outcome: Refuse, Next: g, Rival: member, Asked: before}
+			return Decision{Outcome: Refuse, Next: g, Blocker: member, Asked: before}
 		}
 	}
-	decision := Decision{Outcome: Wait, Next: g, Asked: Inquiry{}}
-	for _, rival := range rivals {
-		member := &g[g.indexOf(rival.ID, "")]
-		if !member.Questioned() {
-			member.Questions++
+	decision := Decision{Outcome: Wait, Next: g, Asked: OpenProbes{}}
+	for _, blocker := range blockers {
+		member := &g[g.indexOf(blocker.ID, "")]
+		if !member.Probed() {
+			member.Probes++
 		}
-		decision.Asked[rival.ID], decision.Rival = member.Questions, *member
+		decision.Asked[blocker.ID], decision.Blocker = member.Probes, *member
 	}
 	return decision
 }
@@ -131,5 +131,5 @@ func (m Member) outlastsSilence(view View) bool {
 	if session <= 0 {
 		session = assumedSession
 	}
-	return m.Questioned() && view.Ages[m.questionMark()] > 2*session+view.TicketLife
+	return m.Probed() && view.Ages[m.probeKey()] > 2*session+view.ReservationLife
 }

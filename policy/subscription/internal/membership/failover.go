@@ -4,26 +4,26 @@ import "slices"
 
 // Failover decides a join to a group whose most senior member gets all the
 // partitions. Anybody may join, as the most junior.
-func (g Group) Failover(view View, applicant Applicant) Decision {
-	// The protocols are steered in different ways, so a broker must not convert
+func (g Group) Failover(view View, joiner Joiner) Decision {
+	// The protocols' assignments are overridden in different ways, so a broker must not convert
 	// the group from one to the other while it has members.
-	if len(view.Listed) > 0 && view.Classic != applicant.Classic {
-		rival := view.Listed[0]
-		return Decision{Outcome: Mismatch, Next: g, Rival: Member{ID: rival.ID, Client: rival.Client, Address: rival.Host}}
+	if len(view.Listed) > 0 && view.Classic != joiner.Classic {
+		blocker := view.Listed[0]
+		return Decision{Outcome: Mismatch, Next: g, Blocker: Member{ID: blocker.ID, Client: blocker.Client, Address: blocker.Host}}
 	}
-	// An applicant's place is that of its first JoinGroup, which had no id.
+	// A joiner's place is that of its first JoinGroup, which had no id.
 	g = slices.Clone(g)
-	if at := g.indexOfTicket(applicant.Resumes); at >= 0 {
-		g[at].ID, g[at].Ticket = applicant.ID, applicant.Ticket
+	if at := g.indexOfReservation(joiner.Resumes); at >= 0 {
+		g[at].ID, g[at].Reservation = joiner.ID, joiner.Reservation
 	}
 	g = g.Reconcile(view, "")
 	// Members from before the rule came first.
 	if len(g) == 0 {
-		g = g.Enrol(view.members())
+		g = g.AddMissing(view.members())
 	}
-	g, at := g.place(applicant.Member)
+	g, at := g.upsert(joiner.Member)
 	if at >= 0 {
-		g[at].Ticket = applicant.Ticket
+		g[at].Reservation = joiner.Reservation
 	}
 	return Decision{Outcome: Admit, Next: g}
 }
@@ -33,12 +33,12 @@ func (g Group) HasAll(members []Member) bool {
 	return !slices.ContainsFunc(members, func(m Member) bool { return g.indexOf(m.ID, m.Instance) < 0 })
 }
 
-// Enrol adds those of the members that g lacks, as the most junior.
-func (g Group) Enrol(members []Member) Group {
+// AddMissing adds those of the members that g lacks, as the most junior.
+func (g Group) AddMissing(members []Member) Group {
 	g = slices.Clone(g)
 	for _, member := range members {
 		if g.indexOf(member.ID, member.Instance) < 0 {
-			g, _ = g.place(member)
+			g, _ = g.upsert(member)
 		}
 	}
 	return g

@@ -32,23 +32,23 @@ type Member struct {
 	Proxy string `json:"proxy,omitempty"`
 	// SessionMillis is zero if unknown, as it always is on KIP-848.
 	SessionMillis int32 `json:"session_ms,omitempty"`
-	// Ticket is set from before a join is forwarded until the broker lists the
+	// Reservation is set from before a join is forwarded until the broker lists the
 	// member. It keeps others out while the broker's list cannot.
-	Ticket string `json:"ticket,omitempty"`
-	// A newcomer raises Questions to ask whether the member is alive. A proxy
+	Reservation string `json:"ticket,omitempty"`
+	// A newcomer raises Probes to ask whether the member is alive. A proxy
 	// that hears from the member raises Answers to match.
-	Questions int `json:"questions,omitempty"`
-	Answers   int `json:"answers,omitempty"`
-	// Beat is set for a consumer over HTTP, and is new whenever it shows life.
-	Beat string `json:"beat,omitempty"`
-	// Batch is what such a consumer was last given, as an encoded batch.Batch.
+	Probes  int `json:"questions,omitempty"`
+	Answers int `json:"answers,omitempty"`
+	// Heartbeat is set for a consumer over HTTP, and is new whenever it shows life.
+	Heartbeat string `json:"beat,omitempty"`
+	// Batch is what such a consumer was last given, as an encoded httpbatch.Batch.
 	Batch string `json:"batch,omitempty"`
 }
 
-// Questioned reports whether a newcomer awaits a sign of life from m.
-func (m Member) Questioned() bool { return m.Answers < m.Questions }
+// Probed reports whether a newcomer awaits a sign of life from m.
+func (m Member) Probed() bool { return m.Answers < m.Probes }
 
-func (m Member) questionMark() string { return strconv.Itoa(m.Questions) + "?" + m.ID }
+func (m Member) probeKey() string { return strconv.Itoa(m.Probes) + "?" + m.ID }
 
 // Group holds a group's members in order of seniority.
 type Group []Member
@@ -93,32 +93,32 @@ func (g Group) Find(id string) (Member, bool) {
 // Full reports whether g has no room for another member.
 func (g Group) Full() bool { return len(g) >= maxMembers }
 
-// Holds reports whether a join is under way with the given ticket.
-func (g Group) Holds(ticket string) bool { return g.indexOfTicket(ticket) >= 0 }
+// Holds reports whether a join is under way with the given reservation.
+func (g Group) Holds(reservation string) bool { return g.indexOfReservation(reservation) >= 0 }
 
-// Marks names the tickets, beats and open questions in g, whose ages a View must give.
-func (g Group) Marks() []string {
-	var marks []string
+// AgeKeys names the reservations, heartbeats and open probes in g, whose ages a View must give.
+func (g Group) AgeKeys() []string {
+	var keys []string
 	for _, member := range g {
-		if member.Ticket != "" {
-			marks = append(marks, member.Ticket)
+		if member.Reservation != "" {
+			keys = append(keys, member.Reservation)
 		}
 		if member.OverHTTP() {
-			marks = append(marks, member.Beat)
+			keys = append(keys, member.Heartbeat)
 		}
-		if member.Questioned() {
-			marks = append(marks, member.questionMark())
+		if member.Probed() {
+			keys = append(keys, member.probeKey())
 		}
 	}
-	return marks
+	return keys
 }
 
 func (g Group) indexOf(id, instance string) int {
 	return slices.IndexFunc(g, func(m Member) bool { return same(m.ID, id) || same(m.Instance, instance) })
 }
 
-func (g Group) indexOfTicket(ticket string) int {
-	return slices.IndexFunc(g, func(m Member) bool { return same(m.Ticket, ticket) })
+func (g Group) indexOfReservation(reservation string) int {
+	return slices.IndexFunc(g, func(m Member) bool { return same(m.Reservation, reservation) })
 }
 
 // same compares names for which the empty text means "none".

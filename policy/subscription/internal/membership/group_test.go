@@ -10,8 +10,8 @@ const storedExample = `{"v":1,"members":[{"id":"a","instance":"i","principal":"U
 
 func TestTheStoredFormatIsFixed(t *testing.T) {
 	want := Group{
-		{ID: "a", Instance: "i", Principal: "User:u", Client: "c", Address: "10.0.0.1", Proxy: "p", SessionMillis: 6000, Questions: 2, Answers: 1},
-		{Ticket: "t"},
+		{ID: "a", Instance: "i", Principal: "User:u", Client: "c", Address: "10.0.0.1", Proxy: "p", SessionMillis: 6000, Probes: 2, Answers: 1},
+		{Reservation: "t"},
 	}
 	group, err := Decode(storedExample)
 	expectEqual(t, err, nil)
@@ -19,7 +19,7 @@ func TestTheStoredFormatIsFixed(t *testing.T) {
 	text, err := want.Encode()
 	expectEqual(t, err, nil)
 	expectEqual(t, text, storedExample)
-	expectEqual(t, want.Marks(), []string{"2?a", "t"})
+	expectEqual(t, want.AgeKeys(), []string{"2?a", "t"})
 }
 
 func TestAnUnreadableGroupIsAnError(t *testing.T) {

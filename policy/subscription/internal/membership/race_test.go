@@ -46,16 +46,16 @@ func (w *world) update(step func() bool, change func(Group, View) Group) bool {
 // consume joins and leaves for ever, and yields wherever another may go first.
 func (w *world) consume(step func() bool) {
 	for step() {
-		applicant := Applicant{Member: Member{Ticket: w.name()}, Classic: true}
+		joiner := Joiner{Member: Member{Reservation: w.name()}, Classic: true}
 		switch w.random.IntN(3) {
 		case 0:
-			applicant.ID = w.name()
+			joiner.ID = w.name()
 		case 1:
-			applicant.Instance = "instance" + strconv.Itoa(w.random.IntN(2))
+			joiner.Instance = "instance" + strconv.Itoa(w.random.IntN(2))
 		}
 		var outcome Outcome
 		won := w.update(step, func(g Group, view View) Group {
-			decision := g.Exclusive(view, applicant)
+			decision := g.Exclusive(view, joiner)
 			outcome = decision.Outcome
 			return decision.Next
 		})
@@ -65,14 +65,14 @@ func (w *world) consume(step func() bool) {
 		if !step() {
 			return
 		}
-		member := applicant.Member
+		member := joiner.Member
 		if member.ID == "" {
 			member.ID = w.name()
 		}
 		w.members = slices.DeleteFunc(w.members, func(l Listed) bool { return same(l.Instance, member.Instance) })
 		w.members = append(w.members, Listed{ID: member.ID, Instance: member.Instance})
 		w.admissions++
-		for w.history[len(w.history)-1].Holds(member.Ticket) {
+		for w.history[len(w.history)-1].Holds(member.Reservation) {
 			if !step() {
 				return
 			}

@@ -22,10 +22,10 @@ type View struct {
 	Listed []Listed
 	// Classic is true unless the group is on KIP-848.
 	Classic bool
-	// Ages says how long this proxy has known each of the group's Marks.
+	// Ages says how long this proxy has known each of the group's AgeKeys.
 	Ages map[string]time.Duration
-	// TicketLife is how long a ticket keeps others out.
-	TicketLife time.Duration
+	// ReservationLife is how long a reservation keeps others out.
+	ReservationLife time.Duration
 }
 
 // lists reports whether the broker has a member with the given id.
@@ -40,8 +40,8 @@ func (v View) members() (members []Member) {
 	return members
 }
 
-// Reconcile drops the tickets that have lapsed or are named as finished, and
-// then the members without a ticket that the broker does not list. A consumer
+// Reconcile drops the reservations that have lapsed or are named as finished, and
+// then the members without a reservation that the broker does not list. A consumer
 // over HTTP stays until its session ends.
 func (g Group) Reconcile(view View, finished string) Group {
 	var kept Group
@@ -50,12 +50,12 @@ func (g Group) Reconcile(view View, finished string) Group {
 			if member.silence(view.Ages) >= 1 {
 				continue
 			}
-		} else if member.Ticket == "" || member.Ticket == finished || view.Ages[member.Ticket] >= view.TicketLife {
+		} else if member.Reservation == "" || member.Reservation == finished || view.Ages[member.Reservation] >= view.ReservationLife {
 			at := slices.IndexFunc(view.Listed, func(l Listed) bool { return l.ID == member.ID || same(l.Instance, member.Instance) })
 			if at < 0 || kept.indexOf(view.Listed[at].ID, "") >= 0 {
 				continue
 			}
-			member.ID, member.Ticket = view.Listed[at].ID, ""
+			member.ID, member.Reservation = view.Listed[at].ID, ""
 		}
 		kept = append(kept, member)
 	}
@@ -63,26 +63,26 @@ func (g Group) Reconcile(view View, finished string) Group {
 }
 
 // Confirm records a member that the broker has accepted, provided that it is
-// listed by now, and finishes its ticket. If the member is known to be alive,
-// Confirm also answers the questions about it.
+// listed by now, and finishes its reservation. If the member is known to be alive,
+// Confirm also answers the probes of it.
 func (g Group) Confirm(view View, member Member, alive bool) Group {
 	if !view.lists(member.ID) {
 		return g.Reconcile(view, "")
 	}
 	g = slices.Clone(g)
-	if at := g.indexOfTicket(member.Ticket); at >= 0 {
+	if at := g.indexOfReservation(member.Reservation); at >= 0 {
 		g[at].ID = member.ID
 	}
-	g, at := g.Reconcile(view, member.Ticket).place(member)
+	g, at := g.Reconcile(view, member.Reservation).upsert(member)
 	if at >= 0 && alive {
-		g[at].Answers = g[at].Questions
+		g[at].Answers = g[at].Probes
 	}
 	return g
 }
 
-// place updates who a member is and where it comes from, or adds it as the most
+// upsert updates who a member is and where it comes from, or adds it as the most
 // junior. It changes g, and returns the member's index or -1 if g is full.
-func (g Group) place(member Member) (Group, int) {
+func (g Group) upsert(member Member) (Group, int) {
 	at := g.indexOf(member.ID, member.Instance)
 	if at < 0 {
 		if g.Full() {
@@ -94,7 +94,7 @@ func (g Group) place(member Member) (Group, int) {
 	member.ID = cmp.Or(member.ID, old.ID)
 	member.Instance = cmp.Or(member.Instance, old.Instance)
 	member.SessionMillis = cmp.Or(member.SessionMillis, old.SessionMillis)
-	member.Ticket, member.Questions, member.Answers = old.Ticket, old.Questions, old.Answers
+	member.Reservation, member.Probes, member.Answers = old.Reservation, old.Probes, old.Answers
 	g[at] = member
 	return g, at
 }

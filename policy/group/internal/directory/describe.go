@@ -1,0 +1,73 @@
+package directory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"penstock/internal/groups"
+	"penstock/internal/groups/pauses"
+	"penstock/internal/groups/registry"
+	"penstock/internal/groups/subscriptions"
+)
+
+// Heading is what both a list and a description say of a group.
+type Heading struct {
+	Group    string             `json:"group"`
+	Type     subscriptions.Type `json:"type,omitempty"`
+	State    string             `json:"state"`
+	Protocol string             `json:"protocol,omitempty"`
+	Paused   bool               `json:"paused"`
+}
+
+// Summary is a group in a list.
+type Summary struct {
+	Heading
+	Members int      `json:"members"`
+	Topics  []string `json:"topics"`
+}
+
+// Description is the API's account of one group.
+type Description struct {
+	Heading
+	// Subscription is the rule, with its defaults.
+	Subscription *subscriptions.Rule `json:"subscription,omitempty"`
+	Members      []Member            `json:"members"`
+	Bindings     []string            `json:"bindings"`
+	registry.Status
+}
+
+// Member is one consumer.
+type Member struct {
+	ID       string `json:"member_id"`
+	Instance string `json:"instance_id,omitempty"`
+	Client   string `json:"client_id"`
+	Host     string `json:"host,omitempty"`
+	// Role is active or standby, in a failover group.
+	Role       string             `json:"role,omitempty"`
+	Assignment map[string][]int32 `json:"assignment"`
+}
+
+func (g *Group) heading() Heading {
+	state := cmp.Or(g.Kafka.State, "Empty")
+	if state == "Empty" && len(g.Members) > 0 {
+		state = "Stable" // its members come over HTTP, or wait outside
+	}
+	return Heading{g.Name, g.Type, state, g.Kafka.Protocol, pauses.Paused(g.dir.Control.State(), g.Name)}
+}
+
+// Describe gives the group as it is now. Its lists are never nil.
+func (g *Group) Describe(ctx context.Context) (d Description, err error) {
+	d = Description{Heading: g.heading(), Subscription: g.Rule, Members: make([]Member, len(g.Members)), Bindings: append([]string{}, g.Kafka.Bound...)}
+	for i, m := range g.Members {
+		if d.Members[i] = (Member{m.ID, m.Instance, m.Client, m.Host, "", m.Assigned}); g.Type == subscriptions.Failover {
+			d.Members[i].Role = map[bool]string{true: "active", false: "standby"}[m.SameProcess(g.Members[0])]
+		}
+	}
+	d.Status, err = g.Driver.Status(ctx, g.Group)
+	d.Partitions, d.Warnings = append([]groups.Partition{}, d.Partitions...), append([]groups.Warning{}, d.Warnings...)
+	if g.Rule != nil && g.Kafka.NonConsumer {
+		d.Problem = fmt.Sprintf("the %s subscription for %q does not apply, since the group %s", g.Rule.Type, g.Rule.Group, g.Kafka.Kind())
+	}
+	return d, err
+}
