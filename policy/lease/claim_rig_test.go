@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
+	"penstock/policy/lease/internal/leasing"
 )
 
 const claimTopic = "ledger.claim"
@@ -23,14 +23,14 @@ func claimed(sequence int32, value string) batch { return batch{claimTopic, 0, s
 // the target, so nothing gets there on a client's own connection.
 type claimRig struct {
 	*rig
-	config lease.Config
+	config ruleList
 	a, b   *node
 }
 
-func newClaimRig(t *testing.T, rule lease.Rule, grace time.Duration) *claimRig {
+func newClaimRig(t *testing.T, rule ruleConfig, grace time.Duration) *claimRig {
 	t.Helper()
 	rule.Topic, rule.ClaimTopic, rule.Grace = ledger, claimTopic, &grace
-	r := &claimRig{rig: newRig(t, grace), config: lease.Config{rule}}
+	r := &claimRig{rig: newRig(t, grace), config: ruleList{rule}}
 	r.a, r.b = r.serve(r.config), r.serve(r.config)
 	testkit.Eventually(t, "the claim topic", func() bool { return r.kafka.TopicInfo(claimTopic) != nil })
 	r.move(claimTopic, 0, 0)
@@ -38,10 +38,10 @@ func newClaimRig(t *testing.T, rule lease.Rule, grace time.Duration) *claimRig {
 	return r
 }
 
-func (r *claimRig) serve(config lease.Config, adjust ...func(*control.Config)) *node {
+func (r *claimRig) serve(config ruleList, adjust ...func(*control.Config)) *node {
 	r.Helper()
 	n := startNode(r.T, r.kafka, slices.Clone(config), adjust...)
-	n.address = n.Serve(n.Chain()...)
+	n.address = n.Serve(n.instance.Interceptors...)
 	return n
 }
 
@@ -56,7 +56,7 @@ func (n *node) partitionOf(clientID string) (partition int32) {
 	n.t.Helper()
 	testkit.Eventually(n.t, "a lease for "+clientID, func() bool {
 		leases, _ := n.List()
-		i := slices.IndexFunc(leases, func(l lease.Lease) bool { return l.ClientID == clientID })
+		i := slices.IndexFunc(leases, func(l leasing.Status) bool { return l.ClientID == clientID })
 		if i >= 0 {
 			partition = leases[i].Partition
 		}
@@ -121,7 +121,7 @@ func (r *claimRig) stallWrite() func(meanwhile func()) {
 }
 
 // leaseOpen gives the other topic a rule too, on both proxies.
-func (r *claimRig) leaseOpen(rule lease.Rule) {
+func (r *claimRig) leaseOpen(rule ruleConfig) {
 	rule.Topic, rule.Grace = open, &r.grace
 	r.a.reload(append(slices.Clone(r.config), rule))
 	r.b.reload(append(slices.Clone(r.config), rule))

@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"errors"
@@ -12,30 +12,29 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 )
 
-func TestClaimsGiveEachOfSeveralTwinsAPartitionAndRefuseOneMore(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, short)
-	twins := []*producer{r.a.plain("twin"), r.b.plain("twin"), r.a.plain("twin")}
-	for _, p := range twins {
+func TestClaimsGiveEachOfSeveralLookalikesAPartitionAndRefuseOneMore(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{}, short)
+	lookalikes := []*producer{r.a.plain("copy"), r.b.plain("copy"), r.a.plain("copy")}
+	for _, p := range lookalikes {
 		p.send(claimed(0, "first"))
 		p.send(claimed(0, "second"))
 	}
-	for _, p := range twins {
+	for _, p := range lookalikes {
 		p.expect(accepted)
 		p.expect(accepted)
 	}
 	for partition := range int32(3) {
 		r.expectLog(ledger, partition, "first", "second")
 	}
-	extra := r.b.plain("twin")
+	extra := r.b.plain("copy")
 	if message := extra.write(claimed(0, "refused"), refused); !strings.Contains(message, "all 3 partitions of ledger are leased") {
 		t.Errorf("the refusal reads %q", message)
 	}
 	r.a.plain("direct").write(at(0, "refused"), refused)
-	twins[0].close()
-	r.b.awaitLeases("twin:held", "twin:held")
+	lookalikes[0].close()
+	r.b.awaitLeases("copy:held", "copy:held")
 	extra.write(claimed(0, "third"), accepted)
 	r.expectLog(claimTopic, 0)
 	if lines := r.b.logs.FilterMessage("claim refused").Len(); lines != 1 {
@@ -46,7 +45,7 @@ func TestClaimsGiveEachOfSeveralTwinsAPartitionAndRefuseOneMore(t *testing.T) {
 func TestAClaimSurvivesAnotherProxyAndLeaderMovesWithoutDuplicates(t *testing.T) {
 	for _, version := range []int16{3, 9, 13} {
 		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
-			r := newClaimRig(t, lease.Rule{}, long)
+			r := newClaimRig(t, ruleConfig{}, long)
 			p := r.a.idempotent("ann")
 			p.version = version
 			p.write(claimed(0, "a"), accepted)
@@ -62,8 +61,8 @@ func TestAClaimSurvivesAnotherProxyAndLeaderMovesWithoutDuplicates(t *testing.T)
 	}
 }
 
-func TestAPlainClaimantKeepsItsPartitionThroughAReconnectAndANewClaimLeader(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+func TestAPlainClaimWriterKeepsItsPartitionThroughAReconnectAndANewClaimLeader(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{}, long)
 	p := r.a.plain("ann")
 	p.write(claimed(0, "a"), accepted)
 	p.close()
@@ -75,37 +74,37 @@ func TestAPlainClaimantKeepsItsPartitionThroughAReconnectAndANewClaimLeader(t *t
 	r.expectLog(ledger, r.b.awaitLeases("ann:held")[0].Partition, "a", "b", "c")
 }
 
-func TestATwinAtAFormerClaimLeaderDoesNotTakeItsPartitionBack(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
-	stale := r.a.plain("twin")
+func TestALookalikeAtAFormerClaimLeaderDoesNotTakeItsPartitionBack(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{}, long)
+	stale := r.a.plain("copy")
 	stale.write(claimed(0, "a"), accepted)
-	first := r.a.partitionOf("twin")
+	first := r.a.partitionOf("copy")
 	r.move(claimTopic, 0, 1)
 	moved := stale.through(r.a, 1)
 	moved.write(claimed(0, "b"), accepted)
 	stale.acks = 0 // so it never hears of the new leader
 	stale.send(claimed(0, "elsewhere"))
-	r.a.awaitLeases("twin:held", "twin:held")
+	r.a.awaitLeases("copy:held", "copy:held")
 	moved.write(claimed(0, "c"), accepted)
 	r.expectLog(ledger, first, "a", "b", "c")
 }
 
 func TestAReloadCanPointAClaimTopicElsewhereOrDropIt(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+	r := newClaimRig(t, ruleConfig{}, long)
 	r.b.Stop()
 	p := r.a.plain("ann")
 	p.write(claimed(0, "a"), accepted)
 	first := r.a.partitionOf("ann")
-	r.a.reload(lease.Config{{Topic: open, ClaimTopic: claimTopic}})
+	r.a.reload(ruleList{{Topic: open, ClaimTopic: claimTopic}})
 	p.write(claimed(0, "b"), accepted)
 	r.expectLog(ledger, first, "a")
 	r.expectLog(open, r.a.awaitLeases("ann:held")[0].Partition, "b")
-	r.a.reload(lease.Config{{Topic: open}})
+	r.a.reload(ruleList{{Topic: open}})
 	p.write(claimed(0, "too large for the claim topic"), kerr.MessageTooLarge.Code)
 }
 
 func TestClaimedWritesWithoutAcksAllLandThoughTheClientLeaves(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+	r := newClaimRig(t, ruleConfig{}, long)
 	p := r.a.plain("ann")
 	p.acks = 0
 	var want []string
@@ -120,7 +119,7 @@ func TestClaimedWritesWithoutAcksAllLandThoughTheClientLeaves(t *testing.T) {
 }
 
 func TestAFailedClaimedWriteHoldsBackItsRequestAndThoseBehindIt(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+	r := newClaimRig(t, ruleConfig{}, long)
 	p := r.a.idempotent("ann")
 	r.failWrites(1, retry)
 	p.send(batch{open, 0, 0, "x"}, claimed(0, "a"))
@@ -139,7 +138,7 @@ func TestAFailedClaimedWriteHoldsBackItsRequestAndThoseBehindIt(t *testing.T) {
 }
 
 func TestARefusedClaimIsNotOvertakenWhenAPartitionComesFree(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, short)
+	r := newClaimRig(t, ruleConfig{}, short)
 	holders := r.fill()
 	p := r.b.idempotent("ann")
 	p.send(batch{open, 0, 0, "x"}, claimed(0, "a"))
@@ -156,7 +155,7 @@ func TestARefusedClaimIsNotOvertakenWhenAPartitionComesFree(t *testing.T) {
 }
 
 func TestAClaimIsNotWrittenIfAnotherLeaseRefusesItsRequest(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+	r := newClaimRig(t, ruleConfig{}, long)
 	r.a.plain("direct").through(r.a, 1).write(at(0, "direct"), accepted)
 	p := r.b.idempotent("ann")
 	p.send(claimed(0, "a"), at(0, "refused"))
@@ -164,8 +163,8 @@ func TestAClaimIsNotWrittenIfAnotherLeaseRefusesItsRequest(t *testing.T) {
 	r.expectLog(ledger, r.b.partitionOf("ann"))
 }
 
-func TestAClaimantCannotAlsoWriteStraightToItsPartition(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+func TestAClaimWriterCannotAlsoWriteStraightToItsPartition(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{}, long)
 	p := r.a.idempotent("ann")
 	p.write(claimed(0, "a"), accepted)
 	straight := batch{ledger, r.a.partitionOf("ann"), 0, "would pass for a duplicate"}
@@ -173,8 +172,8 @@ func TestAClaimantCannotAlsoWriteStraightToItsPartition(t *testing.T) {
 	p.through(r.b, 1).write(straight, refused)
 }
 
-func TestClaimantsWaitInTheOrderInWhichTheyCame(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{Mode: "wait"}, short)
+func TestClaimWritersWaitInTheOrderInWhichTheyCame(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{Mode: "wait"}, short)
 	holders := r.fill()
 	quitter, first, second := r.a.idempotent("quitter"), r.b.idempotent("first"), r.a.idempotent("second")
 	for i, p := range []*producer{quitter, first, second} {
@@ -196,8 +195,8 @@ func TestClaimantsWaitInTheOrderInWhichTheyCame(t *testing.T) {
 	r.a.awaitClaimLine(0)
 }
 
-func TestARevokedClaimantIsRefusedAndNotMoved(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+func TestARevokedClaimWriterIsRefusedAndNotMoved(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{}, long)
 	for _, p := range []*producer{r.a.idempotent("ann"), r.a.plain("bob")} {
 		p.write(claimed(0, "a"), accepted)
 		if _, err := r.a.Revoke(testkit.Context(t), ledger, r.a.partitionOf(p.name), "test"); err != nil {
@@ -210,8 +209,8 @@ func TestARevokedClaimantIsRefusedAndNotMoved(t *testing.T) {
 	}
 }
 
-func TestADrainReleasesAWaitingClaimant(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{Mode: "wait"}, long)
+func TestADrainReleasesAWaitingClaimWriter(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{Mode: "wait"}, long)
 	r.fill()
 	p := r.b.plain("ann")
 	p.send(claimed(0, "a"))
@@ -221,8 +220,8 @@ func TestADrainReleasesAWaitingClaimant(t *testing.T) {
 }
 
 func TestAProxyWithoutTheClaimRuleFailsClosedUntilItsReload(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
-	behind := r.serve(lease.Config{{Topic: "led*"}})
+	r := newClaimRig(t, ruleConfig{}, long)
+	behind := r.serve(ruleList{{Topic: "led*"}})
 	p := behind.idempotent("ann")
 	p.write(claimed(0, "a"), retry)
 	if code := p.addToTransaction(claimTopic); code != kerr.CoordinatorLoadInProgress.Code {
@@ -249,14 +248,14 @@ func TestAProxyWithoutTheClaimRuleFailsClosedUntilItsReload(t *testing.T) {
 
 func TestATopicInUseIsNotTakenOverAsAClaimTopic(t *testing.T) {
 	r := &claimRig{rig: newRig(t, long)}
-	p := r.serve(lease.Config{{Topic: ledger, ClaimTopic: open}}).plain("ann")
+	p := r.serve(ruleList{{Topic: ledger, ClaimTopic: open}}).plain("ann")
 	if message := p.write(batch{open, 0, 0, "a"}, retry); !strings.Contains(message, "it has 3 partitions and needs 1") {
 		t.Errorf("the refusal reads %q", message)
 	}
 }
 
 func TestBadClaimedWritesTakeNoLease(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+	r := newClaimRig(t, ruleConfig{}, long)
 	p := r.a.plain("ann")
 	p.write(batch{claimTopic, 1, 0, "a"}, kerr.UnknownTopicOrPartition.Code)
 	p.send(claimed(0, "a"), claimed(0, "b"))
@@ -268,7 +267,7 @@ func TestBadClaimedWritesTakeNoLease(t *testing.T) {
 }
 
 func TestClaimRulesThatCannotWorkAreRefused(t *testing.T) {
-	for want, config := range map[string]lease.Config{
+	for want, config := range map[string]ruleList{
 		"is a glob":               {{Topic: "a*", ClaimTopic: "c"}},
 		"scope partition":         {{Topic: "a", Scope: "topic", ClaimTopic: "c"}},
 		"exclusive or wait":       {{Topic: "a", Mode: "fence", ClaimTopic: "c"}},
@@ -278,14 +277,14 @@ func TestClaimRulesThatCannotWorkAreRefused(t *testing.T) {
 		"is a leased topic":       {{Topic: "a", ClaimTopic: "a"}},
 		`"c d"`:                   {{Topic: "a", ClaimTopic: "c d"}},
 	} {
-		if err := config.Validate(); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "claim_topic") {
+		if err := config.validate(); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "claim_topic") {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
 }
 
-func TestAClaimantThatLostItsSeatClaimsAgainOnTheSameConnection(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{IdleTimeout: time.Second}, long)
+func TestAClaimWriterThatLostItsLeaseClaimsAgainOnTheSameConnection(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{IdleTimeout: time.Second}, long)
 	p := r.a.idempotent("ann")
 	p.write(claimed(0, "a"), accepted)
 	partition := r.a.partitionOf("ann")
@@ -297,15 +296,15 @@ func TestAClaimantThatLostItsSeatClaimsAgainOnTheSameConnection(t *testing.T) {
 
 func TestTheRestOfARequestIsHeldBackIfItsLeaseGoesDuringTheClaimedWrite(t *testing.T) {
 	for name, c := range map[string]struct {
-		rule lease.Rule
+		rule ruleConfig
 		lose func(*claimRig)
 	}{
-		"revoked": {lease.Rule{}, func(r *claimRig) { r.a.revoke(open, 0) }},
-		"fenced":  {lease.Rule{Mode: "fence", Fencing: new(false)}, func(r *claimRig) { r.a.plain("bob").write(batch{open, 1, 0, "b"}, accepted) }},
-		"idle":    {lease.Rule{IdleTimeout: time.Second}, func(r *claimRig) { r.a.awaitLeases("ann:held", "ann:grace") }},
+		"revoked": {ruleConfig{}, func(r *claimRig) { r.a.revoke(open, 0) }},
+		"fenced":  {ruleConfig{Mode: "fence", Fencing: new(false)}, func(r *claimRig) { r.a.plain("bob").write(batch{open, 1, 0, "b"}, accepted) }},
+		"idle":    {ruleConfig{IdleTimeout: time.Second}, func(r *claimRig) { r.a.awaitLeases("ann:held", "ann:grace") }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newClaimRig(t, lease.Rule{}, long)
+			r := newClaimRig(t, ruleConfig{}, long)
 			c.rule.Scope = "topic"
 			r.leaseOpen(c.rule)
 			p, during := r.a.idempotent("ann"), r.stallWrite()
@@ -318,8 +317,8 @@ func TestTheRestOfARequestIsHeldBackIfItsLeaseGoesDuringTheClaimedWrite(t *testi
 }
 
 func TestALandedBatchBesideAClaimedOneIsAcknowledgedWithoutItsLease(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
-	r.leaseOpen(lease.Rule{})
+	r := newClaimRig(t, ruleConfig{}, long)
+	r.leaseOpen(ruleConfig{})
 	p := r.a.idempotent("ann")
 	p.send(claimed(0, "a"), batch{open, 0, 0, "x"})
 	p.expect(accepted, accepted)
@@ -330,7 +329,7 @@ func TestALandedBatchBesideAClaimedOneIsAcknowledgedWithoutItsLease(t *testing.T
 }
 
 func TestAHeldClaimFollowsAReloadOfItsRule(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{Mode: "wait"}, long)
+	r := newClaimRig(t, ruleConfig{Mode: "wait"}, long)
 	r.fill()
 	p := r.b.idempotent("ann")
 	p.send(claimed(0, "a"))
@@ -340,14 +339,14 @@ func TestAHeldClaimFollowsAReloadOfItsRule(t *testing.T) {
 	expectText(t, p.expect(refused), "has none to give")
 }
 
-func TestTwinsThatFollowTheClaimTopicsLeaderAreRefusedAndNotSwapped(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
-	twins := []*producer{r.a.plain("twin"), r.a.plain("twin")}
-	for _, p := range twins {
+func TestLookalikesThatFollowTheClaimTopicsLeaderAreRefusedAndNotSwapped(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{}, long)
+	lookalikes := []*producer{r.a.plain("copy"), r.a.plain("copy")}
+	for _, p := range lookalikes {
 		p.write(claimed(0, "first half"), accepted)
 	}
 	r.move(claimTopic, 0, 1)
-	for _, p := range twins {
+	for _, p := range lookalikes {
 		expectText(t, p.through(r.a, 1).write(claimed(0, "second half"), refused), "cannot tell which")
 	}
 }
@@ -356,15 +355,15 @@ func TestAClaimedWriteWithoutAcksIsRepeatedWhereAnotherWouldBeToldToRetry(t *tes
 	t.Parallel()
 	for _, failure := range []*kerr.Error{kerr.NotEnoughReplicas, kerr.InvalidProducerEpoch, kerr.OutOfOrderSequenceNumber} {
 		t.Run(failure.Message, func(t *testing.T) {
-			r := newClaimRig(t, lease.Rule{}, long)
-			p := r.a.plain("blind")
+			r := newClaimRig(t, ruleConfig{}, long)
+			p := r.a.plain("unacked")
 			p.write(claimed(0, "one"), accepted)
 			r.failWrites(2, failure.Code)
 			p.acks = 0
 			p.send(claimed(0, "two"))
 			p.acks = -1
 			p.write(claimed(0, "three"), accepted)
-			r.expectLog(ledger, r.a.partitionOf("blind"), "one", "two", "three")
+			r.expectLog(ledger, r.a.partitionOf("unacked"), "one", "two", "three")
 		})
 	}
 }

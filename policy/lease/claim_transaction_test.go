@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"testing"
@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 )
 
 // claimingTransactor returns a transactional producer at its coordinator.
@@ -25,7 +24,7 @@ func (r *claimRig) claimingTransactor(n *node, name string) *producer {
 func TestAnEndTxnDoesNotOvertakeAClaimedWrite(t *testing.T) {
 	for name, versions := range map[string]struct{ produce, end int16 }{"explicit": {9, 2}, "implicit": {13, 5}} {
 		t.Run(name, func(t *testing.T) {
-			r := newClaimRig(t, lease.Rule{}, long)
+			r := newClaimRig(t, ruleConfig{}, long)
 			p := r.claimingTransactor(r.a, "ann")
 			if p.version = versions.produce; name == "explicit" {
 				p.check(kerr.ErrorForCode(p.addToTransaction(claimTopic)))
@@ -46,7 +45,7 @@ func TestAnEndTxnDoesNotOvertakeAClaimedWrite(t *testing.T) {
 }
 
 func TestAddPartitionsClaimsForTheWritesThatFollowOnAnotherProxy(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+	r := newClaimRig(t, ruleConfig{}, long)
 	p := r.claimingTransactor(r.a, "ann")
 	impostor := *p
 	impostor.id += 1000
@@ -60,7 +59,7 @@ func TestAddPartitionsClaimsForTheWritesThatFollowOnAnotherProxy(t *testing.T) {
 }
 
 func TestATransactionThatLostItsPartitionGetsNoOther(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, short)
+	r := newClaimRig(t, ruleConfig{}, short)
 	p := r.claimingTransactor(r.a, "ann")
 	p.version = 13
 	p.write(claimed(0, "a"), accepted)
@@ -70,7 +69,7 @@ func TestATransactionThatLostItsPartitionGetsNoOther(t *testing.T) {
 }
 
 func TestAddPartitionsIsRefusedOrWaitsWhenEveryPartitionIsClaimed(t *testing.T) {
-	for want, rule := range map[*kerr.Error]lease.Rule{kerr.PolicyViolation: {}, kerr.CoordinatorLoadInProgress: {Mode: "wait"}} {
+	for want, rule := range map[*kerr.Error]ruleConfig{kerr.PolicyViolation: {}, kerr.CoordinatorLoadInProgress: {Mode: "wait"}} {
 		t.Run(want.Message, func(t *testing.T) {
 			r := newClaimRig(t, rule, long)
 			r.fill()
@@ -82,8 +81,8 @@ func TestAddPartitionsIsRefusedOrWaitsWhenEveryPartitionIsClaimed(t *testing.T) 
 	}
 }
 
-func TestATransactionalClaimantWaitsUntilTheRevokedHoldersProxyHasStopped(t *testing.T) {
-	r := newClaimRig(t, lease.Rule{}, long)
+func TestATransactionalClaimWriterWaitsUntilTheRevokedHoldersProxyHasStopped(t *testing.T) {
+	r := newClaimRig(t, ruleConfig{}, long)
 	deaf := r.serve(r.config, mortal)
 	holder := deaf.idempotent("ann").through(deaf, 1)
 	for partition := range int32(3) {
@@ -97,6 +96,6 @@ func TestATransactionalClaimantWaitsUntilTheRevokedHoldersProxyHasStopped(t *tes
 	p.check(kerr.ErrorForCode(p.addToTransaction(claimTopic)))
 	p.insist(claimed(0, "b"), accepted)
 	if r.b.Control.State().Alive(old) {
-		t.Error("the claimant wrote while a proxy that knew nothing of it was still a member")
+		t.Error("the successor wrote while a proxy that knew nothing of it was still a member")
 	}
 }

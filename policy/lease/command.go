@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"penstock/feature/cli"
+	"penstock/policy/lease/internal/leasing"
+	"penstock/policy/lease/internal/stored"
 )
 
 func newLeasesCommand() *cobra.Command {
@@ -33,17 +35,17 @@ func revokeLeases(ctx context.Context, remote *cli.Remote, args []string) error 
 		}
 	}
 	path := cli.Path(append([]string{"v1", "leases"}, args...)...)
-	return cli.PrintAnswer(ctx, remote, http.MethodDelete, path, nil, leaseView(), func(answer *json.Decoder, each func(Lease) error) error {
+	return cli.PrintAnswer(ctx, remote, http.MethodDelete, path, nil, leaseView(), func(answer *json.Decoder, each func(leasing.Status) error) error {
 		return cli.DecodeList(answer, "revoked", each, nil)
 	})
 }
 
-func leaseView() cli.View[Lease] {
-	return cli.View[Lease]{
+func leaseView() cli.View[leasing.Status] {
+	return cli.View[leasing.Status]{
 		Columns: []string{"TOPIC", "PARTITION", "STATE", "GENERATION", "WAITERS", "HOLDER"},
-		Cells: func(l Lease) []string {
+		Cells: func(l leasing.Status) []string {
 			partition, state := fmt.Sprint(l.Partition), l.State
-			if l.Partition == AllPartitions {
+			if l.Partition == stored.WholeTopic {
 				partition = "all"
 			}
 			if l.Trial {

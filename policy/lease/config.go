@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"penstock/feature"
 	"penstock/internal/setting"
 	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/stored"
@@ -21,11 +22,26 @@ const (
 	scopeTopic     = "topic"
 )
 
-// Config lists the leased topics. The first rule that matches a topic applies.
-type Config []Rule
+type settings struct {
+	Rules ruleList `yaml:"leases" reload:"live"`
 
-// Rule puts the topics that match a name or a glob under leases.
-type Rule struct {
+	set *rules.Set // made by Validate
+}
+
+func (s *settings) Validate(*feature.Config) error {
+	if err := s.Rules.validate(); err != nil {
+		return setting.Under(err, "leases")
+	}
+	s.set = s.Rules.resolve()
+	return nil
+}
+
+// ruleList has the leased topics. The first rule that matches a topic applies.
+type ruleList []ruleConfig
+
+// ruleConfig puts the topics that match a name or a glob under leases. Its
+// fields' names and order are part of the policy fingerprint.
+type ruleConfig struct {
 	Topic setting.Pattern `yaml:"topic"`
 	Scope string          `yaml:"scope"`
 	Mode  stored.Mode     `yaml:"mode"`
@@ -48,8 +64,8 @@ type Rule struct {
 	ClaimTopic string `yaml:"claim_topic"`
 }
 
-// Validate reports the first mistake, and fills in the defaults.
-func (c Config) Validate() error {
+// validate reports the first mistake, and fills in the defaults.
+func (c ruleList) validate() error {
 	seen := make(map[setting.Pattern]bool, len(c))
 	for i := range c {
 		if err := c[i].validate(); err != nil {
@@ -68,7 +84,7 @@ func (c Config) Validate() error {
 	return nil
 }
 
-func (r *Rule) validate() error {
+func (r *ruleConfig) validate() error {
 	if err := setting.CheckTopicPattern("topic", r.Topic); err != nil {
 		return err
 	}
@@ -102,7 +118,7 @@ func (r *Rule) validate() error {
 	return nil
 }
 
-func (c Config) validateClaim(i int) error {
+func (c ruleList) validateClaim(i int) error {
 	r := &c[i]
 	if r.ClaimTopic == "" {
 		return nil
@@ -130,7 +146,7 @@ func (c Config) validateClaim(i int) error {
 }
 
 // resolve fills in the defaults.
-func (r *Rule) resolve() *rules.Rule {
+func (r *ruleConfig) resolve() *rules.Rule {
 	return &rules.Rule{
 		Topic: r.Topic, ClaimTopic: r.ClaimTopic, Mode: r.Mode, Principals: r.Principals,
 		Grace: *cmp.Or(r.Grace, new(defaultGrace)), RestartGrace: *cmp.Or(r.RestartGrace, new(defaultRestartGrace)),
@@ -140,21 +156,10 @@ func (r *Rule) resolve() *rules.Rule {
 	}
 }
 
-func (c Config) resolve() *rules.Set {
+func (c ruleList) resolve() *rules.Set {
 	all := make([]rules.Rule, len(c))
 	for i := range c {
 		all[i] = *c[i].resolve()
 	}
 	return rules.NewSet(all)
-}
-
-// ClaimTargets maps each claim topic to the topic that its records are written to.
-func (c Config) ClaimTargets() map[string]string {
-	targets := map[string]string{}
-	for _, rule := range c {
-		if rule.ClaimTopic != "" {
-			targets[rule.ClaimTopic] = string(rule.Topic)
-		}
-	}
-	return targets
 }

@@ -8,8 +8,8 @@ import (
 )
 
 func TestValidateFillsDefaultsAndKeepsAZeroGrace(t *testing.T) {
-	config := Config{{Topic: "ledger"}, {Topic: "files.*", Mode: "Exclusive", Grace: new(time.Duration), Enforce: new(true)}}
-	if err := config.Validate(); err != nil {
+	config := ruleList{{Topic: "ledger"}, {Topic: "files.*", Mode: "Exclusive", Grace: new(time.Duration), Enforce: new(true)}}
+	if err := config.validate(); err != nil {
 		t.Fatal(err)
 	}
 	if got := config[0]; got.Scope != "partition" || got.Mode != "exclusive" || *got.Grace != 3*time.Second {
@@ -21,7 +21,7 @@ func TestValidateFillsDefaultsAndKeepsAZeroGrace(t *testing.T) {
 }
 
 func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
-	for want, rule := range map[string]Rule{
+	for want, rule := range map[string]ruleConfig{
 		`[1].topic: a topic name is required`:                                                 {},
 		`[1].topic: "a" has an earlier rule, so this one never applies; remove one`:           {Topic: "a"},
 		`[1].scope: "group" is not known; use partition or topic`:                             {Topic: "b", Scope: "group"},
@@ -35,14 +35,14 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 		`[1].principals: the list is empty; name a principal, or remove the key to admit all`: {Topic: "b", Principals: []setting.Pattern{}},
 		`[1].principals: "ann" has no type; write it as Kafka's ACLs do, such as "User:ann"`:  {Topic: "b", Principals: []setting.Pattern{"ann"}},
 	} {
-		if err := (Config{{Topic: "a"}, rule}).Validate(); err == nil || err.Error() != want {
+		if err := (ruleList{{Topic: "a"}, rule}).validate(); err == nil || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
 }
 
 func TestTheFirstMatchingRuleApplies(t *testing.T) {
-	index := Config{{Topic: "a.1"}, {Topic: "a.*"}, {Topic: "a.2"}, {Topic: "b"}, {Topic: "?"}}.resolve()
+	index := ruleList{{Topic: "a.1"}, {Topic: "a.*"}, {Topic: "a.2"}, {Topic: "b"}, {Topic: "?"}}.resolve()
 	for topic, want := range map[string]string{"a.1": "a.1", "a.2": "a.*", "b": "b", "c": "?", "cc": ""} {
 		got := ""
 		if rule := index.Enforced(topic); rule != nil {

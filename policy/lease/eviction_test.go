@@ -1,18 +1,18 @@
-package lease_test
+package lease
 
 import (
 	"testing"
 	"time"
 
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
+	"penstock/policy/lease/internal/stored"
 )
 
 func TestANewcomerFencesTheHolderWhichStaysOutUntilItHasBeenGone(t *testing.T) {
 	for name, start := range map[string]func(*node, string) *producer{"plain": (*node).plain, "idempotent": (*node).idempotent} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, long)
-			rule := lease.Rule{Mode: "fence", Lockout: time.Hour}
+			rule := ruleConfig{Mode: "fence", Lockout: time.Hour}
 			a, b := r.pair(rule)
 			ann, bob := start(a, "ann"), start(b, "bob")
 			ann.version = 13
@@ -40,7 +40,7 @@ func TestANewcomerFencesTheHolderWhichStaysOutUntilItHasBeenGone(t *testing.T) {
 }
 
 func TestAPlainProducerStaysLockedOutWhenItsProxyDies(t *testing.T) {
-	for _, rule := range []lease.Rule{{Mode: "fence"}, {Mode: "exclusive"}, {Mode: "wait"}} {
+	for _, rule := range []ruleConfig{{Mode: "fence"}, {Mode: "exclusive"}, {Mode: "wait"}} {
 		t.Run(string(rule.Mode), func(t *testing.T) {
 			r := newRig(t, long)
 			a, b := r.ruled(rule, mortal), r.ruled(rule)
@@ -62,7 +62,7 @@ func TestAPlainProducerStaysLockedOutWhenItsProxyDies(t *testing.T) {
 
 func TestWithoutStampsANewcomerWaitsUntilTheOldHoldersProxyHasStopped(t *testing.T) {
 	r := newRig(t, long)
-	rule := lease.Rule{Mode: "fence", Fencing: new(false)}
+	rule := ruleConfig{Mode: "fence", Fencing: new(false)}
 	a, b := r.ruled(rule, mortal), r.ruled(rule)
 	a.plain("ann").write(at(0, "a"), accepted)
 	old, _ := a.Control.Self()
@@ -75,7 +75,7 @@ func TestWithoutStampsANewcomerWaitsUntilTheOldHoldersProxyHasStopped(t *testing
 
 func TestARequestThatIsRefusedFencesNobody(t *testing.T) {
 	r := newRig(t, long)
-	a, b := r.pair(lease.Rule{Mode: "fence"})
+	a, b := r.pair(ruleConfig{Mode: "fence"})
 	ann, bob := a.plain("ann"), b.idempotent("bob")
 	ann.write(at(0, "a1"), accepted)
 	bob.send(at(0, "first"), batch{ledger, 9, 0, "nowhere"})
@@ -90,7 +90,7 @@ func TestARequestThatIsRefusedFencesNobody(t *testing.T) {
 
 func TestAFencedProducersWholeRequestIsRefused(t *testing.T) {
 	r := newRig(t, long)
-	a, b := r.pair(lease.Rule{Mode: "fence"})
+	a, b := r.pair(ruleConfig{Mode: "fence"})
 	ann := a.idempotent("ann")
 	ann.write(at(0, "a"), accepted)
 	b.plain("bob").write(at(0, "b"), accepted)
@@ -103,7 +103,7 @@ func TestAFencedProducersWholeRequestIsRefused(t *testing.T) {
 
 func TestRevokingPassesTheLeaseOnAndLocksItsHolderOut(t *testing.T) {
 	r := newRig(t, long)
-	a, b := r.pair(lease.Rule{Mode: "wait"})
+	a, b := r.pair(ruleConfig{Mode: "wait"})
 	ann, bob := a.idempotent("ann"), b.idempotent("bob")
 	ann.send(at(0, "a"), batch{ledger, 1, 0, "a"}, batch{ledger, 2, 0, "a"})
 	ann.expect(accepted, accepted, accepted)
@@ -122,7 +122,7 @@ func TestRevokingPassesTheLeaseOnAndLocksItsHolderOut(t *testing.T) {
 	expectText(t, ann.write(at(1, "x"), refused), "was revoked")
 	ann.write(batch{ledger, 1, 1, "kept"}, accepted)
 
-	revoke(lease.AllPartitions, 3)
+	revoke(stored.WholeTopic, 3)
 	a.awaitLeases(":free", ":free", ":free")
 	ann.write(batch{ledger, 1, 2, "x"}, refused)
 	b.awaitMetric("revocations_total", 4)

@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"errors"
@@ -117,13 +117,13 @@ func TestANewcomerThatGivesUpWaitingTakesNothing(t *testing.T) {
 	r.expectLog(ledger, 0, "a")
 }
 
-func TestAPlainHolderFollowsItsLeaderButItsTwinIsRefused(t *testing.T) {
+func TestAPlainHolderFollowsItsLeaderButItsLookalikeIsRefused(t *testing.T) {
 	r := newRig(t, long)
 	a, b := r.node(), r.node()
 	holder := a.plain("app")
 	holder.write(at(0, "1"), accepted)
-	holder.through(b, 0).write(at(0, "twin"), refused)
-	// Going to the wrong broker first must not leave the twin with a seat.
+	holder.through(b, 0).write(at(0, "copy"), refused)
+	// Going to the wrong broker first must not leave the lookalike listed in a lease.
 	stray := holder.through(b, 1)
 	stray.write(at(0, "stray"), kerr.NotLeaderForPartition.Code)
 

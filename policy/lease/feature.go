@@ -1,17 +1,22 @@
 package lease
 
 import (
+	"context"
 	_ "embed"
-	"fmt"
-	"maps"
-	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"penstock/feature"
-	"penstock/internal/kafka"
 	"penstock/internal/leased"
-	"penstock/internal/setting"
+	"penstock/policy/lease/internal/admission"
+	"penstock/policy/lease/internal/claim"
+	"penstock/policy/lease/internal/fencing"
+	"penstock/policy/lease/internal/leasing"
+	"penstock/policy/lease/internal/orphans"
+	"penstock/policy/lease/internal/stamp"
+	"penstock/policy/lease/internal/stored"
+	"penstock/policy/lease/internal/waitlist"
 )
 
 //go:embed openapi.yaml
@@ -22,53 +27,31 @@ func Feature() feature.Feature {
 	return feature.Feature{
 		Name: "leases", NewSettings: func() feature.Settings { return new(settings) }, New: newInstance, OpenAPI: openAPI,
 		Commands:          func(feature.Loader) []*cobra.Command { return []*cobra.Command{newLeasesCommand()} },
-		TransientPrefixes: []string{"lease/", "stamp/", "claim/"},
+		TransientPrefixes: []string{stored.Prefix, stamp.Prefix, waitlist.Prefix},
 	}
 }
 
 func newInstance(host *feature.Host) feature.Instance {
-	m := New(Deps{Cluster: host.Cluster, Control: host.Control, Logger: host.Logger.Named("lease"), Metrics: host.Metrics})
-	routes := server{list: m.List, topics: m.Topics, revoke: m.Revoke}
+	cluster, log, logger := host.Cluster, host.Control, host.Logger.Named("lease")
+	leases := leasing.New(cluster, log, logger, host.Metrics)
+	stamps := fencing.New(cluster, log, leases, logger, host.Metrics)
+	claims := claim.New(cluster, log, leases, logger, host.Metrics)
 	return feature.Instance{
-		Configure:    func(config *feature.Config) { m.Configure(feature.Find[*settings](config.Settings).Config) },
-		Interceptors: m.Chain(), Run: m.Run, Drain: m.Drain, Routes: routes.routes(), Shared: []any{leased.Holders(routes), m},
-	}
-}
-
-// HeldPartitions is leased.Holders.
-func (s server) HeldPartitions(topic string) (map[int32]bool, error) {
-	leases, err := s.list()
-	held := map[int32]bool{}
-	for _, l := range leases {
-		if l.Topic == topic && l.Holder != "" {
-			held[l.Partition] = true
-		}
-	}
-	return held, err
-}
-
-type settings struct {
-	Config `yaml:"leases" reload:"live"`
-}
-
-// Rules is for routes.
-func (s *settings) Rules() Config { return s.Config }
-
-var _ leased.Rules = (*settings)(nil)
-
-func (s *settings) Validate(*feature.Config) error {
-	return setting.Under(s.Config.Validate(), "leases")
-}
-
-func (s *settings) Policy() feature.Policy {
-	return feature.Policy{
-		Value: feature.NilIfEmpty(s.Config), Rank: 1, Summary: fmt.Sprint("leases: ", len(s.Config)), Governs: s.Governs(),
-		Needs: func(*kafka.Client) feature.Needs {
-			needs := feature.Needs{ACLs: s.Needs()}
-			for _, name := range slices.Sorted(maps.Keys(s.ClaimTargets())) {
-				needs.Topics = append(needs.Topics, ClaimTopicSpec(name))
-			}
-			return needs
+		Configure: func(config *feature.Config) {
+			leases.Configure(feature.Find[*settings](config.Settings).set)
+			claims.Reconfigured()
 		},
+		Interceptors: claims.Around(admission.New(cluster, leases, stamps)),
+		Run: func(ctx context.Context) error {
+			var running sync.WaitGroup
+			running.Go(func() { orphans.Run(ctx, cluster, log) })
+			running.Go(func() { claims.Run(ctx) })
+			leases.Run(ctx)
+			running.Wait()
+			return nil
+		},
+		Drain:  leases.Drain,
+		Routes: server{cluster: cluster, rules: leases.Rules, list: leases.List, revoke: leases.Revoke}.routes(),
+		Shared: []any{leased.Holders(leases)},
 	}
 }

@@ -4,17 +4,21 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 
 	"penstock/feature/api"
+	"penstock/internal/kafka"
+	"penstock/policy/lease/internal/leasing"
+	"penstock/policy/lease/internal/rules"
+	"penstock/policy/lease/internal/stored"
 )
 
 // server answers the HTTP routes.
 type server struct {
-	list   func() ([]Lease, error)
-	topics func(context.Context) ([]Topic, error)
-	revoke func(ctx context.Context, topic string, partition int32, by string) ([]Lease, error)
+	cluster *kafka.Client
+	rules   func() *rules.Set
+	list    func() ([]leasing.Status, error)
+	revoke  func(ctx context.Context, topic string, partition int32, by string) ([]leasing.Status, error)
 }
 
 func (s server) routes() []api.Route {
@@ -34,7 +38,7 @@ func (s server) listLeases(c *api.Call) error {
 	if err != nil {
 		return api.Refuse(http.StatusServiceUnavailable, "this proxy does not know the leases just now: %v", err)
 	}
-	visible := []Lease{}
+	visible := []leasing.Status{}
 	for _, l := range all {
 		if c.Sees(l.Topic) {
 			visible = append(visible, l)
@@ -43,19 +47,44 @@ func (s server) listLeases(c *api.Call) error {
 	return c.Answer(map[string]any{"leases": visible})
 }
 
+// leasedTopic is a topic that exists and has a rule.
+type leasedTopic struct {
+	Topic      string `json:"topic"`
+	Partitions int    `json:"partitions"`
+	Scope      string `json:"scope"`
+	Mode       string `json:"mode"`
+	Enforce    bool   `json:"enforce"`
+	ClaimTopic string `json:"claim_topic,omitempty"`
+}
+
 func (s server) listLeasedTopics(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	topics, err := s.topics(c.Request.Context())
-	if err != nil {
-		return api.Refuse(http.StatusServiceUnavailable, "this proxy does not know the topics just now: %s", c.Reason(err))
+	set, topics := s.rules(), []leasedTopic{}
+	if len(set.All) == 0 {
+		return c.Answer(map[string]any{"topics": topics})
 	}
-	return c.Answer(map[string]any{"topics": slices.DeleteFunc(topics, func(t Topic) bool { return !c.Sees(t.Topic) })})
+	all, err := s.cluster.Admin().ListTopics(c.Request.Context())
+	if err != nil {
+		return api.Refuse(http.StatusServiceUnavailable, "this proxy does not know the topics just now: %s", c.Reason(fmt.Errorf("list the topics: %w", err)))
+	}
+	for _, found := range all.Sorted() {
+		rule := set.Match(found.Topic)
+		if rule == nil || found.Err != nil || set.ByClaimTopic[found.Topic] != nil || s.cluster.Owns(found.Topic) || !c.Sees(found.Topic) {
+			continue
+		}
+		scope := scopePartition
+		if rule.WholeTopic {
+			scope = scopeTopic
+		}
+		topics = append(topics, leasedTopic{found.Topic, len(found.Partitions), scope, string(rule.Mode), rule.Enforced, rule.ClaimTopic})
+	}
+	return c.Answer(map[string]any{"topics": topics})
 }
 
 func (s server) revokeLeases(c *api.Call) error {
-	topic, partition := c.Request.PathValue("topic"), int64(AllPartitions)
+	topic, partition := c.Request.PathValue("topic"), int64(stored.WholeTopic)
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}

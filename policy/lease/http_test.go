@@ -7,21 +7,24 @@ import (
 	"testing"
 
 	"penstock/feature/api/apitest"
+	"penstock/policy/lease/internal/leasing"
 )
 
 // revokeOrPretend answers with what it was asked, so that a test can see that.
-func revokeOrPretend(_ context.Context, topic string, partition int32, by string) ([]Lease, error) {
+func revokeOrPretend(_ context.Context, topic string, partition int32, by string) ([]leasing.Status, error) {
 	switch topic {
 	case "idle":
 		return nil, nil
 	case "unreachable":
 		return nil, errors.New("the control log is not available")
 	}
-	return []Lease{{Topic: topic, Partition: partition, Holder: by}}, nil
+	return []leasing.Status{{Topic: topic, Partition: partition, Holder: by}}, nil
 }
 
 func TestACallerSeesAndRevokesOnlyTheLeasesOfItsTopics(t *testing.T) {
-	routes := server{revoke: revokeOrPretend, list: func() ([]Lease, error) { return []Lease{{Topic: "ledger"}, {Topic: "orders.eu"}}, nil }}.routes()
+	routes := server{revoke: revokeOrPretend, list: func() ([]leasing.Status, error) {
+		return []leasing.Status{{Topic: "ledger"}, {Topic: "orders.eu"}}, nil
+	}}.routes()
 	ops, orders := apitest.As(t, routes, "ops"), apitest.As(t, routes, "orders", "orders.*")
 	ops.Expect(200, "ledger", "GET /v1/leases")
 	if body := orders.Expect(200, "orders.eu", "GET /v1/leases"); strings.Contains(body, "ledger") {

@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"fmt"
@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 	"penstock/proxy"
 )
 
@@ -52,7 +51,7 @@ func TestAHolderOutlivesItsProxy(t *testing.T) {
 	}
 }
 
-func TestAPlainHolderIsNotTakenForItsOwnTwinWhenItsProxyDies(t *testing.T) {
+func TestAPlainHolderIsNotTakenForItsOwnLookalikeWhenItsProxyDies(t *testing.T) {
 	r := newRig(t, long)
 	a, b := r.node(mortal), r.node()
 	holder := a.plain("ann")
@@ -71,7 +70,7 @@ func TestAQuietHolderKeepsItsLeaseWhenItsProxyRejoins(t *testing.T) {
 	b.awaitLeases("ann:held")
 }
 
-func TestRunGivesUpItsSeatsWhenItEnds(t *testing.T) {
+func TestRunGivesUpItsConnectionsWhenItEnds(t *testing.T) {
 	r := newRig(t, long)
 	a := r.node()
 	holder := a.plain("ann")
@@ -91,12 +90,12 @@ func TestReloadAddsChangesAndRemovesRulesUnderLiveConnections(t *testing.T) {
 	ann.write(batch{open, 0, 0, "1"}, accepted)
 	bob.write(batch{open, 0, 0, "2"}, accepted)
 
-	a.reload(lease.Config{{Topic: ledger, Grace: new(short)}, {Topic: open, Grace: new(short)}})
+	a.reload(ruleList{{Topic: ledger, Grace: new(short)}, {Topic: open, Grace: new(short)}})
 	ann.write(batch{open, 0, 1, "3"}, accepted)
 	bob.write(batch{open, 0, 0, "refused"}, refused)
 	bob.write(at(0, "refused"), refused)
 
-	a.reload(lease.Config{{Topic: ledger, Grace: new(short)}})
+	a.reload(ruleList{{Topic: ledger, Grace: new(short)}})
 	bob.write(batch{open, 0, 0, "4"}, accepted)
 	a.awaitLeases("ann:held")
 	r.expectLog(open, 0, "1", "2", "3", "4")

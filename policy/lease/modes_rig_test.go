@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"slices"
@@ -7,23 +7,22 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 )
 
 // ruled starts a proxy with one rule for the leased topic, and the rig's grace.
-func (r *rig) ruled(rule lease.Rule, adjust ...func(*control.Config)) *node {
+func (r *rig) ruled(rule ruleConfig, adjust ...func(*control.Config)) *node {
 	r.Helper()
 	n := startNode(r.T, r.kafka, r.config(rule), adjust...)
-	n.address = n.Serve(n.Chain()...)
+	n.address = n.Serve(n.instance.Interceptors...)
 	return n
 }
 
-func (r *rig) config(rule lease.Rule) lease.Config {
+func (r *rig) config(rule ruleConfig) ruleList {
 	rule.Topic, rule.Grace = ledger, &r.grace
-	return lease.Config{rule}
+	return ruleList{rule}
 }
 
-func (r *rig) pair(rule lease.Rule) (a, b *node) {
+func (r *rig) pair(rule ruleConfig) (a, b *node) {
 	r.Helper()
 	return r.ruled(rule), r.ruled(rule)
 }

@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"context"
@@ -20,8 +20,8 @@ import (
 	"penstock/internal/control"
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 	"penstock/policy/lease/internal/admission"
+	"penstock/policy/lease/internal/leasing"
 	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
 	"penstock/wire"
@@ -108,7 +108,8 @@ func (r *rig) move(topic string, partition, broker int32) {
 // node is one in-process proxy.
 type node struct {
 	*testkit.Node
-	*lease.Manager
+	*leasing.Manager
+	instance feature.Instance
 	t        testing.TB
 	address  string
 	identity *kafka.Client
@@ -118,8 +119,8 @@ type node struct {
 
 func (r *rig) node(adjust ...func(*control.Config)) *node {
 	r.Helper()
-	n := startNode(r.T, r.kafka, lease.Config{{Topic: "led*", Grace: &r.grace}}, adjust...)
-	n.address = n.Serve(n.Chain()...)
+	n := startNode(r.T, r.kafka, ruleList{{Topic: "led*", Grace: &r.grace}}, adjust...)
+	n.address = n.Serve(n.instance.Interceptors...)
 	return n
 }
 
@@ -127,7 +128,7 @@ func (r *rig) node(adjust ...func(*control.Config)) *node {
 // have one that a loaded machine cannot miss.
 func mortal(config *control.Config) { config.HeartbeatTimeout = testkit.HeartbeatTimeout }
 
-func startNode(t testing.TB, fake *kfake.Cluster, config lease.Config, adjust ...func(*control.Config)) *node {
+func startNode(t testing.TB, fake *kfake.Cluster, config ruleList, adjust ...func(*control.Config)) *node {
 	t.Helper()
 	sturdy := func(config *control.Config) { config.HeartbeatTimeout = 15 * time.Second }
 	core, logs := observer.New(zap.InfoLevel)
@@ -135,37 +136,41 @@ func startNode(t testing.TB, fake *kfake.Cluster, config lease.Config, adjust ..
 	note := func(config *control.Config) { identity = config.Cluster }
 	n := &node{Node: testkit.NewNode(t, fake, append(append([]func(*control.Config){sturdy}, adjust...), note)...), t: t, logs: logs}
 	n.identity = identity
-	n.Manager = lease.New(lease.Deps{Cluster: identity, Control: n.Control, Logger: zap.New(core), Metrics: n.Metrics})
+	n.instance = newInstance(&feature.Host{Cluster: identity, Control: n.Control, Logger: zap.New(core), Metrics: n.Metrics})
+	n.Manager = feature.Find[*leasing.Manager](n.instance.Shared)
 	n.reload(config)
 	ended, endRun := context.WithCancel(context.Background())
 	n.endRun = endRun
 	n.Go(func(ctx context.Context) error {
 		defer context.AfterFunc(ctx, endRun)()
-		return n.Run(ended)
+		return n.instance.Run(ended)
 	})
 	return n
 }
 
 // admission picks the admission's interceptor out of the chain.
-func (n *node) admission() proxy.Interceptor { return feature.Find[*admission.Interceptor](n.Chain()) }
+func (n *node) admission() proxy.Interceptor {
+	return feature.Find[*admission.Interceptor](n.instance.Interceptors)
+}
 
-func (n *node) reload(config lease.Config) {
+func (n *node) reload(config ruleList) {
 	n.t.Helper()
-	if err := config.Validate(); err != nil {
+	s := &settings{Rules: config}
+	if err := s.Validate(nil); err != nil {
 		n.t.Fatal(err)
 	}
-	n.Configure(config)
-	n.Join(config.Governs()...)
+	n.instance.Configure(&feature.Config{Settings: []feature.Settings{s}})
+	n.Join(s.governs()...)
 }
 
 // awaitLeases waits for exactly these leases, each as "client id:state".
-func (n *node) awaitLeases(want ...string) []lease.Lease {
+func (n *node) awaitLeases(want ...string) []leasing.Status {
 	n.t.Helper()
-	var leases []lease.Lease
+	var leases []leasing.Status
 	testkit.Eventually(n.t, "the leases to be "+strings.Join(want, " "), func() bool {
 		var err error
 		leases, err = n.List()
-		return err == nil && slices.EqualFunc(leases, want, func(l lease.Lease, w string) bool { return l.ClientID+":"+l.State == w })
+		return err == nil && slices.EqualFunc(leases, want, func(l leasing.Status, w string) bool { return l.ClientID+":"+l.State == w })
 	})
 	return leases
 }
@@ -224,7 +229,7 @@ func (n *node) awaitNoHolder() {
 	n.t.Helper()
 	testkit.Eventually(n.t, "the holder to be seen to leave", func() bool {
 		leases, err := n.List()
-		return err == nil && !slices.ContainsFunc(leases, func(l lease.Lease) bool { return l.State == "held" })
+		return err == nil && !slices.ContainsFunc(leases, func(l leasing.Status) bool { return l.State == "held" })
 	})
 }
 

@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"errors"
@@ -16,7 +16,6 @@ import (
 	"penstock/internal/control"
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 )
 
 func TestAClientThatMayNotWriteTakesAndLearnsNothing(t *testing.T) {
@@ -93,8 +92,8 @@ func TestAClientThatHasNotAuthenticatedTakesAndLearnsNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(own.Close)
-	a := startNode(t, fake, lease.Config{{Topic: ledger}}, func(config *control.Config) { config.Cluster = own })
-	a.address = a.Serve(a.Chain()...)
+	a := startNode(t, fake, ruleList{{Topic: ledger}}, func(config *control.Config) { config.Cluster = own })
+	a.address = a.Serve(a.instance.Interceptors...)
 	holder := testkit.Client(t, []string{a.address}, login, kgo.ClientID("app"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err := holder.ProduceSync(testkit.Context(t), &kgo.Record{Topic: ledger}).FirstErr(); err != nil {
 		t.Fatal(err)

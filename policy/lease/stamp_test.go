@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"context"
@@ -14,12 +14,11 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 	"penstock/policy/lease/internal/orphans"
 )
 
 // fencing is the rule under which a newcomer takes over at once.
-func fencing() lease.Config { return lease.Config{{Topic: "led*", Mode: "fence"}} }
+func fenceMode() ruleList { return ruleList{{Topic: "led*", Mode: "fence"}} }
 
 // stall sends one batch, and all but the last byte of the next. The proxy judges
 // both in one read, so the second is on its way, as if the proxy had frozen.
@@ -49,8 +48,8 @@ func TestAWriteInFlightCannotFollowTheNextHoldersFirst(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, long)
 			a, b := r.node(), r.node()
-			a.reload(fencing())
-			b.reload(fencing())
+			a.reload(fenceMode())
+			b.reload(fenceMode())
 			old := start(a, "ann")
 			old.write(at(0, "a0"), accepted)
 			thaw := old.stall(at(1, "a1"), at(2, "late"))
@@ -97,7 +96,7 @@ func TestAClientsNewEpochOrIDStartsAGeneration(t *testing.T) {
 
 func TestAFormerHoldersRetryIsToldFromNewRecordsWithItsSequences(t *testing.T) {
 	r := newRig(t, 0)
-	a := r.ruled(lease.Rule{Lockout: time.Second})
+	a := r.ruled(ruleConfig{Lockout: time.Second})
 	former := a.idempotent("ann")
 	former.write(at(0, "a0"), accepted)
 	former.close()
@@ -165,12 +164,12 @@ func TestAnErrorThatAStampCausedBecomesARetry(t *testing.T) {
 func TestChangingTheRuleUnderALiveProducerDuplicatesNothing(t *testing.T) {
 	r := newRig(t, long)
 	a := r.node()
-	off, on := lease.Config{{Topic: "led*", Fencing: new(false)}}, lease.Config{{Topic: "led*"}}
-	a.reload(lease.Config{{Topic: "other"}})
+	off, on := ruleList{{Topic: "led*", Fencing: new(false)}}, ruleList{{Topic: "led*"}}
+	a.reload(ruleList{{Topic: "other"}})
 	p, plain := a.idempotent("ann"), a.plain("bob")
 	p.write(at(0, "0"), accepted)
 	want := []string{"0"}
-	for i, config := range []lease.Config{on, off, on, {{Topic: "led*", Mode: "shared"}}, nil, on} {
+	for i, config := range []ruleList{on, off, on, {{Topic: "led*", Mode: "shared"}}, nil, on} {
 		a.reload(config)
 		value := string(rune('1' + i))
 		p.write(at(int32(i), want[i]), accepted) // a retry from before the change
@@ -186,9 +185,9 @@ func TestOnlyAnEnforcedLeaseWithFencingIsStamped(t *testing.T) {
 	r := newRig(t, long)
 	a := r.node()
 	p := a.plain("ann")
-	for _, rule := range []lease.Rule{{Mode: "shared"}, {Enforce: new(false)}, {Fencing: new(false)}, {}} {
+	for _, rule := range []ruleConfig{{Mode: "shared"}, {Enforce: new(false)}, {Fencing: new(false)}, {}} {
 		rule.Topic = "led*"
-		a.reload(lease.Config{rule})
+		a.reload(ruleList{rule})
 		p.write(at(0, "x"), accepted)
 	}
 	var stamped []bool
@@ -210,7 +209,7 @@ func TestAHandoverGoesAheadUnfencedWithoutTheRightToWriteAMarker(t *testing.T) {
 		}}}, nil, true
 	})
 	a := r.node()
-	a.reload(fencing())
+	a.reload(fenceMode())
 	a.plain("ann").write(at(0, "a"), accepted)
 	a.rewrite("stamp/ledger/0", `"epoch":0`, `"epoch":32766`)
 	a.plain("bob").write(at(0, "b"), accepted)
@@ -259,7 +258,7 @@ func TestStampsAndFormerHoldersOutliveLeasesButNotTopics(t *testing.T) {
 func TestANegativeSequenceIsRefusedAndTakesNoLease(t *testing.T) {
 	for name, b := range map[string]batch{"direct": at(-1, "a"), "claimed": claimed(-1, "a")} {
 		t.Run(name, func(t *testing.T) {
-			r := newClaimRig(t, lease.Rule{}, long)
+			r := newClaimRig(t, ruleConfig{}, long)
 			p := r.a.idempotent("ann")
 			p.insist(b, kerr.InvalidRecord.Code)
 			expectText(t, p.write(b, kerr.InvalidRecord.Code), "negative sequence")

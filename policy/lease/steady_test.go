@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"fmt"
@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 	"penstock/proxy"
 )
 
@@ -59,7 +58,7 @@ func rehearse(h proxy.Handler, r *proxy.Request) proxy.Verdict {
 func holdMany(t testing.TB, partitions int32, version int16) (*node, *producer, *probe) {
 	t.Helper()
 	kafka := testkit.Kafka(t, kfake.NumBrokers(1), kfake.SeedTopics(partitions, ledger), kfake.SeedTopics(1, open))
-	n := startNode(t, kafka, lease.Config{{Topic: "led*", Grace: new(time.Duration)}})
+	n := startNode(t, kafka, ruleList{{Topic: "led*", Grace: new(time.Duration)}})
 	inspector := &probe{Interceptor: n.admission(), next: make(chan func(proxy.Handler, *proxy.Request), 1)}
 	n.address = n.Serve(inspector)
 	holder := n.idempotent("ann")

@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"testing"
@@ -6,14 +6,14 @@ import (
 
 	"penstock/internal/setting"
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
+	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
 )
 
 func TestOneLeaseCoversATopicOnAllItsBrokers(t *testing.T) {
 	r := newRig(t, short)
 	r.move(ledger, 2, 1)
-	a, b := r.pair(lease.Rule{Scope: "topic"})
+	a, b := r.pair(ruleConfig{Scope: "topic"})
 	ann, bob := a.idempotent("ann"), b.plain("bob")
 	ann.send(at(0, "a"), batch{ledger, 1, 0, "a"})
 	ann.expect(accepted, accepted)
@@ -21,7 +21,7 @@ func TestOneLeaseCoversATopicOnAllItsBrokers(t *testing.T) {
 	expectText(t, elsewhere.write(batch{ledger, 2, 0, "x"}, refused), `topic ledger is leased to client "ann"`)
 	second := ann.through(b, 1)
 	second.write(batch{ledger, 2, 0, "a"}, accepted)
-	if got := b.awaitLeases("ann:held")[0]; got.Partition != lease.AllPartitions || len(got.Proxies) != 2 {
+	if got := b.awaitLeases("ann:held")[0]; got.Partition != stored.WholeTopic || len(got.Proxies) != 2 {
 		t.Errorf("got %+v", got)
 	}
 	ann.close()
@@ -34,7 +34,7 @@ func TestOneLeaseCoversATopicOnAllItsBrokers(t *testing.T) {
 
 func TestProxiesThatDifferInScopeStillAdmitOneWriter(t *testing.T) {
 	r := newRig(t, short)
-	a, b := r.ruled(lease.Rule{Scope: "partition"}), r.ruled(lease.Rule{Scope: "topic"})
+	a, b := r.ruled(ruleConfig{Scope: "partition"}), r.ruled(ruleConfig{Scope: "topic"})
 	ann, bob := a.plain("ann"), b.plain("bob")
 	ann.write(at(0, "a"), accepted)
 	bob.timeout = 0
@@ -46,7 +46,7 @@ func TestProxiesThatDifferInScopeStillAdmitOneWriter(t *testing.T) {
 	cyd.write(batch{ledger, 1, 0, "x"}, retry)
 
 	// The holder carries on through a change of scope.
-	b.reload(r.config(lease.Rule{Scope: "partition"}))
+	b.reload(r.config(ruleConfig{Scope: "partition"}))
 	bob.write(at(0, "b"), accepted)
 	a.awaitLeases("bob:held")
 	r.expectLog(ledger, 0, "a", "b", "b")
@@ -54,7 +54,7 @@ func TestProxiesThatDifferInScopeStillAdmitOneWriter(t *testing.T) {
 
 func TestAnIdleHolderLosesItsLeaseAndABusyOneDoesNot(t *testing.T) {
 	r := newRig(t, short)
-	a, b := r.pair(lease.Rule{IdleTimeout: 2 * time.Second})
+	a, b := r.pair(ruleConfig{IdleTimeout: 2 * time.Second})
 	ann := a.plain("ann")
 	ann.send(at(0, "a"), batch{ledger, 1, 0, "a"})
 	ann.expect(accepted, accepted)
@@ -74,7 +74,7 @@ func TestAnIdleHolderLosesItsLeaseAndABusyOneDoesNot(t *testing.T) {
 }
 
 func TestOnlyTheNamedKindsOfProducerMayWriteInAnyMode(t *testing.T) {
-	for _, rule := range []lease.Rule{{Mode: "shared"}, {Mode: "exclusive"}, {Mode: "wait"}, {Mode: "fence"}} {
+	for _, rule := range []ruleConfig{{Mode: "shared"}, {Mode: "exclusive"}, {Mode: "wait"}, {Mode: "fence"}} {
 		t.Run(string(rule.Mode), func(t *testing.T) {
 			r := newRig(t, short)
 			rule.RequireIdempotence, rule.Principals = true, []setting.Pattern{"User:ANON*"}
@@ -101,7 +101,7 @@ func TestOnlyTheNamedKindsOfProducerMayWriteInAnyMode(t *testing.T) {
 
 func TestSharedProducersAllWriteWithoutTheControlLog(t *testing.T) {
 	r := newRig(t, long)
-	a := r.ruled(lease.Rule{Mode: "shared"})
+	a := r.ruled(ruleConfig{Mode: "shared"})
 	a.Cut()
 	a.idempotent("ann").write(at(0, "a"), accepted)
 	a.plain("bob").write(at(0, "b"), accepted)
@@ -109,14 +109,14 @@ func TestSharedProducersAllWriteWithoutTheControlLog(t *testing.T) {
 }
 
 func TestEveryKindOfRuleLetsItsWriterPassWithoutAllocating(t *testing.T) {
-	for name, rule := range map[string]lease.Rule{
+	for name, rule := range map[string]ruleConfig{
 		"topic":  {Scope: "topic", Mode: "wait", IdleTimeout: time.Hour, RequireIdempotence: true, Principals: []setting.Pattern{"User:*"}},
 		"shared": {Mode: "shared", RequireIdempotence: true},
 		"trial":  {Enforce: new(false)},
 	} {
 		n, holder, inspector := holdMany(t, 2, 13)
 		rule.Topic = ledger
-		n.reload(lease.Config{rule})
+		n.reload(ruleList{rule})
 		holder.insist(at(1, "x"), accepted)
 		if name == "shared" {
 			n.awaitEmptyState()

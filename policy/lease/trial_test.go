@@ -1,4 +1,4 @@
-package lease_test
+package lease
 
 import (
 	"bytes"
@@ -10,12 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 	"penstock/proxy"
 )
 
 func TestATrialLogsAndCountsWhatEachModeWouldRefuse(t *testing.T) {
-	for why, rule := range map[string]lease.Rule{"held": {}, "waiting": {Mode: "wait"}, "fenced": {Mode: "fence"}} {
+	for why, rule := range map[string]ruleConfig{"held": {}, "waiting": {Mode: "wait"}, "fenced": {Mode: "fence"}} {
 		t.Run(why, func(t *testing.T) {
 			r := newRig(t, short)
 			rule.Enforce = new(false)
@@ -44,7 +43,7 @@ func TestATrialLogsAndCountsWhatEachModeWouldRefuse(t *testing.T) {
 
 func TestATrialChangesNoByteAndNeedsNoControlLog(t *testing.T) {
 	r := newRig(t, long)
-	a := r.ruled(lease.Rule{Enforce: new(false), RequireIdempotence: true})
+	a := r.ruled(ruleConfig{Enforce: new(false), RequireIdempotence: true})
 	a.Cut()
 	arrived := make(chan []byte, 1)
 	r.kafka.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
@@ -67,7 +66,7 @@ func TestATrialChangesNoByteAndNeedsNoControlLog(t *testing.T) {
 
 func TestATrialLetsAFirstWriteStream(t *testing.T) {
 	r := newRig(t, long)
-	a := startNode(t, r.kafka, r.config(lease.Rule{Enforce: new(false)}))
+	a := startNode(t, r.kafka, r.config(ruleConfig{Enforce: new(false)}))
 	inspector := &probe{Interceptor: a.admission(), next: make(chan func(proxy.Handler, *proxy.Request), 1)}
 	a.address = a.Serve(inspector)
 	streams := make(chan bool, 1)
@@ -86,7 +85,7 @@ func TestATrialLetsAFirstWriteStream(t *testing.T) {
 
 func TestATrialLeaseNeedsAnAcceptedWriteAndBindsNobody(t *testing.T) {
 	r := newRig(t, long)
-	a := r.ruled(lease.Rule{Enforce: new(false)})
+	a := r.ruled(ruleConfig{Enforce: new(false)})
 	a.plain("ann").write(batch{ledger, 9, 0, "x"}, kerr.UnknownTopicOrPartition.Code)
 	silent := a.plain("bob")
 	silent.acks = 0
@@ -98,16 +97,16 @@ func TestATrialLeaseNeedsAnAcceptedWriteAndBindsNobody(t *testing.T) {
 	silent.acks = -1
 	silent.write(at(0, "b"), accepted)
 	a.awaitLeases("bob:held")
-	a.reload(r.config(lease.Rule{}))
+	a.reload(r.config(ruleConfig{}))
 	a.plain("cyd").write(at(0, "c"), accepted)
 	a.awaitLeases("cyd:held")
 }
 
 func TestATrialKnowsAProducerByItsOwnIDAndNotByAStamp(t *testing.T) {
-	tried := lease.Rule{Topic: open, Enforce: new(false)}
+	tried := ruleConfig{Topic: open, Enforce: new(false)}
 	t.Run("beside a fenced topic", func(t *testing.T) {
 		a := newRig(t, long).node()
-		a.reload(lease.Config{tried, {Topic: ledger}})
+		a.reload(ruleList{tried, {Topic: ledger}})
 		ann := a.idempotent("ann")
 		ann.send(batch{open, 0, 0, "x"}, at(0, "a"))
 		ann.expect(accepted, accepted)
@@ -115,10 +114,10 @@ func TestATrialKnowsAProducerByItsOwnIDAndNotByAStamp(t *testing.T) {
 	})
 	t.Run("on a topic that was fenced", func(t *testing.T) {
 		a := newRig(t, long).node()
-		a.reload(lease.Config{{Topic: open}})
+		a.reload(ruleList{{Topic: open}})
 		ann := a.idempotent("ann")
 		ann.write(batch{open, 0, 0, "x"}, accepted)
-		a.reload(lease.Config{tried})
+		a.reload(ruleList{tried})
 		ann.write(batch{open, 0, 1, "y"}, accepted)
 		a.awaitLogLine("trial lease granted", "holder", fmt.Sprintf("producer id %d)", ann.id))
 	})

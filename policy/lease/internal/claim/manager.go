@@ -99,7 +99,7 @@ func (m *Manager) ensureTopics(ctx context.Context) time.Duration {
 
 // TopicSpec has the broker itself turn down records that get around the
 // proxy. The size limit just fits a transaction marker, which a coordinator must
-// always be able to write; compaction then bars small records that have no key.
+// always be able to write; compaction then refuses small records that have no key.
 // No topic that is in use has that limit, so none is taken over by mistake.
 func TopicSpec(name string) kafka.TopicSpec {
 	return kafka.TopicSpec{

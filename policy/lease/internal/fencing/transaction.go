@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/backoff"
 	"penstock/internal/control"
-	"penstock/internal/wake"
 	"penstock/policy/lease/internal/leasing"
 	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/stored"
@@ -104,7 +104,7 @@ func (m *Manager) fenceTransaction(ctx context.Context, id string, successors []
 	}
 	request := kmsg.NewPtrInitProducerIDRequest()
 	request.TransactionalID, request.TransactionTimeoutMillis = &id, state.TimeoutMillis
-	for {
+	for range backoff.Constant(abortPoll).Attempts(ctx) {
 		response, err := request.RequestWith(ctx, m.cluster.Kafka())
 		if err != nil {
 			return err
@@ -115,10 +115,8 @@ func (m *Manager) fenceTransaction(ctx context.Context, id string, successors []
 		if response.ErrorCode != kerr.ConcurrentTransactions.Code {
 			return kerr.ErrorForCode(response.ErrorCode)
 		}
-		if !wake.Pause(ctx, abortPoll) {
-			return errors.New("its transaction is still being aborted")
-		}
 	}
+	return errors.New("its transaction is still being aborted")
 }
 
 func mayStillWrite(state kmsg.DescribeTransactionsResponseTransactionState, successor *write) bool {

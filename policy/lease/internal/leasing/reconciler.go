@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// reconcilerTick is how soon the reconciler notices that the log is usable again.
+	// reconcileInterval is how soon the reconciler notices that the log is usable again.
 	reconcileInterval = 250 * time.Millisecond
 	handOverTimeout   = 3 * time.Second
 )

@@ -68,6 +68,18 @@ func (m *Manager) List() ([]Status, error) {
 	return leases, nil
 }
 
+// HeldPartitions gives the partitions of a topic whose lease has a holder.
+func (m *Manager) HeldPartitions(topic string) (map[int32]bool, error) {
+	leases, err := m.List()
+	held := map[int32]bool{}
+	for _, l := range leases {
+		if l.Topic == topic && l.Holder != "" {
+			held[l.Partition] = true
+		}
+	}
+	return held, err
+}
+
 func sortLeases(leases []Status) {
 	slices.SortStableFunc(leases, func(a, b Status) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))

@@ -25,14 +25,14 @@ const (
 	fenced       kind = "fenced"
 	refused      kind = "refused"
 	queued       kind = "queued"
-	lockedOut    kind = "barred"
+	lockedOut    kind = "locked out"
 	forwarded    kind = "forwarded"
 	revoked      kind = "revoked"
 	expired      kind = "expired"
-	lockoutEnded kind = "pardoned"
+	lockoutEnded kind = "lockout ended"
 	disconnected kind = "disconnected"
 	// proxyExpired is the expiry of the proxy that some connections use.
-	proxyExpired kind = "unseated"
+	proxyExpired kind = "proxy expired"
 )
 
 type event struct {

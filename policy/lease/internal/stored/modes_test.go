@@ -49,7 +49,7 @@ func (d *fixture) decide(attempt Attempt, want Outcome) {
 	}
 	got, next := Decide(d.lease, attempt, func(s Connection) bool { return !d.closed[s.ID] })
 	if got != want {
-		d.Fatalf("%s on ticket %d: got outcome %d, want %d", attempt.Producer, attempt.Connection.ID, got, want)
+		d.Fatalf("%s on connection %d: got outcome %d, want %d", attempt.Producer, attempt.Connection.ID, got, want)
 	}
 	if d.lease != nil && d.lease.Encode() != before {
 		d.Fatal("Decide changed the record that it was given")
@@ -218,7 +218,7 @@ func TestARevokedHolderIsLockedOutInEveryModeUntilItsLockoutEnds(t *testing.T) {
 		d.expect(ann, 1, LockedOut)
 		d.expect(bob, 2, Grant)
 		if !d.lease.WasRevoked(d.attempt(ann, 1)) {
-			t.Error("the bar does not say that it was a revocation")
+			t.Error("the lockout does not say that it was a revocation")
 		}
 		d.close(1, 2)
 		if d.lapseAll(); !d.lease.Dormant() {
@@ -264,7 +264,7 @@ func TestARecordStaysBoundedHoweverManyContend(t *testing.T) {
 				}
 			}
 			if size := len(lease.Encode()); size > maxBytes+8<<10 || len(lease.Waiters) > MaxWaiters || len(lease.Lockouts) > maxLockouts {
-				t.Errorf("%s: %d bytes, %d waiters, %d bars", mode, size, len(lease.Waiters), len(lease.Lockouts))
+				t.Errorf("%s: %d bytes, %d waiters, %d lockouts", mode, size, len(lease.Waiters), len(lease.Lockouts))
 			}
 			if want := map[Mode]Outcome{ModeWait: Crowded, ModeFence: Fence}[mode]; outcome != want {
 				t.Errorf("%s: the last got outcome %d, want %d", mode, outcome, want)

@@ -13,8 +13,8 @@ import (
 	"penstock/internal/control"
 )
 
-// prefix begins the control log key of every place in a line.
-const prefix = "claim/"
+// Prefix begins the control log key of every place in a line.
+const Prefix = "claim/"
 
 const (
 	version = 1
@@ -43,7 +43,7 @@ func waitingAt(value string) control.ProxyID {
 
 // NewPlace returns a key that no other producer has.
 func NewPlace(topic string) string {
-	return prefix + topic + "/" + strconv.FormatUint(rand.Uint64(), 36) // unique, not secret
+	return Prefix + topic + "/" + strconv.FormatUint(rand.Uint64(), 36) // unique, not secret
 }
 
 // Position is where a producer is in a claim topic's line.
@@ -57,7 +57,7 @@ type Position struct {
 func Find(state *control.State, self control.ProxyID, topic, key string) Position {
 	own, listed := state.Get(key)
 	var s Position
-	for _, entry := range state.Range(prefix + topic + "/") {
+	for _, entry := range state.Range(Prefix + topic + "/") {
 		if (!listed || entry.Generation < own.Generation) && state.Alive(waitingAt(entry.Value)) {
 			s.Ahead++
 		}
@@ -111,7 +111,7 @@ func (p *Places) Sweep(state *control.State, self control.ProxyID, now time.Time
 	defer p.mu.Unlock()
 	maps.DeleteFunc(p.until, func(_ string, until time.Time) bool { return now.After(until) })
 	var command control.Command
-	for key, entry := range state.Range(prefix) {
+	for key, entry := range state.Range(Prefix) {
 		_, wanted := p.until[key]
 		if at := waitingAt(entry.Value); len(command.Delete) < maxKeys && (!state.Alive(at) || at == self && !wanted) {
 			command.If = append(command.If, control.Condition{Key: key, Generation: entry.Generation})

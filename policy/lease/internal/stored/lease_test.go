@@ -26,25 +26,25 @@ func TestWhoCountsAsTheHolder(t *testing.T) {
 		attempt Attempt
 		want    Outcome
 	}{
-		"same producer id from anywhere":  {idempotent, first, Attempt{Producer: otherAddress(producer("x", 7, "")), Connection: sameBroker}, Join},
-		"another producer id":             {idempotent, first, Attempt{Producer: producer("app", 8, ""), Connection: otherBroker}, Refuse},
-		"same producer id, other user":    {idempotent, first, Attempt{Producer: otherPrincipal(idempotent), Connection: otherBroker}, Refuse},
-		"new id on the same connection":   {idempotent, first, Attempt{Producer: producer("app", 8, ""), Connection: first}, Join},
-		"other client on that connection": {idempotent, first, Attempt{Producer: producer("x", 8, ""), Connection: first}, Refuse},
-		"plain against idempotent":        {idempotent, first, Attempt{Producer: plain, Connection: otherBroker}, Refuse},
-		"idempotent against plain":        {plain, first, Attempt{Producer: idempotent, Connection: otherBroker}, Refuse},
-		"newcomer in the grace":           {idempotent, dead, Attempt{Producer: producer("app", 8, ""), Connection: sameBroker}, Wait},
-		"holder in the grace":             {idempotent, dead, Attempt{Producer: idempotent, Connection: sameBroker}, Join},
-		"transactional id, unvouched":     {transactional, first, Attempt{Producer: producer("app", 8, "tx"), Connection: sameBroker}, Refuse},
-		"transactional id, vouched":       {transactional, first, Attempt{Producer: producer("x", 8, "tx"), Connection: sameBroker, Confirmed: true}, Join},
-		"vouched for another id":          {transactional, first, Attempt{Producer: producer("app", 8, "ty"), Connection: sameBroker, Confirmed: true}, Refuse},
-		"vouched, other user":             {transactional, first, Attempt{Producer: otherPrincipal(transactional), Connection: sameBroker, Confirmed: true}, Refuse},
-		"plain after a leader move":       {plain, first, Attempt{Producer: plain, Connection: otherBroker}, Join},
-		"plain twin on one broker":        {plain, first, Attempt{Producer: plain, Connection: sameBroker}, Refuse},
-		"plain twin on an unknown broker": {plain, first, Attempt{Producer: plain, Connection: bootstrap}, Refuse},
-		"plain after a reconnect":         {plain, dead, Attempt{Producer: plain, Connection: sameBroker}, Join},
-		"plain from another address":      {plain, dead, Attempt{Producer: otherAddress(plain), Connection: sameBroker}, Wait},
-		"plain with another client id":    {plain, first, Attempt{Producer: producer("x", NoID, ""), Connection: otherBroker}, Refuse},
+		"same producer id from anywhere":       {idempotent, first, Attempt{Producer: otherAddress(producer("x", 7, "")), Connection: sameBroker}, Join},
+		"another producer id":                  {idempotent, first, Attempt{Producer: producer("app", 8, ""), Connection: otherBroker}, Refuse},
+		"same producer id, other user":         {idempotent, first, Attempt{Producer: otherPrincipal(idempotent), Connection: otherBroker}, Refuse},
+		"new id on the same connection":        {idempotent, first, Attempt{Producer: producer("app", 8, ""), Connection: first}, Join},
+		"other client on that connection":      {idempotent, first, Attempt{Producer: producer("x", 8, ""), Connection: first}, Refuse},
+		"plain against idempotent":             {idempotent, first, Attempt{Producer: plain, Connection: otherBroker}, Refuse},
+		"idempotent against plain":             {plain, first, Attempt{Producer: idempotent, Connection: otherBroker}, Refuse},
+		"newcomer in the grace":                {idempotent, dead, Attempt{Producer: producer("app", 8, ""), Connection: sameBroker}, Wait},
+		"holder in the grace":                  {idempotent, dead, Attempt{Producer: idempotent, Connection: sameBroker}, Join},
+		"transactional id, unconfirmed":        {transactional, first, Attempt{Producer: producer("app", 8, "tx"), Connection: sameBroker}, Refuse},
+		"transactional id, confirmed":          {transactional, first, Attempt{Producer: producer("x", 8, "tx"), Connection: sameBroker, Confirmed: true}, Join},
+		"confirmed for another id":             {transactional, first, Attempt{Producer: producer("app", 8, "ty"), Connection: sameBroker, Confirmed: true}, Refuse},
+		"confirmed, other user":                {transactional, first, Attempt{Producer: otherPrincipal(transactional), Connection: sameBroker, Confirmed: true}, Refuse},
+		"plain after a leader move":            {plain, first, Attempt{Producer: plain, Connection: otherBroker}, Join},
+		"plain lookalike on one broker":        {plain, first, Attempt{Producer: plain, Connection: sameBroker}, Refuse},
+		"plain lookalike on an unknown broker": {plain, first, Attempt{Producer: plain, Connection: bootstrap}, Refuse},
+		"plain after a reconnect":              {plain, dead, Attempt{Producer: plain, Connection: sameBroker}, Join},
+		"plain from another address":           {plain, dead, Attempt{Producer: otherAddress(plain), Connection: sameBroker}, Wait},
+		"plain with another client id":         {plain, first, Attempt{Producer: producer("x", NoID, ""), Connection: otherBroker}, Refuse},
 	} {
 		if got, _ := Decide(&Lease{Holder: c.holder, Connections: []Connection{c.conn}}, c.attempt, notOnDeadProxy); got != c.want {
 			t.Errorf("%s: got outcome %d, want %d", name, got, c.want)
@@ -73,7 +73,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 	for conn := range uint64(maxConnections + 1) {
 		outcome, next := Decide(lease, Attempt{Producer: producer("app", 7, ""), Connection: Connection{"a", conn, 0}}, notOnDeadProxy)
 		if (outcome == Full) != (conn == maxConnections) {
-			t.Fatalf("seat %d: got outcome %d", conn, outcome)
+			t.Fatalf("connection %d: got outcome %d", conn, outcome)
 		}
 		lease = &next
 	}

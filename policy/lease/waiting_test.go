@@ -1,16 +1,15 @@
-package lease_test
+package lease
 
 import (
 	"testing"
 	"time"
 
 	"penstock/internal/testkit"
-	"penstock/policy/lease"
 )
 
 func TestWaitersGetTheLeaseInTheOrderInWhichTheyCame(t *testing.T) {
 	r := newRig(t, short)
-	a, b := r.pair(lease.Rule{Mode: "wait"})
+	a, b := r.pair(ruleConfig{Mode: "wait"})
 	ann, bob, cyd, dan := a.idempotent("ann"), b.idempotent("bob"), a.plain("cyd"), b.plain("dan")
 	bob.version = 13
 	ann.write(at(0, "ann"), accepted)
@@ -43,9 +42,9 @@ func TestWaitersGetTheLeaseInTheOrderInWhichTheyCame(t *testing.T) {
 
 func TestAWaiterThatStopsAskingOrWhoseProxyDiesLosesItsPlace(t *testing.T) {
 	r := newRig(t, short)
-	a := r.ruled(lease.Rule{Mode: "wait", IdleTimeout: 2 * time.Second})
-	b := r.ruled(lease.Rule{Mode: "wait"})
-	dying := r.ruled(lease.Rule{Mode: "wait"}, mortal)
+	a := r.ruled(ruleConfig{Mode: "wait", IdleTimeout: 2 * time.Second})
+	b := r.ruled(ruleConfig{Mode: "wait"})
+	dying := r.ruled(ruleConfig{Mode: "wait"}, mortal)
 	b.plain("ann").write(at(0, "ann"), accepted)
 	a.plain("bob").send(at(0, "bob"))
 	b.awaitWaiters("bob")
@@ -59,7 +58,7 @@ func TestAWaiterThatStopsAskingOrWhoseProxyDiesLosesItsPlace(t *testing.T) {
 
 func TestAWaitersLaterBatchNeverOvertakesTheOneThatWasToldToRetry(t *testing.T) {
 	r := newRig(t, short)
-	a, b := r.pair(lease.Rule{Mode: "wait"})
+	a, b := r.pair(ruleConfig{Mode: "wait"})
 	ann, bob := a.plain("ann"), b.idempotent("bob")
 	ann.write(at(0, "ann"), accepted)
 	bob.write(at(0, "first"), retry)
@@ -73,7 +72,7 @@ func TestAWaitersLaterBatchNeverOvertakesTheOneThatWasToldToRetry(t *testing.T) 
 
 func TestAWaitingRequestWritesAndTakesNothingElse(t *testing.T) {
 	r := newRig(t, long)
-	a, b := r.pair(lease.Rule{Mode: "wait"})
+	a, b := r.pair(ruleConfig{Mode: "wait"})
 	a.plain("ann").write(at(0, "ann"), accepted)
 	bob := b.idempotent("bob")
 	bob.send(at(0, "x"), batch{ledger, 1, 0, "x"}, batch{open, 0, 0, "x"})
@@ -85,7 +84,7 @@ func TestAWaitingRequestWritesAndTakesNothingElse(t *testing.T) {
 
 func TestWaitersThatCameToTwoLeasesInOppositeOrdersBothGetThrough(t *testing.T) {
 	r := newRig(t, short)
-	a, b := r.pair(lease.Rule{Mode: "wait"})
+	a, b := r.pair(ruleConfig{Mode: "wait"})
 	ann, bob, cyd := a.plain("ann"), a.plain("bob"), b.plain("cyd")
 	both := func(p *producer) bool {
 		p.send(at(0, p.name), batch{ledger, 1, 0, p.name})
@@ -108,7 +107,7 @@ func TestWaitersThatCameToTwoLeasesInOppositeOrdersBothGetThrough(t *testing.T) 
 
 func TestAnAcksZeroWriteWaitsItsTurn(t *testing.T) {
 	r := newRig(t, short)
-	a, b := r.pair(lease.Rule{Mode: "wait"})
+	a, b := r.pair(ruleConfig{Mode: "wait"})
 	ann, bob := a.plain("ann"), b.plain("bob")
 	ann.write(at(0, "ann"), accepted)
 	bob.acks = 0
