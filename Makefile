@@ -70,9 +70,11 @@ kafka: ## Keep a test cluster running, for quicker runs of test-kafka
 lint: ## Run every linter and type checker
 	go vet ./...
 	go vet -tags browser,kafka,long,release,soak,sqlite ./e2e/... ./internal/expr
+	cd examples/feature && go vet .
 	go vet -tags xslt ./policy/rules/... ./internal/ruleset/...
 	dir=$$(e2e/programs/install.sh golangci-lint $(GOLANGCI_LINT_VERSION)) && "$$dir/golangci-lint" run && \
-		"$$dir/golangci-lint" run --build-tags xslt ./policy/rules/... ./internal/ruleset/...
+		"$$dir/golangci-lint" run --build-tags xslt ./policy/rules/... ./internal/ruleset/... && \
+		cd examples/feature && "$$dir/golangci-lint" run
 	e2e/programs/lint.sh
 
 fuzz: ## Run each fuzz test for FUZZ_TIME
