@@ -13,7 +13,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/tidwall/gjson"
+	"penstock/internal/rawjson"
 )
 
 // Body returns the request's body, which must be one JSON object in UTF-8.
@@ -79,7 +79,7 @@ func decodeBody(read func() ([]byte, error), into any) error {
 	if err != nil {
 		return err
 	}
-	if err := checkFields(gjson.ParseBytes(body), reflect.TypeOf(into), "body"); err != nil {
+	if err := checkFields(rawjson.Trim(rawjson.View(body)), reflect.TypeOf(into), "body"); err != nil {
 		return err
 	}
 	err = json.Unmarshal(body, into)
@@ -93,49 +93,49 @@ func decodeBody(read func() ([]byte, error), into any) error {
 
 // checkFields refuses what encoding/json lets through: it ignores the case of
 // names, keeps the last of two, and makes a zero of a null in a list or a map.
-func checkFields(value gjson.Result, target reflect.Type, path string) error {
+func checkFields(value string, target reflect.Type, path string) error {
 	for target.Kind() == reflect.Pointer {
 		target = target.Elem()
 	}
 	switch kind := target.Kind(); {
 	case reflect.PointerTo(target).Implements(reflect.TypeFor[json.Unmarshaler]()):
-	case kind == reflect.Slice && value.IsArray():
-		for i, element := range value.Array() {
+	case kind == reflect.Slice && value[0] == '[':
+		for i, element := range slices.Collect(rawjson.Elements(value)) {
 			if err := checkElement(element, target.Elem(), fmt.Sprintf("%s[%d]", path, i)); err != nil {
 				return err
 			}
 		}
-	case (kind == reflect.Struct || kind == reflect.Map) && value.IsObject():
+	case (kind == reflect.Struct || kind == reflect.Map) && value[0] == '{':
 		return checkMembers(value, target, path)
 	}
 	return nil
 }
 
 // checkElement is checkFields where a null cannot stand for a field that is left out.
-func checkElement(value gjson.Result, target reflect.Type, path string) error {
+func checkElement(value string, target reflect.Type, path string) error {
 	holdsNull := slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Map}, target.Kind())
-	if value.Type == gjson.Null && !holdsNull {
+	if value == "null" && !holdsNull {
 		return Refuse(http.StatusBadRequest, "%s must be %s, and is null", path, describeType(target))
 	}
 	return checkFields(value, target, path)
 }
 
-func checkMembers(object gjson.Result, target reflect.Type, path string) error {
+func checkMembers(object string, target reflect.Type, path string) error {
 	fields, seen := fieldsOf(target), map[string]bool{}
-	for name, member := range object.ForEach {
-		field, known := fields[name.Str]
+	for name, member := range rawjson.Members(object) {
+		field, known := fields[name]
 		check := checkFields
 		switch {
-		case seen[name.Str]:
-			return Refuse(http.StatusBadRequest, "%s has the field %q twice", path, name.Str)
+		case seen[name]:
+			return Refuse(http.StatusBadRequest, "%s has the field %q twice", path, name)
 		case target.Kind() == reflect.Map:
 			field, check = target.Elem(), checkElement
 		case !known:
 			return Refuse(http.StatusBadRequest, "%s has the unknown field %q; it takes %s",
-				path, name.Str, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+				path, name, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
-		seen[name.Str] = true
-		if err := check(member, field, path+"."+name.Str); err != nil {
+		seen[name] = true
+		if err := check(member, field, path+"."+name); err != nil {
 			return err
 		}
 	}

@@ -2,18 +2,13 @@
 package recordjson
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
-	"unicode/utf16"
-
-	"github.com/tidwall/gjson"
 
 	"penstock/internal/publish"
+	"penstock/internal/rawjson"
 )
 
 // Posted is a record in a request's body, which is known to be JSON in UTF-8.
@@ -60,7 +55,7 @@ func decodeField(name string, raw []byte, encodingName, encoding string) ([]byte
 	case raw[0] != '"':
 		return nil, fmt.Errorf("%s must be a string, since %s is %s", name, encodingName, encoding)
 	}
-	text, err := unquote(raw)
+	text, err := unquote(rawjson.View(raw))
 	if err == nil && encoding == "base64" {
 		if text, err = base64.StdEncoding.AppendDecode([]byte{}, text); err != nil {
 			err = fmt.Errorf("is not standard base64 with padding: %w", err)
@@ -74,23 +69,22 @@ func decodeField(name string, raw []byte, encodingName, encoding string) ([]byte
 
 // decodeHeaders keeps their order and their repeats, as Kafka does.
 func decodeHeaders(raw []byte) (headers []publish.Header, _ error) {
-	object := gjson.ParseBytes(raw)
-	if object.Type == gjson.Null {
+	if raw == nil || string(raw) == "null" {
 		return nil, nil
 	}
-	if !object.IsObject() {
+	if raw[0] != '{' {
 		return nil, errors.New(`headers must be an object, such as {"trace":"a1"}`)
 	}
-	for name, value := range object.ForEach {
-		key, err := unquote([]byte(name.Raw))
+	for name, value := range rawjson.QuotedMembers(rawjson.View(raw)) {
+		key, err := unquote(name)
 		if err != nil {
 			return nil, fmt.Errorf("headers: a name %w", err)
 		}
 		header := publish.Header{Key: string(key)}
-		switch value.Type {
-		case gjson.Null:
-		case gjson.String:
-			header.Value, err = unquote([]byte(value.Raw))
+		switch value[0] {
+		case 'n':
+		case '"':
+			header.Value, err = unquote(value)
 		default:
 			err = errors.New("must be a string or null")
 		}
@@ -103,37 +97,10 @@ func decodeHeaders(raw []byte) (headers []publish.Header, _ error) {
 }
 
 // unquote never returns nil, since an empty string is not a null.
-func unquote(quoted []byte) ([]byte, error) {
-	var text string
-	if err := json.Unmarshal(quoted, &text); err != nil {
-		return nil, fmt.Errorf("is not a string: %w", err)
-	}
-	if strings.ContainsRune(text, '\uFFFD') && hasLoneSurrogate(quoted) {
+func unquote(quoted string) ([]byte, error) {
+	text, exact := rawjson.UnquoteExact(quoted)
+	if !exact {
 		return nil, errors.New("holds half of a surrogate pair, which has no UTF-8; send such bytes in base64")
 	}
 	return append([]byte{}, text...), nil
-}
-
-// hasLoneSurrogate finds what encoding/json would replace in silence.
-func hasLoneSurrogate(quoted []byte) bool {
-	const width = len(`\u0000`)
-	unit := func(at []byte) rune {
-		if !bytes.HasPrefix(at, []byte(`\u`)) {
-			return 0
-		}
-		code, _ := strconv.ParseUint(string(at[2:width]), 16, 16) // the string is valid
-		return rune(code)
-	}
-	for i := 0; i < len(quoted); i++ {
-		if quoted[i] != '\\' {
-			continue
-		}
-		if first := unit(quoted[i:]); utf16.IsSurrogate(first) {
-			if i += width; utf16.DecodeRune(first, unit(quoted[i:])) == '\uFFFD' {
-				return true
-			}
-		}
-		i++
-	}
-	return false
 }
