@@ -6,6 +6,7 @@ package cli
 import (
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -45,4 +46,14 @@ func GivenFlags(command *cobra.Command, names ...string) url.Values {
 		}
 	}
 	return query
+}
+
+// Names accepts so many arguments, none of them empty.
+func Names(count int) cobra.PositionalArgs {
+	return cobra.MatchAll(cobra.ExactArgs(count), func(_ *cobra.Command, args []string) error {
+		if slices.Contains(args, "") {
+			return Usagef("a name must not be empty")
+		}
+		return nil
+	})
 }

@@ -5,7 +5,7 @@ import (
 	_ "embed"
 	"fmt"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 //go:embed openapi.yaml
