@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -15,11 +14,10 @@ import (
 // Guard tells clients to retry writes and joins that a live peer governs and
 // this proxy would let through unchecked. It wants nothing while configs agree.
 // The topics that peers own are left to the cluster's guard.
-func (l *Log) Guard() proxy.Interceptor {
+func (l *Log) Guard() proxy.Selective {
 	g := &guard{log: l}
 	g.writes.Judge = func(topic string) gate.Refusal {
-		return cmp.Or(g.judge(RestrictedTopic, topic, kerr.NotEnoughReplicas), g.judge(RedirectedTopic, topic, kerr.NotEnoughReplicas),
-			g.judge(CheckedTopic, topic, kerr.NotEnoughReplicas))
+		return refuseIf(l.rollout.Load().HasTopic(topic), topic, kerr.NotEnoughReplicas)
 	}
 	g.writes.Refused = l.metrics.refusals.Inc
 	return g
@@ -30,8 +28,12 @@ type guard struct {
 	writes gate.WriteGate
 }
 
-func (g *guard) judge(kind Kind, name string, retry *kerr.Error) gate.Refusal {
-	if !g.log.Lacks(kind, name) {
+func (g *guard) judge(kind Kind, name string) gate.Refusal {
+	return refuseIf(g.log.Lacks(kind, name), name, kerr.CoordinatorLoadInProgress)
+}
+
+func refuseIf(lacking bool, name string, retry *kerr.Error) gate.Refusal {
+	if !lacking {
 		return gate.Refusal{}
 	}
 	return gate.Refusal{
@@ -66,18 +68,22 @@ func (g *guard) waitsForLog(key kmsg.Key) bool {
 }
 
 func (g *guard) Open(conn *proxy.Conn) proxy.Handler {
-	return &guardHandler{guard: g, conn: conn, WriteFilter: g.writes.Open(gate.AccessOf(g.log.config.Cluster, conn))}
+	return &guardHandler{guard: g, conn: conn, filter: g.writes.Open(gate.AccessOf(g.log.config.Cluster, conn))}
 }
 
 type guardHandler struct {
 	*guard
-	*gate.WriteFilter
-	conn *proxy.Conn
+	conn   *proxy.Conn
+	filter *gate.WriteFilter
 }
+
+func (h *guardHandler) Idle() bool { return h.filter.Idle() }
+
+func (h *guardHandler) Close() { h.filter.Close() }
 
 func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 	if r.Key() == kmsg.Produce {
-		return h.WriteFilter.Request(r)
+		return h.filter.Request(r)
 	}
 	if h.waitsForLog(r.Key()) {
 		context.AfterFunc(h.log.unread, func() { h.conn.Resume(nil) })
@@ -93,18 +99,18 @@ func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 	switch request := request.(type) {
 	case *kmsg.AddPartitionsToTxnRequest:
 		for _, topic := range request.Topics {
-			if why := h.judge(RedirectedTopic, topic.Topic, kerr.CoordinatorLoadInProgress); why.Code != 0 {
+			if why := h.judge(RedirectedTopic, topic.Topic); why.Code != 0 {
 				reply = gate.AddPartitionsRefusal(request, func(string) int16 { return why.Code })
 				break
 			}
 		}
 	case *kmsg.JoinGroupRequest:
-		if why := h.judge(Group, request.Group, kerr.CoordinatorLoadInProgress); why.Code != 0 && request.ProtocolType == "consumer" {
+		if why := h.judge(Group, request.Group); why.Code != 0 && request.ProtocolType == "consumer" {
 			reply = gate.JoinGroupRefusal(request, why)
 		}
 	case *kmsg.ConsumerGroupHeartbeatRequest:
 		// Only epoch 0 joins. Members that are in already may stay, and leave.
-		if why := h.judge(Group, request.Group, kerr.CoordinatorLoadInProgress); why.Code != 0 && request.MemberEpoch == 0 {
+		if why := h.judge(Group, request.Group); why.Code != 0 && request.MemberEpoch == 0 {
 			reply = gate.HeartbeatRefusal(request, why)
 		}
 	}

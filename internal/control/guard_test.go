@@ -124,6 +124,16 @@ func TestABatchCannotOvertakeARefusedOne(t *testing.T) {
 	r.expectWrite("ledger", 1, nil)
 }
 
+func TestAPeersNewPolicyBindsAConnectionThatHasWrittenTheTopic(t *testing.T) {
+	t.Parallel()
+	r := newRollout(t, patient)
+	r.expectWrite("plain", 0, nil)
+	r.expectWrite("plain", 1, nil)
+	r.ahead.Join(append(r.aheadsPolicies, control.Scope{Kind: control.CheckedTopic, Pattern: "plain"})...)
+	testkit.Eventually(t, "the new policy to be seen", func() bool { return r.behind.Control.Lacks(control.CheckedTopic, "plain") })
+	r.expectWrite("plain", 2, kerr.NotEnoughReplicas)
+}
+
 func TestAProxyWithNoPolicyGetsOverADeadPeer(t *testing.T) {
 	t.Parallel()
 	r := newRollout(t, func(c *control.Config) { c.HeartbeatTimeout = 2 * time.Second })

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
@@ -77,5 +78,41 @@ func TestRightsAreTheClientsOwnAndAreRemembered(t *testing.T) {
 	}
 	if asked.Load() > 5 {
 		t.Errorf("the broker was asked %d times", asked.Load())
+	}
+}
+
+// writeChecker parks a Heartbeat until it knows whether the client may write to the topic "mine".
+type writeChecker struct{ oracle }
+
+func (w writeChecker) Open(conn *proxy.Conn) proxy.Handler {
+	w.access = gate.AccessOf(w.client, conn)
+	return w
+}
+
+func (w writeChecker) Request(*proxy.Request) proxy.Verdict {
+	if w.access.Topic("mine", kmsg.ACLOperationWrite) == gate.Pending {
+		return proxy.Park
+	}
+	return proxy.Forward
+}
+
+func TestTheHandlersOfAConnectionAskOnceAndOtherConnectionsForThemselves(t *testing.T) {
+	fake := testkit.Kafka(t, kfake.NumBrokers(1), kfake.SeedTopics(1, "mine"))
+	var asked atomic.Int32
+	fake.ControlKey(kmsg.Metadata.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if topics := request.(*kmsg.MetadataRequest).Topics; len(topics) == 1 && topics[0].Topic != nil && *topics[0].Topic == "mine" {
+			asked.Add(1)
+		}
+		return nil, nil, false
+	})
+	n := testkit.NewNode(t, fake)
+	checker := writeChecker{oracle{client: n.Cluster}}
+	address := n.Serve(checker, checker, checker)
+	for connections := int32(1); connections <= 2; connections++ {
+		broker := testkit.Client(t, []string{address}).SeedBrokers()[0]
+		testkit.Must((&kmsg.HeartbeatRequest{Group: "g"}).RequestWith(testkit.Context(t), broker))(t)
+		if asked.Load() != connections {
+			t.Errorf("%d connections with three handlers each asked %d times", connections, asked.Load())
+		}
 	}
 }

@@ -3,7 +3,6 @@ package gate
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -13,8 +12,9 @@ import (
 )
 
 // Guard keeps clients from writing to, deleting, truncating, growing or
-// reconfiguring an owned topic, and from using a job's transactional id.
-func Guard(c *kafka.Client) proxy.Interceptor {
+// reconfiguring an owned topic, and from using a job's transactional id. It
+// does not bind a proxy.LocalClient that is Internal.
+func Guard(c *kafka.Client) proxy.Selective {
 	g := &guard{client: c}
 	g.writes.Judge = g.judge
 	return g
@@ -56,6 +56,13 @@ func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 	return proxy.Ignore
 }
 
+func (g *guard) ProduceTopics(transactionalID []byte) proxy.TopicSet {
+	if g.client.IsJobID(view(transactionalID)) {
+		return nil
+	}
+	return g.client.Owned()
+}
+
 func (g *guard) Open(conn *proxy.Conn) proxy.Handler {
 	access := AccessOf(g.client, conn)
 	return &guardHandler{guard: g, conn: conn, access: access, filter: g.writes.Open(access)}
@@ -76,7 +83,7 @@ func (h *guardHandler) Close() { h.filter.Close() }
 
 func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 	switch {
-	case h.conn.Internal() || h.conn.InProcess() && strings.HasPrefix(h.conn.Principal(), RoutePrincipal):
+	case h.conn.Internal():
 		return proxy.Forward // a job that writes through the proxy, so that the policies apply to it
 	case r.Key() == kmsg.Produce:
 		return h.filter.whenAnswered(r, h.produce)
@@ -85,7 +92,7 @@ func (h *guardHandler) Request(r *proxy.Request) proxy.Verdict {
 }
 
 func (h *guardHandler) produce(r *proxy.Request) proxy.Verdict {
-	if h.reserved(view(r.Produce().TransactionalID)) {
+	if h.client.IsJobID(view(r.Produce().TransactionalID)) {
 		return RefuseProduce(r, func(string, [16]byte, int32) Refusal {
 			return Refusal{Code: kerr.TransactionalIDAuthorizationFailed.Code, Message: "this transactional id belongs to a penstock job"}
 		})
@@ -113,10 +120,6 @@ func (h *guardHandler) other(r *proxy.Request) proxy.Verdict {
 		return r.Answer(reply)
 	}
 	return h.administration(r, request)
-}
-
-func (g *guard) reserved(transactionalID string) bool {
-	return g.client.IsJobID(transactionalID)
 }
 
 // administration takes owned topics out of a request that may name others too.

@@ -98,7 +98,7 @@ func (h *guardHandler) dropCopiedPartitions(r *proxy.Request, request *kmsg.AddP
 			return proxy.Forward, false
 		}
 	}
-	if len(request.Transactions) > 0 || h.reserved(request.TransactionalID) {
+	if len(request.Transactions) > 0 || h.client.IsJobID(request.TransactionalID) {
 		return proxy.Forward, false
 	}
 	return Withhold(r, request, &request.Topics,

@@ -13,23 +13,23 @@ func (g *guard) refuseTransaction(request kmsg.Request) kmsg.Response {
 	denied := kerr.TransactionalIDAuthorizationFailed.Code
 	switch request := request.(type) {
 	case *kmsg.InitProducerIDRequest:
-		if request.TransactionalID != nil && g.reserved(*request.TransactionalID) {
+		if request.TransactionalID != nil && g.client.IsJobID(*request.TransactionalID) {
 			reply := kmsg.NewPtrInitProducerIDResponse()
 			reply.ErrorCode, reply.ProducerEpoch = denied, -1
 			return reply
 		}
 	case *kmsg.AddOffsetsToTxnRequest:
-		if g.reserved(request.TransactionalID) {
+		if g.client.IsJobID(request.TransactionalID) {
 			return &kmsg.AddOffsetsToTxnResponse{ErrorCode: denied}
 		}
 	case *kmsg.EndTxnRequest:
-		if g.reserved(request.TransactionalID) {
+		if g.client.IsJobID(request.TransactionalID) {
 			reply := kmsg.NewPtrEndTxnResponse()
 			reply.ErrorCode = denied
 			return reply
 		}
 	case *kmsg.TxnOffsetCommitRequest:
-		if g.reserved(request.TransactionalID) {
+		if g.client.IsJobID(request.TransactionalID) {
 			return TxnCommitRefusal(request, denied)
 		}
 	case *kmsg.AddPartitionsToTxnRequest:
@@ -45,7 +45,7 @@ func (g *guard) refuseTransaction(request kmsg.Request) kmsg.Response {
 func (g *guard) refuseAddPartitions(request *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
 	reply := kmsg.NewPtrAddPartitionsToTxnResponse()
 	for _, transaction := range request.Transactions { // v4 and later, meant for brokers
-		if g.reserved(transaction.TransactionalID) || slices.ContainsFunc(transaction.Topics,
+		if g.client.IsJobID(transaction.TransactionalID) || slices.ContainsFunc(transaction.Topics,
 			func(t kmsg.AddPartitionsToTxnRequestTransactionTopic) bool { return g.client.Owns(t.Topic) }) {
 			reply.ErrorCode = kerr.ClusterAuthorizationFailed.Code
 			return reply
@@ -54,7 +54,7 @@ func (g *guard) refuseAddPartitions(request *kmsg.AddPartitionsToTxnRequest) kms
 	refused := false
 	reply = AddPartitionsRefusal(request, func(topic string) int16 {
 		switch {
-		case g.reserved(request.TransactionalID):
+		case g.client.IsJobID(request.TransactionalID):
 			refused = true
 			return kerr.TransactionalIDAuthorizationFailed.Code
 		case g.client.Owns(topic):
