@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/e2e/harness"
-	"penstock/internal/krecord"
+	"penstock/wire/records"
 )
 
 // fencingWire writes batches with chosen stamps to partition 0, on one connection.
@@ -51,7 +51,7 @@ func (w *fencingWire) request(id int64, epoch int16, sequence int32, value strin
 		batch[22] |= 1 << 4
 		binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)))
 	}
-	krecord.NewStamper().Stamp(batch, krecord.Stamp{ProducerID: id, ProducerEpoch: epoch, BaseSequence: sequence})
+	records.NewStamper().Stamp(batch, records.Stamp{ProducerID: id, ProducerEpoch: epoch, BaseSequence: sequence})
 	return &kmsg.ProduceRequest{Version: 9, TransactionID: w.transactionalID, Acks: w.acks, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{{
 		Topic: w.topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}},
 	}}}
