@@ -80,7 +80,7 @@ func openStreams(ctx context.Context, config *Config, partitions []partition, st
 			defer context.AfterFunc(ctx, conn.Close)()
 			s := &stream{
 				conn: conn, at: at, schedule: newSchedule(config, i),
-				slots: make(chan struct{}, config.InFlight), tickets: make(chan ticket, config.InFlight),
+				slots: make(chan struct{}, config.InFlight), pending: make(chan sentRequest, config.InFlight),
 			}
 			streams[i] = s
 			if config.Mode == Produce {

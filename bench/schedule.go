@@ -78,12 +78,12 @@ func (s *schedule) slept(now time.Duration) {
 }
 
 // take uses up the next request.
-func (s *schedule) take(now time.Duration) ticket {
+func (s *schedule) take(now time.Duration) sentRequest {
 	due := s.due(now)
 	if s.interval > 0 || due >= 0 {
 		s.position++
 	}
-	return ticket{since: max(due, s.woke), measured: due >= 0}
+	return sentRequest{since: max(due, s.woke), measured: due >= 0}
 }
 
 // unsent counts the measured requests that were due and never went out, and gives the due times of the first and last.
@@ -99,8 +99,8 @@ func (s *schedule) unsent(now time.Duration) (count int64, first, last time.Dura
 	return max(to-from, 0), s.dueAt(from), s.dueAt(to - 1)
 }
 
-// ticket stands for a request in flight.
-type ticket struct {
+// sentRequest is a request in flight.
+type sentRequest struct {
 	since    time.Duration // when its latency began
 	measured bool
 }

@@ -2,9 +2,9 @@ package bench
 
 import (
 	"context"
-	"time"
 
 	"penstock/bench/internal/link"
+	"penstock/internal/wake"
 )
 
 // workload makes one connection's requests and reads their replies.
@@ -32,18 +32,18 @@ type stream struct {
 	work     workload
 	schedule schedule
 
-	slots   chan struct{} // holds a token for each request in flight
-	tickets chan ticket   // those requests, in order; never full, as it is as large as slots
+	slots   chan struct{}    // holds a token for each request in flight
+	pending chan sentRequest // those requests, in order; never full, as it is as large as slots
 }
 
 // send writes requests until the schedule or the context ends. All that may go at one moment share a write.
 func (s *stream) send(ctx context.Context, tally *tally) error {
-	defer close(s.tickets)
+	defer close(s.pending)
 	for correlation := int32(0); s.awaitTurn(ctx, tally); {
 		now := tally.now()
 		count := 0
 		for more := true; more; {
-			s.tickets <- s.schedule.take(now)
+			s.pending <- s.schedule.take(now)
 			count++
 			more = count < s.work.burst() && !s.schedule.finished(now) && s.schedule.due(now) <= now && s.trySlot()
 		}
@@ -52,7 +52,7 @@ func (s *stream) send(ctx context.Context, tally *tally) error {
 		}
 		correlation += int32(count)
 	}
-	if sleep(ctx, s.schedule.rest(tally.now())) {
+	if wake.Pause(ctx, s.schedule.rest(tally.now())) {
 		tally.addUnsent(s.schedule.unsent(tally.now()))
 	}
 	return nil
@@ -72,21 +72,12 @@ func (s *stream) awaitTurn(ctx context.Context, tally *tally) bool {
 		return false
 	}
 	if early := s.schedule.due(now) - now; early > 0 {
-		if !sleep(ctx, early) {
+		if !wake.Pause(ctx, early) {
 			return false
 		}
 		s.schedule.slept(tally.now())
 	}
 	return true
-}
-
-// sleep reports whether ctx is still live afterwards.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 func (s *stream) trySlot() bool {
@@ -101,12 +92,12 @@ func (s *stream) trySlot() bool {
 // receive reads the reply to every request that was sent.
 func (s *stream) receive(tally *tally) error {
 	var correlation int32
-	for ticket := range s.tickets {
+	for request := range s.pending {
 		result, err := s.work.receive(correlation)
 		if err != nil {
 			return err
 		}
-		tally.add(ticket, result)
+		tally.add(request, result)
 		<-s.slots
 		correlation++
 	}

@@ -38,7 +38,7 @@ func newTally(warmup time.Duration, description Result) *tally {
 
 func (t *tally) now() time.Duration { return time.Since(t.origin) }
 
-func (t *tally) add(request ticket, reply outcome) {
+func (t *tally) add(request sentRequest, reply outcome) {
 	now := t.now()
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/bench/internal/link"
+	"penstock/internal/backoff"
 )
 
 const (
@@ -81,17 +82,14 @@ func dialAny(ctx context.Context, config *Config) (*link.Conn, string, error) {
 }
 
 // retry repeats a step of the set-up while the broker calls its error retriable, as it does just after a topic is made.
-func retry(ctx context.Context, patience time.Duration, step func() error) error {
-	deadline := time.Now().Add(patience)
-	for {
-		err := step()
-		if !kerr.IsRetriable(err) || time.Now().After(deadline) {
-			return err
-		}
-		if !sleep(ctx, retryPause) {
-			return ctx.Err()
-		}
+func retry(ctx context.Context, limit time.Duration, step func() error) error {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := backoff.Constant(retryPause).Retry(limited, kerr.IsRetriable, step)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
 	}
+	return err
 }
 
 // createIfMissing looks first, so that a principal who may not create topics can still use one that exists.

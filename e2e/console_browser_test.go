@@ -186,8 +186,8 @@ func (b *tab) prefer(scheme string) {
 	harness.Must(b.t, err)
 }
 
-// photograph checks that the page fits the window's width and, if SCREENSHOTS names a folder, saves it there in both themes.
-func (b *tab) photograph(name string) {
+// screenshot checks that the page fits the window's width and, if SCREENSHOTS names a folder, saves it there in both themes.
+func (b *tab) screenshot(name string) {
 	b.t.Helper()
 	if b.value("document.documentElement.scrollWidth > innerWidth") != "false" {
 		b.t.Errorf("%s is wider than the window", name)

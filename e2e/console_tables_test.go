@@ -42,7 +42,7 @@ func TestConsoleReachesAnyOfAMillionRowsAndLoadsOnlyThoseInSight(t *testing.T) {
 	b.keys(kb.Escape)
 	b.value(`((grid) => grid.scrollTop = grid.scrollHeight * 0.5005)(document.querySelector(".grid"))`)
 	b.await(".grid tbody tr:first-child", "k0500")
-	b.photograph("million")
+	b.screenshot("million")
 
 	b.fill("filter", "/n % 1000 = 7")
 	began = time.Now()
@@ -98,7 +98,7 @@ func TestConsoleShowsRowsAsTheyAreAndPointsAtASyntaxError(t *testing.T) {
 	if mark, caret := b.text("mark"), b.value("document.activeElement.selectionStart"); mark != ")" || caret != "14" {
 		t.Errorf("%q is marked, and the caret is at %s", mark, caret)
 	}
-	b.photograph("syntax-error")
+	b.screenshot("syntax-error")
 	b.fill("filter", "")
 	b.fill("order_by", "/id,"+kb.Enter)
 	b.await("#order_by-mistake", "column 5")

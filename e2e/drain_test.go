@@ -34,7 +34,7 @@ sow: [{name: table-$ID, source: ledger-$ID, key: [/id]}]`
 			return len(now.Control.Proxies) == 1 && now.Jobs[0].Local
 		})
 		writer.awaitProgress()
-		if code := writeAsRival(t, staying, topic); code != kerr.PolicyViolation.Code {
+		if code := writeAsCompetitor(t, staying, topic); code != kerr.PolicyViolation.Code {
 			t.Errorf("after the holder moved, a second producer got error code %d", code)
 		}
 		if strings.Contains(leaving.Logs(), "drain.timeout ran short") {

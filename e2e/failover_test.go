@@ -258,10 +258,10 @@ func TestAConsumerOverHTTPIsTheOneMemberOfAnExclusiveGroup(t *testing.T) {
 	c := groupClient{Client: suite.Client(t, client.FranzGo), session: endlessSession}
 	g.put("a", "b", "c")
 	first := one.take(2, topics)
-	two.refused(http.MethodPost, "/consume", `{"consumer":"rival"`+topics+`}`, http.StatusConflict, "is exclusive")
-	rival := g.start(c, g.two)
-	g.expectRefused(rival)
-	rival.Kill()
+	two.refused(http.MethodPost, "/consume", `{"consumer":"competitor"`+topics+`}`, http.StatusConflict, "is exclusive")
+	competitor := g.start(c, g.two)
+	g.expectRefused(competitor)
+	competitor.Kill()
 
 	two.post("/skip", fmt.Sprintf(`{"topic":%q,"partition":0,"offset":0}`, g.topic))
 	if expired := one.settle("ack", first...); len(expired) != 2 {

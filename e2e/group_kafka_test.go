@@ -72,7 +72,7 @@ subscriptions:
 		t.Errorf("the failover group has %+v", members)
 	}
 
-	q := &queueScene{Scenario: s.Scenario, t: t, group: s.Name("mailers"), source: source, direct: s.Franz(s.Direct)}
+	q := &queueFixture{Scenario: s.Scenario, t: t, group: s.Name("mailers"), source: source, direct: s.Franz(s.Direct)}
 	q.topic, q.one = source+"."+q.group, groupUser{t, p, q.group}
 	q.one.awaitDispatcher(s.Scenario)
 	q.put("k=a", "k=b")

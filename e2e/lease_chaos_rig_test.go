@@ -92,8 +92,8 @@ func (r *chaosRig) routeTo(proxy int) chaos.Route {
 	}
 }
 
-// chaosLane is one leased partition, and every producer that has competed for it.
-type chaosLane struct {
+// chaosPartition is one leased partition, and every producer that has competed for it.
+type chaosPartition struct {
 	mode, topic string
 	partition   int32
 	// claim, if set, is the claim topic through which the producers write.
@@ -101,15 +101,15 @@ type chaosLane struct {
 	producers []*chaos.Producer
 }
 
-func (r *chaosRig) addLanes(mode string, count int32) (lanes []*chaosLane) {
+func (r *chaosRig) addPartitions(mode string, count int32) (partitions []*chaosPartition) {
 	topic := r.Topic(mode, count)
 	for partition := range count {
-		lanes = append(lanes, &chaosLane{mode: mode, topic: topic, partition: partition})
+		partitions = append(partitions, &chaosPartition{mode: mode, topic: topic, partition: partition})
 	}
-	return lanes
+	return partitions
 }
 
-func (r *chaosRig) compete(l *chaosLane, kind chaos.Kind, proxy int) *chaos.Producer {
+func (r *chaosRig) compete(l *chaosPartition, kind chaos.Kind, proxy int) *chaos.Producer {
 	p := chaos.Start(r.t.Context(), chaos.Config{
 		Name: r.Name(fmt.Sprintf("%s%d.%d-%s", strings.TrimSuffix(l.topic, "-"+r.ID), l.partition, len(l.producers), kind)), Kind: kind,
 		Bootstrap: ports.Addr(r.front), Route: r.routeTo(proxy), Topic: cmp.Or(l.claim, l.topic), Partition: l.partition,
@@ -143,8 +143,8 @@ func (r *chaosRig) awaitWrites(mayLose bool, producers ...*chaos.Producer) {
 	}, producers...)
 }
 
-// dismiss lets old holders try until they are told that they have lost, and then stops them.
-func (r *chaosRig) dismiss(producers ...*chaos.Producer) {
+// stopLosers lets old holders try until they are told that they have lost, and then stops them.
+func (r *chaosRig) stopLosers(producers ...*chaos.Producer) {
 	r.t.Helper()
 	for _, p := range producers {
 		r.await("to be turned away", func(_ *chaos.Producer, now chaos.Progress) bool { return now.Stopped || now.Failed > 0 }, p)
@@ -164,22 +164,22 @@ func (r *chaosRig) logsAbout(producer string) string {
 	return lines.String()
 }
 
-// chaosVerdict sums up the audits of several lanes.
+// chaosVerdict sums up the audits of several partitions.
 type chaosVerdict struct {
 	audit.Report
 	stored, acknowledged, refused, unanswered int
 }
 
 // audit stops the producers, and reads the log back from the brokers.
-func (r *chaosRig) audit(lanes []*chaosLane) (v chaosVerdict) {
-	histories := make(map[*chaosLane][]audit.Producer)
-	for _, l := range lanes {
+func (r *chaosRig) audit(partitions []*chaosPartition) (v chaosVerdict) {
+	histories := make(map[*chaosPartition][]audit.Producer)
+	for _, l := range partitions {
 		for _, p := range l.producers {
 			histories[l] = append(histories[l], p.History())
 		}
 	}
 	topics := make(map[string][]client.Record)
-	for _, l := range lanes {
+	for _, l := range partitions {
 		if topics[l.topic] == nil {
 			topics[l.topic] = r.ReadAll(l.topic, client.ReadUncommitted)
 		}
@@ -198,14 +198,14 @@ func (r *chaosRig) audit(lanes []*chaosLane) (v chaosVerdict) {
 	return v
 }
 
-func (v *chaosVerdict) count(fates []audit.Fate) {
-	for _, fate := range fates {
+func (v *chaosVerdict) count(fates []audit.Outcome) {
+	for _, outcome := range fates {
 		switch {
-		case fate.Acknowledged:
+		case outcome.Acknowledged:
 			v.acknowledged++
-		case fate.Attempts > fate.Refusals:
+		case outcome.Attempts > outcome.Refusals:
 			v.unanswered++
-		case fate.Attempts > 0:
+		case outcome.Attempts > 0:
 			v.refused++
 		}
 	}

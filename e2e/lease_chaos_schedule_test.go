@@ -38,9 +38,9 @@ const (
 )
 
 type chaosPlan struct {
-	seed         uint64
-	lanesPerMode int32
-	// faults are shuffled. Each makes one round, in which every lane changes hands.
+	seed              uint64
+	partitionsPerMode int32
+	// faults are shuffled. Each makes one round, in which every partition changes hands.
 	faults    []chaosFault
 	handovers int
 }
@@ -48,9 +48,9 @@ type chaosPlan struct {
 // chaosRun draws from its seed in an order that no outcome changes, so a seed always gives the same schedule.
 type chaosRun struct {
 	*chaosRig
-	random *rand.Rand
-	lanes  []*chaosLane
-	// Each lane's holder, and the proxy that it uses.
+	random     *rand.Rand
+	partitions []*chaosPartition
+	// Each partition's holder, and the proxy that it uses.
 	holders []*chaos.Producer
 	homes   []int
 	counts  map[string]int
@@ -59,19 +59,19 @@ type chaosRun struct {
 }
 
 func runChaos(t *testing.T, cluster *chaosCluster, plan chaosPlan) {
-	r := cluster.deploy(t, chaosProxies, true).begin(plan.seed, plan.lanesPerMode)
+	r := cluster.deploy(t, chaosProxies, true).begin(plan.seed, plan.partitionsPerMode)
 	for _, fault := range r.shuffled(plan.faults) {
 		r.round(fault, r.homes[r.random.IntN(len(r.homes))])
 	}
 	r.conclude(plan.handovers)
 }
 
-// begin gives every lane its first holder.
-func (r *chaosRig) begin(seed uint64, lanesPerMode int32, more ...*chaosLane) *chaosRun {
+// begin gives every partition its first holder.
+func (r *chaosRig) begin(seed uint64, partitionsPerMode int32, more ...*chaosPartition) *chaosRun {
 	r.t.Logf("seed %d", seed)
 	run := &chaosRun{chaosRig: r, random: rand.New(rand.NewPCG(seed, 0)), counts: make(map[string]int)}
-	run.lanes = slices.Concat(r.addLanes("exclusive", lanesPerMode), r.addLanes("fence", lanesPerMode), more)
-	for i, l := range run.lanes {
+	run.partitions = slices.Concat(r.addPartitions("exclusive", partitionsPerMode), r.addPartitions("fence", partitionsPerMode), more)
+	for i, l := range run.partitions {
 		run.homes = append(run.homes, i%len(r.proxies))
 		run.holders = append(run.holders, r.compete(l, run.drawKind(), run.homes[i]))
 	}
@@ -84,11 +84,11 @@ func (r *chaosRun) shuffled(faults []chaosFault) []chaosFault {
 	return faults
 }
 
-// conclude audits the lanes, and prints the counts.
+// conclude audits the partitions, and prints the counts.
 func (r *chaosRun) conclude(handovers int) {
-	t, v := r.t, r.audit(r.lanes)
+	t, v := r.t, r.audit(r.partitions)
 	r.expectSound(v)
-	t.Logf("%d handovers, %d violations; %d records stored, %d acknowledged, %d refused at every attempt, %d left in doubt",
+	t.Logf("%d handovers, %d violations; %d records stored, %d acknowledged, %d refused at every attempt, %d with no known outcome",
 		v.Handovers, len(v.Violations), v.stored, v.acknowledged, v.refused, v.unanswered)
 	for _, event := range slices.Sorted(maps.Keys(r.counts)) {
 		t.Logf("%5d %s", r.counts[event], event)
@@ -112,7 +112,7 @@ func (r *chaosRun) drawProxy(not int) int {
 	return (not + 1 + r.random.IntN(len(r.proxies)-1)) % len(r.proxies)
 }
 
-// round sets a rival on every lane, and strikes once. The old holders are gone before the next round, since one that
+// round sets a competitor on every partition, and injects one fault. The old holders are gone before the next round, since one that
 // outlived its successor could take the lease again by right.
 func (r *chaosRun) round(fault chaosFault, victim int) {
 	began := time.Now()
@@ -120,12 +120,12 @@ func (r *chaosRun) round(fault chaosFault, victim int) {
 		r.t.Logf("%s %s: %v", began.Format(time.TimeOnly), fault, time.Since(began).Round(100*time.Millisecond))
 	}()
 	r.counts[string(fault)]++
-	rivals, homes := make([]*chaos.Producer, len(r.lanes)), make([]int, len(r.lanes))
+	competitors, homes := make([]*chaos.Producer, len(r.partitions)), make([]int, len(r.partitions))
 	challenge := func(mode string) {
-		for i, l := range r.lanes {
+		for i, l := range r.partitions {
 			if l.mode == mode {
 				homes[i] = r.drawProxy(victim)
-				rivals[i] = r.compete(l, r.drawKind(), homes[i])
+				competitors[i] = r.compete(l, r.drawKind(), homes[i])
 			}
 		}
 	}
@@ -134,9 +134,9 @@ func (r *chaosRun) round(fault chaosFault, victim int) {
 	survivors, heal := r.holders, func() {}
 	switch fault {
 	case freezeProxy, killProxy, cutProxy:
-		survivors, heal = r.strikeProxy(victim, fault)
+		survivors, heal = r.failProxy(victim, fault)
 	case restartBroker, killBroker, freezeBroker:
-		heal = r.strikeBroker(fault)
+		heal = r.failBroker(fault)
 	case cutBroker:
 		r.cutBroker()
 	case moveLeaders:
@@ -148,20 +148,20 @@ func (r *chaosRun) round(fault chaosFault, victim int) {
 		if slices.Contains(survivors, holder) && holder.Progress().Failed == 0 {
 			r.counts[keptLeases]++
 		}
-		if slices.Contains(survivors, holder) && r.lanes[i].mode == "exclusive" {
+		if slices.Contains(survivors, holder) && r.partitions[i].mode == "exclusive" {
 			holder.Stop()
 		}
 	}
-	r.awaitWrites(false, rivals...)
+	r.awaitWrites(false, competitors...)
 	heal()
-	r.dismiss(r.holders...)
-	r.awaitWrites(false, rivals...)
-	r.holders, r.homes = rivals, homes
+	r.stopLosers(r.holders...)
+	r.awaitWrites(false, competitors...)
+	r.holders, r.homes = competitors, homes
 }
 
-// strikeProxy stops a proxy while each of its holders has a write in flight. They take turns at the four cases: the
+// failProxy stops a proxy while each of its holders has a write in flight. They take turns at the four cases: the
 // write or its reply is delayed, and the holder stays or moves to another proxy. It returns those that can still write.
-func (r *chaosRun) strikeProxy(victim int, fault chaosFault) (survivors []*chaos.Producer, heal func()) {
+func (r *chaosRun) failProxy(victim int, fault chaosFault) (survivors []*chaos.Producer, heal func()) {
 	var traps []*chaos.Trap
 	moves := make(map[*chaos.Producer]int)
 	for i, holder := range r.holders {
@@ -169,7 +169,7 @@ func (r *chaosRun) strikeProxy(victim int, fault chaosFault) (survivors []*chaos
 			survivors = append(survivors, holder)
 			continue
 		}
-		if r.lanes[i].claim != "" {
+		if r.partitions[i].claim != "" {
 			continue // The proxy sends its writes under another client id.
 		}
 		turn := r.counts[lateWrites] + r.counts[lostReplies]
@@ -183,7 +183,7 @@ func (r *chaosRun) strikeProxy(victim int, fault chaosFault) (survivors []*chaos
 			moves[holder], survivors = r.drawProxy(victim), append(survivors, holder)
 		}
 	}
-	r.awaitTraps("to spring", (*chaos.Trap).Sprung, traps)
+	r.awaitTraps("to be triggered", (*chaos.Trap).Triggered, traps)
 
 	p, witness := r.proxies[victim], r.proxies[r.drawProxy(victim)]
 	revive := p.Start
@@ -238,10 +238,10 @@ func (r *chaosRun) leaderOf(topic string, partition int32) (node *kraft.Node) {
 
 func (r *chaosRun) controlTopic() string { return "_penstock." + r.ID + ".control" }
 
-// strikeBroker stops the leader of a lane. Leases change hands while it is away.
-func (r *chaosRun) strikeBroker(fault chaosFault) (heal func()) {
-	lane := r.lanes[r.random.IntN(len(r.lanes))]
-	node := r.leaderOf(lane.topic, lane.partition)
+// failBroker stops the leader of a partition. Leases change hands while it is away.
+func (r *chaosRun) failBroker(fault chaosFault) (heal func()) {
+	partition := r.partitions[r.random.IntN(len(r.partitions))]
+	node := r.leaderOf(partition.topic, partition.partition)
 	revive := func() { harness.Must(r.t, node.Start()) }
 	switch fault {
 	case killBroker:
@@ -272,7 +272,7 @@ func (r *chaosRun) cutBroker() {
 	}
 }
 
-// moveLeaders gives every lane, and the control log, another leader.
+// moveLeaders gives every partition, and the control log, another leader.
 func (r *chaosRun) moveLeaders() {
 	ctx := r.Context()
 	names := []string{r.Name("exclusive"), r.Name("fence"), r.controlTopic()}

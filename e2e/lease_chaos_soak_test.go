@@ -25,5 +25,5 @@ func soakSeed(t *testing.T) uint64 {
 func TestSoakLeases(t *testing.T) {
 	faults := slices.Repeat([]chaosFault{freezeProxy, killProxy}, 4)
 	faults = append(faults, moveLeaders, moveLeaders, restartBroker, killBroker)
-	runChaos(t, startChaosCluster(t), chaosPlan{seed: soakSeed(t), lanesPerMode: 12, faults: faults, handovers: 200})
+	runChaos(t, startChaosCluster(t), chaosPlan{seed: soakSeed(t), partitionsPerMode: 12, faults: faults, handovers: 200})
 }

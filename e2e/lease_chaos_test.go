@@ -35,7 +35,7 @@ func TestLeasesHoldThroughFaults(t *testing.T) {
 	})
 	t.Run("a schedule of faults", func(t *testing.T) {
 		runChaos(t, cluster, chaosPlan{
-			seed: 1, lanesPerMode: 6, handovers: 48,
+			seed: 1, partitionsPerMode: 6, handovers: 48,
 			faults: []chaosFault{freezeProxy, killProxy, moveLeaders, restartBroker},
 		})
 	})
@@ -48,9 +48,9 @@ func chaosLateWrites(t *testing.T, cluster *chaosCluster, fencing bool) (*chaosR
 	kinds := []chaos.Kind{chaos.Idempotent, chaos.Plain, chaos.Transactional}
 	r := cluster.deploy(t, 2, fencing)
 	pairs := int32(len(kinds) * len(kinds))
-	lanes := append(r.addLanes("exclusive", pairs), r.addLanes("fence", pairs)...)
+	partitions := append(r.addPartitions("exclusive", pairs), r.addPartitions("fence", pairs)...)
 	var holders, successors []*chaos.Producer
-	for _, l := range lanes {
+	for _, l := range partitions {
 		holders = append(holders, r.compete(l, kinds[int(l.partition)/len(kinds)], 0))
 	}
 	r.awaitWrites(false, holders...)
@@ -59,17 +59,17 @@ func chaosLateWrites(t *testing.T, cluster *chaosCluster, fencing bool) (*chaosR
 	for _, holder := range holders {
 		traps = append(traps, r.relay.Trap(holder.Name(), chaos.Write))
 	}
-	r.awaitTraps("to spring", (*chaos.Trap).Sprung, traps)
+	r.awaitTraps("to be triggered", (*chaos.Trap).Triggered, traps)
 	r.proxies[0].Signal(syscall.SIGSTOP)
-	for _, l := range lanes {
+	for _, l := range partitions {
 		successors = append(successors, r.compete(l, kinds[int(l.partition)%len(kinds)], 1))
 	}
 	r.awaitWrites(false, successors...)
 	r.release(traps)
 	r.proxies[0].Signal(syscall.SIGCONT)
-	r.dismiss(holders...)
+	r.stopLosers(holders...)
 	r.awaitWrites(false, successors...)
-	return r, r.audit(lanes), holders
+	return r, r.audit(partitions), holders
 }
 
 func (r *chaosRig) awaitTraps(what string, met func(*chaos.Trap) bool, traps []*chaos.Trap) {

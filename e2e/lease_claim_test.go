@@ -187,17 +187,17 @@ func TestClaimCommitsAndAbortsFiles(t *testing.T) {
 		r.expectPartitions("files", want)
 		r.expectPartitions("receipts", []string{"first", "last"})
 
-		rival := start(r.b, "rival")
-		records, _ := r.file("files", "rival", 0, 1)
-		harness.Must(t, rival.Begin())
-		refusal := rival.Send(records[0]).Err
+		competitor := start(r.b, "competitor")
+		records, _ := r.file("files", "competitor", 0, 1)
+		harness.Must(t, competitor.Begin())
+		refusal := competitor.Send(records[0]).Err
 		if refusal == nil {
 			t.Fatal("a second producer got the only partition")
 		}
-		if c.Name == client.Librdkafka && !errors.As(rival.Commit(), &refusal) { // it purges the record, and says why at the commit
+		if c.Name == client.Librdkafka && !errors.As(competitor.Commit(), &refusal) { // it purges the record, and says why at the commit
 			t.Fatal("a refused transaction was committed")
 		}
-		t.Logf("the refusal: %v; its abort: %v", refusal, rival.Abort())
+		t.Logf("the refusal: %v; its abort: %v", refusal, competitor.Abort())
 		if text := strings.ToLower(refusal.Text); refusal.Code != kerr.PolicyViolation.Code && !strings.Contains(text, "policy") {
 			t.Errorf("the refusal does not name its cause: %v", refusal)
 		}

@@ -23,7 +23,7 @@ func TestLeaseOutlastsALeaderMoveARestartAndAKill(t *testing.T) {
 	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		r := newLeaseRig(t, s, "1h")
 		s.Place(r.topic, 0, 1, 2, 3)
-		holder, rival := c.Producer(t, client.ProducerConfig{Conn: leaseConn(r.a, "holder")}), r.franz(r.b, "rival")
+		holder, competitor := c.Producer(t, client.ProducerConfig{Conn: leaseConn(r.a, "holder")}), r.franz(r.b, "competitor")
 		holder.MustSend(r.record("start"))
 		r.expectLog(r.topic, "start") // with acks=1, a leader move could lose it until then
 		granted := r.awaitLease(r.b, "held")
@@ -37,7 +37,7 @@ func TestLeaseOutlastsALeaderMoveARestartAndAKill(t *testing.T) {
 		} {
 			upset.do()
 			holder.MustSend(r.record(upset.name))
-			r.expectRefused(rival.Send(r.record("refused")))
+			r.expectRefused(competitor.Send(r.record("refused")))
 			if now := r.awaitLease(r.b, "held"); now != granted {
 				t.Fatalf("after the %s, the lease is %+v and not %+v", upset.name, now, granted)
 			}

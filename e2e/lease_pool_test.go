@@ -97,10 +97,10 @@ func TestLeaseStoresEveryRecordOfAWriterThatPoolsConnections(t *testing.T) {
 				want = append(want, values...)
 			}
 			if c.acks == kafkago.RequireAll {
-				rival, _ := poolWriter(t, r.topic, "rival", proxies[0])
-				rival.RequiredAcks = kafkago.RequireAll
+				competitor, _ := poolWriter(t, r.topic, "competitor", proxies[0])
+				competitor.RequiredAcks = kafkago.RequireAll
 				var failures kafkago.WriteErrors
-				if err := rival.WriteMessages(s.Context(), kafkago.Message{Value: []byte("rival")}); !errors.As(err, &failures) || !errors.Is(failures[0], kafkago.PolicyViolation) {
+				if err := competitor.WriteMessages(s.Context(), kafkago.Message{Value: []byte("competitor")}); !errors.As(err, &failures) || !errors.Is(failures[0], kafkago.PolicyViolation) {
 					t.Errorf("a Writer with another client id got %v", err)
 				}
 			}

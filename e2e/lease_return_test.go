@@ -95,13 +95,13 @@ func TestLeaseWaitsForAHolderThatItsProxyDisconnected(t *testing.T) {
 	holder.MustSend(r.record("one"))
 	restartInOrder(r.a)
 
-	// The rival's first hold is longer than the grace of a holder that left.
-	rival := r.franz(r.a, "rival").SendAsync(r.record("rival"))
-	r.Until("the rival to be put off", func() bool {
-		return rival.Done() || r.a.Metric(`penstock_lease_refusals_total{reason="grace"}`) > 0
+	// The competitor's first hold is longer than the grace of a holder that left.
+	competitor := r.franz(r.a, "competitor").SendAsync(r.record("competitor"))
+	r.Until("the competitor to be put off", func() bool {
+		return competitor.Done() || r.a.Metric(`penstock_lease_refusals_total{reason="grace"}`) > 0
 	})
 	holder.MustSend(r.record("two"))
-	r.expectRefused(rival.Wait()[0])
+	r.expectRefused(competitor.Wait()[0])
 
 	holder.Close()
 	r.writeAndLeave("successor")

@@ -20,28 +20,28 @@ import (
 )
 
 const (
-	crewSize    = 8
-	crewSession = 3 * time.Second
-	crewTimeout = 6 * time.Second
+	workerCount   = 8
+	workerSession = 3 * time.Second
+	workerTimeout = 6 * time.Second
 )
 
-// deed is what a worker does on meeting a record.
-type deed int
+// action is what a worker does with a record.
+type action int
 
 const (
-	succeed deed = iota
+	succeed action = iota
 	nack
 	hang
 	crash
 	leave
 )
 
-// crew is some workers, each of which is replaced when it crashes or leaves. A
+// workerPool is some workers, each of which is replaced when it crashes or leaves. A
 // record's value is its offset in the source.
-type crew struct {
-	*queueScene
+type workerPool struct {
+	*queueFixture
 	// decide is called under the lock. met counts the earlier meetings with the record.
-	decide func(record, attempt, met int) deed
+	decide func(record, attempt, met int) action
 	// outages says that a worker may be cut off, and then meet a stale copy after its successor.
 	outages bool
 
@@ -49,14 +49,14 @@ type crew struct {
 	met      map[int]int
 	attempts map[int]int
 	done     map[int]bool
-	deeds    map[deed]int
+	actions  map[action]int
 	// began, if set, is told of each record before it is worked on.
 	began  func(record int)
 	faults []string
 }
 
-func (c *crew) run(size int) {
-	c.met, c.attempts, c.done, c.deeds = map[int]int{}, map[int]int{}, map[int]bool{}, map[deed]int{}
+func (c *workerPool) run(size int) {
+	c.met, c.attempts, c.done, c.actions = map[int]int{}, map[int]int{}, map[int]bool{}, map[action]int{}
 	ctx, stop := context.WithCancel(context.Background())
 	var workers sync.WaitGroup
 	c.t.Cleanup(func() {
@@ -68,7 +68,7 @@ func (c *crew) run(size int) {
 	for range size {
 		workers.Go(func() {
 			for ctx.Err() == nil {
-				w, err := newWorker(conn, c.group, c.topic, crewSession, kgo.BlockRebalanceOnPoll(), kgo.RebalanceTimeout(2*crewTimeout))
+				w, err := newWorker(conn, c.group, c.topic, workerSession, kgo.BlockRebalanceOnPoll(), kgo.RebalanceTimeout(2*workerTimeout))
 				if err != nil {
 					c.t.Error(err)
 					return
@@ -83,11 +83,11 @@ func (c *crew) run(size int) {
 }
 
 // work commits after each poll, and at each nack.
-func (c *crew) work(ctx context.Context, w *worker) deed {
+func (c *workerPool) work(ctx context.Context, w *worker) action {
 	for ; ctx.Err() == nil; w.AllowRebalance() {
 		records := w.PollRecords(ctx, 500).Records()
 		for _, record := range records {
-			switch what := c.meet(record); what {
+			switch what := c.handle(record); what {
 			case nack:
 				if w.answer(ctx, record, "nack") != nil {
 					return leave // its next commit would acknowledge the record
@@ -95,7 +95,7 @@ func (c *crew) work(ctx context.Context, w *worker) deed {
 			case hang:
 				// It sleeps through its timeout, and wakes to a world that has moved on.
 				select {
-				case <-time.After(crewTimeout + 2*time.Second):
+				case <-time.After(workerTimeout + 2*time.Second):
 				case <-ctx.Done():
 				}
 				return leave
@@ -111,7 +111,7 @@ func (c *crew) work(ctx context.Context, w *worker) deed {
 	return crash
 }
 
-func (c *crew) meet(record *kgo.Record) deed {
+func (c *workerPool) handle(record *kgo.Record) action {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n, _ := strconv.Atoi(string(record.Value))
@@ -123,11 +123,11 @@ func (c *crew) meet(record *kgo.Record) deed {
 		c.began(n)
 	}
 	what := c.decide(n, attempt, c.met[n])
-	c.met[n], c.attempts[n], c.done[n], c.deeds[what] = c.met[n]+1, attempt, c.done[n] || what == succeed, c.deeds[what]+1
+	c.met[n], c.attempts[n], c.done[n], c.actions[what] = c.met[n]+1, attempt, c.done[n] || what == succeed, c.actions[what]+1
 	return what
 }
 
-func (c *crew) finished() (count int) {
+func (c *workerPool) finished() (count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, done := range c.done {
@@ -138,8 +138,8 @@ func (c *crew) finished() (count int) {
 	return count
 }
 
-// awaitFinished has patience for as long as the crew gets on.
-func (c *crew) awaitFinished(count int) {
+// awaitFinished has patience for as long as the workers make progress.
+func (c *workerPool) awaitFinished(count int) {
 	c.t.Helper()
 	for last := c.finished(); last < count; last = c.finished() {
 		c.Until(fmt.Sprintf("more than %d finished records", last), func() bool { return c.finished() > last })
@@ -147,7 +147,7 @@ func (c *crew) awaitFinished(count int) {
 }
 
 // killDispatcher kills the proxy that runs the dispatcher, and starts it again.
-func (c *crew) killDispatcher() {
+func (c *workerPool) killDispatcher() {
 	c.t.Helper()
 	var owner *harness.Proxy
 	c.Until("a proxy to own the dispatcher", func() bool {
@@ -163,7 +163,7 @@ func (c *crew) killDispatcher() {
 }
 
 // audit checks that each record was worked off or is a dead letter, and gives the latter.
-func (c *crew) audit(total int) (dead []int) {
+func (c *workerPool) audit(total int) (dead []int) {
 	c.t.Helper()
 	c.Eventually("the queue to empty", func() error {
 		if figures := c.one.describe().queueFigures; figures.Backlog+figures.InFlight+figures.Retrying > 0 {
@@ -187,22 +187,22 @@ func (c *crew) audit(total int) (dead []int) {
 		c.t.Errorf("%d faults, beginning with:\n%s", len(c.faults), strings.Join(c.faults[:min(len(c.faults), 10)], "\n"))
 	}
 	c.t.Logf("%s: %d records: %d worked off, %d nacks, %d hangs, %d crashes, %d leaves, %d dead letters",
-		c.group, total, c.deeds[succeed], c.deeds[nack], c.deeds[hang], c.deeds[crash], c.deeds[leave], len(dead))
+		c.group, total, c.actions[succeed], c.actions[nack], c.actions[hang], c.actions[crash], c.actions[leave], len(dead))
 	return dead
 }
 
-func crewSettings(settings string) string {
-	return fmt.Sprintf("lanes: 16, ack_timeout: %v, backoff: 50ms, %s", crewTimeout, settings)
+func workerSettings(settings string) string {
+	return fmt.Sprintf("lanes: 16, ack_timeout: %v, backoff: 50ms, %s", workerTimeout, settings)
 }
 
-func newCrew(t *testing.T, settings string) *crew {
-	return &crew{queueScene: newQueueWith(t, suite.Alone(t), "cluster: {heartbeat_timeout: 4s}\n", crewSettings(settings))}
+func newWorkerPool(t *testing.T, settings string) *workerPool {
+	return &workerPool{queueFixture: newQueueWith(t, suite.Alone(t), "cluster: {heartbeat_timeout: 4s}\n", workerSettings(settings))}
 }
 
 func TestAHundredThousandRecordsAllEndAcknowledgedOrDeadLettered(t *testing.T) {
 	const total, poison, hopeless = 100_000, 99_990, 40_000
-	c := newCrew(t, "type: shared, max_retries: 2, max_in_flight: 200")
-	c.decide = func(record, attempt, met int) deed {
+	c := newWorkerPool(t, "type: shared, max_retries: 2, max_in_flight: 200")
+	c.decide = func(record, attempt, met int) action {
 		switch {
 		case record == poison:
 			return crash
@@ -216,7 +216,7 @@ func TestAHundredThousandRecordsAllEndAcknowledgedOrDeadLettered(t *testing.T) {
 		return succeed
 	}
 	c.put(numbersFrom(0, total)...)
-	c.run(crewSize)
+	c.run(workerCount)
 	for _, point := range []int{20_000, 60_000} {
 		c.awaitFinished(point)
 		c.killDispatcher()
@@ -228,15 +228,15 @@ func TestAHundredThousandRecordsAllEndAcknowledgedOrDeadLettered(t *testing.T) {
 }
 
 func TestKeyOrderHoldsThroughJoinsLeavesRetriesAndAKilledDispatcher(t *testing.T) {
-	c := newCrew(t, "type: key_shared, max_retries: 10")
+	c := newWorkerPool(t, "type: key_shared, max_retries: 10")
 	c.keepKeyOrder(c.killDispatcher)
 }
 
 // The workers' proxies run no jobs, so that the freeze leaves no worker with a stale copy.
 func TestKeyOrderHoldsThroughAFrozenDispatchersLateWrite(t *testing.T) {
-	s, settings := suite.Alone(t), crewSettings("type: key_shared, max_retries: 10")
+	s, settings := suite.Alone(t), workerSettings("type: key_shared, max_retries: 10")
 	relay, upstream := s.NewRelay()
-	c := &crew{queueScene: newIdleQueue(t, s, "cluster: {heartbeat_timeout: 4s, roles: []}\n", settings)}
+	c := &workerPool{queueFixture: newIdleQueue(t, s, "cluster: {heartbeat_timeout: 4s, roles: []}\n", settings)}
 	config := upstream + "cluster: {heartbeat_timeout: 4s}\n" + queueSection(settings)
 	owners := []*harness.Proxy{s.StartProxy(config), s.StartProxy(config)}
 	c.one.awaitDispatcher(s)
@@ -244,7 +244,7 @@ func TestKeyOrderHoldsThroughAFrozenDispatchersLateWrite(t *testing.T) {
 }
 
 // keepKeyOrder works off keyed records, with one blow to the dispatcher.
-func (c *crew) keepKeyOrder(strike func()) {
+func (c *workerPool) keepKeyOrder(strike func()) {
 	const total, keys = 6000, 150
 	random, values := rand.New(rand.NewPCG(6, 6)), make([]string, total)
 	keyOf, before, last := make([]int, total), make([]int, total), map[int]int{}
@@ -260,7 +260,7 @@ func (c *crew) keepKeyOrder(strike func()) {
 		}
 		latest[keyOf[n]] = n
 	}
-	c.decide = func(record, attempt, met int) deed {
+	c.decide = func(record, attempt, met int) action {
 		switch {
 		case record%20 == 3 && attempt <= record%3:
 			return nack
@@ -272,7 +272,7 @@ func (c *crew) keepKeyOrder(strike func()) {
 		return succeed
 	}
 	c.put(values...)
-	c.run(crewSize)
+	c.run(workerCount)
 	c.awaitFinished(total / 3)
 	strike()
 	c.awaitFinished(total)

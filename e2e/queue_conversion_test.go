@@ -12,10 +12,10 @@ import (
 	"penstock/e2e/harness"
 )
 
-// newPlainGroup is a queue's scene before there is a queue. Its group has read "old" from the source.
-func newPlainGroup(t *testing.T) (*queueScene, *worker) {
+// newPlainGroup is a queue's fixture before there is a queue. Its group has read "old" from the source.
+func newPlainGroup(t *testing.T) (*queueFixture, *worker) {
 	s := suite.Begin(t)
-	q := &queueScene{Scenario: s, t: t, group: s.Name("mailers"), source: s.Topic("jobs", 2), direct: s.Franz(s.Direct)}
+	q := &queueFixture{Scenario: s, t: t, group: s.Name("mailers"), source: s.Topic("jobs", 2), direct: s.Franz(s.Direct)}
 	q.topic, q.one = q.source+"."+q.group, groupUser{t, s.StartProxy(""), q.group}
 	q.put("old")
 	plain := q.sourceReader(q.one.proxy.Conn())
@@ -23,7 +23,7 @@ func newPlainGroup(t *testing.T) (*queueScene, *worker) {
 	return q, plain
 }
 
-func (q *queueScene) sourceReader(conn client.Conn) *worker {
+func (q *queueFixture) sourceReader(conn client.Conn) *worker {
 	q.t.Helper()
 	w, err := newWorker(conn, q.group, q.source, briefSession)
 	harness.Must(q.t, err)
@@ -32,7 +32,7 @@ func (q *queueScene) sourceReader(conn client.Conn) *worker {
 }
 
 // readSource reads and commits records, which must be the next.
-func (q *queueScene) readSource(w *worker, want ...string) {
+func (q *queueFixture) readSource(w *worker, want ...string) {
 	q.t.Helper()
 	for _, value := range want {
 		fetches := w.PollRecords(q.Context(), 1)
@@ -44,7 +44,7 @@ func (q *queueScene) readSource(w *worker, want ...string) {
 	}
 }
 
-func (q *queueScene) reload(config string) {
+func (q *queueFixture) reload(config string) {
 	q.t.Helper()
 	q.one.proxy.Configure(config)
 	if status, text := q.one.proxy.HTTP(http.MethodPost, "/v1/reload", ""); status != http.StatusOK {
@@ -52,7 +52,7 @@ func (q *queueScene) reload(config string) {
 	}
 }
 
-func (q *queueScene) awaitSourceOffsets(want ...int64) {
+func (q *queueFixture) awaitSourceOffsets(want ...int64) {
 	q.t.Helper()
 	q.Eventually("the group's offsets in the source", func() error {
 		found, err := q.Admin.FetchOffsets(q.Context(), q.group)

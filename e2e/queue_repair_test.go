@@ -14,7 +14,7 @@ import (
 )
 
 // busyQueue has a record that is done, a dead letter, a second attempt in flight, and a backlog of one.
-func busyQueue(t *testing.T) (q *queueScene, held []httpMessage) {
+func busyQueue(t *testing.T) (q *queueFixture, held []httpMessage) {
 	q = newQueue(t, suite.Begin(t), "type: key_shared, lanes: 2, backoff: 10ms")
 	q.put("a=done", "a=dead", "a=held", "a=waits")
 	q.one.settle("ack", q.one.take(1, "")...)
@@ -25,14 +25,14 @@ func busyQueue(t *testing.T) (q *queueScene, held []httpMessage) {
 	return q, held
 }
 
-func (q *queueScene) delete(topic string) {
+func (q *queueFixture) delete(topic string) {
 	q.t.Helper()
 	_, err := q.Admin.DeleteTopic(q.Context(), topic)
 	harness.Must(q.t, err)
 }
 
 // remade deletes a topic, and waits until the proxies have made it again and the dispatcher answers.
-func (q *queueScene) remade(topic string) {
+func (q *queueFixture) remade(topic string) {
 	q.t.Helper()
 	before := q.TopicID(topic)
 	q.delete(topic)
@@ -43,7 +43,7 @@ func (q *queueScene) remade(topic string) {
 	q.one.awaitDispatcher(q.Scenario)
 }
 
-func (q *queueScene) clear(topic string) {
+func (q *queueFixture) clear(topic string) {
 	q.t.Helper()
 	ends, err := q.Admin.ListEndOffsets(q.Context(), topic)
 	harness.Must(q.t, err)
@@ -83,7 +83,7 @@ func TestAQueueOutlivesTheProxiesOwnTopics(t *testing.T) {
 }
 
 func TestAQueueOutlivesItsDeadLetters(t *testing.T) {
-	for name, harm := range map[string]func(*queueScene, string){"cleared": (*queueScene).clear, "deleted": (*queueScene).remade} {
+	for name, harm := range map[string]func(*queueFixture, string){"cleared": (*queueFixture).clear, "deleted": (*queueFixture).remade} {
 		t.Run(name, func(t *testing.T) {
 			q, held := busyQueue(t)
 			harm(q, q.topic+".dlq")
@@ -96,7 +96,7 @@ func TestAQueueOutlivesItsDeadLetters(t *testing.T) {
 }
 
 func TestDeliveriesThatWereDeletedComeAgain(t *testing.T) {
-	for name, harm := range map[string]func(*queueScene, string){"cleared": (*queueScene).clear, "deleted": (*queueScene).remade} {
+	for name, harm := range map[string]func(*queueFixture, string){"cleared": (*queueFixture).clear, "deleted": (*queueFixture).remade} {
 		t.Run(name, func(t *testing.T) {
 			q, held := busyQueue(t)
 			first := q.worker(q.one)

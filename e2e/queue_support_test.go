@@ -16,8 +16,8 @@ import (
 	"penstock/e2e/harness"
 )
 
-// queueScene is a queue over a source of one partition, and two proxies.
-type queueScene struct {
+// queueFixture is a queue over a source of one partition, and two proxies.
+type queueFixture struct {
 	*harness.Scenario
 	t                    *testing.T
 	group, source, topic string
@@ -26,12 +26,12 @@ type queueScene struct {
 }
 
 // newQueue takes the subscription's keys, other than group and source.
-func newQueue(t *testing.T, s *harness.Scenario, settings string) *queueScene {
+func newQueue(t *testing.T, s *harness.Scenario, settings string) *queueFixture {
 	t.Helper()
 	return newQueueWith(t, s, "", settings)
 }
 
-func newQueueWith(t *testing.T, s *harness.Scenario, sections, settings string) *queueScene {
+func newQueueWith(t *testing.T, s *harness.Scenario, sections, settings string) *queueFixture {
 	t.Helper()
 	q := newIdleQueue(t, s, sections, settings)
 	q.one.awaitDispatcher(s)
@@ -39,9 +39,9 @@ func newQueueWith(t *testing.T, s *harness.Scenario, sections, settings string) 
 }
 
 // newIdleQueue waits for no dispatcher.
-func newIdleQueue(t *testing.T, s *harness.Scenario, sections, settings string) *queueScene {
+func newIdleQueue(t *testing.T, s *harness.Scenario, sections, settings string) *queueFixture {
 	t.Helper()
-	q := &queueScene{Scenario: s, t: t, group: s.Name("mailers"), source: s.Topic("jobs", 1), direct: s.Franz(s.Direct)}
+	q := &queueFixture{Scenario: s, t: t, group: s.Name("mailers"), source: s.Topic("jobs", 1), direct: s.Franz(s.Direct)}
 	config := sections + queueSection(settings)
 	q.topic, q.one, q.two = q.source+"."+q.group, groupUser{t, s.StartProxy(config), q.group}, groupUser{t, s.StartProxy(config), q.group}
 	return q
@@ -51,7 +51,7 @@ func queueSection(settings string) string {
 	return fmt.Sprintf("subscriptions: [{group: mailers-$ID, source: jobs-$ID, %s}]", settings)
 }
 
-func (q *queueScene) put(values ...string) {
+func (q *queueFixture) put(values ...string) {
 	q.t.Helper()
 	put(q.t, q.Scenario, q.direct, q.source, 0, values...)
 }
@@ -79,7 +79,7 @@ func newWorker(conn client.Conn, group, topic string, session time.Duration, opt
 	return &worker{franz, func() { die(); franz.CloseAllowingRebalance() }}, err
 }
 
-func (q *queueScene) worker(through groupUser, options ...kgo.Opt) *worker {
+func (q *queueFixture) worker(through groupUser, options ...kgo.Opt) *worker {
 	q.t.Helper()
 	w, err := newWorker(through.proxy.Conn(), q.group, q.topic, briefSession, options...)
 	harness.Must(q.t, err)
@@ -96,7 +96,7 @@ func (w *worker) answer(ctx context.Context, record *kgo.Record, metadata string
 }
 
 // expect reads one record, which must be as given in the form value#attempt.
-func (q *queueScene) expect(w *worker, want string) *kgo.Record {
+func (q *queueFixture) expect(w *worker, want string) *kgo.Record {
 	q.t.Helper()
 	fetches := w.PollRecords(q.Context(), 1)
 	harness.Must(q.t, fetches.Err())
@@ -107,7 +107,7 @@ func (q *queueScene) expect(w *worker, want string) *kgo.Record {
 	return record
 }
 
-func (q *queueScene) answer(w *worker, want, metadata string) *kgo.Record {
+func (q *queueFixture) answer(w *worker, want, metadata string) *kgo.Record {
 	q.t.Helper()
 	record := q.expect(w, want)
 	harness.Must(q.t, w.answer(q.Context(), record, metadata))

@@ -18,7 +18,7 @@ import (
 // kafkaJSWorker runs e2e/programs/kafkajs/worker.js.
 type kafkaJSWorker struct{ *harness.Program }
 
-func (q *queueScene) kafkaJSWorker(settings string) kafkaJSWorker {
+func (q *queueFixture) kafkaJSWorker(settings string) kafkaJSWorker {
 	q.t.Helper()
 	return kafkaJSWorker{q.Spawn(q.NodeCommand("worker.js", q.one.proxy.Addr, q.group, q.topic, settings))}
 }
@@ -71,13 +71,13 @@ func TestLibrdkafkaWorkersThatStartWhileNoDispatcherRunsBothWork(t *testing.T) {
 
 func TestLibrdkafkaWorkersThatMustAskForOffsetsAgainThroughARebalanceBothWork(t *testing.T) {
 	eachGroupClient(t, []client.Client{suite.Client(t, client.Librdkafka)}, func(t *testing.T, s *harness.Scenario, c groupClient) {
-		startWorkersDuring(t, s, c, (*queueScene).blockLog)
+		startWorkersDuring(t, s, c, (*queueFixture).blockLog)
 	})
 }
 
 // blockLog has the queue's log refuse every request, so that no member can be told where to begin.
 // await lets librdkafka's pause between two requests grow to a second, which a whole rebalance fits in.
-func (q *queueScene) blockLog() (await, end func()) {
+func (q *queueFixture) blockLog() (await, end func()) {
 	log := "_penstock." + q.ID + ".queue-log." + q.topic
 	limit := func(bytes string) {
 		results, err := q.Admin.AlterTopicConfigs(q.Context(), []kadm.AlterConfig{{Name: "max.message.bytes", Value: &bytes}}, log)

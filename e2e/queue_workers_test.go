@@ -98,12 +98,12 @@ func TestWorkersThatStartWhileNoDispatcherRunsBothWork(t *testing.T) {
 }
 
 func startWithoutDispatcher(t *testing.T, s *harness.Scenario, c groupClient) {
-	startWorkersDuring(t, s, c, func(*queueScene) (await, end func()) { return func() {}, func() {} })
+	startWorkersDuring(t, s, c, func(*queueFixture) (await, end func()) { return func() {}, func() {} })
 }
 
 // startWorkersDuring starts two workers while no dispatcher runs, and a further fault lasts.
 // It leaves a job in a lane, which their commits must not acknowledge unread.
-func startWorkersDuring(t *testing.T, s *harness.Scenario, c groupClient, fault func(*queueScene) (await, end func())) {
+func startWorkersDuring(t *testing.T, s *harness.Scenario, c groupClient, fault func(*queueFixture) (await, end func())) {
 	const settings = "type: shared, lanes: 4"
 	q := newIdleQueue(t, s, "cluster: {roles: []}\n", settings)
 	dispatcher := s.StartProxy(queueSection(settings))

@@ -82,7 +82,7 @@ func (w *steadyWriter) expectEachOnce() {
 	w.stop()
 	var next int64
 	for _, value := range client.Values(w.s.ReadAll(w.topic, client.ReadUncommitted)) {
-		if value == rivalValue {
+		if value == competitorValue {
 			continue
 		}
 		if want := fmt.Sprintf(`{"id":%d}`, next); value != want {
@@ -103,15 +103,15 @@ func (w *steadyWriter) expectUndisturbed() {
 	}
 }
 
-const rivalValue = `{"id":"rival"}`
+const competitorValue = `{"id":"competitor"}`
 
-// writeAsRival returns the error code that a new producer's one write gets.
-func writeAsRival(t *testing.T, p *harness.Proxy, topic string) int16 {
+// writeAsCompetitor returns the error code that a new producer's one write gets.
+func writeAsCompetitor(t *testing.T, p *harness.Proxy, topic string) int16 {
 	conn := p.Conn()
-	conn.ClientID = "rival"
-	rival := suite.Client(t, client.FranzGo).Producer(t, client.ProducerConfig{Conn: conn})
-	defer rival.Close()
-	if result := rival.Send(client.Record{Topic: topic, Value: rivalValue}); result.Err != nil {
+	conn.ClientID = "competitor"
+	competitor := suite.Client(t, client.FranzGo).Producer(t, client.ProducerConfig{Conn: conn})
+	defer competitor.Close()
+	if result := competitor.Send(client.Record{Topic: topic, Value: competitorValue}); result.Err != nil {
 		return result.Err.Code
 	}
 	return 0
@@ -147,18 +147,18 @@ func TestReloadChangesPoliciesUnderLiveConnections(t *testing.T) {
 	topic := s.Topic("ledger", 1)
 	p := s.StartProxy("")
 	writer := startSteadyWriter(t, s, p.Conn(), topic)
-	expectRival := func(want int16) {
+	expectCompetitor := func(want int16) {
 		t.Helper()
-		if got := writeAsRival(t, p, topic); got != want {
+		if got := writeAsCompetitor(t, p, topic); got != want {
 			t.Fatalf("a second producer got error code %d, want %d", got, want)
 		}
 	}
-	expectRival(0)
+	expectCompetitor(0)
 
 	const policies = "leases: [{topic: ledger-$ID}]\nsow: [{name: table-$ID, source: ledger-$ID, key: [/id]}]\n"
 	p.Configure(policies)
 	s.Until("the running producer to get the lease", func() bool { return strings.Contains(p.Penstock("leases", "list").Stdout, topic) })
-	expectRival(kerr.PolicyViolation.Code)
+	expectCompetitor(kerr.PolicyViolation.Code)
 	p.AwaitStatus("/v1/sow/"+s.Name("table")+"/keys/0", http.StatusOK)
 
 	p.WriteConfig("upstream: {brokers: [kafka:9092]}\nleasse: []\n")
@@ -168,11 +168,11 @@ func TestReloadChangesPoliciesUnderLiveConnections(t *testing.T) {
 	if status, body := p.HTTP(http.MethodPost, "/v1/reload", ""); status != http.StatusUnprocessableEntity || p.Metric("penstock_config_stale") != 1 {
 		t.Errorf("a refused reload answered %d %s, or does not show in the metrics", status, body)
 	}
-	expectRival(kerr.PolicyViolation.Code)
+	expectCompetitor(kerr.PolicyViolation.Code)
 
 	p.Configure("log: {level: debug}")
 	awaitProxyStatus(s, p, "the policies to go", func(now proxyStatus) bool { return now.Policy == "" && now.LastReload.Error == "" })
-	expectRival(0)
+	expectCompetitor(0)
 	p.AwaitLog("connection closed: client_closed") // a debug line
 	p.AwaitStatus("/v1/sow/"+s.Name("table"), http.StatusNotFound)
 	p.Signal(syscall.SIGHUP)

@@ -21,7 +21,7 @@ import (
 	"penstock/e2e/internal/ports"
 )
 
-// The topic is leased and the group exclusive, so the lease and the seat change proxies too.
+// The topic is leased and the group exclusive, so the lease and the active member change proxies too.
 func TestARollingRestartLosesAndRepeatsNothing(t *testing.T) {
 	brokers := []int32{1, 2, 3}
 	s, cluster := suite.BeginAlone(t, kraft.Config{Controllers: brokers})

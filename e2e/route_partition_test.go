@@ -49,8 +49,8 @@ func TestEachSourcePartitionKeepsAnExclusivePartition(t *testing.T) {
 leases: [{topic: out-$ID, grace: 1s}]
 routes: [{name: route-$ID, source: in-$ID, rules: [{to: {kafka: {topic: out-$ID, partitioning: exclusive}}}]}]
 `)
-	rival := s.Franz(p.Conn())
-	harness.Must(t, rival.ProduceSync(s.Context(), &kgo.Record{Topic: out, Partition: 1, Value: []byte("rival")}).FirstErr())
+	competitor := s.Franz(p.Conn())
+	harness.Must(t, competitor.ProduceSync(s.Context(), &kgo.Record{Topic: out, Partition: 1, Value: []byte("competitor")}).FirstErr())
 	a, b := newStreamWriter(t, s, source, "a"), newStreamWriter(t, s, source, "b")
 	a.write(0, "a1").write(1, "A1")
 	b.write(0, "b1").write(1, "B1")
@@ -58,16 +58,16 @@ routes: [{name: route-$ID, source: in-$ID, rules: [{to: {kafka: {topic: out-$ID,
 	b.write(0, "b2").end(kgo.TryCommit)
 	a.end(kgo.TryCommit)
 	awaitHandled(s, p, 7)
-	if err := rival.ProduceSync(s.Context(), &kgo.Record{Topic: out, Partition: 2}).FirstErr(); !errors.Is(err, kerr.PolicyViolation) {
+	if err := competitor.ProduceSync(s.Context(), &kgo.Record{Topic: out, Partition: 2}).FirstErr(); !errors.Is(err, kerr.PolicyViolation) {
 		t.Errorf("a write to the route's partition got %v", err)
 	}
 	// The partition of its own number is free now, and the route stays where it is.
-	rival.Close()
+	competitor.Close()
 	p.Stop()
 	p.Start()
 	b.write(1, "B2").end(kgo.TryCommit)
 	awaitHandled(s, p, 8, out)
-	if got := valuesByPartition(s, out); got != "map[0:[b1 b2 a1 a2] 1:[rival] 2:[B1 A1 A2 B2]]" {
+	if got := valuesByPartition(s, out); got != "map[0:[b1 b2 a1 a2] 1:[competitor] 2:[B1 A1 A2 B2]]" {
 		t.Errorf("the partitions have %s", got)
 	}
 }

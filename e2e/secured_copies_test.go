@@ -44,16 +44,16 @@ routes:
 	cardRecord = `{"id":1,"card":"4111"}`
 )
 
-// payScene has the topic pay, which the teller may read and the stranger may not, and the open topic news.
-type payScene struct {
+// payFixture has the topic pay, which the teller may read and the stranger may not, and the open topic news.
+type payFixture struct {
 	*harness.Secured
 	t                     *testing.T
 	own, teller, stranger *client.SASL
 	p                     *harness.Proxy
 }
 
-func newPayScene(t *testing.T, s *harness.Secured, policies string) *payScene {
-	x := &payScene{Secured: s, t: t, own: s.User("penstock", "PLAIN"), teller: s.User("teller", "PLAIN"), stranger: s.User("stranger", "PLAIN")}
+func newPayFixture(t *testing.T, s *harness.Secured, policies string) *payFixture {
+	x := &payFixture{Secured: s, t: t, own: s.User("penstock", "PLAIN"), teller: s.User("teller", "PLAIN"), stranger: s.User("stranger", "PLAIN")}
 	pay, news := s.Topic("pay", 1), s.Topic("news", 1)
 	s.Grant(x.own.Username, onTopic(kmsg.ACLOperationAll, pay))
 	s.Grant(x.teller.Username, onTopic(kmsg.ACLOperationRead, pay))
@@ -63,30 +63,30 @@ func newPayScene(t *testing.T, s *harness.Secured, policies string) *payScene {
 	return x
 }
 
-func (x *payScene) config(policies string) string {
+func (x *payFixture) config(policies string) string {
 	return securedSetup{listener: harness.LoginListener, upstream: identityOf(x.own), rest: policies}.yaml(x.Secured)
 }
 
-func (x *payScene) write(topic string, values ...string) {
+func (x *payFixture) write(topic string, values ...string) {
 	for _, value := range values {
 		harness.Must(x.t, x.Franz(x.Direct).ProduceSync(x.Context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
 	}
 }
 
 // filled waits until a copy has a record, and returns its name.
-func (x *payScene) filled(name string) string {
+func (x *payFixture) filled(name string) string {
 	topic := strings.ReplaceAll(name, "$ID", x.ID)
 	x.AwaitTopic(topic)
 	x.Until(topic+" to have a record", func() bool { return len(x.ReadAll(topic, client.ReadCommitted)) > 0 })
 	return topic
 }
 
-func (x *payScene) as(user *client.SASL, options ...kgo.Opt) *kgo.Client {
+func (x *payFixture) as(user *client.SASL, options ...kgo.Opt) *kgo.Client {
 	return x.Franz(loginAt(x.Secured, x.p.Addr, user), options...)
 }
 
 // fetch gives the error of one Fetch, by the topic's id or, in a version that has none, by its name.
-func (x *payScene) fetch(user *client.SASL, topic string, version int16) error {
+func (x *payFixture) fetch(user *client.SASL, topic string, version int16) error {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), version)
 	franz := x.as(user, kgo.MaxVersions(versions))
@@ -98,7 +98,7 @@ func (x *payScene) fetch(user *client.SASL, topic string, version int16) error {
 	return kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode)
 }
 
-func (x *payScene) expectClosed(user *client.SASL, topics ...string) {
+func (x *payFixture) expectClosed(user *client.SASL, topics ...string) {
 	x.t.Helper()
 	for _, topic := range topics {
 		for _, version := range []int16{12, 13} {
@@ -109,7 +109,7 @@ func (x *payScene) expectClosed(user *client.SASL, topics ...string) {
 	}
 }
 
-func (x *payScene) expectOpen(user *client.SASL, topics ...string) {
+func (x *payFixture) expectOpen(user *client.SASL, topics ...string) {
 	x.t.Helper()
 	for _, topic := range topics {
 		if err := x.fetch(user, topic, 13); err != nil {
@@ -119,7 +119,7 @@ func (x *payScene) expectOpen(user *client.SASL, topics ...string) {
 }
 
 // poll reads until it has met what is wanted: a value, or with none a refusal. It returns all the values.
-func (x *payScene) poll(reader *kgo.Client, value string) (values []string) {
+func (x *payFixture) poll(reader *kgo.Client, value string) (values []string) {
 	x.t.Helper()
 	for ctx := x.Context(); ; {
 		fetches := reader.PollFetches(ctx)
@@ -149,7 +149,7 @@ func TestWhereTopicsWithNoACLAreOpen(t *testing.T) {
 	}
 	for _, c := range suite.Sample(t, client.Any) {
 		t.Run(c.Name+" reads a table only if it may read the source", func(t *testing.T) {
-			x := newPayScene(t, begin(t), payTable)
+			x := newPayFixture(t, begin(t), payTable)
 			member := func(user *client.SASL) *client.Consumer {
 				return c.Consumer(t, client.ConsumerConfig{Conn: loginAt(x.Secured, x.p.Addr, user), Group: x.Name(user.Username), Topics: []string{x.filled("table-$ID")}})
 			}
@@ -164,7 +164,7 @@ func TestWhereTopicsWithNoACLAreOpen(t *testing.T) {
 }
 
 func everyCopyIsAsClosedAsItsSource(t *testing.T, s *harness.Secured) {
-	x := newPayScene(t, s, payPolicies)
+	x := newPayFixture(t, s, payPolicies)
 	var copies []string
 	for _, name := range []string{"table-$ID", "table-$ID.errors", "view-$ID", "joined-$ID", "merged-$ID", "merged-$ID.errors", "routed-$ID", "route-$ID.errors"} {
 		copies = append(copies, x.filled(name))
@@ -228,7 +228,7 @@ func everyCopyIsAsClosedAsItsSource(t *testing.T, s *harness.Secured) {
 	s.Until("a new source to close the table", func() bool { return errors.Is(x.fetch(x.teller, s.Name("merged"), 13), kerr.TopicAuthorizationFailed) })
 }
 
-func (x *payScene) checkedCopies(verdict string) (named []string) {
+func (x *payFixture) checkedCopies(verdict string) (named []string) {
 	outcome := x.Penstock("check", "--config", x.p.ConfigFile, "--connect")
 	expectOutcome(x.t, outcome, 0, "", "")
 	for _, line := range regexp.MustCompile(verdict+` +(\S+) .*no ACL of its own, and holds records of .*`+x.Name("pay")).FindAllStringSubmatch(outcome.Stdout, -1) {
@@ -238,7 +238,7 @@ func (x *payScene) checkedCopies(verdict string) (named []string) {
 }
 
 func anACLOfItsOwnOpensACopy(t *testing.T, s *harness.Secured) {
-	x := newPayScene(t, s, strings.TrimSuffix(payTable, "]")+", {name: view-$ID, source: table-$ID, filter: /id > 0}]")
+	x := newPayFixture(t, s, strings.TrimSuffix(payTable, "]")+", {name: view-$ID, source: table-$ID, filter: /id > 0}]")
 	table, view, owner := x.filled("table-$ID"), x.filled("view-$ID"), s.User("owner", "PLAIN")
 	s.Grant(x.own.Username, onTopic(kmsg.ACLOperationAll, table))
 	s.Grant(x.stranger.Username, onTopic(kmsg.ACLOperationRead, table))
@@ -266,7 +266,7 @@ func anACLOfItsOwnOpensACopy(t *testing.T, s *harness.Secured) {
 }
 
 func aSharedACLDoesNotOpenACopy(t *testing.T, s *harness.Secured) {
-	x := newPayScene(t, s, "sow: [{name: pay-$ID.sow, source: pay-$ID, key: [/id]}]")
+	x := newPayFixture(t, s, "sow: [{name: pay-$ID.sow, source: pay-$ID, key: [/id]}]")
 	table, family := x.filled("pay-$ID.sow"), harness.Right{Operation: kmsg.ACLOperationAll, Resource: kmsg.ACLResourceTypeTopic, Name: s.Name("pay"), Prefixed: true}
 	s.Grant("*", family)
 	s.Deny(x.stranger.Username, onTopic(kmsg.ACLOperationRead, s.Name("pay")))
@@ -280,7 +280,7 @@ func aSharedACLDoesNotOpenACopy(t *testing.T, s *harness.Secured) {
 
 // Each reader has an open topic too, which must flow throughout.
 func sessionsFollowAChangeOfRights(t *testing.T, s *harness.Secured) {
-	x := newPayScene(t, s, payTable)
+	x := newPayFixture(t, s, payTable)
 	table, news := x.filled("table-$ID"), s.Name("news")
 	options := []kgo.Opt{kgo.ConsumeTopics(table, news), kgo.FetchMaxWait(200 * time.Millisecond)}
 	readers := []*kgo.Client{x.as(x.stranger, options...)}
@@ -318,7 +318,7 @@ func sessionsFollowAChangeOfRights(t *testing.T, s *harness.Secured) {
 
 // A later request of a session need not name its topics.
 func aSessionServesOnlyItsOwnConnection(t *testing.T, s *harness.Secured) {
-	x := newPayScene(t, s, payTable)
+	x := newPayFixture(t, s, payTable)
 	open := func(franz *kgo.Client, topic string) int32 {
 		request := fetchFrom(topic, s.TopicID(topic), 0, 0, 1<<20)
 		request.SessionEpoch = 0
@@ -344,7 +344,7 @@ func aSessionServesOnlyItsOwnConnection(t *testing.T, s *harness.Secured) {
 
 func aCopyOutlastsItsDefinition(t *testing.T, s *harness.Secured) {
 	const otherPolicy = "leases: [{topic: ledger-$ID}]"
-	x := newPayScene(t, s, otherPolicy)
+	x := newPayFixture(t, s, otherPolicy)
 	u := tableUser{s.Scenario, t, x.p}
 	u.call(http.StatusCreated, "", "PUT /v1/sow/table-$ID/definition", `{"source":"pay-$ID","key":["/id"]}`)
 	u.run(0, "", "", "groups", "create", "workers-$ID", "--type", "shared", "--source", "pay-$ID")
@@ -368,7 +368,7 @@ func aCopyOutlastsItsDefinition(t *testing.T, s *harness.Secured) {
 	s.Eventually("a new topic of that name to be no copy", func() error { return x.fetch(x.stranger, table, 13) })
 }
 
-func (x *payScene) awaitRemembered(copies ...string) {
+func (x *payFixture) awaitRemembered(copies ...string) {
 	x.Until("the control log to have the copies", func() bool {
 		log := fmt.Sprint(client.Values(x.ReadAll("_penstock."+x.ID+".control", client.ReadUncommitted)))
 		return !slices.ContainsFunc(copies, func(topic string) bool { return !strings.Contains(log, `"copy/`+topic+`"`) })
@@ -378,7 +378,7 @@ func (x *payScene) awaitRemembered(copies ...string) {
 func aCopyKeepsItsEarlierSources(t *testing.T, s *harness.Secured) {
 	const routes = "routes: [{name: route-$ID, source: %s-$ID, start: earliest, default: rollback, rules: [{all: [/id = 1], to: {kafka: %s}}]}]\n"
 	calculated, bystander := s.Topic("out-1", 1), s.Topic("out-2", 1)
-	x := newPayScene(t, s, fmt.Sprintf(routes, "pay", `{topic: {expr: "CONCAT('out-', /id, '-$ID')"}, allow: ["out-*-$ID"]}`)+
+	x := newPayFixture(t, s, fmt.Sprintf(routes, "pay", `{topic: {expr: "CONCAT('out-', /id, '-$ID')"}, allow: ["out-*-$ID"]}`)+
 		strings.TrimSuffix(payTable, "]")+", {name: view-$ID, source: table-$ID, filter: /id > 0}]")
 	x.filled(calculated)
 	failed, table, view := x.filled("route-$ID.errors"), x.filled("table-$ID"), x.filled("view-$ID")
@@ -398,7 +398,7 @@ func aCopyKeepsItsEarlierSources(t *testing.T, s *harness.Secured) {
 
 func TestAReaderOfOnlyATableNeedsNoRightToItsSource(t *testing.T) {
 	s := suite.BeginSecured(t)
-	x := &payScene{Secured: s, t: t, own: trustedUser(s, "penstock", scram), stranger: s.User("stranger", scram)}
+	x := &payFixture{Secured: s, t: t, own: trustedUser(s, "penstock", scram), stranger: s.User("stranger", scram)}
 	x.write(s.Topic("pay", 1), cardRecord)
 	x.p = s.StartProxy(x.config(payTable))
 	table := x.filled("table-$ID")

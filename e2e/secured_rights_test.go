@@ -54,11 +54,11 @@ func expectPoliciesToWork(t *testing.T, s *harness.Secured, p *harness.Proxy, c 
 		t.Errorf("the tables read %v", got)
 	}
 
-	rival := suite.Client(t, client.FranzGo)
-	if err := rival.Producer(t, client.ProducerConfig{Conn: conn}).Send(entry).Err; err == nil || err.Code != kerr.PolicyViolation.Code {
+	competitor := suite.Client(t, client.FranzGo)
+	if err := competitor.Producer(t, client.ProducerConfig{Conn: conn}).Send(entry).Err; err == nil || err.Code != kerr.PolicyViolation.Code {
 		t.Errorf("a second producer got %v", err)
 	}
-	second := rival.Consumer(t, member)
+	second := competitor.Consumer(t, member)
 	_ = second.AwaitError(kerr.GroupMaxSizeReached.Code)
 	second.Kill()
 }

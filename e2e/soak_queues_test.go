@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	soakKeys, soakCrewSize = 40, 3
+	soakKeys, soakWorkers = 40, 3
 	// soakBacklog is where the producer waits for the workers, so that a long run ends as soon as a short one.
 	soakBacklog = 600
 	// One record in soakHopeless is always nacked.
@@ -22,7 +22,7 @@ const (
 // queue feeds one source to a shared and a key-shared subscription, whose workers nack, crash and leave.
 func (s *soak) queue(source string) (audit func()) {
 	hopeless := func(record int) bool { return record%soakHopeless == 50 }
-	unreliable := func(record, attempt, met int) deed {
+	unreliable := func(record, attempt, met int) action {
 		switch {
 		case record%20 == 3 && attempt <= record%3:
 			return nack
@@ -33,8 +33,8 @@ func (s *soak) queue(source string) (audit func()) {
 		}
 		return succeed
 	}
-	shared, keyed := s.newCrew("shared", source), s.newCrew("keyed", source)
-	shared.decide = func(record, attempt, met int) deed {
+	shared, keyed := s.newWorkerPool("shared", source), s.newWorkerPool("keyed", source)
+	shared.decide = func(record, attempt, met int) action {
 		if hopeless(record) {
 			return nack
 		}
@@ -46,8 +46,8 @@ func (s *soak) queue(source string) (audit func()) {
 			keyed.faults = append(keyed.faults, fmt.Sprintf("record %d came before %d of the same key was done", record, before))
 		}
 	}
-	shared.run(soakCrewSize)
-	keyed.run(soakCrewSize)
+	shared.run(soakWorkers)
+	keyed.run(soakWorkers)
 
 	producer, total := s.Franz(s.load.conn), 0
 	stop := s.load.repeat("the queues' producer", func(ctx context.Context) error {
@@ -80,12 +80,12 @@ func (s *soak) queue(source string) (audit func()) {
 	}
 }
 
-func (s *soak) newCrew(name, source string) *crew {
+func (s *soak) newWorkerPool(name, source string) *workerPool {
 	group := s.Name(name)
-	q := &queueScene{
+	q := &queueFixture{
 		Scenario: s.Scenario, t: s.t, group: group, source: source, topic: source + "." + group,
 		one: groupUser{s.t, s.proxies[0], group}, two: groupUser{s.t, s.proxies[1], group},
 	}
 	q.one.awaitDispatcher(s.Scenario)
-	return &crew{queueScene: q, outages: true}
+	return &workerPool{queueFixture: q, outages: true}
 }

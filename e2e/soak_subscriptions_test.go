@@ -19,14 +19,14 @@ import (
 )
 
 const (
-	soakRivals = 3
+	soakCompetitors = 3
 	// soakShift is how many records a member takes before it leaves or crashes.
 	soakShift   = 40
 	soakSession = 6 * time.Second
 )
 
-// rivalry is consumers that keep trying to get into a group of which one member at a time may work.
-type rivalry struct {
+// contest is consumers that keep trying to get into a group of which one member at a time may work.
+type contest struct {
 	*soak
 	group, topic string
 	seen         sync.Map // by value
@@ -34,8 +34,8 @@ type rivalry struct {
 }
 
 func (s *soak) subscribe(name, topic string) (audit func()) {
-	r := &rivalry{soak: s, group: s.Name(name), topic: topic}
-	for range soakRivals {
+	r := &contest{soak: s, group: s.Name(name), topic: topic}
+	for range soakCompetitors {
 		shifts := 0
 		s.load.repeat("a consumer of "+r.group, func(ctx context.Context) error {
 			w, err := newWorker(s.load.conn, r.group, topic, soakSession)
@@ -56,7 +56,7 @@ func (s *soak) subscribe(name, topic string) (audit func()) {
 }
 
 // work signs each commit with the generation and the member, and reports whether it did a whole shift.
-func (r *rivalry) work(ctx context.Context, w *worker) bool {
+func (r *contest) work(ctx context.Context, w *worker) bool {
 	signed := kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
 		for _, topic := range request.Topics {
 			for i := range topic.Partitions {
@@ -83,7 +83,7 @@ func (r *rivalry) work(ctx context.Context, w *worker) bool {
 }
 
 // audit reads the commits that the brokers accepted. No generation may have two members' commits.
-func (r *rivalry) audit() {
+func (r *contest) audit() {
 	records := r.ReadAll(r.topic, client.ReadUncommitted)
 	r.Eventually(r.group+" to have read every record", func() error {
 		for _, record := range records {

@@ -19,12 +19,12 @@ import (
 )
 
 const (
-	soakLanesPerMode = 6
+	soakPartitionsPerMode = 6
 	// elder is the proxy that is never killed, so that a leak has the whole run to show.
 	elder = 0
 )
 
-// Each target has one partition, so that it is audited as any other lane. These rules go on from chaosLeases.
+// Each target has one partition, so that it is audited as any other partition. These rules go on from chaosLeases.
 const soakClaims = `
   - {topic: files0-$ID, claim_topic: claim0-$ID, grace: 1s}
   - {topic: files1-$ID, claim_topic: claim1-$ID, grace: 1s}
@@ -51,12 +51,12 @@ func TestSoakEveryFeature(t *testing.T) {
 	s := &soak{chaosRig: startChaosCluster(t).newRig(t)}
 	defer s.saveLogs(t.ArtifactDir())
 	s.load = &workload{s.Scenario, t, client.Conn{Bootstrap: ports.Addr(s.front)}}
-	tables := newRandomScene(t, s.Scenario)
+	tables := newRandomFixture(t, s.Scenario)
 	payments, jobs := s.Topic("masked", paymentPartitions), s.Topic("jobs", 1)
 	routed := [2]string{s.Topic("even", paymentPartitions), s.Topic("odd", paymentPartitions)}
-	var claims []*chaosLane
+	var claims []*chaosPartition
 	for i := range 2 {
-		claims = append(claims, &chaosLane{mode: "exclusive", topic: s.Topic(fmt.Sprint("files", i), 1), claim: s.Name(fmt.Sprint("claim", i))})
+		claims = append(claims, &chaosPartition{mode: "exclusive", topic: s.Topic(fmt.Sprint("files", i), 1), claim: s.Name(fmt.Sprint("claim", i))})
 	}
 	s.startProxies(chaosProxies, fmt.Sprintf(chaosLeases, true)+soakClaims+soakSubscriptions+randomTablesConfig+paymentRules+paymentRoutes+
 		"cluster: {heartbeat_timeout: 5s}")
@@ -71,15 +71,15 @@ func TestSoakEveryFeature(t *testing.T) {
 		{"payments", s.load.pay(payments, routed)}, {"tables", tables.play(workloadPace)}, {"queues", s.queue(jobs)},
 		{"the exclusive group", s.subscribe("exclusive", payments)}, {"the failover group", s.subscribe("failover", payments)},
 	}
-	run := s.begin(soakSeed(t), soakLanesPerMode, claims...)
+	run := s.begin(soakSeed(t), soakPartitionsPerMode, claims...)
 	began, rounds, usage := time.Now(), 0, usageLog{}
 	audits = slices.Insert(audits, 0,
-		soakAudit{"usage", func() { usage.expectFlat(t) }}, soakAudit{"leases", func() { run.conclude(rounds * len(run.lanes)) }})
+		soakAudit{"usage", func() { usage.expectFlat(t) }}, soakAudit{"leases", func() { run.conclude(rounds * len(run.partitions)) }})
 	// Deferred, so that all report their counts even if a round or another audit has ended the test.
 	for _, a := range slices.Backward(audits) {
 		defer a.run(t)
 	}
-	// However short the run, every fault strikes once.
+	// However short the run, every fault is injected once.
 	for ; (rounds < len(faults) || time.Since(began) < length) && !t.Failed(); rounds++ {
 		if rounds%len(faults) == 0 {
 			run.shuffled(faults)

@@ -193,17 +193,17 @@ func TestExclusiveGroupAdmitsOneOfARaceAndKeepsItThroughProxyRestarts(t *testing
 		loser.Close()
 		members := g.memberIDs()
 
-		// A rival of the other protocol comes while the member cannot answer.
+		// A competitor of the other protocol comes while the member cannot answer.
 		c.protocol = map[client.Protocol]client.Protocol{
 			client.DefaultProtocol: client.KIP848Protocol, client.KIP848Protocol: client.DefaultProtocol,
 		}[c.protocol]
 		for _, stop := range []func(){g.one.Kill, g.one.Stop} {
 			stop()
-			rival := g.start(c, g.two)
-			g.Until("the rival to wait", func() bool { return g.two.Metric("penstock_subscription_joins_waiting") > 0 })
+			competitor := g.start(c, g.two)
+			g.Until("the competitor to wait", func() bool { return g.two.Metric("penstock_subscription_joins_waiting") > 0 })
 			g.one.Start()
-			g.expectRefused(rival)
-			rival.Close()
+			g.expectRefused(competitor)
+			competitor.Close()
 			winner.AwaitAssignment(2)
 			if now := g.memberIDs(); len(now) != 1 || !slices.Equal(now, members) {
 				t.Fatalf("the members went from %v to %v", members, now)

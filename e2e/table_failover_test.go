@@ -12,7 +12,7 @@ import (
 )
 
 // maintainer gives the proxy that runs the job, and the other one.
-func (s *tableScene) maintainer() (owner, other *harness.Proxy) {
+func (s *tableFixture) maintainer() (owner, other *harness.Proxy) {
 	s.Until("one proxy to own the job", func() bool {
 		owner, other = s.proxies[0], s.proxies[1]
 		if other.Metric("penstock_jobs_owned") == 1 {

@@ -18,7 +18,7 @@ import (
 type modelCheck func(want map[string]tableState) error
 
 // startConsumers starts one for each proxy and isolation level.
-func (s *randomScene) startConsumers() map[string]modelCheck {
+func (s *randomFixture) startConsumers() map[string]modelCheck {
 	checks, tables := map[string]modelCheck{}, map[string]string{}
 	for table := range maps.Keys(recompute(nil, nil)) {
 		tables[s.Name(table)] = table
@@ -50,11 +50,11 @@ func writtenOnce(key string) bool {
 	return id < httpWriter*keysEach
 }
 
-func (s *randomScene) replay(records []client.Record) *replica {
+func (s *randomFixture) replay(records []client.Record) *replica {
 	return s.replayInto(newReplica(nil), records)
 }
 
-func (s *randomScene) replayInto(r *replica, records []client.Record) *replica {
+func (s *randomFixture) replayInto(r *replica, records []client.Record) *replica {
 	for _, record := range records {
 		if record.Tombstone {
 			r.remove(record.Key)
@@ -82,7 +82,7 @@ type modelWatcher struct {
 	replica *replica
 }
 
-func (w *modelWatcher) run(ctx context.Context, s *randomScene, p *harness.Proxy) {
+func (w *modelWatcher) run(ctx context.Context, s *randomFixture, p *harness.Proxy) {
 	retry := time.NewTicker(4 * writePace)
 	defer retry.Stop()
 	for ; ctx.Err() == nil; <-retry.C {

@@ -40,8 +40,8 @@ const (
 	writePace            = 50 * time.Millisecond
 )
 
-// randomScene is writers and readers of the same tables on several proxies.
-type randomScene struct {
+// randomFixture is writers and readers of the same tables on several proxies.
+type randomFixture struct {
 	*harness.Scenario
 	t       *testing.T
 	proxies []*harness.Proxy
@@ -54,15 +54,15 @@ type randomScene struct {
 	cities map[int]string
 }
 
-func newRandomScene(t *testing.T, s *harness.Scenario) *randomScene {
+func newRandomFixture(t *testing.T, s *harness.Scenario) *randomFixture {
 	s.Topic("orders", 3)
 	s.Topic("shops", 2, "cleanup.policy=compact")
-	return &randomScene{Scenario: s, t: t, orders: map[int]modelRow{}, cities: map[int]string{}}
+	return &randomFixture{Scenario: s, t: t, orders: map[int]modelRow{}, cities: map[int]string{}}
 }
 
 // It runs alone, since four jobs that never rest are all that a small cluster can bear.
 func TestTablesEqualTheirModelWhileMaintainersAreKilledAndFrozen(t *testing.T) {
-	s := newRandomScene(t, suite.Alone(t))
+	s := newRandomFixture(t, suite.Alone(t))
 	relay, upstream := s.NewRelay()
 	config := upstream + randomTablesConfig + "cluster: {heartbeat_timeout: 4s}"
 	s.proxies = []*harness.Proxy{s.StartProxy(config), s.StartProxy(config)}
@@ -85,13 +85,13 @@ func TestTablesEqualTheirModelWhileMaintainersAreKilledAndFrozen(t *testing.T) {
 
 func maintainerOf(table string) string { return "sow/" + table }
 
-func (s *randomScene) awaitWrites() {
+func (s *randomFixture) awaitWrites() {
 	before := s.writes.Load()
 	s.Until("more writes", func() bool { return s.writes.Load() > before+60 || s.t.Failed() })
 }
 
 // play starts the readers and the writers. audit stops the writers, and compares every reader with the model.
-func (s *randomScene) play(every time.Duration) (audit func()) {
+func (s *randomFixture) play(every time.Duration) (audit func()) {
 	t := s.t
 	s.awaitReady()
 	reading, stopReading := context.WithCancel(t.Context())
@@ -128,7 +128,7 @@ func (s *randomScene) play(every time.Duration) (audit func()) {
 	}
 }
 
-func (s *randomScene) expectModel(checks map[string]modelCheck) {
+func (s *randomFixture) expectModel(checks map[string]modelCheck) {
 	t, want := s.t, recompute(s.orders, s.cities)
 	s.awaitReady()
 	for _, p := range s.proxies {
@@ -155,7 +155,7 @@ func (s *randomScene) expectModel(checks map[string]modelCheck) {
 	t.Logf("%d writes, %d readers; the table has %d committed records and %d aborted", s.writes.Load(), len(checks), len(committed), len(all)-len(committed))
 }
 
-func (s *randomScene) awaitReady() {
+func (s *randomFixture) awaitReady() {
 	for _, p := range s.proxies {
 		for table := range recompute(nil, nil) {
 			p.AwaitStatus("/v1/sow/"+s.Name(table)+"?limit=0", http.StatusOK)
@@ -164,12 +164,12 @@ func (s *randomScene) awaitReady() {
 }
 
 // owner gives the proxy that maintains the first table, and the other.
-func (s *randomScene) owner() (owner, other *harness.Proxy) {
+func (s *randomFixture) owner() (owner, other *harness.Proxy) {
 	owner = s.Owner(maintainerOf(s.Name("latest")), s.proxies...)
 	return owner, s.proxies[1-slices.Index(s.proxies, owner)]
 }
 
-func (s *randomScene) query(p *harness.Proxy, table string) *replica {
+func (s *randomFixture) query(p *harness.Proxy, table string) *replica {
 	var answer struct{ Records []watchedRow }
 	harness.Must(s.t, json.Unmarshal([]byte(p.AwaitStatus("/v1/sow/"+s.Name(table), http.StatusOK)), &answer))
 	r := newReplica(nil)
@@ -180,7 +180,7 @@ func (s *randomScene) query(p *harness.Proxy, table string) *replica {
 }
 
 // nextWrite changes the model, and gives the record that does the same to the table.
-func (s *randomScene) nextWrite(random *rand.Rand, writer int, versions map[int]int) *kgo.Record {
+func (s *randomFixture) nextWrite(random *rand.Rand, writer int, versions map[int]int) *kgo.Record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writes.Add(1)
@@ -208,7 +208,7 @@ func (s *randomScene) nextWrite(random *rand.Rand, writer int, versions map[int]
 	return record
 }
 
-func (s *randomScene) patience() (context.Context, context.CancelFunc) {
+func (s *randomFixture) patience() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(s.t.Context(), client.Patience)
 }
 
@@ -218,7 +218,7 @@ func produceOrClose(ctx context.Context, producer *kgo.Client, records ...*kgo.R
 	return producer.ProduceSync(ctx, records...).FirstErr()
 }
 
-func (s *randomScene) plainWriter() func(*rand.Rand) error {
+func (s *randomFixture) plainWriter() func(*rand.Rand) error {
 	producer, versions := s.Franz(client.Conn{Bootstrap: s.proxies[0].Addr + "," + s.proxies[1].Addr}), map[int]int{}
 	return func(random *rand.Rand) error {
 		ctx, cancel := s.patience()
@@ -227,7 +227,7 @@ func (s *randomScene) plainWriter() func(*rand.Rand) error {
 	}
 }
 
-func (s *randomScene) transactionalWriter() func(*rand.Rand) error {
+func (s *randomFixture) transactionalWriter() func(*rand.Rand) error {
 	// With no proxy, franz-go keeps a frozen broker as its coordinator until its metadata is renewed.
 	connect := func() *kgo.Client {
 		return s.Franz(s.Direct, kgo.TransactionalID(s.Name("writer")), kgo.TransactionTimeout(client.Patience), kgo.MetadataMaxAge(5*time.Second))
@@ -255,7 +255,7 @@ func (s *randomScene) transactionalWriter() func(*rand.Rand) error {
 	}
 }
 
-func (s *randomScene) httpWriter() func(*rand.Rand) error {
+func (s *randomFixture) httpWriter() func(*rand.Rand) error {
 	versions := map[int]int{}
 	return func(random *rand.Rand) error {
 		ctx, cancel := s.patience()
@@ -277,7 +277,7 @@ func (s *randomScene) httpWriter() func(*rand.Rand) error {
 	}
 }
 
-func (s *randomScene) shopWriter() func(*rand.Rand) error {
+func (s *randomFixture) shopWriter() func(*rand.Rand) error {
 	producer := s.Franz(s.Direct)
 	return func(random *rand.Rand) error {
 		if random.IntN(10) > 0 {

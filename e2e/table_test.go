@@ -25,8 +25,8 @@ sow:
     key: [/id]
 `
 
-// tableScene has both kinds of table on two proxies.
-type tableScene struct {
+// tableFixture has both kinds of table on two proxies.
+type tableFixture struct {
 	*harness.Scenario
 	t                      *testing.T
 	prices, orders, latest string
@@ -34,19 +34,19 @@ type tableScene struct {
 	writer                 *client.Producer
 }
 
-func beginTables(t *testing.T, s *harness.Scenario) *tableScene {
+func beginTables(t *testing.T, s *harness.Scenario) *tableFixture {
 	// With a lag, the broker's cleaner cannot be what removes old values.
-	scene := &tableScene{
+	fixture := &tableFixture{
 		Scenario: s, t: t, latest: s.Name("orders.sow"), orders: s.Topic("orders", 3), writer: tableWriter(t, s.Direct, ""),
 		prices:  s.Topic("prices", 3, "cleanup.policy=compact", "min.compaction.lag.ms=3600000"),
 		proxies: []*harness.Proxy{s.StartProxy(tableConfig), s.StartProxy(tableConfig)},
 	}
-	scene.awaitCurrent(scene.proxies...)
-	s.AwaitTopic(scene.latest)
-	return scene
+	fixture.awaitCurrent(fixture.proxies...)
+	s.AwaitTopic(fixture.latest)
+	return fixture
 }
 
-func (s *tableScene) awaitCurrent(proxies ...*harness.Proxy) {
+func (s *tableFixture) awaitCurrent(proxies ...*harness.Proxy) {
 	s.t.Helper()
 	for _, p := range proxies {
 		p.AwaitStatus("/v1/sow/"+s.prices+"?limit=0", 200)
@@ -58,7 +58,7 @@ func tableWriter(t *testing.T, conn client.Conn, transactionalID string) *client
 	return suite.Client(t, client.FranzGo).Producer(t, client.ProducerConfig{Conn: conn, TransactionalID: transactionalID})
 }
 
-func (s *tableScene) writeAborted(records ...client.Record) {
+func (s *tableFixture) writeAborted(records ...client.Record) {
 	s.t.Helper()
 	producer := tableWriter(s.t, s.Direct, s.Name("aborter"))
 	harness.Must(s.t, producer.Begin())
@@ -66,7 +66,7 @@ func (s *tableScene) writeAborted(records ...client.Record) {
 	harness.Must(s.t, producer.Abort())
 }
 
-func (s *tableScene) order(id, version int) client.Record {
+func (s *tableFixture) order(id, version int) client.Record {
 	return client.Record{Topic: s.orders, Partition: int32(id % 3), Value: fmt.Sprintf(`{"id":%d,"version":%d}`, id, version)}
 }
 
@@ -97,7 +97,7 @@ func tableRecordsOf(topic string, records []client.Record) []client.Record {
 
 // fill gives prices a partition of several chunks, one that ends in a tombstone,
 // and one that ends in an aborted transaction.
-func (s *tableScene) fill() {
+func (s *tableFixture) fill() {
 	var records []client.Record
 	for version := range 3 {
 		for key := range 150 {
@@ -127,7 +127,7 @@ func (s *tableScene) fill() {
 	s.awaitCurrent(s.proxies...)
 }
 
-func (s *tableScene) committed() []client.Record {
+func (s *tableFixture) committed() []client.Record {
 	return slices.Concat(s.ReadAll(s.prices, client.ReadCommitted), s.ReadAll(s.latest, client.ReadCommitted))
 }
 
@@ -184,7 +184,7 @@ func TestTablesGiveEachKeyOnceAndThenEveryUpdate(t *testing.T) {
 	})
 }
 
-func (s *tableScene) awaitNoLag(group string, partitions ...int32) {
+func (s *tableFixture) awaitNoLag(group string, partitions ...int32) {
 	s.t.Helper()
 	s.Eventually(group+" to commit to the end", func() error {
 		ends, endErr := s.Admin.ListEndOffsets(s.Context(), s.prices)

@@ -44,7 +44,7 @@ type upgradePart struct {
 
 func TestAnUpgradeFromTheLastReleaseLosesAndRepeatsNothing(t *testing.T) {
 	s := suite.Begin(t)
-	tables, proxies := newRandomScene(t, s), []*harness.Proxy{s.NewProxy(), s.NewProxy()}
+	tables, proxies := newRandomFixture(t, s), []*harness.Proxy{s.NewProxy(), s.NewProxy()}
 	tables.proxies, tables.drains = proxies, true
 	u := &upgrade{&workload{s, t, client.Conn{Bootstrap: proxies[0].Addr + "," + proxies[1].Addr}}, proxies}
 	payments, routed := s.Topic("masked", paymentPartitions), [2]string{s.Topic("even", paymentPartitions), s.Topic("odd", paymentPartitions)}
@@ -91,7 +91,7 @@ func (u *upgrade) grows(topic string) func() {
 	}
 }
 
-// lease has one holder write throughout, under one generation, while a rival is refused by each proxy.
+// lease has one holder write throughout, under one generation, while a competitor is refused by each proxy.
 func (u *upgrade) lease(topic string) upgradePart {
 	holder, rig := u.Franz(u.conn), &leaseRig{Scenario: u.Scenario, t: u.t, topic: topic}
 	var written []string
@@ -104,9 +104,9 @@ func (u *upgrade) lease(topic string) upgradePart {
 		holds: func() {
 			u.AwaitNewRecord(topic)
 			for _, p := range u.proxies {
-				err := produceOrClose(u.Context(), u.Franz(leaseConn(p, "rival")), &kgo.Record{Topic: topic, Value: []byte("rival")})
+				err := produceOrClose(u.Context(), u.Franz(leaseConn(p, "competitor")), &kgo.Record{Topic: topic, Value: []byte("competitor")})
 				if got := rig.awaitLease(p, "held"); !errors.Is(err, kerr.PolicyViolation) || got.Generation != generation {
-					u.t.Errorf("a rival got %v, and the lease of generation %d is now %+v", err, generation, got)
+					u.t.Errorf("a competitor got %v, and the lease of generation %d is now %+v", err, generation, got)
 				}
 			}
 		},

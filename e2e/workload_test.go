@@ -84,7 +84,7 @@ func (s *workload) pay(topic string, destinations [2]string) (audit func()) {
 		case amount < 0 && errors.Is(err, kerr.InvalidRecord):
 			refused++
 		default:
-			return errors.Join(fmt.Errorf("the amount %d met the wrong fate", amount), err)
+			return errors.Join(fmt.Errorf("the amount %d met the wrong outcome", amount), err)
 		}
 		return nil
 	})

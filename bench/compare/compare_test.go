@@ -162,9 +162,9 @@ func TestLoadThatGoesAroundTheProxyIsCaught(t *testing.T) {
 
 	r := &rig{options: options{warmup: time.Millisecond}}
 	single := trial{mustSelect(t, "latency")[0].work, direct}
-	err = r.onStage(t.Context(), single, func(s *stage) error {
+	err = r.withTestbed(t.Context(), single, func(s *testbed) error {
 		_, err := r.underLoad(t.Context(), s, func(context.Context) error {
-			posing := stage{trial: trial{single.work, haproxy}, sink: s.sink, proxy: bystander}
+			posing := testbed{trial: trial{single.work, haproxy}, sink: s.sink, proxy: bystander}
 			if err := posing.checkPath(1); err == nil || !strings.Contains(err.Error(), "without passing through HAProxy") {
 				t.Errorf("got %v", err)
 			}

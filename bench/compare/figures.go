@@ -91,7 +91,7 @@ func (all samples) judge(r row) finding {
 	}
 	if judged <= r.limit {
 		f.Verdict = met
-	} else if r.subject == crowded && best <= r.limit {
+	} else if r.subject == manyLeased && best <= r.limit {
 		f.Verdict = withinNoise
 	}
 	return f

@@ -47,9 +47,9 @@ func (r *rig) measureFirstWrites(ctx context.Context, w work, all samples) error
 	}
 	defer func() { _, _ = admin.DeleteTopics(ctx, topic, "_penstock."+name+".control") }() // A failure costs only disk space.
 
-	s := &stage{trial: trial{w, leased}, upstream: bootstrap, settings: fmt.Sprintf("cluster: {name: %q}\n", name)}
-	return r.withProxy(ctx, s, func(s *stage) error {
-		writer := &firstWriter{stage: s, template: batch.New(w.records, w.recordBytes)}
+	s := &testbed{trial: trial{w, leased}, upstream: bootstrap, settings: fmt.Sprintf("cluster: {name: %q}\n", name)}
+	return r.withProxy(ctx, s, func(s *testbed) error {
+		writer := &firstWriter{testbed: s, template: batch.New(w.records, w.recordBytes)}
 		defer writer.close()
 		if err := lab.Poll(ctx, s.proxy.Alive, func() error { return writer.findLeaders(ctx, topic) }); err != nil {
 			return err
@@ -73,7 +73,7 @@ func (r *rig) measureFirstWrites(ctx context.Context, w work, all samples) error
 
 // firstWriter keeps its connections open, so that no lease ends while another is being taken.
 type firstWriter struct {
-	*stage
+	*testbed
 	template        *batch.Template
 	topic           kmsg.MetadataResponseTopic
 	direct, proxied map[int32]string

@@ -17,7 +17,7 @@ import (
 const firstConnections = 500
 
 // measureIdle finds by how much Penstock grows for each connection that has produced once and then stays quiet.
-func (s *stage) measureIdle(ctx context.Context) (sample, error) {
+func (s *testbed) measureIdle(ctx context.Context) (sample, error) {
 	var open []*link.Conn
 	defer func() {
 		for _, conn := range open {

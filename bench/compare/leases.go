@@ -9,7 +9,7 @@ import (
 )
 
 // checkLeases proves that so many partitions are held.
-func (s *stage) checkLeases(ctx context.Context, want int) error {
+func (s *testbed) checkLeases(ctx context.Context, want int) error {
 	body, err := s.admin.Get(ctx, "/v1/leases")
 	if err != nil {
 		return err

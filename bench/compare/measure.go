@@ -28,7 +28,7 @@ const (
 
 func (r *rig) measure(ctx context.Context, t trial) (measured sample, err error) {
 	runtime.GC() // so that the last trial's garbage is not collected during this one
-	err = r.onStage(ctx, t, func(s *stage) error {
+	err = r.withTestbed(ctx, t, func(s *testbed) error {
 		if t.work.idle {
 			measured, err = s.measureIdle(ctx)
 			return err
@@ -48,7 +48,7 @@ func (r *rig) measure(ctx context.Context, t trial) (measured sample, err error)
 }
 
 func (r *rig) writeProfile(ctx context.Context, t trial) error {
-	return r.onStage(ctx, t, func(s *stage) error {
+	return r.withTestbed(ctx, t, func(s *testbed) error {
 		_, err := r.underLoad(ctx, s, func(ctx context.Context) error { return s.admin.SaveCPUProfile(ctx, r.profile) })
 		return err
 	})
@@ -86,9 +86,9 @@ func checkStamps(t trial, sent, received []int64) error {
 
 // underLoad calls observe while the trial's load is warm and flowing, and checks on both sides of it that the load is
 // what it claims to be. Any request that fails makes the trial fail.
-func (r *rig) underLoad(ctx context.Context, s *stage, observe func(context.Context) error) (*bench.Result, error) {
+func (r *rig) underLoad(ctx context.Context, s *testbed, observe func(context.Context) error) (*bench.Result, error) {
 	leases := s.work.connections
-	if s.contender == crowded {
+	if s.contender == manyLeased {
 		holder, err := s.takeSideLeases(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("take the leases of the side topic: %w", err)
@@ -139,7 +139,7 @@ func (r *rig) underLoad(ctx context.Context, s *stage, observe func(context.Cont
 	return loads[0].result, err
 }
 
-func (r *rig) loadFor(s *stage) bench.Config {
+func (r *rig) loadFor(s *testbed) bench.Config {
 	w := s.work
 	config := bench.Config{
 		Brokers: []string{s.address}, Timeout: lab.Patience,
@@ -178,7 +178,7 @@ type reading struct {
 	proxyCPU, loadCPU time.Duration
 }
 
-func (s *stage) read() (reading, error) {
+func (s *testbed) read() (reading, error) {
 	now := reading{at: time.Now(), served: s.sink.Served()}
 	var err error
 	if now.loadCPU, err = process.ID(os.Getpid()).CPU(); err == nil && s.proxy != nil {
@@ -187,7 +187,7 @@ func (s *stage) read() (reading, error) {
 	return now, err
 }
 
-func (s *stage) measureWindow(ctx context.Context, window time.Duration) (sample, error) {
+func (s *testbed) measureWindow(ctx context.Context, window time.Duration) (sample, error) {
 	var before, after reading
 	allocations, err := s.countAllocations(ctx, func() (err error) {
 		if before, err = s.read(); err != nil {
@@ -217,7 +217,7 @@ func (s *stage) measureWindow(ctx context.Context, window time.Duration) (sample
 }
 
 // countAllocations counts those of Penstock's event loops during a call.
-func (s *stage) countAllocations(ctx context.Context, during func() error) (float64, error) {
+func (s *testbed) countAllocations(ctx context.Context, during func() error) (float64, error) {
 	if !s.work.counted {
 		return 0, during()
 	}

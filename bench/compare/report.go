@@ -94,7 +94,7 @@ func (f finding) cells() []string {
 	limit := strings.TrimSpace(fmt.Sprintf("%g %s", f.Limit, f.Unit))
 	work += map[contender]string{
 		leased: ", with a lease", full: ", with every feature on",
-		fullLeased: ", with every feature on and a lease", crowded: ", with 10,000 leases",
+		fullLeased: ", with every feature on and a lease", manyLeased: ", with 10,000 leases",
 	}[f.Subject]
 	if f.Reference != nil {
 		names := map[contender]string{penstock: "no lease", leased: "10 leases", direct: "plain and direct"}

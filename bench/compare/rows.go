@@ -22,14 +22,14 @@ const (
 	leased contender = "Penstock, leased"
 	// fullLeased is full, and the load's partitions are leased too.
 	fullLeased contender = "Penstock, every feature on, leased"
-	// crowded holds manyLeases: those of the load, and the rest on a side topic.
-	crowded contender = "Penstock, 10,000 leases"
+	// manyLeased holds manyLeases: those of the load, and the rest on a side topic.
+	manyLeased contender = "Penstock, 10,000 leases"
 )
 
 const manyLeases = 10_000
 
 func (c contender) isHAProxy() bool       { return c == haproxy || c == tuned }
-func (c contender) holdsLeases() bool     { return c == leased || c == fullLeased || c == crowded }
+func (c contender) holdsLeases() bool     { return c == leased || c == fullLeased || c == manyLeased }
 func (c contender) hasEveryFeature() bool { return c == full || c == fullLeased }
 
 // work is one shape of load. Every connection has its own partition and producer id.
@@ -136,7 +136,7 @@ func allRows() []row {
 		)
 	}
 	return append(rows,
-		row{"many-leases", few, perRequest, crowded, leased, 1},
+		row{"many-leases", few, perRequest, manyLeased, leased, 1},
 		row{"first-write", first, roundTrip, leased, direct, 8},
 		row{"tls-small", small.overTLS(), perRequest, full, haproxy, 1.1},
 		row{"tls-large", large.overTLS(), perGiB, full, haproxy, 0.9},
@@ -170,7 +170,7 @@ func trialsFor(rows []row) []trial {
 	}
 	var trials []trial
 	for _, w := range works {
-		for _, c := range []contender{direct, haproxy, tuned, penstock, full, leased, fullLeased, crowded} {
+		for _, c := range []contender{direct, haproxy, tuned, penstock, full, leased, fullLeased, manyLeased} {
 			if needed[trial{w, c}] {
 				trials = append(trials, trial{w, c})
 			}

@@ -61,7 +61,7 @@ func write(conn *link.Conn, topic kmsg.MetadataResponseTopic, records []byte, fi
 }
 
 // takeSideLeases writes once to each partition of the side topic. The leases last until the connection is closed.
-func (s *stage) takeSideLeases(ctx context.Context) (*link.Conn, error) {
+func (s *testbed) takeSideLeases(ctx context.Context) (*link.Conn, error) {
 	const atOnce = 250
 	conn, err := link.Dial(ctx, s.address, link.Options{Timeout: lab.Patience})
 	if err != nil {

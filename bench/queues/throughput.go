@@ -24,14 +24,14 @@ const (
 	warmUp      = 3 * time.Second
 )
 
-// crew is consumers that count the records which they have worked off.
-type crew struct {
+// workerPool is consumers that count the records which they have worked off.
+type workerPool struct {
 	done, busy atomic.Int64
 }
 
-// hire starts consumers, which settle each poll before the next.
-func (r *rig) hire(ctx context.Context, count int, work time.Duration, settle func(*kgo.Client, context.Context) error, bootstrap string, options ...kgo.Opt) (*crew, error) {
-	c := &crew{}
+// startWorkers starts consumers, which settle each poll before the next.
+func (r *rig) startWorkers(ctx context.Context, count int, work time.Duration, settle func(*kgo.Client, context.Context) error, bootstrap string, options ...kgo.Opt) (*workerPool, error) {
+	c := &workerPool{}
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer r.AtClose(func() {
@@ -66,7 +66,7 @@ func (r *rig) hire(ctx context.Context, count int, work time.Duration, settle fu
 
 // rate is measured once every consumer has work. It ends early, at nine tenths of
 // the backlog, so that nobody is idle within it.
-func (c *crew) rate(ctx context.Context, window time.Duration, consumers int, records int64) (float64, error) {
+func (c *workerPool) rate(ctx context.Context, window time.Duration, consumers int, records int64) (float64, error) {
 	err := lab.PollFor(ctx, trialTimeout, ctx.Err, func() error {
 		if c.busy.Load() < int64(consumers) {
 			return errors.New("some consumer has had no record")
@@ -99,7 +99,7 @@ func throughQueue(consumers, records int, work time.Duration) trial {
 		if err := r.callGroup(ctx, admin, "/pause"); err != nil {
 			return 0, err
 		}
-		c, err := r.hire(ctx, consumers, work, (*kgo.Client).CommitUncommittedOffsets, bootstrap,
+		c, err := r.startWorkers(ctx, consumers, work, (*kgo.Client).CommitUncommittedOffsets, bootstrap,
 			kgo.ConsumerGroup(r.id), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit(), kgo.HeartbeatInterval(500*time.Millisecond))
 		if err = errors.Join(err, r.awaitStable(ctx, consumers), r.callGroup(ctx, admin, "/resume")); err != nil {
 			return 0, err
@@ -156,7 +156,7 @@ func drainShareGroup(consumers int) trial {
 		if err := errors.Join(kerr.ErrorForCode(altered.Resources[0].ErrorCode), lab.Pause(ctx, time.Second)); err != nil {
 			return 0, err
 		}
-		c, err := r.hire(ctx, consumers, 0, (*kgo.Client).FlushAcks, r.Bootstrap, kgo.ShareGroup(r.id), kgo.ConsumeTopics(topic))
+		c, err := r.startWorkers(ctx, consumers, 0, (*kgo.Client).FlushAcks, r.Bootstrap, kgo.ShareGroup(r.id), kgo.ConsumeTopics(topic))
 		if err != nil {
 			return 0, err
 		}

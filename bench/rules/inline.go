@@ -24,7 +24,7 @@ import (
 )
 
 // againstNoRules compares a proxy that inspects a topic, one with no rules, and any further trials, in that order.
-func (s *stage) againstNoRules(ctx context.Context, topic string, batches []kmsg.RecordBatch, more ...trial) ([][]float64, error) {
+func (s *testbed) againstNoRules(ctx context.Context, topic string, batches []kmsg.RecordBatch, more ...trial) ([][]float64, error) {
 	with, err := s.startLoad(ctx, "with", fmt.Sprintf("rulesets: [{name: valid, match: %s}]\ninspect: [{topic: %s, ruleset: valid}]", validOrder, topic), batches)
 	if err != nil {
 		return nil, err
@@ -53,8 +53,8 @@ func (s *stage) againstNoRules(ctx context.Context, topic string, batches []kmsg
 	return figures, err
 }
 
-func bystander(of shape) func(context.Context, *stage) ([]figure.Comparison, error) {
-	return func(ctx context.Context, s *stage) ([]figure.Comparison, error) {
+func bystander(of shape) func(context.Context, *testbed) ([]figure.Comparison, error) {
+	return func(ctx context.Context, s *testbed) ([]figure.Comparison, error) {
 		batches, err := of.batches(s.orders)
 		if err != nil {
 			return nil, err
@@ -67,8 +67,8 @@ func bystander(of shape) func(context.Context, *stage) ([]figure.Comparison, err
 	}
 }
 
-func inline(of shape) func(context.Context, *stage) ([]figure.Comparison, error) {
-	return func(ctx context.Context, s *stage) ([]figure.Comparison, error) {
+func inline(of shape) func(context.Context, *testbed) ([]figure.Comparison, error) {
+	return func(ctx context.Context, s *testbed) ([]figure.Comparison, error) {
 		batches, batchesErr := of.batches(s.orders)
 		condition, conditionErr := expr.Compile(validOrder)
 		unzstd, zstdErr := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))

@@ -59,7 +59,7 @@ type load struct {
 	sent     int
 }
 
-func (s *stage) startLoad(ctx context.Context, name, policies string, batches []kmsg.RecordBatch) (*load, error) {
+func (s *testbed) startLoad(ctx context.Context, name, policies string, batches []kmsg.RecordBatch) (*load, error) {
 	broker, err := sink.Start(sink.Config{Partitions: 1, Records: 1, RecordBytes: 1})
 	if err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func (l *load) write() (records int, _ error) {
 const turns = 20
 
 // repeating makes a trial of a step, which is charged with a process's CPU.
-func (s *stage) repeating(process interface{ CPU() (time.Duration, error) }, step func() (records int, _ error)) trial {
+func (s *testbed) repeating(process interface{ CPU() (time.Duration, error) }, step func() (records int, _ error)) trial {
 	return func(ctx context.Context) (used usage, err error) {
 		used.cpu, err = lab.CPUDuring(process, func() error {
 			for end := time.Now().Add(s.window / turns); used.records == 0 || time.Now().Before(end); {

@@ -22,7 +22,7 @@ import (
 
 type row struct {
 	name    string
-	measure func(context.Context, *stage) ([]figure.Comparison, error)
+	measure func(context.Context, *testbed) ([]figure.Comparison, error)
 }
 
 func (r row) String() string { return r.name }
@@ -45,8 +45,8 @@ type options struct {
 	profile                        string
 }
 
-// stage is what one row has started.
-type stage struct {
+// testbed is what one row has started.
+type testbed struct {
 	options
 	*lab.Bench
 	lab.Cleanups
@@ -91,14 +91,14 @@ func run(o options, bench *lab.Bench, rows []row) error {
 	}
 	orders := newOrders()
 	return lab.Report(&bench.Machine, o.rounds, rows, func(r row) ([]figure.Comparison, error) {
-		s := &stage{options: o, Bench: bench, id: lab.NewID(), orders: orders}
+		s := &testbed{options: o, Bench: bench, id: lab.NewID(), orders: orders}
 		defer s.Close()
 		return r.measure(ctx, s)
 	})
 }
 
 // saveProfile repeats a trial for as long as the profile takes, if one is wanted.
-func (s *stage) saveProfile(ctx context.Context, p *lab.Proxy, t trial) error {
+func (s *testbed) saveProfile(ctx context.Context, p *lab.Proxy, t trial) error {
 	if s.profile == "" {
 		return nil
 	}

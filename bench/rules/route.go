@@ -23,7 +23,7 @@ const (
 	backlogLimit = 5 * time.Minute
 )
 
-func route(ctx context.Context, s *stage) ([]figure.Comparison, error) {
+func route(ctx context.Context, s *testbed) ([]figure.Comparison, error) {
 	if err := s.StartCluster(ctx, &s.Cleanups); err != nil {
 		return nil, err
 	}
@@ -32,18 +32,18 @@ func route(ctx context.Context, s *stage) ([]figure.Comparison, error) {
 	if err != nil {
 		return nil, err
 	}
-	rival, err := s.startStreams(ctx)
+	baseline, err := s.startStreams(ctx)
 	if err != nil {
 		return nil, err
 	}
 	_, err = own.backlog(ctx)
-	for err == nil && rival.written < max(s.warmupRecords, 1) {
-		_, err = rival.backlog(ctx)
+	for err == nil && baseline.written < max(s.warmupRecords, 1) {
+		_, err = baseline.backlog(ctx)
 	}
 	if err = errors.Join(err, s.saveProfile(ctx, proxy, own.backlog)); err != nil {
 		return nil, err
 	}
-	figures, err := compare(ctx, s.rounds, 1, own.backlog, rival.backlog)
+	figures, err := compare(ctx, s.rounds, 1, own.backlog, baseline.backlog)
 	for _, rounds := range figures {
 		for round, nanoseconds := range rounds {
 			rounds[round] = 1e9 / nanoseconds
@@ -55,7 +55,7 @@ func route(ctx context.Context, s *stage) ([]figure.Comparison, error) {
 	return []figure.Comparison{{Unit: "records/CPU s", Measured: figures[0], Against: "Streams", Baseline: figures[1], AtLeast: 2}}, nil
 }
 
-func (s *stage) startRoute(ctx context.Context) (*pipeline, *lab.Proxy, error) {
+func (s *testbed) startRoute(ctx context.Context) (*pipeline, *lab.Proxy, error) {
 	p, err := s.newPipeline(ctx, "proxy")
 	if err != nil {
 		return nil, nil, err
@@ -72,7 +72,7 @@ func (s *stage) startRoute(ctx context.Context) (*pipeline, *lab.Proxy, error) {
 	return p, proxy, err
 }
 
-func (s *stage) startStreams(ctx context.Context) (*pipeline, error) {
+func (s *testbed) startStreams(ctx context.Context) (*pipeline, error) {
 	p, err := s.newPipeline(ctx, "streams")
 	if err != nil {
 		return nil, err
@@ -87,16 +87,16 @@ func (s *stage) startStreams(ctx context.Context) (*pipeline, error) {
 
 // pipeline is a source, a topic for each rule, and the process between them. Its clients talk to the brokers.
 type pipeline struct {
-	*stage
-	source               string
-	outputs              []string
-	router               *process.Process
-	dam, writer, auditor *kgo.Client
-	written              int
+	*testbed
+	source                   string
+	outputs                  []string
+	router                   *process.Process
+	blocker, writer, auditor *kgo.Client
+	written                  int
 }
 
-func (s *stage) newPipeline(ctx context.Context, name string) (*pipeline, error) {
-	p := &pipeline{stage: s, source: s.id + "-" + name}
+func (s *testbed) newPipeline(ctx context.Context, name string) (*pipeline, error) {
+	p := &pipeline{testbed: s, source: s.id + "-" + name}
 	for i := range routeRules {
 		p.outputs = append(p.outputs, fmt.Sprint(p.source, "-", i+1))
 	}
@@ -106,7 +106,7 @@ func (s *stage) newPipeline(ctx context.Context, name string) (*pipeline, error)
 		return nil, fmt.Errorf("create the topics of %s: %w", p.source, err)
 	}
 	for client, options := range map[**kgo.Client][]kgo.Opt{
-		&p.dam:     {kgo.TransactionalID(p.source), kgo.TransactionTimeout(backlogLimit), kgo.RecordPartitioner(kgo.ManualPartitioner())},
+		&p.blocker: {kgo.TransactionalID(p.source), kgo.TransactionTimeout(backlogLimit), kgo.RecordPartitioner(kgo.ManualPartitioner())},
 		&p.writer:  {kgo.ProducerLinger(20 * time.Millisecond), kgo.MaxBufferedRecords(50_000)},
 		&p.auditor: {kgo.ConsumeTopics(p.outputs...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(100 * time.Millisecond)},
 	} {
@@ -132,12 +132,12 @@ func (c *content) add(rule int, key, value []byte) {
 func (p *pipeline) backlog(ctx context.Context) (usage, error) {
 	ctx, cancel := context.WithTimeout(ctx, backlogLimit)
 	defer cancel()
-	want, routed, err := p.writeBehindDam(ctx)
+	want, routed, err := p.writeBehindOpenTransaction(ctx)
 	if err != nil {
 		return usage{}, err
 	}
 	cpu, err := lab.CPUDuring(p.router, func() error {
-		if err := p.dam.EndTransaction(ctx, kgo.TryAbort); err != nil {
+		if err := p.blocker.EndTransaction(ctx, kgo.TryAbort); err != nil {
 			return err
 		}
 		return p.audit(ctx, want, routed)
@@ -148,10 +148,10 @@ func (p *pipeline) backlog(ctx context.Context) (usage, error) {
 	return usage{cpu, p.records}, err
 }
 
-func (p *pipeline) writeBehindDam(ctx context.Context) (want content, routed int, err error) {
-	err = p.dam.BeginTransaction()
+func (p *pipeline) writeBehindOpenTransaction(ctx context.Context) (want content, routed int, err error) {
+	err = p.blocker.BeginTransaction()
 	for partition := int32(0); partition < partitions && err == nil; partition++ {
-		err = p.dam.ProduceSync(ctx, &kgo.Record{Partition: partition, Value: p.orders[0].value}).FirstErr()
+		err = p.blocker.ProduceSync(ctx, &kgo.Record{Partition: partition, Value: p.orders[0].value}).FirstErr()
 	}
 	if err != nil {
 		return want, 0, err

@@ -14,7 +14,7 @@ import (
 	"penstock/bench/internal/lab"
 )
 
-func (s *stage) get(ctx context.Context) ([]figure.Comparison, error) {
+func (s *testbed) get(ctx context.Context) ([]figure.Comparison, error) {
 	few, _, err := s.requestsForGet(ctx, "few", 1)
 	if err != nil {
 		return nil, err
@@ -28,7 +28,7 @@ func (s *stage) get(ctx context.Context) ([]figure.Comparison, error) {
 }
 
 // requestsForGet puts a second proxy between the first and the brokers, which counts its requests.
-func (s *stage) requestsForGet(ctx context.Context, name string, count int) (requests float64, delay time.Duration, _ error) {
+func (s *testbed) requestsForGet(ctx context.Context, name string, count int) (requests float64, delay time.Duration, _ error) {
 	const gets = 20
 	var running lab.Cleanups
 	defer running.Close()

@@ -19,7 +19,7 @@ import (
 
 type row struct {
 	name    string
-	measure func(*stage, context.Context) ([]figure.Comparison, error)
+	measure func(*testbed, context.Context) ([]figure.Comparison, error)
 }
 
 func (r row) String() string { return r.name }
@@ -27,13 +27,13 @@ func (r row) String() string { return r.name }
 // The rows with many topics come last, since brokers are slow to delete them.
 func allRows() []row {
 	return []row{
-		{"off-loop", (*stage).offLoop},
+		{"off-loop", (*testbed).offLoop},
 		{"memory-table", largeRecords(1)},
 		{"memory-table-10x", largeRecords(10)},
 		{"memory-route", manyPartitions(1)},
 		{"memory-route-10x", manyPartitions(10)},
-		{"get", (*stage).get},
-		{"many", (*stage).many},
+		{"get", (*testbed).get},
+		{"many", (*testbed).many},
 	}
 }
 
@@ -76,7 +76,7 @@ func run(o options, bench *lab.Bench, rows []row) error {
 	}
 	return lab.Report(&bench.Machine, o.rounds, rows, func(r row) (found []figure.Comparison, _ error) {
 		for round := range o.rounds {
-			s := &stage{options: o, Bench: bench, id: lab.NewID()}
+			s := &testbed{options: o, Bench: bench, id: lab.NewID()}
 			more, err := r.measure(s, ctx)
 			s.Close()
 			// A cluster that is about to go takes its topics with it.

@@ -20,25 +20,25 @@ import (
 	"penstock/bench/internal/lab"
 )
 
-// fleet is the sources of many jobs, and where the route's output goes.
-type fleet struct {
-	*stage
+// jobSet is the sources of many jobs, and where the route's output goes.
+type jobSet struct {
+	*testbed
 	name                 string
 	tables, queues       []string
 	routed, destination  string
 	partitions, loadings int
 }
 
-// footprint is what a proxy with a fleet uses.
+// footprint is what a proxy with a jobSet uses.
 type footprint struct{ firstStart, restart, startConnections, connections, idleCPU, resident float64 }
 
-func (s *stage) many(ctx context.Context) ([]figure.Comparison, error) {
+func (s *testbed) many(ctx context.Context) ([]figure.Comparison, error) {
 	const against = "one of each"
-	one, err := s.runFleet(ctx, "one", 1, 1, 1)
+	one, err := s.runJobs(ctx, "one", 1, 1, 1)
 	if err != nil {
 		return nil, err
 	}
-	many, err := s.runFleet(ctx, "many", s.scaled(1000), s.scaled(100), s.scaled(1024))
+	many, err := s.runJobs(ctx, "many", s.scaled(1000), s.scaled(100), s.scaled(1024))
 	return []figure.Comparison{
 		line(", ready with topics to create", "s", many.firstStart, against, one.firstStart, 60),
 		line(", ready after a restart", "s", many.restart, against, one.restart, 60),
@@ -49,10 +49,10 @@ func (s *stage) many(ctx context.Context) ([]figure.Comparison, error) {
 	}, err
 }
 
-func (s *stage) runFleet(ctx context.Context, name string, tables, queues, partitions int) (used footprint, _ error) {
+func (s *testbed) runJobs(ctx context.Context, name string, tables, queues, partitions int) (used footprint, _ error) {
 	var running lab.Cleanups
 	defer running.Close()
-	f := &fleet{stage: s, name: s.id + "-" + name, partitions: partitions}
+	f := &jobSet{testbed: s, name: s.id + "-" + name, partitions: partitions}
 	var routed, destination []string
 	var errs [4]error
 	f.tables, errs[0] = s.create(ctx, name+"-rows", tables, 1)
@@ -100,7 +100,7 @@ func (s *stage) runFleet(ctx context.Context, name string, tables, queues, parti
 	return used, errors.Join(errors.Join(errs[:]...), err, peakErr)
 }
 
-func (f *fleet) policies() string {
+func (f *jobSet) policies() string {
 	var text strings.Builder
 	text.WriteString("sow:\n")
 	for _, source := range f.tables {
@@ -115,7 +115,7 @@ func (f *fleet) policies() string {
 }
 
 // load gives every source partition one more record. A proxy is ready once each of them has come out.
-func (f *fleet) load(ctx context.Context) error {
+func (f *jobSet) load(ctx context.Context) error {
 	f.loadings++
 	value, single := fmt.Appendf(nil, `{"id":%d}`, f.loadings), slices.Concat(f.tables, f.queues)
 	return f.write(ctx, len(single)+f.partitions, func(i int) *kgo.Record {
@@ -126,7 +126,7 @@ func (f *fleet) load(ctx context.Context) error {
 	})
 }
 
-func (f *fleet) awaitReady(ctx context.Context, p *lab.Proxy) error {
+func (f *jobSet) awaitReady(ctx context.Context, p *lab.Proxy) error {
 	err := f.await(ctx, p, func() error {
 		_, err := p.Get(ctx, "/readyz")
 		return err
@@ -141,7 +141,7 @@ func (f *fleet) awaitReady(ctx context.Context, p *lab.Proxy) error {
 	return all.Wait()
 }
 
-func (f *fleet) awaitQueues(ctx context.Context, p *lab.Proxy) error {
+func (f *jobSet) awaitQueues(ctx context.Context, p *lab.Proxy) error {
 	workers, ctx := errgroup.WithContext(ctx)
 	workers.SetLimit(50)
 	for _, source := range f.queues {
@@ -158,7 +158,7 @@ func (f *fleet) awaitQueues(ctx context.Context, p *lab.Proxy) error {
 	return workers.Wait()
 }
 
-func (f *fleet) awaitRoute(ctx context.Context) error {
+func (f *jobSet) awaitRoute(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, f.limit)
 	defer cancel()
 	reader, err := f.client(kgo.ConsumeTopics(f.destination), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(lookInterval))

@@ -18,13 +18,13 @@ import (
 
 const (
 	mebibyte = 1 << 20
-	// hopelessBytes ends a row early, so that a proxy with no bound leaves the machine standing.
+	// hopelessBytes ends a row early, so that a proxy with no bound does not exhaust the machine.
 	hopelessBytes = 2048 * mebibyte
 )
 
 // largeRecords has a table read records that are thousands of times their stored size. Its rows fit within its limit.
-func largeRecords(times int) func(*stage, context.Context) ([]figure.Comparison, error) {
-	return func(s *stage, ctx context.Context) ([]figure.Comparison, error) {
+func largeRecords(times int) func(*testbed, context.Context) ([]figure.Comparison, error) {
+	return func(s *testbed, ctx context.Context) ([]figure.Comparison, error) {
 		const keys, valueBytes = 40, 500_000
 		records := s.scaled(4000 * times)
 		source, err := s.create(ctx, "large", 1, 1)
@@ -46,8 +46,8 @@ func largeRecords(times int) func(*stage, context.Context) ([]figure.Comparison,
 }
 
 // manyPartitions has a route read a backlog on every partition at once, and pass on a quarter of it.
-func manyPartitions(times int) func(*stage, context.Context) ([]figure.Comparison, error) {
-	return func(s *stage, ctx context.Context) ([]figure.Comparison, error) {
+func manyPartitions(times int) func(*testbed, context.Context) ([]figure.Comparison, error) {
+	return func(s *testbed, ctx context.Context) ([]figure.Comparison, error) {
 		const partitions, kinds = 100, 4
 		records := s.scaled(500_000 * times)
 		source, sourceErr := s.create(ctx, "wide", 1, partitions)
@@ -69,7 +69,7 @@ func manyPartitions(times int) func(*stage, context.Context) ([]figure.Compariso
 }
 
 // catchUp gives a proxy's peak until the output has so many offsets, or the limit has passed, and says how far it came.
-func (s *stage) catchUp(ctx context.Context, policies, output string, want int) ([]figure.Comparison, error) {
+func (s *testbed) catchUp(ctx context.Context, policies, output string, want int) ([]figure.Comparison, error) {
 	bare, err := s.StartProxy(ctx, &s.Cleanups, s.id, s.Bootstrap, "")
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ import (
 )
 
 // offLoop times /healthz while each event loop wakes often enough to keep its processor.
-func (s *stage) offLoop(ctx context.Context) ([]figure.Comparison, error) {
+func (s *testbed) offLoop(ctx context.Context) ([]figure.Comparison, error) {
 	const window, warmUp = 3 * time.Second, time.Second
 	topics, err := s.create(ctx, "light", 1, 3)
 	if err != nil {

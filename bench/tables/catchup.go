@@ -24,15 +24,15 @@ const (
 	shortTrials = 3
 )
 
-func (s *stage) catchUpWithManyVersions(ctx context.Context) ([]finding, error) {
+func (s *testbed) catchUpWithManyVersions(ctx context.Context) ([]finding, error) {
 	return s.catchUp(ctx, manyVersions, s.rounds, target{atLeast: 10, speedUp: true})
 }
 
-func (s *stage) catchUpWithOneVersion(ctx context.Context) ([]finding, error) {
+func (s *testbed) catchUpWithOneVersion(ctx context.Context) ([]finding, error) {
 	return s.catchUp(ctx, 1, shortTrials*s.rounds, target{atMost: 1.1})
 }
 
-func (s *stage) catchUp(ctx context.Context, versions, rounds int, goal target) ([]finding, error) {
+func (s *testbed) catchUp(ctx context.Context, versions, rounds int, goal target) ([]finding, error) {
 	t, err := s.loadInPlace(ctx, versions)
 	if err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func (s *stage) catchUp(ctx context.Context, versions, rounds int, goal target) 
 	}, nil
 }
 
-func (s *stage) readColdThenWarm(ctx context.Context, t *inPlace) (sample, error) {
+func (s *testbed) readColdThenWarm(ctx context.Context, t *inPlace) (sample, error) {
 	if err := t.load(ctx, chillWrites); err != nil {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func (s *stage) readColdThenWarm(ctx context.Context, t *inPlace) (sample, error
 }
 
 // readState times a new consumer, in milliseconds, until it has every key's last value. It must get so many records.
-func (s *stage) readState(ctx context.Context, bootstrap string, f *feed, wantRecords int) (float64, error) {
+func (s *testbed) readState(ctx context.Context, bootstrap string, f *feed, wantRecords int) (float64, error) {
 	ends, err := s.ends(ctx, f.topic)
 	if err != nil {
 		return 0, err

@@ -23,8 +23,8 @@ func p99(observer int) metric    { return metric(fmt.Sprint("p99 ", observer)) }
 // The observers of a table come in this order.
 const consumer, watching = 0, 1
 
-func (s *stage) latency(ctx context.Context) ([]finding, error) {
-	r, err := s.startRivals(ctx, fullReplicas)
+func (s *testbed) latency(ctx context.Context) ([]finding, error) {
+	r, err := s.startPipelines(ctx, fullReplicas)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func (s *stage) latency(ctx context.Context) ([]finding, error) {
 	return found, nil
 }
 
-func (s *stage) tableLatency(ctx context.Context, r rivals, writer *kgo.Client, baselines []*trial) (*trial, error) {
+func (s *testbed) tableLatency(ctx context.Context, r pipelines, writer *kgo.Client, baselines []*trial) (*trial, error) {
 	reader, err := s.follow(ctx, r.proxy.bootstrap, r.penstock.table)
 	if err != nil {
 		return nil, err
@@ -106,7 +106,7 @@ func (s *stage) tableLatency(ctx context.Context, r rivals, writer *kgo.Client, 
 }
 
 // viewLatency observes the table and then each view, all in one trial. The views keep every row.
-func (s *stage) viewLatency(ctx context.Context, r rivals, writer *kgo.Client, plain *trial) (*trial, error) {
+func (s *testbed) viewLatency(ctx context.Context, r pipelines, writer *kgo.Client, plain *trial) (*trial, error) {
 	chain := []string{r.penstock.table}
 	for i := range chainedViews {
 		view, err := s.createTable(ctx, fmt.Sprint("view", i), fullReplicas)
@@ -136,7 +136,7 @@ func (s *stage) viewLatency(ctx context.Context, r rivals, writer *kgo.Client, p
 	return t, s.compare(ctx, r.proxy, s.rounds, t, plain)
 }
 
-func (s *stage) pacedTrial(f *feed, writer *kgo.Client, observers ...observer) *trial {
+func (s *testbed) pacedTrial(f *feed, writer *kgo.Client, observers ...observer) *trial {
 	return &trial{run: func(ctx context.Context) (sample, error) {
 		tallies, err := f.paced(ctx, writer, s.window, time.Second/time.Duration(s.rate), observers...)
 		measured := sample{}

@@ -9,13 +9,13 @@ import (
 
 const recordsPerCPUSecond metric = "records per CPU second"
 
-// rivals are Penstock and Kafka Streams, each with a full table from a source of its own.
-type rivals struct {
+// pipelines are Penstock and Kafka Streams, each with a full table from a source of its own.
+type pipelines struct {
 	proxy             *proxy
 	penstock, streams *pipeline
 }
 
-func (s *stage) startRivals(ctx context.Context, replicas int16) (r rivals, err error) {
+func (s *testbed) startPipelines(ctx context.Context, replicas int16) (r pipelines, err error) {
 	if r.penstock, r.proxy, err = s.startMaintainer(ctx, replicas); err != nil {
 		return r, err
 	}
@@ -31,8 +31,8 @@ func (s *stage) startRivals(ctx context.Context, replicas int16) (r rivals, err 
 	return r, nil
 }
 
-func (s *stage) maintain(ctx context.Context) ([]finding, error) {
-	r, err := s.startRivals(ctx, oneReplica)
+func (s *testbed) maintain(ctx context.Context) ([]finding, error) {
+	r, err := s.startPipelines(ctx, oneReplica)
 	if err != nil {
 		return nil, err
 	}

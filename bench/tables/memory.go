@@ -9,7 +9,7 @@ import (
 	"penstock/bench/internal/figure"
 )
 
-func (s *stage) memory(ctx context.Context) ([]finding, error) {
+func (s *testbed) memory(ctx context.Context) ([]finding, error) {
 	t, err := s.startInPlace(ctx)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (s *stage) memory(ctx context.Context) ([]finding, error) {
 
 // heapPerRow fills an empty table. It then updates half of the rows, which leaves the trees' nodes part empty,
 // as use does.
-func (s *stage) heapPerRow(ctx context.Context, p *proxy, write func(count int) error) (float64, error) {
+func (s *testbed) heapPerRow(ctx context.Context, p *proxy, write func(count int) error) (float64, error) {
 	empty, err := p.liveHeap(ctx)
 	if err != nil {
 		return 0, err

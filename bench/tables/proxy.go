@@ -44,7 +44,7 @@ type record struct {
 }
 
 // startProxy takes a table's definition, as one line of YAML.
-func (s *stage) startProxy(ctx context.Context, table string) (*proxy, error) {
+func (s *testbed) startProxy(ctx context.Context, table string) (*proxy, error) {
 	ports, err := lab.FreePorts()
 	if err != nil {
 		return nil, err

@@ -56,7 +56,7 @@ type follower struct {
 }
 
 // follow starts at the topic's present end.
-func (s *stage) follow(ctx context.Context, bootstrap, topic string) (*follower, error) {
+func (s *testbed) follow(ctx context.Context, bootstrap, topic string) (*follower, error) {
 	ends, err := s.ends(ctx, topic)
 	if err != nil {
 		return nil, err

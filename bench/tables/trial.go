@@ -51,7 +51,7 @@ func warmUp(ctx context.Context, trials ...*trial) error {
 }
 
 // compare lets the trials take turns at going first, so that a machine whose speed drifts treats them alike.
-func (s *stage) compare(ctx context.Context, p *proxy, rounds int, subject *trial, baselines ...*trial) error {
+func (s *testbed) compare(ctx context.Context, p *proxy, rounds int, subject *trial, baselines ...*trial) error {
 	if s.profile != "" {
 		return s.profileUnder(ctx, p, subject)
 	}
@@ -71,7 +71,7 @@ func (s *stage) compare(ctx context.Context, p *proxy, rounds int, subject *tria
 }
 
 // profileUnder repeats a trial for as long as the profile takes.
-func (s *stage) profileUnder(ctx context.Context, p *proxy, t *trial) error {
+func (s *testbed) profileUnder(ctx context.Context, p *proxy, t *trial) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	saved := make(chan error, 1)

@@ -26,16 +26,16 @@ func accountFilter(account int) string {
 	}
 }
 
-// crowd has a watcher for each account.
-type crowd []*watcher
+// watcherSet has a watcher for each account.
+type watcherSet []*watcher
 
-func (c crowd) close() {
+func (c watcherSet) close() {
 	for _, w := range c {
 		w.close()
 	}
 }
 
-func (c crowd) observe(ctx context.Context, t *tally) error {
+func (c watcherSet) observe(ctx context.Context, t *tally) error {
 	var due [accounts]int
 	for i := range t.arrived {
 		due[t.data.orderOf(t.first+i).account]++
@@ -47,7 +47,7 @@ func (c crowd) observe(ctx context.Context, t *tally) error {
 	return group.Wait()
 }
 
-func (s *stage) watchers(ctx context.Context) ([]finding, error) {
+func (s *testbed) watchers(ctx context.Context) ([]finding, error) {
 	t, err := s.loadInPlace(ctx, 1)
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func (s *stage) watchers(ctx context.Context) ([]finding, error) {
 		return s.writeCost(ctx, t, writer, w.observe)
 	}}
 	many := &trial{run: func(ctx context.Context) (sample, error) {
-		var all crowd
+		var all watcherSet
 		defer func() { all.close() }()
 		for account := range accounts {
 			w, err := t.proxy.watch(ctx, t.topic, accountFilter(account), account)
@@ -94,7 +94,7 @@ func (s *stage) watchers(ctx context.Context) ([]finding, error) {
 	return found, nil
 }
 
-func (s *stage) writeCost(ctx context.Context, t *inPlace, writer *kgo.Client, observe observer) (sample, error) {
+func (s *testbed) writeCost(ctx context.Context, t *inPlace, writer *kgo.Client, observe observer) (sample, error) {
 	// The garbage of loading the table and of opening the watchers is not the writes' to collect.
 	if _, err := t.proxy.Collected(ctx); err != nil {
 		return nil, err

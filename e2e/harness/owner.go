@@ -65,7 +65,7 @@ func (s *Scenario) HoldWrite(relay *chaos.Relay, job, topic string, proxies ...*
 	topics, err := s.Admin.ListTopics(s.Context(), topic)
 	Must(s.t, errors.Join(err, topics.Error()))
 	w := &LateWrite{s: s, job: job, topic: topic, trap: relay.TrapTopic(topic, topics[topic].ID, chaos.Write)}
-	s.Until("a write to "+topic, w.trap.Sprung)
+	s.Until("a write to "+topic, w.trap.Triggered)
 	w.Owner = s.Owner(job, proxies...)
 	w.others = slices.DeleteFunc(slices.Clone(proxies), func(p *Proxy) bool { return p == w.Owner })
 	return w

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/e2e/client"
+	"penstock/internal/backoff"
 )
 
 const (
@@ -173,7 +174,8 @@ func Sorted(records []client.Record) []client.Record {
 func (s *Scenario) Eventually(what string, check func() error) {
 	s.t.Helper()
 	deadline := time.Now().Add(client.Patience)
-	for pause := pollInterval / 5; ; pause = min(2*pause, 4*pollInterval) {
+	pauses := backoff.Policy{First: pollInterval / 5, Max: 4 * pollInterval}
+	for attempt := 0; ; attempt++ {
 		err := check()
 		if err == nil {
 			return
@@ -181,7 +183,7 @@ func (s *Scenario) Eventually(what string, check func() error) {
 		if time.Now().After(deadline) {
 			s.t.Fatalf("waited %v for %s: %v", client.Patience, what, err)
 		}
-		time.Sleep(pause)
+		time.Sleep(pauses.Delay(attempt))
 	}
 }
 

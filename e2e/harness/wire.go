@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"net"
 	"time"
@@ -100,16 +99,8 @@ func (w *Wire) Versions() map[kmsg.Key][]int16 {
 
 // Batch encodes a batch of one record from a producer that is not idempotent.
 func Batch(value []byte) []byte {
-	const lengthEnd, crcAt, crcEnd = 12, 17, 21
-	record := kmsg.Record{Value: value}
-	record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte that a length of 0 takes
-	now := time.Now().UnixMilli()
-	batch := (&kmsg.RecordBatch{
-		PartitionLeaderEpoch: -1, Magic: 2, FirstTimestamp: now, MaxTimestamp: now,
-		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1, Records: record.AppendTo(nil),
-	}).AppendTo(nil)
-	binary.BigEndian.PutUint32(batch[lengthEnd-4:], uint32(len(batch)-lengthEnd))
-	binary.BigEndian.PutUint32(batch[crcAt:], crc32.Checksum(batch[crcEnd:], crc32.MakeTable(crc32.Castagnoli)))
+	header := kmsg.RecordBatch{ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
+	batch, _ := records.Append(nil, header, []*kgo.Record{{Value: value}}, 0)
 	return batch
 }
 

@@ -10,12 +10,12 @@ import (
 	"math/rand/v2"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/wire/records"
 )
 
 // Where a version 2 batch holds its fields.
 const (
-	lengthAt         = 8
-	afterLength      = 12
 	checksumAt       = 17
 	afterChecksum    = 21
 	firstTimestampAt = 27
@@ -23,7 +23,6 @@ const (
 	producerIDAt     = 43
 	producerEpochAt  = 51
 	sequenceAt       = 53
-	headerBytes      = 61
 )
 
 // Stamp is what differs between two sendings of one batch. A producer that is not idempotent has -1 in all but the time.
@@ -46,19 +45,19 @@ type Template struct {
 }
 
 // New encodes a batch. The same arguments give the same bytes.
-func New(records, valueBytes int) *Template {
+func New(count, valueBytes int) *Template {
 	random := rand.NewChaCha8([32]byte{})
 	value := make([]byte, valueBytes)
 	var body []byte
-	for i := range records {
+	for i := range count {
 		_, _ = random.Read(value) // never fails
 		body = AppendRecord(body, kmsg.Record{OffsetDelta: int32(i), Value: value})
 	}
 	header := kmsg.RecordBatch{
 		PartitionLeaderEpoch: -1,
 		Magic:                2,
-		LastOffsetDelta:      int32(records - 1),
-		NumRecords:           int32(records),
+		LastOffsetDelta:      int32(count - 1),
+		NumRecords:           int32(count),
 		Records:              body,
 	}
 	t := &Template{encoded: Seal(&header), table: crc32.MakeTable(crc32.Castagnoli)}
@@ -71,22 +70,21 @@ func New(records, valueBytes int) *Template {
 }
 
 // AppendRecord appends a record whose length is not yet set.
-func AppendRecord(records []byte, record kmsg.Record) []byte {
+func AppendRecord(body []byte, record kmsg.Record) []byte {
 	record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte that a length of zero took
-	return record.AppendTo(records)
+	return record.AppendTo(body)
 }
 
 // Seal encodes a batch with its length and checksum.
 func Seal(batch *kmsg.RecordBatch) []byte {
 	encoded := batch.AppendTo(nil)
-	binary.BigEndian.PutUint32(encoded[lengthAt:], uint32(len(encoded)-afterLength))
-	binary.BigEndian.PutUint32(encoded[checksumAt:], crc32.Checksum(encoded[afterChecksum:], crc32.MakeTable(crc32.Castagnoli)))
+	records.Seal(encoded)
 	return encoded
 }
 
 // ProducerID reads a batch's producer id. It is false for bytes that are too few to be a batch.
 func ProducerID(batch []byte) (int64, bool) {
-	if len(batch) < headerBytes {
+	if len(batch) < records.HeaderBytes {
 		return 0, false
 	}
 	return int64(binary.BigEndian.Uint64(batch[producerIDAt:])), true
@@ -104,7 +102,7 @@ func (t *Template) Restamp(batch []byte, stamp Stamp) {
 	binary.BigEndian.PutUint32(batch[sequenceAt:], uint32(stamp.Sequence))
 
 	checksum := t.recordsChecksum
-	for set := crc32.Checksum(batch[afterChecksum:headerBytes], t.table); set != 0; set &= set - 1 {
+	for set := crc32.Checksum(batch[afterChecksum:records.HeaderBytes], t.table); set != 0; set &= set - 1 {
 		checksum ^= t.flips[bits.TrailingZeros32(set)]
 	}
 	binary.BigEndian.PutUint32(batch[checksumAt:], checksum)

@@ -10,11 +10,11 @@ import "fmt"
 type Producer struct {
 	Name       string
 	Idempotent bool
-	Records    []Fate
+	Records    []Outcome
 }
 
-// Fate is what a producer saw of one record.
-type Fate struct {
+// Outcome is what a producer saw of one record.
+type Outcome struct {
 	// Acknowledged means that the client reported success to the application.
 	Acknowledged bool
 	// Attempts counts the requests that carried the record, and Refusals those whose reply ruled out a write.
@@ -81,7 +81,7 @@ func Check(producers []Producer, log []Entry) Report {
 			flag(Unsent, e)
 			continue
 		}
-		if fate := p.Records[e.Serial]; fate.Refusals == fate.Attempts {
+		if outcome := p.Records[e.Serial]; outcome.Refusals == outcome.Attempts {
 			flag(Refused, e)
 		}
 		last, seen := highest[e.Producer]
@@ -98,8 +98,8 @@ func Check(producers []Producer, log []Entry) Report {
 		stored[record{e.Producer, e.Serial}], highest[e.Producer] = true, max(last, e.Serial)
 	}
 	for _, p := range producers {
-		for serial, fate := range p.Records {
-			if fate.Acknowledged && !stored[record{p.Name, serial}] {
+		for serial, outcome := range p.Records {
+			if outcome.Acknowledged && !stored[record{p.Name, serial}] {
 				flag(Missing, Entry{Offset: -1, Producer: p.Name, Serial: serial})
 			}
 		}

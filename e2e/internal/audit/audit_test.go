@@ -9,15 +9,15 @@ import (
 
 func TestEachViolationIsCaughtAndNothingElse(t *testing.T) {
 	var (
-		acknowledged = Fate{Acknowledged: true, Attempts: 1}
-		retried      = Fate{Acknowledged: true, Attempts: 3, Refusals: 2}
-		unanswered   = Fate{Attempts: 2, Refusals: 1}
-		refused      = Fate{Attempts: 2, Refusals: 2}
+		acknowledged = Outcome{Acknowledged: true, Attempts: 1}
+		retried      = Outcome{Acknowledged: true, Attempts: 3, Refusals: 2}
+		unanswered   = Outcome{Attempts: 2, Refusals: 1}
+		refused      = Outcome{Attempts: 2, Refusals: 2}
 	)
 	producers := []Producer{
-		{Name: "a", Idempotent: true, Records: []Fate{acknowledged, retried, unanswered, refused, {}}},
-		{Name: "b", Records: []Fate{refused, acknowledged, unanswered}},
-		{Name: "c", Idempotent: true, Records: []Fate{unanswered}},
+		{Name: "a", Idempotent: true, Records: []Outcome{acknowledged, retried, unanswered, refused, {}}},
+		{Name: "b", Records: []Outcome{refused, acknowledged, unanswered}},
+		{Name: "c", Idempotent: true, Records: []Outcome{unanswered}},
 	}
 	one := func(kind Kind, offset int64, producer string, serial int) []Violation {
 		return []Violation{{kind, Entry{offset, producer, serial}}}

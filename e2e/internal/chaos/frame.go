@@ -1,4 +1,4 @@
-// Package chaos has the parts of a fault test that sit on the wire: producers that note the fate of every attempt, and a
+// Package chaos has the parts of a fault test that sit on the wire: producers that note the outcome of every attempt, and a
 // relay that keeps a proxy's forwarded writes in flight. Its exported types are safe for any goroutine.
 package chaos
 

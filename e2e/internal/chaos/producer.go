@@ -59,7 +59,7 @@ type Producer struct {
 	mu       sync.Mutex
 	route    Route
 	conns    []net.Conn
-	fates    []audit.Fate
+	fates    []audit.Outcome
 	progress Progress
 }
 
@@ -162,11 +162,11 @@ func (p *Producer) wait() bool {
 func (p *Producer) nextRecord() (serial int, value []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	serial, p.fates = len(p.fates), append(p.fates, audit.Fate{})
+	serial, p.fates = len(p.fates), append(p.fates, audit.Outcome{})
 	return serial, fmt.Appendf(nil, "%s %d", p.config.Name, serial)
 }
 
-func (p *Producer) note(change func(*audit.Fate), serials ...int) {
+func (p *Producer) note(change func(*audit.Outcome), serials ...int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, serial := range serials {

@@ -63,7 +63,7 @@ func (r *Relay) Cut(brokers ...string) (heal func()) {
 	return heal
 }
 
-func (r *Relay) awaitPassage(broker string) {
+func (r *Relay) awaitHealed(broker string) {
 	if healed, found := r.cuts.Load(broker); found {
 		<-healed.(<-chan struct{})
 	}
@@ -81,12 +81,12 @@ const (
 
 // Trap stops one connection at the next Produce request that it wants.
 type Trap struct {
-	wants            func(requestHeader) bool
-	catch            Catch
-	correlation      int32
-	release          func()
-	released         context.Context // a signal that also ends with the relay
-	sprung, answered atomic.Bool
+	wants               func(requestHeader) bool
+	catch               Catch
+	correlation         int32
+	release             func()
+	released            context.Context // a signal that also ends with the relay
+	triggered, answered atomic.Bool
 }
 
 // Trap sets a trap for the client with that id.
@@ -115,8 +115,8 @@ func (r *Relay) set(catch Catch, wants func(requestHeader) bool) *Trap {
 	return t
 }
 
-// Sprung reports whether the trap has caught something.
-func (t *Trap) Sprung() bool { return t.sprung.Load() }
+// Triggered reports whether the trap has caught something.
+func (t *Trap) Triggered() bool { return t.triggered.Load() }
 
 // Release lets the connection flow again.
 func (t *Trap) Release() { t.release() }
@@ -126,7 +126,7 @@ func (t *Trap) Answered() bool { return t.answered.Load() }
 
 func (t *Trap) holdIf(catch Catch) {
 	if t.catch == catch {
-		t.sprung.Store(true)
+		t.triggered.Store(true)
 		<-t.released.Done()
 	}
 }
@@ -167,11 +167,11 @@ func (r *Relay) serve(near net.Conn, broker string) {
 				trap.Store(t)
 				t.holdIf(Write)
 			}
-			r.awaitPassage(broker)
+			r.awaitHealed(broker)
 			_, err := far.Write(frame)
 			return err
 		}}, near)
-		r.awaitPassage(broker)
+		r.awaitHealed(broker)
 		_ = far.(*net.TCPConn).CloseWrite()
 	}()
 	_, _ = io.Copy(&splitter{each: func(frame []byte) (err error) {
@@ -185,7 +185,7 @@ func (r *Relay) serve(near net.Conn, broker string) {
 			t.answered.Store(true)
 			t.holdIf(Reply)
 		}
-		r.awaitPassage(broker)
+		r.awaitHealed(broker)
 		_, _ = near.Write(frame) // A dead proxy's other writes are still to reach the broker.
 		return nil
 	}}, far)

@@ -69,7 +69,7 @@ func (t *tap) noteRequest(frame []byte) error {
 		}
 	}
 	t.attempts.Store(h.correlation, sent)
-	t.producer.note(func(f *audit.Fate) { f.Attempts++ }, sent.serials...)
+	t.producer.note(func(f *audit.Outcome) { f.Attempts++ }, sent.serials...)
 	return nil
 }
 
@@ -112,7 +112,7 @@ func (t *tap) noteReply(frame []byte) error {
 	t.producer.noteCode(code)
 	// After other errors, such as a timeout or a change of leader, the write may have landed.
 	if code == kerr.PolicyViolation.Code || code == kerr.NotEnoughReplicas.Code {
-		t.producer.note(func(f *audit.Fate) { f.Refusals++ }, sent.serials...)
+		t.producer.note(func(f *audit.Outcome) { f.Refusals++ }, sent.serials...)
 	}
 	return nil
 }

@@ -18,11 +18,11 @@ import (
 	"penstock/e2e/harness"
 )
 
-// crowd opens connections, and has each one do something first.
-func crowd(t *testing.T, address string, size int, first func(net.Conn) error) []net.Conn {
+// openMany opens connections, and has each one do something first.
+func openMany(t *testing.T, address string, size int, first func(net.Conn) error) []net.Conn {
 	t.Helper()
 	conns := make([]net.Conn, size)
-	t.Cleanup(func() { disperse(conns) })
+	t.Cleanup(func() { closeAll(conns) })
 	var group errgroup.Group
 	group.SetLimit(32)
 	for i := range conns {
@@ -38,7 +38,7 @@ func crowd(t *testing.T, address string, size int, first func(net.Conn) error) [
 	return conns
 }
 
-func disperse(conns []net.Conn) {
+func closeAll(conns []net.Conn) {
 	for _, conn := range conns {
 		if conn != nil {
 			_ = conn.Close()
@@ -87,11 +87,11 @@ func TestAnHonestClientIsServedAmongIdleAndDribblingConnections(t *testing.T) {
 	serveHonestClient()
 	atRest := p.RSS()
 
-	idle := append(crowd(t, p.Addr, spoken, askVersions), crowd(t, p.Addr, silent, staySilent)...)
+	idle := append(openMany(t, p.Addr, spoken, askVersions), openMany(t, p.Addr, silent, staySilent)...)
 	serveHonestClient()
 	t.Logf("resident memory: %d MiB at rest, %d MiB with %d idle connections", atRest>>20, p.RSS()>>20, len(idle))
 
-	dribbling, frame := crowd(t, p.Addr, dribblers, staySilent), joinFrame(30<<10)
+	dribbling, frame := openMany(t, p.Addr, dribblers, staySilent), joinFrame(30<<10)
 	for piece := 0; piece < len(frame)/2; piece += 3000 {
 		for _, conn := range dribbling {
 			_, err := conn.Write(frame[piece : piece+3000])
@@ -101,7 +101,7 @@ func TestAnHonestClientIsServedAmongIdleAndDribblingConnections(t *testing.T) {
 	}
 
 	large := joinFrame(8 << 20)
-	crowd(t, p.Addr, hogs, func(conn net.Conn) error {
+	openMany(t, p.Addr, hogs, func(conn net.Conn) error {
 		_, _ = conn.Write(large[:len(large)/2]) // most are cut off
 		return nil
 	})
@@ -116,8 +116,8 @@ func TestAnHonestClientIsServedAmongIdleAndDribblingConnections(t *testing.T) {
 	if open := p.Metric("penstock_connections"); open < spoken+silent+dribblers {
 		t.Errorf("only %v connections are open", open)
 	}
-	disperse(append(idle, dribbling...))
-	s.Until("the crowd to be gone", func() bool { return p.Metric("penstock_connections") < 50 })
+	closeAll(append(idle, dribbling...))
+	s.Until("the connections to be gone", func() bool { return p.Metric("penstock_connections") < 50 })
 }
 
 func TestRunningOutOfDescriptorsDoesNotStopTheProxy(t *testing.T) {
@@ -137,7 +137,7 @@ func TestRunningOutOfDescriptorsDoesNotStopTheProxy(t *testing.T) {
 
 	// The proxy may reset some of these before the dial has returned.
 	var conns []net.Conn
-	defer func() { disperse(conns) }()
+	defer func() { closeAll(conns) }()
 	for range 200 {
 		conn, _ := new(net.Dialer).DialContext(t.Context(), "tcp", p.Addr)
 		conns = append(conns, conn)
@@ -145,7 +145,7 @@ func TestRunningOutOfDescriptorsDoesNotStopTheProxy(t *testing.T) {
 	s.Until("the proxy to say what it lacks", logged("too many open files"))
 	producer.MustSend(sent[1], sent[4], sent[7])
 
-	disperse(conns)
+	closeAll(conns)
 	franz.Producer(t, client.ProducerConfig{Conn: p.Conn()}).MustSend(sent[2], sent[5], sent[8])
 	expectSameRecords(t, sent, s.ReadAll(topic, client.ReadUncommitted))
 }

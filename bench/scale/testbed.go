@@ -18,8 +18,8 @@ import (
 // lookInterval keeps the benchmark's own polling from loading the proxy.
 const lookInterval = 250 * time.Millisecond
 
-// stage is what one round of a row has started.
-type stage struct {
+// testbed is what one round of a row has started.
+type testbed struct {
 	options
 	*lab.Bench
 	lab.Cleanups
@@ -27,10 +27,10 @@ type stage struct {
 	id string
 }
 
-func (s *stage) scaled(size int) int { return max(size*s.percent/100, 1) }
+func (s *testbed) scaled(size int) int { return max(size*s.percent/100, 1) }
 
 // create makes topics whose names are the prefix and a number. They have one replica, as only the proxy is measured.
-func (s *stage) create(ctx context.Context, prefix string, count, partitions int) (topics []string, _ error) {
+func (s *testbed) create(ctx context.Context, prefix string, count, partitions int) (topics []string, _ error) {
 	for i := range count {
 		topics = append(topics, fmt.Sprintf("%s-%s.%d", s.id, prefix, i))
 	}
@@ -43,12 +43,12 @@ func (s *stage) create(ctx context.Context, prefix string, count, partitions int
 	return topics, nil
 }
 
-func (s *stage) client(options ...kgo.Opt) (*kgo.Client, error) {
+func (s *testbed) client(options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(options, kgo.SeedBrokers(s.Bootstrap), kgo.MetadataMinAge(lookInterval))...)
 }
 
 // write sends so many records straight to the brokers.
-func (s *stage) write(ctx context.Context, count int, record func(i int) *kgo.Record, options ...kgo.Opt) error {
+func (s *testbed) write(ctx context.Context, count int, record func(i int) *kgo.Record, options ...kgo.Opt) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 	writer, err := s.client(append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.UnknownTopicRetries(-1))...)
@@ -64,7 +64,7 @@ func (s *stage) write(ctx context.Context, count int, record func(i int) *kgo.Re
 }
 
 // await polls a proxy gently, for as long as the limit allows.
-func (s *stage) await(ctx context.Context, p *lab.Proxy, done func() error) error {
+func (s *testbed) await(ctx context.Context, p *lab.Proxy, done func() error) error {
 	err := lab.PollFor(ctx, s.limit, p.Alive, func() error {
 		err := done()
 		if err != nil {
@@ -79,7 +79,7 @@ func (s *stage) await(ctx context.Context, p *lab.Proxy, done func() error) erro
 }
 
 // awaitTables waits until so many tables are ready, with so many rows each.
-func (s *stage) awaitTables(ctx context.Context, p *lab.Proxy, count, rows int) error {
+func (s *testbed) awaitTables(ctx context.Context, p *lab.Proxy, count, rows int) error {
 	return s.await(ctx, p, func() error {
 		tables, err := p.Tables(ctx)
 		for _, table := range tables {

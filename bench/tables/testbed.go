@@ -19,8 +19,8 @@ const (
 	fullReplicas = 3
 )
 
-// stage is one row at one size. It has topics and proxies of its own, which end with it.
-type stage struct {
+// testbed is one row at one size. It has topics and proxies of its own, which end with it.
+type testbed struct {
 	*rig
 	lab.Cleanups
 	id      string
@@ -29,7 +29,7 @@ type stage struct {
 }
 
 func (r *rig) measureRow(ctx context.Context, row row, keys int) ([]finding, error) {
-	s := &stage{rig: r, id: lab.NewID(), data: newDataset(keys)}
+	s := &testbed{rig: r, id: lab.NewID(), data: newDataset(keys)}
 	s.AtClose(func() {
 		if ctx.Err() == nil || lab.KafkaIsRunning() { // Otherwise the cluster is already going, with its data.
 			s.DeleteTopics(context.WithoutCancel(ctx), s.name(""))
@@ -46,18 +46,18 @@ func (r *rig) measureRow(ctx context.Context, row row, keys int) ([]finding, err
 	return found, err
 }
 
-func (s *stage) name(base string) string { return "penstock-" + s.id + "-" + base }
+func (s *testbed) name(base string) string { return "penstock-" + s.id + "-" + base }
 
-func (s *stage) createSource(ctx context.Context, base string, replicas int16) (string, error) {
+func (s *testbed) createSource(ctx context.Context, base string, replicas int16) (string, error) {
 	return s.createTopic(ctx, base, replicas, nil)
 }
 
 // createTable keeps the log cleaner away, so that every version stays and no trial shares the cores with it.
-func (s *stage) createTable(ctx context.Context, base string, replicas int16) (string, error) {
+func (s *testbed) createTable(ctx context.Context, base string, replicas int16) (string, error) {
 	return s.createTopic(ctx, base, replicas, map[string]*string{"cleanup.policy": new("compact"), "min.compaction.lag.ms": new("86400000"), "max.message.bytes": new("10485760")})
 }
 
-func (s *stage) createTopic(ctx context.Context, base string, replicas int16, configs map[string]*string) (string, error) {
+func (s *testbed) createTopic(ctx context.Context, base string, replicas int16, configs map[string]*string) (string, error) {
 	topic := s.name(base)
 	if _, err := s.Admin.CreateTopic(ctx, partitions, replicas, configs, topic); err != nil {
 		return "", fmt.Errorf("create topic %s: %w", topic, err)
@@ -69,7 +69,7 @@ func (s *stage) createTopic(ctx context.Context, base string, replicas int16, co
 }
 
 // ends asks the brokers where each partition ends.
-func (s *stage) ends(ctx context.Context, topic string) (ends [partitions]int64, err error) {
+func (s *testbed) ends(ctx context.Context, topic string) (ends [partitions]int64, err error) {
 	listed, err := s.Admin.ListEndOffsets(ctx, topic)
 	if err = errors.Join(err, listed.Error()); err != nil {
 		return ends, fmt.Errorf("find the end of topic %s: %w", topic, err)
@@ -84,7 +84,7 @@ func (s *stage) ends(ctx context.Context, topic string) (ends [partitions]int64,
 	return ends, nil
 }
 
-func (s *stage) client(bootstrap string, options ...kgo.Opt) (*kgo.Client, error) {
+func (s *testbed) client(bootstrap string, options ...kgo.Opt) (*kgo.Client, error) {
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(bootstrap))...)
 	if err == nil {
 		s.AtClose(client.Close)
@@ -100,7 +100,7 @@ type inPlace struct {
 }
 
 // startInPlace returns an empty table that is ready.
-func (s *stage) startInPlace(ctx context.Context) (*inPlace, error) {
+func (s *testbed) startInPlace(ctx context.Context) (*inPlace, error) {
 	topic, err := s.createTable(ctx, "in-place", oneReplica)
 	if err != nil {
 		return nil, err
@@ -116,7 +116,7 @@ func (s *stage) startInPlace(ctx context.Context) (*inPlace, error) {
 }
 
 // loadInPlace returns a table that has indexed so many versions of every key.
-func (s *stage) loadInPlace(ctx context.Context, versions int) (*inPlace, error) {
+func (s *testbed) loadInPlace(ctx context.Context, versions int) (*inPlace, error) {
 	t, err := s.startInPlace(ctx)
 	if err != nil {
 		return nil, err

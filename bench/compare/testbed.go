@@ -23,8 +23,8 @@ admin: {listen: %q, pprof: true}
 limits: {max_connections: 10000, max_connections_per_address: 10000}
 `
 
-// stage is a new sink with a new proxy in front of it, for one trial.
-type stage struct {
+// testbed is a new sink with a new proxy in front of it, for one trial.
+type testbed struct {
 	trial
 	sink     *sink.Sink // nil on real Kafka
 	upstream string
@@ -34,8 +34,8 @@ type stage struct {
 	admin    *lab.Admin       // nil unless it is Penstock
 }
 
-// onStage sets a trial up, runs it and takes it down.
-func (r *rig) onStage(ctx context.Context, t trial, play func(*stage) error) error {
+// withTestbed sets a trial up, runs it and takes it down.
+func (r *rig) withTestbed(ctx context.Context, t trial, run func(*testbed) error) error {
 	topic := sink.Config{Partitions: t.work.connections, Records: t.work.records, RecordBytes: t.work.recordBytes}
 	if t.work.idle {
 		topic.Partitions = 1
@@ -51,14 +51,14 @@ func (r *rig) onStage(ctx context.Context, t trial, play func(*stage) error) err
 		return err
 	}
 	defer target.Close()
-	s := &stage{trial: t, sink: target, upstream: target.Addr(), address: target.Addr()}
+	s := &testbed{trial: t, sink: target, upstream: target.Addr(), address: target.Addr()}
 	if t.contender == direct {
-		return play(s)
+		return run(s)
 	}
-	return r.withProxy(ctx, s, play)
+	return r.withProxy(ctx, s, run)
 }
 
-func (r *rig) withProxy(ctx context.Context, s *stage, play func(*stage) error) error {
+func (r *rig) withProxy(ctx context.Context, s *testbed, run func(*testbed) error) error {
 	ports, err := r.startProxy(ctx, s)
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func (r *rig) withProxy(ctx context.Context, s *stage, play func(*stage) error) 
 		err = s.admin.AwaitFeatures(ctx, s.proxy)
 	}
 	if err == nil {
-		err = play(s)
+		err = run(s)
 	}
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("%w\nThe proxy's last output:\n%s", err, s.proxy.Output())
@@ -77,7 +77,7 @@ func (r *rig) withProxy(ctx context.Context, s *stage, play func(*stage) error) 
 }
 
 // startProxy returns the ports that the proxy is to listen on.
-func (r *rig) startProxy(ctx context.Context, s *stage) ([]uint16, error) {
+func (r *rig) startProxy(ctx context.Context, s *testbed) ([]uint16, error) {
 	ports, err := lab.FreePorts()
 	if err != nil {
 		return nil, err
@@ -120,7 +120,7 @@ func (c contender) policies() string {
 		return lab.EveryFeature
 	case fullLeased:
 		return strings.Replace(lab.EveryFeature, "leases: [", lease+", ", 1)
-	case leased, crowded:
+	case leased, manyLeased:
 		return lease + "]\n"
 	default:
 		return ""
@@ -129,7 +129,7 @@ func (c contender) policies() string {
 
 // checkPath proves that the sink's load came on so many connections, and that the process under test made each of them.
 // A listing of sockets can miss one while others open and close, so a failure has to repeat.
-func (s *stage) checkPath(connections int) (err error) {
+func (s *testbed) checkPath(connections int) (err error) {
 	for range 3 {
 		if err = s.tracePath(connections); err == nil {
 			break
@@ -138,7 +138,7 @@ func (s *stage) checkPath(connections int) (err error) {
 	return err
 }
 
-func (s *stage) tracePath(connections int) error {
+func (s *testbed) tracePath(connections int) error {
 	owner := process.ID(os.Getpid())
 	if s.proxy != nil {
 		owner = s.proxy.ID
