@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -143,13 +142,7 @@ func (o *benchOptions) loadSecurity() error {
 			o.sasl.Password = setting.Secret(os.Getenv("PENSTOCK_SASL_PASSWORD"))
 		}
 	}
-	err := upstream.Load(func(path string) ([]byte, error) {
-		content, err := os.ReadFile(path)
-		if failure, ok := errors.AsType[*fs.PathError](err); ok {
-			err = failure.Err // the path may be a secret that was given by mistake
-		}
-		return setting.AsUTF8(content, err)
-	})
+	err := upstream.Load(setting.ReadFile)
 	if mistake, ok := errors.AsType[*setting.Error](err); ok {
 		return fmt.Errorf("%s: %s", flagFor(mistake.Path), mistake.Problem)
 	}

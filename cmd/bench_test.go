@@ -65,7 +65,7 @@ func TestBenchNamesTheFlagThatIsWrong(t *testing.T) {
 		"--records=1000 --record-size=1000000":        "over 64 MiB",
 		"--mode=fetch --connections=10000":            "over 4 GiB",
 		"--output=values":                             "--output",
-		"--tls-ca=" + t.TempDir() + "/none.pem":       "--tls-ca: no such file",
+		"--tls-ca=" + t.TempDir() + "/none.pem":       "--tls-ca: the file cannot be read: no such file",
 		"--sasl-username=load":                        "--sasl-mechanism",
 		"--sasl-mechanism=PLAIN --sasl-username=load": "$PENSTOCK_SASL_PASSWORD",
 	} {

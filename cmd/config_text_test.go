@@ -76,8 +76,7 @@ func TestATemplateIsTextAndKeepsItsLineEnds(t *testing.T) {
 	for _, c := range []struct{ file, body, warning string }{
 		{"a\n##name##\n", "a\nÅsa\n", ""},
 		{"a\r\n##name##\r\n", "a\r\nÅsa\r\n", "the template t.txt has lines that end in CR or CRLF"},
-		{"<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe5</a>", "<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe5</a>", ""},
-		{savings(t)["UTF-16BE"](`<?xml version="1.0" encoding="utf-16"?><a>##name##</a>`), `<?xml version="1.0" encoding="UTF-8"?><a>Åsa</a>`, ""},
+		{savings(t)["UTF-16BE"](`<?xml version="1.0"?><a>##name##</a>`), `<?xml version="1.0"?><a>Åsa</a>`, ""},
 	} {
 		f.write("t.txt", c.file)
 		loaded := f.load(text)
@@ -86,10 +85,13 @@ func TestATemplateIsTextAndKeepsItsLineEnds(t *testing.T) {
 			t.Errorf("%q gave the body %q and the warning %q", c.file, body, warning)
 		}
 	}
-	for _, file := range []string{"v\xe4lkommen", "a\x00b\x00"} {
+	for _, file := range []string{
+		"v\xe4lkommen", "a\x00b\x00", "<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe5</a>",
+		savings(t)["UTF-16BE"](`<?xml version="1.0" encoding="utf-16"?><a/>`),
+	} {
 		f.write("t.txt", file)
 		_, err := f.source(text).Load(nil)
-		f.expectError(err, "p.yaml:2: rulesets[0].actions[0].template.file: the file is not UTF-8 text")
+		f.expectError(err, "p.yaml:2: rulesets[0].actions[0].template.file: the file is not UTF-8 text; save it as UTF-8, and name UTF-8 in any XML declaration")
 	}
 }
 

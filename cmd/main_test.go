@@ -73,7 +73,7 @@ func TestWrongUsageExitsWith2AndPrintsNoResult(t *testing.T) {
 		"leases revoke":                        "accepts between 1 and 2",
 		"leases list --output xml":             `--output: "xml" is not known`,
 		"leases list --server ftp://host":      "--server must look like",
-		"leases list --ca absent.pem":          "--ca: open absent.pem",
+		"leases list --ca absent.pem":          "--ca: the file cannot be read: no such file",
 	} {
 		if output := expectRun(t, strings.Fields(line), cli.ExitUsage, "|penstock: "+want); output[0] != '|' {
 			t.Errorf("%s printed %q", line, output)

@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/e2e/client"
+	"penstock/wire/records"
 )
 
 // Wire is one plain connection with no client library on it: requests go out at the version that they carry,

@@ -9,10 +9,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"penstock/internal/setting"
 )
 
 const (
@@ -39,7 +37,8 @@ type InputBatch struct {
 // closed only at the end of the input.
 func ReadBatches(ctx context.Context, input io.Reader, convert func(string) (PostedRecord, error)) <-chan InputBatch {
 	batches := make(chan InputBatch)
-	lines := lineReader{in: bufio.NewReaderSize(input, maxBatchBytes), convert: convert}
+	raw := bufio.NewReaderSize(input, maxBatchBytes)
+	lines := lineReader{raw: raw, text: bufio.NewReader(setting.NewTextReader(raw)), convert: convert}
 	go func() {
 		for ended := false; !ended; {
 			var batch InputBatch
@@ -56,14 +55,15 @@ func ReadBatches(ctx context.Context, input io.Reader, convert func(string) (Pos
 }
 
 type lineReader struct {
-	in      *bufio.Reader
-	convert func(string) (PostedRecord, error)
-	number  int
-	begun   bool
+	// raw holds the input that has arrived, and text the small part of it that is converted.
+	raw, text *bufio.Reader
+	convert   func(string) (PostedRecord, error)
+	number    int
+	begun     bool
 }
 
 func (r *lineReader) batch() (batch InputBatch, ended bool) {
-	for size := 0; len(batch.Lines) < maxBatchLines && size < maxBatchBytes && (size == 0 || r.hasLine()); {
+	for size := 0; len(batch.Lines) < maxBatchLines && size < maxBatchBytes && (size == 0 || hasLine(r.text) || hasLine(r.raw)); {
 		line, err := r.next()
 		if ended = errors.Is(err, io.EOF); ended {
 			err = nil
@@ -91,16 +91,16 @@ func (r *lineReader) record(line []byte) (PostedRecord, error) {
 	switch {
 	case first && slices.Contains([]string{"{", "[", "[{"}, string(bytes.TrimSpace(line))):
 		return PostedRecord{}, errors.New("it opens JSON that runs over several lines; put each value on one, with jq -c, or for an array with jq -c '.[]'")
-	case first && bytes.HasPrefix(line, []byte("```")):
-		return PostedRecord{}, errors.New("it is a Markdown fence, pasted with the records; remove it")
-	case isJSONInAnotherEncoding(line):
-		return PostedRecord{}, errors.New("it is JSON, but not UTF-8; convert the input, as with iconv -f WINDOWS-1252 -t UTF-8 or iconv -f UTF-16LE -t UTF-8")
+	case bytes.HasPrefix(line, []byte("\uFEFF")):
+		return PostedRecord{}, errors.New("it starts with a byte-order mark, as when files are joined; send each file by itself")
+	case !setting.IsText(line) && (line[0] == '{' || json.Valid(line)):
+		return PostedRecord{}, errors.New("it looks like JSON, but is not UTF-8; save the input as UTF-8, or use --base64 for binary values")
 	}
 	return r.convert(string(line))
 }
 
-func (r *lineReader) hasLine() bool {
-	arrived, _ := r.in.Peek(r.in.Buffered())
+func hasLine(in *bufio.Reader) bool {
+	arrived, _ := in.Peek(in.Buffered())
 	return bytes.IndexByte(arrived, '\n') >= 0
 }
 
@@ -109,34 +109,13 @@ func (r *lineReader) next() (line []byte, err error) {
 	r.number++
 	for err = bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
 		var part []byte
-		part, err = r.in.ReadSlice('\n')
+		part, err = r.text.ReadSlice('\n')
 		if line = append(line, part...); len(line) > maxLineBytes {
 			return nil, fmt.Errorf("it is longer than %d bytes", maxLineBytes)
 		}
 	}
-	if r.number == 1 {
-		if bytes.HasPrefix(line, []byte{0xff, 0xfe}) || bytes.HasPrefix(line, []byte{0xfe, 0xff}) {
-			utf16 := io.MultiReader(bytes.NewReader(line), r.in)
-			r.in, r.number = bufio.NewReaderSize(transform.NewReader(utf16, unicode.BOMOverride(transform.Nop)), maxBatchBytes), 0
-			return r.next()
-		}
-		if errors.Is(err, io.EOF) && bytes.Contains(bytes.TrimRight(line, "\r"), []byte("\r")) {
-			return nil, errors.New(`the input has carriage returns and no line feed; if they end its lines, convert it with tr '\r' '\n', and otherwise add a line feed at its end`)
-		}
+	if r.number == 1 && errors.Is(err, io.EOF) && bytes.Contains(bytes.TrimRight(line, "\r"), []byte("\r")) {
+		return nil, errors.New(`the input has carriage returns and no line feed; if they end its lines, convert it with tr '\r' '\n', and otherwise add a line feed at its end`)
 	}
-	// Files that were joined each bring their own byte-order mark.
-	line = bytes.TrimPrefix(line, []byte("\uFEFF"))
 	return bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")), err
-}
-
-// isJSONInAnotherEncoding tells a file that was saved wrongly from binary values, which are kept.
-func isJSONInAnotherEncoding(line []byte) bool {
-	if utf8.Valid(line) && bytes.IndexByte(line, 0) < 0 {
-		return false
-	}
-	// UTF-16 with no byte-order mark has a zero beside each ASCII character. The Schema Registry's frame has fewer.
-	if 3*bytes.Count(line, []byte{0}) > len(line) {
-		line = bytes.ReplaceAll(line, []byte{0}, nil)
-	}
-	return bytes.ContainsAny(line, "{[") && json.Valid(line)
 }

@@ -98,8 +98,7 @@ func newRemote(server, token, caFile string) (*Remote, error) {
 		TLSHandshakeTimeout: connectTimeout,
 	}
 	if caFile != "" {
-		read := func(path string) ([]byte, error) { return setting.AsUTF8(os.ReadFile(path)) }
-		authorities, err := credential.LoadAuthorities(read, "--ca", caFile)
+		authorities, err := credential.LoadAuthorities(setting.ReadFile, "--ca", caFile)
 		if err != nil {
 			return nil, err
 		}

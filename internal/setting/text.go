@@ -41,11 +41,3 @@ func ReadFile(path string) (text []byte, err error) {
 	}
 	return text, err
 }
-
-// AsUTF8 takes the result of reading a file that a config or a flag names.
-func AsUTF8(content []byte, err error) ([]byte, error) {
-	if err != nil {
-		return nil, err
-	}
-	return io.ReadAll(NewTextReader(bytes.NewReader(content)))
-}

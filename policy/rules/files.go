@@ -4,26 +4,23 @@ import (
 	"bytes"
 	"errors"
 	"regexp"
-	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"penstock/feature"
+	"penstock/internal/setting"
 )
 
-// readFiles gives templates and stylesheets as text, and notes the templates whose line ends are in doubt.
+// readFiles gives templates and stylesheets as text, and warns of a template whose lines do not end in LF.
 func (s *settings) readFiles(config *feature.Config) func(path string) ([]byte, error) {
-	declaration := regexp.MustCompile(`\A(<\?xml [^>]*encoding *= *["'])((?i:utf-16[bl]e|utf-16))?`)
+	declaresUTF16 := regexp.MustCompile(`\A<\?xml [^>]*encoding *= *["'](?i:utf-16)`)
 	return func(path string) ([]byte, error) {
 		text, err := config.ReadFile(path)
 		if err != nil {
 			return nil, err
 		}
-		if bytes.IndexByte(text, 0) >= 0 || !utf8.Valid(text) && !declaration.Match(text) {
-			return nil, errors.New("the file is not UTF-8 text; save it as UTF-8")
-		}
-		if parts := declaration.FindSubmatch(text); parts != nil && parts[2] != nil {
-			text = slices.Concat(parts[1], []byte("UTF-8"), text[len(parts[0]):]) // as it now is
+		// The text is UTF-8 by now, so a body that declared UTF-16 would mislead its reader.
+		if !setting.IsText(text) || declaresUTF16.Match(text) {
+			return nil, errors.New("the file is not UTF-8 text; save it as UTF-8, and name UTF-8 in any XML declaration")
 		}
 		if !s.isTemplate(path) {
 			return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))), nil

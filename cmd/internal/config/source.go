@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -15,8 +14,6 @@ import (
 	"penstock/internal/setting"
 	"penstock/internal/setting/strict"
 )
-
-const maxFileBytes = 4 << 20
 
 // Override is a flag's value, which takes the place of a key in the file.
 type Override struct {
@@ -51,7 +48,7 @@ func (s *Source) Load(accept func(*Config) error) (*Config, error) {
 		if info, _ := os.Stat(s.Path); info == nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeCharDevice) == 0 {
 			text, err = s.watch(s.Path)
 		} else if text == nil {
-			text, err = readBounded(s.Path) // a pipe gives its text only once
+			text, err = setting.ReadFile(s.Path) // a pipe gives its text only once
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.Path, err)
@@ -131,7 +128,7 @@ func (s *Source) readOnce(kept map[string][]byte) credential.ReadFile {
 
 func (s *Source) readNamed(path string) ([]byte, error) {
 	if filepath.IsAbs(path) {
-		return setting.AsUTF8(s.watch(path))
+		return s.watch(path)
 	}
 	folder := filepath.Dir(s.Path)
 	// Not Join, which would resolve ".." without regard to symbolic links.
@@ -141,7 +138,7 @@ func (s *Source) readNamed(path string) ([]byte, error) {
 			err = fmt.Errorf("%w (a relative path starts at %s)", err, absolute)
 		}
 	}
-	return setting.AsUTF8(content, err)
+	return content, err
 }
 
 func (s *Source) watch(path string) ([]byte, error) {
@@ -157,24 +154,8 @@ func readRegular(path string) (content []byte, digest [sha256.Size]byte, err err
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, digest, errors.New("this is a folder, a pipe or a device, and not a file")
 	}
-	if content, err = readBounded(path); err != nil {
+	if content, err = setting.ReadFile(path); err != nil {
 		return nil, digest, err
 	}
 	return content, sha256.Sum256(content), nil
-}
-
-// readBounded leaves the path out of its errors; see credential.ReadFile.
-func readBounded(path string) (content []byte, err error) {
-	file, err := os.Open(path)
-	if err == nil {
-		content, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-		_ = file.Close() // nothing was written
-	}
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("the file cannot be read: %w", failure.Err)
-	}
-	if len(content) > maxFileBytes {
-		return nil, fmt.Errorf("the file is over %d MiB; is it the right one?", maxFileBytes>>20)
-	}
-	return content, err
 }

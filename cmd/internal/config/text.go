@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"penstock/internal/setting"
 )
@@ -16,7 +15,7 @@ func (c *Config) doubtfulSecrets() (warnings []string) {
 		switch text := string(secret); {
 		case file == "":
 			return
-		case !utf8.ValidString(text) || strings.ContainsRune(text, 0):
+		case !setting.IsText([]byte(text)):
 			oddity = "is not UTF-8 text"
 		case strings.ContainsAny(text, "\r\n"):
 			oddity = "has several lines"
