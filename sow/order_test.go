@@ -13,7 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"penstock/internal/expr/mergepatch"
+	"penstock/internal/mergepatch"
 	"penstock/internal/testkit"
 )
 

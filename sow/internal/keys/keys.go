@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
 	"penstock/internal/format"
+	"penstock/internal/rawjson"
 )
 
 // Key is a decoded key.
@@ -54,8 +54,8 @@ func Parse(json []byte) (Key, error) {
 		return Key{}, errors.New("the record's key is not JSON, as key_format says that it is")
 	}
 	key := Key{json: bytes.TrimSpace(json)}
-	if names, values := key.fields(); slices.Equal(names, []string{"schema", "payload"}) && (values[0].IsObject() || values[0].Type == gjson.Null) {
-		key.json = []byte(values[1].Raw)
+	if names, values := key.fields(); slices.Equal(names, []string{"schema", "payload"}) && (values[0][0] == '{' || values[0] == "null") {
+		key.json = []byte(values[1])
 	}
 	value, err := expr.FromJSON(key.json)
 	if err == nil {
@@ -75,12 +75,11 @@ func FromText(text []byte) Key {
 // IsStruct reports whether the key has fields.
 func (k Key) IsStruct() bool { return bytes.HasPrefix(k.json, []byte("{")) }
 
-func (k Key) fields() (names []string, values []gjson.Result) {
+func (k Key) fields() (names, values []string) {
 	if k.IsStruct() {
-		gjson.ParseBytes(k.json).ForEach(func(name, value gjson.Result) bool {
-			names, values = append(names, name.Str), append(values, value)
-			return true
-		})
+		for name, value := range rawjson.Members(rawjson.View(k.json)) {
+			names, values = append(names, name), append(values, value)
+		}
 	}
 	return names, values
 }
@@ -102,7 +101,7 @@ func (k Key) JoinedBy(parts expr.Key) []byte {
 	if len(fields) != len(parts) {
 		return k.Text
 	}
-	var named []gjson.Result
+	var named []string
 	for _, part := range parts {
 		if at := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(part.String(), "/"+name) }); at >= 0 {
 			named, names[at] = append(named, fields[at]), "\x00" // no name counts twice
@@ -113,7 +112,7 @@ func (k Key) JoinedBy(parts expr.Key) []byte {
 	}
 	values := make([]expr.Value, len(fields))
 	for i, field := range fields {
-		values[i], _ = expr.FromJSON([]byte(field.Raw)) // it is a part of sound JSON
+		values[i], _ = expr.FromJSON([]byte(field)) // it is a part of sound JSON
 	}
 	text, _ := expr.AppendKey([]byte{}, values...) // Parse has spelled them once
 	return text

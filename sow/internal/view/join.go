@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/tidwall/btree"
-	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
 	"penstock/internal/headers"
+	"penstock/internal/rawjson"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/keys"
 	"penstock/sow/internal/rowheader"
@@ -87,12 +87,11 @@ func (j *joiner) value(key string) []byte {
 func (j *joiner) joined(h *joinInput) []byte {
 	out := j.scratch[:0]
 	out = append(out, '{')
-	gjson.ParseBytes(h.value).ForEach(func(name, value gjson.Result) bool {
-		if name.Str != j.def.As {
-			out = append(append(append(append(out, name.Raw...), ':'), value.Raw...), ',')
+	for name, value := range rawjson.QuotedMembers(rawjson.Trim(rawjson.View(h.value))) {
+		if rawjson.Unquote(name) != j.def.As {
+			out = append(append(append(append(out, name...), ':'), value...), ',')
 		}
-		return true
-	})
+	}
 	out = append(append(out, j.name...), ':')
 	if other := j.value(h.target); h.hasTarget && other != nil {
 		out = append(out, other...)

@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/internal/expr/mergepatch"
+	"penstock/internal/mergepatch"
 	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/indexer"

@@ -12,9 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
-	"penstock/internal/expr/mergepatch"
 	"penstock/internal/format"
 	"penstock/internal/headers"
+	"penstock/internal/mergepatch"
 	"penstock/sow/internal/maintain/applied"
 	"penstock/sow/internal/maintain/worker"
 	"penstock/sow/internal/rowheader"
