@@ -10,6 +10,7 @@ import (
 
 	"penstock/feature/cli"
 	"penstock/internal/recordjson"
+	"penstock/sow/internal/tableset"
 )
 
 func newSowCommand() *cobra.Command {
@@ -32,10 +33,10 @@ func newSowListCommand() *cobra.Command {
 	})
 }
 
-func tableStatusView() cli.View[Status] {
-	return cli.View[Status]{
+func tableStatusView() cli.View[tableset.Status] {
+	return cli.View[tableset.Status]{
 		Columns: []string{"TABLE", "SOURCE", "KEY", "STATE", "ROWS", "BYTES", "OUTDATED", "TIES", "UNMATCHED", "REASON"},
-		Cells: func(t Status) []string {
+		Cells: func(t tableset.Status) []string {
 			var outdated, ties, unmatched string
 			if t.Counts != nil {
 				outdated, ties, unmatched = strconv.FormatInt(t.Outdated, 10), strconv.FormatInt(t.Ties, 10), strconv.FormatInt(t.Unmatched, 10)

@@ -5,11 +5,14 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"penstock/feature"
+	"penstock/sow/internal/define"
 )
 
 func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
-	orders := Rule{Name: "orders.sow", Source: "orders"}
-	for want, config := range map[string]Config{
+	orders := define.Definition{Name: "orders.sow", Source: "orders"}
+	for want, config := range map[string][]define.Definition{
 		"[0].name: a topic name is required":                                                       {{}},
 		`[0].name: "a*" holds '*'`:                                                                 {{Name: "a*"}},
 		"[0].name: names that begin with _penstock.":                                               {{Name: "_penstock.control"}},
@@ -33,27 +36,29 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 		"[1].key: a view keeps the keys":                                                           {orders, {Name: "b", Source: "orders.sow", Key: []string{"/a"}}},
 		"[1].group_by: add select":                                                                 {orders, {Name: "b", Source: "orders.sow", GroupBy: []string{"/a"}}},
 		"[1].select":                                                                               {orders, {Name: "b", Source: "orders.sow", GroupBy: []string{"/a"}, Select: columns("b", "/b")}},
-		`[1].join.table: "order.sow" is not a table; did you mean orders.sow`:                      {orders, {Name: "b", Source: "orders.sow", Join: &JoinRule{Table: "order.sow"}}},
+		`[1].join.table: "order.sow" is not a table; did you mean orders.sow`:                      {orders, {Name: "b", Source: "orders.sow", Join: &define.JoinDefinition{Table: "order.sow"}}},
 		"[1].source: tables cannot read each other in a circle":                                    {{Name: "a", Source: "b"}, {Name: "b", Source: "a"}},
 		"[0].max_memory_bytes: must be more than zero":                                             {{Name: "a", MaxMemoryBytes: -1}},
 	} {
-		if err := config.Validate(); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if err := (&settings{Tables: config}).Validate(new(feature.Config)); err == nil || !strings.HasPrefix(err.Error(), "sow"+want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
 }
 
 func TestAKeyFormatMayNeedTheRegistry(t *testing.T) {
-	expectError(t, Config{{Name: "a", KeyFormat: "avro"}}.CheckFormats(), "[0].key_format: avro needs the schemas")
+	own := settings{Tables: []define.Definition{{Name: "a", KeyFormat: "avro"}}}
+	expectError(t, own.Validate(new(feature.Config)), "sow[0].key_format: avro needs the schemas")
 }
 
 func TestOnlyMaintainedTablesOwnTopics(t *testing.T) {
-	config := Config{{Name: "prices"}, {Name: "by_sku", Source: "prices", Key: []string{"/sku"}}}
-	if err := config.Validate(); err != nil || config[0].Format != "json" || config[1].MaxMemoryBytes != 1<<30 {
+	config := []define.Definition{{Name: "prices"}, {Name: "by_sku", Source: "prices", Key: []string{"/sku"}}}
+	own := settings{Tables: config}
+	if err := own.Validate(new(feature.Config)); err != nil || config[0].Format != "json" || config[1].MaxMemoryBytes != 1<<30 {
 		t.Fatalf("got %+v, %v", config, err)
 	}
 	var governed []string
-	for _, scope := range config.Governs() {
+	for _, scope := range own.Policy().Governs {
 		governed = append(governed, string(scope.Kind)+" "+string(scope.Pattern))
 	}
 	if want := []string{"edited_topic prices", "owned_topic by_sku", "owned_topic by_sku.errors"}; !slices.Equal(governed, want) {

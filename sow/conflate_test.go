@@ -14,20 +14,23 @@ import (
 
 	"penstock/internal/job"
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/read"
+	"penstock/sow/internal/tableset"
 )
 
 func TestOpenWindowsKeepNoTableLoading(t *testing.T) {
-	w, rule := newWorld(t, 1), ordersTable()
+	w, def := newWorld(t, 1), ordersTable()
 	w.topic("orders", 1, "delete")
-	rule.Conflate = time.Hour
-	rules := []Rule{rule, {Name: "view", Source: "orders.sow", Conflate: time.Hour}}
+	def.Conflate = time.Hour
+	defs := []define.Definition{def, {Name: "view", Source: "orders.sow", Conflate: time.Hour}}
 	w.write("orders", 0, `={"id":1}`)
-	first := w.proxy(rules...)
+	first := w.proxy(defs...)
 	same(t, first.query(locally("view")), `1={"id":1}`)
 
 	w.write("orders", 0, `={"id":2}`)
 	first.Stop()
-	second := w.proxy(append(rules, Rule{Name: "view.of.view", Source: "view", Filter: "/id > 0"})...)
+	second := w.proxy(append(defs, define.Definition{Name: "view.of.view", Source: "view", Filter: "/id > 0"})...)
 	for _, table := range []string{"orders.sow", "view", "view.of.view"} {
 		same(t, second.query(locally(table)), `1={"id":1}`)
 	}
@@ -52,8 +55,8 @@ func TestARebuiltTableIsLoadingUntilTheNewBuildHasCaughtUp(t *testing.T) {
 	testkit.Eventually(t, "the second build", func() bool { return !slices.Contains([]string{"", first}, n.progress().Build) })
 	brief, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
-	expectError(t, n.current()["orders.sow"].maintainer.AwaitBuilt(brief), "offsets behind")
-	n.expectRefusal(t.Context(), "orders.sow", Local, "loading")
+	expectError(t, n.tables.Entries()["orders.sow"].Maintainer.AwaitBuilt(brief), "offsets behind")
+	n.expectRefusal(t.Context(), "orders.sow", tableset.Local, "loading")
 	withheld.Store(false)
 	same(t, n.query(locally("orders.sow")), `a={"id":1,"sku":"a"}`)
 }
@@ -67,19 +70,19 @@ func (n *node) progress() job.Progress {
 
 func TestAWindowThatFillsWithinAStepIsWrittenOnceWithAllThatItHeld(t *testing.T) {
 	const rows = 42
-	w, rule := newWorld(t, 1), ordersTable()
+	w, def := newWorld(t, 1), ordersTable()
 	w.topic("orders", 2, "delete")
 	var deltas []string
 	for id := range rows {
 		w.write("orders", 1, fmt.Sprintf(`={"id":%d,"v":0,"pad":"%s"}`, id, strings.Repeat("x", 900_000)))
 		deltas = append(deltas, fmt.Sprintf(`={"id":%d,"v":1}`, id))
 	}
-	first := w.proxy(rule)
-	first.query(Query{Tables: []string{rule.Name}, Select: "/v"})
+	first := w.proxy(def)
+	first.query(read.Query{Tables: []string{def.Name}, Select: "/v"})
 	first.Stop()
 
-	rule.Conflate = time.Hour
-	second := w.proxy(rule)
+	def.Conflate = time.Hour
+	second := w.proxy(def)
 	w.writeWith(merge, "orders", 0, `={"id":"held","v":1}`, "=oops")
 	testkit.Eventually(t, "the window to open", func() bool { return second.metric("penstock_sow_rejected_records_total", "") > 0 })
 	list := records("orders", 1, deltas...)
@@ -99,12 +102,12 @@ func TestAWindowThatFillsWithinAStepIsWrittenOnceWithAllThatItHeld(t *testing.T)
 
 	third := w.proxy(ordersTable())
 	w.write("orders", 0, "=last")
-	if changed := third.query(Query{Tables: []string{rule.Name}, Filter: "/v = 1", Select: "/v"}); len(changed) != rows+1 {
+	if changed := third.query(read.Query{Tables: []string{def.Name}, Filter: "/v = 1", Select: "/v"}); len(changed) != rows+1 {
 		t.Errorf("%d rows have their delta", len(changed))
 	}
 	same(t, texts(third.consume("orders.sow.errors").take(2)), "=oops", "=last")
 	written := map[string]bool{}
-	for _, record := range (consumer{w.client(kgo.ConsumeTopics(rule.Name), kgo.FetchIsolationLevel(kgo.ReadCommitted())), t}).take(2*rows + 1) {
+	for _, record := range (consumer{w.client(kgo.ConsumeTopics(def.Name), kgo.FetchIsolationLevel(kgo.ReadCommitted())), t}).take(2*rows + 1) {
 		written[fmt.Sprintf("%.20s", record.Value)] = true
 	}
 	if len(written) != 2*rows+1 {

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
 )
 
 func fetchVersion(version int16) kgo.Opt {
@@ -32,7 +33,7 @@ func TestAConsumerGetsEachKeyOnceAndThenUpdates(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, 2)
 			w.topic("prices", 3, "compact")
-			n := w.proxy(Rule{Name: "prices"})
+			n := w.proxy(define.Definition{Name: "prices"})
 			want := slices.Concat(w.versions("prices", 0, 50, 3), w.versions("prices", 1, 20, 2))
 			w.write("prices", 2, "gone=1", "gone", "kept=1")
 			w.begin(records("prices", 2, "kept=aborted"))(kgo.TryAbort)
@@ -53,7 +54,7 @@ func TestAConsumerGetsEachKeyOnceAndThenUpdates(t *testing.T) {
 func TestASnapshotKeepsOffsetsHeadersAndTimestamps(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("prices", 1, "compact")
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	written := records("prices", 0, "a=1", "b=1", "a=2")
 	for i, record := range written {
 		record.Timestamp = time.UnixMilli(int64(9000 - i))
@@ -71,7 +72,7 @@ func TestASnapshotKeepsOffsetsHeadersAndTimestamps(t *testing.T) {
 func TestAGroupCommitsToTheEndOfATableThatEndsInATombstone(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("prices", 1, "compact")
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	w.write("prices", 0, "a=1", "b=1", "c=1", "c", "a=2", "b")
 	c := n.consume("prices", kgo.ConsumerGroup("readers"), kgo.DisableAutoCommit())
 	same(t, texts(c.take(2)), "a=2", "b")
@@ -85,7 +86,7 @@ func TestAGroupCommitsToTheEndOfATableThatEndsInATombstone(t *testing.T) {
 func TestAConsumerThatStartsLaterGetsEveryRecord(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("prices", 1, "compact")
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	w.write("prices", 0, "a=1", "b=1", "a", "b=2", "c=1")
 	same(t, texts(n.consume("prices", kgo.ConsumeStartOffset(kgo.NewOffset().At(1))).take(4)), "b=1", "a", "b=2", "c=1")
 }
@@ -94,7 +95,7 @@ func TestALiveSessionGetsASnapshotOfAnAddedTopicAndAfterASeek(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("prices", 1, "compact")
 	w.topic("other", 1, "delete")
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	want := w.versions("prices", 0, 30, 3)
 	c := n.consume("other", kgo.FetchMaxPartitionBytes(1000))
 	for range 3 {
@@ -116,7 +117,7 @@ func TestTheBeginningIsTheLogStart(t *testing.T) {
 	w.topic("prices", 1, "compact,delete")
 	w.write("prices", 0, "old=1", "older=1", "a=1", "a=2", "b=1", "b=2")
 	w.must(w.DeleteRecords("prices", 0, 1))
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	same(t, n.rows("prices"), "a=2", "b=2", "older=1")
 
 	w.must(w.DeleteRecords("prices", 0, 2))
@@ -127,7 +128,7 @@ func TestTheBeginningIsTheLogStart(t *testing.T) {
 func TestASnapshotNeverHoldsAnOpenOrAbortedTransaction(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("prices", 1, "compact")
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	w.write("prices", 0, "a=1", "a=2")
 	abort := w.begin(records("prices", 0, "a=aborted"))
 	commit := w.begin(records("prices", 0, "b=1"))
@@ -144,7 +145,7 @@ func TestASnapshotNeverHoldsAnOpenOrAbortedTransaction(t *testing.T) {
 func TestAnIndexFollowsItsTopicThroughChanges(t *testing.T) {
 	w := newWorld(t, 3)
 	w.topic("prices", 1, "compact")
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	w.write("prices", 0, "a=1", "gone=1", "gone", "a=2")
 	w.Compact()
 	same(t, n.rows("prices"), "a=2")
@@ -174,7 +175,7 @@ func TestAReloadAddsAndRemovesATableUnderALiveConsumer(t *testing.T) {
 	rewind := func() { c.SetOffsets(map[string]map[int32]kgo.EpochOffset{"prices": {0: {Epoch: -1}}}) }
 	c.expect("a=1", "a=2")
 
-	n.reload(Rule{Name: "prices"})
+	n.reload(define.Definition{Name: "prices"})
 	w.write("prices", 0, "a=3", "a=4")
 	c.expect("a=3", "a=4")
 	rewind()
@@ -185,7 +186,7 @@ func TestAReloadAddsAndRemovesATableUnderALiveConsumer(t *testing.T) {
 	c.expect("a=5")
 	rewind()
 	same(t, texts(c.take(5)), "a=1", "a=2", "a=3", "a=4", "a=5")
-	if list := n.List(); len(list) != 0 || n.metric("penstock_sow_rows", "") != 0 {
+	if list := n.tables.List(); len(list) != 0 || n.metric("penstock_sow_rows", "") != 0 {
 		t.Errorf("the table is still listed: %+v", list)
 	}
 }

@@ -10,10 +10,12 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/failure"
 )
 
-func (n *node) define(rule Rule) error {
-	_, err := n.Define(testkit.Context(n.w.t), rule, anyRule)
+func (n *node) define(def define.Definition) error {
+	_, err := n.edit(allowAll).Define(testkit.Context(n.w.t), def)
 	return err
 }
 
@@ -35,9 +37,9 @@ func TestATableThatIsDefinedOnOneProxyIsOnEveryProxyUntilItIsDropped(t *testing.
 
 	a.Stop()
 	later := w.proxy()
-	expectError(t, later.Drop(t.Context(), "orders.sow", anyRule), "the table wide is made from orders.sow")
-	w.must(later.Drop(t.Context(), "wide", anyRule))
-	if _, err := b.read(testkit.Context(t), of("wide")); !errors.Is(err, ErrUnknownTable) {
+	expectError(t, later.edit(allowAll).Drop(t.Context(), "orders.sow"), "the table wide is made from orders.sow")
+	w.must(later.edit(allowAll).Drop(t.Context(), "wide"))
+	if _, err := b.read(testkit.Context(t), of("wide")); !errors.Is(err, failure.ErrUnknownTable) {
 		t.Errorf("a dropped table gave %v", err)
 	}
 	w.write("orders", 0, `={"id":3,"q":1}`)
@@ -54,8 +56,8 @@ func TestADefinitionThatWouldDoHarmIsRefused(t *testing.T) {
 	w.write("audit.errors", 0, "a=1")
 	n := w.proxy(ordersTable())
 	w.must(n.define(wide("/q > 5")))
-	w.must(n.define(Rule{Name: "wider", Source: "wide"}))
-	for want, rule := range map[string]Rule{
+	w.must(n.define(define.Definition{Name: "wider", Source: "wide"}))
+	for want, def := range map[string]define.Definition{
 		"is in the config file":          ordersTable("/sku"),
 		"the topic payments exists":      {Name: "payments", Source: "orders"},
 		"the topic fresh exists":         {Name: "fresh", Source: "orders"},
@@ -65,11 +67,11 @@ func TestADefinitionThatWouldDoHarmIsRefused(t *testing.T) {
 		"the definition: filter: column": wide("/q >"),
 		"add schema_registry":            {Name: "typed", Source: "orders", Format: "avro"},
 	} {
-		expectError(t, n.define(rule), want)
+		expectError(t, n.define(def), want)
 	}
-	expectError(t, n.Drop(t.Context(), "orders.sow", anyRule), "is in the config file")
-	if n.Cluster.Owns("payments") || len(n.List()) != 3 {
-		t.Errorf("a refused definition left %+v", n.List())
+	expectError(t, n.edit(allowAll).Drop(t.Context(), "orders.sow"), "is in the config file")
+	if n.Cluster.Owns("payments") || len(n.tables.List()) != 3 {
+		t.Errorf("a refused definition left %+v", n.tables.List())
 	}
 }
 
@@ -88,31 +90,33 @@ func TestAStoredDefinitionKeepsItsMeaningAndANewerOneBlocksOnlyItself(t *testing
 	n.awaitState("blocked", "upgrade this proxy")
 	// A release that spelled this otherwise would rebuild every table.
 	const revision = `v1 source=orders.sow key=[] "z"=[SUM(/q)] "a"=[COUNT(*)] on=fd1f5cbda3e2414cb0d70d3d rebuild=AAAAAAAAAAAA`
-	if got := n.current()["total"].Revision; got != revision {
+	if got := n.tables.Entries()["total"].Table.Revision; got != revision {
 		t.Errorf("the revision is %s", got)
 	}
 
 	n.reload()
-	if status, _ := n.Status("total"); status.State != "blocked" {
+	if status, _ := n.tables.Status("total"); status.State != "blocked" {
 		t.Errorf("a view whose table left the config is %+v", status)
 	}
-	w.must(n.Drop(t.Context(), "total", anyRule))
+	w.must(n.edit(allowAll).Drop(t.Context(), "total"))
 }
 
 func TestARefusalNamesNoTableThatTheCallerMayNotKnow(t *testing.T) {
 	w := ordersWorld(t)
-	n := w.proxy(Rule{Name: "shop.secret"})
+	n := w.proxy(define.Definition{Name: "shop.secret"})
 	w.must(n.define(ordersTable()))
-	w.must(n.define(Rule{Name: "view.secret", Source: "orders.sow", Filter: "/q > 1"}))
-	public := func(rule Rule) error {
-		if strings.Contains(fmt.Sprint(rule.Names()), "secret") {
+	w.must(n.define(define.Definition{Name: "view.secret", Source: "orders.sow", Filter: "/q > 1"}))
+	public := func(def define.Definition) error {
+		if strings.Contains(fmt.Sprint(def.InputNames()), "secret") {
 			return errors.New("not allowed")
 		}
 		return nil
 	}
-	_, suggestion := n.Define(t.Context(), Rule{Name: "x", Source: "shop.secre", Filter: "/q > 1"}, public)
-	_, clash := n.Define(t.Context(), Rule{Name: "view.secret.errors"}, func(rule Rule) error { return public(Rule{Name: strings.TrimSuffix(rule.Name, "secret.errors")}) })
-	for _, err := range []error{suggestion, clash, n.Drop(t.Context(), "orders.sow", public)} {
+	_, suggestion := n.edit(public).Define(t.Context(), define.Definition{Name: "x", Source: "shop.secre", Filter: "/q > 1"})
+	_, clash := n.edit(func(def define.Definition) error {
+		return public(define.Definition{Name: strings.TrimSuffix(def.Name, "secret.errors")})
+	}).Define(t.Context(), define.Definition{Name: "view.secret.errors"})
+	for _, err := range []error{suggestion, clash, n.edit(public).Drop(t.Context(), "orders.sow")} {
 		if err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v", err)
 		}
@@ -123,11 +127,11 @@ func TestAGlobLeavesOutWhatADroppedTableLeftBehind(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("orders.eu", 1, "delete")
 	w.write("orders.eu", 0, `={"id":1,"q":9}`)
-	n := w.proxy(Rule{Name: "orders.sow", Source: "orders.*", Key: []string{"/id"}})
-	w.must(n.define(Rule{Name: "orders.wide", Source: "orders.sow", Filter: "/q > 5"}))
+	n := w.proxy(define.Definition{Name: "orders.sow", Source: "orders.*", Key: []string{"/id"}})
+	w.must(n.define(define.Definition{Name: "orders.wide", Source: "orders.sow", Filter: "/q > 5"}))
 	n.rows("orders.wide")
 	w.write("orders.eu", 0, `={"id":1,"q":1}`)
 	same(t, n.rows("orders.wide"))
-	w.must(n.Drop(t.Context(), "orders.wide", anyRule))
+	w.must(n.edit(allowAll).Drop(t.Context(), "orders.wide"))
 	same(t, n.rows("orders.sow"), `1={"id":1,"q":1}`)
 }

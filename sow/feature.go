@@ -1,17 +1,28 @@
+// Package sow is the State of the World: tables that hold the last value of each
+// key. A table is a real compacted topic, and an index of it in every proxy's
+// memory. This package owns their config, HTTP routes and commands; any goroutine
+// may call its handlers.
+//
+// Under internal, define compiles the definitions of the config and of the catalog,
+// and tableset runs them. maintain writes a table's topic, and indexer reads that
+// topic into an index. fetch serves the index to Kafka consumers, and read to HTTP
+// callers, through query, watch and history. edit and deletion make their changes.
 package sow
 
 import (
-	"cmp"
 	_ "embed"
-	"fmt"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	contract "penstock/feature"
-	"penstock/internal/gate/copies"
-	"penstock/internal/kafka"
-	"penstock/internal/setting"
+	"penstock/feature"
+	"penstock/internal/control"
+	"penstock/sow/internal/catalog"
+	"penstock/sow/internal/fetch"
+	"penstock/sow/internal/read"
+	"penstock/sow/internal/tableset"
 )
 
 //go:embed openapi.yaml
@@ -20,66 +31,54 @@ var openAPI []byte
 // role is that of a proxy that holds tables in memory.
 const role = "tables"
 
+// The bounds on Kafka consumers' snapshots.
+const (
+	maxPins   = 10_000
+	maxPinAge = 15 * time.Minute
+	// firstFetchWait is well within every client's request timeout.
+	firstFetchWait = 5 * time.Second
+)
+
 // Feature is tables and views: the State of the World.
-func Feature() contract.Feature {
-	return contract.Feature{
-		Name: "sow", NewSettings: func() contract.Settings { return new(settings) }, New: newInstance, OpenAPI: openAPI, Roles: []string{role},
-		Commands: func(contract.Loader) []*cobra.Command { return []*cobra.Command{newSowCommand()} },
+func Feature() feature.Feature {
+	return feature.Feature{
+		Name: "sow", NewSettings: func() feature.Settings { return new(settings) }, New: newInstance, OpenAPI: openAPI, Roles: []string{role},
+		Commands: func(feature.Loader) []*cobra.Command { return []*cobra.Command{newSowCommand()} },
 	}
 }
 
-func newInstance(host *contract.Host) contract.Instance {
-	m := New(Deps{
-		Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Fetches: host.Fetches, Registry: host.Registry,
-		Logger: host.Logger.Named("sow"), Metrics: host.Metrics, HoldsTables: slices.Contains(host.Roles, role),
+func newInstance(host *feature.Host) feature.Instance {
+	named := *host
+	named.Logger = host.Logger.Named("sow")
+	s := newServer(&named, fetch.Limits{Pins: maxPins, PinAge: maxPinAge, SyncWait: firstFetchWait})
+	host.Control.OnChange(func(change control.Change) {
+		if change.Touches(catalog.Prefix) {
+			host.Copies.Register("run-time tables", copiesOf(maps.Values(catalog.Read(change.State).Definitions)))
+		}
 	})
-	m.FollowCopies(func(defined []copies.Copy) { host.Copies.Register("run-time tables", defined) })
-	return contract.Instance{
-		Configure: func(config *contract.Config) {
-			s := contract.Find[*settings](config.Settings)
-			m.Configure(s.Tables, s.Limits)
+	return feature.Instance{
+		Configure: func(config *feature.Config) {
+			own := feature.Find[*settings](config.Settings)
+			s.tables.Configure(own.Tables, own.Limits.MaxMemoryBytes)
 		},
-		Run: m.Run, Routes: server{m, host.Publisher}.routes(),
+		Run: s.tables.Run, Routes: s.routes(),
 		Reads: func(topic string) bool {
-			return slices.ContainsFunc(m.List(), func(table Status) bool { return table.Source == topic })
+			return slices.ContainsFunc(s.tables.List(), func(table tableset.Status) bool { return table.Source == topic })
 		},
 	}
 }
 
-type settings struct {
-	Tables Config `yaml:"sow" reload:"live"`
-	Limits Limits `yaml:"sow_limits" reload:"live"`
+// server is the feature in a running proxy.
+type server struct {
+	host   *feature.Host
+	tables *tableset.Set
+	reader *read.Reader
 }
 
-func (s *settings) Validate(config *contract.Config) error {
-	err := s.Tables.Validate()
-	if err == nil && config.SchemaRegistry == nil {
-		err = s.Tables.CheckFormats()
-	}
-	return cmp.Or(setting.Under(err, "sow"), setting.Under(s.Limits.Validate(), "sow_limits"))
-}
-
-func (s *settings) Policy() contract.Policy {
-	policy := contract.Policy{Value: contract.NilIfEmpty(s.Tables), Rank: 3, Summary: fmt.Sprint("tables: ", len(s.Tables)), Governs: s.Tables.Governs(), Needs: s.needs}
-	for i, table := range s.Tables {
-		output := contract.Output{Topic: table.Name, Owner: "the table " + table.Name, Setting: []any{"sow", i, "name"}}
-		policy.Outputs = append(policy.Outputs, output)
-		for _, topic := range table.Writes() {
-			output.Topic, output.From = topic, table.Names()
-			policy.Outputs = append(policy.Outputs, output)
-		}
-	}
-	return policy
-}
-
-func (s *settings) needs(*kafka.Client) contract.Needs {
-	needs := contract.Needs{ACLs: s.Tables.Needs(), Copies: s.Tables.Copies()}
-	for _, table := range s.Tables {
-		needs.Jobs = needs.Jobs || table.Source != ""
-		if written := table.Writes(); written != nil {
-			needs.AddTopics(map[string]string{"cleanup.policy": "compact"}, written[0])
-			needs.AddTopics(map[string]string{"cleanup.policy": "delete"}, written[1:]...)
-		}
-	}
-	return needs
+func newServer(host *feature.Host, limits fetch.Limits) server {
+	snapshots := fetch.New(limits, host.Metrics)
+	host.Fetches.SetSource(snapshots)
+	tables := tableset.New(host, slices.Contains(host.Roles, role), snapshots)
+	registerMetrics(host.Metrics, tables)
+	return server{host, tables, read.New(host, tables)}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
 	"penstock/sow/internal/fetch"
 )
 
@@ -96,7 +97,7 @@ func pricesWorld(t *testing.T, options nodeOptions) (w *world, n *node, rows []s
 	w = newWorld(t, 1)
 	w.topic("prices", 1, "compact")
 	w.topic("other", 1, "delete")
-	return w, w.proxyWith(options, Rule{Name: "prices"}), w.versions("prices", 0, 30, 3)
+	return w, w.proxyWith(options, define.Definition{Name: "prices"}), w.versions("prices", 0, 30, 3)
 }
 
 func TestASnapshotIsOneMomentAndTheBrokersSessionReturnsAfterIt(t *testing.T) {
@@ -149,7 +150,7 @@ func TestAConsumerThatLosesItsPinMissesNothing(t *testing.T) {
 	for name, lose := range map[string]func(*node, *fetcher) *fetcher{
 		"by reconnecting": func(n *node, _ *fetcher) *fetcher { return n.fetcher(-1) },
 		"by a seek":       func(_ *node, f *fetcher) *fetcher { f.fetch(at{"prices", 3}); return f },
-		"by a reload":     func(n *node, f *fetcher) *fetcher { n.reload(Rule{Name: "another"}); return f },
+		"by a reload":     func(n *node, f *fetcher) *fetcher { n.reload(define.Definition{Name: "another"}); return f },
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, n, _ := pricesWorld(t, nodeOptions{})
@@ -271,7 +272,7 @@ func TestAnAbortedWriteToAMaintainedTableIsHiddenFromUncommittedReaders(t *testi
 func TestAConsumerThatTheLogStartCatchesUpWithMissesNoTombstone(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("prices", 1, "compact,delete")
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	w.write("prices", 0, "a=1")
 	f := n.fetcher(-1)
 	same(t, f.drain("prices", 0, 1), "a=1")

@@ -11,6 +11,8 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/watch"
 )
 
 // followedWorld has a table of one partition, on one of two brokers.
@@ -80,8 +82,8 @@ func TestAnIndexStaysWithItsLeaderWhenABrokerNamesAnEarlierOne(t *testing.T) {
 	old := w.metadata()
 	w.moveLeader()
 	w.write("prices", 0, "a=2")
-	n, now := w.proxy(Rule{Name: "prices"}), w.metadata().Topics[0].Partitions[0]
-	watch := n.watch(of("prices"), WatchOptions{})
+	n, now := w.proxy(define.Definition{Name: "prices"}), w.metadata().Topics[0].Partitions[0]
+	watching := n.watch(of("prices"), watch.Options{})
 	var described, strayed atomic.Int32
 	w.refuseFetches(kerr.OffsetOutOfRange, func(p kmsg.FetchRequestTopicPartition) bool {
 		if p.CurrentLeaderEpoch != now.LeaderEpoch {
@@ -91,11 +93,11 @@ func TestAnIndexStaysWithItsLeaderWhenABrokerNamesAnEarlierOne(t *testing.T) {
 	})
 	w.describeAs(old, func() bool { return described.Add(1) <= 3 })
 	testkit.Eventually(t, "the old metadata to be read", func() bool {
-		n.reload(Rule{Name: "prices"}) // has the table look at its topic
+		n.reload(define.Definition{Name: "prices"}) // has the table look at its topic
 		return described.Load() > 3
 	})
 	w.write("prices", 0, "a=3")
-	watch.expect("a=2", "a=3")
+	watching.expect("a=2", "a=3")
 	if strayed.Load() > 0 {
 		t.Errorf("%d fetches lacked the leader's epoch", strayed.Load())
 	}
@@ -103,21 +105,21 @@ func TestAnIndexStaysWithItsLeaderWhenABrokerNamesAnEarlierOne(t *testing.T) {
 
 func TestADeposedLeadersShortLogCostsATableNoIndex(t *testing.T) {
 	w := followedWorld(t)
-	watch, deposed := w.proxy(Rule{Name: "prices"}).watch(of("prices"), WatchOptions{}), w.LeaderFor("prices", 0)
+	watching, deposed := w.proxy(define.Definition{Name: "prices"}).watch(of("prices"), watch.Options{}), w.LeaderFor("prices", 0)
 	var refused atomic.Int32
 	w.refuseFetches(kerr.OffsetOutOfRange, func(kmsg.FetchRequestTopicPartition) bool { return w.CurrentNode() == deposed && refused.Add(1) > 0 })
 	testkit.Eventually(t, "a refusal", func() bool { return refused.Load() > 0 })
 	w.moveLeader()
 	w.write("prices", 0, "a=2")
-	watch.expect("a=1", "a=2")
+	watching.expect("a=1", "a=2")
 }
 
 func TestAnIndexIsLoadedAfreshWhenItsLeadersLogWasCut(t *testing.T) {
 	for name, staysShort := range map[string]bool{"and stays short": true, "and has grown back": false} {
 		t.Run(name, func(t *testing.T) {
 			w := followedWorld(t)
-			n := w.proxy(Rule{Name: "prices"})
-			watch := n.watch(of("prices"), WatchOptions{})
+			n := w.proxy(define.Definition{Name: "prices"})
+			watching := n.watch(of("prices"), watch.Options{})
 			var cut atomic.Bool
 			cut.Store(true)
 			w.answer(kmsg.ListOffsets, func(request kmsg.Request) kmsg.Response {
@@ -129,7 +131,7 @@ func TestAnIndexIsLoadedAfreshWhenItsLeadersLogWasCut(t *testing.T) {
 			w.refuseFetches(kerr.OffsetOutOfRange, func(kmsg.FetchRequestTopicPartition) bool { return cut.Swap(staysShort && cut.Load()) })
 			var err error
 			for err == nil {
-				err = watch.Next(nil, watch.note)
+				err = watching.Next(nil, watching.note)
 			}
 			expectError(t, err, "has lost records")
 			testkit.Eventually(t, "the index to come back", func() bool {
@@ -151,12 +153,12 @@ func TestAnIndexGoesOnWhenLeaderEpochsBeginAgain(t *testing.T) {
 		restored.Store(true)
 		return p.CurrentLeaderEpoch == 50
 	})
-	w.proxy(Rule{Name: "prices"}).awaitLocalRows("prices", "a=1")
+	w.proxy(define.Definition{Name: "prices"}).awaitLocalRows("prices", "a=1")
 }
 
 func TestAnIndexFollowsANewLeaderWhileItsTopicsSettingsCannotBeRead(t *testing.T) {
 	w := followedWorld(t)
-	n := w.proxy(Rule{Name: "prices"})
+	n := w.proxy(define.Definition{Name: "prices"})
 	n.rows("prices")
 	w.answer(kmsg.DescribeConfigs, func(kmsg.Request) kmsg.Response {
 		return &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
@@ -171,7 +173,7 @@ func TestAnIndexFollowsANewLeaderWhileItsTopicsSettingsCannotBeRead(t *testing.T
 func TestAReadyTableIsLoggedAsReadyAndItsReasonGoesWithTheFault(t *testing.T) {
 	w := followedWorld(t)
 	core, logs := observer.New(zap.WarnLevel)
-	n := w.proxyWith(nodeOptions{logs: core}, Rule{Name: "prices"})
+	n := w.proxyWith(nodeOptions{logs: core}, define.Definition{Name: "prices"})
 	n.rows("prices")
 	// No round of catching up can succeed, so only the follower can tell that its fault is over.
 	w.answer(kmsg.ListOffsets, func(request kmsg.Request) kmsg.Response {
@@ -185,7 +187,7 @@ func TestAReadyTableIsLoggedAsReadyAndItsReasonGoesWithTheFault(t *testing.T) {
 	w.refuseFetches(kerr.KafkaStorageError, func(kmsg.FetchRequestTopicPartition) bool { return !mended.Load() })
 	n.awaitState("ready", "KAFKA_STORAGE_ERROR")
 	mended.Store(true)
-	testkit.Eventually(t, "the reason to go", func() bool { return n.List()[0].Reason == "" })
+	testkit.Eventually(t, "the reason to go", func() bool { return n.tables.List()[0].Reason == "" })
 	if held := logs.FilterMessage("a table is held up").All(); len(held) != 1 || held[0].ContextMap()["state"] != "ready" {
 		t.Errorf("the log has %v", held)
 	}

@@ -12,19 +12,20 @@ import (
 	"penstock/internal/job"
 	"penstock/internal/testkit"
 	"penstock/sow/internal/catalog"
+	"penstock/sow/internal/define"
 	"penstock/sow/internal/maintain"
 )
 
 func TestStoredDefinitionsAreReadWholeAndCauseNoRebuild(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
 	stored := catalog.Read(samples.State())
-	tables, misfits := stored.Compile(nil)
-	if len(misfits) > 0 {
-		t.Fatal(misfits)
+	tables, invalid := stored.Compile(nil)
+	if len(invalid) > 0 {
+		t.Fatal(invalid)
 	}
 	revisions := map[string]string{}
 	for _, table := range tables {
-		put := stored.Define(stored.Rules[table.Name]).Put[0]
+		put := stored.Define(stored.Definitions[table.Name]).Put[0]
 		samples.ExpectWhole(put.Key, put.Value, nil)
 		revisions[table.Name] = table.Revision
 		if request, asked := stored.Rebuilds[table.Name]; asked {
@@ -49,21 +50,21 @@ func TestStoredDefinitionsAreReadWholeAndCauseNoRebuild(t *testing.T) {
 func TestStoredRowsAndNotesKeepTheirMeaning(t *testing.T) {
 	samples, w := testkit.ReadSamples(t, "rows1.txt"), newWorld(t, 1)
 	w.topic("orders-eu", 3, "delete")
-	rule := Rule{Name: "orders.sow", Source: "orders-*", Key: []string{"/id"}, Version: "/v", TTL: time.Hour, History: time.Hour}
-	first := w.proxy(rule)
+	def := define.Definition{Name: "orders.sow", Source: "orders-*", Key: []string{"/id"}, Version: "/v", TTL: time.Hour, History: time.Hour}
+	first := w.proxy(def)
 	first.rows("orders.sow")
 	first.Stop()
 	row, tombstone := samples.Record("row"), samples.Record("tombstone")
-	row.Topic, tombstone.Topic = rule.Name, rule.Name
+	row.Topic, tombstone.Topic = def.Name, def.Name
 	w.must(w.producer.ProduceSync(testkit.Context(t), row, tombstone).FirstErr())
 
 	// The stored row has outlived the table's lifetime but not its own, and outranks a lower version.
-	n := w.proxy(rule)
+	n := w.proxy(def)
 	w.write("orders-eu", 0, `={"id":7,"v":9}`)
-	same(t, n.rows(rule.Name), `7={"id":7,"v":10}`)
+	same(t, n.rows(def.Name), `7={"id":7,"v":10}`)
 
 	// The same writes are stored in the same way, and in the same partitions.
-	reader := consumer{w.client(kgo.ConsumeTopics(rule.Name)), t}
+	reader := consumer{w.client(kgo.ConsumeTopics(def.Name)), t}
 	reader.take(2)
 	w.must(w.producer.ProduceSync(testkit.Context(t), &kgo.Record{
 		Topic: "orders-eu", Value: row.Value, Headers: row.Headers[:2], Timestamp: time.UnixMilli(1_700_000_000_000),
@@ -79,7 +80,7 @@ func TestStoredRowsAndNotesKeepTheirMeaning(t *testing.T) {
 	var notes map[string]string
 	w.must(json.Unmarshal([]byte(samples.Value("notes")), &notes))
 	since, _ := maintain.HistorySince(job.Progress{Notes: notes})
-	progress, err := n.jobs.Progress(testkit.Context(t), "sow/"+rule.Name)
+	progress, err := n.jobs.Progress(testkit.Context(t), "sow/"+def.Name)
 	w.must(err)
 	progress.Notes["history_since"] = strconv.FormatInt(since.UnixMilli(), 10)
 	text, err := json.Marshal(progress.Notes)

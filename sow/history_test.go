@@ -8,6 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/failure"
+	"penstock/sow/internal/read"
 )
 
 // moment is a time after all that the table has taken, and before all that follows.
@@ -19,21 +22,21 @@ func (n *node) moment(table string) time.Time {
 	return now
 }
 
-func asOf(at time.Time, table string) Query { return Query{Tables: []string{table}, At: at} }
+func asOf(at time.Time, table string) read.Query { return read.Query{Tables: []string{table}, At: at} }
 
 func (n *node) expectOutside(at time.Time, table, why string) {
 	n.w.t.Helper()
-	_, err := n.read(testkit.Context(n.w.t), Query{Tables: []string{table}, At: at})
-	if _, wrong := errors.AsType[*ParameterError](err); !wrong {
+	_, err := n.read(testkit.Context(n.w.t), read.Query{Tables: []string{table}, At: at})
+	if _, wrong := errors.AsType[*failure.Parameter](err); !wrong {
 		n.w.t.Errorf("got %v", err)
 	}
 	expectError(n.w.t, err, why)
 }
 
 func TestAQueryAnswersAsOfATimeInTheWindow(t *testing.T) {
-	w, rule := ordersWorld(t), ordersTable()
-	rule.History = time.Hour
-	n := w.proxy(rule)
+	w, def := ordersWorld(t), ordersTable()
+	def.History = time.Hour
+	n := w.proxy(def)
 	empty := n.moment("orders.sow")
 	w.write("orders", 0, `={"id":1,"v":1}`, `={"id":2,"v":2}`, `={"id":3,"v":3}`)
 	first := n.moment("orders.sow")
@@ -52,21 +55,21 @@ func TestAQueryAnswersAsOfATimeInTheWindow(t *testing.T) {
 	n.expectOutside(empty.Add(-time.Minute), "orders.sow", "outside the history")
 	n.expectOutside(time.Now().Add(time.Minute), "orders.sow", "outside the history")
 
-	w.must(n.Rebuild(t.Context(), "orders.sow", false, anyRule))
+	w.must(n.edit(allowAll).Rebuild(t.Context(), "orders.sow", false))
 	rebuilt := n.moment("orders.sow")
 	same(t, n.query(asOf(rebuilt, "orders.sow")), `3={"id":3,"v":3}`)
 	n.expectOutside(second, "orders.sow", "outside the history")
 }
 
 func TestHistoryThatIsTurnedOnLaterKeepsTheRowsAndBeginsThen(t *testing.T) {
-	w, rule := ordersWorld(t), ordersTable()
+	w, def := ordersWorld(t), ordersTable()
 	w.write("orders", 0, `={"id":1,"v":1}`)
-	n := w.proxy(rule)
+	n := w.proxy(def)
 	before := n.moment("orders.sow")
 	n.expectOutside(before, "orders.sow", "keeps no history")
 	w.must(w.DeleteRecords("orders", 0, 1))
-	rule.History = time.Hour
-	n.reload(rule)
+	def.History = time.Hour
+	n.reload(def)
 	var after time.Time
 	testkit.Eventually(t, "the history to begin", func() bool {
 		after = n.moment("orders.sow")
@@ -82,7 +85,7 @@ func TestHistoryInPlaceNeedsTheTopicsSettingsAndHidesOpenTransactions(t *testing
 	w := newWorld(t, 1)
 	w.topic("plain", 1, "compact")
 	w.must(w.CreateTopic("prices", 1, map[string]string{"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime", "min.compaction.lag.ms": "3600000"}))
-	n := w.proxy(Rule{Name: "plain", History: time.Hour}, Rule{Name: "prices", History: time.Hour})
+	n := w.proxy(define.Definition{Name: "plain", History: time.Hour}, define.Definition{Name: "prices", History: time.Hour})
 	_, err := n.read(testkit.Context(t), asOf(n.moment("plain"), "plain"))
 	expectError(t, err, "set that to LogAppendTime")
 

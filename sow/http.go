@@ -5,20 +5,14 @@ import (
 	"net/http"
 	"slices"
 
-	"penstock/internal/expr"
-	"penstock/internal/publish"
-
 	"penstock/feature/api"
+	"penstock/internal/expr"
+	"penstock/sow/internal/failure"
+	"penstock/sow/internal/tableset"
 )
 
 // A maintainer's errors name its source.
 const reasonWithheld = "the reason is shown only to a token that covers its source"
-
-// server answers the HTTP routes.
-type server struct {
-	tables    *Manager
-	publisher *publish.Publisher
-}
 
 func (s server) routes() []api.Route {
 	return []api.Route{
@@ -41,36 +35,36 @@ func (s server) listTables(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	tables := slices.DeleteFunc(s.tables.List(), func(table Status) bool { return !c.Sees(table.Name) })
+	tables := slices.DeleteFunc(s.tables.List(), func(table tableset.Status) bool { return !c.Sees(table.Name) })
 	for i, table := range tables {
-		tables[i] = shown(c, table)
+		tables[i] = redacted(c, table)
 	}
 	return c.Answer(map[string]any{"tables": tables})
 }
 
-// shown leaves out what names a topic that the token does not cover.
-func shown(c *api.Call, table Status) Status {
+// redacted leaves out what names a topic that the token does not cover.
+func redacted(c *api.Call, table tableset.Status) tableset.Status {
 	if c.AllowPatterns(table.Origins...) != nil && table.Reason != "" {
 		table.Reason = reasonWithheld
 	}
-	if c.AllowPatterns(table.Definition.Names()...) != nil {
+	if c.AllowPatterns(table.Definition.InputNames()...) != nil {
 		table.Source, table.Definition = "", nil
 	}
 	return table
 }
 
-// explainTable gives a failure of the tables its status.
-func (s server) explainTable(c *api.Call, err error) error {
+// explain gives a failure of the tables its status.
+func (s server) explain(c *api.Call, err error) error {
 	if _, known := errors.AsType[*api.Problem](err); known || err == nil {
 		return err
 	}
-	if errors.Is(err, ErrUnknownTable) {
+	if errors.Is(err, failure.ErrUnknownTable) {
 		if name := c.Request.PathValue("table"); name != "" {
 			return api.Refuse(http.StatusNotFound, "there is no table %q; GET /v1/sow or penstock sow list shows those that there are", name)
 		}
 		return api.Refuse(http.StatusServiceUnavailable, "one of the tables has just been dropped; try again")
 	}
-	if mistake, wrong := errors.AsType[*ParameterError](err); wrong {
+	if mistake, wrong := errors.AsType[*failure.Parameter](err); wrong {
 		refusal := api.Refuse(http.StatusBadRequest, "%v", err)
 		// A definition's mistake is in one of many expressions, which only the text names.
 		if syntax, ok := errors.AsType[*expr.SyntaxError](err); ok && c.Request.URL.Query().Has(mistake.Parameter) {
@@ -78,18 +72,18 @@ func (s server) explainTable(c *api.Call, err error) error {
 		}
 		return refusal
 	}
-	if _, conflict := errors.AsType[ConflictError](err); conflict {
+	if _, conflict := errors.AsType[failure.Conflict](err); conflict {
 		return api.Refuse(http.StatusConflict, "%v", err)
 	}
-	if _, public := errors.AsType[*UnavailableError](err); public {
+	if _, public := errors.AsType[*failure.Unavailable](err); public {
 		return api.Refuse(http.StatusServiceUnavailable, "%v", err)
 	}
-	failure, ok := errors.AsType[*TableError](err)
+	unreadable, ok := errors.AsType[*failure.Unreadable](err)
 	if !ok {
 		return err
 	}
-	if status, found := s.tables.Status(failure.Table); found && c.AllowPatterns(status.Origins...) != nil {
-		return api.Refuse(http.StatusServiceUnavailable, "the table %s cannot be read just now; %s", failure.Table, reasonWithheld)
+	if status, found := s.tables.Status(unreadable.Table); found && c.AllowPatterns(status.Origins...) != nil {
+		return api.Refuse(http.StatusServiceUnavailable, "the table %s cannot be read just now; %s", unreadable.Table, reasonWithheld)
 	}
 	return api.Refuse(http.StatusServiceUnavailable, "%v", err)
 }

@@ -8,9 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"penstock/internal/setting"
-
 	"penstock/feature/api"
+	"penstock/internal/setting"
+	"penstock/sow/internal/query"
+	"penstock/sow/internal/read"
+	"penstock/sow/internal/tableset"
+	"penstock/sow/internal/watch"
 )
 
 const (
@@ -22,17 +25,17 @@ const (
 func searches(c *api.Call) bool { return c.Request.PathValue("table") == "" }
 
 // readQuery reads the parameters that the route takes, and finds its tables.
-func (s server) readQuery(c *api.Call, known ...string) (q Query, given url.Values, err error) {
+func (s server) readQuery(c *api.Call, known ...string) (q read.Query, given url.Values, err error) {
 	if known = append(known, "consistency"); searches(c) {
 		known = append(known, "tables")
 	}
 	if given, err = c.Parameters(known...); err != nil {
 		return q, nil, err
 	}
-	q = Query{
-		Filter: given.Get("filter"), OrderBy: given.Get("order_by"), Select: given.Get("select"), Consistency: Consistency(given.Get("consistency")),
+	q = read.Query{
+		Filter: given.Get("filter"), OrderBy: given.Get("order_by"), Select: given.Get("select"), Consistency: tableset.Consistency(given.Get("consistency")),
 	}
-	if err := setting.Choose("consistency", &q.Consistency, Current, Local); err != nil {
+	if err := setting.Choose("consistency", &q.Consistency, tableset.Current, tableset.Local); err != nil {
 		return q, nil, api.Refuse(http.StatusBadRequest, "%v", err)
 	}
 	offset, err := api.CountParameter(given, "offset")
@@ -55,20 +58,20 @@ func (s server) readQuery(c *api.Call, known ...string) (q Query, given url.Valu
 	return q, given, c.Allow(q.Tables...)
 }
 
-func (s server) matchTables(c *api.Call, text string, consistency Consistency) (names []string, _ error) {
+func (s server) matchTables(c *api.Call, text string, consistency tableset.Consistency) (names []string, _ error) {
 	if text == "" || len(text) > maxPatternBytes {
 		return nil, api.Refuse(http.StatusBadRequest, `tables must be a regular expression of 1 to %d bytes, such as ^orders\.`, maxPatternBytes)
 	}
-	if consistency == Current {
-		s.tables.Refresh(c.Request.Context())
+	if consistency == tableset.Current {
+		s.tables.SyncCatalog(c.Request.Context())
 	}
 	for _, table := range s.tables.List() {
 		if c.Sees(table.Name) {
 			names = append(names, table.Name)
 		}
 	}
-	names, err := s.tables.MatchNames(c.Request.Context(), text, names)
-	return names, s.explainTable(c, err)
+	names, err := s.reader.Limits.MatchNames(c.Request.Context(), text, names)
+	return names, s.explain(c, err)
 }
 
 func timeParameter(text string) (time.Time, error) {
@@ -99,13 +102,13 @@ func (s server) queryTables(c *api.Call) error {
 	out := bufio.NewWriterSize(c, streamBufferBytes)
 	_, _ = out.WriteString(`{"records":[`) // a failure sticks, and the next write reports it
 	separator, named := "\n", searches(c)
-	err = s.tables.Query(c.Request.Context(), q, func(record Record) error {
-		_, err := out.Write(appendChange(append(out.AvailableBuffer(), separator...), Change{Record: record}, named))
+	err = s.reader.Query(c.Request.Context(), q, func(record query.Record) error {
+		_, err := out.Write(appendChange(append(out.AvailableBuffer(), separator...), watch.Change{Record: record}, named))
 		separator = ",\n"
 		return err
 	})
 	if err != nil {
-		return s.explainTable(c, err)
+		return s.explain(c, err)
 	}
 	_, _ = out.WriteString("\n]}\n")
 	return out.Flush()
@@ -117,12 +120,12 @@ func (s server) countRows(c *api.Call) error {
 		return err
 	}
 	count := 0
-	err = s.tables.Query(c.Request.Context(), q, func(Record) error {
+	err = s.reader.Query(c.Request.Context(), q, func(query.Record) error {
 		count++
 		return nil
 	})
 	if err != nil {
-		return s.explainTable(c, err)
+		return s.explain(c, err)
 	}
 	return c.Answer(map[string]int{"count": count})
 }
@@ -133,15 +136,19 @@ func (s server) getRow(c *api.Call) error {
 		return err
 	}
 	q.Key = new(c.Request.PathValue("key"))
-	record, found, err := s.tables.Get(c.Request.Context(), q)
+	var row []byte
+	err = s.reader.Query(c.Request.Context(), q, func(record query.Record) error {
+		row = appendChange(row[:0], watch.Change{Record: record}, false)
+		return nil
+	})
 	if err != nil {
-		return s.explainTable(c, err)
+		return s.explain(c, err)
 	}
-	if !found {
+	if row == nil {
 		return noSuchKey(c)
 	}
 	c.Header().Set("Content-Type", "application/json")
-	_, err = c.Write(append(appendChange(nil, Change{Record: record}, false), '\n'))
+	_, err = c.Write(append(row, '\n'))
 	return err
 }
 

@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"penstock/internal/recordjson"
+	"penstock/sow/internal/watch"
 )
 
 // appendChange is written by hand so that a JSON value appears as it came, with
 // its own numbers and order. A row of a snapshot is a change like any other.
-func appendChange(dst []byte, change Change, withTable bool) []byte {
+func appendChange(dst []byte, change watch.Change, withTable bool) []byte {
 	row := change.Row
 	if dst = append(dst, '{'); withTable {
 		dst = append(append(append(dst, `"table":"`...), change.Table...), `",`...) // a topic's name needs no escapes

@@ -7,36 +7,39 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
+	"penstock/feature"
 	"penstock/feature/api/apitest"
 	"penstock/internal/control"
 	"penstock/internal/gate/fetches"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/fetch"
 )
 
 // idleTables knows the tables, but holds none and never connects.
-func idleTables(t *testing.T, config Config) *Manager {
+func idleTables(t *testing.T, config ...define.Definition) server {
 	t.Helper()
 	own, err := kafka.New(kafka.Config{Brokers: []string{"unused.invalid:9092"}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(own.Close)
-	if err := config.Validate(); err != nil {
+	if err := (&settings{Tables: config}).Validate(new(feature.Config)); err != nil {
 		t.Fatal(err)
 	}
 	logger, metrics := zap.NewNop(), prometheus.NewRegistry()
 	log := control.New(control.Config{Cluster: own, Logger: logger, Metrics: metrics})
 	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger, Metrics: metrics})
-	tables := New(Deps{Fetches: fetches.New(own), Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics})
-	tables.Configure(config, Limits{})
-	return tables
+	s := newServer(&feature.Host{Fetches: fetches.New(own), Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics}, fetch.Limits{})
+	s.tables.Configure(config, 0)
+	return s
 }
 
 func TestATokenLearnsNothingOfASourceThatItDoesNotCover(t *testing.T) {
-	routes := server{tables: idleTables(t, Config{
+	routes := idleTables(t, []define.Definition{
 		{Name: "orders.sow", Source: "payments"}, {Name: "orders.latest", Source: "orders.eu"}, {Name: "ledger"},
-	})}.routes()
+	}...).routes()
 	viewer, orders := apitest.As(t, routes, "viewer"), apitest.As(t, routes, "orders", "orders.*")
 	orders.Expect(503, "holds no tables", "GET /v1/sow/orders.latest/watch")
 	orders.Expect(403, "no rights", "GET /v1/sow/ledger/watch")

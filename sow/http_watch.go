@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"penstock/feature/api"
+	"penstock/sow/internal/query"
+	"penstock/sow/internal/watch"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 	watchBufferBytes = 8 << 10
 )
 
-func watchOptions(given url.Values) (options WatchOptions, err error) {
+func watchOptions(given url.Values) (options watch.Options, err error) {
 	snapshot, err := api.FlagParameter(given, "snapshot", true)
 	if options.ChangesOnly = !snapshot; err != nil {
 		return options, err
@@ -43,19 +45,19 @@ func (s server) watchTables(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	watch, err := s.tables.Watch(c.Request.Context(), q, options)
+	watcher, err := s.reader.Watch(c.Request.Context(), q, options)
 	if err != nil {
-		return s.explainTable(c, err)
+		return s.explain(c, err)
 	}
-	defer watch.Close()
+	defer watcher.Close()
 	c.Header().Set("Content-Type", "text/event-stream")
 	c.Header().Set("X-Accel-Buffering", "no")
-	events := &eventStream{Call: c, out: bufio.NewWriterSize(c, watchBufferBytes), withTable: searches(c)}
-	err = events.follow(watch)
+	events := &eventStream{call: c, out: bufio.NewWriterSize(c, watchBufferBytes), withTable: searches(c)}
+	err = events.follow(watcher)
 	if c.Status() == 0 {
-		return s.explainTable(c, err)
+		return s.explain(c, err)
 	}
-	end := map[string]string{"reason": EndOf(err), "detail": api.AsProblem(s.explainTable(c, err)).Detail}
+	end := map[string]string{"reason": watch.EndReason(err), "detail": api.AsProblem(s.explain(c, err)).Detail}
 	if c.Request.Context().Err() != nil {
 		end["detail"] = "the proxy is shutting down, or the token has changed; connect again"
 	}
@@ -65,32 +67,32 @@ func (s server) watchTables(c *api.Call) error {
 
 // eventStream writes server-sent events.
 type eventStream struct {
-	*api.Call
+	call      *api.Call
 	out       *bufio.Writer
 	withTable bool
 }
 
 // follow returns why the watch ended.
-func (e *eventStream) follow(watch *Watch) error {
+func (e *eventStream) follow(watcher *watch.Watcher) error {
 	// A browser that has seen an id sends it when it connects again by itself, and
 	// must then be told to forget its rows. A failed write sticks in the buffer.
-	if e.Request.Header.Get("Last-Event-ID") != "" {
+	if e.call.Request.Header.Get("Last-Event-ID") != "" {
 		_, _ = e.out.WriteString("event: reset\ndata: {}\n\n")
 	}
 	_, _ = e.out.WriteString("id: 0\nretry: 1000\n")
 	count := 0
-	err := watch.Snapshot(func(record Record) error {
+	err := watcher.Snapshot(func(record query.Record) error {
 		count++
-		return e.write("record", Change{Record: record})
+		return e.write("record", watch.Change{Record: record})
 	})
 	if err == nil {
 		err = e.notice("snapshot_end", map[string]int{"records": count})
 	}
-	heartbeats := time.NewTicker(min(heartbeatInterval, e.Timeout/2))
+	heartbeats := time.NewTicker(min(heartbeatInterval, e.call.Timeout/2))
 	defer heartbeats.Stop()
 	for err == nil {
 		quiet := true
-		err = watch.Next(heartbeats.C, func(change Change) error {
+		err = watcher.Next(heartbeats.C, func(change watch.Change) error {
 			if quiet = false; change.Removed != "" {
 				return e.write("remove", change)
 			}
@@ -106,7 +108,7 @@ func (e *eventStream) follow(watch *Watch) error {
 	return err
 }
 
-func (e *eventStream) write(event string, change Change) error {
+func (e *eventStream) write(event string, change watch.Change) error {
 	text := append(append(append(e.out.AvailableBuffer(), "event: "...), event...), "\ndata: "...)
 	_, err := e.out.Write(append(appendChange(text, change, e.withTable), "\n\n"...))
 	return err
@@ -125,5 +127,5 @@ func (e *eventStream) flush() error {
 	if err := e.out.Flush(); err != nil {
 		return err
 	}
-	return http.NewResponseController(e.Call).Flush()
+	return http.NewResponseController(e.call).Flush()
 }

@@ -14,13 +14,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
 )
 
-func ordersTable(key ...string) Rule {
+func ordersTable(key ...string) define.Definition {
 	if key == nil {
 		key = []string{"/id"}
 	}
-	return Rule{Name: "orders.sow", Source: "orders", Key: key}
+	return define.Definition{Name: "orders.sow", Source: "orders", Key: key}
 }
 
 func ordersWorld(t *testing.T) *world {
@@ -54,7 +55,7 @@ func TestUnusableRecordsGoToTheErrorsTopicWithTheReason(t *testing.T) {
 	w := newWorld(t, 1)
 	w.must(w.CreateTopic("orders", 1, map[string]string{"max.message.bytes": "20000000"}))
 	w.producer = w.client(kgo.ProducerBatchMaxBytes(20_000_000))
-	n := w.proxy(ordersTable(), Rule{Name: "own", Source: "orders"})
+	n := w.proxy(ordersTable(), define.Definition{Name: "own", Source: "orders"})
 	huge := `k={"id":"k","pad":"` + strings.Repeat("x", 8<<20) + `"}`
 	w.write("orders", 0, "k=oops", `k={"name":1}`, "", `={"id":1}`, huge)
 	same(t, n.rows("orders.sow"), `1={"id":1}`)

@@ -15,6 +15,9 @@ import (
 
 	"penstock/internal/mergepatch"
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/deletion"
+	"penstock/sow/internal/read"
 )
 
 // writeTimed takes milliseconds since 1970, and perhaps a value of penstock-op.
@@ -66,8 +69,8 @@ func TestRowsFollowTimestampsInWhateverOrderPartitionsAreRead(t *testing.T) {
 	for _, seed := range []uint64{0, 1, 2, 3, 4, 7} {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w, random := ordersWorld(t), rand.New(rand.NewPCG(seed, 1))
-			rule := Rule{Name: "orders.sow", Source: "orders", Conflate: time.Duration(seed%2) * time.Millisecond}
-			n, fields := w.proxy(rule), Query{Tables: []string{rule.Name}}
+			def := define.Definition{Name: "orders.sow", Source: "orders", Conflate: time.Duration(seed%2) * time.Millisecond}
+			n, fields := w.proxy(def), read.Query{Tables: []string{def.Name}}
 			// Old timestamps are forgotten at once, and recent ones are not.
 			clocks := slices.Repeat([]int64{1000 + int64(seed/2%2)*time.Now().Add(-time.Second).UnixMilli()}, 3)
 			stepsBack := int64(seed / 4 * 2)
@@ -88,14 +91,14 @@ func TestRowsFollowTimestampsInWhateverOrderPartitionsAreRead(t *testing.T) {
 				same(t, sortedFields(t, n.query(fields)), sortedFields(t, modelRows(t, log))...)
 				if round%10 == 4 {
 					n.Stop()
-					n = w.proxy(rule)
+					n = w.proxy(def)
 				}
 			}
-			ties := n.List()[0].Ties
+			ties := n.tables.List()[0].Ties
 			if end := w.PartitionInfo("orders.sow.errors", 0).HighWatermark; ties == 0 || ties != end {
 				t.Errorf("%d ties were counted, and the errors topic has %d records", ties, end)
 			}
-			w.must(n.Rebuild(t.Context(), rule.Name, false, anyRule))
+			w.must(n.edit(allowAll).Rebuild(t.Context(), def.Name, false))
 			same(t, sortedFields(t, n.query(fields)), sortedFields(t, modelRows(t, log))...)
 		})
 	}
@@ -151,9 +154,9 @@ func TestANewOwnerPutsALateValueBeforeTheDeltasOfTheLast(t *testing.T) {
 }
 
 func TestAVersionedRowTakesAValueThatIsReadAfterItsDelta(t *testing.T) {
-	w, rule := ordersWorld(t), ordersTable()
-	rule.Version = "/v"
-	n := w.proxy(rule)
+	w, def := ordersWorld(t), ordersTable()
+	def.Version = "/v"
+	n := w.proxy(def)
 	w.writeTimed("orders", 0, 2000, `={"id":1,"v":2,"b":2}`, "merge")
 	n.rows("orders.sow")
 	w.writeTimed("orders", 1, 1000, `={"id":1,"v":1,"a":1}`)
@@ -161,34 +164,34 @@ func TestAVersionedRowTakesAValueThatIsReadAfterItsDelta(t *testing.T) {
 }
 
 func TestAnExpiredRowOutranksLowerVersionsUnderAnyOwner(t *testing.T) {
-	w, rule := ordersWorld(t), ordersTable()
-	rule.Version, rule.TTL = "/v", time.Minute
-	n := w.proxy(rule)
+	w, def := ordersWorld(t), ordersTable()
+	def.Version, def.TTL = "/v", time.Minute
+	n := w.proxy(def)
 	w.writeAt(time.Now().Add(-time.Hour), "", `={"id":1,"v":7}`, `={"id":2,"v":7}`)
 	n.awaitRows("orders.sow")
 	n.Stop()
 	w.write("orders", 0, `={"id":1,"v":3}`, `={"id":2,"v":8}`)
-	same(t, w.proxy(rule).rows("orders.sow"), `2={"id":2,"v":8}`)
+	same(t, w.proxy(def).rows("orders.sow"), `2={"id":2,"v":8}`)
 }
 
 func TestTheDeletesOfAnEarlierDefinitionOutrankNothing(t *testing.T) {
-	w, rule := ordersWorld(t), ordersTable()
-	rule.Version = "/v"
-	n := w.proxy(rule)
+	w, def := ordersWorld(t), ordersTable()
+	def.Version = "/v"
+	n := w.proxy(def)
 	w.write("orders", 0, `={"id":1,"v":1,"w":1}`)
 	w.writeWith(remove, "orders", 0, `={"id":1,"v":7,"w":0}`)
 	same(t, n.rows("orders.sow"))
-	rule.Version, rule.Key = "/w", []string{"/id + IF(/w = 2, 0, 5)"}
-	n.reload(rule)
+	def.Version, def.Key = "/w", []string{"/id + IF(/w = 2, 0, 5)"}
+	n.reload(def)
 	n.rows("orders.sow")
 	n.Stop()
 	w.write("orders", 0, `={"id":1,"w":2}`)
-	same(t, w.proxy(rule).rows("orders.sow"), `1={"id":1,"w":2}`, `6={"id":1,"v":1,"w":1}`)
+	same(t, w.proxy(def).rows("orders.sow"), `1={"id":1,"w":2}`, `6={"id":1,"v":1,"w":1}`)
 }
 
 func TestATombstoneFindsAKeyThatWasMadeOfMetadata(t *testing.T) {
 	w := ordersWorld(t)
-	n := w.proxy(Rule{Name: "all", Source: "orders*", Key: []string{"TOPIC()", "KEY()"}})
+	n := w.proxy(define.Definition{Name: "all", Source: "orders*", Key: []string{"TOPIC()", "KEY()"}})
 	w.write("orders", 0, "a={}", "b={}", "a")
 	same(t, n.rows("all"), `["orders","b"]={}`)
 }
@@ -221,17 +224,17 @@ func TestATableWithLostProgressAndACompactedTopicAppliesNothingAgain(t *testing.
 }
 
 func TestADeleteKeepsUpdatesFromAnyPartition(t *testing.T) {
-	for _, rule := range []Rule{{Name: "prices"}, {Name: "latest", Source: "prices"}} {
-		t.Run(rule.Name, func(t *testing.T) {
+	for _, def := range []define.Definition{{Name: "prices"}, {Name: "latest", Source: "prices"}} {
+		t.Run(def.Name, func(t *testing.T) {
 			w := newWorld(t, 1)
 			w.topic("prices", 3, "compact")
-			n := w.proxy(rule)
+			n := w.proxy(def)
 			w.writeTimed("prices", 1, 1000, `a={"p":1}`)
 			w.writeTimed("prices", 1, 1000, `b={"p":1}`)
 			w.writeTimed("prices", 1, 1000, `c={"p":1}`)
 			w.writeTimed("prices", 1, 1000, `d={"p":1}`)
 			writes := 0
-			deleted := n.delete(Deletion{Table: rule.Name, Filter: "/p < 5"}, func() {
+			deleted := n.delete(deletion.Request{Table: def.Name, Filter: "/p < 5"}, func() {
 				if writes++; writes == 1 {
 					w.writeTimed("prices", 1, 2000, `a={"p":7}`)
 					w.writeTimed("prices", 2, 2000, `b={"p":7}`)
@@ -240,7 +243,7 @@ func TestADeleteKeepsUpdatesFromAnyPartition(t *testing.T) {
 					w.writeTimed("prices", 1, 3000, `a={"p":8}`)
 				}
 			})
-			if same(t, n.rows(rule.Name), `a={"p":8}`, `b={"p":7}`); deleted != 2 {
+			if same(t, n.rows(def.Name), `a={"p":8}`, `b={"p":7}`); deleted != 2 {
 				t.Errorf("%d rows were counted as deleted", deleted)
 			}
 		})
@@ -252,7 +255,7 @@ func TestADeletedRowStaysSoInARebuildThatComesToItLate(t *testing.T) {
 	n := w.proxy(ordersTable())
 	w.writeTimed("orders", 1, time.Now().Add(time.Hour).UnixMilli(), `={"id":1}`)
 	w.write("orders", 1, `={"id":2}`)
-	n.delete(Deletion{Table: "orders.sow", Key: new("2")}, func() {})
-	w.must(n.Rebuild(t.Context(), "orders.sow", false, anyRule))
+	n.delete(deletion.Request{Table: "orders.sow", Key: new("2")}, func() {})
+	w.must(n.edit(allowAll).Rebuild(t.Context(), "orders.sow", false))
 	same(t, n.rows("orders.sow"), `1={"id":1}`)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/query"
 	codec "penstock/wire/records"
 )
 
@@ -87,13 +88,13 @@ func TestAWriteThatFailsInPartIsFinishedWithNothingRepeated(t *testing.T) {
 	for _, conflate := range []time.Duration{0, 20 * time.Millisecond} {
 		for seed := range uint64(2) {
 			t.Run(fmt.Sprint(conflate, " seed ", seed), func(t *testing.T) {
-				w, rule := newWorld(t, 3), ordersTable()
-				rule.Conflate = conflate
+				w, def := newWorld(t, 3), ordersTable()
+				def.Conflate = conflate
 				w.topic("orders", 3, "delete")
 				// A step, and a window, then take several batches.
 				w.must(w.CreateTopic("orders.sow", 3, map[string]string{"cleanup.policy": "compact", "max.message.bytes": "10000"}))
 				s := w.sabotage(seed, refusals)
-				n, began := w.proxy(rule), time.Now().Add(-2*time.Second)
+				n, began := w.proxy(def), time.Now().Add(-2*time.Second)
 				for round := range rounds {
 					w.writeNumbered(began, round*each, (round+1)*each)
 					w.must(n.jobs.Await(testkit.Context(t), "sow/orders.sow"))
@@ -183,7 +184,7 @@ func TestAHandOverLeavesNoMarkerAndATimestampInMicrosecondsStays(t *testing.T) {
 		n := w.proxy(ordersTable())
 		testkit.Produce(t, n.Cluster, &kgo.Record{Topic: "orders", Value: fmt.Appendf(nil, `{"id":%d}`, id), Timestamp: micros})
 		n.rows("orders.sow")
-		w.must(n.Query(testkit.Context(t), locally("orders.sow"), func(record Record) error {
+		w.must(n.reader.Query(testkit.Context(t), locally("orders.sow"), func(record query.Record) error {
 			if record.Row.Timestamp() != micros.UnixMilli() {
 				t.Errorf("the row's timestamp is %d, want %d", record.Row.Timestamp(), micros.UnixMilli())
 			}

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"penstock/feature"
 	"penstock/internal/control"
 	"penstock/internal/format"
 	"penstock/internal/gate/fetches"
@@ -21,7 +22,13 @@ import (
 	"penstock/internal/publish"
 	"penstock/internal/setting"
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/deletion"
+	"penstock/sow/internal/edit"
 	"penstock/sow/internal/fetch"
+	"penstock/sow/internal/query"
+	"penstock/sow/internal/read"
+	"penstock/sow/internal/tableset"
 )
 
 // world is an embedded cluster, with a producer that goes to it directly.
@@ -30,13 +37,13 @@ type world struct {
 	t        *testing.T
 	producer *kgo.Client
 	registry *format.Registry
-	limits   Limits
+	limits   limits
 }
 
 func newWorld(t *testing.T, brokers int) *world {
 	t.Helper()
 	t.Parallel()
-	w := &world{Cluster: testkit.Kafka(t, kfake.NumBrokers(brokers)), t: t, limits: Limits{MaxMemoryBytes: defaultTotalMemoryBytes}}
+	w := &world{Cluster: testkit.Kafka(t, kfake.NumBrokers(brokers)), t: t, limits: limits{MaxMemoryBytes: defaultTotalMemoryBytes}}
 	w.producer = w.client()
 	return w
 }
@@ -116,7 +123,7 @@ func (w *world) versions(topic string, partition int32, keys, times int) (last [
 // node is one proxy.
 type node struct {
 	*testkit.Node
-	*Manager
+	server
 	w    *world
 	jobs *job.Runner
 	addr string
@@ -128,12 +135,12 @@ type nodeOptions struct {
 	logs             zapcore.Core
 }
 
-func (w *world) proxy(rules ...Rule) *node {
+func (w *world) proxy(defs ...define.Definition) *node {
 	w.t.Helper()
-	return w.proxyWith(nodeOptions{}, rules...)
+	return w.proxyWith(nodeOptions{}, defs...)
 }
 
-func (w *world) proxyWith(options nodeOptions, rules ...Rule) *node {
+func (w *world) proxyWith(options nodeOptions, defs ...define.Definition) *node {
 	w.t.Helper()
 	n := &node{w: w, Node: testkit.NewNode(w.t, w.Cluster, func(c *control.Config) { c.RunsJobs = !options.noJobs })}
 	if options.limits == (fetch.Limits{}) {
@@ -144,24 +151,31 @@ func (w *world) proxyWith(options nodeOptions, rules ...Rule) *node {
 	}
 	n.jobs = job.New(job.Config{Cluster: n.Cluster, Control: n.Control, Logger: n.Logger, Metrics: n.Metrics})
 	editor := fetches.New(n.Cluster)
-	n.Manager = newManager(Deps{Fetches: editor, Cluster: n.Cluster, Control: n.Control, Jobs: n.jobs, Registry: w.registry, Logger: n.Logger, Metrics: n.Metrics, HoldsTables: !options.noTables}, options.limits)
-	n.reload(rules...)
+	host := &feature.Host{
+		Fetches: editor, Cluster: n.Cluster, Control: n.Control, Jobs: n.jobs, Registry: cmp.Or(w.registry, new(format.Registry)), Logger: n.Logger, Metrics: n.Metrics,
+	}
+	if !options.noTables {
+		host.Roles = []string{role}
+	}
+	n.server = newServer(host, options.limits)
+	n.reload(defs...)
 	n.Go(n.jobs.Run)
-	n.Go(n.Run)
+	n.Go(n.tables.Run)
 	n.addr = n.Serve(editor)
 	return n
 }
 
-func (n *node) reload(rules ...Rule) {
+func (n *node) reload(defs ...define.Definition) {
 	n.w.t.Helper()
-	n.w.must(Config(rules).Validate())
-	n.Configure(rules, n.w.limits)
-	n.Join(Config(rules).Governs()...)
+	own := &settings{Tables: defs}
+	n.w.must(own.Validate(&feature.Config{SchemaRegistry: new(format.RegistryConfig)}))
+	n.tables.Configure(defs, n.w.limits.MaxMemoryBytes)
+	n.Join(own.Policy().Governs...)
 }
 
-func (n *node) read(ctx context.Context, q Query) (rows []string, err error) {
-	q.Consistency = cmp.Or(q.Consistency, Current)
-	err = n.Query(ctx, q, func(record Record) error {
+func (n *node) read(ctx context.Context, q read.Query) (rows []string, err error) {
+	q.Consistency = cmp.Or(q.Consistency, tableset.Current)
+	err = n.reader.Query(ctx, q, func(record query.Record) error {
 		rows = append(rows, record.Row.Key()+"="+string(record.Value))
 		return nil
 	})
@@ -169,7 +183,7 @@ func (n *node) read(ctx context.Context, q Query) (rows []string, err error) {
 }
 
 // query asks again while the answer is "not now".
-func (n *node) query(q Query) (rows []string) {
+func (n *node) query(q read.Query) (rows []string) {
 	n.w.t.Helper()
 	var err error
 	defer func() {
@@ -189,16 +203,22 @@ func (n *node) rows(table string) []string {
 	return n.query(of(table))
 }
 
-func of(tables ...string) Query { return Query{Tables: tables} }
+func of(tables ...string) read.Query { return read.Query{Tables: tables} }
 
-func locally(table string) Query { return Query{Tables: []string{table}, Consistency: Local} }
+func locally(table string) read.Query {
+	return read.Query{Tables: []string{table}, Consistency: tableset.Local}
+}
 
-func anyRule(Rule) error { return nil }
+func allowAll(define.Definition) error { return nil }
+
+func (n *node) edit(allow func(define.Definition) error) edit.Editor {
+	return edit.Editor{Host: n.host, Tables: n.tables, Allow: allow}
+}
 
 func (n *node) awaitState(state, reason string) {
 	n.w.t.Helper()
 	testkit.Eventually(n.w.t, fmt.Sprintf("the state %s, for %q", state, reason), func() bool {
-		status := n.List()[0]
+		status := n.tables.List()[0]
 		return status.State == state && strings.Contains(status.Reason, reason)
 	})
 }
@@ -277,7 +297,7 @@ func (w *world) writeWith(header, topic string, partition int32, texts ...string
 }
 
 // delete calls meanwhile before each of its writes.
-func (n *node) delete(d Deletion, meanwhile func()) (deleted int) {
+func (n *node) delete(d deletion.Request, meanwhile func()) (deleted int) {
 	n.w.t.Helper()
 	d.Write = func(ctx context.Context, topic string, written []publish.Record) error {
 		meanwhile()
@@ -291,7 +311,7 @@ func (n *node) delete(d Deletion, meanwhile func()) (deleted int) {
 		}
 		return n.w.producer.ProduceSync(ctx, list...).FirstErr()
 	}
-	deleted, err := n.Delete(testkit.Context(n.w.t), d)
+	deleted, err := deletion.Run(testkit.Context(n.w.t), n.Cluster, n.tables, n.reader, d)
 	n.w.must(err)
 	return deleted
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/query"
 	"penstock/sow/internal/rowheader"
 )
 
@@ -31,8 +33,8 @@ func readOrders(list []*kgo.Record) (orders [][]*kgo.Record) {
 
 func TestADeleteKeepsLowerVersionsOutInWhateverOrderPartitionsAreRead(t *testing.T) {
 	w, epoch := ordersWorld(t), time.Now().Add(-time.Minute).UnixMilli()
-	rule := Rule{Name: "orders.sow", Source: "orders", Version: "/seq"}
-	n := w.proxy(rule)
+	def := define.Definition{Name: "orders.sow", Source: "orders", Version: "/seq"}
+	n := w.proxy(def)
 	update := func(partition int32, at int64, seq int, op ...string) *kgo.Record {
 		return timed("orders", partition, epoch+at, fmt.Sprintf(`k={"seq":%d}`, seq), op...)
 	}
@@ -40,9 +42,9 @@ func TestADeleteKeepsLowerVersionsOutInWhateverOrderPartitionsAreRead(t *testing
 
 	// The proxy's own delete of that row fits the same record under any key.
 	w.must(w.producer.ProduceSync(testkit.Context(t), update(0, 10, 7)).FirstErr())
-	same(t, n.rows(rule.Name), `k={"seq":7}`)
+	same(t, n.rows(def.Name), `k={"seq":7}`)
 	own := null(1, 20)
-	w.must(n.Query(t.Context(), locally(rule.Name), func(found Record) error {
+	w.must(n.reader.Query(t.Context(), locally(def.Name), func(found query.Record) error {
 		condition := rowheader.ConditionFor(found.Row.Record())
 		own.Headers = []kgo.RecordHeader{{Key: rowheader.IfRow, Value: condition}}
 		return nil
@@ -82,14 +84,14 @@ func TestADeleteKeepsLowerVersionsOutInWhateverOrderPartitionsAreRead(t *testing
 	}
 	for step := range 4 {
 		writeEach(func(order []*kgo.Record) []*kgo.Record { return order[min(step, len(order)):min(step+1, len(order))] })
-		n.rows(rule.Name)
+		n.rows(def.Name)
 	}
-	same(t, n.rows(rule.Name), want...)
+	same(t, n.rows(def.Name), want...)
 
 	n.Stop()
-	n = w.proxy(rule)
+	n = w.proxy(def)
 	writeEach(func([]*kgo.Record) []*kgo.Record { return []*kgo.Record{update(2, 40, 6)} })
-	same(t, n.rows(rule.Name), want...)
-	w.must(n.Rebuild(t.Context(), rule.Name, false, anyRule))
-	same(t, n.rows(rule.Name), want...)
+	same(t, n.rows(def.Name), want...)
+	w.must(n.edit(allowAll).Rebuild(t.Context(), def.Name, false))
+	same(t, n.rows(def.Name), want...)
 }

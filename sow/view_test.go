@@ -8,9 +8,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
 )
 
-func wide(filter string) Rule { return Rule{Name: "wide", Source: "orders.sow", Filter: filter} }
+func wide(filter string) define.Definition {
+	return define.Definition{Name: "wide", Source: "orders.sow", Filter: filter}
+}
 
 func TestAViewSaysWhyARowLeft(t *testing.T) {
 	w := newWorld(t, 1)
@@ -35,12 +38,12 @@ func TestAViewSaysWhyARowLeft(t *testing.T) {
 func TestViewsBuildOnAJoinAndANewOwnerWritesOnlyTheDifferences(t *testing.T) {
 	w := ordersWorld(t)
 	w.topic("shops", 1, "compact")
-	rules := []Rule{
+	defs := []define.Definition{
 		ordersTable(), {Name: "shops"},
-		{Name: "placed", Source: "orders.sow", Join: &JoinRule{Table: "shops", Key: []string{"/shop"}, As: "at"}, Select: columns("q", "/q", "city", "/at/city")},
+		{Name: "placed", Source: "orders.sow", Join: &define.JoinDefinition{Table: "shops", Key: []string{"/shop"}, As: "at"}, Select: columns("q", "/q", "city", "/at/city")},
 		{Name: "cities", Source: "placed", GroupBy: []string{"/city"}, Select: columns("n", "COUNT(*)", "q", "SUM(/q)")},
 	}
-	first := w.proxy(rules...)
+	first := w.proxy(defs...)
 	w.write("orders", 0, `={"id":1,"shop":"a","q":0.1}`, `={"id":2,"shop":"a","q":0.2}`, `={"id":3,"shop":"b","q":5}`)
 	same(t, first.rows("cities"), `null={"n":3,"q":5.3}`)
 	w.write("shops", 0, `a={"city":"Oslo"}`, `b={"city":"Rome"}`)
@@ -52,7 +55,7 @@ func TestViewsBuildOnAJoinAndANewOwnerWritesOnlyTheDifferences(t *testing.T) {
 		ends = append(ends, w.PartitionInfo("placed", partition).HighWatermark)
 	}
 	w.write("shops", 0, "b")
-	second := w.proxy(rules...)
+	second := w.proxy(defs...)
 	same(t, second.rows("cities"), `Oslo={"n":2,"q":0.3}`, `null={"n":1,"q":5}`)
 	var written int64
 	for partition, end := range ends {
@@ -69,7 +72,7 @@ func TestAViewDropsWhatTheBrokerHasDeletedFromItsSource(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("prices", 1, "compact")
 	w.write("prices", 0, `a={"p":1}`, `b={"p":2}`, "c=oops")
-	n := w.proxy(Rule{Name: "prices"}, Rule{Name: "total", Source: "prices", Select: columns("p", "SUM(/p)")})
+	n := w.proxy(define.Definition{Name: "prices"}, define.Definition{Name: "total", Source: "prices", Select: columns("p", "SUM(/p)")})
 	same(t, n.rows("total"), `total={"p":3}`)
 	n.consume("total.errors").reasons("the value is not JSON")
 	w.must(w.DeleteRecords("prices", 0, 1))
@@ -98,14 +101,14 @@ func TestAViewKeepsItsRowsWhileItsTableCannotBeRebuilt(t *testing.T) {
 	n.rows("wide")
 	end := w.PartitionInfo("wide", 0).HighWatermark
 	w.must(w.DeleteRecords("orders", 0, 1))
-	expectError(t, n.Rebuild(t.Context(), "orders.sow", false, anyRule), "a rebuild would lose rows")
+	expectError(t, n.edit(allowAll).Rebuild(t.Context(), "orders.sow", false), "a rebuild would lose rows")
 
 	n.reload(ordersTable("/sku"), wide("/q > 5"))
 	n.awaitState("blocked", "--accept-loss")
-	if status, _ := n.Status("wide"); status.State != "blocked" || w.PartitionInfo("wide", 0).HighWatermark != end {
+	if status, _ := n.tables.Status("wide"); status.State != "blocked" || w.PartitionInfo("wide", 0).HighWatermark != end {
 		t.Errorf("the view went on: %+v", status)
 	}
-	w.must(n.Rebuild(t.Context(), "orders.sow", true, anyRule))
+	w.must(n.edit(allowAll).Rebuild(t.Context(), "orders.sow", true))
 	same(t, n.rows("wide"), `b={"id":2,"sku":"b","q":9}`)
 
 	// The consent was for that definition alone.
@@ -137,5 +140,5 @@ func TestAViewWithALifetimeLoadsFromATableThatWouldNotFitInIt(t *testing.T) {
 	}
 	w.writeAt(time.Now().Add(-2*time.Hour), "", old...)
 	w.write("orders", 0, `={"id":"new"}`)
-	same(t, w.proxy(ordersTable(), Rule{Name: "recent", Source: "orders.sow", TTL: time.Hour, MaxMemoryBytes: 5000}).rows("recent"), `new={"id":"new"}`)
+	same(t, w.proxy(ordersTable(), define.Definition{Name: "recent", Source: "orders.sow", TTL: time.Hour, MaxMemoryBytes: 5000}).rows("recent"), `new={"id":"new"}`)
 }

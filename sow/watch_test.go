@@ -10,28 +10,33 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/query"
+	"penstock/sow/internal/read"
+	"penstock/sow/internal/tableset"
+	"penstock/sow/internal/watch"
 )
 
 type watcher struct {
-	*Watch
+	*watch.Watcher
 	t    *testing.T
 	seen []string
 }
 
 // watch leaves the snapshot's rows to be expected first.
-func (n *node) watch(q Query, options WatchOptions) *watcher {
+func (n *node) watch(q read.Query, options watch.Options) *watcher {
 	n.w.t.Helper()
 	n.query(q)
-	q.Consistency = Current
-	watch, err := n.Watch(testkit.Context(n.w.t), q, options)
+	q.Consistency = tableset.Current
+	watching, err := n.reader.Watch(testkit.Context(n.w.t), q, options)
 	n.w.must(err)
-	n.w.t.Cleanup(watch.Close)
-	w := &watcher{Watch: watch, t: n.w.t}
-	n.w.must(watch.Snapshot(func(record Record) error { return w.note(Change{Record: record}) }))
+	n.w.t.Cleanup(watching.Close)
+	w := &watcher{Watcher: watching, t: n.w.t}
+	n.w.must(watching.Snapshot(func(record query.Record) error { return w.note(watch.Change{Record: record}) }))
 	return w
 }
 
-func (w *watcher) note(change Change) error {
+func (w *watcher) note(change watch.Change) error {
 	text := change.Row.Key() + "=" + string(change.Value)
 	if change.Removed != "" {
 		text = change.Row.Key() + " " + change.Removed
@@ -55,8 +60,8 @@ func (w *watcher) expect(want ...string) {
 
 func (w *watcher) end() string {
 	for {
-		if err := w.Next(nil, func(Change) error { return nil }); err != nil {
-			return EndOf(err)
+		if err := w.Next(nil, func(watch.Change) error { return nil }); err != nil {
+			return watch.EndReason(err)
 		}
 	}
 }
@@ -65,44 +70,44 @@ func watchWorld(t *testing.T) (*world, *node) {
 	t.Helper()
 	w := newWorld(t, 1)
 	w.must(w.CreateTopic("prices", 1, map[string]string{"cleanup.policy": "compact", "max.message.bytes": "20000000"}))
-	return w, w.proxy(Rule{Name: "prices"})
+	return w, w.proxy(define.Definition{Name: "prices"})
 }
 
 func TestAWatcherIsToldWhenARowLeavesItsFocus(t *testing.T) {
 	w, n := watchWorld(t)
 	w.write("prices", 0, `in={"q":6}`, `out={"q":5}`)
-	watch := n.watch(Query{Tables: []string{"prices"}, Filter: "/q > 5"}, WatchOptions{})
+	watching := n.watch(read.Query{Tables: []string{"prices"}, Filter: "/q > 5"}, watch.Options{})
 	w.write("prices", 0, `k={"q":9}`, `k={"q":2}`, `k={"q":1}`, `k={"q":8}`, "k", "out", `in=text`)
-	watch.expect(`in={"q":6}`, `k={"q":9}`, "k match", `k={"q":8}`, "k deleted", "in match")
+	watching.expect(`in={"q":6}`, `k={"q":9}`, "k match", `k={"q":8}`, "k deleted", "in match")
 
-	_, err := n.Watch(t.Context(), Query{Tables: []string{"prices"}, Filter: "/t < NOW()"}, WatchOptions{})
+	_, err := n.reader.Watch(t.Context(), read.Query{Tables: []string{"prices"}, Filter: "/t < NOW()"}, watch.Options{})
 	expectError(t, err, "NOW() would change")
 }
 
 func TestADeltaWatcherGetsAKeyWholeAtFirstSight(t *testing.T) {
 	w, n := watchWorld(t)
 	w.write("prices", 0, `k={"q":1,"a":1}`)
-	watch := n.watch(Query{Tables: []string{"prices"}, Filter: "/q > 5"}, WatchOptions{Delta: true})
+	watching := n.watch(read.Query{Tables: []string{"prices"}, Filter: "/q > 5"}, watch.Options{Delta: true})
 	w.write("prices", 0, `k={"q":6,"a":1}`, `k={"q":7,"a":1,"b":2}`, `k={"q":7,"b":2}`, `k={"q":7,"b":null}`)
-	watch.expect(`k={"q":6,"a":1}`, `k+{"q":7,"b":2}`, `k+{"a":null}`, `k={"q":7,"b":null}`)
+	watching.expect(`k={"q":6,"a":1}`, `k+{"q":7,"b":2}`, `k+{"a":null}`, `k={"q":7,"b":null}`)
 }
 
 func TestAConflatedWatcherGetsOnlyTheLastOfAWindow(t *testing.T) {
 	w, n := watchWorld(t)
-	watch := n.watch(of("prices"), WatchOptions{Conflate: time.Second})
+	watching := n.watch(of("prices"), watch.Options{Conflate: time.Second})
 	updates := []string{"passing=1", "passing"}
 	for v := range 100 {
 		updates = append(updates, fmt.Sprint("k=", v))
 	}
 	w.begin(records("prices", 0, updates...))(kgo.TryCommit)
-	watch.expect("k=99")
+	watching.expect("k=99")
 }
 
 func TestAWatcherThatDoesNotReadIsCutOffOrConflatedAndHoldsUpNobody(t *testing.T) {
 	w, n := watchWorld(t)
 	w.producer = w.client(kgo.ProducerBatchMaxBytes(20_000_000), kgo.ProducerBatchCompression(kgo.NoCompression()))
-	stuck, conflated := n.watch(of("prices"), WatchOptions{}), n.watch(of("prices"), WatchOptions{Conflate: time.Millisecond})
-	keen := n.watch(Query{Tables: []string{"prices"}, Select: "KEY() AS k"}, WatchOptions{})
+	stuck, conflated := n.watch(of("prices"), watch.Options{}), n.watch(of("prices"), watch.Options{Conflate: time.Millisecond})
+	keen := n.watch(read.Query{Tables: []string{"prices"}, Select: "KEY() AS k"}, watch.Options{})
 	for range 10 {
 		w.write("prices", 0, "k="+strings.Repeat("x", 4<<20))
 		keen.expect(`k={"k":"k"}`)
@@ -129,10 +134,10 @@ func TestACostlyWatcherGetsTheSameChangesAsACheapOne(t *testing.T) {
 		updates = append(updates, []string{key, key + "=text", fmt.Sprintf(`%s={"q":%d,"a":%d}`, key, random.IntN(10), random.IntN(2))}[min(random.IntN(8), 2)])
 	}
 	var pairs [][2]*watcher
-	for _, options := range []WatchOptions{{}, {Delta: true}} {
+	for _, options := range []watch.Options{{}, {Delta: true}} {
 		pairs = append(pairs, [2]*watcher{
-			n.watch(Query{Tables: []string{"prices"}, Filter: "/q > 4", Select: "/q > 6 AS high, /a"}, options),
-			n.watch(Query{Tables: []string{"prices"}, Filter: slowly("/q > 4"), Select: slowly("/q > 6") + " AS high, /a"}, options),
+			n.watch(read.Query{Tables: []string{"prices"}, Filter: "/q > 4", Select: "/q > 6 AS high, /a"}, options),
+			n.watch(read.Query{Tables: []string{"prices"}, Filter: slowly("/q > 4"), Select: slowly("/q > 6") + " AS high, /a"}, options),
 		})
 	}
 	w.write("prices", 0, append(updates, `last={"q":9}`)...)
@@ -148,17 +153,17 @@ func TestACostlyWatcherGetsTheSameChangesAsACheapOne(t *testing.T) {
 func TestACostlyFilterIsConflatedFromTheFirstRowToTheLast(t *testing.T) {
 	w, n := watchWorld(t)
 	w.write("prices", 0, `leaves={"q":9}`, `stays={"q":9,"a":1}`)
-	watch := n.watch(Query{Tables: []string{"prices"}, Filter: slowly("/q > 4")}, WatchOptions{Delta: true, Conflate: time.Second})
+	watching := n.watch(read.Query{Tables: []string{"prices"}, Filter: slowly("/q > 4")}, watch.Options{Delta: true, Conflate: time.Second})
 	w.begin(records("prices", 0,
 		`passes={"q":9}`, `passes={"q":1}`, `leaves={"q":8}`, `leaves={"q":1}`, `stays={"q":1}`, `stays={"q":8,"a":1}`, `comes={"q":1}`, `comes={"q":7}`))(kgo.TryCommit)
-	watch.expect(`leaves={"q":9}`, `stays={"q":9,"a":1}`, "leaves match", `stays+{"q":8}`, `comes={"q":7}`)
+	watching.expect(`leaves={"q":9}`, `stays={"q":9,"a":1}`, "leaves match", `stays+{"q":8}`, `comes={"q":7}`)
 }
 
 func TestACostlyWatcherOutlastsABurstOfRowsThatItDoesNotWant(t *testing.T) {
 	w, n := watchWorld(t)
 	w.producer = w.client(kgo.ProducerBatchMaxBytes(20_000_000), kgo.ProducerBatchCompression(kgo.NoCompression()))
-	costly := n.watch(Query{Tables: []string{"prices"}, Filter: "/q > 4 OR " + strings.Repeat("/s IS NULL OR ", 20) + "FALSE"}, WatchOptions{})
-	keen := n.watch(Query{Tables: []string{"prices"}, Select: "1 AS k"}, WatchOptions{})
+	costly := n.watch(read.Query{Tables: []string{"prices"}, Filter: "/q > 4 OR " + strings.Repeat("/s IS NULL OR ", 20) + "FALSE"}, watch.Options{})
+	keen := n.watch(read.Query{Tables: []string{"prices"}, Select: "1 AS k"}, watch.Options{})
 	for range 6 {
 		w.write("prices", 0, `k={"s":"`+strings.Repeat("x", 4<<20)+`"}`)
 		keen.expect(`k={"k":1}`)
@@ -174,24 +179,24 @@ func TestACostlyWatcherOutlastsABurstOfRowsThatItDoesNotWant(t *testing.T) {
 func TestARowThatIsTooLargeToTestFailsItsReadersAndIsNotLeftOut(t *testing.T) {
 	w, n := watchWorld(t)
 	const grown = "LENGTH(REPLACE(/s, 'x', 'xxxxxxxxxxxxxxxxxxxx'))"
-	watch := n.watch(Query{Tables: []string{"prices"}, Filter: grown + " > 0"}, WatchOptions{})
+	watching := n.watch(read.Query{Tables: []string{"prices"}, Filter: grown + " > 0"}, watch.Options{})
 	w.write("prices", 0, `k={"s":"`+strings.Repeat("x", 10_000)+`"}`)
-	expectError(t, watch.Next(nil, watch.note), `filter: on the key "k": builds too much text`)
-	for parameter, q := range map[string]Query{"filter": {Filter: grown + " > 0"}, "order_by": {OrderBy: grown + ", KEY()"}} {
+	expectError(t, watching.Next(nil, watching.note), `filter: on the key "k": builds too much text`)
+	for parameter, q := range map[string]read.Query{"filter": {Filter: grown + " > 0"}, "order_by": {OrderBy: grown + ", KEY()"}} {
 		q.Tables = []string{"prices"}
-		expectError(t, n.Query(t.Context(), q, func(Record) error { return nil }), parameter+`: on the key "k"`)
+		expectError(t, n.reader.Query(t.Context(), q, func(query.Record) error { return nil }), parameter+`: on the key "k"`)
 	}
 }
 
 func TestAWatchOverSeveralTablesEndsWithTheReasonWhenOneChanges(t *testing.T) {
 	w, n := watchWorld(t)
-	n.reload(Rule{Name: "prices"}, ordersTable())
-	both, prices := n.watch(of("orders.sow", "prices"), WatchOptions{}), n.watch(of("prices"), WatchOptions{ChangesOnly: true})
+	n.reload(define.Definition{Name: "prices"}, ordersTable())
+	both, prices := n.watch(of("orders.sow", "prices"), watch.Options{}), n.watch(of("prices"), watch.Options{ChangesOnly: true})
 	w.write("prices", 0, "a=1")
 	both.expect("a=1")
 	w.write("orders", 0, `={"id":1}`)
 	both.expect(`1={"id":1}`)
-	n.reload(Rule{Name: "prices"}, ordersTable("/sku"))
+	n.reload(define.Definition{Name: "prices"}, ordersTable("/sku"))
 	if reason := both.end(); reason != "rebuilt" {
 		t.Errorf("the watch ended as %s", reason)
 	}

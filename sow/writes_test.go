@@ -15,6 +15,10 @@ import (
 	"penstock/internal/format"
 	"penstock/internal/headers"
 	"penstock/internal/testkit"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/deletion"
+	"penstock/sow/internal/read"
+	"penstock/sow/internal/tableset"
 )
 
 const merge, remove = "penstock-op=merge", "penstock-op=delete"
@@ -46,15 +50,15 @@ func TestAProducerCannotSpeakForTheMaintainer(t *testing.T) {
 }
 
 func TestTheHigherVersionWinsOnAnyPartitionAndUnderAnyOwner(t *testing.T) {
-	w, rule := ordersWorld(t), ordersTable()
-	rule.Version = "/v"
-	first := w.proxy(rule)
+	w, def := ordersWorld(t), ordersTable()
+	def.Version = "/v"
+	first := w.proxy(def)
 	w.write("orders", 0, `={"id":1,"v":10}`, `={"id":2,"v":"10"}`, `={"id":3,"v":1}`, `={"id":3,"v":1,"again":1}`, `={"id":4}`)
 	w.write("orders", 1, `={"id":1,"v":9}`, `={"id":2,"v":"9"}`)
 	want := []string{`1={"id":1,"v":10}`, `2={"id":2,"v":"10"}`, `3={"id":3,"v":1,"again":1}`}
 	same(t, first.rows("orders.sow"), want...)
 	first.Stop()
-	second := w.proxy(rule)
+	second := w.proxy(def)
 	w.write("orders", 2, `={"id":1,"v":8}`)
 	w.writeWith(merge, "orders", 2, `={"id":2,"v":3,"late":true}`)
 	w.writeWith(remove, "orders", 2, `={"id":1,"v":9}`, `={"id":3,"v":2}`)
@@ -77,23 +81,23 @@ func (w *world) writeAt(at time.Time, ttl string, texts ...string) {
 }
 
 func TestARowLivesForItsLifetimeFromItsLastUpdate(t *testing.T) {
-	w, rule := newWorld(t, 1), ordersTable()
+	w, def := newWorld(t, 1), ordersTable()
 	w.topic("orders", 1, "delete")
-	rule.TTL = time.Hour
+	def.TTL = time.Hour
 	ago := func(minutes int) time.Time { return time.Now().Add(-time.Duration(minutes) * time.Minute) }
 	w.writeAt(ago(90), "", `={"id":"old"}`, `={"id":"renewed"}`)
 	w.writeAt(ago(90), "0", `={"id":"forever"}`)
 	w.writeAt(ago(50), "", `={"id":"renewed","v":2}`)
 	w.writeAt(ago(1), "30s", `={"id":"brief"}`)
 	w.writeAt(ago(1), "soon", `={"id":"bad"}`)
-	n := w.proxy(rule)
+	n := w.proxy(def)
 	same(t, n.rows("orders.sow"), `forever={"id":"forever"}`, `renewed={"id":"renewed","v":2}`)
 	n.consume("orders.sow.errors").reasons(`the header penstock-ttl is "soon"`)
 
 	// Another ttl is no rebuild: the rows stay, and those that are now too old go.
 	c := n.consume("orders.sow", kgo.ConsumeResetOffset(kgo.NewOffset().At(1)))
-	rule.TTL = 40 * time.Minute
-	n.reload(rule)
+	def.TTL = 40 * time.Minute
+	n.reload(def)
 	n.awaitRows("orders.sow", `forever={"id":"forever"}`)
 	same(t, c.events(7)[4:], "old expired", "brief expired", "renewed expired")
 }
@@ -111,10 +115,10 @@ func TestARecordsOwnDeadlineSurvivesTheMaintainer(t *testing.T) {
 }
 
 func TestConflationWritesOnlyTheLastUpdateOfAWindow(t *testing.T) {
-	w, rule := newWorld(t, 1), ordersTable()
+	w, def := newWorld(t, 1), ordersTable()
 	w.topic("orders", 1, "delete")
-	rule.Conflate = time.Second
-	n := w.proxy(rule, Rule{Name: "plain", Source: "orders", Key: []string{"/id"}}, Rule{Name: "calm", Source: "plain", Conflate: time.Second})
+	def.Conflate = time.Second
+	n := w.proxy(def, define.Definition{Name: "plain", Source: "orders", Key: []string{"/id"}}, define.Definition{Name: "calm", Source: "plain", Conflate: time.Second})
 	n.rows("calm")
 	var updates []string
 	for v := range 100 {
@@ -134,7 +138,7 @@ func TestAGlobTakesInNewTopicsButNoTable(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("orders.eu", 2, "delete")
 	w.write("orders.eu", 1, `={"id":1}`)
-	n := w.proxy(Rule{Name: "orders.all", Source: "orders.*", Key: []string{"TOPIC()", "/id"}})
+	n := w.proxy(define.Definition{Name: "orders.all", Source: "orders.*", Key: []string{"TOPIC()", "/id"}})
 	same(t, n.rows("orders.all"), `["orders.eu",1]={"id":1}`)
 	w.topic("orders.us", 1, "delete")
 	w.write("orders.us", 0, `={"id":1}`, "=oops")
@@ -161,24 +165,24 @@ func TestARegistryThatIsDownDelaysATableAndDropsNothing(t *testing.T) {
 	w.write("orders", 0, "="+frame+"\x02\x12", "="+frame+"\x04\x02", `={"id":3}`)
 	w.writeWith(merge, "orders", 0, "="+frame+"\x02\x02")
 
-	rule := ordersTable()
-	rule.Format = format.Avro
-	n := w.proxy(rule, Rule{Name: "orders.wide", Source: "orders.sow", Filter: "/q > 5"})
+	def := ordersTable()
+	def.Format = format.Avro
+	n := w.proxy(def, define.Definition{Name: "orders.wide", Source: "orders.sow", Filter: "/q > 5"})
 	n.awaitState("blocked", "the schema registry is unavailable")
 	up.Store(true)
 	same(t, n.rows("orders.sow"), `1={"id":1,"q":9}`, `2={"id":2,"q":1}`)
-	same(t, n.query(Query{Tables: []string{"orders.sow"}, Filter: "/q < 5", Select: "/q"}), `2={"q":1}`)
+	same(t, n.query(read.Query{Tables: []string{"orders.sow"}, Filter: "/q < 5", Select: "/q"}), `2={"q":1}`)
 	n.consume("orders.wide").expect("1=" + frame + "\x02\x12")
 	n.consume("orders.sow.errors").reasons("the value is not avro", "a delta needs a table in JSON")
 }
 
 func TestAMaintainerPastItsLimitStopsUntilTheLimitIsRaised(t *testing.T) {
-	w, rule := ordersWorld(t), ordersTable()
-	rule.MaxMemoryBytes = 2000
+	w, def := ordersWorld(t), ordersTable()
+	def.MaxMemoryBytes = 2000
 	w.writeWith(merge, "orders", 0, `={"id":1,"pad":"`+strings.Repeat("x", 3000)+`"}`)
-	n := w.proxy(rule)
+	n := w.proxy(def)
 	n.awaitState("stopped", "its maintainer needs more than max_memory_bytes (2000)")
-	n.expectRefusal(t.Context(), "orders.sow", Local, "max_memory_bytes (2000)")
+	n.expectRefusal(t.Context(), "orders.sow", tableset.Local, "max_memory_bytes (2000)")
 	n.reload(ordersTable())
 	if rows := n.rows("orders.sow"); len(rows) != 1 {
 		t.Errorf("got %d rows", len(rows))
@@ -190,15 +194,15 @@ func TestTheTableThatPassesTheLimitOfAllStopsAlone(t *testing.T) {
 	w.topic("large", 1, "compact")
 	w.topic("small", 1, "compact")
 	w.limits.MaxMemoryBytes = 5000
-	rules := []Rule{{Name: "large"}, {Name: "small"}}
-	n := w.proxy(rules...)
+	defs := []define.Definition{{Name: "large"}, {Name: "small"}}
+	n := w.proxy(defs...)
 	small := w.versions("small", 0, 5, 1)
 	same(t, n.rows("small"), small...)
 	large := w.versions("large", 0, 50, 1)
 	n.awaitState("stopped", "sow_limits.max_memory_bytes (5000)")
 	same(t, n.rows("small"), small...)
 	w.limits.MaxMemoryBytes = 1 << 20
-	n.reload(rules...)
+	n.reload(defs...)
 	same(t, n.rows("large"), large...)
 	n.reload()
 	testkit.Eventually(t, "the memory to be given back", func() bool { return n.metric("penstock_sow_total_memory_bytes", "") == 0 })
@@ -231,9 +235,9 @@ func TestABacklogOfDeltasToALargeRowIsWrittenOnceInSeveralBatches(t *testing.T) 
 func TestADeleteSparesAnotherTableOnTheSameSource(t *testing.T) {
 	w := ordersWorld(t)
 	w.write("orders", 0, `={"id":7,"customer":1}`, `={"id":1,"customer":7}`)
-	n := w.proxy(ordersTable(), Rule{Name: "customers", Source: "orders", Key: []string{"/customer"}})
+	n := w.proxy(ordersTable(), define.Definition{Name: "customers", Source: "orders", Key: []string{"/customer"}})
 	n.rows("orders.sow")
-	n.delete(Deletion{Table: "orders.sow", Key: new("7")}, func() {})
+	n.delete(deletion.Request{Table: "orders.sow", Key: new("7")}, func() {})
 	same(t, n.rows("orders.sow"), `1={"id":1,"customer":7}`)
 	same(t, n.rows("customers"), `1={"id":7,"customer":1}`, `7={"id":1,"customer":7}`)
 }
@@ -246,6 +250,6 @@ func TestATableFitsItsBatchesAndRowsToItsTopic(t *testing.T) {
 		w.write("orders", 0, fmt.Sprintf(`={"id":%d,"pad":"%s"}`, id, strings.Repeat("x", size)))
 	}
 	n := w.proxy(ordersTable())
-	same(t, n.query(Query{Tables: []string{"orders.sow"}, Select: "/id"}), `0={"id":0}`, `1={"id":1}`, `3={"id":3}`, `4={"id":4}`)
+	same(t, n.query(read.Query{Tables: []string{"orders.sow"}, Select: "/id"}), `0={"id":0}`, `1={"id":1}`, `3={"id":3}`, `4={"id":4}`)
 	n.consume("orders.sow.errors").reasons("the row has 99018 bytes, and the most is 87500")
 }

@@ -39,16 +39,16 @@ type stored struct {
 
 // Catalog is one edition.
 type Catalog struct {
-	edition  control.Entry
-	Rules    map[string]define.Definition
-	Rebuilds map[string]define.Rebuild
+	edition     control.Entry
+	Definitions map[string]define.Definition
+	Rebuilds    map[string]define.Rebuild
 	// unreadable says why a table's stored entries cannot be used.
 	unreadable map[string]error
 }
 
 // Read never fails as a whole, so that one entry cannot stop the other tables.
 func Read(state *control.State) *Catalog {
-	c := &Catalog{Rules: map[string]define.Definition{}, Rebuilds: map[string]define.Rebuild{}, unreadable: map[string]error{}}
+	c := &Catalog{Definitions: map[string]define.Definition{}, Rebuilds: map[string]define.Rebuild{}, unreadable: map[string]error{}}
 	c.edition, _ = state.Get(editionKey)
 	for key, entry := range state.Range(Prefix) {
 		c.add(key, entry.Value)
@@ -71,7 +71,7 @@ func (c *Catalog) add(key, text string) {
 			c.unreadable[name] = fmt.Errorf("its stored definition cannot be read: %w", err)
 			return
 		}
-		c.Rules[name] = def
+		c.Definitions[name] = def
 	} else if name, found := strings.CutPrefix(key, rebuildPrefix); found {
 		if err == nil && value.Rebuild == nil {
 			err = errors.New("it is damaged")
@@ -84,8 +84,8 @@ func (c *Catalog) add(key, text string) {
 	}
 }
 
-// HasRules reports whether any table has been defined at run time.
-func HasRules(state *control.State) bool { return state.HasPrefix(tablePrefix) }
+// HasDefinitions reports whether any table has been defined at run time.
+func HasDefinitions(state *control.State) bool { return state.HasPrefix(tablePrefix) }
 
 // IsCurrent reports whether the state holds this edition.
 func (c *Catalog) IsCurrent(state *control.State) bool {
@@ -135,9 +135,9 @@ func put(key string, value stored) control.Put {
 func (c *Catalog) Compile(config []define.Definition) (tables []*define.Table, invalid map[string]error) {
 	invalid = maps.Clone(c.unreadable)
 	var waiting []define.Definition
-	for _, name := range slices.Sorted(maps.Keys(c.Rules)) {
+	for _, name := range slices.Sorted(maps.Keys(c.Definitions)) {
 		if !slices.ContainsFunc(config, func(def define.Definition) bool { return def.Name == name }) {
-			waiting = append(waiting, c.Rules[name])
+			waiting = append(waiting, c.Definitions[name])
 		}
 	}
 	if all, err := define.Compile(slices.Concat(config, waiting), c.Rebuilds); err == nil {

@@ -109,7 +109,7 @@ func (c *compiler) compile(def Definition, from, other *Table) (*Table, error) {
 		t.Kind, t.Errors, t.rebuild = Sourced, def.Name+ErrorsSuffix, c.rebuilds[def.Name]
 	}
 	if from != nil && (from.Maintained() || def.viewKey() != "") {
-		t.Kind, t.Rule, t.From = View, def, from
+		t.Kind, t.Definition, t.From = View, def, from
 		if c.depths[t] = 1 + max(c.depths[from], c.depths[other]); c.depths[t] > maxChain {
 			return nil, setting.Invalid("source", "at most %d views can build on one another; merge some of them", maxChain)
 		}
@@ -125,13 +125,13 @@ func (c *compiler) compile(def Definition, from, other *Table) (*Table, error) {
 	if def.KeyFormat == textKeys {
 		def.KeyFormat = ""
 	}
-	t.Rule, t.Format, t.KeyFormat = def, def.Format, def.KeyFormat
+	t.Definition, t.Format, t.KeyFormat = def, def.Format, def.KeyFormat
 	return t, c.compileOnTopic(t, from)
 }
 
 // compileOnTopic takes the table that indexes the source in place, if any.
 func (c *compiler) compileOnTopic(t, inPlace *Table) (err error) {
-	def := t.Rule
+	def := t.Definition
 	switch key := def.viewKey(); {
 	case key != "":
 		return setting.Invalid(key, "only a view has this, and %q is not a table; %s", def.Source,

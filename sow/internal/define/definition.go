@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"penstock/internal/format"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 )
 
@@ -20,7 +21,6 @@ const (
 	ErrorsSuffix = ".errors"
 	// textKeys is the key_format that leaves a key's bytes as they are.
 	textKeys    format.Format = "text"
-	ownPrefix                 = "_penstock."
 	maxDuration               = 100 * 365 * 24 * time.Hour
 	maxConflate               = time.Hour
 )
@@ -58,14 +58,25 @@ func (d Definition) Writes() []string {
 	return []string{d.Name, d.Name + ErrorsSuffix}
 }
 
-// Names lists the names that the definition reads rows from: its source, which may be
+// InputNames lists the names that the definition reads rows from: its source, which may be
 // a glob, and the table that it joins.
-func (d Definition) Names() []string {
+func (d Definition) InputNames() []string {
 	names := []string{string(cmp.Or(d.Source, setting.Pattern(d.Name)))}
 	if d.Join != nil {
 		names = append(names, d.Join.Table)
 	}
 	return names
+}
+
+// CheckWithoutRegistry reports a format that needs a schema registry.
+func (d Definition) CheckWithoutRegistry() error {
+	const problem = "%s needs the schemas; add schema_registry, with its url, to the config"
+	if (format.Decoder{Format: d.KeyFormat}).Remote() {
+		return setting.Invalid("key_format", problem, d.KeyFormat)
+	} else if (format.Decoder{Format: d.Format}).Remote() {
+		return setting.Invalid("format", problem, d.Format)
+	}
+	return nil
 }
 
 // use is one key of a definition, and whether the definition has it.
@@ -129,8 +140,8 @@ func (d Definition) checkInPlace() error {
 }
 
 func checkNotOwn(field, name string) error {
-	if strings.HasPrefix(name, ownPrefix) {
-		return setting.Invalid(field, "names that begin with %s are the proxy's own", ownPrefix)
+	if strings.HasPrefix(name, kafka.InternalPrefix) {
+		return setting.Invalid(field, "names that begin with %s are the proxy's own", kafka.InternalPrefix)
 	}
 	return nil
 }

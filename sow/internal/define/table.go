@@ -7,6 +7,7 @@ import (
 
 	"penstock/internal/expr"
 	"penstock/internal/format"
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 )
 
@@ -22,9 +23,9 @@ const (
 
 // Table is a compiled definition.
 type Table struct {
-	// Rule is the definition as it was written, with its defaults.
-	Rule Definition
-	Kind Kind
+	// Definition is the definition as it was written, with its defaults.
+	Definition Definition
+	Kind       Kind
 	// Name is also the table's topic. Errors is empty for a table in place.
 	Name, Errors string
 	Source       setting.Pattern
@@ -86,12 +87,12 @@ func (t *Table) Inputs() []*Table {
 	return []*Table{t.From, t.Join.Table}
 }
 
-// StoredKeyFormat is that of the keys in the table's own topic. A maintainer writes text.
-func (t *Table) StoredKeyFormat() format.Format {
+// StoredKeys decodes the keys in the table's own topic. It has no format if they are text, as a maintainer writes them.
+func (t *Table) StoredKeys(registry *format.Registry) format.Decoder {
 	if t.Maintained() {
-		return ""
+		return format.Decoder{}
 	}
-	return t.KeyFormat
+	return format.Decoder{Format: t.KeyFormat, Registry: registry}
 }
 
 // HasDecodedKeys reports whether the rows have their records' own keys, decoded.
@@ -117,5 +118,5 @@ func (t *Table) Reads(topic string) bool {
 	if !t.Source.IsGlob() {
 		return t.Maintained() && string(t.Source) == topic
 	}
-	return t.Source.Match(topic) && !t.written[topic] && !strings.HasPrefix(topic, ownPrefix) && !strings.HasPrefix(topic, "__")
+	return t.Source.Match(topic) && !t.written[topic] && !strings.HasPrefix(topic, kafka.InternalPrefix) && !strings.HasPrefix(topic, "__")
 }

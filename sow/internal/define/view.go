@@ -15,7 +15,7 @@ const maxKeyExpressions = 16
 var errNow = errors.New("NOW() would change a row when nothing was written; use TIMESTAMP() for the record's time, or ttl to keep only recent rows")
 
 func (c *compiler) compileView(t, other *Table) (err error) {
-	def := t.Rule
+	def := t.Definition
 	if key := def.sourcedKey(); key != "" {
 		return setting.Invalid(key, "a view keeps the keys and versions of %s; use group_by for other keys, or name a topic as the source", t.From.Name)
 	}
@@ -75,8 +75,8 @@ func (t *Table) keyParts() expr.Key {
 
 func (t *Table) compileSelect() (err error) {
 	grouped := len(t.GroupBy) > 0
-	columns := make([]expr.Column, len(t.Rule.Select))
-	for i, written := range t.Rule.Select {
+	columns := make([]expr.Column, len(t.Definition.Select))
+	for i, written := range t.Definition.Select {
 		value, err := expr.CompileAggregate(written.Value)
 		if err == nil && value.Uses().Now {
 			err = errNow

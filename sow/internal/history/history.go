@@ -13,12 +13,12 @@ import (
 
 	"penstock/internal/format"
 	"penstock/internal/kafka"
+	"penstock/internal/recordjson"
 	"penstock/sow/internal/failure"
 )
 
 const (
 	pageBytes   = 64 << 20
-	timeLayout  = "2006-01-02T15:04:05.000Z"
 	requestWait = 30 * time.Second
 )
 
@@ -39,6 +39,9 @@ func (t Table) inPlace() bool { return t.Since.IsZero() }
 
 // Snapshot is a table as of one time: a prefix of each partition.
 type Snapshot struct {
+	// Key, if set, leaves out every other.
+	Key *string
+
 	log   log
 	table Table
 	at    time.Time
@@ -65,7 +68,7 @@ func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Tabl
 		}
 		p.ends = append(p.ends, scan.finish(end))
 	}
-	show := func(t time.Time) string { return t.UTC().Format(timeLayout) }
+	show := func(t time.Time) string { return t.UTC().Format(recordjson.TimeLayout) }
 	switch from, why := s.beginning(now); {
 	case from.After(now):
 		return nil, failure.Parameterf("at", "the table %s has no history yet: %s", table.Name, why)

@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/btree"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/keys"
 )
@@ -24,7 +25,7 @@ func (p *Snapshot) Pages(ctx context.Context, keep func(index.Row) (bool, error)
 		for from := index.Row(""); ; {
 			current := &page{keep: keep, from: from, bytesLeft: p.pageBytes, rows: btree.NewBTreeGOptions(p.precedes, btree.Options{NoLocks: true})}
 			if err := p.fill(ctx, current); err != nil {
-				yield(nil, err)
+				yield(nil, failure.Of(p.table.Name, err))
 				return
 			}
 			if from = current.before; !yield(current.live, nil) || from == "" {
@@ -40,7 +41,7 @@ func (p *Snapshot) fill(ctx context.Context, into *page) error {
 			return nil
 		}
 		key, err := keys.Read(ctx, p.table.Keys, record)
-		if err != nil {
+		if err != nil || p.Key != nil && string(key.Text) != *p.Key {
 			return err
 		}
 		return into.apply(record, key.Text)

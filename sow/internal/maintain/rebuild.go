@@ -9,9 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/backoff"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
-	"penstock/internal/wake"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/maintain/worker"
 	"penstock/sow/internal/rowheader"
@@ -81,7 +81,10 @@ func (m *Maintainer) takeOver(ctx context.Context, s *job.Session) error {
 
 func (m *Maintainer) awaitInputs(ctx context.Context, s *job.Session) error {
 	for _, input := range m.Table.Inputs() {
-		for input.Maintained() {
+		if !input.Maintained() {
+			continue
+		}
+		for range backoff.Constant(retryPause).Attempts(ctx) {
 			brief, cancel := context.WithTimeout(ctx, inputWait)
 			err := m.awaitBuilt(brief, input)
 			if cancel(); err == nil {
@@ -90,12 +93,9 @@ func (m *Maintainer) awaitInputs(ctx context.Context, s *job.Session) error {
 			if failure := m.Jobs.StatusOf(input.Job()).Error; failure != "" {
 				_ = s.Stall(ctx, fmt.Errorf("it waits for the table %s: %s", input.Name, failure))
 			}
-			if !wake.Pause(ctx, retryPause) {
-				return ctx.Err()
-			}
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
 func requireEmpty(ctx context.Context, s *job.Session, otherwise error) error {

@@ -1,21 +1,25 @@
-package sow
+// Package deletion deletes a table's rows for a caller, by key or by filter, without losing an
+// update that comes meanwhile. Each deletion works on its caller's goroutine.
+package deletion
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+	"penstock/internal/backoff"
 	"penstock/internal/format"
 	"penstock/internal/headers"
 	"penstock/internal/kafka"
 	"penstock/internal/publish"
-	"penstock/internal/wake"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/indexer"
+	"penstock/sow/internal/query"
+	"penstock/sow/internal/read"
 	"penstock/sow/internal/rowheader"
+	"penstock/sow/internal/tableset"
 )
 
 const (
@@ -26,8 +30,8 @@ const (
 	stablePause  = 20 * time.Millisecond
 )
 
-// Deletion says which rows to delete, and how to write for the caller.
-type Deletion struct {
+// Request says which rows to delete, and how to write for the caller.
+type Request struct {
 	Table string
 	// Key, or else Filter, finds the rows.
 	Key    *string
@@ -36,30 +40,32 @@ type Deletion struct {
 	Write func(ctx context.Context, topic string, records []publish.Record) error
 }
 
-// deleter is one call of Delete.
+// deleter is one call of Run.
 type deleter struct {
-	Deletion
-	manager *Manager
-	entry   entry
+	Request
+	cluster *kafka.Client
+	tables  *tableset.Set
+	reader  *read.Reader
+	entry   tableset.Entry
 	// written has the topics that the present round has written to.
 	written map[string]bool
 }
 
-// Delete writes a tombstone for each row that matches in a current snapshot: to the table's source, so that
+// Run writes a tombstone for each row that matches in a current snapshot: to the table's source, so that
 // a rebuild does not bring the row back. A row that is updated meanwhile is judged again by its new value.
-func (m *Manager) Delete(ctx context.Context, deletion Deletion) (deleted int, _ error) {
-	e, err := m.find(ctx, deletion.Table, Current)
+func Run(ctx context.Context, cluster *kafka.Client, tables *tableset.Set, reader *read.Reader, request Request) (deleted int, _ error) {
+	e, err := tables.Find(ctx, request.Table, tableset.Current)
 	if err != nil {
 		return 0, err
 	}
-	if e.Kind == define.View {
-		return 0, failure.Conflictf("%s is a view, which follows the table that it is made from; delete the rows there", e.Name)
+	if e.Table.Kind == define.View {
+		return 0, failure.Conflictf("%s is a view, which follows the table that it is made from; delete the rows there", e.Table.Name)
 	}
-	d := &deleter{Deletion: deletion, manager: m, entry: e}
+	d := &deleter{Request: request, cluster: cluster, tables: tables, reader: reader, entry: e}
 	var left map[string]bool
 	for round := 1; round <= deleteRounds && (round == 1 || len(left) > 0); round++ {
 		var rows []index.Row
-		err := m.Query(ctx, Query{Tables: []string{e.Name}, Key: d.Key, Filter: d.Filter, Consistency: Current}, func(found Record) error {
+		err := reader.Query(ctx, read.Query{Tables: []string{e.Table.Name}, Key: d.Key, Filter: d.Filter, Consistency: tableset.Current}, func(found query.Record) error {
 			if round == 1 || left[found.Row.Key()] {
 				rows = append(rows, found.Row)
 			}
@@ -69,11 +75,11 @@ func (m *Manager) Delete(ctx context.Context, deletion Deletion) (deleted int, _
 			return deleted, err
 		}
 		// Whoever names a key means its row, whatever that holds.
-		conditional := d.Key == nil || e.Maintained() && round < deleteRounds
+		conditional := d.Key == nil || e.Table.Maintained() && round < deleteRounds
 		if err := d.deleteAll(ctx, rows, conditional); err != nil {
 			return deleted, err
 		}
-		left = d.survivors(ctx, rows)
+		left = d.remaining(ctx, rows)
 		if deleted += len(rows) - len(left); d.Key != nil {
 			deleted = 1
 		}
@@ -89,7 +95,7 @@ func (d *deleter) deleteAll(ctx context.Context, rows []index.Row, conditional b
 			bytes += len(rows[count].StoredKey())
 		}
 		deleteSome := d.deleteInPlace
-		if d.entry.Maintained() {
+		if d.entry.Table.Maintained() {
 			deleteSome = d.deleteAtSource
 		}
 		if err := deleteSome(ctx, rows[:count], conditional); err != nil {
@@ -105,14 +111,14 @@ func (d *deleter) deleteAtSource(ctx context.Context, rows []index.Row, conditio
 	batches := map[string][]publish.Record{}
 	for _, row := range rows {
 		record := row.Record()
-		tombstone := publish.Record{Key: row.KeyBytes(), Partition: publish.AnyPartition, Timestamp: after(rowheader.SourceTime(record)), Headers: []publish.Header{
-			{Key: headers.Op, Value: []byte(rowheader.OpDelete)}, {Key: rowheader.Table, Value: []byte(d.entry.Name)},
+		tombstone := publish.Record{Key: row.KeyBytes(), Partition: publish.AnyPartition, Timestamp: timestampAfter(rowheader.SourceTime(record)), Headers: []publish.Header{
+			{Key: headers.Op, Value: []byte(rowheader.OpDelete)}, {Key: rowheader.Table, Value: []byte(d.entry.Table.Name)},
 		}}
 		if conditional {
 			tombstone.Headers = append(tombstone.Headers, publish.Header{Key: rowheader.IfRow, Value: rowheader.ConditionFor(record)})
 		}
-		topic := string(d.entry.Source)
-		if d.entry.Source.IsGlob() {
+		topic := string(d.entry.Table.Source)
+		if d.entry.Table.Source.IsGlob() {
 			topic = string(row.Header(rowheader.Topic))
 		}
 		batches[topic] = append(batches[topic], withKeySchema(tombstone, row))
@@ -134,14 +140,14 @@ func withKeySchema(tombstone publish.Record, row index.Row) publish.Record {
 	return tombstone
 }
 
-// after is the present, unless a producer's clock is ahead. Between partitions, the later timestamp wins.
-func after(timestamp int64) time.Time {
+// timestampAfter is the present, unless a producer's clock is ahead. Between partitions, the later timestamp wins.
+func timestampAfter(timestamp int64) time.Time {
 	return time.UnixMilli(max(time.Now().UnixMilli(), timestamp+1))
 }
 
-// survivors gives the keys that still have a row once the table has taken the tombstones. Those are
+// remaining gives the keys that still have a row once the table has taken the tombstones. Those are
 // durable whether or not the wait for that succeeds, so it gives none if it cannot tell.
-func (d *deleter) survivors(ctx context.Context, rows []index.Row) map[string]bool {
+func (d *deleter) remaining(ctx context.Context, rows []index.Row) map[string]bool {
 	stable, cancel := context.WithTimeout(ctx, indexer.SyncTimeout)
 	defer cancel()
 	for topic := range d.written {
@@ -149,11 +155,11 @@ func (d *deleter) survivors(ctx context.Context, rows []index.Row) map[string]bo
 			return nil
 		}
 	}
-	entries, err := d.manager.reach(ctx, []string{d.entry.Name}, Current)
+	entries, err := d.tables.Await(ctx, []string{d.entry.Table.Name}, tableset.Current)
 	if err != nil {
 		return nil
 	}
-	snapshot, err := entries[0].rows.Snapshot()
+	snapshot, err := entries[0].Indexer.Snapshot()
 	if err != nil {
 		return nil
 	}
@@ -168,20 +174,18 @@ func (d *deleter) survivors(ctx context.Context, rows []index.Row) map[string]bo
 
 // awaitStable returns once no open transaction hides what a topic holds now, which a current read would not wait for.
 func (d *deleter) awaitStable(ctx context.Context, name string) error {
-	cluster := d.manager.deps.Cluster
-	topic, err := cluster.Describe(ctx, name)
+	topic, err := d.cluster.Describe(ctx, name)
 	if err != nil {
 		return err
 	}
-	ends, err := cluster.Offsets(ctx, topic, kafka.HighWatermark)
-	for err == nil {
-		var stable []int64
-		if stable, err = cluster.Offsets(ctx, topic, kafka.LastStable); err == nil && !kafka.EndsBefore(stable, ends) {
-			return nil
-		}
-		if !wake.Pause(ctx, stablePause) {
-			err = errors.Join(err, ctx.Err())
+	ends, err := d.cluster.Offsets(ctx, topic, kafka.HighWatermark)
+	if err != nil {
+		return err
+	}
+	for range backoff.Constant(stablePause).Attempts(ctx) {
+		if stable, err := d.cluster.Offsets(ctx, topic, kafka.LastStable); err != nil || !kafka.EndsBefore(stable, ends) {
+			return err
 		}
 	}
-	return err
+	return ctx.Err()
 }

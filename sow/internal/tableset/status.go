@@ -1,4 +1,4 @@
-package sow
+package tableset
 
 import (
 	"errors"
@@ -11,20 +11,21 @@ import (
 	"penstock/sow/internal/maintain/sourced"
 )
 
-const notHeld indexer.State = "not_held"
+// NotHeld is the state of every table on a proxy that keeps no rows.
+const NotHeld indexer.State = "not_held"
 
 var errNotHeld = errors.New("this proxy holds no tables; ask one that has tables among its cluster.roles")
 
-// Status is how a table stands on this proxy.
+// Status describes a table on this proxy.
 type Status struct {
 	Name   string   `json:"name"`
 	Kind   string   `json:"kind,omitempty"`
 	Source string   `json:"source,omitempty"`
 	Key    []string `json:"key,omitempty"`
 	// DefinedIn is "config" or "api".
-	DefinedIn  string `json:"defined_in"`
-	Definition *Rule  `json:"definition,omitempty"`
-	State      string `json:"state"`
+	DefinedIn  string             `json:"defined_in"`
+	Definition *define.Definition `json:"definition,omitempty"`
+	State      string             `json:"state"`
 	// Reason says why the table is not ready, or why its maintainer is failing.
 	Reason         string `json:"reason,omitempty"`
 	Rows           int    `json:"rows"`
@@ -38,86 +39,86 @@ type Status struct {
 }
 
 // List describes the tables in the order of their names.
-func (m *Manager) List() []Status {
-	entries := m.current()
+func (s *Set) List() []Status {
+	entries := s.Entries()
 	list := make([]Status, 0, len(entries))
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		list = append(list, m.status(entries, name))
+		list = append(list, s.status(entries, name))
 	}
 	return list
 }
 
 // Status describes one table.
-func (m *Manager) Status(name string) (_ Status, found bool) {
-	entries := m.current()
+func (s *Set) Status(name string) (_ Status, found bool) {
+	entries := s.Entries()
 	if _, found = entries[name]; !found {
 		return Status{}, false
 	}
-	return m.status(entries, name), true
+	return s.status(entries, name), true
 }
 
-func (m *Manager) status(entries map[string]entry, name string) Status {
+func (s *Set) status(entries map[string]Entry, name string) Status {
 	e := entries[name]
 	status := Status{
-		Name: name, Kind: string(e.Kind), Source: string(e.Rule.Source), Key: e.Rule.Key, DefinedIn: "config", Definition: &e.Rule,
-		MaxMemoryBytes: e.MaxMemoryBytes, Origins: e.Rule.Names(),
+		Name: name, Kind: string(e.Table.Kind), Source: string(e.Table.Definition.Source), Key: e.Table.Definition.Key, DefinedIn: "config", Definition: &e.Table.Definition,
+		MaxMemoryBytes: e.Table.MaxMemoryBytes, Origins: e.Table.Definition.InputNames(),
 	}
 	for i := 0; i < len(status.Origins); i++ {
 		if input, found := entries[status.Origins[i]]; found {
 			known := func(origin string) bool { return slices.Contains(status.Origins, origin) }
-			status.Origins = append(status.Origins, slices.DeleteFunc(input.Rule.Names(), known)...)
+			status.Origins = append(status.Origins, slices.DeleteFunc(input.Table.Definition.InputNames(), known)...)
 		}
 	}
-	if e.atRunTime {
+	if e.AtRunTime {
 		status.DefinedIn = "api"
 	}
-	if e.rows != nil {
-		status.Rows, status.MemoryBytes = e.rows.Size()
+	if e.Indexer != nil {
+		status.Rows, status.MemoryBytes = e.Indexer.Size()
 	}
-	if e.Kind == define.Sourced && e.rows != nil {
-		status.Counts = new(sourced.CountsOf(m.deps.Jobs.Known(e.Job())))
+	if e.Table.Kind == define.Sourced && e.Indexer != nil {
+		status.Counts = new(sourced.CountsOf(s.host.Jobs.Known(e.Table.Job())))
 	}
-	state, reason := m.state(e)
+	state, reason := s.state(e)
 	if status.State = string(state); reason != nil {
 		status.Reason = reason.Error()
 	}
 	return status
 }
 
-func (m *Manager) state(e entry) (state indexer.State, reason error) {
-	if e.misfit != nil {
-		return indexer.Blocked, e.misfit
+func (s *Set) state(e Entry) (state indexer.State, reason error) {
+	if e.Invalid != nil {
+		return indexer.Blocked, e.Invalid
 	}
-	if state, reason = notHeld, errNotHeld; e.rows != nil {
-		state, reason = e.rows.State()
+	if state, reason = NotHeld, errNotHeld; e.Indexer != nil {
+		state, reason = e.Indexer.State()
 	}
-	switch stopped, failure := m.maintainerFailure(e); {
-	case failure == nil || state == indexer.Stopped:
+	switch stopped, cause := s.maintainerFailure(e); {
+	case cause == nil || state == indexer.Stopped:
 		return state, reason
 	case stopped:
-		return indexer.Stopped, failure
+		return indexer.Stopped, cause
 	case state == indexer.Loading:
-		return indexer.Blocked, failure
+		return indexer.Blocked, cause
 	default:
-		return state, failure
+		return state, cause
 	}
 }
 
 // maintainerFailure says what keeps a table from following its source, if
 // anything does, and whether that lasts until an operator acts.
-func (m *Manager) maintainerFailure(e entry) (stopped bool, failure error) {
-	if e.maintainer == nil {
+func (s *Set) maintainerFailure(e Entry) (stopped bool, cause error) {
+	if e.Maintainer == nil {
 		return false, nil
 	}
-	switch job := m.deps.Jobs.StatusOf(e.Job()); {
+	switch job := s.host.Jobs.StatusOf(e.Table.Job()); {
 	case job.Stopped:
 		return true, fmt.Errorf("%w: %s", indexer.ErrStopped, job.Error)
 	case job.Error != "":
 		return false, fmt.Errorf("its maintainer is failing: %s", job.Error)
 	}
-	for _, input := range e.Inputs() {
-		if stopped, failure := m.maintainerFailure(m.current()[input.Name]); failure != nil {
-			return stopped, fmt.Errorf("it is made from %s: %w", input.Name, failure)
+	for _, input := range e.Table.Inputs() {
+		if stopped, cause := s.maintainerFailure(s.Entries()[input.Name]); cause != nil {
+			return stopped, fmt.Errorf("it is made from %s: %w", input.Name, cause)
 		}
 	}
 	return false, nil

@@ -1,0 +1,95 @@
+package sow
+
+import (
+	"net/http"
+
+	"go.uber.org/zap"
+
+	"penstock/feature/api"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/edit"
+)
+
+// changedTable checks the parameters, and the rights on the table.
+func changedTable(c *api.Call, parameters ...string) (name string, err error) {
+	if _, err := c.Parameters(parameters...); err != nil {
+		return "", err
+	}
+	name = c.Request.PathValue("table")
+	return name, c.Allow(name)
+}
+
+func (s server) defineTable(c *api.Call) error {
+	name, err := changedTable(c)
+	if err != nil {
+		return err
+	}
+	body, err := c.Body()
+	if err != nil {
+		return err
+	}
+	def, err := define.Parse("the definition", body)
+	if err != nil {
+		return api.Refuse(http.StatusBadRequest, "%v", err)
+	}
+	if def.Name != "" && def.Name != name {
+		return api.Refuse(http.StatusBadRequest, "the body names the table %q and the path %q; leave name out of the body", def.Name, name)
+	}
+	def.Name = name
+	created, err := s.editor(c).Define(c.Request.Context(), def)
+	if err != nil {
+		return s.explain(c, err)
+	}
+	c.Note(zap.Reflect("definition", def))
+	if created {
+		return s.answerTable(c, http.StatusCreated)
+	}
+	return s.answerTable(c, http.StatusOK)
+}
+
+// editor demands rights on all that a table reads, since its rows show that.
+func (s server) editor(c *api.Call) edit.Editor {
+	return edit.Editor{Host: s.host, Tables: s.tables, Allow: func(def define.Definition) error {
+		if err := c.AllowPatterns(def.InputNames()...); err == nil || def.Source == "" {
+			return err
+		}
+		return api.Refuse(http.StatusForbidden, "the token %q has no rights on all that the table %s reads", c.Caller.Name, def.Name)
+	}}
+}
+
+func (s server) answerTable(c *api.Call, status int) error {
+	table, found := s.tables.Status(c.Request.PathValue("table"))
+	if !found {
+		return api.Refuse(http.StatusConflict, "the change was made, and then someone dropped the table")
+	}
+	return c.AnswerWith(status, redacted(c, table))
+}
+
+func (s server) dropTable(c *api.Call) error {
+	name, err := changedTable(c)
+	if err != nil {
+		return err
+	}
+	if err := s.editor(c).Drop(c.Request.Context(), name); err != nil {
+		return s.explain(c, err)
+	}
+	return c.Answer(map[string]string{"dropped": name})
+}
+
+func (s server) rebuildTable(c *api.Call) error {
+	name, err := changedTable(c, "accept_loss")
+	if err != nil {
+		return err
+	}
+	acceptLoss, err := api.FlagParameter(c.Request.URL.Query(), "accept_loss", false)
+	if err != nil {
+		return err
+	}
+	if c.Request.ContentLength != 0 {
+		return api.Refuse(http.StatusBadRequest, "this route takes no body; accept_loss goes in the query string")
+	}
+	if err := s.editor(c).Rebuild(c.Request.Context(), name, acceptLoss); err != nil {
+		return s.explain(c, err)
+	}
+	return s.answerTable(c, http.StatusAccepted)
+}

@@ -1,0 +1,105 @@
+// Package tableset is a proxy's tables: those of its config and those of the catalog. It runs
+// an indexer for each, gives their maintainers to the job runner, and knows their states.
+// A Set is safe for any goroutine.
+package tableset
+
+import (
+	"context"
+	"sync"
+
+	"penstock/feature"
+	"penstock/internal/control"
+	"penstock/internal/wake"
+	"penstock/sow/internal/catalog"
+	"penstock/sow/internal/define"
+	"penstock/sow/internal/fetch"
+	"penstock/sow/internal/index"
+	"penstock/sow/internal/indexer"
+)
+
+// owner is the feature's name to the parts of the proxy that several share.
+const owner = "sow"
+
+// Set holds the tables.
+type Set struct {
+	// Budget is the memory that all of them share.
+	Budget index.Budget
+
+	host *feature.Host
+	// holdsRows is false for a proxy that keeps no rows in memory. It still
+	// guards the topics, and may run their maintainers.
+	holdsRows bool
+	snapshots *fetch.Server
+	counters  counters
+	changed   wake.Signal
+
+	mu      sync.Mutex
+	config  []define.Definition
+	catalog *catalog.Catalog
+	entries map[string]Entry // replaced, never changed
+}
+
+// New does no I/O. The set tells snapshots which tables to serve.
+func New(host *feature.Host, holdsRows bool, snapshots *fetch.Server) *Set {
+	s := &Set{
+		host: host, holdsRows: holdsRows, snapshots: snapshots, counters: newCounters(host.Metrics),
+		changed: wake.New(), catalog: catalog.Read(host.Control.State()),
+	}
+	host.Control.OnChange(func(change control.Change) {
+		if change.Touches(catalog.Prefix) {
+			// At once, so that the proxy that made the change stays a member.
+			host.Control.SetRuntimePolicies(owner, catalog.HasDefinitions(change.State))
+			s.changed.Send()
+		}
+	})
+	return s
+}
+
+// Configure applies a validated config. A table whose definition is the same
+// keeps its rows and its readers.
+func (s *Set) Configure(config []define.Definition, maxMemoryBytes int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.config = config
+	s.Budget.SetLimit(maxMemoryBytes)
+	s.update()
+}
+
+// Run keeps the tables indexed until ctx ends. The job runner hands over their
+// maintainers.
+func (s *Set) Run(ctx context.Context) error {
+	defer s.snapshots.Close()
+	var tables sync.WaitGroup
+	defer tables.Wait()
+	type run struct {
+		indexer *indexer.Indexer
+		end     context.CancelCauseFunc
+	}
+	running := map[string]run{}
+	for {
+		entries := s.Entries()
+		for name, r := range running {
+			switch now := entries[name].Indexer; now {
+			case r.indexer:
+				continue
+			case nil:
+				r.end(indexer.ErrDropped)
+			default:
+				r.end(indexer.ErrRebuilt)
+			}
+			delete(running, name)
+		}
+		for name, e := range entries {
+			if e.Indexer != nil && running[name].indexer == nil {
+				runCtx, end := context.WithCancelCause(ctx)
+				running[name] = run{e.Indexer, end}
+				tables.Go(func() { e.Indexer.Run(runCtx) })
+			}
+		}
+		select {
+		case <-s.changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package sow
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/feature"
+	"penstock/internal/control"
+	"penstock/internal/gate/copies"
+	"penstock/internal/kafka"
+	"penstock/internal/setting"
+	"penstock/sow/internal/define"
+)
+
+// Policy keeps clients from writing a maintainer's topics, and has the fetches of a table in place edited.
+func (s *settings) Policy() feature.Policy {
+	policy := feature.Policy{Value: feature.NilIfEmpty(s.Tables), Rank: 3, Summary: fmt.Sprint("tables: ", len(s.Tables)), Needs: s.needs}
+	for i, def := range s.Tables {
+		output := feature.Output{Topic: def.Name, Owner: "the table " + def.Name, Setting: []any{"sow", i, "name"}}
+		policy.Outputs = append(policy.Outputs, output)
+		if def.Source == "" {
+			policy.Governs = append(policy.Governs, control.Scope{Kind: control.EditedTopic, Pattern: setting.Pattern(def.Name)})
+		}
+		for _, topic := range def.Writes() {
+			output.Topic, output.From = topic, def.InputNames()
+			policy.Outputs = append(policy.Outputs, output)
+			policy.Governs = append(policy.Governs, control.Scope{Kind: control.OwnedTopic, Pattern: setting.Pattern(topic)})
+		}
+	}
+	return policy
+}
+
+func (s *settings) needs(*kafka.Client) feature.Needs {
+	needs := feature.Needs{Copies: copiesOf(slices.Values(s.Tables))}
+	need := func(topic string, operations ...kmsg.ACLOperation) {
+		needs.ACLs = append(needs.ACLs, kafka.TopicACLs(topic, operations...)...)
+	}
+	for _, def := range s.Tables {
+		switch source := string(def.Source); {
+		case source == "":
+			need(def.Name, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationRead)
+			continue
+		case def.Source.IsGlob():
+			need(source, kmsg.ACLOperationRead)
+		case !slices.ContainsFunc(s.Tables, func(other define.Definition) bool { return other.Name == source }):
+			need(source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead)
+		}
+		needs.Jobs = true
+		needs.AddTopics(map[string]string{"cleanup.policy": "compact"}, def.Name)
+		needs.AddTopics(map[string]string{"cleanup.policy": "delete"}, def.Name+define.ErrorsSuffix)
+		for _, topic := range def.Writes() {
+			needs.ACLs = append(needs.ACLs, kafka.OwnedTopicACLs(topic)...)
+		}
+		if def.History > 0 {
+			need(def.Name, kmsg.ACLOperationAlterConfigs)
+		}
+	}
+	return needs
+}
+
+// copiesOf lists the topics that hold records of others.
+func copiesOf(defs iter.Seq[define.Definition]) (all []copies.Copy) {
+	for def := range defs {
+		all = append(all, copies.Of(def.Writes(), def.InputNames()...)...)
+	}
+	return all
+}
