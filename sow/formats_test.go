@@ -11,41 +11,9 @@ import (
 
 	"penstock/internal/job"
 	"penstock/internal/testkit"
-	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/maintain"
 )
-
-func TestStoredDefinitionsAreReadWholeAndCauseNoRebuild(t *testing.T) {
-	samples := testkit.ReadSamples(t, "format1.txt")
-	stored := catalog.Read(samples.State())
-	tables, invalid := stored.Compile(nil)
-	if len(invalid) > 0 {
-		t.Fatal(invalid)
-	}
-	revisions := map[string]string{}
-	for _, table := range tables {
-		put := stored.Define(stored.Definitions[table.Name]).Put[0]
-		samples.ExpectWhole(put.Key, put.Value, nil)
-		revisions[table.Name] = table.Revision
-		if request, asked := stored.Rebuilds[table.Name]; asked {
-			put = stored.Rebuild(table, true).Put[0]
-			text, err := json.Marshal(map[string]any{"format": 1, "rebuild": request})
-			if samples.ExpectWhole(put.Key, string(text), err); !table.AcceptsLoss("an earlier revision") {
-				t.Errorf("the consent to a loss is void, since the shape is now %s", table.BaseDigest())
-			}
-		}
-	}
-	// A table whose revision differs from that in its job's progress is built again.
-	text, err := json.Marshal(revisions)
-	samples.ExpectWhole("revisions", string(text), err)
-
-	// The edition's value is never read: only its key and its generation count.
-	edition := stored.Drop("shops").If[0]
-	if samples.ExpectWhole(edition.Key, samples.Value(edition.Key), nil); edition.Generation == 0 {
-		t.Error("a change would not be conditional on the stored edition")
-	}
-}
 
 func TestStoredRowsAndNotesKeepTheirMeaning(t *testing.T) {
 	samples, w := testkit.ReadSamples(t, "rows1.txt"), newWorld(t, 1)

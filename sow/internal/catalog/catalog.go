@@ -41,14 +41,14 @@ type stored struct {
 type Catalog struct {
 	edition     control.Entry
 	Definitions map[string]define.Definition
-	Rebuilds    map[string]define.Rebuild
+	rebuilds    map[string]define.Rebuild
 	// unreadable says why a table's stored entries cannot be used.
 	unreadable map[string]error
 }
 
 // Read never fails as a whole, so that one entry cannot stop the other tables.
 func Read(state *control.State) *Catalog {
-	c := &Catalog{Definitions: map[string]define.Definition{}, Rebuilds: map[string]define.Rebuild{}, unreadable: map[string]error{}}
+	c := &Catalog{Definitions: map[string]define.Definition{}, rebuilds: map[string]define.Rebuild{}, unreadable: map[string]error{}}
 	c.edition, _ = state.Get(editionKey)
 	for key, entry := range state.Range(Prefix) {
 		c.add(key, entry.Value)
@@ -80,7 +80,7 @@ func (c *Catalog) add(key, text string) {
 			c.unreadable[name] = fmt.Errorf("its stored request for a rebuild cannot be read: %w", err)
 			return
 		}
-		c.Rebuilds[name] = *value.Rebuild
+		c.rebuilds[name] = *value.Rebuild
 	}
 }
 
@@ -140,15 +140,15 @@ func (c *Catalog) Compile(config []define.Definition) (tables []*define.Table, i
 			waiting = append(waiting, c.Definitions[name])
 		}
 	}
-	if all, err := define.Compile(slices.Concat(config, waiting), c.Rebuilds); err == nil {
+	if all, err := define.Compile(slices.Concat(config, waiting), c.rebuilds); err == nil {
 		return all, invalid
 	}
 	taken := slices.Clone(config)
-	tables, _ = define.Compile(taken, c.Rebuilds)
+	tables, _ = define.Compile(taken, c.rebuilds)
 	for progress := true; progress; {
 		before := len(waiting)
 		waiting = slices.DeleteFunc(waiting, func(def define.Definition) bool {
-			more, err := define.Compile(append(slices.Clip(taken), def), c.Rebuilds)
+			more, err := define.Compile(append(slices.Clip(taken), def), c.rebuilds)
 			if err != nil {
 				invalid[def.Name] = fmt.Errorf("its definition does not fit in with this proxy's other tables: %w", Explain(err, append(taken, def), def.Name))
 				return false

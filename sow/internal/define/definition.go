@@ -71,9 +71,9 @@ func (d Definition) InputNames() []string {
 // CheckWithoutRegistry reports a format that needs a schema registry.
 func (d Definition) CheckWithoutRegistry() error {
 	const problem = "%s needs the schemas; add schema_registry, with its url, to the config"
-	if (format.Decoder{Format: d.KeyFormat}).Remote() {
+	if d.KeyFormat.NeedsRegistry() {
 		return setting.Invalid("key_format", problem, d.KeyFormat)
-	} else if (format.Decoder{Format: d.Format}).Remote() {
+	} else if d.Format.NeedsRegistry() {
 		return setting.Invalid("format", problem, d.Format)
 	}
 	return nil

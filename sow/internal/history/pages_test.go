@@ -50,7 +50,7 @@ func TestATableThatDoesNotFitInOnePageIsReadWholeWithOneRowForEachKey(t *testing
 			t.Fatal(err)
 		}
 		for row := range rows {
-			got = append(got, row.Key()+"="+row.Value())
+			got = append(got, row.Key()+"="+string(row.ValueBytes()))
 		}
 	}
 	if want := slices.Sorted(maps.Values(model)); !slices.Equal(got, want) || pages < 5 {

@@ -30,7 +30,7 @@ func apply(t *testing.T, x *Index, start int64, records ...*kgo.Record) {
 func describe(rows func(func(Row) bool)) []string {
 	described := []string{}
 	for row := range rows {
-		described = append(described, fmt.Sprintf("%s=%s@%d", row.Key(), row.Value(), row.Offset()))
+		described = append(described, fmt.Sprintf("%s=%s@%d", row.Key(), string(row.ValueBytes()), row.Offset()))
 	}
 	return described
 }

@@ -130,13 +130,6 @@ func (r Row) StoredKey() string {
 	return string(r[from:to])
 }
 
-// Value is the record's value.
-func (r Row) Value() string {
-	_, afterKey := r.field(bodyAt)
-	from, to := r.field(afterKey)
-	return string(r[from:to])
-}
-
 // KeyBytes is Key, for reading only.
 func (r Row) KeyBytes() []byte {
 	if r.hasDecodedKey() {
@@ -146,15 +139,15 @@ func (r Row) KeyBytes() []byte {
 	return key
 }
 
-// ValueBytes is Value, for reading only. It is nil for a tombstone.
+// ValueBytes is the record's value, for reading only. It is nil for a tombstone.
 func (r Row) ValueBytes() []byte {
 	_, afterKey := r.field(bodyAt)
 	value, _ := r.nullable(afterKey)
 	return value
 }
 
-// Headers yields the record's headers in order. The values are for reading only.
-func (r Row) Headers() iter.Seq2[string, []byte] {
+// headers yields the record's headers in order. The values are for reading only.
+func (r Row) headers() iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
 		_, at := r.field(bodyAt)
 		_, at = r.field(at)
@@ -174,7 +167,7 @@ func (r Row) Headers() iter.Seq2[string, []byte] {
 func (r Row) Record() *kgo.Record {
 	key, _ := r.nullable(bodyAt)
 	record := &kgo.Record{Key: key, Value: r.ValueBytes(), Partition: r.Partition(), Offset: r.Offset(), Timestamp: time.UnixMilli(r.Timestamp())}
-	for name, value := range r.Headers() {
+	for name, value := range r.headers() {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: value})
 	}
 	return record
@@ -182,7 +175,7 @@ func (r Row) Record() *kgo.Record {
 
 // Header gives the value of the last header of a name, or nil.
 func (r Row) Header(name string) (last []byte) {
-	for key, value := range r.Headers() {
+	for key, value := range r.headers() {
 		if key == name {
 			last = value
 		}

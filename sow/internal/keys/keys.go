@@ -32,7 +32,7 @@ func Decode(ctx context.Context, decoder format.Decoder, record *kgo.Record) (Ke
 	if err != nil {
 		return Key{}, err
 	}
-	return Parse(json)
+	return parse(json)
 }
 
 // Read is for a table in place, which has nowhere to put a record aside. A key that cannot
@@ -48,8 +48,8 @@ func Read(ctx context.Context, decoder format.Decoder, record *kgo.Record) (Key,
 	return key, err
 }
 
-// Parse takes JSON, and looks inside the envelope of Kafka Connect's JSON converter.
-func Parse(json []byte) (Key, error) {
+// parse takes JSON, and looks inside the envelope of Kafka Connect's JSON converter.
+func parse(json []byte) (Key, error) {
 	if !expr.IsJSON(json) {
 		return Key{}, errors.New("the record's key is not JSON, as key_format says that it is")
 	}
@@ -114,7 +114,7 @@ func (k Key) JoinedBy(parts expr.Key) []byte {
 	for i, field := range fields {
 		values[i], _ = expr.FromJSON([]byte(field)) // it is a part of sound JSON
 	}
-	text, _ := expr.AppendKey([]byte{}, values...) // Parse has spelled them once
+	text, _ := expr.AppendKey([]byte{}, values...) // parse has spelled them once
 	return text
 }
 
@@ -128,7 +128,7 @@ func Spellings(text, like string) []string {
 		}
 	}
 	for _, json := range meant {
-		if key, err := Parse([]byte(json)); err == nil && key.IsStruct() {
+		if key, err := parse([]byte(json)); err == nil && key.IsStruct() {
 			spellings = append(spellings, string(key.Text))
 		}
 	}

@@ -27,7 +27,7 @@ func TestAKeyIsSpelledAndJoinedHoweverItWasWritten(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if key, err := Parse([]byte(c.json)); err != nil || string(key.Text) != c.text || string(key.JoinedBy(parts)) != c.joined {
+		if key, err := parse([]byte(c.json)); err != nil || string(key.Text) != c.text || string(key.JoinedBy(parts)) != c.joined {
 			t.Errorf("%s is %s, and %s in a join, or %v", c.json, key.Text, key.JoinedBy(parts), err)
 		}
 	}
@@ -38,7 +38,7 @@ func FuzzKeys(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, json []byte) {
-		key, err := Parse(json)
+		key, err := parse(json)
 		if err != nil {
 			return
 		}

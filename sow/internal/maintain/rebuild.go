@@ -20,10 +20,10 @@ import (
 const inputWait = 5 * time.Second
 
 // LossError means that the sources no longer have all that the rows were made of.
-type LossError struct{ Topic string }
+type LossError struct{ topic string }
 
 func (e *LossError) Error() string {
-	return "a rebuild would lose rows, since Kafka has deleted records of " + e.Topic
+	return "a rebuild would lose rows, since Kafka has deleted records of " + e.topic
 }
 
 // CheckLoss returns a *LossError if a rebuild may lose rows. A view loses none:

@@ -53,7 +53,7 @@ func (e *Evaluator) Load(ctx context.Context, table *Table, row index.Row) error
 	}
 	e.row = row
 	part := format.Part{Bytes: row.ValueBytes(), Topic: string(table.FirstTopic), Headers: &e.row}
-	if table.Decoder.Remote() && table.FirstTopic.IsGlob() {
+	if table.Decoder.Format.NeedsRegistry() && table.FirstTopic.IsGlob() {
 		part.Topic = string(row.Header(rowheader.Topic))
 	}
 	value, err := table.Decoder.Decode(ctx, &e.decoded, part)

@@ -42,7 +42,7 @@ func (t *Turns) NewEvaluator() *Evaluator {
 
 // selectScheduler gives up a turn that is not of the table's kind.
 func (t *Turns) selectScheduler(table *Table) {
-	if t.next = &t.local; table.Decoder.Remote() {
+	if t.next = &t.local; table.Decoder.Format.NeedsRegistry() {
 		t.next = &t.remote
 	}
 	if t.held != t.next {
