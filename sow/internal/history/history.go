@@ -55,46 +55,46 @@ type Snapshot struct {
 // must not be one that others wait for.
 func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Table, at time.Time) (*Snapshot, error) {
 	now := time.Now()
-	p := &Snapshot{log: log{cluster: own, client: client}, table: table, at: at, pageBytes: pageBytes}
-	ends, err := p.inspect(ctx, table)
+	s := &Snapshot{log: log{cluster: own, client: client}, table: table, at: at, pageBytes: pageBytes}
+	ends, err := s.inspect(ctx, table)
 	if err != nil {
 		return nil, err
 	}
-	s := newTimeline(table, at)
+	line := newTimeline(table, at)
 	for partition, end := range ends {
-		scan := s.scanPartition()
-		if err := p.log.read(ctx, int32(partition), end, false, scan.visit); err != nil {
+		scan := line.scanPartition()
+		if err := s.log.read(ctx, int32(partition), end, false, scan.visit); err != nil {
 			return nil, err
 		}
-		p.ends = append(p.ends, scan.finish(end))
+		s.ends = append(s.ends, scan.finish(end))
 	}
 	show := func(t time.Time) string { return t.UTC().Format(recordjson.TimeLayout) }
-	switch from, why := s.beginning(now); {
+	switch from, why := line.beginning(now); {
 	case from.After(now):
 		return nil, failure.Parameterf("at", "the table %s has no history yet: %s", table.Name, why)
 	case at.Before(from) || at.After(now):
 		return nil, failure.Parameterf("at", "%s is outside the history of %s, which runs from %s (%s) to %s (now)", show(at), table.Name, show(from), why, show(now))
 	}
-	return p, nil
+	return s, nil
 }
 
-func (p *Snapshot) inspect(ctx context.Context, table Table) (ends []int64, err error) {
+func (s *Snapshot) inspect(ctx context.Context, table Table) (ends []int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestWait)
 	defer cancel()
-	if p.log.topic, err = p.log.cluster.Describe(ctx, table.Name); err != nil {
+	if s.log.topic, err = s.log.cluster.Describe(ctx, table.Name); err != nil {
 		return nil, err
 	}
-	configs, err := p.log.cluster.Configs(ctx, table.Name)
+	configs, err := s.log.cluster.Configs(ctx, table.Name)
 	if err != nil {
 		return nil, err
 	}
-	if p.lag, err = checkSettings(table, configs); err != nil {
+	if s.lag, err = checkSettings(table, configs); err != nil {
 		return nil, err
 	}
-	if p.log.starts, err = p.log.cluster.Offsets(ctx, p.log.topic, kafka.LogStart); err != nil {
+	if s.log.starts, err = s.log.cluster.Offsets(ctx, s.log.topic, kafka.LogStart); err != nil {
 		return nil, err
 	}
-	return p.log.cluster.Offsets(ctx, p.log.topic, kafka.HighWatermark)
+	return s.log.cluster.Offsets(ctx, s.log.topic, kafka.HighWatermark)
 }
 
 func checkSettings(table Table, configs map[string]string) (lag time.Duration, err error) {

@@ -20,12 +20,12 @@ const rowOverhead = 48
 // Pages yields the rows that keep accepts, in the order of their keys. Each page
 // is one reading of the topic, and holds as many of the next rows as fit in
 // memory, so the table may be of any size.
-func (p *Snapshot) Pages(ctx context.Context, keep func(index.Row) (bool, error)) iter.Seq2[iter.Seq[index.Row], error] {
+func (s *Snapshot) Pages(ctx context.Context, keep func(index.Row) (bool, error)) iter.Seq2[iter.Seq[index.Row], error] {
 	return func(yield func(iter.Seq[index.Row], error) bool) {
 		for from := index.Row(""); ; {
-			current := &page{keep: keep, from: from, bytesLeft: p.pageBytes, rows: btree.NewBTreeGOptions(p.precedes, btree.Options{NoLocks: true})}
-			if err := p.fill(ctx, current); err != nil {
-				yield(nil, failure.Of(p.table.Name, err))
+			current := &page{keep: keep, from: from, bytesLeft: s.pageBytes, rows: btree.NewBTreeGOptions(s.precedes, btree.Options{NoLocks: true})}
+			if err := s.fill(ctx, current); err != nil {
+				yield(nil, failure.Of(s.table.Name, err))
 				return
 			}
 			if from = current.before; !yield(current.live, nil) || from == "" {
@@ -35,33 +35,33 @@ func (p *Snapshot) Pages(ctx context.Context, keep func(index.Row) (bool, error)
 	}
 }
 
-func (p *Snapshot) fill(ctx context.Context, into *page) error {
+func (s *Snapshot) fill(ctx context.Context, into *page) error {
 	apply := func(record *kgo.Record) error {
 		if record.Key == nil || record.Attrs.IsControl() {
 			return nil
 		}
-		key, err := keys.Read(ctx, p.table.Keys, record)
-		if err != nil || p.Key != nil && string(key.Text) != *p.Key {
+		key, err := keys.Read(ctx, s.table.Keys, record)
+		if err != nil || s.Key != nil && string(key.Text) != *s.Key {
 			return err
 		}
 		return into.apply(record, key.Text)
 	}
-	for partition, cut := range p.ends {
+	for partition, end := range s.ends {
 		// Nothing is read after the last partition that its records would have to hide.
-		into.keepsTombstones = p.table.inPlace() && partition < len(p.ends)-1
-		if err := p.log.read(ctx, int32(partition), cut, true, apply); err != nil {
+		into.keepsTombstones = s.table.inPlace() && partition < len(s.ends)-1
+		if err := s.log.read(ctx, int32(partition), end, true, apply); err != nil {
 			return err
 		}
 	}
-	if time.Since(p.at) > p.lag {
+	if time.Since(s.at) > s.lag {
 		return errors.New("the time left the history while the query ran, so Kafka may have compacted its rows; ask for a later one")
 	}
 	return nil
 }
 
 // precedes keeps a maintained table's partitions apart, since a rebuild that moves a key deletes it in one and writes it in another.
-func (p *Snapshot) precedes(a, b index.Row) bool {
-	if keyA, keyB := a.Key(), b.Key(); keyA != keyB || p.table.inPlace() {
+func (s *Snapshot) precedes(a, b index.Row) bool {
+	if keyA, keyB := a.Key(), b.Key(); keyA != keyB || s.table.inPlace() {
 		return keyA < keyB
 	}
 	return a.Partition() < b.Partition()

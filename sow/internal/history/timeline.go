@@ -32,28 +32,28 @@ func newTimeline(table Table, at time.Time) *timeline {
 }
 
 // beginning gives the earliest time that has a right answer, and what sets it.
-func (s *timeline) beginning(now time.Time) (from time.Time, why string) {
-	from, why = now.Add(-s.table.Window), "its history is "+s.table.Window.String()
+func (t *timeline) beginning(now time.Time) (from time.Time, why string) {
+	from, why = now.Add(-t.table.Window), "its history is "+t.table.Window.String()
 	raise := func(to int64, reason string) {
 		if at := time.UnixMilli(to); at.After(from) {
 			from, why = at, reason
 		}
 	}
 	switch {
-	case !s.table.inPlace():
-		raise(s.table.Since.UnixMilli(), "when it was last built, or began to keep history")
-	case s.firstTimed == never && !s.untimed:
+	case !t.table.inPlace():
+		raise(t.table.Since.UnixMilli(), "when it was last built, or began to keep history")
+	case t.firstTimed == never && !t.untimed:
 		raise(never, "its topic is empty")
-	case !s.untimed:
-		raise(s.firstTimed, "its first record")
+	case !t.untimed:
+		raise(t.firstTimed, "its first record")
 	}
-	if unstamped := max(s.firstStamped, s.restamped); s.untimed && unstamped == never {
+	if unstamped := max(t.firstStamped, t.restamped); t.untimed && unstamped == never {
 		raise(never, "its latest records do not have the broker's time")
-	} else if s.untimed {
+	} else if t.untimed {
 		raise(unstamped, "earlier records do not have the broker's time")
 	}
-	raise(s.cleaned, "Kafka has compacted earlier records")
-	raise(s.rebuilt, "its last rebuild")
+	raise(t.cleaned, "Kafka has compacted earlier records")
+	raise(t.rebuilt, "its last rebuild")
 	return from, why
 }
 
@@ -70,51 +70,51 @@ type partitionScan struct {
 	stamped, unstampedLast, rebuildIsOpen bool
 }
 
-func (s *timeline) scanPartition() *partitionScan {
-	return &partitionScan{timeline: s, open: map[int64]int64{}, end: -1}
+func (t *timeline) scanPartition() *partitionScan {
+	return &partitionScan{timeline: t, open: map[int64]int64{}, end: -1}
 }
 
-func (w *partitionScan) visit(record *kgo.Record) error {
-	if record.Offset > w.next {
-		w.timeline.cleaned = max(w.timeline.cleaned, w.lastTime)
+func (p *partitionScan) visit(record *kgo.Record) error {
+	if record.Offset > p.next {
+		p.timeline.cleaned = max(p.timeline.cleaned, p.lastTime)
 	}
-	w.next = record.Offset + 1
+	p.next = record.Offset + 1
 	control, transactional, stamped := record.Attrs.IsControl(), record.Attrs.IsTransactional(), record.Attrs.TimestampType() == 1
-	if from := w.timeline.table.TimedFrom; int(record.Partition) < len(from) && record.Offset >= from[record.Partition] {
+	if from := p.timeline.table.TimedFrom; int(record.Partition) < len(from) && record.Offset >= from[record.Partition] {
 		stamped = true
 	}
 	if at := record.Timestamp.UnixMilli(); control || stamped {
-		if w.lastTime = at; at > w.timeline.at && w.end < 0 {
-			w.end = w.lastStable(record.Offset)
+		if p.lastTime = at; at > p.timeline.at && p.end < 0 {
+			p.end = p.lastStable(record.Offset)
 		}
 		if control || !transactional {
-			w.timeline.firstTimed = min(w.timeline.firstTimed, at)
+			p.timeline.firstTimed = min(p.timeline.firstTimed, at)
 		}
 	}
-	switch _, open := w.open[record.ProducerID]; {
+	switch _, open := p.open[record.ProducerID]; {
 	case control:
-		delete(w.open, record.ProducerID)
-		if w.rebuildIsOpen && isCommit(record) {
-			w.timeline.rebuilt = max(w.timeline.rebuilt, w.lastTime)
+		delete(p.open, record.ProducerID)
+		if p.rebuildIsOpen && isCommit(record) {
+			p.timeline.rebuilt = max(p.timeline.rebuilt, p.lastTime)
 		}
-		w.rebuildIsOpen = false
+		p.rebuildIsOpen = false
 		return nil
 	case transactional && !open:
-		w.open[record.ProducerID] = record.Offset
+		p.open[record.ProducerID] = record.Offset
 	}
-	if clears := !w.timeline.table.inPlace() && rowheader.IsRebuild(record); clears && transactional {
-		w.rebuildIsOpen = true
+	if clears := !p.timeline.table.inPlace() && rowheader.IsRebuild(record); clears && transactional {
+		p.rebuildIsOpen = true
 	} else if clears {
-		w.timeline.rebuilt = max(w.timeline.rebuilt, record.Timestamp.UnixMilli())
+		p.timeline.rebuilt = max(p.timeline.rebuilt, record.Timestamp.UnixMilli())
 	}
 	if stamped {
-		w.timeline.firstStamped = min(w.timeline.firstStamped, w.lastTime)
-		if w.unstampedLast {
-			w.timeline.restamped = max(w.timeline.restamped, w.lastTime)
+		p.timeline.firstStamped = min(p.timeline.firstStamped, p.lastTime)
+		if p.unstampedLast {
+			p.timeline.restamped = max(p.timeline.restamped, p.lastTime)
 		}
-		w.stamped, w.unstampedLast = true, false
-	} else if !transactional && w.timeline.table.inPlace() { // a maintainer wrote such rows before Since
-		w.timeline.untimed, w.unstampedLast = true, w.stamped
+		p.stamped, p.unstampedLast = true, false
+	} else if !transactional && p.timeline.table.inPlace() { // a maintainer wrote such rows before Since
+		p.timeline.untimed, p.unstampedLast = true, p.stamped
 	}
 	return nil
 }
@@ -122,20 +122,20 @@ func (w *partitionScan) visit(record *kgo.Record) error {
 // isCommit reads a marker's key: two bytes of version, and two of type.
 func isCommit(marker *kgo.Record) bool { return len(marker.Key) >= 4 && marker.Key[3] == 1 }
 
-func (w *partitionScan) lastStable(end int64) int64 {
-	for _, first := range w.open {
+func (p *partitionScan) lastStable(end int64) int64 {
+	for _, first := range p.open {
 		end = min(end, first)
 	}
 	return end
 }
 
 // finish gives the offset at which the partition's prefix ends.
-func (w *partitionScan) finish(end int64) int64 {
-	if w.unstampedLast {
-		w.timeline.restamped = never
+func (p *partitionScan) finish(end int64) int64 {
+	if p.unstampedLast {
+		p.timeline.restamped = never
 	}
-	if w.end < 0 {
-		return w.lastStable(end)
+	if p.end < 0 {
+		return p.lastStable(end)
 	}
-	return w.end
+	return p.end
 }

@@ -21,8 +21,9 @@ func TombstoneLimit(limit int64, loaded bool) int64 {
 	return limit / 4
 }
 
-// superseded has the records that are not rows, in a topic that producers write. Kafka compacts each partition alone, and by a key's
-// bytes, so it may keep several records of one key. The latest is the row, unless it is a tombstone.
+// superseded has the records that are not rows, in a topic that producers write. Kafka compacts
+// each partition alone, and by a key's bytes, so it may keep several records of one key.
+// The latest is the row, unless it is a tombstone.
 type superseded struct {
 	loaded bool
 	// byKey has each key's records beside its row: older ones, and tombstones.
@@ -112,9 +113,9 @@ func (x *Index) recordsExcept(key string, shown Row, gone func(Row) bool) []Row 
 	})
 }
 
-func (r *superseded) removeTombstone(tombstone Row) {
-	if _, listed := r.tombstones.Delete(tombstone); listed {
-		r.tombstoneBytes -= cost(tombstone)
+func (s *superseded) removeTombstone(tombstone Row) {
+	if _, listed := s.tombstones.Delete(tombstone); listed {
+		s.tombstoneBytes -= cost(tombstone)
 	}
 }
 

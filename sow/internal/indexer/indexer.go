@@ -60,7 +60,7 @@ type Config struct {
 	AwaitBuilt func(context.Context) error
 }
 
-// Indexer is one table on this proxy.
+// Indexer holds one table's rows on this proxy.
 type Indexer struct {
 	config   Config
 	limit    atomic.Int64
@@ -86,13 +86,13 @@ type topicIndex struct {
 	rebuilds, loadedAfter atomic.Int64
 }
 
-func (r *topicIndex) loaded() bool { return r.loadedAfter.Load() == r.rebuilds.Load()+1 }
+func (x *topicIndex) loaded() bool { return x.loadedAfter.Load() == x.rebuilds.Load()+1 }
 
 // markLoaded notes that the index has caught up since it met so many rebuilds. Two
 // rounds may end in either order.
-func (r *topicIndex) markLoaded(rebuilds int64) (isFirst bool) {
+func (x *topicIndex) markLoaded(rebuilds int64) (isFirst bool) {
 	for {
-		if before := r.loadedAfter.Load(); before > rebuilds || r.loadedAfter.CompareAndSwap(before, rebuilds+1) {
+		if before := x.loadedAfter.Load(); before > rebuilds || x.loadedAfter.CompareAndSwap(before, rebuilds+1) {
 			return before <= rebuilds
 		}
 	}
@@ -105,97 +105,97 @@ func (e blockedError) Unwrap() error { return e.error }
 
 // New does no I/O.
 func New(config Config) *Indexer {
-	t := &Indexer{config: config, needsInspect: wake.New(), needsLoad: wake.New(), barrier: barrier{wanted: wake.New()}}
-	t.limit.Store(config.Limit)
-	return t
+	ix := &Indexer{config: config, needsInspect: wake.New(), needsLoad: wake.New(), barrier: barrier{wanted: wake.New()}}
+	ix.limit.Store(config.Limit)
+	return ix
 }
 
 // SetLimit changes how much memory the rows may take. Call it too when the
 // budget's limit has changed.
-func (t *Indexer) SetLimit(limit int64) {
-	t.limit.Store(limit)
-	t.needsInspect.Send()
+func (ix *Indexer) SetLimit(limit int64) {
+	ix.limit.Store(limit)
+	ix.needsInspect.Send()
 }
 
 // State also gives the reason for any state but Ready, and for a Ready table
 // whose rows have fallen behind.
-func (t *Indexer) State() (State, error) {
-	o := t.problems.first()
-	if o != nil && o.state != Loading {
-		return o.state, o.err
+func (ix *Indexer) State() (State, error) {
+	p := ix.problems.first()
+	if p != nil && p.state != Loading {
+		return p.state, p.err
 	}
-	r := t.current.Load()
-	switch loaded := r != nil && r.loaded(); {
-	case loaded && o == nil:
+	x := ix.current.Load()
+	switch loaded := x != nil && x.loaded(); {
+	case loaded && p == nil:
 		return Ready, nil
 	case loaded:
-		return Ready, fmt.Errorf("it has fallen behind: %w", o.err)
-	case o == nil:
+		return Ready, fmt.Errorf("it has fallen behind: %w", p.err)
+	case p == nil:
 		return Loading, errLoading
 	}
-	return Loading, fmt.Errorf("%w: %w", errLoading, o.err)
+	return Loading, fmt.Errorf("%w: %w", errLoading, p.err)
 }
 
 // Span is index.Index.Span, or zeros while there is no index.
-func (t *Indexer) Span(partition int32) (start, end int64) {
-	if r := t.current.Load(); r != nil {
-		return r.rows.Span(partition)
+func (ix *Indexer) Span(partition int32) (start, end int64) {
+	if x := ix.current.Load(); x != nil {
+		return x.rows.Span(partition)
 	}
 	return 0, 0
 }
 
 // Tail is index.Index.Tail.
-func (t *Indexer) Tail(partition int32) (from, to int64) {
-	if r := t.current.Load(); r != nil {
-		return r.rows.Tail(partition)
+func (ix *Indexer) Tail(partition int32) (from, to int64) {
+	if x := ix.current.Load(); x != nil {
+		return x.rows.Tail(partition)
 	}
 	return 0, 0
 }
 
 // Size is index.Index.Size. It may wait for the writer.
-func (t *Indexer) Size() (rows int, bytes int64) {
-	if r := t.current.Load(); r != nil {
-		return r.rows.Size()
+func (ix *Indexer) Size() (rows int, bytes int64) {
+	if x := ix.current.Load(); x != nil {
+		return x.rows.Size()
 	}
 	return 0, 0
 }
 
-// Superseded is index.Index.Hidden. It may wait for the writer.
-func (t *Indexer) Superseded(key string) []index.Row {
-	if r := t.current.Load(); r != nil {
-		return r.rows.Superseded(key)
+// Superseded is index.Index.Superseded. It may wait for the writer.
+func (ix *Indexer) Superseded(key string) []index.Row {
+	if x := ix.current.Load(); x != nil {
+		return x.rows.Superseded(key)
 	}
 	return nil
 }
 
 // Snapshot gives the rows of a table that is Ready. It may wait for the writer.
-func (t *Indexer) Snapshot() (index.Snapshot, error) {
-	if r := t.current.Load(); r != nil {
+func (ix *Indexer) Snapshot() (index.Snapshot, error) {
+	if x := ix.current.Load(); x != nil {
 		// A rebuild is counted before it is applied.
-		if loadedAfter, snapshot := r.loadedAfter.Load(), r.rows.Snapshot(); loadedAfter == r.rebuilds.Load()+1 {
+		if loadedAfter, snapshot := x.loadedAfter.Load(), x.rows.Snapshot(); loadedAfter == x.rebuilds.Load()+1 {
 			return snapshot, nil
 		}
 	}
-	return index.Snapshot{}, t.whyNotReady()
+	return index.Snapshot{}, ix.whyNotReady()
 }
 
 // Follow is Snapshot with a feed of every later change, which the caller must
 // close. See index.Index.Follow.
-func (t *Indexer) Follow(maxBytes int64) (index.Snapshot, *index.Feed, error) {
-	if r := t.current.Load(); r != nil {
+func (ix *Indexer) Follow(maxBytes int64) (index.Snapshot, *index.Feed, error) {
+	if x := ix.current.Load(); x != nil {
 		// A rebuild is counted before it ends the feeds.
-		loadedAfter := r.loadedAfter.Load()
-		snapshot, feed := r.rows.Follow(maxBytes)
-		if loadedAfter == r.rebuilds.Load()+1 {
+		loadedAfter := x.loadedAfter.Load()
+		snapshot, feed := x.rows.Follow(maxBytes)
+		if loadedAfter == x.rebuilds.Load()+1 {
 			return snapshot, feed, nil
 		}
 		feed.Close()
 	}
-	return index.Snapshot{}, nil, t.whyNotReady()
+	return index.Snapshot{}, nil, ix.whyNotReady()
 }
 
-func (t *Indexer) whyNotReady() error {
-	_, err := t.State()
+func (ix *Indexer) whyNotReady() error {
+	_, err := ix.State()
 	return cmp.Or(err, errLoading)
 }
 
@@ -213,14 +213,14 @@ func (l *Log) Stale() bool { return l.ctx.Err() != nil }
 
 // Log returns nil unless the table is Ready and has the partition. It may wait
 // for the writer.
-func (t *Indexer) Log(partition int32) *Log {
-	r := t.current.Load()
-	if r == nil || !r.loaded() {
+func (ix *Indexer) Log(partition int32) *Log {
+	x := ix.current.Load()
+	if x == nil || !x.loaded() {
 		return nil
 	}
-	log := r.rows.Log(partition)
+	log := x.rows.Log(partition)
 	if log == nil {
 		return nil
 	}
-	return &Log{Log: log, IndexID: r.id, ctx: r.ctx}
+	return &Log{Log: log, IndexID: x.id, ctx: x.ctx}
 }

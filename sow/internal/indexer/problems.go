@@ -31,41 +31,41 @@ type problems struct {
 }
 
 // set gives the reporter's problem before.
-func (o *problems) set(by reporter, state State, err error) (before *problem) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	before, o.byReporter[by] = o.byReporter[by], &problem{state, err}
+func (p *problems) set(by reporter, state State, err error) (before *problem) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before, p.byReporter[by] = p.byReporter[by], &problem{state, err}
 	return before
 }
 
-func (o *problems) clear(by reporter) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.byReporter[by] = nil
+func (p *problems) clear(by reporter) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.byReporter[by] = nil
 }
 
-func (o *problems) syncFailed() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.byReporter[bySync] != nil
+func (p *problems) syncFailed() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.byReporter[bySync] != nil
 }
 
 // first is nil if there is none.
-func (o *problems) first() *problem {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return cmp.Or(o.byReporter[:]...)
+func (p *problems) first() *problem {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return cmp.Or(p.byReporter[:]...)
 }
 
 // report logs a problem too, unless it is the same as before.
-func (t *Indexer) report(by reporter, state State, err error) {
-	if before := t.problems.set(by, state, err); before != nil && before.err.Error() == err.Error() {
+func (ix *Indexer) report(by reporter, state State, err error) {
+	if before := ix.problems.set(by, state, err); before != nil && before.err.Error() == err.Error() {
 		return
 	}
 	level := zap.WarnLevel
 	if state == Stopped {
 		level = zap.ErrorLevel
 	}
-	state, _ = t.State()
-	t.config.Logger.Log(level, "a table is held up", zap.String("state", string(state)), zap.Error(err))
+	state, _ = ix.State()
+	ix.config.Logger.Log(level, "a table is held up", zap.String("state", string(state)), zap.Error(err))
 }

@@ -31,63 +31,63 @@ type reader struct {
 	unwatch func()
 }
 
-func (t *Indexer) startReader(ctx context.Context, r *topicIndex, topic kafka.Topic) *reader {
-	f := &reader{indexer: t, index: r, topic: topic, failing: map[int32]bool{}}
-	f.ctx, f.fail = context.WithCancelCause(ctx)
-	f.unwatch = t.config.Cluster.Watch(kafka.Watch{Topics: []kafka.Topic{topic}, Changed: t.needsInspect})
-	f.running.Go(func() { f.fail(f.read()) })
-	f.running.Go(f.keepLoaded)
-	return f
+func (ix *Indexer) startReader(ctx context.Context, x *topicIndex, topic kafka.Topic) *reader {
+	r := &reader{indexer: ix, index: x, topic: topic, failing: map[int32]bool{}}
+	r.ctx, r.fail = context.WithCancelCause(ctx)
+	r.unwatch = ix.config.Cluster.Watch(kafka.Watch{Topics: []kafka.Topic{topic}, Changed: ix.needsInspect})
+	r.running.Go(func() { r.fail(r.read()) })
+	r.running.Go(r.keepLoaded)
+	return r
 }
 
 // stop accepts nil, and returns it.
-func (f *reader) stop() *reader {
-	if f != nil {
-		f.unwatch()
-		f.fail(nil)
-		f.running.Wait()
+func (r *reader) stop() *reader {
+	if r != nil {
+		r.unwatch()
+		r.fail(nil)
+		r.running.Wait()
 	}
 	return nil
 }
 
-func (f *reader) failed() <-chan struct{} {
-	if f == nil {
+func (r *reader) failed() <-chan struct{} {
+	if r == nil {
 		return nil
 	}
-	return f.ctx.Done()
+	return r.ctx.Done()
 }
 
 // keepLoaded brings the index to Ready, again after each rebuild, and finds out
 // when a failed round would succeed.
-func (f *reader) keepLoaded() {
+func (r *reader) keepLoaded() {
 	for more := true; more; {
 		// State has the reason for a failure.
 		switch {
-		case !f.index.loaded():
-			_ = f.indexer.catchUp(f.ctx, f.indexer.config.AwaitBuilt)
-		case f.indexer.problems.syncFailed():
-			_ = f.indexer.Sync(f.ctx)
+		case !r.index.loaded():
+			_ = r.indexer.catchUp(r.ctx, r.indexer.config.AwaitBuilt)
+		case r.indexer.problems.syncFailed():
+			_ = r.indexer.Sync(r.ctx)
 		default:
-			more = f.indexer.needsLoad.Wait(f.ctx, time.Hour)
+			more = r.indexer.needsLoad.Wait(r.ctx, time.Hour)
 			continue
 		}
-		more = wake.Pause(f.ctx, retryInterval)
+		more = wake.Pause(r.ctx, retryInterval)
 	}
 }
 
-func (f *reader) read() error {
-	subscription := f.indexer.config.Cluster.Subscribe()
+func (r *reader) read() error {
+	subscription := r.indexer.config.Cluster.Subscribe()
 	defer subscription.Close()
-	defer f.indexer.problems.clear(byReader)
-	for partition := range int32(len(f.topic.Leaders)) {
-		_, end := f.index.rows.Span(partition)
-		subscription.Add(f.topic, partition, end)
+	defer r.indexer.problems.clear(byReader)
+	for partition := range int32(len(r.topic.Leaders)) {
+		_, end := r.index.rows.Span(partition)
+		subscription.Add(r.topic, partition, end)
 	}
 	for {
-		pieces, err := subscription.Next(f.ctx)
+		pieces, err := subscription.Next(r.ctx)
 		for _, piece := range pieces {
 			if err == nil {
-				err = f.apply(piece)
+				err = r.apply(piece)
 			}
 		}
 		if err != nil {
@@ -96,44 +96,44 @@ func (f *reader) read() error {
 	}
 }
 
-func (f *reader) apply(piece kafka.Piece) error {
+func (r *reader) apply(piece kafka.Piece) error {
 	if piece.Err != nil {
 		return piece.Err
-	} else if piece.Silence > time.Duration(f.indexer.maxOutage.Load()) {
+	} else if piece.Silence > time.Duration(r.indexer.maxOutage.Load()) {
 		return errors.New("the topic was out of reach for longer than its tombstones are kept")
 	}
 	if piece.Trouble != nil {
-		f.failing[piece.Partition] = true
-		f.indexer.report(byReader, Loading, fmt.Errorf("read its topic: %w", piece.Trouble))
-	} else if f.failing[piece.Partition] {
-		if delete(f.failing, piece.Partition); len(f.failing) == 0 {
-			f.indexer.problems.clear(byReader)
+		r.failing[piece.Partition] = true
+		r.indexer.report(byReader, Loading, fmt.Errorf("read its topic: %w", piece.Trouble))
+	} else if r.failing[piece.Partition] {
+		if delete(r.failing, piece.Partition); len(r.failing) == 0 {
+			r.indexer.problems.clear(byReader)
 		}
 	}
 	found := slices.DeleteFunc(piece.Records, func(record *kgo.Record) bool { return record.Attrs.IsControl() })
-	if f.indexer.config.AwaitMaintainer != nil && slices.ContainsFunc(found, rowheader.IsRebuild) {
-		f.index.rebuilds.Add(1)
-		f.index.rows.EndFeeds(ErrRebuilt)
-		f.indexer.needsLoad.Send()
+	if r.indexer.config.AwaitMaintainer != nil && slices.ContainsFunc(found, rowheader.IsRebuild) {
+		r.index.rebuilds.Add(1)
+		r.index.rows.EndFeeds(ErrRebuilt)
+		r.indexer.needsLoad.Send()
 	}
-	decoded, err := f.decodeKeys(found)
+	decoded, err := r.decodeKeys(found)
 	if err != nil {
 		return err
 	}
-	return f.index.rows.ApplyDecoded(piece.Partition, found, decoded, piece.LogStart, piece.Next)
+	return r.index.rows.ApplyDecoded(piece.Partition, found, decoded, piece.LogStart, piece.Next)
 }
 
 // decodeKeys waits for as long as the registry is away. It gives nil for keys that are text.
-func (f *reader) decodeKeys(records []*kgo.Record) (decoded [][]byte, _ error) {
-	if f.indexer.config.Keys.Format == "" {
+func (r *reader) decodeKeys(records []*kgo.Record) (decoded [][]byte, _ error) {
+	if r.indexer.config.Keys.Format == "" {
 		return nil, nil
 	}
-	defer f.indexer.problems.clear(byRegistry)
+	defer r.indexer.problems.clear(byRegistry)
 	for len(decoded) < len(records) {
-		key, err := keys.Read(f.ctx, f.indexer.config.Keys, records[len(decoded)])
+		key, err := keys.Read(r.ctx, r.indexer.config.Keys, records[len(decoded)])
 		if err == nil {
 			decoded = append(decoded, key.Text)
-		} else if f.indexer.report(byRegistry, Loading, err); !wake.Pause(f.ctx, retryInterval) {
+		} else if r.indexer.report(byRegistry, Loading, err); !wake.Pause(r.ctx, retryInterval) {
 			return nil, err
 		}
 	}

@@ -11,10 +11,10 @@ import (
 )
 
 // Ends gives the offsets below which the index has applied every record.
-func (t *Indexer) Ends() (ends []int64) {
-	if r := t.current.Load(); r != nil {
-		for partition := range int32(r.rows.Partitions()) {
-			_, end := r.rows.Span(partition)
+func (ix *Indexer) Ends() (ends []int64) {
+	if x := ix.current.Load(); x != nil {
+		for partition := range int32(x.rows.Partitions()) {
+			_, end := x.rows.Span(partition)
 			ends = append(ends, end)
 		}
 	}
@@ -23,12 +23,12 @@ func (t *Indexer) Ends() (ends []int64) {
 
 // Scan visits the topic's committed records from some offsets to its present ends, and gives
 // the offsets to go on from. It waits for the transactions that are open before those ends.
-func (t *Indexer) Scan(ctx context.Context, from []int64, visit func(index.Row)) (next []int64, _ error) {
-	topic, err := t.describe(ctx)
+func (ix *Indexer) Scan(ctx context.Context, from []int64, visit func(index.Row)) (next []int64, _ error) {
+	topic, err := ix.describe(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ends, err := t.config.Cluster.Offsets(ctx, topic, kafka.HighWatermark)
+	ends, err := ix.config.Cluster.Offsets(ctx, topic, kafka.HighWatermark)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (t *Indexer) Scan(ctx context.Context, from []int64, visit func(index.Row))
 		return nil, errors.New("its topic was made again meanwhile")
 	}
 	next = append(make([]int64, 0, len(ends)), from...)[:len(ends)]
-	subscription := t.config.Cluster.Subscribe()
+	subscription := ix.config.Cluster.Subscribe()
 	defer subscription.Close()
 	for partition, offset := range next {
 		subscription.Add(topic, int32(partition), offset)
@@ -47,7 +47,7 @@ func (t *Indexer) Scan(ctx context.Context, from []int64, visit func(index.Row))
 			for _, record := range piece.Records {
 				if err == nil && record.Key != nil && !record.Attrs.IsControl() {
 					var key keys.Key
-					key, err = keys.Read(ctx, t.config.Keys, record)
+					key, err = keys.Read(ctx, ix.config.Keys, record)
 					visit(index.NewDecodedRow(record, key.Text))
 				}
 			}

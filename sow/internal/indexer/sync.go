@@ -75,39 +75,39 @@ func (b *barrier) run(ctx context.Context, work func(context.Context) error) {
 // Sync returns once the table is Ready and holds every write that was visible
 // at the call, on its source if it has one. It fails at once if the table is
 // blocked or has stopped, and otherwise tries for as long as ctx lasts.
-func (t *Indexer) Sync(ctx context.Context) error { return t.barrier.join(ctx) }
+func (ix *Indexer) Sync(ctx context.Context) error { return ix.barrier.join(ctx) }
 
 // catchUp is one round. await is nil for a table that has no maintainer.
-func (t *Indexer) catchUp(ctx context.Context, await func(context.Context) error) error {
+func (ix *Indexer) catchUp(ctx context.Context, await func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, SyncTimeout)
 	defer cancel()
 	for {
-		err := t.tryCatchUp(ctx, await)
+		err := ix.tryCatchUp(ctx, await)
 		if _, blocked := errors.AsType[blockedError](err); err == nil || blocked {
 			return err
 		}
 		if wake.Pause(ctx, retryInterval/5) {
 			continue
 		}
-		switch state, _ := t.State(); {
+		switch state, _ := ix.State(); {
 		case errors.Is(err, errIndexing):
-			t.problems.clear(bySync) // a large table that is loading well merely runs out of time
+			ix.problems.clear(bySync) // a large table that is loading well merely runs out of time
 		case errors.Is(ctx.Err(), context.DeadlineExceeded) && (state == Loading || state == Ready):
-			t.report(bySync, Loading, err)
-			t.needsLoad.Send()
+			ix.report(bySync, Loading, err)
+			ix.needsLoad.Send()
 		}
 		return ctx.Err()
 	}
 }
 
-func (t *Indexer) tryCatchUp(ctx context.Context, await func(context.Context) error) error {
-	if state, err := t.State(); state == Stopped {
+func (ix *Indexer) tryCatchUp(ctx context.Context, await func(context.Context) error) error {
+	if state, err := ix.State(); state == Stopped {
 		return err
 	}
-	r := t.current.Load()
+	x := ix.current.Load()
 	var rebuilds int64
-	if r != nil {
-		rebuilds = r.rebuilds.Load()
+	if x != nil {
+		rebuilds = x.rebuilds.Load()
 	}
 	end := kafka.LastStable
 	if await != nil {
@@ -117,48 +117,48 @@ func (t *Indexer) tryCatchUp(ctx context.Context, await func(context.Context) er
 		// A fence, or a transaction of an earlier release, may hold back the last stable offset for a moment.
 		end = kafka.HighWatermark
 	}
-	topic, err := t.describe(ctx)
+	topic, err := ix.describe(ctx)
 	if err != nil {
 		return err
 	}
-	if r == nil || r.topicID != topic.ID || r.rows.Partitions() < len(topic.Leaders) {
-		if err := t.readSettings(ctx); err != nil {
+	if x == nil || x.topicID != topic.ID || x.rows.Partitions() < len(topic.Leaders) {
+		if err := ix.readSettings(ctx); err != nil {
 			return err
 		}
-		t.needsInspect.Send()
+		ix.needsInspect.Send()
 		return errors.New("the topic is new to the index")
 	}
-	if err := t.awaitOffsets(ctx, r, topic, end); err != nil {
+	if err := ix.awaitOffsets(ctx, x, topic, end); err != nil {
 		return err
 	}
-	isFirst := r.markLoaded(rebuilds)
-	if r.rebuilds.Load() != rebuilds {
+	isFirst := x.markLoaded(rebuilds)
+	if x.rebuilds.Load() != rebuilds {
 		return errors.New("the table was rebuilt meanwhile")
 	}
-	t.problems.clear(bySync)
+	ix.problems.clear(bySync)
 	if isFirst {
-		r.rows.Loaded()
-		rows, bytes := r.rows.Size()
-		t.config.Logger.Info("a table has loaded", zap.Int("rows", rows), zap.Int64("bytes", bytes))
+		x.rows.Loaded()
+		rows, bytes := x.rows.Size()
+		ix.config.Logger.Info("a table has loaded", zap.Int("rows", rows), zap.Int64("bytes", bytes))
 	}
 	return nil
 }
 
 // awaitOffsets waits until the index spans what the topic does now.
-func (t *Indexer) awaitOffsets(ctx context.Context, r *topicIndex, topic kafka.Topic, end kafka.Position) error {
+func (ix *Indexer) awaitOffsets(ctx context.Context, x *topicIndex, topic kafka.Topic, end kafka.Position) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(r.ctx, cancel)()
-	ends, err := t.config.Cluster.Offsets(ctx, topic, end)
+	defer context.AfterFunc(x.ctx, cancel)()
+	ends, err := ix.config.Cluster.Offsets(ctx, topic, end)
 	if err != nil {
 		return err
 	}
-	if r.rows.Await(ctx, ends) != nil {
+	if x.rows.Await(ctx, ends) != nil {
 		return errIndexing
 	}
-	starts, err := t.config.Cluster.Offsets(ctx, topic, kafka.LogStart)
+	starts, err := ix.config.Cluster.Offsets(ctx, topic, kafka.LogStart)
 	for partition, start := range starts {
-		err = errors.Join(err, r.rows.Apply(int32(partition), nil, start, 0))
+		err = errors.Join(err, x.rows.Apply(int32(partition), nil, start, 0))
 	}
 	return err
 }

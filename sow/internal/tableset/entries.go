@@ -83,7 +83,8 @@ func (s *Set) update() {
 	s.changed.Send()
 }
 
-// newWorkers makes a table's maintainer and indexer. It keeps the old indexer if the revision is the same. It needs mu.
+// newWorkers makes a table's maintainer and indexer. It keeps the old indexer
+// if the revision is the same. It needs mu.
 func (s *Set) newWorkers(t *define.Table) (maintainer *maintain.Maintainer, rows *indexer.Indexer) {
 	config := indexer.Config{
 		Name: t.Name, Limit: t.MaxMemoryBytes, Budget: &s.Budget, Cluster: s.host.Cluster, Logger: s.host.Logger.With(zap.String("table", t.Name)),

@@ -42,27 +42,27 @@ func (c *conflation) addError(record *kgo.Record) {
 // closeWindow writes what the window holds. If that takes several batches, a failure may
 // leave some keys at the window's end and others at its start. So the rows then go in the
 // order of their keys' hashes, and the marks of each batch say how far they have got.
-func (s *maintainer) closeWindow(ctx context.Context) error {
-	c := s.conflated
-	s.conflated = conflation{}
-	s.window.Close()
+func (m *maintainer) closeWindow(ctx context.Context) error {
+	c := m.conflated
+	m.conflated = conflation{}
+	m.window.Close()
 	for _, record := range c.errors {
-		s.run.Out.AddError(record)
+		m.run.Out.AddError(record)
 	}
-	if !s.run.Out.FitsOneBatch(c.bytes) {
+	if !m.run.Out.FitsOneBatch(c.bytes) {
 		slices.SortFunc(c.rows, func(a, b *kgo.Record) int { return cmp.Compare(applied.KeyHash(a.Key), applied.KeyHash(b.Key)) })
 	}
 	for i, row := range c.rows {
-		if !s.run.Out.HasRoom(row) {
+		if !m.run.Out.HasRoom(row) {
 			upTo := uint64(0)
 			if i > 0 {
 				upTo = applied.KeyHash(c.rows[i-1].Key)
 			}
-			if err := s.flushUpTo(ctx, upTo); err != nil {
+			if err := m.flushUpTo(ctx, upTo); err != nil {
 				return err
 			}
 		}
-		s.run.Out.Add(row)
+		m.run.Out.Add(row)
 	}
-	return s.flushUpTo(ctx, applied.AllKeys)
+	return m.flushUpTo(ctx, applied.AllKeys)
 }

@@ -36,20 +36,20 @@ func numberIn(notes map[string]string, name string) int64 {
 	return number
 }
 
-func (s *maintainer) count(count *int64, metric prometheus.Counter) {
+func (m *maintainer) count(count *int64, metric prometheus.Counter) {
 	*count++
 	metric.Inc()
 }
 
 // writeNotes is for the end of a step.
-func (s *maintainer) writeNotes() {
-	numbers := s.counts.byNote()
-	numbers[newestNote] = &s.newest
+func (m *maintainer) writeNotes() {
+	numbers := m.counts.byNote()
+	numbers[newestNote] = &m.newest
 	for note, number := range numbers {
 		if *number == 0 {
-			delete(s.session.Notes, note)
+			delete(m.session.Notes, note)
 		} else {
-			s.session.Notes[note] = strconv.FormatInt(*number, 10)
+			m.session.Notes[note] = strconv.FormatInt(*number, 10)
 		}
 	}
 }

@@ -33,37 +33,37 @@ type lookBack struct {
 }
 
 // insertLate makes row the one that an update leads to, which is earlier than the delta that made current.
-func (s *maintainer) insertLate(ctx context.Context, row *kgo.Record, u update, current *keyState) (_ *keyState, invalid, err error) {
-	if err := s.lookBackTo(ctx, u.Time); err != nil {
+func (m *maintainer) insertLate(ctx context.Context, row *kgo.Record, u update, current *keyState) (_ *keyState, invalid, err error) {
+	if err := m.lookBackTo(ctx, u.Time); err != nil {
 		return nil, nil, err
 	}
-	partition := s.run.Out.PartitionOf(u.key)
-	known := slices.DeleteFunc(slices.Clone(s.lookBack.byKey[current.key]), func(other update) bool { return !s.applied.Includes(other.record, other.key, partition) })
-	if u.Time < s.lookBack.from || !slices.ContainsFunc(known, func(other update) bool { return other.Position == current.Position }) {
+	partition := m.run.Out.PartitionOf(u.key)
+	known := slices.DeleteFunc(slices.Clone(m.lookBack.byKey[current.key]), func(other update) bool { return !m.applied.Includes(other.record, other.key, partition) })
+	if u.Time < m.lookBack.from || !slices.ContainsFunc(known, func(other update) bool { return other.Position == current.Position }) {
 		return nil, errTooLate, nil
 	}
 	ordered := inOrder(append(known, u))
 	at := slices.IndexFunc(ordered, func(other update) bool { return other.Position == u.Position })
 	// The row as it is stands in for the one that came before the update, and so competes with nothing.
-	state, ties := &keyState{key: current.key, Origin: applied.Origin{Kind: applied.Merged}, details: &details{value: current.detailsOrZero().value, ownTTL: current.detailsOrZero().ownTTL}}, len(s.ties)
+	state, ties := &keyState{key: current.key, Origin: applied.Origin{Kind: applied.Merged}, details: &details{value: current.detailsOrZero().value, ownTTL: current.detailsOrZero().ownTTL}}, len(m.ties)
 	state.Source = applied.UnknownSource
-	if state, invalid = s.makeRow(row, ordered[at], state); invalid != nil {
+	if state, invalid = m.makeRow(row, ordered[at], state); invalid != nil {
 		return nil, invalid, nil
 	}
 	for _, later := range ordered[at+1:] {
 		var again kgo.Record
 		// One that has no effect now had none, or went to the errors topic, when it was first read.
-		if next, invalid := s.makeRow(&again, later, state); invalid == nil {
+		if next, invalid := m.makeRow(&again, later, state); invalid == nil {
 			*row, state = again, next
 		}
 	}
-	s.ties = s.ties[:ties]
+	m.ties = m.ties[:ties]
 	if state.Position != current.Position && compareVersions(state.detailsOrZero().version, current.detailsOrZero().version) <= 0 {
 		return nil, errTooLate, nil // the deltas no longer fit
 	}
 	for i := max(at, 1); i <= min(at+1, len(ordered)-1); i++ {
 		if ordered[i].Ties(ordered[i-1].Origin) {
-			s.ties = append(s.ties, tie{key: current.key, loser: ordered[i-1].Position, winner: ordered[i].Position})
+			m.ties = append(m.ties, tie{key: current.key, loser: ordered[i-1].Position, winner: ordered[i].Position})
 		}
 	}
 	return state, nil, nil
@@ -82,23 +82,23 @@ func inOrder(updates []update) []update {
 }
 
 // lookBackTo reads the sources again from a time on, unless that is too much.
-func (s *maintainer) lookBackTo(ctx context.Context, from int64) error {
-	if s.lookBack.byKey != nil && from >= s.lookBack.from || from < s.lookBack.tooEarly {
+func (m *maintainer) lookBackTo(ctx context.Context, from int64) error {
+	if m.lookBack.byKey != nil && from >= m.lookBack.from || from < m.lookBack.tooEarly {
 		return nil
 	}
-	spans, offsets, err := s.spansFrom(ctx, from)
+	spans, offsets, err := m.spansFrom(ctx, from)
 	if err != nil {
 		return err
 	}
 	byKey, bytes := map[string][]update{}, 0
 	if err = errTooLate; offsets <= maxLookBackOffsets {
-		err = s.session.Reread(ctx, spans, func(record *kgo.Record) error {
+		err = m.session.Reread(ctx, spans, func(record *kgo.Record) error {
 			if bytes += worker.Size(record) + worker.RecordOverhead; bytes > maxLookBackBytes {
 				return errTooLate
-			} else if s.isForAnother(record) {
+			} else if m.isForAnother(record) {
 				return nil
 			}
-			u, invalid, err := s.parse(ctx, worker.Clone(record))
+			u, invalid, err := m.parse(ctx, worker.Clone(record))
 			if invalid == nil && err == nil {
 				byKey[string(u.key)] = append(byKey[string(u.key)], u)
 			}
@@ -106,26 +106,26 @@ func (s *maintainer) lookBackTo(ctx context.Context, from int64) error {
 		})
 	}
 	if errors.Is(err, errTooLate) {
-		s.lookBack.tooEarly = from + lookBackPause
+		m.lookBack.tooEarly = from + lookBackPause
 		return nil
 	}
-	s.lookBack.byKey, s.lookBack.from = byKey, from
+	m.lookBack.byKey, m.lookBack.from = byKey, from
 	return err
 }
 
 // spansFrom gives what the sources have from a time on, as far as the table may have got by the end of the step.
-func (s *maintainer) spansFrom(ctx context.Context, from int64) (spans []job.Span, offsets int64, _ error) {
+func (m *maintainer) spansFrom(ctx context.Context, from int64) (spans []job.Span, offsets int64, _ error) {
 	var names []string
-	for _, source := range s.session.Sources {
+	for _, source := range m.session.Sources {
 		names = append(names, source.Name)
 	}
 	ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
 	defer cancel()
-	listed, err := s.run.Cluster.Admin().ListOffsetsAfterMilli(ctx, from, names...)
+	listed, err := m.run.Cluster.Admin().ListOffsetsAfterMilli(ctx, from, names...)
 	if err = cmp.Or(err, listed.Error()); err != nil {
 		return nil, 0, err
 	}
-	for partition, to := range s.applied.Ends(s.in) {
+	for partition, to := range m.applied.Ends(m.in) {
 		if first, found := listed.Lookup(names[partition.Source], partition.Number); found && first.Offset >= 0 && first.Offset < to {
 			spans = append(spans, job.Span{Source: int(partition.Source), Partition: partition.Number, From: first.Offset, To: to})
 			offsets += to - first.Offset

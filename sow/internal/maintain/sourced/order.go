@@ -33,17 +33,17 @@ type update struct {
 func (u update) isDelete() bool { return u.json == nil || u.op == rowheader.OpDelete }
 
 // resolve makes row the one that an update leads to, and gives what its key has then. invalid says why it leads to none.
-func (s *maintainer) resolve(ctx context.Context, row *kgo.Record, u update) (state *keyState, invalid, err error) {
-	current := s.states.byKey[string(u.key)]
+func (m *maintainer) resolve(ctx context.Context, row *kgo.Record, u update) (state *keyState, invalid, err error) {
+	current := m.states.byKey[string(u.key)]
 	if current != nil && current.Kind == applied.Merged && u.Precedes(current.Origin) {
 		// Where the deltas are out of reach, versions can still tell.
-		if state, invalid, err = s.insertLate(ctx, row, u, current); s.table.Version == nil || !errors.Is(invalid, errTooLate) {
+		if state, invalid, err = m.insertLate(ctx, row, u, current); m.table.Version == nil || !errors.Is(invalid, errTooLate) {
 			return state, invalid, err
 		}
 	}
-	old := s.states.asOf(current, u.record.Timestamp.UnixMilli())
-	if state, invalid = s.makeRow(row, u, current); invalid == nil && u.isDelete() && u.condition == nil && (old == nil || !old.IsLive()) {
-		s.count(&s.counts.Unmatched, s.run.Metrics.Unmatched)
+	old := m.states.asOf(current, u.record.Timestamp.UnixMilli())
+	if state, invalid = m.makeRow(row, u, current); invalid == nil && u.isDelete() && u.condition == nil && (old == nil || !old.IsLive()) {
+		m.count(&m.counts.Unmatched, m.run.Metrics.Unmatched)
 	}
 	return state, invalid, nil
 }
@@ -51,10 +51,10 @@ func (s *maintainer) resolve(ctx context.Context, row *kgo.Record, u update) (st
 // checkOrder reports whether an update loses to what its key has had. That is errOutdated, unless the update has the highest
 // version and came before a delete that had none: had they been read in order, that would have left this version behind.
 // So row is made the tombstone that does.
-func (s *maintainer) checkOrder(row *kgo.Record, from *applied.Origin, u update, old *keyState, version expr.Value) (lost bool, _ error) {
-	switch outdated := s.isOutdated(old, u, version); {
+func (m *maintainer) checkOrder(row *kgo.Record, from *applied.Origin, u update, old *keyState, version expr.Value) (lost bool, _ error) {
+	switch outdated := m.isOutdated(old, u, version); {
 	case old != nil && old.isDeletedAfter(u, version):
-		s.count(&s.counts.Outdated, s.run.Metrics.Outdated)
+		m.count(&m.counts.Outdated, m.run.Metrics.Outdated)
 		if *from = old.Origin; old.Kind != applied.Unversioned {
 			*from = applied.Origin{Position: old.Position, Time: old.UnversionedAt, DeletedAt: old.UnversionedAt, Kind: applied.Unversioned}
 		}
@@ -62,20 +62,20 @@ func (s *maintainer) checkOrder(row *kgo.Record, from *applied.Origin, u update,
 		return true, nil
 	case !outdated:
 		return false, nil
-	case s.table.Version != nil && version.IsNull():
-		s.states.setUnversionedDelete(old.key, u.Time)
+	case m.table.Version != nil && version.IsNull():
+		m.states.setUnversionedDelete(old.key, u.Time)
 	}
 	return true, errOutdated
 }
 
-// isDeletedAfter reports whether an update has a higher version than r, but is earlier than a delete that had none.
-func (r *keyState) isDeletedAfter(u update, version expr.Value) bool {
-	higher := !version.IsNull() && (r.detailsOrZero().version.IsNull() || compareVersions(version, r.detailsOrZero().version) > 0)
-	return higher && u.Precedes(r.Origin) && (r.Kind == applied.Unversioned || u.Time < r.UnversionedAt)
+// isDeletedAfter reports whether an update has a higher version than k, but is earlier than a delete that had none.
+func (k *keyState) isDeletedAfter(u update, version expr.Value) bool {
+	higher := !version.IsNull() && (k.detailsOrZero().version.IsNull() || compareVersions(version, k.detailsOrZero().version) > 0)
+	return higher && u.Precedes(k.Origin) && (k.Kind == applied.Unversioned || u.Time < k.UnversionedAt)
 }
 
 // isOutdated reports whether what a key has, which may be nil, stays in spite of an update. It notes a tie.
-func (s *maintainer) isOutdated(old *keyState, u update, version expr.Value) bool {
+func (m *maintainer) isOutdated(old *keyState, u update, version expr.Value) bool {
 	if old == nil {
 		return false
 	}
@@ -88,7 +88,7 @@ func (s *maintainer) isOutdated(old *keyState, u update, version expr.Value) boo
 		if late {
 			t.loser, t.winner = t.winner, t.loser
 		}
-		s.ties = append(s.ties, t)
+		m.ties = append(m.ties, t)
 	}
 	return late
 }

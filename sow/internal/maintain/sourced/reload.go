@@ -44,76 +44,76 @@ type eviction struct {
 }
 
 // openStates decides what to keep of each key. It comes after recover.
-func (s *maintainer) openStates(ctx context.Context) error {
-	configs, err := s.run.Cluster.Configs(ctx, s.table.Name)
+func (m *maintainer) openStates(ctx context.Context) error {
+	configs, err := m.run.Cluster.Configs(ctx, m.table.Name)
 	if err != nil {
 		return err
 	}
 	// The next owner knows of a delete for as long as Kafka keeps its tombstone.
-	p := retention{ttl: s.table.TTL}
+	p := retention{ttl: m.table.TTL}
 	if p.keepDeletes, err = strconv.ParseInt(configs[deleteRetention], 10, 64); err != nil {
 		p.keepDeletes = defaultKeepDeletes.Milliseconds()
 	}
-	sources := s.session.Sources
+	sources := m.session.Sources
 	p.multiPartition = len(sources) > 1 || len(sources) == 1 && len(sources[0].Leaders) > 1
-	if s.table.Version != nil || s.table.TTL > 0 || s.session.Notes[ownTTLNote] != "" {
+	if m.table.Version != nil || m.table.TTL > 0 || m.session.Notes[ownTTLNote] != "" {
 		p.level = keepsKeys
 	}
-	s.appendTime = s.table.History > 0 || configs["message.timestamp.type"] == "LogAppendTime"
-	s.states, s.eviction.lateness = newKeyStates(p), minLateness
+	m.appendTime = m.table.History > 0 || configs["message.timestamp.type"] == "LogAppendTime"
+	m.states, m.eviction.lateness = newKeyStates(p), minLateness
 	switch {
-	case s.run.Rebuilds():
-		ends, _ := json.Marshal(s.session.Ends(s.table.Name)) // they are only numbers
-		s.session.Notes[buildFromNote] = string(ends)
+	case m.run.Rebuilds():
+		ends, _ := json.Marshal(m.session.Ends(m.table.Name)) // they are only numbers
+		m.session.Notes[buildFromNote] = string(ends)
 	case p.level > keepsRecent:
-		return s.reloadStates(ctx, p.level, min(s.newest, time.Now().UnixMilli())-minLateness)
+		return m.reloadStates(ctx, p.level, min(m.newest, time.Now().UnixMilli())-minLateness)
 	case p.multiPartition:
-		s.states.evictedUpTo = s.newest
+		m.states.evictedUpTo = m.newest
 	}
 	return nil
 }
 
 // ensureStates gives the key states all that the records need.
-func (s *maintainer) ensureStates(ctx context.Context, records []*kgo.Record) error {
+func (m *maintainer) ensureStates(ctx context.Context, records []*kgo.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	needed, earliest := s.states.level, int64(forEver)
+	needed, earliest := m.states.level, int64(forEver)
 	for _, record := range records {
-		if s.isForAnother(record) {
+		if m.isForAnother(record) {
 			continue
 		}
 		if at := record.Timestamp.UnixMilli(); at > 0 {
 			earliest = min(earliest, at)
 		}
-		needed = max(needed, s.levelFor(record))
+		needed = max(needed, m.levelFor(record))
 	}
-	horizon := s.session.Horizon().UnixMilli()
-	if earliest <= s.states.evictedUpTo {
+	horizon := m.session.Horizon().UnixMilli()
+	if earliest <= m.states.evictedUpTo {
 		// Doubling keeps the readings few, however late the records come.
-		s.eviction.lateness = max(s.eviction.lateness, 2*(horizon-earliest))
+		m.eviction.lateness = max(m.eviction.lateness, 2*(horizon-earliest))
 	}
 	for {
 		// Any record may have to go before a delta, which is then applied again.
-		if s.states.multiPartition && s.states.hasMerged {
+		if m.states.multiPartition && m.states.hasMerged {
 			needed = keepsValues
 		}
-		if earliest > s.states.evictedUpTo && needed == s.states.level {
+		if earliest > m.states.evictedUpTo && needed == m.states.level {
 			return nil
 		}
-		if err := s.reloadStates(ctx, needed, min(earliest, horizon-s.eviction.lateness)); err != nil {
+		if err := m.reloadStates(ctx, needed, min(earliest, horizon-m.eviction.lateness)); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *maintainer) levelFor(record *kgo.Record) (needed level) {
+func (m *maintainer) levelFor(record *kgo.Record) (needed level) {
 	if record.Value == nil {
 		needed = keepsKeys
 	}
 	for _, header := range record.Headers {
 		switch {
-		case header.Key == headers.Op && s.table.Format == format.JSON && normalized(header.Value) == rowheader.OpMerge:
+		case header.Key == headers.Op && m.table.Format == format.JSON && normalized(header.Value) == rowheader.OpMerge:
 			return keepsValues
 		case header.Key == headers.Op, header.Key == headers.TTL:
 			needed = keepsKeys
@@ -123,53 +123,53 @@ func (s *maintainer) levelFor(record *kgo.Record) (needed level) {
 }
 
 // reloadStates reads the table back, but for what matters only before some time.
-func (s *maintainer) reloadStates(ctx context.Context, needed level, before int64) error {
-	p, deletes := s.states.retention, s.states.unversionedDeletes()
+func (m *maintainer) reloadStates(ctx context.Context, needed level, before int64) error {
+	p, deletes := m.states.retention, m.states.unversionedDeletes()
 	p.level = needed
-	s.states = newKeyStates(p)
+	m.states = newKeyStates(p)
 	learn := func(row *kgo.Record) error {
-		s.states.put(s.states.stateOf(row, s.applied.OriginOf(row)), before)
-		return s.checkMemory()
+		m.states.put(m.states.stateOf(row, m.applied.OriginOf(row)), before)
+		return m.checkMemory()
 	}
 	var from []int64
-	_ = json.Unmarshal([]byte(s.session.Notes[buildFromNote]), &from) // nil if there is no note
-	_, err := s.session.Scan(ctx, s.session.Output, func(row *kgo.Record) error {
+	_ = json.Unmarshal([]byte(m.session.Notes[buildFromNote]), &from) // nil if there is no note
+	_, err := m.session.Scan(ctx, m.session.Output, func(row *kgo.Record) error {
 		if int(row.Partition) < len(from) && row.Offset < from[row.Partition] {
 			return nil
 		}
 		return learn(row)
 	})
-	for _, row := range s.conflated.rows {
+	for _, row := range m.conflated.rows {
 		if err == nil {
 			err = learn(row)
 		}
 	}
 	for key, at := range deletes {
-		s.states.setUnversionedDelete(key, at)
+		m.states.setUnversionedDelete(key, at)
 	}
 	return err
 }
 
-func (s *maintainer) checkMemory() error {
-	err := s.run.Memory.Set(s.states.bytes)
-	if err != nil && s.table.Version != nil {
+func (m *maintainer) checkMemory() error {
+	err := m.run.Memory.Set(m.states.bytes)
+	if err != nil && m.table.Version != nil {
 		return fmt.Errorf("%w. It remembers the versions of deleted rows for the %s of its topic", err, deleteRetention)
 	}
 	return err
 }
 
 // evict drops the keys that no record is likely to need. It says when to call it again, which may be never.
-func (s *maintainer) evict(now time.Time) time.Time {
-	f, m := &s.eviction, s.states
-	before := s.session.Horizon().UnixMilli() - f.lateness
-	if m.firstEvictable < before && (!now.Before(f.notUntil) || len(m.byKey) > 2*f.kept+minKeysToEvict) {
-		m.evict(before)
-		f.kept = len(m.byKey)
-		f.notUntil = now.Add(max(evictPause, time.Duration(f.kept)*evictPausePerKey))
+func (m *maintainer) evict(now time.Time) time.Time {
+	e, ks := &m.eviction, m.states
+	before := m.session.Horizon().UnixMilli() - e.lateness
+	if ks.firstEvictable < before && (!now.Before(e.notUntil) || len(ks.byKey) > 2*e.kept+minKeysToEvict) {
+		ks.evict(before)
+		e.kept = len(ks.byKey)
+		e.notUntil = now.Add(max(evictPause, time.Duration(e.kept)*evictPausePerKey))
 	}
-	if m.firstEvictable == forEver {
+	if ks.firstEvictable == forEver {
 		return time.Time{}
 	}
-	wait := time.Duration(min(max(m.firstEvictable-before+1, 0), time.Hour.Milliseconds())) * time.Millisecond
-	return now.Add(max(wait, f.notUntil.Sub(now), evictPause))
+	wait := time.Duration(min(max(ks.firstEvictable-before+1, 0), time.Hour.Milliseconds())) * time.Millisecond
+	return now.Add(max(wait, e.notUntil.Sub(now), evictPause))
 }

@@ -24,15 +24,15 @@ const maxTTL = 100 * 365 * 24 * time.Hour
 
 func normalized(header []byte) string { return strings.ToLower(strings.TrimSpace(string(header))) }
 
-func (s *maintainer) isForAnother(record *kgo.Record) bool {
+func (m *maintainer) isForAnother(record *kgo.Record) bool {
 	only, named := headers.Last(record.Headers, rowheader.Table)
-	return named && string(only) != s.table.Name
+	return named && string(only) != m.table.Name
 }
 
 // parse makes an update of a source record.
-func (s *maintainer) parse(ctx context.Context, record *kgo.Record) (u update, invalid, err error) {
+func (m *maintainer) parse(ctx context.Context, record *kgo.Record) (u update, invalid, err error) {
 	header, _ := headers.Last(record.Headers, headers.Op)
-	u = update{record: record, op: normalized(header), Origin: applied.Origin{Position: s.applied.PositionOf(record), Time: max(record.Timestamp.UnixMilli(), 0)}}
+	u = update{record: record, op: normalized(header), Origin: applied.Origin{Position: m.applied.PositionOf(record), Time: max(record.Timestamp.UnixMilli(), 0)}}
 	if u.op != "" && u.op != rowheader.OpMerge && u.op != rowheader.OpDelete {
 		return u, fmt.Errorf("the header %s is %.40q; use %s or %s", headers.Op, header, rowheader.OpMerge, rowheader.OpDelete), nil
 	}
@@ -43,7 +43,7 @@ func (s *maintainer) parse(ctx context.Context, record *kgo.Record) (u update, i
 	}
 	// A sample with no body leaves only the record's key.
 	if record.Value != nil && (u.op != rowheader.OpDelete || len(record.Value) > 0) {
-		if u.json, invalid, err = s.run.Decode(ctx, s.table.Format, format.ValueOf(record)); invalid != nil || err != nil {
+		if u.json, invalid, err = m.run.Decode(ctx, m.table.Format, format.ValueOf(record)); invalid != nil || err != nil {
 			return u, invalid, err
 		} else if u.json == nil {
 			u.json = []byte{}
@@ -52,13 +52,13 @@ func (s *maintainer) parse(ctx context.Context, record *kgo.Record) (u update, i
 	if u.Time == 0 {
 		record.Timestamp = time.Now()
 	}
-	invalid, err = s.findKey(ctx, &u)
+	invalid, err = m.findKey(ctx, &u)
 	return u, invalid, err
 }
 
 // makeRow makes row the table's record for an update to what a key has, which may be nil. It gives what the key has then.
-func (s *maintainer) makeRow(row *kgo.Record, u update, current *keyState) (*keyState, error) {
-	old := s.states.asOf(current, u.record.Timestamp.UnixMilli())
+func (m *maintainer) makeRow(row *kgo.Record, u update, current *keyState) (*keyState, error) {
+	old := m.states.asOf(current, u.record.Timestamp.UnixMilli())
 	*row = kgo.Record{Key: u.key, Value: u.record.Value, Headers: rowheader.WithoutReserved(u.record.Headers), Timestamp: u.record.Timestamp}
 	if !bytes.Equal(u.key, u.record.Key) {
 		row.Headers = rowheader.WithoutKeySchema(row.Headers)
@@ -68,29 +68,29 @@ func (s *maintainer) makeRow(row *kgo.Record, u update, current *keyState) (*key
 	if from.Kind = applied.Replaced; old != nil && old.Source != applied.UnknownSource && !u.Precedes(old.Origin) {
 		from.Time = max(from.Time, old.Time)
 	}
-	if old != nil && s.table.Version != nil && s.states.multiPartition {
+	if old != nil && m.table.Version != nil && m.states.multiPartition {
 		from.UnversionedAt = old.LastUnversioned()
 	}
 	var err error
 	if u.isDelete() {
-		err = s.delete(row, &from, u, old)
+		err = m.delete(row, &from, u, old)
 	} else {
-		err = s.replace(row, &from, u, old)
+		err = m.replace(row, &from, u, old)
 	}
-	if err = cmp.Or(err, s.checkSize(row)); err != nil {
+	if err = cmp.Or(err, m.checkSize(row)); err != nil {
 		return nil, err
 	}
-	s.applied.AddOrigin(row, from)
-	s.newest = max(s.newest, from.Time)
-	return s.states.stateOf(row, from), nil
+	m.applied.AddOrigin(row, from)
+	m.newest = max(m.newest, from.Time)
+	return m.states.stateOf(row, from), nil
 }
 
-func (s *maintainer) delete(row *kgo.Record, from *applied.Origin, u update, old *keyState) error {
+func (m *maintainer) delete(row *kgo.Record, from *applied.Origin, u update, old *keyState) error {
 	var version expr.Value
-	if u.json != nil && s.table.Version != nil {
-		s.loadRecord(u, u.json)
-		if version = s.table.Version.Eval(&s.record); !version.IsNull() && !rowheader.IsVersion(version) {
-			return s.errVersion()
+	if u.json != nil && m.table.Version != nil {
+		m.loadRecord(u, u.json)
+		if version = m.table.Version.Eval(&m.record); !version.IsNull() && !rowheader.IsVersion(version) {
+			return m.errVersion()
 		}
 	}
 	if from.Kind, from.DeletedAt = applied.Deleted, u.record.Timestamp.UnixMilli(); version.IsNull() {
@@ -98,15 +98,15 @@ func (s *maintainer) delete(row *kgo.Record, from *applied.Origin, u update, old
 	}
 	switch condition := u.condition; {
 	case condition == nil:
-		if lost, err := s.checkOrder(row, from, u, old, version); lost {
+		if lost, err := m.checkOrder(row, from, u, old, version); lost {
 			return err
 		}
 	case old != nil && old.IsLive() && old.digest == condition.Digest:
 		// It takes the row's place in time, so that an update which is still on its way is the later.
 		from.Position, from.Time, from.Kind = old.Position, old.Time, applied.Deleted
-	case s.states.multiPartition && isUnread(condition, old):
+	case m.states.multiPartition && isUnread(condition, old):
 		// A rebuild has yet to come to the row.
-		if from.Time = condition.Written + 1; s.table.Version != nil && !condition.Version.IsNull() {
+		if from.Time = condition.Written + 1; m.table.Version != nil && !condition.Version.IsNull() {
 			from.Kind, version = applied.Deleted, condition.Version
 		}
 	default:
@@ -125,39 +125,39 @@ func makeTombstone(row *kgo.Record, version expr.Value) {
 	addVersion(row, version)
 }
 
-func (s *maintainer) replace(row *kgo.Record, from *applied.Origin, u update, old *keyState) error {
+func (m *maintainer) replace(row *kgo.Record, from *applied.Origin, u update, old *keyState) error {
 	json := u.json
 	if u.op == rowheader.OpMerge {
-		if err := s.merge(row, old.detailsOrZero()); err != nil {
+		if err := m.merge(row, old.detailsOrZero()); err != nil {
 			return err
 		}
 		_, json = format.Unframe(row.Value)
 		from.Kind = applied.Merged
 	}
 	var version expr.Value
-	if s.table.Version != nil {
-		s.loadRecord(u, json)
-		if version = s.table.Version.Eval(&s.record); version.IsNull() {
-			return fmt.Errorf("the version %s is missing or null", s.table.Version)
+	if m.table.Version != nil {
+		m.loadRecord(u, json)
+		if version = m.table.Version.Eval(&m.record); version.IsNull() {
+			return fmt.Errorf("the version %s is missing or null", m.table.Version)
 		} else if !rowheader.IsVersion(version) {
-			return s.errVersion()
+			return m.errVersion()
 		}
 	}
-	if lost, err := s.checkOrder(row, from, u, old, version); lost {
+	if lost, err := m.checkOrder(row, from, u, old, version); lost {
 		return err
 	}
 	addVersion(row, version)
-	return s.addRowHeaders(row, u.record)
+	return m.addRowHeaders(row, u.record)
 }
 
-// loadRecord turns s.record to an update, with some value.
-func (s *maintainer) loadRecord(u update, json []byte) {
-	s.record.ResetKafka(u.record, json)
-	s.record.Key = u.ownKey
+// loadRecord turns m.record to an update, with some value.
+func (m *maintainer) loadRecord(u update, json []byte) {
+	m.record.ResetKafka(u.record, json)
+	m.record.Key = u.ownKey
 }
 
-func (s *maintainer) errVersion() error {
-	return fmt.Errorf("the version %s must be a number or a string of at most %d bytes", s.table.Version, rowheader.MaxVersionBytes)
+func (m *maintainer) errVersion() error {
+	return fmt.Errorf("the version %s must be a number or a string of at most %d bytes", m.table.Version, rowheader.MaxVersionBytes)
 }
 
 func addVersion(row *kgo.Record, version expr.Value) {
@@ -167,9 +167,9 @@ func addVersion(row *kgo.Record, version expr.Value) {
 }
 
 // merge applies the delta that a row holds so far.
-func (s *maintainer) merge(row *kgo.Record, old details) error {
-	if s.table.Format != format.JSON {
-		return fmt.Errorf("a delta needs a table in JSON, and this one is in %s; write the whole value", s.table.Format)
+func (m *maintainer) merge(row *kgo.Record, old details) error {
+	if m.table.Format != format.JSON {
+		return fmt.Errorf("a delta needs a table in JSON, and this one is in %s; write the whole value", m.table.Format)
 	}
 	if _, own := headers.Last(row.Headers, headers.TTL); !own && old.ownTTL != "" {
 		rowheader.Add(row, headers.TTL, []byte(old.ownTTL))
@@ -185,17 +185,17 @@ func (s *maintainer) merge(row *kgo.Record, old details) error {
 }
 
 // addRowHeaders adds what the next owner, or a delete, must know of the row.
-func (s *maintainer) addRowHeaders(row, record *kgo.Record) error {
+func (m *maintainer) addRowHeaders(row, record *kgo.Record) error {
 	if text, own := headers.Last(row.Headers, headers.TTL); own {
 		if _, err := parseTTL(text); err != nil {
 			return err
 		}
-		s.session.Notes[ownTTLNote] = "yes"
+		m.session.Notes[ownTTLNote] = "yes"
 	}
-	if s.table.Source.IsGlob() {
+	if m.table.Source.IsGlob() {
 		rowheader.Add(row, rowheader.Topic, []byte(record.Topic))
 	}
-	if s.appendTime {
+	if m.appendTime {
 		rowheader.Add(row, rowheader.Time, strconv.AppendInt(nil, record.Timestamp.UnixMilli(), 10))
 	}
 	return nil
@@ -209,9 +209,9 @@ func parseTTL(text []byte) (time.Duration, error) {
 	return lifetime, nil
 }
 
-func (s *maintainer) checkSize(row *kgo.Record) error {
-	if bytes := worker.Size(row); bytes > s.run.Out.MaxRow {
-		return fmt.Errorf("the row has %d bytes, and the most is %d", bytes, s.run.Out.MaxRow)
+func (m *maintainer) checkSize(row *kgo.Record) error {
+	if bytes := worker.Size(row); bytes > m.run.Out.MaxRow {
+		return fmt.Errorf("the row has %d bytes, and the most is %d", bytes, m.run.Out.MaxRow)
 	}
 	return nil
 }

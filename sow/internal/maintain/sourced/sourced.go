@@ -59,143 +59,143 @@ type maintainer struct {
 
 // Open takes up where the last run ended.
 func Open(ctx context.Context, r *worker.Run) (job.Worker, error) {
-	s := &maintainer{run: r, table: r.Table, session: r.Session, applied: applied.New(r.Session, r.Rebuilds()), window: worker.Window{Length: r.Table.Conflate}}
+	m := &maintainer{run: r, table: r.Table, session: r.Session, applied: applied.New(r.Session, r.Rebuilds()), window: worker.Window{Length: r.Table.Conflate}}
 	for _, part := range r.Table.Key {
-		s.keyUses = s.keyUses.With(part.Uses())
+		m.keyUses = m.keyUses.With(part.Uses())
 	}
-	s.reads = append(expr.ReadsOf(r.Table.Key...), expr.ReadsOf(r.Table.Version)...)
-	s.readsOwnKey = len(r.Table.Key) == 0 || s.keyUses.With(r.Table.Version.Uses()).Metadata
+	m.reads = append(expr.ReadsOf(r.Table.Key...), expr.ReadsOf(r.Table.Version)...)
+	m.readsOwnKey = len(r.Table.Key) == 0 || m.keyUses.With(r.Table.Version.Uses()).Metadata
 	if r.Rebuilds() {
 		delete(r.Session.Notes, ownTTLNote)
 	} else {
-		s.counts, s.newest = CountsOf(r.Session.Previous), numberIn(r.Session.Notes, newestNote)
-		if err := s.recover(ctx); err != nil {
+		m.counts, m.newest = CountsOf(r.Session.Previous), numberIn(r.Session.Notes, newestNote)
+		if err := m.recover(ctx); err != nil {
 			return nil, err
 		}
 	}
-	s.writeNotes()
-	return s.step, s.openStates(ctx)
+	m.writeNotes()
+	return m.step, m.openStates(ctx)
 }
 
-func (s *maintainer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {
-	if err := s.ensureStates(ctx, in); err != nil {
+func (m *maintainer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {
+	if err := m.ensureStates(ctx, in); err != nil {
 		return nil, err
 	}
 	// Kept for the next step, these would pin the last fetch for as long as the table is idle.
-	s.in, s.rows = in, make([]kgo.Record, 0, len(in))
+	m.in, m.rows = in, make([]kgo.Record, 0, len(in))
 	defer func() {
-		s.in, s.keys, s.rows, s.lookBack = nil, nil, nil, lookBack{}
-		s.record.Reset(nil)
+		m.in, m.keys, m.rows, m.lookBack = nil, nil, nil, lookBack{}
+		m.record.Reset(nil)
 	}()
 	closed := false
 	for _, record := range in {
-		err := s.apply(ctx, record)
-		s.applied.Pass(record)
+		err := m.apply(ctx, record)
+		m.applied.Pass(record)
 		// A small delta gives a whole row, so the input does not bound the window.
-		if err == nil && s.conflated.isFull() {
-			closed, err = true, s.closeWindow(ctx)
+		if err == nil && m.conflated.isFull() {
+			closed, err = true, m.closeWindow(ctx)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	if err := cmp.Or(s.reportTies(ctx, s.addError), s.expire(ctx)); err != nil {
+	if err := cmp.Or(m.reportTies(ctx, m.addError), m.expire(ctx)); err != nil {
 		return nil, err
 	}
 	now := time.Now()
-	evictAt := s.evict(now)
-	if err := s.checkMemory(); err != nil {
+	evictAt := m.evict(now)
+	if err := m.checkMemory(); err != nil {
 		return nil, err
 	}
 	// Readers wait for a build to catch up, so that closes the window.
-	justBuilt := s.session.CaughtUp() && s.run.MarkBuilt()
+	justBuilt := m.session.CaughtUp() && m.run.MarkBuilt()
 	// One that was closed early takes the rest of the step too, or the progress might never move.
-	held := s.window.Holds(!justBuilt && !closed && s.conflated.bytes > 0, now)
-	if s.session.Hold(held); !held {
-		if err := s.closeWindow(ctx); err != nil {
+	held := m.window.Holds(!justBuilt && !closed && m.conflated.bytes > 0, now)
+	if m.session.Hold(held); !held {
+		if err := m.closeWindow(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if s.session.CaughtUp() {
-		s.applied.ForgetEarlier()
+	if m.session.CaughtUp() {
+		m.applied.ForgetEarlier()
 	}
-	s.writeNotes()
-	s.session.WakeAt(s.window.NextStep(now, s.states.nextDeadline(), evictAt))
+	m.writeNotes()
+	m.session.WakeAt(m.window.NextStep(now, m.states.nextDeadline(), evictAt))
 	return nil, nil
 }
 
 // flushUpTo writes the output so far, which has every change to the keys up to a hash.
-func (s *maintainer) flushUpTo(ctx context.Context, upTo uint64) error {
-	if err := s.reportTies(ctx, s.run.Out.AddError); err != nil {
+func (m *maintainer) flushUpTo(ctx context.Context, upTo uint64) error {
+	if err := m.reportTies(ctx, m.run.Out.AddError); err != nil {
 		return err
 	}
-	return s.run.Out.Flush(ctx, func(last *kgo.Record) { s.applied.AppendMarks(last, upTo) })
+	return m.run.Out.Flush(ctx, func(last *kgo.Record) { m.applied.AppendMarks(last, upTo) })
 }
 
-func (s *maintainer) apply(ctx context.Context, record *kgo.Record) error {
-	if s.isForAnother(record) {
+func (m *maintainer) apply(ctx context.Context, record *kgo.Record) error {
+	if m.isForAnother(record) {
 		return nil
 	}
-	u, invalid, err := s.parse(ctx, record)
+	u, invalid, err := m.parse(ctx, record)
 	if err != nil {
 		return err
 	}
 	var state *keyState
 	var partition int32
-	rows, ties := len(s.rows), len(s.ties)
-	row := &s.rows[:rows+1][rows] // the step has room for one a record
+	rows, ties := len(m.rows), len(m.ties)
+	row := &m.rows[:rows+1][rows] // the step has room for one a record
 	if invalid == nil {
-		if partition = s.run.Out.PartitionOf(u.key); s.applied.AppliedEarlier(record, u.key, partition) {
+		if partition = m.run.Out.PartitionOf(u.key); m.applied.AppliedEarlier(record, u.key, partition) {
 			return nil
 		}
-		if state, invalid, err = s.resolve(ctx, row, u); err != nil {
+		if state, invalid, err = m.resolve(ctx, row, u); err != nil {
 			return err
 		}
 	}
 	switch {
 	case invalid == nil:
-		row.Topic, row.Partition = s.table.Name, partition
-		err = s.write(ctx, row, state)
-		s.applied.Take(record, partition)
+		row.Topic, row.Partition = m.table.Name, partition
+		err = m.write(ctx, row, state)
+		m.applied.Take(record, partition)
 	case errors.Is(invalid, errOutdated):
-		s.count(&s.counts.Outdated, s.run.Metrics.Outdated)
+		m.count(&m.counts.Outdated, m.run.Metrics.Outdated)
 		fallthrough
 	case errors.Is(invalid, errChanged):
-		s.applied.Take(record, partition)
+		m.applied.Take(record, partition)
 	default:
-		if s.ties = s.ties[:ties]; !s.applied.RejectedEarlier(u.Position) {
-			s.addError(s.run.Out.Rejection(record, invalid))
+		if m.ties = m.ties[:ties]; !m.applied.RejectedEarlier(u.Position) {
+			m.addError(m.run.Out.Rejection(record, invalid))
 		}
 	}
 	// A merged value that is not in the output would otherwise stay, unweighed, until the step ends.
-	if invalid != nil || s.table.Conflate > 0 {
+	if invalid != nil || m.table.Conflate > 0 {
 		*row = kgo.Record{}
 	} else {
-		s.rows = s.rows[:rows+1]
+		m.rows = m.rows[:rows+1]
 	}
 	return err
 }
 
-func (s *maintainer) addError(rejection *kgo.Record) {
-	if s.table.Conflate > 0 {
-		s.conflated.addError(rejection)
+func (m *maintainer) addError(rejection *kgo.Record) {
+	if m.table.Conflate > 0 {
+		m.conflated.addError(rejection)
 	} else {
-		s.run.Out.AddError(rejection)
+		m.run.Out.AddError(rejection)
 	}
 }
 
 // expire deletes the rows that are overdue. A backlog may still hold a delta or a version for one that is so by the clock.
-func (s *maintainer) expire(ctx context.Context) error {
-	horizon := s.session.Horizon().UnixMilli()
+func (m *maintainer) expire(ctx context.Context) error {
+	horizon := m.session.Horizon().UnixMilli()
 	for range maxStepExpiries {
-		due := s.states.expired(horizon)
+		due := m.states.expired(horizon)
 		if due == nil {
 			break
 		}
-		gone, row := due.afterExpiry(), s.run.Out.Address(rowheader.Tombstone([]byte(due.key), due.details.keySchema, rowheader.Expired))
+		gone, row := due.afterExpiry(), m.run.Out.Address(rowheader.Tombstone([]byte(due.key), due.details.keySchema, rowheader.Expired))
 		addVersion(row, gone.details.version)
-		s.applied.AddOrigin(row, gone.Origin)
-		if err := s.write(ctx, row, gone); err != nil {
+		m.applied.AddOrigin(row, gone.Origin)
+		if err := m.write(ctx, row, gone); err != nil {
 			return err
 		}
 	}
@@ -203,36 +203,36 @@ func (s *maintainer) expire(ctx context.Context) error {
 }
 
 // write takes an addressed row, and its key's new state. The source record that gave it must not be noted as applied before.
-func (s *maintainer) write(ctx context.Context, row *kgo.Record, state *keyState) error {
-	if s.states.put(state, 0); s.table.Conflate > 0 {
-		s.conflated.add(row)
+func (m *maintainer) write(ctx context.Context, row *kgo.Record, state *keyState) error {
+	if m.states.put(state, 0); m.table.Conflate > 0 {
+		m.conflated.add(row)
 		return nil
 	}
-	if !s.run.Out.HasRoom(row) {
-		written := s.run.Out.Rows
-		if err := s.flushUpTo(ctx, applied.AllKeys); err != nil {
+	if !m.run.Out.HasRoom(row) {
+		written := m.run.Out.Rows
+		if err := m.flushUpTo(ctx, applied.AllKeys); err != nil {
 			return err
 		}
 		for _, done := range written {
-			*done = kgo.Record{} // s.rows would keep its merged value until the step ends
+			*done = kgo.Record{} // m.rows would keep its merged value until the step ends
 		}
 	}
-	s.run.Out.Add(row)
+	m.run.Out.Add(row)
 	return nil
 }
 
 // recover takes in what earlier runs wrote after their checkpoint, which its notes do not show.
-func (s *maintainer) recover(ctx context.Context) error {
-	return s.applied.Recover(ctx, s.run.Cluster, func(row *kgo.Record, origin applied.Origin) {
+func (m *maintainer) recover(ctx context.Context) error {
+	return m.applied.Recover(ctx, m.run.Cluster, func(row *kgo.Record, origin applied.Origin) {
 		if origin.Source != applied.UnknownSource {
-			s.newest = max(s.newest, origin.Time)
+			m.newest = max(m.newest, origin.Time)
 		}
 		if _, own := headers.Last(row.Headers, headers.TTL); own {
-			s.session.Notes[ownTTLNote] = "yes"
+			m.session.Notes[ownTTLNote] = "yes"
 		}
 	}, func(rejected *kgo.Record) {
 		if last := len(rejected.Headers) - 1; last >= 0 && rejected.Headers[last].Key == tieHeader {
-			s.counts.Ties, _ = strconv.ParseInt(string(rejected.Headers[last].Value), 10, 64) // the maintainer wrote it
+			m.counts.Ties, _ = strconv.ParseInt(string(rejected.Headers[last].Value), 10, 64) // the maintainer wrote it
 		}
 	})
 }

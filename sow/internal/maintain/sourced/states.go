@@ -80,16 +80,16 @@ func newKeyStates(p retention) *keyStates {
 }
 
 // detailsOrZero accepts nil.
-func (r *keyState) detailsOrZero() details {
-	if r == nil || r.details == nil {
+func (k *keyState) detailsOrZero() details {
+	if k == nil || k.details == nil {
 		return details{}
 	}
-	return *r.details
+	return *k.details
 }
 
-func (r *keyState) cost() int64 {
-	cost := keyStateCost + len(r.key)
-	if d := r.details; d != nil {
+func (k *keyState) cost() int64 {
+	cost := keyStateCost + len(k.key)
+	if d := k.details; d != nil {
 		cost += detailsCost + len(d.value) + len(d.ownTTL) + len(d.keySchema) + d.version.Size()
 	}
 	return int64(cost)
@@ -108,33 +108,33 @@ func compareVersions(a, b expr.Value) int {
 
 // asOf is what a key has for a record of some time: its row may have expired by then, whether or not the
 // tombstone has been written, and a deleted row's version may have lapsed. It accepts nil.
-func (m *keyStates) asOf(r *keyState, at int64) *keyState {
-	if deadline := r.detailsOrZero().deadline; deadline != 0 && at >= deadline {
-		r = r.afterExpiry()
+func (ks *keyStates) asOf(k *keyState, at int64) *keyState {
+	if deadline := k.detailsOrZero().deadline; deadline != 0 && at >= deadline {
+		k = k.afterExpiry()
 	}
-	if r != nil && !r.IsLive() && r.details != nil && at-r.DeletedAt > m.keepDeletes {
-		return &keyState{key: r.key, Origin: r.Origin}
+	if k != nil && !k.IsLive() && k.details != nil && at-k.DeletedAt > ks.keepDeletes {
+		return &keyState{key: k.key, Origin: k.Origin}
 	}
-	return r
+	return k
 }
 
-func (r *keyState) afterExpiry() *keyState {
-	gone := &keyState{key: r.key, Origin: r.Origin, details: &details{version: r.details.version}}
-	gone.Kind, gone.DeletedAt = applied.Deleted, r.details.deadline
+func (k *keyState) afterExpiry() *keyState {
+	gone := &keyState{key: k.key, Origin: k.Origin, details: &details{version: k.details.version}}
+	gone.Kind, gone.DeletedAt = applied.Deleted, k.details.deadline
 	return gone
 }
 
 // stateOf is what to keep of one of the table's own records. It is nil if that is nothing.
-func (m *keyStates) stateOf(record *kgo.Record, from applied.Origin) *keyState {
-	if m.level == keepsRecent && !m.multiPartition {
+func (ks *keyStates) stateOf(record *kgo.Record, from applied.Origin) *keyState {
+	if ks.level == keepsRecent && !ks.multiPartition {
 		return nil
 	}
-	row := &keyState{key: string(record.Key), Origin: from}
-	if m.level == keepsRecent {
-		return row
+	k := &keyState{key: string(record.Key), Origin: from}
+	if ks.level == keepsRecent {
+		return k
 	}
 	var d details
-	lifetime := m.ttl
+	lifetime := ks.ttl
 	// The maintainer wrote these headers, or checked them.
 	for _, header := range record.Headers {
 		switch {
@@ -148,7 +148,7 @@ func (m *keyStates) stateOf(record *kgo.Record, from applied.Origin) *keyState {
 	}
 	if record.Value != nil {
 		written := rowheader.SourceTime(record)
-		if row.digest = rowheader.Digest(record, written); m.level == keepsValues {
+		if k.digest = rowheader.Digest(record, written); ks.level == keepsValues {
 			d.value = bytes.Clone(record.Value)
 		}
 		// A timestamp at the end of time would wrap round.
@@ -157,99 +157,99 @@ func (m *keyStates) stateOf(record *kgo.Record, from applied.Origin) *keyState {
 		}
 	}
 	if d.value != nil || d.deadline != 0 || !d.version.IsNull() {
-		row.details = new(d)
+		k.details = new(d)
 	}
-	return row
+	return k
 }
 
-// neededUntil is the latest timestamp of a record whose fate r could change.
-func (m *keyStates) neededUntil(r *keyState) (until int64) {
-	if r.IsLive() && m.level > keepsRecent {
+// neededUntil is the latest timestamp of a record whose fate k could change.
+func (ks *keyStates) neededUntil(k *keyState) (until int64) {
+	if k.IsLive() && ks.level > keepsRecent {
 		return forEver
 	}
-	if m.multiPartition && r.Source != applied.UnknownSource {
-		until = r.Time
+	if ks.multiPartition && k.Source != applied.UnknownSource {
+		until = k.Time
 	}
-	if !r.detailsOrZero().version.IsNull() {
-		until = max(until, min(r.DeletedAt, forEver-m.keepDeletes)+m.keepDeletes)
+	if !k.detailsOrZero().version.IsNull() {
+		until = max(until, min(k.DeletedAt, forEver-ks.keepDeletes)+ks.keepDeletes)
 	}
 	return until
 }
 
-// put accepts nil. It evicts r at once if that matters only before some time.
-func (m *keyStates) put(r *keyState, before int64) {
-	if r == nil {
+// put accepts nil. It evicts k at once if that matters only before some time.
+func (ks *keyStates) put(k *keyState, before int64) {
+	if k == nil {
 		return
 	}
-	if old := m.byKey[r.key]; old != nil {
-		if m.bytes -= old.cost(); old.detailsOrZero().deadline != 0 {
-			m.deadlines.Delete(old)
+	if old := ks.byKey[k.key]; old != nil {
+		if ks.bytes -= old.cost(); old.detailsOrZero().deadline != 0 {
+			ks.deadlines.Delete(old)
 		}
 	}
-	m.hasMerged = m.hasMerged || r.Kind == applied.Merged
-	until := m.neededUntil(r)
+	ks.hasMerged = ks.hasMerged || k.Kind == applied.Merged
+	until := ks.neededUntil(k)
 	if until < max(before, 1) {
-		delete(m.byKey, r.key)
-		m.evictedUpTo = max(m.evictedUpTo, until)
+		delete(ks.byKey, k.key)
+		ks.evictedUpTo = max(ks.evictedUpTo, until)
 		return
 	}
-	m.byKey[r.key], m.bytes, m.firstEvictable = r, m.bytes+r.cost(), min(m.firstEvictable, until)
-	if r.detailsOrZero().deadline != 0 {
-		m.deadlines.Set(r)
+	ks.byKey[k.key], ks.bytes, ks.firstEvictable = k, ks.bytes+k.cost(), min(ks.firstEvictable, until)
+	if k.detailsOrZero().deadline != 0 {
+		ks.deadlines.Set(k)
 	}
 }
 
 // setUnversionedDelete is for a delete with no version that was read after a later record. The key's next record stores it.
-func (m *keyStates) setUnversionedDelete(key string, at int64) {
-	if r := m.byKey[key]; r != nil && at > r.LastUnversioned() {
-		noted := *r
+func (ks *keyStates) setUnversionedDelete(key string, at int64) {
+	if k := ks.byKey[key]; k != nil && at > k.LastUnversioned() {
+		noted := *k
 		noted.UnversionedAt = at
-		m.put(&noted, 0)
+		ks.put(&noted, 0)
 	}
 }
 
 // unversionedDeletes gives what setUnversionedDelete has been told, which the topic lacks.
-func (m *keyStates) unversionedDeletes() map[string]int64 {
+func (ks *keyStates) unversionedDeletes() map[string]int64 {
 	times := map[string]int64{}
-	for key, r := range m.byKey {
-		if r.UnversionedAt != 0 {
-			times[key] = r.UnversionedAt
+	for key, k := range ks.byKey {
+		if k.UnversionedAt != 0 {
+			times[key] = k.UnversionedAt
 		}
 	}
 	return times
 }
 
 // evict drops what matters only before some time.
-func (m *keyStates) evict(before int64) {
-	had := len(m.byKey)
-	m.firstEvictable = forEver
-	for key, r := range m.byKey {
-		if until := m.neededUntil(r); until < before {
-			delete(m.byKey, key)
-			m.bytes, m.evictedUpTo = m.bytes-r.cost(), max(m.evictedUpTo, until)
+func (ks *keyStates) evict(before int64) {
+	had := len(ks.byKey)
+	ks.firstEvictable = forEver
+	for key, k := range ks.byKey {
+		if until := ks.neededUntil(k); until < before {
+			delete(ks.byKey, key)
+			ks.bytes, ks.evictedUpTo = ks.bytes-k.cost(), max(ks.evictedUpTo, until)
 		} else {
-			m.firstEvictable = min(m.firstEvictable, until)
+			ks.firstEvictable = min(ks.firstEvictable, until)
 		}
 	}
 	// A map never shrinks.
-	if len(m.byKey) < had/4 {
-		rows := make(map[string]*keyState, len(m.byKey))
-		maps.Copy(rows, m.byKey)
-		m.byKey = rows
+	if len(ks.byKey) < had/4 {
+		rows := make(map[string]*keyState, len(ks.byKey))
+		maps.Copy(rows, ks.byKey)
+		ks.byKey = rows
 	}
 }
 
 // expired gives a row whose time was up by then, or nil.
-func (m *keyStates) expired(at int64) *keyState {
-	if first, some := m.deadlines.Min(); some && first.details.deadline <= at {
+func (ks *keyStates) expired(at int64) *keyState {
+	if first, some := ks.deadlines.Min(); some && first.details.deadline <= at {
 		return first
 	}
 	return nil
 }
 
 // nextDeadline is zero if there is none.
-func (m *keyStates) nextDeadline() time.Time {
-	if first, found := m.deadlines.Min(); found {
+func (ks *keyStates) nextDeadline() time.Time {
+	if first, found := ks.deadlines.Min(); found {
 		return time.UnixMilli(first.details.deadline)
 	}
 	return time.Time{}

@@ -28,9 +28,9 @@ type tie struct {
 }
 
 // reportTies gives the errors topic each loser, before any row that replaces one is written.
-func (s *maintainer) reportTies(ctx context.Context, add func(*kgo.Record)) error {
-	ties := slices.DeleteFunc(s.ties, func(t tie) bool { return s.applied.RejectedEarlier(t.loser) })
-	if s.ties = nil; len(ties) == 0 {
+func (m *maintainer) reportTies(ctx context.Context, add func(*kgo.Record)) error {
+	ties := slices.DeleteFunc(m.ties, func(t tie) bool { return m.applied.RejectedEarlier(t.loser) })
+	if m.ties = nil; len(ties) == 0 {
 		return nil
 	}
 	waiting := make(map[applied.Position]tie, len(ties))
@@ -38,20 +38,20 @@ func (s *maintainer) reportTies(ctx context.Context, add func(*kgo.Record)) erro
 		waiting[t.loser] = t
 	}
 	report := func(record *kgo.Record, remark string) {
-		t, lost := waiting[s.applied.PositionOf(record)]
+		t, lost := waiting[m.applied.PositionOf(record)]
 		if !lost {
 			return
 		}
 		delete(waiting, t.loser)
-		s.count(&s.counts.Ties, s.run.Metrics.Ties)
+		m.count(&m.counts.Ties, m.run.Metrics.Ties)
 		record = worker.Clone(record)
-		rejection := s.run.Out.Rejection(record, fmt.Errorf(
+		rejection := m.run.Out.Rejection(record, fmt.Errorf(
 			"a tie: the key %.100q has a record with the same timestamp at offset %d of partition %d of %s, which counts as the later%s",
-			t.key, t.winner.Offset, t.winner.Number, s.session.Sources[t.winner.Source].Name, remark))
-		rowheader.Add(rejection, tieHeader, strconv.AppendInt(nil, s.counts.Ties, 10))
+			t.key, t.winner.Offset, t.winner.Number, m.session.Sources[t.winner.Source].Name, remark))
+		rowheader.Add(rejection, tieHeader, strconv.AppendInt(nil, m.counts.Ties, 10))
 		add(rejection)
 	}
-	for _, record := range s.in {
+	for _, record := range m.in {
 		report(record, "")
 	}
 	// The key states hold no records, so a loser of an earlier step is read again.
@@ -63,7 +63,7 @@ func (s *maintainer) reportTies(ctx context.Context, add func(*kgo.Record)) erro
 		}
 		spans[len(spans)-1].To = loser.Offset + 1
 	}
-	err := s.session.Reread(ctx, spans, func(record *kgo.Record) error {
+	err := m.session.Reread(ctx, spans, func(record *kgo.Record) error {
 		report(record, "")
 		return nil
 	})
@@ -71,7 +71,7 @@ func (s *maintainer) reportTies(ctx context.Context, add func(*kgo.Record)) erro
 		return err
 	}
 	for _, loser := range losers {
-		gone := &kgo.Record{Topic: s.session.Sources[loser.Source].Name, Partition: loser.Number, Offset: loser.Offset}
+		gone := &kgo.Record{Topic: m.session.Sources[loser.Source].Name, Partition: loser.Number, Offset: loser.Offset}
 		report(gone, "; Kafka has deleted the record, so it cannot be copied here")
 	}
 	return nil
