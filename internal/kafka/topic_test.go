@@ -15,6 +15,7 @@ import (
 	"penstock/internal/gate"
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
+	"penstock/proxy"
 )
 
 func TestADeploymentsNameIsInItsTopicsAndIds(t *testing.T) {
@@ -78,7 +79,7 @@ func TestLookingUpATopicDoesNotAllocate(t *testing.T) {
 	c := testkit.Connect(t, fake)
 	id := testkit.Must(c.Describe(testkit.Context(t), "t"))(t).ID
 	c.Own("test", "t")
-	access := gate.NewAccess(c, nil)
+	access := gate.AccessOf(c, new(proxy.Conn))
 	if n := testing.AllocsPerRun(1000, func() {
 		if name, _ := access.TopicName(id); !c.Owns(name) {
 			t.Fatalf("got %q", name)

@@ -33,7 +33,7 @@ func Check(ctx context.Context, cluster *kafka.Client, copies []Copy) (findings 
 	if err != nil {
 		return nil, false, err
 	}
-	e := newEvidence(newLineage(slices.Concat(copies, remembered)))
+	e := newKnownRights(newLineage(slices.Concat(copies, remembered)))
 	globs := e.sourceGlobs()
 	listed, err := cluster.List(ctx, func(topic string) bool { return e.isCopy(topic) || anyCovers(globs, topic) })
 	if err != nil {

@@ -4,21 +4,13 @@ import (
 	"encoding/binary"
 	"fmt"
 	"strings"
-	"unsafe"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
+	"penstock/internal/gate/fetches"
 	"penstock/proxy"
 	"penstock/wire"
-)
-
-// With either epoch, a Fetch names all its partitions, and the first asks for a session (KIP-227).
-// In a ShareFetch they open and close the session.
-const (
-	openingEpoch = 0
-	finalEpoch   = -1
 )
 
 // fetchSession is the session that a connection opened. Its later requests do not name their
@@ -28,23 +20,44 @@ type fetchSession struct {
 	copies map[string]bool
 }
 
-// fetch does not allocate, unless it opens a session, asks the broker or refuses.
+// fetch does not allocate, unless it opens a session, asks the broker or refuses. It reads the clock only for a copy.
 func (h *handler) fetch(r *proxy.Request) proxy.Verdict {
 	scan := wire.ScanFetch(r.Body(), r.Version())
-	session, full := h.fetchSession, scan.SessionEpoch == openingEpoch || scan.SessionEpoch == finalEpoch
+	session, full := h.fetchSession, fetches.IsFull(scan.SessionEpoch)
 	switch {
-	case scan.SessionEpoch == openingEpoch:
+	case scan.SessionEpoch == fetches.OpeningEpoch:
 		session = &fetchSession{copies: map[string]bool{}}
 	case full:
 		session = nil
 	case session == nil || session.id != scan.SessionID || len(session.copies) > maxCopies:
-		return endFetchSession(r)
+		return fetches.EndSession(r)
 	}
-	refused := false
-	for scan.Next() {
-		topic, refusal := h.name(unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)), scan.TopicID) // only looked up
+	refused := h.checkFetch(&scan, session)
+	if err := scan.Err(); err != nil {
+		return r.Close(fmt.Errorf("read a Fetch request: %w", err))
+	}
+	if verdict, ok := h.rights.finish(r); !ok {
+		return verdict
+	}
+	if refused {
+		if h.fetchSession = nil; full {
+			return h.refuseFetch(r)
+		}
+		return fetches.EndSession(r)
+	}
+	if h.fetchSession = session; scan.SessionEpoch == fetches.OpeningEpoch {
+		r.OnReplyStart(session.learnID)
+	}
+	return proxy.Forward
+}
+
+// checkFetch reports whether a topic of the request, or of its session if that is not nil, is refused.
+// It adds the request's copies to the session.
+func (h *handler) checkFetch(scan *wire.FetchScanner, session *fetchSession) (refused bool) {
+	for name, id := range fetches.Topics(scan) {
+		topic, refusal := h.rights.name(name, id)
 		refused = refused || refusal.Code != 0
-		if topic == "" || !h.edition.isCopy(topic) {
+		if topic == "" || !h.rights.revision.isCopy(topic) {
 			continue
 		}
 		if session == nil {
@@ -53,31 +66,16 @@ func (h *handler) fetch(r *proxy.Request) proxy.Verdict {
 			session.copies[strings.Clone(topic)] = true
 		}
 	}
-	if err := scan.Err(); err != nil {
-		return r.Close(fmt.Errorf("read a Fetch request: %w", err))
-	}
 	if session != nil {
 		for topic := range session.copies {
 			refused = h.refusesRead(topic) || refused
 		}
 	}
-	if verdict, ok := h.settle(r); !ok {
-		return verdict
-	}
-	if refused {
-		if h.fetchSession = nil; full {
-			return h.refuseFetch(r)
-		}
-		return endFetchSession(r)
-	}
-	if h.fetchSession = session; scan.SessionEpoch == openingEpoch {
-		r.OnReplyStart(session.learnID)
-	}
-	return proxy.Forward
+	return refused
 }
 
 func (h *handler) refusesRead(topic string) bool {
-	return h.judge(topic, [16]byte{}, kmsg.ACLOperationRead).Code != 0
+	return h.rights.check(topic, [16]byte{}, kmsg.ACLOperationRead).Code != 0
 }
 
 func (s *fetchSession) learnID(r *proxy.Reply) proxy.Verdict {
@@ -89,21 +87,15 @@ func (s *fetchSession) learnID(r *proxy.Reply) proxy.Verdict {
 	return proxy.Forward
 }
 
-// endFetchSession has the client send a full request, as after an eviction.
-func endFetchSession(r *proxy.Request) proxy.Verdict {
-	return r.Answer(&kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code})
-}
-
 // refuseFetch lets no session open, so that the client goes on naming what it was refused.
 func (h *handler) refuseFetch(r *proxy.Request) proxy.Verdict {
-	decoded, err := r.Decode()
-	request, ok := decoded.(*kmsg.FetchRequest)
-	if !ok || err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[*kmsg.FetchRequest](r)
+	if request == nil {
+		return verdict
 	}
-	request.SessionEpoch = finalEpoch
+	request.SessionEpoch = fetches.FinalEpoch
 	return withhold(h, r, request, &request.Topics, func(t kmsg.FetchRequestTopic) gate.Refusal {
-		return h.judge(t.Topic, t.TopicID, kmsg.ACLOperationRead)
+		return h.rights.check(t.Topic, t.TopicID, kmsg.ACLOperationRead)
 	}, func(reply *kmsg.FetchResponse, t kmsg.FetchRequestTopic, why gate.Refusal) {
 		topic := kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, asked := range t.Partitions {

@@ -8,5 +8,5 @@ import (
 
 func TestStoredCopiesAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
-	testkit.ExpectStored(samples, samples.State(), collection(), "orders.sow")
+	testkit.ExpectStored(samples, samples.State(), storedRecords(), "orders.sow")
 }

@@ -1,4 +1,4 @@
-// Package copies keeps a topic that holds another's records, such as a table or a queue, as closed
+// Package copies keeps a topic that holds another's records as closed
 // as that source, unless the copy has an ACL of its own. Kafka would otherwise open it to all under
 // allow.everyone.if.no.acl.found. The broker decides, on the client's own connection.
 //
@@ -26,12 +26,12 @@ import (
 
 // Guard is the interceptor. It belongs before those that serve or edit reads.
 type Guard struct {
-	cluster *kafka.Client
-	control *control.Log
-	logger  *zap.Logger
-	acls    aclCache
-	changed wake.Signal
-	edition atomic.Pointer[edition]
+	cluster  *kafka.Client
+	control  *control.Log
+	logger   *zap.Logger
+	acls     aclCache
+	changed  wake.Signal
+	revision atomic.Pointer[revision]
 
 	mu      sync.Mutex
 	byOwner map[string][]Copy
@@ -40,16 +40,16 @@ type Guard struct {
 	recordedAt *control.State
 	// unsecured is set while the cluster is known to have no authorizer.
 	unsecured bool
-	// topics and matches are from the last survey.
+	// topics and matches are from the last refresh.
 	topics  map[string]kafka.Topic
 	matches map[setting.Pattern][]string
 }
 
-// edition is the lineage that is in force.
-type edition struct {
+// revision is the lineage that is in force.
+type revision struct {
 	*lineage
 	enforced bool
-	// current ends when there is another edition.
+	// current ends when there is another revision.
 	current context.Context
 	end     context.CancelFunc
 }
@@ -59,7 +59,7 @@ func New(cluster *kafka.Client, log *control.Log, logger *zap.Logger) *Guard {
 	g := &Guard{cluster: cluster, control: log, logger: logger, acls: aclCache{cluster: cluster}, changed: wake.New(), byOwner: map[string][]Copy{}}
 	g.update(func() { g.records, g.recordedAt = records{}, log.State() })
 	log.OnChange(func(change control.Change) {
-		if change.Touches(collection().Prefix) {
+		if change.Touches(storedRecords().Prefix) {
 			read := readRecords(change.State, logger)
 			g.update(func() { g.records, g.recordedAt = read, change.State })
 		} else if !change.Proxies {
@@ -79,24 +79,24 @@ func (g *Guard) Register(owner string, copies []Copy) {
 // defined needs mu.
 func (g *Guard) defined() []Copy { return slices.Concat(slices.Collect(maps.Values(g.byOwner))...) }
 
-// update makes a change under mu, and puts a new edition in force if that differs.
+// update makes a change under mu, and puts a new revision in force if that differs.
 func (g *Guard) update(change func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	change()
-	next := &edition{lineage: newLineage(append(g.defined(), g.records.copies(g.topics)...))}
+	next := &revision{lineage: newLineage(append(g.defined(), g.records.copies(g.topics)...))}
 	next.enforced = !g.unsecured && !next.empty()
 	for _, glob := range next.sourceGlobs() {
 		if names, listed := g.matches[glob]; listed {
 			next.matches[glob] = names
 		}
 	}
-	before := g.edition.Load()
+	before := g.revision.Load()
 	if before != nil && before.enforced == next.enforced && reflect.DeepEqual(before.lineage, next.lineage) {
 		return
 	}
 	next.current, next.end = context.WithCancel(context.Background())
-	if g.edition.Store(next); before != nil {
+	if g.revision.Store(next); before != nil {
 		before.end()
 	}
 }
@@ -105,7 +105,7 @@ func (g *Guard) update(change func()) {
 func (g *Guard) Wants(key kmsg.Key) proxy.Interest {
 	switch key {
 	case kmsg.Fetch, kmsg.ShareFetch, kmsg.ListOffsets, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.OffsetDelete:
-		if g.edition.Load().enforced {
+		if g.revision.Load().enforced {
 			return proxy.Whole
 		}
 	default:
@@ -113,7 +113,7 @@ func (g *Guard) Wants(key kmsg.Key) proxy.Interest {
 	return proxy.Ignore
 }
 
-// Open begins to judge a connection's reads.
+// Open begins to check a connection's reads.
 func (g *Guard) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{rights: rights{guard: g, conn: conn, access: gate.NewAccess(g.cluster, conn)}}
+	return &handler{rights: rights{guard: g, conn: conn, access: gate.AccessOf(g.cluster, conn)}}
 }

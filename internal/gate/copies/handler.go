@@ -11,59 +11,59 @@ import (
 )
 
 type handler struct {
-	rights
+	rights       rights
 	fetchSession *fetchSession
 	shareSession shareSession
 }
 
-func (h *handler) Close() { h.close() }
+func (h *handler) Close() { h.rights.close() }
 
 func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	switch {
-	case h.asking:
+	case h.rights.asking:
 		return proxy.Park
-	case h.failure != nil:
-		return r.Close(fmt.Errorf("cannot tell whether the client may read a copy: %w", h.failure))
+	case h.rights.failure != nil:
+		return r.Close(fmt.Errorf("cannot tell whether the client may read a copy: %w", h.rights.failure))
 	}
-	if h.begin() {
+	if h.rights.begin() {
 		h.fetchSession = nil // it may hold a topic that has become a copy
 	}
 	verdict := h.dispatch(r)
 	if verdict != proxy.Park {
-		h.began = time.Time{}
+		h.rights.began = time.Time{}
 	}
 	return verdict
 }
 
 func (h *handler) dispatch(r *proxy.Request) proxy.Verdict {
-	if h.conn.InProcess() || !h.edition.enforced {
+	if h.rights.conn.InProcess() || !h.rights.revision.enforced {
 		return proxy.Forward
 	}
 	if r.Key() == kmsg.Fetch {
 		return h.fetch(r)
 	}
-	decoded, err := r.Decode()
-	if err != nil {
-		return r.Close(err)
+	decoded, verdict := proxy.DecodeRequest[kmsg.Request](r)
+	if decoded == nil {
+		return verdict
 	}
 	switch request := decoded.(type) {
 	case *kmsg.ShareFetchRequest:
 		return h.shareFetch(r, request)
 	case *kmsg.ListOffsetsRequest:
 		return withhold(h, r, request, &request.Topics, func(t kmsg.ListOffsetsRequestTopic) gate.Refusal {
-			return h.judge(t.Topic, [16]byte{}, kmsg.ACLOperationDescribe)
+			return h.rights.check(t.Topic, [16]byte{}, kmsg.ACLOperationDescribe)
 		}, refuseListOffsets)
-	case *kmsg.OffsetCommitRequest: // which in a queue acknowledges jobs
+	case *kmsg.OffsetCommitRequest: // a commit may acknowledge records for others
 		return withhold(h, r, request, &request.Topics, func(t kmsg.OffsetCommitRequestTopic) gate.Refusal {
-			return h.judge(t.Topic, t.TopicID, kmsg.ACLOperationRead)
+			return h.rights.check(t.Topic, t.TopicID, kmsg.ACLOperationRead)
 		}, refuseCommit)
 	case *kmsg.TxnOffsetCommitRequest:
 		return withhold(h, r, request, &request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) gate.Refusal {
-			return h.judge(t.Topic, t.TopicID, kmsg.ACLOperationRead)
+			return h.rights.check(t.Topic, t.TopicID, kmsg.ACLOperationRead)
 		}, refuseTxnCommit)
 	case *kmsg.OffsetDeleteRequest:
 		return withhold(h, r, request, &request.Topics, func(t kmsg.OffsetDeleteRequestTopic) gate.Refusal {
-			return h.judge(t.Topic, [16]byte{}, kmsg.ACLOperationRead)
+			return h.rights.check(t.Topic, [16]byte{}, kmsg.ACLOperationRead)
 		}, refuseOffsetDelete)
 	}
 	return proxy.Forward
@@ -71,16 +71,16 @@ func (h *handler) dispatch(r *proxy.Request) proxy.Verdict {
 
 // withhold is gate.Withhold, once every topic has been decided.
 func withhold[Topic any, Reply kmsg.Response](
-	h *handler, r *proxy.Request, request kmsg.Request, topics *[]Topic, judge func(Topic) gate.Refusal, refuse func(Reply, Topic, gate.Refusal),
+	h *handler, r *proxy.Request, request kmsg.Request, topics *[]Topic, check func(Topic) gate.Refusal, refuse func(Reply, Topic, gate.Refusal),
 ) proxy.Verdict {
 	refusals := make([]gate.Refusal, len(*topics))
 	for i, topic := range *topics {
-		refusals[i] = judge(topic)
+		refusals[i] = check(topic)
 	}
-	if verdict, ok := h.settle(r); !ok {
+	if verdict, ok := h.rights.finish(r); !ok {
 		return verdict
 	}
-	// Judging again could meet an answer about a topic id that has expired meanwhile.
+	// Checking again could meet an answer about a topic id that has expired meanwhile.
 	return gate.Withhold(r, request, topics, func(Topic) (next gate.Refusal) {
 		next, refusals = refusals[0], refusals[1:]
 		return next

@@ -53,7 +53,7 @@ func (l *lineage) isCopy(topic string) bool {
 
 // globCovers leaves out the topics of Kafka and of Penstock, which nothing reads or writes by a glob.
 func globCovers(glob setting.Pattern, topic string) bool {
-	return glob.Match(topic) && !strings.HasPrefix(topic, "__") && !strings.HasPrefix(topic, "_penstock.")
+	return glob.Match(topic) && !strings.HasPrefix(topic, "__") && !strings.HasPrefix(topic, kafka.InternalPrefix)
 }
 
 func anyCovers(globs []setting.Pattern, topic string) bool {

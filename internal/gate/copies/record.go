@@ -26,15 +26,15 @@ type record struct {
 // records is keyed by the copy's name.
 type records map[string]record
 
-func collection() control.Collection[record] {
+func storedRecords() control.Collection[record] {
 	return control.Collection[record]{Prefix: "copy/", Format: 1}
 }
 
 // readRecords leaves out, and logs, those that it cannot read.
 func readRecords(state *control.State, logger *zap.Logger) records {
 	all := records{}
-	for _, name := range collection().Names(state) {
-		if r, err := collection().Get(state, name); err != nil {
+	for _, name := range storedRecords().Names(state) {
+		if r, err := storedRecords().Get(state, name); err != nil {
 			logger.Error("a copy's sources cannot be read", zap.Error(err))
 		} else {
 			all[name] = *r
@@ -77,9 +77,9 @@ func (all records) revised(wanted map[string][]setting.Pattern, topics map[strin
 		if delete(next, name); wanted[name] != nil {
 			continue // it is being rebuilt
 		}
-		for heir, r := range next {
+		for derived, r := range next {
 			if slices.Contains(r.Sources, setting.Pattern(name)) {
-				next[heir] = r.with(r.TopicID, sources...)
+				next[derived] = r.with(r.TopicID, sources...)
 			}
 		}
 	}
@@ -95,15 +95,15 @@ func (all records) revised(wanted map[string][]setting.Pattern, topics map[strin
 // that its definition names only by a glob.
 func (g *Guard) Remember(ctx context.Context, topic kafka.Topic, source string) error {
 	plan := func(_ control.ProxyID, state *control.State) (control.Command, error) {
-		stored, err := collection().Get(state, topic.Name)
+		stored, err := storedRecords().Get(state, topic.Name)
 		if err != nil {
 			return control.Command{}, err
 		} else if stored == nil {
 			stored = new(record)
 		}
-		return collection().Set(state, topic.Name, new(stored.with(topic.HexID(), setting.Pattern(source)))), nil
+		return storedRecords().Set(state, topic.Name, new(stored.with(topic.HexID(), setting.Pattern(source)))), nil
 	}
-	if command, err := plan("", g.control.State()); !g.edition.Load().enforced || err == nil && len(command.Put) == 0 {
+	if command, err := plan("", g.control.State()); !g.revision.Load().enforced || err == nil && len(command.Put) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -32,15 +32,15 @@ type decision struct {
 }
 
 // rights decides for one connection. A pass over a request notes the copies that lack a decision,
-// and settle then asks about them all together.
+// and finish then asks about them all together.
 type rights struct {
-	guard   *Guard
-	conn    *proxy.Conn
-	access  *gate.Access
-	edition *edition
+	guard    *Guard
+	conn     *proxy.Conn
+	access   *gate.Access
+	revision *revision
 
 	decisions map[string]decision
-	// began is when the request in hand was first seen, or zero between requests. No
+	// began is when the request in hand first met a copy, or zero. No
 	// decision expires while a request waits for others.
 	began      time.Time
 	undecided  map[string]bool
@@ -52,14 +52,9 @@ type rights struct {
 
 // begin starts a pass. It reports whether the copies have changed since the last.
 func (r *rights) begin() (changed bool) {
-	if r.began.IsZero() {
-		if r.began = time.Now(); len(r.decisions) > maxCopies {
-			clear(r.decisions)
-		}
-	}
-	current := r.guard.edition.Load()
-	if changed = current != r.edition; changed {
-		r.edition, r.decisions = current, map[string]decision{}
+	current := r.guard.revision.Load()
+	if changed = current != r.revision; changed {
+		r.revision, r.decisions = current, map[string]decision{}
 	}
 	r.undecided, r.resolving = nil, false
 	return changed
@@ -79,11 +74,16 @@ func (r *rights) name(topic string, id [16]byte) (string, gate.Refusal) {
 	return topic, gate.Refusal{Code: answer.Code()}
 }
 
-// judge counts only if settle then says so. It does not keep topic.
-func (r *rights) judge(topic string, id [16]byte, operation kmsg.ACLOperation) gate.Refusal {
+// check gives a refusal that counts only if finish then says so. It does not keep topic.
+func (r *rights) check(topic string, id [16]byte, operation kmsg.ACLOperation) gate.Refusal {
 	topic, refusal := r.name(topic, id)
-	if topic == "" || len(topic) > setting.MaxTopicLength || !r.edition.isCopy(topic) {
+	if topic == "" || len(topic) > setting.MaxTopicLength || !r.revision.isCopy(topic) {
 		return refusal
+	}
+	if r.began.IsZero() {
+		if r.began = time.Now(); len(r.decisions) > maxCopies {
+			clear(r.decisions)
+		}
 	}
 	switch d := r.decisions[topic]; {
 	case r.began.After(d.expires):
@@ -99,8 +99,8 @@ func (r *rights) judge(topic string, id [16]byte, operation kmsg.ACLOperation) g
 	return refusal
 }
 
-// settle ends a pass. If it is not ok, return the verdict.
-func (r *rights) settle(request *proxy.Request) (_ proxy.Verdict, ok bool) {
+// finish ends a pass. If it is not ok, return the verdict.
+func (r *rights) finish(request *proxy.Request) (_ proxy.Verdict, ok bool) {
 	switch {
 	case len(r.undecided) > maxCopies:
 		return request.Close(fmt.Errorf("a request names more than %d topics that are copies of others", maxCopies)), false
@@ -111,19 +111,19 @@ func (r *rights) settle(request *proxy.Request) (_ proxy.Verdict, ok bool) {
 	}
 	copies := slices.Collect(maps.Keys(r.undecided))
 	for _, topic := range copies {
-		if _, listed := r.edition.sources(topic, everyStep); !listed {
+		if _, listed := r.revision.sources(topic, everyStep); !listed {
 			r.close()
-			r.stopWaking = context.AfterFunc(r.edition.current, func() { r.conn.Resume(nil) })
+			r.stopWaking = context.AfterFunc(r.revision.current, func() { r.conn.Resume(nil) })
 			return proxy.Park, false
 		}
 	}
 	r.asking = true
-	r.ask(newEvidence(r.edition.lineage), copies)
+	r.ask(newKnownRights(r.revision.lineage), copies)
 	return proxy.Park, false
 }
 
 // ask goes on until it has decided. It ends off the present call, so the parked request is offered again.
-func (r *rights) ask(e *evidence, copies []string) {
+func (r *rights) ask(e *knownRights, copies []string) {
 	if names := e.unasked(copies); len(names) > 0 {
 		r.conn.Ask(kafka.TopicRightsRequest(names...), func(reply kmsg.Response) {
 			e.learn(names, reply)
@@ -144,7 +144,7 @@ func (r *rights) ask(e *evidence, copies []string) {
 	})
 }
 
-func (r *rights) decide(e *evidence, copies []string) {
+func (r *rights) decide(e *knownRights, copies []string) {
 	r.asking = false
 	now := time.Now()
 	for _, topic := range copies {

@@ -9,6 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/gate/fetches"
+	"penstock/internal/kafka"
 	"penstock/proxy"
 )
 
@@ -23,23 +25,16 @@ type shareSession struct {
 
 type sharedTopic struct {
 	partitions map[int32]bool
-	judged     bool
+	checked    bool
 	code       int16 // of the refusal
 }
 
-func orEmpty(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
-}
-
 func (h *handler) shareFetch(r *proxy.Request, request *kmsg.ShareFetchRequest) proxy.Verdict {
-	s, group, member := &h.shareSession, orEmpty(request.GroupID), orEmpty(request.MemberID)
+	s, group, member := &h.shareSession, kafka.OrEmpty(request.GroupID), kafka.OrEmpty(request.MemberID)
 	switch {
-	case request.ShareSessionEpoch == finalEpoch:
+	case request.ShareSessionEpoch == fetches.FinalEpoch:
 		return proxy.Forward // it only acknowledges
-	case request.ShareSessionEpoch == openingEpoch:
+	case request.ShareSessionEpoch == fetches.OpeningEpoch:
 		*s = shareSession{group, member, map[[16]byte]*sharedTopic{}}
 	case s.topics == nil || s.group != group || s.member != member:
 		return s.end(r)
@@ -49,17 +44,17 @@ func (h *handler) shareFetch(r *proxy.Request, request *kmsg.ShareFetchRequest) 
 	}
 	codes := make(map[[16]byte]int16, len(s.topics))
 	for id := range s.topics {
-		codes[id] = h.judge("", id, kmsg.ACLOperationRead).Code
+		codes[id] = h.rights.check("", id, kmsg.ACLOperationRead).Code
 	}
-	if verdict, ok := h.settle(r); !ok {
+	if verdict, ok := h.rights.finish(r); !ok {
 		return verdict
 	}
 	var refused []kmsg.ShareFetchResponseTopic
 	for id, topic := range s.topics {
-		if topic.judged && (topic.code == 0) != (codes[id] == 0) {
+		if topic.checked && (topic.code == 0) != (codes[id] == 0) {
 			return s.end(r)
 		}
-		if topic.judged, topic.code = true, codes[id]; topic.code != 0 {
+		if topic.checked, topic.code = true, codes[id]; topic.code != 0 {
 			refused = append(refused, topic.refusal(id, request))
 		}
 	}

@@ -65,9 +65,9 @@ func filter(p *kmsg.FetchResponseTopicPartition, from int64, committed bool) fil
 	return f
 }
 
-// filler moves a client from one offset to another, and gives it no record. It is
+// gapBatch moves a client from one offset to another, and gives it no record. It is
 // no marker, whose offset librdkafka would commit ahead of records not yet polled.
-func filler(from, to int64, version int16) []byte {
+func gapBatch(from, to int64, version int16) []byte {
 	header := kmsg.RecordBatch{FirstOffset: from, FirstTimestamp: -1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
 	var b records.Builder
 	if version < firstEmptyBatchVersion && from > 0 {

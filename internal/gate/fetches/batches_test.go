@@ -124,7 +124,7 @@ func TestAnExtendedBatchHasTheEpochOfItsLastOffsetAndStaysCorruptIfItWas(t *test
 func TestAFillerMovesAClientAndGivesItNothing(t *testing.T) {
 	for _, version := range []int16{4, 10, 11, 17} {
 		for _, from := range []int64{0, 1, 19} {
-			if got, next := readAll(t, filler(from, 25, version), from); got != nil || next != 25 {
+			if got, next := readAll(t, gapBatch(from, 25, version), from); got != nil || next != 25 {
 				t.Errorf("v%d from %d: got %v up to %d", version, from, got, next)
 			}
 		}

@@ -1,7 +1,7 @@
-// Package fetches edits what consumers fetch from the topics that features
-// register. A reply leaves out some offsets, such as transaction markers, aborted
-// records and the rows that a snapshot replaces, and the client still moves past
-// them. It is the one interceptor that follows fetch sessions.
+// Package fetches edits what consumers fetch from the topics that are
+// registered. A reply leaves out some offsets, such as transaction markers, aborted
+// records and the records that a snapshot replaces, and the client still moves past
+// them.
 //
 // An Editor is safe for any goroutine. A handler, with its session and its gaps,
 // belongs to its connection's loop.
@@ -80,7 +80,7 @@ func (e *Editor) Wants(key kmsg.Key) proxy.Interest {
 
 // Open begins to follow a connection's fetches.
 func (e *Editor) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{editor: e, conn: conn, access: gate.NewAccess(e.cluster, conn), snapshots: e.source.Open(conn)}
+	return &handler{editor: e, conn: conn, access: gate.AccessOf(e.cluster, conn), snapshots: e.source.Open(conn)}
 }
 
 // topicSet is never changed.

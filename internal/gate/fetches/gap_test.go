@@ -18,9 +18,9 @@ func newReader(editor *Editor) reader {
 
 func (r reader) gets(offset, end int64, code int16, batch []byte) {
 	ref := partitionRef{topicRef: topicRef{name: "out"}}
-	at := place{topic: "out", asked: kmsg.FetchRequestTopicPartition{FetchOffset: offset}, sent: r.gaps[ref].pass(offset)}
-	x := &exchange{handler: r.handler, request: &kmsg.FetchRequest{IsolationLevel: readCommitted}, edited: map[partitionRef]place{ref: at}}
-	edit := replyEdit{exchange: x, now: time.Now()}
+	at := position{topic: "out", asked: kmsg.FetchRequestTopicPartition{FetchOffset: offset}, sent: r.gaps[ref].pass(offset)}
+	x := &editedFetch{handler: r.handler, request: &kmsg.FetchRequest{IsolationLevel: readCommitted}, edited: map[partitionRef]position{ref: at}}
+	edit := replyEdit{fetch: x, now: time.Now()}
 	edit.partition(ref, &kmsg.FetchResponseTopicPartition{ErrorCode: code, HighWatermark: end, LastStableOffset: end, PreferredReadReplica: -1, RecordBatches: batch})
 }
 

@@ -2,9 +2,7 @@ package fetches
 
 import (
 	"fmt"
-	"unsafe"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
@@ -14,8 +12,7 @@ import (
 
 const (
 	// Older fetches know neither record batches nor transactions.
-	firstBatchVersion   = 4
-	firstTopicIDVersion = 13
+	firstBatchVersion = 4
 
 	readCommitted = 1
 )
@@ -30,7 +27,7 @@ type handler struct {
 	// gaps has the gap at which the last reply ended, for each partition that has
 	// one. KafkaJS, sarama and kafka-python ask for those offsets again.
 	gaps map[partitionRef]lastReply
-	// committedNext has the next fetch go as read_committed: see exchange.chooseIsolation.
+	// committedNext has the next fetch go as read_committed: see editedFetch.chooseIsolation.
 	committedNext bool
 	listing       *listing
 	share         *shareFetch
@@ -49,14 +46,14 @@ type lastReply struct {
 
 func (h *handler) Close() { h.snapshots.Close() }
 
-// route is the way that a fetch takes.
-type route int8
+// handling is what a fetch needs.
+type handling int8
 
 const (
-	passOn      route = iota // untouched, with a reply that is streamed
-	awaitTopic               // a topic id is being resolved
-	lostSession              // it is in a session that this connection did not open
-	lookCloser               // a registered topic may have a part in it
+	passOn      handling = iota // untouched, with a reply that is streamed
+	awaitTopic                  // a topic id is being resolved
+	lostSession                 // it is in a session that this connection did not open
+	needsEdit                   // a registered topic may have a part in it
 )
 
 func (h *handler) Request(r *proxy.Request) proxy.Verdict {
@@ -73,45 +70,44 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		return proxy.Forward
 	}
 	scan := wire.ScanFetch(r.Body(), r.Version())
-	switch way := h.route(&scan, r.Version()); {
-	case way == awaitTopic:
+	switch need := h.classify(&scan, r.Version()); {
+	case need == awaitTopic:
 		return proxy.Park
 	case scan.Err() != nil:
 		return r.Close(fmt.Errorf("read a Fetch request: %w", scan.Err()))
-	case way == lostSession:
+	case need == lostSession:
 		return h.endSession(r, scan.SessionID)
-	case way == passOn:
+	case need == passOn:
 		return proxy.Forward
 	}
-	decoded, err := r.Decode()
-	request, ok := decoded.(*kmsg.FetchRequest)
-	if !ok || err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[*kmsg.FetchRequest](r)
+	if request == nil {
+		return verdict
 	}
 	return h.edit(r, request)
 }
 
-// route runs for every fetch, so it does not allocate.
-func (h *handler) route(scan *wire.FetchScanner, version int16) route {
+// classify runs for every fetch, so it does not allocate.
+func (h *handler) classify(scan *wire.FetchScanner, version int16) handling {
 	if current := h.editor.topics.Load(); current != h.topics {
 		h.topics, h.gaps = current, nil
 		h.session.abandon(h.session.id)
 	}
 	involved := h.session.state == proxySession || h.session.orphan != 0
-	for scan.Next() {
-		name, answer := unsafe.String(unsafe.SliceData(scan.Topic), len(scan.Topic)), gate.Granted // only looked up
-		if version >= firstTopicIDVersion {
-			if name, answer = h.access.TopicName(scan.TopicID); answer == gate.Pending {
+	for name, id := range Topics(scan) {
+		answer := gate.Granted
+		if version >= wire.FirstTopicIDVersion {
+			if name, answer = h.access.TopicName(id); answer == gate.Pending {
 				return awaitTopic
 			}
 		}
 		involved = involved || answer != gate.Granted || h.topics.has(name)
 	}
-	switch full := isFull(scan.SessionEpoch); {
+	switch full := IsFull(scan.SessionEpoch); {
 	case !full && !h.session.admits(scan.SessionID, scan.SessionEpoch, version):
 		return lostSession
 	case involved || !full && len(h.session.edited) > 0:
-		return lookCloser
+		return needsEdit
 	case full:
 		h.session.restart(scan.SessionEpoch, version)
 	}
@@ -119,17 +115,13 @@ func (h *handler) route(scan *wire.FetchScanner, version int16) route {
 	return passOn
 }
 
-// endSession makes the client send a full request, as a broker does after it has
-// evicted a session.
 func (h *handler) endSession(r *proxy.Request, id int32) proxy.Verdict {
 	h.session.abandon(id)
-	reply := kmsg.NewPtrFetchResponse()
-	reply.ErrorCode = kerr.FetchSessionIDNotFound.Code
-	return r.Answer(reply)
+	return EndSession(r)
 }
 
 func (h *handler) edit(r *proxy.Request, request *kmsg.FetchRequest) proxy.Verdict {
-	full := isFull(request.SessionEpoch)
+	full := IsFull(request.SessionEpoch)
 	if !full && h.session.state == proxySession {
 		// Merging again, after a park, changes nothing.
 		if h.session.merge(request) > maxSessionPartitions {
@@ -137,7 +129,7 @@ func (h *handler) edit(r *proxy.Request, request *kmsg.FetchRequest) proxy.Verdi
 		}
 		request.Topics, request.ForgottenTopics = h.session.whole(), nil
 	}
-	x := h.survey(request)
+	x := h.locate(request)
 	if h.snapshots.Preparing() {
 		return proxy.Park
 	}
@@ -148,7 +140,7 @@ func (h *handler) edit(r *proxy.Request, request *kmsg.FetchRequest) proxy.Verdi
 		h.continueBrokerSession(x)
 	case h.session.state == proxySession && (x.snapshots || h.snapshots.Serving()):
 		x.sessionID, x.changed = h.session.id, true
-		request.SessionID, request.SessionEpoch = 0, sessionlessEpoch
+		request.SessionID, request.SessionEpoch = 0, FinalEpoch
 	default:
 		return h.endSession(r, request.SessionID)
 	}
@@ -159,14 +151,14 @@ func (h *handler) edit(r *proxy.Request, request *kmsg.FetchRequest) proxy.Verdi
 	return x.forward(r)
 }
 
-func (h *handler) openSession(x *exchange) {
+func (h *handler) openSession(x *editedFetch) {
 	request := x.request
 	if id := h.session.toClose(request.SessionID); id != request.SessionID {
 		request.SessionID, x.changed = id, true
 	}
-	if x.snapshots && request.SessionEpoch == openingEpoch {
+	if x.snapshots && request.SessionEpoch == OpeningEpoch {
 		h.session.takeOver(request)
-		x.sessionID, request.SessionEpoch = h.session.id, sessionlessEpoch
+		x.sessionID, request.SessionEpoch = h.session.id, FinalEpoch
 		return
 	}
 	h.session.restart(request.SessionEpoch, request.Version)
@@ -174,7 +166,7 @@ func (h *handler) openSession(x *exchange) {
 }
 
 // continueBrokerSession adds the partitions that the request does not name again.
-func (h *handler) continueBrokerSession(x *exchange) {
+func (h *handler) continueBrokerSession(x *editedFetch) {
 	for ref, before := range h.session.edited {
 		if _, named := x.edited[ref]; !named {
 			before.inRequest = nil
@@ -191,13 +183,13 @@ func (h *handler) continueBrokerSession(x *exchange) {
 	}
 }
 
-// survey finds the registered topics among a request's partitions, and their snapshots.
-func (h *handler) survey(request *kmsg.FetchRequest) *exchange {
-	x := &exchange{handler: h, request: request, edited: map[partitionRef]place{}, unresolved: map[topicRef]bool{}}
+// locate finds the registered topics among a request's partitions, and their snapshots.
+func (h *handler) locate(request *kmsg.FetchRequest) *editedFetch {
+	x := &editedFetch{handler: h, request: request, edited: map[partitionRef]position{}, unresolved: map[topicRef]bool{}}
 	fromReplica := request.ReplicaID >= 0 || request.ReplicaState.ID >= 0
 	for _, t := range request.Topics {
 		topic, name, named := topicRef{t.Topic, t.TopicID}, t.Topic, true
-		if request.Version >= firstTopicIDVersion {
+		if request.Version >= wire.FirstTopicIDVersion {
 			name, named = h.editor.cluster.TopicName(t.TopicID)
 		}
 		if !named {
@@ -208,7 +200,7 @@ func (h *handler) survey(request *kmsg.FetchRequest) *exchange {
 			continue
 		}
 		for i, p := range t.Partitions {
-			at := place{topic: name, asked: p, inRequest: &t.Partitions[i]}
+			at := position{topic: name, asked: p, inRequest: &t.Partitions[i]}
 			if !fromReplica {
 				at.snapshot = h.snapshots.Locate(name, p.Partition, p.FetchOffset)
 			}

@@ -45,25 +45,25 @@ func TestAFetchThatNamesNoRegisteredTopicIsPassedOnWithoutAllocating(t *testing.
 	}
 	editor.Register("test", "table", "routed-*")
 	for _, version := range []int16{4, 12, 17} {
-		h := &handler{editor: editor, access: gate.NewAccess(client, nil)}
-		route := func(topic string, session, epoch int32) (way route, allocations float64) {
+		h := &handler{editor: editor, access: gate.AccessOf(client, new(proxy.Conn))}
+		classify := func(topic string, session, epoch int32) (way handling, allocations float64) {
 			request := kmsg.NewPtrFetchRequest()
 			request.Version, request.SessionID, request.SessionEpoch = version, session, epoch
 			request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, TopicID: ids[topic], Partitions: make([]kmsg.FetchRequestTopicPartition, 3)}}
 			body := request.AppendTo(nil)
 			allocations = testing.AllocsPerRun(100, func() {
 				scan := wire.ScanFetch(body, version)
-				way = h.route(&scan, version)
+				way = h.classify(&scan, version)
 			})
 			return way, allocations
 		}
 		for epoch := int32(-1); epoch < 3; epoch++ {
-			if way, allocations := route(plain, min(max(epoch, 0), 1)*77, epoch); way != passOn || allocations != 0 {
-				t.Errorf("v%d at epoch %d: route %d with %v allocations", version, epoch, way, allocations)
+			if way, allocations := classify(plain, min(max(epoch, 0), 1)*77, epoch); way != passOn || allocations != 0 {
+				t.Errorf("v%d at epoch %d: handling %d with %v allocations", version, epoch, way, allocations)
 			}
 		}
-		if way, _ := route("table", 77, 3); way != lookCloser {
-			t.Errorf("v%d: a table took route %d", version, way)
+		if way, _ := classify("table", 77, 3); way != needsEdit {
+			t.Errorf("v%d: a table got handling %d", version, way)
 		}
 	}
 }

@@ -50,10 +50,9 @@ func (h *handler) resolved(ids [][16]byte) bool {
 }
 
 func (h *handler) commitOffsets(r *proxy.Request) proxy.Verdict {
-	decoded, err := r.Decode()
-	request, ok := decoded.(*kmsg.OffsetCommitRequest)
-	if !ok || err != nil {
-		return r.Close(err)
+	request, verdict := proxy.DecodeRequest[*kmsg.OffsetCommitRequest](r)
+	if request == nil {
+		return verdict
 	}
 	var ids [][16]byte
 	for _, t := range request.Topics {
@@ -84,10 +83,9 @@ type listing struct {
 func (h *handler) fetchOffsets(r *proxy.Request) proxy.Verdict {
 	if r.Version() >= firstOffsetsByIDVersion {
 		if h.listing == nil {
-			decoded, err := r.Decode()
-			request, ok := decoded.(*kmsg.OffsetFetchRequest)
-			if !ok || err != nil {
-				return r.Close(err)
+			request, verdict := proxy.DecodeRequest[*kmsg.OffsetFetchRequest](r)
+			if request == nil {
+				return verdict
 			}
 			h.listing = h.list(request)
 		}
@@ -96,7 +94,7 @@ func (h *handler) fetchOffsets(r *proxy.Request) proxy.Verdict {
 		}
 		h.listing = nil
 	}
-	r.OnReply(h.editor.editCommitted)
+	r.OnReply(proxy.EditReply(h.editor.editCommitted))
 	return proxy.Forward
 }
 
@@ -124,12 +122,7 @@ func (h *handler) list(request *kmsg.OffsetFetchRequest) *listing {
 }
 
 // editCommitted is for a gap that came after the commit, as a takeover's marker does.
-func (e *Editor) editCommitted(r *proxy.Reply) proxy.Verdict {
-	decoded, err := r.Decode()
-	reply, ok := decoded.(*kmsg.OffsetFetchResponse)
-	if !ok || err != nil {
-		return r.Close(err)
-	}
+func (e *Editor) editCommitted(reply *kmsg.OffsetFetchResponse) (changed bool) {
 	m := offsetMover{editor: e}
 	for _, t := range reply.Topics { // up to v7
 		for i := range t.Partitions {
@@ -145,8 +138,5 @@ func (e *Editor) editCommitted(r *proxy.Reply) proxy.Verdict {
 			}
 		}
 	}
-	if m.changed {
-		r.Replace(reply)
-	}
-	return proxy.Forward
+	return m.changed
 }

@@ -20,7 +20,7 @@ const (
 
 // replyEdit is the work on one reply.
 type replyEdit struct {
-	*exchange
+	fetch   *editedFetch
 	now     time.Time
 	changed bool
 	// served has the partitions that got records. It is nil unless the proxy shares
@@ -32,7 +32,7 @@ type replyEdit struct {
 	undecided, moreTransactions, othersHeldBack bool
 }
 
-func (x *exchange) reply(r *proxy.Reply) proxy.Verdict {
+func (x *editedFetch) reply(r *proxy.Reply) proxy.Verdict {
 	// The records are not copied, and are edited where they are.
 	reply := &kmsg.FetchResponse{Version: r.Version()}
 	if err := reply.ReadFrom(r.Body()); err != nil {
@@ -41,7 +41,7 @@ func (x *exchange) reply(r *proxy.Reply) proxy.Verdict {
 	if reply.ErrorCode != 0 {
 		return proxy.Forward
 	}
-	e := replyEdit{exchange: x, now: time.Now(), room: int(x.request.MaxBytes), encodable: maxEncodedBytes}
+	e := replyEdit{fetch: x, now: time.Now(), room: int(x.request.MaxBytes), encodable: maxEncodedBytes}
 	if x.snapshots || x.sessionID != 0 {
 		e.served, e.changed, reply.SessionID = map[partitionRef]bool{}, true, x.sessionID
 	}
@@ -64,8 +64,8 @@ func (x *exchange) reply(r *proxy.Reply) proxy.Verdict {
 
 // addOmitted lists the partitions at a gap that a broker's session left out for
 // having no news. The client may have sought back into the gap, and must pass it.
-func (x *exchange) addOmitted(reply *kmsg.FetchResponse) {
-	if isFull(x.request.SessionEpoch) || len(x.handler.gaps) == 0 {
+func (x *editedFetch) addOmitted(reply *kmsg.FetchResponse) {
+	if IsFull(x.request.SessionEpoch) || len(x.handler.gaps) == 0 {
 		return
 	}
 	listed, topicAt := map[partitionRef]bool{}, map[topicRef]int{}
@@ -91,28 +91,28 @@ func (x *exchange) addOmitted(reply *kmsg.FetchResponse) {
 }
 
 func (e *replyEdit) partition(ref partitionRef, p *kmsg.FetchResponseTopicPartition) {
-	at, edited := e.edited[ref]
+	at, edited := e.fetch.edited[ref]
 	if e.served != nil && at.snapshot == nil {
 		p.RecordBatches = cut(p.RecordBatches, e.room, len(e.served) == 0)
 	}
 	switch {
-	case e.unresolved[ref.topicRef] && p.ErrorCode == 0:
+	case e.fetch.unresolved[ref.topicRef] && p.ErrorCode == 0:
 		e.refuse(p, kerr.UnknownTopicID)
 	case !edited:
 		e.othersHeldBack = e.othersHeldBack || p.LastStableOffset < p.HighWatermark
 	case p.ErrorCode != 0 || p.PreferredReadReplica >= 0:
-		e.turnedAway(ref, at, p)
+		e.handleError(ref, at, p)
 	case at.snapshot != nil:
 		e.serveSnapshot(ref, at, p)
 	default:
-		f := filter(p, at.sent, e.request.IsolationLevel == readCommitted)
+		f := filter(p, at.sent, e.fetch.request.IsolationLevel == readCommitted)
 		e.undecided = e.undecided || f.undecided
 		e.moreTransactions = e.moreTransactions || f.transactional && f.gap.To < p.LastStableOffset
 		e.changed = e.changed || len(f.batches) != len(p.RecordBatches)
-		e.handler.editor.tails.check(topicPartition{at.topic, ref.number}, at.sent, f.gap.From, p.HighWatermark)
+		e.fetch.handler.editor.tails.check(topicPartition{at.topic, ref.number}, at.sent, f.gap.From, p.HighWatermark)
 		e.put(ref, at, p, Chunk{f.batches, f.gap}, f.first)
 	}
-	if (edited || e.raised) && len(p.AbortedTransactions) > 0 {
+	if (edited || e.fetch.raised) && len(p.AbortedTransactions) > 0 {
 		p.AbortedTransactions, e.changed = p.AbortedTransactions[:0], true
 	}
 	if e.served != nil && len(p.RecordBatches) > 0 {
@@ -122,12 +122,12 @@ func (e *replyEdit) partition(ref partitionRef, p *kmsg.FetchResponseTopicPartit
 
 // put gives the client a chunk, moves it past the gap after that, and remembers the gap.
 // The chunk tells nothing of the offsets below first.
-func (e *replyEdit) put(ref partitionRef, at place, p *kmsg.FetchResponseTopicPartition, chunk Chunk, first int64) {
-	h, gap, seen := e.handler, chunk.Gap, Gap{max(chunk.Gap.From, first), chunk.Gap.To}
+func (e *replyEdit) put(ref partitionRef, at position, p *kmsg.FetchResponseTopicPartition, chunk Chunk, first int64) {
+	h, gap, seen := e.fetch.handler, chunk.Gap, Gap{max(chunk.Gap.From, first), chunk.Gap.To}
 	if p.RecordBatches = chunk.Batches; len(chunk.Batches) == 0 {
 		gap, seen = gap.after(h.gaps[ref].Gap), seen.after(h.gaps[ref].seen)
 		if p.RecordBatches = []byte{}; at.asked.FetchOffset < gap.To {
-			p.RecordBatches, e.changed = filler(at.asked.FetchOffset, gap.To, e.request.Version), true
+			p.RecordBatches, e.changed = gapBatch(at.asked.FetchOffset, gap.To, e.fetch.request.Version), true
 		}
 	}
 	if gap.empty() {
@@ -139,17 +139,17 @@ func (e *replyEdit) put(ref partitionRef, at place, p *kmsg.FetchResponseTopicPa
 	}
 	h.gaps[ref] = lastReply{gap, seen, p.HighWatermark, p.LastStableOffset, p.LogStartOffset}
 	if !seen.empty() && seen.To >= p.LastStableOffset {
-		e.handler.editor.tails.confirm(topicPartition{at.topic, ref.number}, seen, e.now)
+		h.editor.tails.confirm(topicPartition{at.topic, ref.number}, seen, e.now)
 	}
 }
 
-// turnedAway follows an error, or the advice to read from another replica.
-func (e *replyEdit) turnedAway(ref partitionRef, at place, p *kmsg.FetchResponseTopicPartition) {
-	delete(e.handler.gaps, ref) // the log may have been truncated, or made again
+// handleError follows an error, or the advice to read from another replica.
+func (e *replyEdit) handleError(ref partitionRef, at position, p *kmsg.FetchResponseTopicPartition) {
+	delete(e.fetch.handler.gaps, ref) // the log may have been truncated, or made again
 	p.RecordBatches = []byte{}
 	outOfRange := p.ErrorCode == kerr.OffsetOutOfRange.Code
 	if outOfRange || p.ErrorCode == kerr.UnknownTopicOrPartition.Code || p.ErrorCode == kerr.UnknownTopicID.Code {
-		e.handler.editor.tails.check(topicPartition{at.topic, ref.number}, 0, 0, 0)
+		e.fetch.handler.editor.tails.check(topicPartition{at.topic, ref.number}, 0, 0, 0)
 	}
 	if outOfRange && at.sent != at.asked.FetchOffset {
 		// That is about an offset that the client never named, and it would reset
@@ -163,7 +163,7 @@ func (e *replyEdit) turnedAway(ref partitionRef, at place, p *kmsg.FetchResponse
 }
 
 // serveSnapshot puts a chunk in place of what the broker sent for the snapshot's end.
-func (e *replyEdit) serveSnapshot(ref partitionRef, at place, p *kmsg.FetchResponseTopicPartition) {
+func (e *replyEdit) serveSnapshot(ref partitionRef, at position, p *kmsg.FetchResponseTopicPartition) {
 	p.RecordBatches = []byte{}
 	if p.LogStartOffset > at.asked.FetchOffset {
 		e.refuse(p, kerr.OffsetOutOfRange)

@@ -8,14 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const (
-	// A request with either of these epochs names all its partitions. The first
-	// also asks for a session, whose later requests name only what has changed.
-	openingEpoch     = 0
-	sessionlessEpoch = -1
-
-	maxSessionPartitions = 1 << 16
-)
+const maxSessionPartitions = 1 << 16
 
 // topicRef is a topic as a request spells it: by name or by id.
 type topicRef struct {
@@ -41,7 +34,7 @@ type session struct {
 	version int16
 	// edited lists the partitions of a broker's session that are of registered
 	// topics, and mixed is set once it has had others.
-	edited map[partitionRef]place
+	edited map[partitionRef]position
 	mixed  bool
 	// topics is the whole of the proxy's own session.
 	topics []kmsg.FetchRequestTopic
@@ -58,8 +51,6 @@ const (
 	proxySession
 )
 
-func isFull(epoch int32) bool { return epoch == openingEpoch || epoch == sessionlessEpoch }
-
 // admits reports whether an incremental request belongs to the session.
 func (s *session) admits(id, epoch int32, version int16) bool {
 	if s.state == opening && epoch == 1 {
@@ -71,7 +62,7 @@ func (s *session) admits(id, epoch int32, version int16) bool {
 // restart follows a full request that goes to the broker with its session fields.
 func (s *session) restart(epoch int32, version int16) {
 	*s = session{version: version}
-	if epoch == openingEpoch {
+	if epoch == OpeningEpoch {
 		s.state = opening
 	}
 }

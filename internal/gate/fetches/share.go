@@ -8,6 +8,7 @@ import (
 
 	"penstock/internal/gate"
 	"penstock/proxy"
+	"penstock/wire"
 	"penstock/wire/records"
 )
 
@@ -38,12 +39,11 @@ type shareCheck struct {
 
 func (h *handler) fetchShared(r *proxy.Request) proxy.Verdict {
 	if h.share == nil {
-		decoded, err := r.Decode()
-		request, ok := decoded.(*kmsg.ShareFetchRequest)
-		if !ok || err != nil {
-			return r.Close(err)
+		request, verdict := proxy.DecodeRequest[*kmsg.ShareFetchRequest](r)
+		if request == nil {
+			return verdict
 		}
-		switch h.routeShared(request) {
+		switch h.classifyShared(request) {
 		case passOn:
 			return proxy.Forward
 		case awaitTopic:
@@ -72,10 +72,10 @@ func (h *handler) fetchShared(r *proxy.Request) proxy.Verdict {
 	return r.Answer(x.reply)
 }
 
-// routeShared passes a request on only if every topic that its session has named is known to be unregistered.
-func (h *handler) routeShared(request *kmsg.ShareFetchRequest) route {
+// classifyShared passes a request on only if every topic that its session has named is known to be unregistered.
+func (h *handler) classifyShared(request *kmsg.ShareFetchRequest) handling {
 	current := h.editor.topics.Load()
-	plain := request.ShareSessionEpoch == openingEpoch || h.plainShare == current
+	plain := request.ShareSessionEpoch == OpeningEpoch || h.plainShare == current
 	for _, t := range request.Topics {
 		name, answer := h.access.TopicName(t.TopicID)
 		if answer == gate.Pending {
@@ -84,7 +84,7 @@ func (h *handler) routeShared(request *kmsg.ShareFetchRequest) route {
 		plain = plain && answer == gate.Granted && !current.has(name)
 	}
 	if h.plainShare = nil; !plain {
-		return lookCloser
+		return needsEdit
 	}
 	h.plainShare = current
 	return passOn
@@ -110,7 +110,7 @@ func (h *handler) findChecks(x *shareFetch) bool {
 
 func (x *shareFetch) nextCheck() *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
-	request.Version, request.IsolationLevel = firstTopicIDVersion, readCommitted
+	request.Version, request.IsolationLevel = wire.FirstTopicIDVersion, readCommitted
 	request.MinBytes, request.MaxWaitMillis = 1, int32(shareCheckWait.Milliseconds())
 	for ref, c := range x.checks {
 		if offset, bytes := c.undecided(); bytes > 0 && !c.failed {

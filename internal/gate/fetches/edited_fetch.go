@@ -6,16 +6,16 @@ import (
 	"penstock/proxy"
 )
 
-// exchange is one fetch that involves a registered topic, from the request to the reply.
-type exchange struct {
+// editedFetch is one fetch that involves a registered topic, from the request to the reply.
+type editedFetch struct {
 	handler *handler
 	request *kmsg.FetchRequest
 	// edited has the partitions of registered topics, also those that only the
 	// broker's session names.
-	edited map[partitionRef]place
+	edited map[partitionRef]position
 	// unresolved topics have an id that the broker did not name.
 	unresolved map[topicRef]bool
-	// mixed is set if other topics have a part, and snapshots if any place has one.
+	// mixed is set if other topics have a part, and snapshots if any position has one.
 	mixed, snapshots bool
 	// sessionID is the proxy's own session, if the client is in one.
 	sessionID int32
@@ -24,8 +24,8 @@ type exchange struct {
 	raised bool
 }
 
-// place is where a client is in a partition of a registered topic.
-type place struct {
+// position is where a client is in a partition of a registered topic.
+type position struct {
 	topic string
 	asked kmsg.FetchRequestTopicPartition
 	// inRequest is nil if the request leaves the partition to the broker's session.
@@ -35,7 +35,7 @@ type place struct {
 	snapshot Snapshot
 }
 
-func (x *exchange) forward(r *proxy.Request) proxy.Verdict {
+func (x *editedFetch) forward(r *proxy.Request) proxy.Verdict {
 	x.chooseIsolation()
 	x.moveOffsets()
 	if x.changed {
@@ -51,7 +51,7 @@ func (x *exchange) forward(r *proxy.Request) proxy.Verdict {
 // does only for read_committed. That level holds back the open transactions of
 // the other topics too. So a fetch with such topics goes as it came, and only one
 // that follows a reply with undecided records is raised.
-func (x *exchange) chooseIsolation() {
+func (x *editedFetch) chooseIsolation() {
 	if len(x.edited) > 0 && x.request.IsolationLevel != readCommitted && (!x.mixed || x.handler.committedNext) {
 		x.request.IsolationLevel, x.raised, x.changed = readCommitted, true, true
 	}
@@ -60,7 +60,7 @@ func (x *exchange) chooseIsolation() {
 // moveOffsets has the broker wait after a gap that the client asks for again, and
 // asks it for next to nothing at a snapshot's end. That answer says whether this
 // client may read the partition here.
-func (x *exchange) moveOffsets() {
+func (x *editedFetch) moveOffsets() {
 	var added []kmsg.FetchRequestTopic
 	for ref, at := range x.edited {
 		p := at.asked

@@ -9,12 +9,12 @@ import (
 	"penstock/internal/kafka"
 )
 
-// evidence is what a broker has said about one principal, and what follows from it. It does no I/O.
+// knownRights is what a broker has said about one principal, and what follows from it. It does no I/O.
 //
 // No request tells a client why it has a right. But a broker also reports the rights to a topic
 // that does not exist, and a name can be made up that has only the ACLs that a copy shares with
 // its source. Where the rights to the copy differ from those, the copy has an ACL of its own.
-type evidence struct {
+type knownRights struct {
 	*lineage
 	// operations has the broker's bit field for each name that it was asked about.
 	operations map[string]int32
@@ -23,7 +23,9 @@ type evidence struct {
 	acls map[kafka.ACLPattern]bool
 }
 
-func newEvidence(l *lineage) *evidence { return &evidence{lineage: l, operations: map[string]int32{}} }
+func newKnownRights(l *lineage) *knownRights {
+	return &knownRights{lineage: l, operations: map[string]int32{}}
+}
 
 // probeName begins as both names do, and goes on as no topic's can, so that no longer prefix covers it.
 func probeName(topic, source string) string {
@@ -37,13 +39,13 @@ func sharedLength(a, b string) (length int) {
 	return length
 }
 
-func (e *evidence) reads(topic string) bool {
+func (e *knownRights) reads(topic string) bool {
 	return kafka.Permits(e.operations[topic], kmsg.ACLOperationRead)
 }
 
 // unasked lists the names to ask the broker about next. A principal that may read all the sources
 // is asked about nothing else, since a broker logs each denial.
-func (e *evidence) unasked(copies []string) []string {
+func (e *knownRights) unasked(copies []string) []string {
 	names := map[string]bool{}
 	for _, topic := range copies {
 		sources, _ := e.sources(topic, everyStep)
@@ -72,7 +74,7 @@ func (l *lineage) addProbes(topic string, names map[string]bool) {
 }
 
 // learn takes the reply to a question about the names. One that it leaves out gives no rights.
-func (e *evidence) learn(names []string, reply kmsg.Response) {
+func (e *knownRights) learn(names []string, reply kmsg.Response) {
 	found := kafka.EachTopicsRights(reply)
 	for _, name := range names {
 		e.operations[name] = found[name]
@@ -80,12 +82,12 @@ func (e *evidence) learn(names []string, reply kmsg.Response) {
 }
 
 // inherits reports that the principal may read a copy through no ACL of the copy's own.
-func (e *evidence) inherits(topic, source string) bool {
+func (e *knownRights) inherits(topic, source string) bool {
 	return e.reads(topic) && e.operations[topic] == e.operations[probeName(topic, source)] && !e.hasOwnACL(topic, source)
 }
 
 // hasOwnACL reports whether some ACL covers a topic and not the other.
-func (e *evidence) hasOwnACL(topic, other string) bool {
+func (e *knownRights) hasOwnACL(topic, other string) bool {
 	for length := sharedLength(topic, other) + 1; length <= len(topic); length++ {
 		if e.acls[kafka.ACLPattern{Name: topic[:length], Prefixed: true}] {
 			return true
@@ -95,7 +97,7 @@ func (e *evidence) hasOwnACL(topic, other string) bool {
 }
 
 // closedSources lists the sources that keep the principal from an operation on a copy.
-func (e *evidence) closedSources(topic string, operation kmsg.ACLOperation) []string {
+func (e *knownRights) closedSources(topic string, operation kmsg.ACLOperation) []string {
 	sources, _ := e.sources(topic, e.inherits)
 	return slices.DeleteFunc(sources, func(source string) bool {
 		return e.reads(source) || kafka.Permits(e.operations[source], operation)

@@ -57,7 +57,7 @@ func (a authorizer) operations(topic string) int32 {
 
 // admits reports whether a read gets past both the proxy and the broker.
 func (a authorizer) admits(l *lineage, topic string, listsACLs bool) bool {
-	e := newEvidence(l)
+	e := newKnownRights(l)
 	for names := e.unasked([]string{topic}); len(names) > 0; names = e.unasked([]string{topic}) {
 		reply := kmsg.NewPtrMetadataResponse()
 		for _, name := range names {
