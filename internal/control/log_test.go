@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"penstock/internal/control"
+	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
@@ -221,7 +222,7 @@ func TestACutOffProxyStopsBeforeItIsExpiredAndComesBackAsAnother(t *testing.T) {
 	}
 }
 
-func TestAnOutageOfTheClusterCostsNobodyItsHoldings(t *testing.T) {
+func TestAnOutageOfTheClusterCostsNobodyWhatItHolds(t *testing.T) {
 	t.Parallel()
 	kafka := testkit.Kafka(t)
 	n := testkit.NewNode(t, kafka)

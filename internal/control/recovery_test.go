@@ -120,7 +120,7 @@ func TestANewerRecordStopsEveryProxyUntilTheTopicIsMadeAgain(t *testing.T) {
 	}
 }
 
-func TestADeletedTopicIsWrittenBackWithoutItsHoldings(t *testing.T) {
+func TestADeletedTopicIsWrittenBackWithoutItsTransientKeys(t *testing.T) {
 	t.Parallel()
 	fake := testkit.Kafka(t)
 	transientPrefixes := func(c *control.Config) { c.TransientPrefixes = []string{"held/"} }

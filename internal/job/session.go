@@ -33,7 +33,7 @@ type Session struct {
 	Sources, Outputs []kafka.Topic
 	Output           kafka.Topic
 	// Rebuild means that the job starts from the beginning although it has run
-	// before, so Output may hold rows that no longer belong there.
+	// before, so Output may hold records that no longer belong there.
 	Rebuild bool
 	// Previous is the stored progress. Its Format is 0 if there is none.
 	Previous Progress

@@ -40,7 +40,9 @@ type Deps struct {
 	Cluster *kafka.Client
 	// Dial opens an in-process connection to the proxy.
 	Dial func(address string, caller Caller) (net.Conn, error)
-	// Leased reports whether a write to a topic may take a lease.
+	// Exclusive reports whether an open connection that has written to a topic may keep other writers out.
+	Exclusive func(topic string) bool
+	// Leased is the old name of Exclusive.
 	Leased func(topic string) bool
 	// IsSource, if set, reports whether a job reads the topic, so that a write must not create it.
 	IsSource func(topic string) bool
@@ -71,6 +73,9 @@ type producerKey struct{ token, topic string }
 
 // New does no I/O.
 func New(deps Deps) *Publisher {
+	if deps.Exclusive == nil {
+		deps.Exclusive = deps.Leased
+	}
 	p := &Publisher{deps: deps, producers: map[producerKey]*producer{}}
 	p.stopping, p.beginStop = context.WithCancel(context.Background())
 	p.stopped, p.stop = context.WithCancel(context.Background())
@@ -178,7 +183,7 @@ func (p *Publisher) evict() bool {
 
 func (p *Publisher) release(writer *producer) {
 	linger := plainLinger
-	if p.deps.Leased(writer.topic) {
+	if p.deps.Exclusive(writer.topic) {
 		linger = exclusiveLinger
 	}
 	p.mu.Lock()

@@ -48,7 +48,7 @@ func newRig(t *testing.T, partitions int32, configs map[string]*string) *rig {
 	g.must(err)
 	t.Cleanup(server.Close)
 	g.Publisher = publish.New(publish.Deps{
-		Cluster: own, Metrics: prometheus.NewRegistry(), Leased: func(string) bool { return false },
+		Cluster: own, Metrics: prometheus.NewRegistry(), Exclusive: func(string) bool { return false },
 		Dial: func(address string, caller publish.Caller) (net.Conn, error) {
 			return server.Dial(address, proxy.LocalClient{Principal: "Token:" + caller.Token, Address: caller.Address})
 		},
