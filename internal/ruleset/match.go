@@ -58,7 +58,7 @@ func compileExpression(text string) (test, error) {
 	if err != nil {
 		return nil, err
 	}
-	reads := compiled.Reads()
+	reads := expr.ReadsOf(compiled)
 	return func(ctx context.Context, w *action.Work) (bool, error) {
 		record, err := w.Read(ctx, reads)
 		switch {

@@ -28,7 +28,7 @@ func (r *Runner) Begin(record *kgo.Record) { r.work.Begin(record) }
 // FetchSchema fails only if the registry does. Call it before the record's time
 // begins to run, since that wait is not the record's doing.
 func (r *Runner) FetchSchema(ctx context.Context) error {
-	if r.work.Decoder.Remote() {
+	if r.work.Decoder.Format.NeedsRegistry() {
 		if _, err := r.work.Body(ctx); errors.Is(err, format.ErrUnavailable) {
 			return err
 		}

@@ -79,10 +79,7 @@ func answerEvaluations(c *api.Call, records []recordjson.Posted, evaluate rulese
 		if err != nil {
 			return api.Refuse(http.StatusBadRequest, "body.records[%d].%v", i, err)
 		}
-		record := &kgo.Record{Key: given.Key, Value: given.Value, Partition: max(given.Partition, 0), Timestamp: time.Now()}
-		for _, header := range given.Headers {
-			record.Headers = append(record.Headers, kgo.RecordHeader(header))
-		}
+		record := &kgo.Record{Key: given.Key, Value: given.Value, Headers: given.Headers, Partition: max(given.Partition, 0), Timestamp: time.Now()}
 		evaluation, err := evaluate(c.Request.Context(), record)
 		if err = cmp.Or(c.Request.Context().Err(), err); errors.Is(err, format.ErrUnavailable) {
 			return api.Refuse(http.StatusServiceUnavailable, "%v", err)

@@ -44,7 +44,7 @@ func (c *TimeWindow) compile(Env) (_ Action, _ bool, err error) {
 	if w.time, err = expr.Compile(w.Time); err != nil {
 		return nil, false, setting.Under(err, "time")
 	}
-	w.reads = w.time.Reads()
+	w.reads = expr.ReadsOf(w.time)
 	if w.zone, err = time.LoadLocation(c.Zone); err != nil || c.Zone == "Local" {
 		return nil, false, setting.Invalid("zone", "%q is not a zone; use a name such as Europe/Stockholm", c.Zone)
 	}

@@ -74,7 +74,7 @@ func (w *Work) Begin(record *kgo.Record) {
 func (w *Work) Body(ctx context.Context) ([]byte, error) {
 	switch {
 	case w.decoded || w.Value == nil:
-	case !w.Decoder.Remote(): // apart, since the scratch below would be allocated
+	case !w.Decoder.Format.NeedsRegistry(): // apart, since the scratch below would be allocated
 		w.body = unframed(w.Value)
 	default:
 		var scratch []byte
@@ -136,7 +136,7 @@ func (w *Work) Set(header string, value []byte) error {
 		return nil
 	}
 	var frame []byte
-	if w.Decoder.Remote() {
+	if w.Decoder.Format.NeedsRegistry() {
 		w.DropHeader(format.ValueSchemaHeader) // like a frame, it tells of the old value
 	} else {
 		if !w.decoded {
@@ -161,7 +161,7 @@ func (w *Work) replace(key, body []byte, headers []kgo.RecordHeader) error {
 		w.Value, w.body = nil, nil
 		w.touch()
 	case body != nil && (w.Value == nil || !bytes.Equal(body, w.body)):
-		if w.Decoder.Remote() {
+		if w.Decoder.Format.NeedsRegistry() {
 			return fmt.Errorf("it changed the value, which would then no longer be %s", w.Decoder.Format)
 		}
 		return w.Set("", body)

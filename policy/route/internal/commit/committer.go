@@ -46,14 +46,15 @@ type Committer struct {
 	// shared belongs to the goroutine of commitWaiting. It is nil until it is needed, and once it is of no more use.
 	shared *writer
 
-	mu         sync.Mutex
-	waiting    []*attempt
-	committing bool
-	log        *progressTopic
-	isolated   map[kafka.OutputPartition]isolation
+	mu                sync.Mutex
+	waiting           []*attempt
+	committing        bool
+	lastProgressTopic *progressTopic
+	isolated          map[kafka.OutputPartition]isolation
 }
 
-// isolation keeps a partition out of the shared transaction, from its last refusal. It is stalled if that was for want of an answer, and it has taken nothing since.
+// isolation keeps a partition out of the shared transaction, from its last refusal.
+// It is stalled if that was for want of an answer, and it has taken nothing since.
 type isolation struct {
 	at      time.Time
 	stalled bool
@@ -83,11 +84,11 @@ func (c *Committer) ProgressTopic(ctx context.Context) (kafka.Topic, error) {
 	limit, err := c.cluster.BatchLimit(ctx, topic.Name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err == nil && (c.log == nil || c.log.ID != topic.ID) {
-		if c.log != nil {
-			close(c.log.replaced)
+	if err == nil && (c.lastProgressTopic == nil || c.lastProgressTopic.ID != topic.ID) {
+		if c.lastProgressTopic != nil {
+			close(c.lastProgressTopic.replaced)
 		}
-		c.log = &progressTopic{topic, limit, make(chan struct{})}
+		c.lastProgressTopic = &progressTopic{topic, limit, make(chan struct{})}
 	}
 	return topic, err
 }
@@ -95,7 +96,7 @@ func (c *Committer) ProgressTopic(ctx context.Context) (kafka.Topic, error) {
 func (c *Committer) progressTopic() *progressTopic {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.log
+	return c.lastProgressTopic
 }
 
 // retryError is the result of an attempt that is sure not to have been committed, and may be tried again.

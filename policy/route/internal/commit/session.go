@@ -148,7 +148,7 @@ func (s *Session) Deliver(runCtx context.Context, step Step) (_ kafka.Refusals, 
 		}
 		if _, again := errors.AsType[retryError](err); !again {
 			if err == nil && len(refused) == 0 {
-				s.stored = a.log
+				s.stored = a.progressTopic
 			}
 			return refused, err
 		}
@@ -202,7 +202,7 @@ func (s *Session) writeAlone(runCtx context.Context, a *attempt) (refused kafka.
 	}
 	for at, refusal := range refused {
 		switch refusal = fmt.Errorf("write to topic %s: %w", at.Topic, refusal); {
-		case at.Topic == a.log.Name:
+		case at.Topic == a.progressTopic.Name:
 			// To end the run would be to forget the position, if that topic was deleted.
 			_, err = c.ProgressTopic(ctx)
 			return nil, retryError{cmp.Or(err, refusal)}

@@ -37,10 +37,10 @@ type Step struct {
 // attempt is one try of a Step. A dry run has no Progress.
 type attempt struct {
 	Step
-	session    *Session
-	link       *kafka.Link
-	log        *progressTopic
-	partitions []kafka.OutputPartition
+	session       *Session
+	link          *kafka.Link
+	progressTopic *progressTopic
+	partitions    []kafka.OutputPartition
 	// atOnce, unless it is 0, is the most records to write at a time.
 	atOnce int
 
@@ -52,7 +52,7 @@ type attempt struct {
 
 // newAttempt refuses a record that fits in no batch, which spares a transaction.
 func (s *Session) newAttempt(step Step) (*attempt, kafka.Refusals) {
-	made := &attempt{Step: step, session: s, log: s.committer.progressTopic(), atOnce: s.atOnce}
+	made := &attempt{Step: step, session: s, progressTopic: s.committer.progressTopic(), atOnce: s.atOnce}
 	limits := map[kafka.OutputPartition]int{}
 	for _, record := range step.Records {
 		at := partitionOf(record)
@@ -69,7 +69,7 @@ func (s *Session) newAttempt(step Step) (*attempt, kafka.Refusals) {
 		made.partitions = append(made.partitions, partitionOf(step.Errors[0]))
 	}
 	if step.Progress != nil {
-		made.partitions = append(made.partitions, kafka.OutputPartition{Topic: made.log.Name, Partition: job.ProgressPartition(s.member.Job)})
+		made.partitions = append(made.partitions, kafka.OutputPartition{Topic: made.progressTopic.Name, Partition: job.ProgressPartition(s.member.Job)})
 	}
 	return made, nil
 }
@@ -88,7 +88,7 @@ func (c *Committer) write(ctx context.Context, w *writer, attempts []*attempt, t
 			copies, limits[a.Errors[0].Topic] = append(copies, a.Errors...), a.session.member.ErrorsLimit
 		}
 		if a.Progress != nil {
-			progress, limits[a.log.Name] = append(progress, job.ProgressRecord(a.log.Topic, a.session.member.Job, a.Progress(w.name))), a.log.limit
+			progress, limits[a.progressTopic.Name] = append(progress, job.ProgressRecord(a.progressTopic.Topic, a.session.member.Job, a.Progress(w.name))), a.progressTopic.limit
 		}
 	}
 	brief, cancel := context.WithTimeout(ctx, max(timeout, coordinatorTimeout))
@@ -130,7 +130,7 @@ func (c *Committer) writeOutput(ctx context.Context, w *writer, attempts []*atte
 		out := cmp.Or(outputs[a.link], &routeOutput{atOnce: a.atOnce})
 		outputs[a.link], out.records = out, append(out.records, a.Records...)
 		for _, at := range a.partitions {
-			if at.Topic != a.log.Name && !slices.Contains(out.topics, at.Topic) {
+			if at.Topic != a.progressTopic.Name && !slices.Contains(out.topics, at.Topic) {
 				out.topics, topicLocks[at.Topic] = append(out.topics, at.Topic), cmp.Or(topicLocks[at.Topic], new(sync.Mutex))
 			}
 		}

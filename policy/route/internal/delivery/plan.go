@@ -72,7 +72,7 @@ func (r *run) prepareDecider() {
 	r.decider.Prepare(r.route, r.job.Registry)
 }
 
-// plan decides and checks those of a plan's records that have no whole decision, and gives the size of their output.
+// plan decides and checks the records that have no whole decision yet, and gives the size of their output.
 func (r *run) plan(ctx context.Context, p *streamPlan) (size int64, _ error) {
 	for i := range p.items {
 		it := &p.items[i]

@@ -24,7 +24,7 @@ const (
 // deliver is done with the plans, in order, when it returns nil.
 func (r *run) deliver(ctx context.Context, plans []streamPlan) error {
 	// window bounds an attempt, so that little is written in vain. It halves while a
-	// refused record is sought among the first plans, which candidates counts, and then doubles.
+	// refused record is sought among so many candidates, the first plans, and then doubles.
 	window, candidates, retrying := len(plans), 0, false
 	if time.Since(r.sinkFailedAt) > outageWindow {
 		clear(r.retries)

@@ -89,7 +89,7 @@ func (c *Config) validate(hasRegistry bool) error {
 		return setting.Invalid("max_stream_bytes", "use 1 KiB to 256 MiB")
 	case len(c.Rules) == 0 || len(c.Rules) > maxRules:
 		return setting.Invalid("rules", "give 1 to %d rules", maxRules)
-	case !hasRegistry && (format.Decoder{Format: c.Format}).Remote():
+	case !hasRegistry && c.Format.NeedsRegistry():
 		return setting.Invalid("format", "%s needs the schemas; add schema_registry, with its url, to the config", c.Format)
 	}
 	return nil

@@ -41,8 +41,6 @@ type Inspection struct {
 	program                     *ruleset.Program
 	format                      format.Format
 	rejectsMiss, rejectsFailure bool
-	// usesRegistry means that a record may have to wait for its schema.
-	usesRegistry bool
 }
 
 // List is the inspections in the order of the config.
@@ -77,21 +75,21 @@ func (c *Config) compile(earlier List, catalog *ruleset.Catalog, hasRegistry boo
 	)
 	i := &Inspection{
 		Topic: c.Topic, Enforce: *c.Enforce, catalog: catalog, format: c.Format,
-		rejectsMiss: c.OnMiss == reject, rejectsFailure: c.OnError == reject, usesRegistry: format.Decoder{Format: c.Format}.Remote(),
+		rejectsMiss: c.OnMiss == reject, rejectsFailure: c.OnError == reject,
 	}
 	switch {
 	case err != nil:
 		return nil, err
 	case c.Ruleset == nil && len(c.FromHeader) == 0:
 		return nil, setting.Invalid("ruleset", "name a ruleset, or list in from_header those that records may ask for")
-	case i.usesRegistry && !hasRegistry:
+	case i.format.NeedsRegistry() && !hasRegistry:
 		return nil, setting.Invalid("format", "%s needs the schemas; add schema_registry, with its url, to the config", c.Format)
 	}
 	options := ruleset.Options{FromHeader: c.FromHeader, ResultHeader: c.ResultHeader, SkipTombstones: c.Tombstones == pass, SkipDeltas: c.Deltas == pass}
 	if i.program, err = catalog.Program(c.Ruleset, options); err != nil {
 		return nil, err
 	}
-	if setter := i.program.BodySetter(); i.usesRegistry && setter != "" {
+	if setter := i.program.BodySetter(); i.format.NeedsRegistry() && setter != "" {
 		return nil, setting.Invalid("format", "the ruleset %s sets the body, which would then no longer be %s; it may only match, and set headers", setter, c.Format)
 	}
 	return i, nil
