@@ -32,19 +32,9 @@ func newGroupsCommand() *cobra.Command {
 }
 
 func newGroupCall(name, summary, method string, route ...string) *cobra.Command {
-	command := &cobra.Command{Use: name + " GROUP", Short: summary, Args: names(1)}
+	command := &cobra.Command{Use: name + " GROUP", Short: summary, Args: cli.Names(1)}
 	return cli.WithRemote(command, func(ctx context.Context, remote *cli.Remote, args []string) error {
 		return printGroup(ctx, remote, method, groupPath(args[0], route...), nil)
-	})
-}
-
-// names accepts so many arguments, none of them empty.
-func names(count int) cobra.PositionalArgs {
-	return cobra.MatchAll(cobra.ExactArgs(count), func(_ *cobra.Command, args []string) error {
-		if slices.Contains(args, "") {
-			return cli.Usagef("a name must not be empty")
-		}
-		return nil
 	})
 }
 

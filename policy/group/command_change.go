@@ -32,7 +32,7 @@ func flagFields(command *cobra.Command, names ...string) map[string]any {
 
 func newGroupsCreateCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "create GROUP", Short: "Create a group, or give one a subscription type on every proxy", Args: names(1),
+		Use: "create GROUP", Short: "Create a group, or give one a subscription type on every proxy", Args: cli.Names(1),
 		Example: "  penstock groups create billing --type failover\n  penstock groups create mailers --type shared --source jobs --max-retries 3",
 	}
 	flags := command.Flags()
@@ -54,7 +54,7 @@ func newGroupsCreateCommand() *cobra.Command {
 }
 
 func newGroupsDeleteCommand() *cobra.Command {
-	command := &cobra.Command{Use: "delete GROUP", Short: "Delete a group that has no members, with its offsets and a queue's own topics", Args: names(1)}
+	command := &cobra.Command{Use: "delete GROUP", Short: "Delete a group that has no members, with its offsets and a queue's own topics", Args: cli.Names(1)}
 	command.Flags().Bool("discard", false, "go on although a queue has unfinished records or dead letters")
 	return cli.WithRemote(command, func(ctx context.Context, remote *cli.Remote, args []string) error {
 		return cli.PrintAnswer(ctx, remote, http.MethodDelete, groupPath(args[0]), cli.GivenFlags(command, "discard"), cli.NameView("deleted"), cli.DecodeItem[map[string]string])
@@ -92,7 +92,7 @@ func addTargetFlags(command *cobra.Command, required bool) func(fields map[strin
 }
 
 func newGroupsBindCommand() *cobra.Command {
-	command := &cobra.Command{Use: "bind GROUP TOPIC", Short: "Hold a group's place in a topic, from the earliest offset unless told otherwise", Args: names(2)}
+	command := &cobra.Command{Use: "bind GROUP TOPIC", Short: "Hold a group's place in a topic, from the earliest offset unless told otherwise", Args: cli.Names(2)}
 	target := addTargetFlags(command, false)
 	return cli.WithRemote(command, func(ctx context.Context, remote *cli.Remote, args []string) error {
 		return printGroup(ctx, remote, http.MethodPut, groupPath(args[0], "bindings", args[1]), target(map[string]any{}))
@@ -100,7 +100,7 @@ func newGroupsBindCommand() *cobra.Command {
 }
 
 func newGroupsUnbindCommand() *cobra.Command {
-	command := &cobra.Command{Use: "unbind GROUP TOPIC", Short: "Forget a group's place in a topic", Args: names(2)}
+	command := &cobra.Command{Use: "unbind GROUP TOPIC", Short: "Forget a group's place in a topic", Args: cli.Names(2)}
 	return cli.WithRemote(command, func(ctx context.Context, remote *cli.Remote, args []string) error {
 		return printGroup(ctx, remote, http.MethodDelete, groupPath(args[0], "bindings", args[1]), nil)
 	})
@@ -108,7 +108,7 @@ func newGroupsUnbindCommand() *cobra.Command {
 
 func newGroupsResetCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "reset GROUP", Short: "Move a group's offsets, also while its consumers run", Args: names(1),
+		Use: "reset GROUP", Short: "Move a group's offsets, also while its consumers run", Args: cli.Names(1),
 		Example: "  penstock groups reset billing --topic invoices --shift-by -10 --dry-run\n  penstock groups reset billing --by-duration 90m",
 	}
 	command.Flags().String("topic", "", "the `topic` to move in; all of the group's if not given")
@@ -121,7 +121,7 @@ func newGroupsResetCommand() *cobra.Command {
 }
 
 func newGroupsSkipCommand() *cobra.Command {
-	command := &cobra.Command{Use: "skip GROUP", Short: "Move a group past the record that blocks it", Args: names(1)}
+	command := &cobra.Command{Use: "skip GROUP", Short: "Move a group past the record that blocks it", Args: cli.Names(1)}
 	command.Flags().String("topic", "", "the record's `topic`, if the group has several")
 	command.Flags().Int32("partition", 0, "the record's partition, if several have unread records")
 	command.Flags().Int64("offset", 0, "skip only if the record has this offset")

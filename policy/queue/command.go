@@ -16,7 +16,7 @@ import (
 )
 
 func newDeadLettersCommand() *cobra.Command {
-	list := &cobra.Command{Use: "list GROUP", Short: "List a queue's dead letters, oldest first", Args: cobra.MatchAll(cobra.ExactArgs(1), groupAndIDs)}
+	list := &cobra.Command{Use: "list GROUP", Short: "List a queue's dead letters, oldest first", Args: cli.Names(1)}
 	list.Flags().Int("limit", 100, "the most to show, up to 1000")
 	list.Flags().Int("from", 0, "begin at this `id`")
 	redrive := &cobra.Command{Use: "redrive GROUP [ID...]", Short: "Put dead letters back into their own queue: those named, or all", Args: groupAndIDs}

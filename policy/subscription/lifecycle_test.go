@@ -27,14 +27,14 @@ func TestAMemberKeepsItsPlaceWhenItsProxyDies(t *testing.T) {
 		member.client.Close()
 		testkit.Eventually(t, "the proxy is declared dead", func() bool { return !two.log.State().Alive(dead) })
 
-		blocker := d.consumer(t, two.addr, "rival").joinAside()
+		second := d.consumer(t, two.addr, "second").joinAside()
 		two.awaitProbe(t)
 		member.connect(three.addr)
-		testkit.Eventually(t, "the rival gets its answer", func() bool {
+		testkit.Eventually(t, "the second gets its answer", func() bool {
 			member.expectUndisturbed()
-			return len(blocker) > 0
+			return len(second) > 0
 		})
-		expect(t, "the rival", <-blocker, kerr.GroupMaxSizeReached)
+		expect(t, "the second", <-second, kerr.GroupMaxSizeReached)
 	})
 }
 
@@ -48,7 +48,7 @@ func TestAMemberKeepsItsPlaceWhenTheCoordinatorMoves(t *testing.T) {
 		expect(t, "the old coordinator", member.heartbeat(), kerr.NotCoordinator)
 		member.connect(one.addr)
 		member.expectUndisturbed()
-		expect(t, "the rival", d.consumer(t, two.addr, "rival").join(), kerr.GroupMaxSizeReached)
+		expect(t, "the second", d.consumer(t, two.addr, "second").join(), kerr.GroupMaxSizeReached)
 		member.expectUndisturbed()
 	})
 }

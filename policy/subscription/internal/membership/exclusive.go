@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// assumedSession stands in for a session timeout that the proxy never saw. It
+// assumedSession is used for a session timeout that the proxy never saw. It
 // is the longest that a broker allows a KIP-848 group by default.
 const assumedSession = time.Minute
 

@@ -78,12 +78,12 @@ func TestExclusive(t *testing.T) {
 			nil, listing(Listed{ID: "a", Client: "c", Host: "/h"}), b, Decision{Outcome: Refuse, Blocker: Member{ID: "a", Client: "c", Address: "/h"}},
 		},
 
-		"a ticket keeps others out":          {Group{joining}, listing().aged("old", reservationLife-1), b, wait(joining, nil)},
-		"a ticket lapses":                    {Group{joining}, listing().aged("old", reservationLife), b, admitB},
-		"a lapsed ticket's member may be in": {Group{joining}, onlyA.aged("old", reservationLife), b, wait(Member{ID: "a", Probes: 1}, OpenProbes{"a": 1})},
-		"two without ids are not one":        {Group{{Reservation: "old"}}, listing(), applying("", ""), wait(Member{Reservation: "old"}, nil)},
-		"a retry takes over its own ticket":  {Group{{ID: "b", Reservation: "old"}}, listing(), b, admitB},
-		"the second round follows the first": {Group{{Reservation: "old"}}, listing(), Joiner{Member: b.Member, Resumes: "old"}, admitB},
+		"a reservation keeps others out":          {Group{joining}, listing().aged("old", reservationLife-1), b, wait(joining, nil)},
+		"a reservation lapses":                    {Group{joining}, listing().aged("old", reservationLife), b, admitB},
+		"a lapsed reservation's member may be in": {Group{joining}, onlyA.aged("old", reservationLife), b, wait(Member{ID: "a", Probes: 1}, OpenProbes{"a": 1})},
+		"two without ids are not one":             {Group{{Reservation: "old"}}, listing(), applying("", ""), wait(Member{Reservation: "old"}, nil)},
+		"a retry takes over its own reservation":  {Group{{ID: "b", Reservation: "old"}}, listing(), b, admitB},
+		"the second round follows the first":      {Group{{Reservation: "old"}}, listing(), Joiner{Member: b.Member, Resumes: "old"}, admitB},
 
 		"a member joins again": {
 			Group{answered}, onlyA, applying("a", ""),
@@ -131,20 +131,20 @@ func TestDryRunRefusesOnlyTheJunior(t *testing.T) {
 
 func TestConfirm(t *testing.T) {
 	a := Member{ID: "a", Proxy: "p", Reservation: "t"}
-	seated, onlyA := Member{ID: "a", Proxy: "p"}, listing(Listed{ID: "a"})
+	recorded, onlyA := Member{ID: "a", Proxy: "p"}, listing(Listed{ID: "a"})
 	for name, c := range map[string]struct {
 		group Group
 		view  View
 		alive bool
 		want  Group
 	}{
-		"the ticket stays until the broker lists the member": {Group{{Reservation: "t"}}, listing(), true, Group{{Reservation: "t"}}},
-		"the ticket gives way to the broker's id":            {Group{{Reservation: "t"}}, onlyA, true, Group{seated}},
-		"a later ticket is left alone":                       {Group{{ID: "a", Reservation: "u"}}, onlyA, true, Group{{ID: "a", Proxy: "p", Reservation: "u"}}},
-		"a member that is recorded twice becomes one":        {Group{{Reservation: "t"}, {ID: "a"}}, onlyA, true, Group{seated}},
-		"an unrecorded member is the most junior":            {Group{{ID: "z"}}, listing(Listed{ID: "a"}, Listed{ID: "z"}), true, Group{{ID: "z"}, seated}},
-		"a live member's questions are answered":             {Group{{ID: "a", Probes: 2}}, onlyA, true, Group{{ID: "a", Proxy: "p", Probes: 2, Answers: 2}}},
-		"a silent member's are not":                          {Group{{ID: "a", Probes: 2}}, onlyA, false, Group{{ID: "a", Proxy: "p", Probes: 2}}},
+		"the reservation stays until the broker lists the member": {Group{{Reservation: "t"}}, listing(), true, Group{{Reservation: "t"}}},
+		"the reservation gives way to the broker's id":            {Group{{Reservation: "t"}}, onlyA, true, Group{recorded}},
+		"a later reservation is left alone":                       {Group{{ID: "a", Reservation: "u"}}, onlyA, true, Group{{ID: "a", Proxy: "p", Reservation: "u"}}},
+		"a member that is recorded twice becomes one":             {Group{{Reservation: "t"}, {ID: "a"}}, onlyA, true, Group{recorded}},
+		"an unrecorded member is the most junior":                 {Group{{ID: "z"}}, listing(Listed{ID: "a"}, Listed{ID: "z"}), true, Group{{ID: "z"}, recorded}},
+		"a live member's questions are answered":                  {Group{{ID: "a", Probes: 2}}, onlyA, true, Group{{ID: "a", Proxy: "p", Probes: 2, Answers: 2}}},
+		"a silent member's are not":                               {Group{{ID: "a", Probes: 2}}, onlyA, false, Group{{ID: "a", Proxy: "p", Probes: 2}}},
 		"a static member keeps its seniority under a new id": {
 			Group{{ID: "old", Instance: "i"}, {ID: "z"}}, listing(Listed{ID: "z"}, Listed{ID: "a", Instance: "i"}), true,
 			Group{{ID: "a", Instance: "i", Proxy: "p"}, {ID: "z"}},
