@@ -33,15 +33,17 @@ func (t *textOrNumber) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// chosenTopic gives "" for all of a group's topics. An empty name, as from a
+
+// groupToMove gives the topic "" for all of a group's. An empty name, as from a
 // variable that is not set, must not widen a change to those.
-func chosenTopic(given *string) (string, error) {
-	if given == nil {
-		return "", nil
-	} else if *given == "" {
-		return "", api.Refuse(http.StatusBadRequest, "topic is empty; name one, or leave it out to take all of the group's")
+func (s server) groupToMove(c *call, given *string) (_ *directory.Group, topic string, _ error) {
+	if given != nil {
+		if topic = *given; topic == "" {
+			return nil, "", api.Refuse(http.StatusBadRequest, "topic is empty; name one, or leave it out to take all of the group's")
+		}
 	}
-	return *given, nil
+	g, err := c.group(s.groups.Open, topic)
+	return g, topic, err
 }
 
 func (s server) resetGroup(c *call) error {
@@ -63,17 +65,12 @@ func (s server) resetGroup(c *call) error {
 	if err != nil {
 		return err
 	}
-	topic, err := chosenTopic(body.Topic)
+	g, topic, err := s.groupToMove(c, body.Topic)
 	if err != nil {
 		return err
 	}
-	g, err := c.group(s.groups.Open, topic)
-	if err != nil {
-		return err
-	}
-	isNew := !g.Exists
 	moves, err := g.Reset(c.Request.Context(), topic, body.Partitions, to, body.DryRun)
-	return c.answerMoves(moves, body.DryRun, isNew, err)
+	return c.answerMoves(moves, body.DryRun, !g.Exists, err)
 }
 
 func (s server) skipRecord(c *call) error {
@@ -85,17 +82,12 @@ func (s server) skipRecord(c *call) error {
 	if err := c.DecodeOptional(&body); err != nil {
 		return err
 	}
-	topic, err := chosenTopic(body.Topic)
+	g, topic, err := s.groupToMove(c, body.Topic)
 	if err != nil {
 		return err
 	}
-	g, err := c.group(s.groups.Open, topic)
-	if err != nil {
-		return err
-	}
-	isNew := !g.Exists
 	moves, err := g.Skip(c.Request.Context(), topic, body.Partition, body.Offset)
-	return c.answerMoves(moves, false, isNew, err)
+	return c.answerMoves(moves, false, !g.Exists, err)
 }
 
 func (c *call) answerMoves(moves []groups.Move, dryRun, isNew bool, err error) error {
