@@ -58,11 +58,12 @@ func (a *admission) advance(r *proxy.Request, now time.Time) (verdict proxy.Verd
 			return a.forward(r), true
 		}
 		e := passed
-		if a.run(s, f, now) {
+		switch {
+		case a.run(s, f, now):
 			e = mustWait
-		} else if leasing.AnyRefused(a.writes) {
+		case leasing.AnyRefused(a.writes):
 			e = mustRefuse
-		} else if s == planningStamps {
+		case s == planningStamps:
 			f = a.facts(now)
 		}
 		s = next(s, e, f)

@@ -61,10 +61,10 @@ type facts struct {
 
 // next is the state that follows s. It is the whole order of the checks.
 func next(s state, e event, f facts) state {
-	switch {
-	case e == mustWait:
+	switch e {
+	case mustWait:
 		return parked
-	case e == mustRefuse:
+	case mustRefuse:
 		return refused
 	}
 	switch s {

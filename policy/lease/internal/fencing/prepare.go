@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"penstock/internal/kafka"
+	"penstock/policy/lease/internal/leasing"
 	"penstock/policy/lease/internal/stored"
 )
 
@@ -22,7 +23,7 @@ func (q *Request) Prepare() (wait bool) {
 	if wait, passed := q.checkTransactionalID(); !passed {
 		return wait
 	}
-	writes := q.selectWrites(func(w *write) bool {
+	writes := leasing.Select(q.writes, func(w *write) bool {
 		return w.plan.action == changeState && !w.plan.prepared && (w.Admitted || !w.retiresEpoch() && !q.endsTransaction(w))
 	})
 	return len(writes) > 0 && q.hold.Ask(func(ctx context.Context) error {

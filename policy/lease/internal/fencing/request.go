@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/kafka"
 	"penstock/policy/lease/internal/hold"
 	"penstock/policy/lease/internal/leasing"
 	"penstock/policy/lease/internal/produce"
@@ -40,11 +41,10 @@ type write struct {
 
 // Begin returns a Request with no writes.
 func (c *Conn) Begin(request *kmsg.ProduceRequest, held *hold.Request) *Request {
-	q := &Request{manager: c.manager, stamps: c, hold: held, version: request.Version, counter: newToken(), byLease: make(map[*leasing.Write]*write)}
-	if request.TransactionID != nil {
-		q.transactionalID = *request.TransactionID
+	return &Request{
+		manager: c.manager, stamps: c, hold: held, version: request.Version, transactionalID: kafka.OrEmpty(request.TransactionID),
+		counter: newToken(), byLease: make(map[*leasing.Write]*write),
 	}
-	return q
 }
 
 // Add takes the request's next write. It does not keep batch.
@@ -54,15 +54,6 @@ func (q *Request) Add(leased *leasing.Write, batch []byte) {
 		w.contents = stamp.Summarize(w.Header, batch)
 	}
 	q.writes, q.byLease[leased] = append(q.writes, w), w
-}
-
-func (q *Request) selectWrites(keep func(*write) bool) (kept []*write) {
-	for _, w := range q.writes {
-		if keep(w) {
-			kept = append(kept, w)
-		}
-	}
-	return kept
 }
 
 // client is w's stream of sequences.

@@ -33,7 +33,7 @@ type idCheck struct {
 // checkTransactionalID keeps a client from putting another's id on record, which
 // the proxy would later fence with its own rights.
 func (q *Request) checkTransactionalID() (wait, passed bool) {
-	writes := q.selectWrites(func(w *write) bool { return w.Transactional && w.plan.action == changeState })
+	writes := leasing.Select(q.writes, func(w *write) bool { return w.Transactional && w.plan.action == changeState })
 	var refusal *produce.Refusal
 	switch id := q.transactionalID; {
 	case len(writes) == 0:

@@ -3,10 +3,9 @@ package leasing
 import (
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"penstock/internal/control"
 	"penstock/internal/gate"
+	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/stored"
 	"penstock/proxy"
@@ -85,20 +84,12 @@ func (t *Trial) passes(rule *rules.Rule, partition stored.Resource, producerID i
 
 // accepted lists the partitions to which the broker has written.
 func (t *Trial) accepted(reply *proxy.Reply) (partitions []stored.Resource) {
-	decoded, _ := reply.Decode()
-	response, ok := decoded.(*kmsg.ProduceResponse)
-	if !ok {
-		return nil
-	}
-	for _, topic := range response.Topics {
-		name := topic.Topic
-		if response.Version >= wire.FirstTopicIDVersion {
-			name, _ = t.leases.access.TopicName(topic.TopicID)
+	for at, code := range produce.Codes(reply) {
+		if reply.Version() >= wire.FirstTopicIDVersion {
+			at.Topic, _ = t.leases.access.TopicName(at.ID)
 		}
-		for _, partition := range topic.Partitions {
-			if partition.ErrorCode == 0 && name != "" {
-				partitions = append(partitions, stored.Resource{Topic: name, Partition: partition.Partition})
-			}
+		if code == 0 && at.Topic != "" {
+			partitions = append(partitions, stored.Resource{Topic: at.Topic, Partition: at.Partition})
 		}
 	}
 	return partitions

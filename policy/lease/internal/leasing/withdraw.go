@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/control"
 	"penstock/policy/lease/internal/produce"
@@ -76,11 +75,11 @@ func (c *Conn) watch(r *proxy.Request, writes map[produce.Address]*registration)
 		reg.unanswered++
 	}
 	r.OnReply(func(reply *proxy.Reply) proxy.Verdict {
-		rejected := rejections(reply)
+		codes := maps.Collect(produce.Codes(reply))
 		var unused []*registration
 		for address, reg := range writes {
 			reg.unanswered--
-			if reg.accepted = reg.accepted || !rejected[address]; !reg.accepted && reg.unanswered == 0 {
+			if reg.accepted = reg.accepted || !isRejection(codes[address]); !reg.accepted && reg.unanswered == 0 {
 				unused = append(unused, reg)
 			}
 		}
@@ -103,21 +102,6 @@ func (c *Conn) AddedToTransaction(partition stored.Resource, code int16) {
 	case code != kerr.ConcurrentTransactions.Code && isRejection(code):
 		c.withdraw([]*registration{reg})
 	}
-}
-
-func rejections(reply *proxy.Reply) map[produce.Address]bool {
-	decoded, _ := reply.Decode()
-	response, ok := decoded.(*kmsg.ProduceResponse)
-	if !ok {
-		return nil
-	}
-	rejected := make(map[produce.Address]bool)
-	for _, topic := range response.Topics {
-		for _, partition := range topic.Partitions {
-			rejected[produce.At(topic.Topic, topic.TopicID, partition.Partition)] = isRejection(partition.ErrorCode)
-		}
-	}
-	return rejected
 }
 
 // isRejection reports whether code ends a write's chances on this connection.

@@ -127,7 +127,7 @@ func (m *Manager) decide(v View, w *Write) (err error) {
 }
 
 // Select returns the writes that keep is true of.
-func Select(writes []*Write, keep func(*Write) bool) (kept []*Write) {
+func Select[W any](writes []W, keep func(W) bool) (kept []W) {
 	for _, w := range writes {
 		if keep(w) {
 			kept = append(kept, w)

@@ -1,6 +1,7 @@
 package produce
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,6 +23,23 @@ func Without(r *proxy.Request, removed map[Address]bool) (*kmsg.ProduceRequest, 
 	}
 	request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return len(t.Partitions) == 0 })
 	return request, verdict
+}
+
+// Codes yields the error code of each partition in a reply, and none if that is malformed.
+func Codes(reply *proxy.Reply) iter.Seq2[Address, int16] {
+	return func(yield func(Address, int16) bool) {
+		decoded, err := reply.Decode()
+		if err != nil {
+			return
+		}
+		for _, topic := range decoded.(*kmsg.ProduceResponse).Topics {
+			for _, partition := range topic.Partitions {
+				if !yield(At(topic.Topic, topic.TopicID, partition.Partition), partition.ErrorCode) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // AddResult adds one partition's result to a reply.
