@@ -34,14 +34,15 @@ type Editor struct {
 	compressor   compressor
 	plain        bytes.Buffer
 
-	header  []byte
-	codec   kgo.CompressionCodecType
-	count   int
-	limit   int
-	records []byte
+	header    []byte
+	codec     kgo.CompressionCodecType
+	firstTime int64
+	count     int
+	limit     int
+	records   []byte
 	// at and end bound the present record.
-	at, end int
-	prefix  []byte
+	at, end     int
+	prefixBytes int
 	// out has the new records up to copied, once one has been replaced.
 	out    []byte
 	copied int
@@ -68,6 +69,7 @@ func (e *Editor) Open(batch []byte, limit int) error {
 		e.plain, e.decompressor = bytes.Buffer{}, decompressor{}
 	}
 	e.header, e.records, e.codec, e.count, e.limit = batch[:HeaderBytes], batch[HeaderBytes:], Codec(header), int(header.Records), limit
+	e.firstTime = timestampAt(batch, firstTimestampAt)
 	e.Index, e.at, e.end, e.out, e.copied, e.err = -1, 0, 0, nil, 0, nil
 	if e.codec != kgo.CodecNone {
 		stream, err := e.decompressor.open(e.codec, e.records, limit)
@@ -97,26 +99,28 @@ func (e *Editor) Next() bool {
 	rest := kbin.Reader{Src: e.records[e.at:]}
 	whole := rest.Span(int(rest.Varint()))
 	src, record := kbin.Reader{Src: whole}, &e.Record
-	record.Timestamp = time.UnixMilli(timestampAt(e.header, firstTimestampAt) + readPrefix(&src).timeDelta)
-	e.Index, e.end, e.prefix = e.Index+1, len(e.records)-len(rest.Src), whole[:len(whole)-len(src.Src)]
-	switch count := readBody(&src, record); {
-	case count > maxHeaders:
+	p, bodyBytes, count := readRecord(&src, record)
+	record.Timestamp, record.Headers = time.UnixMilli(e.firstTime+p.timeDelta), record.Headers[:0]
+	e.Index, e.end, e.prefixBytes = e.Index+1, len(e.records)-len(rest.Src), len(whole)-bodyBytes
+	if count > maxHeaders {
 		e.err = fmt.Errorf("record %d has over %d headers", e.Index, maxHeaders)
-	case count < 0:
+		return false
+	}
+	for i := 0; i < count && src.Ok(); i++ {
+		record.Headers = append(record.Headers, readHeader(&src))
+	}
+	if !rest.Ok() || !src.Ok() || count < 0 || len(src.Src) > 0 {
 		e.err = errMalformed
-	default:
-		record.Headers = slices.Grow(record.Headers[:0], count)[:count]
-		if readHeaders(&src, record.Headers); !rest.Ok() || !src.Ok() || len(src.Src) > 0 {
-			e.err = errMalformed
-		}
 	}
 	return e.err == nil
 }
 
 // Replace gives the present record another's key, value and headers.
 func (e *Editor) Replace(record *kgo.Record) {
-	out := kbin.AppendVarint(append(e.out, e.records[e.copied:e.at]...), int32(len(e.prefix)+bodySize(record)))
-	e.out, e.copied = AppendBody(append(out, e.prefix...), record), e.end
+	_, width := kbin.Varint(e.records[e.at:])
+	out := kbin.AppendVarint(append(e.out, e.records[e.copied:e.at]...), int32(e.prefixBytes+bodySize(record)))
+	out = append(out, e.records[e.at+width:][:e.prefixBytes]...)
+	e.out, e.copied = AppendBody(out, record), e.end
 	if len(e.out)+len(e.records)-e.copied > e.limit {
 		e.err = ErrTooLarge
 	}

@@ -180,11 +180,10 @@ func (r *Reader) decode(record *kgo.Record, spare *[]kgo.RecordHeader) error {
 	src := kbin.Reader{Src: b.unread[width:end]}
 	b.unread, b.passed = b.unread[end:], b.passed+int64(end)
 	*record = b.template
-	p := readPrefix(&src)
+	p, _, count := readRecord(&src, record)
 	if record.Offset = b.BaseOffset + int64(p.offsetDelta); b.Attributes&AppendTimeBit == 0 {
 		record.Timestamp = time.UnixMilli(b.firstTime + p.timeDelta)
 	}
-	count := readBody(&src, record)
 	switch {
 	case !src.Ok() || count < 0 || count > len(src.Src)/2:
 		return errMalformed
@@ -197,7 +196,9 @@ func (r *Reader) decode(record *kgo.Record, spare *[]kgo.RecordHeader) error {
 		*spare = make([]kgo.RecordHeader, max(count, min(count*int(min(b.left, 256)), 256)))
 	}
 	record.Headers, *spare = (*spare)[:count:count], (*spare)[count:]
-	readHeaders(&src, record.Headers)
+	for i := range record.Headers {
+		record.Headers[i] = readHeader(&src)
+	}
 	if r.Hide != "" && record.Headers[count-1].Key == r.Hide {
 		record.Headers = record.Headers[: count-1 : count-1]
 	}

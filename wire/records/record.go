@@ -43,26 +43,22 @@ func bodySize(record *kgo.Record) int {
 	return size
 }
 
-// readBody reads the key and the value, and gives the number of headers that follow.
-func readBody(src *kbin.Reader, record *kgo.Record) (headers int) {
+// readRecord reads from after a record's length up to its headers, of which it gives the number.
+func readRecord(src *kbin.Reader, record *kgo.Record) (p prefix, bodyBytes, headers int) {
+	src.Int8()
+	p.timeDelta, p.offsetDelta = src.Varlong(), src.Varint()
+	bodyBytes = len(src.Src)
 	record.Key, record.Value = src.VarintBytes(), src.VarintBytes()
-	return int(src.Varint())
+	return p, bodyBytes, int(src.Varint())
 }
 
-func readHeaders(src *kbin.Reader, headers []kgo.RecordHeader) {
-	for i := range headers {
-		headers[i] = kgo.RecordHeader{Key: src.UnsafeVarintString(), Value: src.VarintBytes()}
-	}
+func readHeader(src *kbin.Reader) kgo.RecordHeader {
+	return kgo.RecordHeader{Key: src.UnsafeVarintString(), Value: src.VarintBytes()}
 }
 
 type prefix struct {
 	timeDelta   int64
 	offsetDelta int32
-}
-
-func readPrefix(src *kbin.Reader) prefix {
-	src.Int8()
-	return prefix{timeDelta: src.Varlong(), offsetDelta: src.Varint()}
 }
 
 // appendTo encodes all of a record but its body.
