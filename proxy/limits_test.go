@@ -184,11 +184,11 @@ func TestAHeldWriteWithoutAcksOutlastsTheLingerOfAClientThatLeft(t *testing.T) {
 		must(t, client.Close())
 		return conn
 	}
-	blind := leave(0)
+	withoutAcks := leave(0)
 	leave(1)
 	s.expectOpen(t, 1)
 	released.Store(true)
-	blind.Resume(nil)
+	withoutAcks.Resume(nil)
 	s.broker.accept().expect(produce(1, 0, 100))
 }
 

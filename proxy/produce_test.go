@@ -9,6 +9,9 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/kmsgtest"
+	"penstock/wire"
 )
 
 // produceTo has acks=0, and one partition of each topic. From v13 on, a name is padded into an id.
@@ -29,6 +32,39 @@ func listed(r *Request) (partitions []string) {
 		partitions = append(partitions, fmt.Sprint(p.Topic, "/", p.Partition, "/", p.Records[0]))
 	}
 	return partitions
+}
+
+func TestTheScanListsWhatKmsgEncoded(t *testing.T) {
+	var got, want []string
+	r := newRig(t, on(kmsg.Produce, Whole, func(_ *Conn, r *Request) Verdict {
+		for _, p := range r.Produce().Partitions {
+			got = append(got, fmt.Sprint(p))
+		}
+		return r.ForwardIfScanned()
+	}))
+	random := kmsgtest.Random(1)
+	for range 500 {
+		request := &kmsg.ProduceRequest{Version: int16(random.IntN(wire.FirstTopicIDVersion + 1))}
+		kmsgtest.Fill(random, request)
+		request.Acks, got, want = 0, nil, nil
+		for _, topic := range request.Topics {
+			named := ProducePartition{Topic: topic.Topic}
+			if request.Version >= wire.FirstTopicIDVersion {
+				named = ProducePartition{TopicID: topic.TopicID}
+			}
+			for i := range topic.Partitions {
+				p := &topic.Partitions[i]
+				p.Records = append(make([]byte, 61), p.Records...) // room for a batch header
+				named.Partition, named.Records = p.Partition, p.Records
+				want = append(want, fmt.Sprint(named))
+			}
+		}
+		frame := requestFrame(1, request)
+		r.clientSends(frame)
+		if r.expectBrokerGot(frame); !slices.Equal(got, want) {
+			t.Fatalf("v%d: got %v, want %v", request.Version, got, want)
+		}
+	}
 }
 
 func TestTheScanFollowsEveryKindOfChange(t *testing.T) {

@@ -57,7 +57,7 @@ type question struct {
 	name    string
 }
 
-// key stands for q among the findings. A client chooses the name, so the tail
+// key stands for q in the cache. A client chooses the name, so the tail
 // of a long one is kept as a digest.
 func (q question) key() question {
 	if len(q.name) > setting.MaxTopicLength {
@@ -67,7 +67,7 @@ func (q question) key() question {
 	return q
 }
 
-type finding struct {
+type entry struct {
 	operations int32
 	partitions int
 	code       int16
@@ -79,7 +79,7 @@ type finding struct {
 type Access struct {
 	client     *kafka.Client
 	conn       *proxy.Conn
-	findings   map[question]finding
+	cache      map[question]entry
 	asking     bool
 	lastAnswer time.Time
 	// queued holds, by key, the questions that came up while another was being
@@ -110,12 +110,12 @@ func (a *Access) Partition(topic string, partition int32) Answer {
 		return answer
 	}
 	q := question{topicSubject, topic}.key()
-	f := a.findings[q]
+	f := a.cache[q]
 	if partition >= 0 && int(partition) < f.partitions {
 		return Granted
 	}
 	if asked := f.expires.Add(-rightsLifetime); time.Since(asked) > errorLifetime && time.Since(a.lastAnswer) > answerStreak {
-		delete(a.findings, q) // the topic may have grown since
+		delete(a.cache, q) // the topic may have grown since
 		return a.Topic(topic, kmsg.ACLOperationWrite)
 	}
 	return Answer(kerr.UnknownTopicOrPartition.Code)
@@ -170,25 +170,6 @@ func (a *Access) TopicName(id [16]byte) (string, Answer) {
 	return "", answer
 }
 
-// ProduceTopic names the topic of a scanned Produce partition. The name may
-// share the request's memory, so clone it to keep it. If ok is false, return the
-// verdict, which parks the request or refuses it.
-func (a *Access) ProduceTopic(r *proxy.Request, topic []byte, id [16]byte) (name string, verdict proxy.Verdict, ok bool) {
-	name, answer := a.scannedTopic(r, topic, id)
-	switch answer {
-	case Granted:
-		return name, proxy.Forward, true
-	case Pending:
-		return "", proxy.Park, false
-	}
-	return "", RefuseProduce(r, func(_ string, other [16]byte, _ int32) Refusal {
-		if other != id {
-			return Refusal{}
-		}
-		return Refusal{Code: answer.Code()}
-	}), false
-}
-
 // NameTopics fills in the Topic of each of a Produce request's partitions. Unless
 // the verdict is Forward, return it: it parks the request, or refuses it for an unknown id.
 func (a *Access) NameTopics(r *proxy.Request) proxy.Verdict {
@@ -219,13 +200,6 @@ func (a *Access) NameTopic(r *proxy.Request, p *proxy.ProducePartition) (answer 
 	return answer
 }
 
-func (a *Access) scannedTopic(r *proxy.Request, topic []byte, id [16]byte) (string, Answer) {
-	if r.Version() < 13 {
-		return view(topic), Granted
-	}
-	return a.TopicName(id)
-}
-
 // stopClock keeps answers from expiring during one long pass over a request,
 // which would then never have them all.
 func (a *Access) stopClock() (restart func()) {
@@ -235,21 +209,21 @@ func (a *Access) stopClock() (restart func()) {
 
 func (a *Access) find(q question) (int32, Answer) {
 	now := cmp.Or(a.stoppedAt, time.Now())
-	stale := func(_ question, f finding) bool {
+	stale := func(_ question, f entry) bool {
 		if now.Sub(a.lastAnswer) < answerStreak {
 			return now.Sub(f.expires) > maxStreak
 		}
 		return now.After(f.expires)
 	}
-	if f, found := a.findings[q.key()]; found && !stale(q, f) {
+	if f, found := a.cache[q.key()]; found && !stale(q, f) {
 		return f.operations, Answer(f.code)
 	}
-	if !a.asking && len(a.findings) >= maxAnswers && now.Sub(a.lastSweep) > errorLifetime {
-		maps.DeleteFunc(a.findings, stale)
+	if !a.asking && len(a.cache) >= maxAnswers && now.Sub(a.lastSweep) > errorLifetime {
+		maps.DeleteFunc(a.cache, stale)
 		a.lastSweep = now
 	}
 	_, queued := a.queued[q.key()]
-	switch full := len(a.findings)+len(a.queued) >= maxAnswers; {
+	switch full := len(a.cache)+len(a.queued) >= maxAnswers; {
 	case a.asking && !full && !queued:
 		if a.queued == nil {
 			a.queued = map[question]question{}
@@ -296,7 +270,7 @@ func (a *Access) ask(q question) {
 	a.conn.Ask(request, func(reply kmsg.Response) {
 		defer a.askNext(q)
 		a.asking, a.lastAnswer = false, time.Now()
-		f := finding{expires: a.lastAnswer.Add(rightsLifetime)}
+		f := entry{expires: a.lastAnswer.Add(rightsLifetime)}
 		if f.operations, f.code = read(reply); f.code != 0 {
 			f.expires = a.lastAnswer.Add(errorLifetime)
 		} else if q.subject == topicIDSubject {
@@ -305,10 +279,10 @@ func (a *Access) ask(q question) {
 		if metadata, ok := reply.(*kmsg.MetadataResponse); ok && len(metadata.Topics) == 1 {
 			f.partitions = len(metadata.Topics[0].Partitions)
 		}
-		if a.findings == nil {
-			a.findings = map[question]finding{}
+		if a.cache == nil {
+			a.cache = map[question]entry{}
 		}
-		a.findings[q.key()] = f
+		a.cache[q.key()] = f
 	})
 }
 

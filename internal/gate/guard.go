@@ -73,8 +73,8 @@ type guardHandler struct {
 	conn   *proxy.Conn
 	access *Access
 	filter *WriteFilter
-	// dropsCopies is set once the log has said that a mirror's copies are left out.
-	dropsCopies bool
+	// loggedMirror is set once the log has said that a mirror's writes are left out.
+	loggedMirror bool
 }
 
 func (h *guardHandler) Idle() bool { return h.filter.Idle() }
@@ -98,7 +98,7 @@ func (h *guardHandler) produce(r *proxy.Request) proxy.Verdict {
 		})
 	}
 	if fromConnect(r) {
-		if verdict, decided := h.dropCopies(r); decided {
+		if verdict, decided := h.dropMirrored(r); decided {
 			return verdict
 		}
 	}
@@ -112,7 +112,7 @@ func (h *guardHandler) other(r *proxy.Request) proxy.Verdict {
 		return verdict
 	}
 	if add, ok := request.(*kmsg.AddPartitionsToTxnRequest); ok && fromConnect(r) {
-		if verdict, decided := h.dropCopiedPartitions(r, add); decided {
+		if verdict, decided := h.dropMirroredPartitions(r, add); decided {
 			return verdict
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 // MirrorMaker 2's default filter takes in the topics that another cluster's proxies own, and with the
 // identity policy it writes them to the same names here. One refusal ends its task, and with it the
-// mirroring of users' topics. So its copies are acknowledged and left out: this side makes its own.
+// mirroring of users' topics. So those writes are acknowledged and left out: this side makes its own.
 
 // fromConnect knows the producers of Kafka Connect, on which MirrorMaker runs, by their default client ids.
 func fromConnect(r *proxy.Request) bool {
@@ -24,44 +24,44 @@ func fromMirrorMaker(r *proxy.Request) bool {
 	return bytes.Contains(r.ClientID(), []byte("MirrorSourceConnector"))
 }
 
-// isCopy reports whether a Connect producer's write to a topic is a mirrored copy. A connector may have any
+// isMirrored reports whether a Connect producer's write to a topic comes from a mirror. A connector may have any
 // name, but nothing but a mirror would write to the internal topics.
-func (h *guardHandler) isCopy(r *proxy.Request, topic string) bool {
+func (h *guardHandler) isMirrored(r *proxy.Request, topic string) bool {
 	return h.client.Owns(topic) && (h.client.Internal(topic) || fromMirrorMaker(r))
 }
 
-// judgeCopy refuses a copy with PolicyViolation, which copyCode turns into success.
-func (h *guardHandler) judgeCopy(r *proxy.Request, topic string) Refusal {
-	if !h.isCopy(r, topic) {
+// judgeMirrored refuses a mirrored write with PolicyViolation, which mirroredCode turns into success.
+func (h *guardHandler) judgeMirrored(r *proxy.Request, topic string) Refusal {
+	if !h.isMirrored(r, topic) {
 		return Refusal{}
 	}
-	if !h.dropsCopies {
-		h.dropsCopies = true
+	if !h.loggedMirror {
+		h.loggedMirror = true
 		h.conn.Logger().Warn("leaving out MirrorMaker's copies of topics that this deployment writes itself; add them to its topics.exclude", zap.String("topic", topic))
 	}
 	return h.access.hideFromUnauthorized(h.judge(topic), topic, kmsg.ACLOperationWrite)
 }
 
-func copyCode(why Refusal) int16 {
+func mirroredCode(why Refusal) int16 {
 	if why.Code == kerr.PolicyViolation.Code {
 		return 0
 	}
 	return why.Code
 }
 
-// dropCopies decides a Connect producer's Produce if it has copies, and nothing else that the guard would refuse.
-func (h *guardHandler) dropCopies(r *proxy.Request) (_ proxy.Verdict, decided bool) {
+// dropMirrored decides a Connect producer's Produce if it has mirrored writes, and nothing else that the guard would refuse.
+func (h *guardHandler) dropMirrored(r *proxy.Request) (_ proxy.Verdict, decided bool) {
 	if !r.Complete() {
 		return proxy.NeedWhole, true
 	}
-	copies := false
+	mirrored := false
 	for _, p := range r.Produce().Partitions {
-		if h.access.NameTopic(r, &p) != Granted || h.client.Owns(p.Topic) && !h.isCopy(r, p.Topic) {
+		if h.access.NameTopic(r, &p) != Granted || h.client.Owns(p.Topic) && !h.isMirrored(r, p.Topic) {
 			return proxy.Forward, false
 		}
-		copies = copies || h.isCopy(r, p.Topic)
+		mirrored = mirrored || h.isMirrored(r, p.Topic)
 	}
-	if !copies || !r.ExpectsReply() {
+	if !mirrored || !r.ExpectsReply() {
 		return proxy.Forward, false
 	}
 	defer h.access.stopClock()()
@@ -75,13 +75,13 @@ func (h *guardHandler) dropCopies(r *proxy.Request) (_ proxy.Verdict, decided bo
 		return p.Topic
 	}
 	return Withhold(r, request, &request.Topics,
-		func(t kmsg.ProduceRequestTopic) Refusal { return h.judgeCopy(r, nameOf(t)) },
+		func(t kmsg.ProduceRequestTopic) Refusal { return h.judgeMirrored(r, nameOf(t)) },
 		func(reply *kmsg.ProduceResponse, t kmsg.ProduceRequestTopic, why Refusal) {
 			topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 			for _, p := range t.Partitions {
 				// With no offset, MirrorMaker translates no group's place. It logs an error each time, which no group of an internal topic is worth.
 				partition := kmsg.NewProduceResponseTopicPartition()
-				partition.Partition, partition.ErrorCode = p.Partition, copyCode(why)
+				partition.Partition, partition.ErrorCode = p.Partition, mirroredCode(why)
 				if name, _ := h.client.TopicName(t.TopicID); !h.client.Internal(cmp.Or(t.Topic, name)) {
 					partition.BaseOffset = -1
 				}
@@ -91,10 +91,10 @@ func (h *guardHandler) dropCopies(r *proxy.Request) (_ proxy.Verdict, decided bo
 		}), true
 }
 
-// dropCopiedPartitions keeps copies out of the transactions of a mirror that runs exactly once.
-func (h *guardHandler) dropCopiedPartitions(r *proxy.Request, request *kmsg.AddPartitionsToTxnRequest) (_ proxy.Verdict, decided bool) {
+// dropMirroredPartitions keeps mirrored topics out of the transactions of a mirror that runs exactly once.
+func (h *guardHandler) dropMirroredPartitions(r *proxy.Request, request *kmsg.AddPartitionsToTxnRequest) (_ proxy.Verdict, decided bool) {
 	for _, t := range request.Topics {
-		if h.client.Owns(t.Topic) && !h.isCopy(r, t.Topic) {
+		if h.client.Owns(t.Topic) && !h.isMirrored(r, t.Topic) {
 			return proxy.Forward, false
 		}
 	}
@@ -102,11 +102,11 @@ func (h *guardHandler) dropCopiedPartitions(r *proxy.Request, request *kmsg.AddP
 		return proxy.Forward, false
 	}
 	return Withhold(r, request, &request.Topics,
-		func(t kmsg.AddPartitionsToTxnRequestTopic) Refusal { return h.judgeCopy(r, t.Topic) },
+		func(t kmsg.AddPartitionsToTxnRequestTopic) Refusal { return h.judgeMirrored(r, t.Topic) },
 		func(reply *kmsg.AddPartitionsToTxnResponse, t kmsg.AddPartitionsToTxnRequestTopic, why Refusal) {
 			topic := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
 			for _, partition := range t.Partitions {
-				topic.Partitions = append(topic.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: partition, ErrorCode: copyCode(why)})
+				topic.Partitions = append(topic.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: partition, ErrorCode: mirroredCode(why)})
 			}
 			reply.Topics = append(reply.Topics, topic)
 		}), true

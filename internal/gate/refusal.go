@@ -21,10 +21,10 @@ func (r Refusal) message() *string {
 }
 
 // PartitionJudge says why a partition of a Produce request is refused, or gives
-// the zero Refusal for an innocent one. From v13 on, topic is empty and id is set.
+// the zero Refusal for any other. From v13 on, topic is empty and id is set.
 type PartitionJudge func(topic string, id [16]byte, partition int32) Refusal
 
-// ProduceRefusal refuses a whole request, and tells the innocent partitions to
+// ProduceRefusal refuses a whole request, and tells the other partitions to
 // retry. Forwarding them instead would lose records: some clients rewind the
 // sequences of every partition in a request that partly failed.
 func ProduceRefusal(request *kmsg.ProduceRequest, refuse PartitionJudge) *kmsg.ProduceResponse {

@@ -196,13 +196,13 @@ func (f *WriteFilter) Refuse(r *proxy.Request, byPlace map[int]Refusal) proxy.Ve
 }
 
 // hold answers a request. A batch that is refused for good needs a hold only if
-// the one behind it might be admitted, which passing says.
-func (f *WriteFilter) hold(r *proxy.Request, refusals map[heldPartition]Refusal, passing bool) proxy.Verdict {
+// the one behind it might be admitted.
+func (f *WriteFilter) hold(r *proxy.Request, refusals map[heldPartition]Refusal, nextMayPass bool) proxy.Verdict {
 	for _, p := range r.Produce().Partitions {
 		at := heldAt(&p)
 		refusal := refusals[at]
 		batch, err := wire.ParseBatchHeader(p.Records)
-		retried := passing || refusal.Code == 0 || kerr.IsRetriable(kerr.ErrorForCode(refusal.Code))
+		retried := nextMayPass || refusal.Code == 0 || kerr.IsRetriable(kerr.ErrorForCode(refusal.Code))
 		if err != nil || batch.ProducerID < 0 || !retried || len(at.topic) > setting.MaxTopicLength || f.overtakes(at, p.Records) {
 			continue
 		}
