@@ -44,10 +44,10 @@ func refuseIf(lacking bool, name string, retry *kerr.Error) gate.Refusal {
 
 func (g *guard) Wants(key kmsg.Key) proxy.Interest {
 	switch peers := g.log.rollout.Load(); {
-	case key == kmsg.Produce && (peers.topics || g.writes.Holding()):
+	case key == kmsg.Produce && (peers.refusesProduce || g.writes.Holding()):
 		return proxy.Early
-	case (key == kmsg.JoinGroup || key == kmsg.ConsumerGroupHeartbeat) && peers.groups, key == kmsg.AddPartitionsToTxn && peers.claims,
-		peers.queues && gate.AboutOffsets(key), g.waitsForLog(key):
+	case (key == kmsg.JoinGroup || key == kmsg.ConsumerGroupHeartbeat) && peers.refusesJoins, key == kmsg.AddPartitionsToTxn && peers.refusesAddPartitions,
+		peers.refusesOffsets && gate.AboutOffsets(key), g.waitsForLog(key):
 		return proxy.Whole
 	}
 	return proxy.Ignore
@@ -61,7 +61,7 @@ func (r *rollout) HasTopic(name string) bool {
 }
 
 // waitsForLog reports whether a request must wait for the log's first reading.
-// Pauses, bindings, run-time subscriptions and some copies are known only from there.
+// Policies that were defined at run time are known only from there.
 func (g *guard) waitsForLog(key kmsg.Key) bool {
 	joins, reads := key == kmsg.JoinGroup || key == kmsg.SyncGroup || key == kmsg.ConsumerGroupHeartbeat, key == kmsg.Fetch || key == kmsg.ShareFetch
 	return (joins || reads || gate.AboutOffsets(key)) && g.log.unread.Err() == nil

@@ -58,8 +58,6 @@ type Config struct {
 	// TransientPrefixes are the prefixes of the keys that mean nothing in another log, such as those whose
 	// values hold generations. All other entries are written back if the topic is lost.
 	TransientPrefixes []string
-	// Holdings is the old name of TransientPrefixes.
-	Holdings []string
 	// EditFetches, if set, is told the owned and edited topics of this proxy's policy and of its peers'.
 	EditFetches func(topics []string)
 	Logger      *zap.Logger
@@ -141,7 +139,6 @@ func New(config Config) *Log {
 	if config.Logger == nil {
 		config.Logger = zap.NewNop()
 	}
-	config.TransientPrefixes = append(config.Holdings, config.TransientPrefixes...)
 	l := &Log{
 		config: config, name: config.Cluster.Name("control"), logger: config.Logger, snapshotEvery: 4096,
 		wakeReader: wake.New(), wakeMember: wake.New(), outbox: make(chan outgoing, maxPending),

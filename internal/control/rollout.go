@@ -13,8 +13,9 @@ type rollout struct {
 	own    []Scope
 	// lacking holds the peers' scopes that are not among own. An own scope that
 	// is spelled otherwise may still cover some of their names.
-	lacking                        []Scope
-	topics, claims, groups, queues bool
+	lacking []Scope
+	// These say which requests the guard must look at.
+	refusesProduce, refusesAddPartitions, refusesJoins, refusesOffsets bool
 }
 
 // lacks reports whether a peer governs the name in that way and this proxy does not.
@@ -37,7 +38,7 @@ func (l *Log) compareWithPeers() {
 	for _, scope := range next.own {
 		known[scope] = true
 	}
-	var owned, claimed []string
+	var owned, redirected []string
 	for _, peer := range l.State().Proxies() {
 		if l.silent[peer.ID] {
 			continue
@@ -53,11 +54,11 @@ func (l *Log) compareWithPeers() {
 			}
 			known[scope] = true
 			next.lacking = append(next.lacking, scope)
-			next.topics = next.topics || scope.Kind == RestrictedTopic || scope.Kind == CheckedTopic
-			next.groups = next.groups || scope.Kind == Group
-			next.queues = next.queues || scope.Kind == ManagedOffsets
+			next.refusesProduce = next.refusesProduce || scope.Kind == RestrictedTopic || scope.Kind == CheckedTopic
+			next.refusesJoins = next.refusesJoins || scope.Kind == Group
+			next.refusesOffsets = next.refusesOffsets || scope.Kind == ManagedOffsets
 			if scope.Kind == RedirectedTopic {
-				next.topics, next.claims, claimed = true, true, append(claimed, string(scope.Pattern))
+				next.refusesProduce, next.refusesAddPartitions, redirected = true, true, append(redirected, string(scope.Pattern))
 			}
 			if scope.Kind == OwnedTopic {
 				owned = append(owned, string(scope.Pattern))
@@ -68,7 +69,7 @@ func (l *Log) compareWithPeers() {
 		owned = append(owned, l.name)
 	}
 	l.config.Cluster.Own("control", owned...)
-	l.config.Cluster.Preserve("control", claimed...)
+	l.config.Cluster.Preserve("control", redirected...)
 	if l.config.EditFetches != nil {
 		var edited []string
 		for scope := range known {

@@ -112,7 +112,7 @@ func (p *Publisher) write(ctx context.Context, caller Caller, topic string, reco
 	// The guard covers only what this deployment has in use, and these writes have
 	// the identity that may write to any control log.
 	if strings.HasPrefix(topic, kafka.InternalPrefix) || p.deps.Cluster.Owns(topic) {
-		return failf(Forbidden, "the topic %s belongs to Penstock, and can only be read; to change a table, write to its source", topic)
+		return failf(Forbidden, "the topic %s belongs to Penstock, and can only be read; to change what it holds, write to its source", topic)
 	}
 	if len(records) == 0 {
 		return nil
