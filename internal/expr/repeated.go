@@ -29,9 +29,6 @@ func ReadsOf(expressions ...*Expr) (reads Reads) {
 // ReadsAll stands for the whole value.
 func ReadsAll() Reads { return Reads{{whole: true}} }
 
-// Reads lists the expression's paths.
-func (e *Expr) Reads() Reads { return ReadsOf(e) }
-
 // Reads lists the columns' paths. A nil Projection has none.
 func (p *Projection) Reads() (reads Reads) {
 	if p != nil {

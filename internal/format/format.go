@@ -40,9 +40,6 @@ type Decoder struct {
 	Registry *Registry
 }
 
-// Remote is replaced by Format.NeedsRegistry.
-func (d Decoder) Remote() bool { return d.Format.NeedsRegistry() }
-
 // Decode gives JSON that is a slice of the part's bytes, or else builds it in
 // *scratch. It does not check what claims to be JSON.
 func (d Decoder) Decode(ctx context.Context, scratch *[]byte, part Part) ([]byte, error) {
