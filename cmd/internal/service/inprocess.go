@@ -32,7 +32,7 @@ func (s *Service) newPublisher() *publish.Publisher {
 		IsSource: func(topic string) bool {
 			return slices.ContainsFunc(s.instances, func(i feature.Instance) bool { return i.Reads != nil && i.Reads(topic) })
 		},
-		Leased: func(topic string) bool {
+		Exclusive: func(topic string) bool {
 			return feature.Find[leased.Rules](s.config.Load().Features.Settings).Leases(topic)
 		},
 		Dial: func(address string, caller publish.Caller) (net.Conn, error) {
