@@ -17,7 +17,6 @@ import (
 	"go.uber.org/goleak"
 
 	"penstock/internal/control"
-	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 )
 
