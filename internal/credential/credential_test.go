@@ -45,7 +45,8 @@ func TestAPairThatIsNotWholeIsRefused(t *testing.T) {
 		{pair.Cert, pair.Key[:100], "key: a PEM block is damaged"},
 		{pair.Cert + authority.Cert[:200], pair.Key, "cert: a PEM block is damaged"},
 		{pair.Cert + authority.Cert[:4], pair.Key, "cert: a PEM block is damaged"},
-		{"\uFEFF" + pair.Cert + "\uFEFF" + authority.Cert, pair.Key, "a joined file's byte-order mark"},
+		{"\uFEFF" + pair.Cert + "\uFEFF" + authority.Cert, pair.Key, "joined file's byte-order mark"},
+		{strings.ReplaceAll(pair.Cert, "\n", "\r"), pair.Key, "with LF or CRLF"},
 		{"", pair.Key, "cert: holds no PEM block"},
 		{pair.Cert, strings.ReplaceAll(pair.Key, "PRIVATE", "ENCRYPTED PRIVATE"), "key: the key has a passphrase"},
 	} {

@@ -58,10 +58,11 @@ func loadPEM(read ReadFile, field, source string) ([]byte, error) {
 	}
 	// The decoder skips what it cannot read, which would pass half a chain as whole.
 	if whole < bytes.Count(content, []byte(pemStart)) || bytes.HasPrefix(bytes.TrimSpace(after), []byte("-")) {
-		return nil, setting.Invalid(field, "a PEM block is damaged or cut short; is it still being written, or does a space or a joined file's byte-order mark precede its BEGIN line?")
+		return nil, setting.Invalid(field, "a PEM block is damaged or cut short; is it still being written? "+
+			"If not, save it as UTF-8 with LF or CRLF, and with no space or joined file's byte-order mark before a BEGIN line")
 	}
 	if whole == 0 {
-		return nil, setting.Invalid(field, "holds no PEM block; convert a JKS, PKCS #12 or DER file to PEM, and save PEM as UTF-8")
+		return nil, setting.Invalid(field, "holds no PEM block; convert a JKS, PKCS #12 or DER file to PEM")
 	}
 	return content, nil
 }
