@@ -64,6 +64,9 @@ func (t *Tracker) Refresh(group, memberID string) {
 		found, err := t.Record(ctx, group, member)
 		done(found.Described.NonConsumer)
 		t.Logger.Failure(group, err)
+		if _, listed := found.Described.Find(memberID); listed && err == nil {
+			t.answerProbes(group) // one that came during the write found the member busy
+		}
 		switch rule := t.Catalog.Ordered(group); {
 		case err != nil || recorded || len(found.Listed) <= 1 || rule == nil || !rule.Enforced():
 		case rule.Type == subscriptions.Exclusive:
@@ -118,18 +121,20 @@ func (t *Tracker) reconcile(ctx context.Context, group, finished string) error {
 // so that its refusal need not wait for their next heartbeat.
 func (t *Tracker) AnswerProbes(change control.Change) {
 	for _, key := range change.Keys {
-		group, ours := strings.CutPrefix(key, KeyPrefix)
-		if !ours {
-			continue
+		if group, ours := strings.CutPrefix(key, KeyPrefix); ours {
+			t.answerProbes(group)
 		}
-		known, _, _ := t.Store.Read(group)
-		if slices.ContainsFunc(known, membership.Member.OverHTTP) {
-			t.Store.ages(group, known.AgeKeys()) // a heartbeat ages from when it is first seen
-		}
-		for _, member := range known {
-			if member.Probed() && t.Presence.Alive(group, member.ID) {
-				t.Refresh(group, member.ID)
-			}
+	}
+}
+
+func (t *Tracker) answerProbes(group string) {
+	known, _, _ := t.Store.Read(group)
+	if slices.ContainsFunc(known, membership.Member.OverHTTP) {
+		t.Store.ages(group, known.AgeKeys()) // a heartbeat ages from when it is first seen
+	}
+	for _, member := range known {
+		if member.Probed() && t.Presence.Alive(group, member.ID) {
+			t.Refresh(group, member.ID)
 		}
 	}
 }
