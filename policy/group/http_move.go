@@ -33,7 +33,6 @@ func (t *textOrNumber) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-
 // groupToMove gives the topic "" for all of a group's. An empty name, as from a
 // variable that is not set, must not widen a change to those.
 func (s server) groupToMove(c *call, given *string) (_ *directory.Group, topic string, _ error) {
