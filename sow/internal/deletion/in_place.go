@@ -37,7 +37,7 @@ type keyWrites struct {
 
 // deleteInPlace writes to every partition that has a row's key, or compaction would bring an older value back.
 func (d *deleter) deleteInPlace(ctx context.Context, rows []index.Row, conditional bool) error {
-	from := d.entry.Indexer.Ends()
+	from := d.entry.Indexer.Index().Ends()
 	snapshot, err := d.tables.Snapshot(d.entry)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func (d *deleter) deleteInPlace(ctx context.Context, rows []index.Row, condition
 		if conditional && !slices.Contains(slices.Collect(snapshot.OfKey(row.Key())), row) {
 			continue // it has changed already
 		}
-		w := &keyWrites{expected: row, producers: append(d.entry.Indexer.Superseded(row.Key()), row)}
+		w := &keyWrites{expected: row, producers: append(d.entry.Indexer.Index().Superseded(row.Key()), row)}
 		for _, held := range w.producers {
 			tombstone := publish.Record{Key: []byte(held.StoredKey()), Partition: held.Partition(), Timestamp: timestampAfter(row.Timestamp())}
 			w.sent = append(w.sent, withKeySchema(tombstone, held))

@@ -97,7 +97,7 @@ func (r *reader) move(topic Topic, partition int32, offset int64) (c *cursor, ar
 	// needs the tombstones that a snapshot leaves out.
 	readsOn := c.offset != noOffset && offset > c.offset
 	c.offset, c.pin = offset, nil
-	start, end := topic.Table.Span(partition)
+	start, end := topic.Table.Index().Span(partition)
 	// A user's own topic may have been truncated since the index last heard.
 	return c, offset == start && !readsOn || !known && !topic.Maintained && offset > start && offset < end
 }

@@ -60,7 +60,7 @@ func TestChunksGiveAConsumerEveryRowAndBringItToTheEnd(t *testing.T) {
 		}
 		x := index.New(nil, 1<<30)
 		x.Grow(1)
-		if err := x.Apply(0, want, 0, end); err != nil {
+		if err := x.Apply(0, want, nil, 0, end); err != nil {
 			t.Fatal(err)
 		}
 		var got []*kgo.Record

@@ -62,7 +62,7 @@ func (s *Server) Open(conn *proxy.Conn) fetches.Snapshots { return &reader{serve
 // Tail gives the offsets that the index has passed since a partition's last record.
 func (s *Server) Tail(topic string, partition int32) (gap fetches.Gap) {
 	if t := (*s.topics.Load())[topic].Table; t != nil {
-		gap.From, gap.To = t.Tail(partition)
+		gap.From, gap.To = t.Index().Tail(partition)
 	}
 	return gap
 }

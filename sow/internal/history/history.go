@@ -42,10 +42,13 @@ type Snapshot struct {
 	// Key, if set, leaves out every other.
 	Key *string
 
-	log   log
-	table Table
-	at    time.Time
-	lag   time.Duration
+	cluster *kafka.Client
+	client  *kgo.Client
+	topic   kafka.Topic
+	starts  []int64
+	table   Table
+	at      time.Time
+	lag     time.Duration
 	// ends has the offset at which each partition's prefix ends.
 	ends      []int64
 	pageBytes int
@@ -55,7 +58,7 @@ type Snapshot struct {
 // must not be one that others wait for.
 func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Table, at time.Time) (*Snapshot, error) {
 	now := time.Now()
-	s := &Snapshot{log: log{cluster: own, client: client}, table: table, at: at, pageBytes: pageBytes}
+	s := &Snapshot{cluster: own, client: client, table: table, at: at, pageBytes: pageBytes}
 	ends, err := s.inspect(ctx, table)
 	if err != nil {
 		return nil, err
@@ -63,7 +66,7 @@ func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Tabl
 	line := newTimeline(table, at)
 	for partition, end := range ends {
 		scan := line.scanPartition()
-		if err := s.log.read(ctx, int32(partition), end, false, scan.visit); err != nil {
+		if err := s.read(ctx, int32(partition), end, false, scan.visit); err != nil {
 			return nil, err
 		}
 		s.ends = append(s.ends, scan.finish(end))
@@ -81,20 +84,20 @@ func Open(ctx context.Context, own *kafka.Client, client *kgo.Client, table Tabl
 func (s *Snapshot) inspect(ctx context.Context, table Table) (ends []int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestWait)
 	defer cancel()
-	if s.log.topic, err = s.log.cluster.Describe(ctx, table.Name); err != nil {
+	if s.topic, err = s.cluster.Describe(ctx, table.Name); err != nil {
 		return nil, err
 	}
-	configs, err := s.log.cluster.Configs(ctx, table.Name)
+	configs, err := s.cluster.Configs(ctx, table.Name)
 	if err != nil {
 		return nil, err
 	}
 	if s.lag, err = checkSettings(table, configs); err != nil {
 		return nil, err
 	}
-	if s.log.starts, err = s.log.cluster.Offsets(ctx, s.log.topic, kafka.LogStart); err != nil {
+	if s.starts, err = s.cluster.Offsets(ctx, s.topic, kafka.LogStart); err != nil {
 		return nil, err
 	}
-	return s.log.cluster.Offsets(ctx, s.log.topic, kafka.HighWatermark)
+	return s.cluster.Offsets(ctx, s.topic, kafka.HighWatermark)
 }
 
 func checkSettings(table Table, configs map[string]string) (lag time.Duration, err error) {

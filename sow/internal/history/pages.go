@@ -49,7 +49,7 @@ func (s *Snapshot) fill(ctx context.Context, into *page) error {
 	for partition, end := range s.ends {
 		// Nothing is read after the last partition that its records would have to hide.
 		into.keepsTombstones = s.table.inPlace() && partition < len(s.ends)-1
-		if err := s.log.read(ctx, int32(partition), end, true, apply); err != nil {
+		if err := s.read(ctx, int32(partition), end, true, apply); err != nil {
 			return err
 		}
 	}

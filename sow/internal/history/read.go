@@ -14,18 +14,10 @@ import (
 
 const fetchWait = 100 * time.Millisecond
 
-// log reads one incarnation of a topic.
-type log struct {
-	cluster *kafka.Client
-	client  *kgo.Client
-	topic   kafka.Topic
-	starts  []int64
-}
-
 // read visits a partition's records below end, transaction markers included.
-func (l *log) read(ctx context.Context, partition int32, end int64, committed bool, visit func(*kgo.Record) error) error {
-	for offset := l.starts[partition]; offset < end; {
-		records, next, err := l.fetch(ctx, kafka.Fetch{Partition: partition, Offset: offset, Committed: committed, Wait: fetchWait})
+func (s *Snapshot) read(ctx context.Context, partition int32, end int64, committed bool, visit func(*kgo.Record) error) error {
+	for offset := s.starts[partition]; offset < end; {
+		records, next, err := s.fetch(ctx, kafka.Fetch{Partition: partition, Offset: offset, Committed: committed, Wait: fetchWait})
 		if err != nil {
 			return err
 		}
@@ -43,12 +35,12 @@ func (l *log) read(ctx context.Context, partition int32, end int64, committed bo
 }
 
 // fetch returns once it has moved on. It follows a leader that moves.
-func (l *log) fetch(parent context.Context, fetch kafka.Fetch) ([]*kgo.Record, int64, error) {
+func (s *Snapshot) fetch(parent context.Context, fetch kafka.Fetch) ([]*kgo.Record, int64, error) {
 	ctx, cancel := context.WithTimeout(parent, requestWait)
 	defer cancel()
 	for {
-		fetch.Topic = l.topic
-		found, next, err := fetch.Do(ctx, l.client)
+		fetch.Topic = s.topic
+		found, next, err := fetch.Do(ctx, s.client)
 		switch {
 		case err == nil && next > fetch.Offset:
 			return found.Records, next, nil
@@ -63,10 +55,10 @@ func (l *log) fetch(parent context.Context, fetch kafka.Fetch) ([]*kgo.Record, i
 			}
 			return nil, 0, err
 		}
-		if topic, err := l.cluster.Describe(ctx, l.topic.Name); err == nil && topic.ID != l.topic.ID {
+		if topic, err := s.cluster.Describe(ctx, s.topic.Name); err == nil && topic.ID != s.topic.ID {
 			return nil, 0, errors.New("its topic was made again meanwhile")
-		} else if err == nil && len(topic.Leaders) >= len(l.topic.Leaders) {
-			l.topic = topic
+		} else if err == nil && len(topic.Leaders) >= len(s.topic.Leaders) {
+			s.topic = topic
 		}
 	}
 }

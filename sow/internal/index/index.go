@@ -109,6 +109,14 @@ func (x *Index) Span(number int32) (start, end int64) {
 	return partitions[number].start.Load(), partitions[number].end.Load()
 }
 
+// Ends gives the end of each partition's Span.
+func (x *Index) Ends() (ends []int64) {
+	for _, p := range *x.partitions.Load() {
+		ends = append(ends, p.end.Load())
+	}
+	return ends
+}
+
 // Tail gives the offsets below Span's end that follow a partition's last data
 // record: those of markers and aborted records. Like Span, it never waits.
 func (x *Index) Tail(number int32) (from, to int64) {
@@ -119,15 +127,10 @@ func (x *Index) Tail(number int32) (from, to int64) {
 	return max(start, (*x.partitions.Load())[number].afterRecords.Load()), end
 }
 
-// Apply takes a partition's next committed data records, which reach up to end,
-// and forgets the rows below start, as the broker has. After an error the index
-// must be closed.
-func (x *Index) Apply(number int32, records []*kgo.Record, start, end int64) error {
-	return x.ApplyDecoded(number, records, nil, start, end)
-}
-
-// ApplyDecoded is Apply with what each record's key reads as, unless keys is nil.
-func (x *Index) ApplyDecoded(number int32, records []*kgo.Record, keys [][]byte, start, end int64) error {
+// Apply takes a partition's next committed data records, which reach up to end, and
+// forgets the rows below start, as the broker has. keys is nil, or has each record's
+// key decoded. After an error the index must be closed.
+func (x *Index) Apply(number int32, records []*kgo.Record, keys [][]byte, start, end int64) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.closed != nil {

@@ -22,7 +22,7 @@ func record(partition int32, offset int64, key string, value []byte) *kgo.Record
 func apply(t *testing.T, x *Index, start int64, records ...*kgo.Record) {
 	t.Helper()
 	last := records[len(records)-1]
-	if err := x.Apply(last.Partition, records, start, last.Offset+1); err != nil {
+	if err := x.Apply(last.Partition, records, nil, start, last.Offset+1); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -111,7 +111,7 @@ func TestOnlyLiveRowsCountTowardsTheLimit(t *testing.T) {
 	for offset := range int64(100) {
 		apply(t, x, 0, record(0, offset, "k", make([]byte, 500)))
 	}
-	err := x.Apply(0, []*kgo.Record{record(0, 100, "other", make([]byte, 500))}, 0, 101)
+	err := x.Apply(0, []*kgo.Record{record(0, 100, "other", make([]byte, 500))}, nil, 0, 101)
 	if _, end := x.Span(0); !errors.Is(err, ErrFull) || end != 100 {
 		t.Errorf("got %v with the end at %d", err, end)
 	}

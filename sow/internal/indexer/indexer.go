@@ -65,6 +65,7 @@ type Indexer struct {
 	config   Config
 	limit    atomic.Int64
 	current  atomic.Pointer[topicIndex] // nil while there is no index
+	empty    *index.Index
 	problems problems
 	// maxOutage is how long a reader may be cut off before compaction may have removed a tombstone that it has not seen.
 	maxOutage atomic.Int64
@@ -105,7 +106,7 @@ func (e blockedError) Unwrap() error { return e.error }
 
 // New does no I/O.
 func New(config Config) *Indexer {
-	ix := &Indexer{config: config, needsInspect: wake.New(), needsLoad: wake.New(), barrier: barrier{wanted: wake.New()}}
+	ix := &Indexer{config: config, empty: index.New(nil, 0), needsInspect: wake.New(), needsLoad: wake.New(), barrier: barrier{wanted: wake.New()}}
 	ix.limit.Store(config.Limit)
 	return ix
 }
@@ -136,36 +137,12 @@ func (ix *Indexer) State() (State, error) {
 	return Loading, fmt.Errorf("%w: %w", errLoading, p.err)
 }
 
-// Span is index.Index.Span, or zeros while there is no index.
-func (ix *Indexer) Span(partition int32) (start, end int64) {
+// Index gives the rows as they are, in any state. It is empty while the topic is not being read.
+func (ix *Indexer) Index() *index.Index {
 	if x := ix.current.Load(); x != nil {
-		return x.rows.Span(partition)
+		return x.rows
 	}
-	return 0, 0
-}
-
-// Tail is index.Index.Tail.
-func (ix *Indexer) Tail(partition int32) (from, to int64) {
-	if x := ix.current.Load(); x != nil {
-		return x.rows.Tail(partition)
-	}
-	return 0, 0
-}
-
-// Size is index.Index.Size. It may wait for the writer.
-func (ix *Indexer) Size() (rows int, bytes int64) {
-	if x := ix.current.Load(); x != nil {
-		return x.rows.Size()
-	}
-	return 0, 0
-}
-
-// Superseded is index.Index.Superseded. It may wait for the writer.
-func (ix *Indexer) Superseded(key string) []index.Row {
-	if x := ix.current.Load(); x != nil {
-		return x.rows.Superseded(key)
-	}
-	return nil
+	return ix.empty
 }
 
 // Snapshot gives the rows of a table that is Ready. It may wait for the writer.

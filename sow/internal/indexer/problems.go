@@ -2,7 +2,7 @@ package indexer
 
 import (
 	"cmp"
-	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 )
@@ -25,36 +25,21 @@ const (
 )
 
 // problems has at most one from each reporter.
-type problems struct {
-	mu         sync.Mutex
-	byReporter [bySync + 1]*problem
-}
+type problems [bySync + 1]atomic.Pointer[problem]
 
 // set gives the reporter's problem before.
-func (p *problems) set(by reporter, state State, err error) (before *problem) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	before, p.byReporter[by] = p.byReporter[by], &problem{state, err}
-	return before
+func (p *problems) set(by reporter, state State, err error) *problem {
+	return p[by].Swap(&problem{state, err})
 }
 
-func (p *problems) clear(by reporter) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.byReporter[by] = nil
-}
-
-func (p *problems) syncFailed() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.byReporter[bySync] != nil
-}
+func (p *problems) clear(by reporter) { p[by].Store(nil) }
 
 // first is nil if there is none.
-func (p *problems) first() *problem {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return cmp.Or(p.byReporter[:]...)
+func (p *problems) first() (found *problem) {
+	for by := range p {
+		found = cmp.Or(found, p[by].Load())
+	}
+	return found
 }
 
 // report logs a problem too, unless it is the same as before.

@@ -65,7 +65,7 @@ func (r *reader) keepLoaded() {
 		switch {
 		case !r.index.loaded():
 			_ = r.indexer.catchUp(r.ctx, r.indexer.config.AwaitBuilt)
-		case r.indexer.problems.syncFailed():
+		case r.indexer.problems[bySync].Load() != nil:
 			_ = r.indexer.Sync(r.ctx)
 		default:
 			more = r.indexer.needsLoad.Wait(r.ctx, time.Hour)
@@ -120,7 +120,7 @@ func (r *reader) apply(piece kafka.Piece) error {
 	if err != nil {
 		return err
 	}
-	return r.index.rows.ApplyDecoded(piece.Partition, found, decoded, piece.LogStart, piece.Next)
+	return r.index.rows.Apply(piece.Partition, found, decoded, piece.LogStart, piece.Next)
 }
 
 // decodeKeys waits for as long as the registry is away. It gives nil for keys that are text.

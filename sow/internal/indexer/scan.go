@@ -10,17 +10,6 @@ import (
 	"penstock/sow/internal/keys"
 )
 
-// Ends gives the offsets below which the index has applied every record.
-func (ix *Indexer) Ends() (ends []int64) {
-	if x := ix.current.Load(); x != nil {
-		for partition := range int32(x.rows.Partitions()) {
-			_, end := x.rows.Span(partition)
-			ends = append(ends, end)
-		}
-	}
-	return ends
-}
-
 // Scan visits the topic's committed records from some offsets to its present ends, and gives
 // the offsets to go on from. It waits for the transactions that are open before those ends.
 func (ix *Indexer) Scan(ctx context.Context, from []int64, visit func(index.Row)) (next []int64, _ error) {

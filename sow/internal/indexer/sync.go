@@ -158,7 +158,7 @@ func (ix *Indexer) awaitOffsets(ctx context.Context, x *topicIndex, topic kafka.
 	}
 	starts, err := ix.config.Cluster.Offsets(ctx, topic, kafka.LogStart)
 	for partition, start := range starts {
-		err = errors.Join(err, x.rows.Apply(int32(partition), nil, start, 0))
+		err = errors.Join(err, x.rows.Apply(int32(partition), nil, nil, start, 0))
 	}
 	return err
 }

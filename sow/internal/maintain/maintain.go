@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -37,7 +38,8 @@ type Maintainer struct {
 	Current func() bool
 	Metrics worker.Metrics
 
-	dropped droppedTopics
+	// dropped says, by id, which of the topics that a glob matches were left behind by a table.
+	dropped atomic.Pointer[map[[16]byte]bool]
 }
 
 // Spec describes the job.

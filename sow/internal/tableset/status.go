@@ -73,7 +73,7 @@ func (s *Set) status(entries map[string]Entry, name string) Status {
 		status.DefinedIn = "api"
 	}
 	if e.Indexer != nil {
-		status.Rows, status.MemoryBytes = e.Indexer.Size()
+		status.Rows, status.MemoryBytes = e.Indexer.Index().Size()
 	}
 	if e.Table.Kind == define.Sourced && e.Indexer != nil {
 		status.Counts = new(sourced.CountsOf(s.host.Jobs.Known(e.Table.Job())))
