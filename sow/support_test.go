@@ -303,11 +303,7 @@ func (n *node) delete(d deletion.Request, meanwhile func()) (deleted int) {
 		meanwhile()
 		var list []*kgo.Record
 		for _, r := range written {
-			record := &kgo.Record{Topic: topic, Partition: max(r.Partition, 0), Key: r.Key, Value: r.Value, Timestamp: r.Timestamp}
-			for _, header := range r.Headers {
-				record.Headers = append(record.Headers, kgo.RecordHeader(header))
-			}
-			list = append(list, record)
+			list = append(list, &kgo.Record{Topic: topic, Partition: max(r.Partition, 0), Key: r.Key, Value: r.Value, Timestamp: r.Timestamp, Headers: r.Headers})
 		}
 		return n.w.producer.ProduceSync(ctx, list...).FirstErr()
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"penstock/internal/backoff"
 	"penstock/internal/format"
 	"penstock/internal/headers"
@@ -111,11 +113,11 @@ func (d *deleter) deleteAtSource(ctx context.Context, rows []index.Row, conditio
 	batches := map[string][]publish.Record{}
 	for _, row := range rows {
 		record := row.Record()
-		tombstone := publish.Record{Key: row.KeyBytes(), Partition: publish.AnyPartition, Timestamp: timestampAfter(rowheader.SourceTime(record)), Headers: []publish.Header{
+		tombstone := publish.Record{Key: row.KeyBytes(), Partition: publish.AnyPartition, Timestamp: timestampAfter(rowheader.SourceTime(record)), Headers: []kgo.RecordHeader{
 			{Key: headers.Op, Value: []byte(rowheader.OpDelete)}, {Key: rowheader.Table, Value: []byte(d.entry.Table.Name)},
 		}}
 		if conditional {
-			tombstone.Headers = append(tombstone.Headers, publish.Header{Key: rowheader.IfRow, Value: rowheader.ConditionFor(record)})
+			tombstone.Headers = append(tombstone.Headers, kgo.RecordHeader{Key: rowheader.IfRow, Value: rowheader.ConditionFor(record)})
 		}
 		topic := string(d.entry.Table.Source)
 		if d.entry.Table.Source.IsGlob() {
@@ -135,7 +137,7 @@ func (d *deleter) deleteAtSource(ctx context.Context, rows []index.Row, conditio
 // withKeySchema lets consumers decode a tombstone's key as they did the row's.
 func withKeySchema(tombstone publish.Record, row index.Row) publish.Record {
 	if schema := row.Header(format.KeySchemaHeader); schema != nil {
-		tombstone.Headers = append(tombstone.Headers, publish.Header{Key: format.KeySchemaHeader, Value: schema})
+		tombstone.Headers = append(tombstone.Headers, kgo.RecordHeader{Key: format.KeySchemaHeader, Value: schema})
 	}
 	return tombstone
 }

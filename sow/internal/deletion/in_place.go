@@ -137,10 +137,7 @@ func (d *deleter) dropMatching(ctx context.Context, byKey map[string]*keyWrites)
 // rewrite copies the expected record. It keeps its timestamp, unless it has to win over another partition.
 func (w *keyWrites) rewrite() publish.Record {
 	record := w.expected.Record()
-	again := publish.Record{Key: record.Key, Value: record.Value, Partition: record.Partition, Timestamp: record.Timestamp}
-	for _, header := range record.Headers {
-		again.Headers = append(again.Headers, publish.Header(header))
-	}
+	again := publish.Record{Key: record.Key, Value: record.Value, Partition: record.Partition, Timestamp: record.Timestamp, Headers: record.Headers}
 	for _, own := range w.own {
 		if own.Partition() != again.Partition && own.Timestamp() >= again.Timestamp.UnixMilli() {
 			again.Timestamp = time.UnixMilli(own.Timestamp() + 1)
