@@ -27,6 +27,10 @@ func produceTo(version int16, recordBytes int, topics ...string) *kmsg.ProduceRe
 
 func write(topics ...string) []byte { return requestFrame(1, produceTo(9, 100, topics...)) }
 
+func editInPlace(r *Request, from, to string) {
+	copy(r.Body(), bytes.Replace(r.Body(), []byte(from), []byte(to), 1))
+}
+
 func listed(r *Request) (partitions []string) {
 	for _, p := range r.Produce().Partitions {
 		partitions = append(partitions, fmt.Sprint(p.Topic, "/", p.Partition, "/", p.Records[0]))
@@ -78,7 +82,7 @@ func TestTheScanFollowsEveryKindOfChange(t *testing.T) {
 	}
 	newRig(t,
 		then(func(r *Request) { r.Produce().Partitions[1].Records[0] = 5 }),
-		then(func(r *Request) { copy(r.Body()[bytes.Index(r.Body(), []byte("one")):], "uno") }),
+		then(func(r *Request) { editInPlace(r, "one", "uno") }),
 		then(func(r *Request) { r.Replace(produceTo(9, 100, "new")); seen = append(seen, listed(r)) }),
 		then(func(*Request) {}),
 	).clientSends(write("one", "two"))
@@ -218,7 +222,7 @@ func TestATopicIDIsJudgedByItsCurrentName(t *testing.T) {
 func TestARequestThatIsReaddressedReachesTheInterceptorOfItsNewTopic(t *testing.T) {
 	for how, change := range map[string]func(*Request){
 		"replaced": func(r *Request) { r.Replace(produceTo(9, 100, "mine")) },
-		"in place": func(r *Request) { copy(r.Body()[bytes.Index(r.Body(), []byte("else")):], "mine") },
+		"in place": func(r *Request) { editInPlace(r, "else", "mine") },
 	} {
 		p := pick("mine")
 		r := newRig(t, pick("unrelated"), on(kmsg.Produce, Whole, func(_ *Conn, r *Request) Verdict { change(r); return Forward }), p)

@@ -96,9 +96,6 @@ func AccessOf(c *kafka.Client, conn *proxy.Conn) *Access {
 	return a
 }
 
-// NewAccess is replaced by AccessOf.
-func NewAccess(c *kafka.Client, conn *proxy.Conn) *Access { return &Access{client: c, conn: conn} }
-
 // Topic says whether the client may do an operation on a topic.
 func (a *Access) Topic(name string, operation kmsg.ACLOperation) Answer {
 	return a.right(question{topicSubject, name}, operation, kerr.TopicAuthorizationFailed)
