@@ -42,8 +42,6 @@ type Deps struct {
 	Dial func(address string, caller Caller) (net.Conn, error)
 	// Exclusive reports whether an open connection that has written to a topic may keep other writers out.
 	Exclusive func(topic string) bool
-	// Leased is the old name of Exclusive.
-	Leased func(topic string) bool
 	// IsSource, if set, reports whether a job reads the topic, so that a write must not create it.
 	IsSource func(topic string) bool
 	Metrics  prometheus.Registerer
@@ -73,9 +71,6 @@ type producerKey struct{ token, topic string }
 
 // New does no I/O.
 func New(deps Deps) *Publisher {
-	if deps.Exclusive == nil {
-		deps.Exclusive = deps.Leased
-	}
 	p := &Publisher{deps: deps, producers: map[producerKey]*producer{}}
 	p.stopping, p.beginStop = context.WithCancel(context.Background())
 	p.stopped, p.stop = context.WithCancel(context.Background())
