@@ -15,9 +15,9 @@ import (
 var (
 	// ErrUnavailable means that a command did not and will not take effect.
 	ErrUnavailable = errors.New("the control log is unavailable")
-	// ErrUnknownOutcome means that a command may have taken effect, or may yet,
+	// errUnknownOutcome means that a command may have taken effect, or may yet,
 	// though not after any later record of this proxy. The state will show.
-	ErrUnknownOutcome = errors.New("the control log did not confirm the command in time")
+	errUnknownOutcome = errors.New("the control log did not confirm the command in time")
 )
 
 const (
@@ -115,7 +115,7 @@ func (l *Log) Apply(ctx context.Context, command Command) (Result, error) {
 	case c := <-decided:
 		return c.result, c.err
 	case <-ctx.Done():
-		return Result{}, fmt.Errorf("%w: %w", ErrUnknownOutcome, ctx.Err())
+		return Result{}, fmt.Errorf("%w: %w", errUnknownOutcome, ctx.Err())
 	}
 }
 
@@ -144,7 +144,7 @@ func Set(state *State, key, value string) Command {
 // Edit applies the command that plan makes of the latest state, and asks plan
 // again if another change came first. An empty command changes nothing. A proxy
 // with no policy is a member for the while. Unless the error is plan's own, it
-// wraps ErrUnavailable or ErrUnknownOutcome.
+// wraps ErrUnavailable, or says that the outcome is unknown.
 func (l *Log) Edit(ctx context.Context, plan func(self ProxyID, state *State) (Command, error)) error {
 	l.setPolicy(func() { l.editors++ })
 	defer l.setPolicy(func() { l.editors-- })
@@ -160,7 +160,7 @@ func (l *Log) Edit(ctx context.Context, plan func(self ProxyID, state *State) (C
 			var result Result
 			if result, err = l.Apply(ctx, command); result.Won {
 				return nil
-			} else if errors.Is(err, ErrUnknownOutcome) {
+			} else if errors.Is(err, errUnknownOutcome) {
 				return fmt.Errorf("the change may or may not have been made: %w; look before you try again", err)
 			}
 		}

@@ -101,7 +101,7 @@ func (l *Log) tick(member bool) []completion {
 		}
 		return nil
 	}
-	completions := l.me.fail(ErrUnknownOutcome, func(p pending) bool { return now.Sub(p.sent) > l.validity() })
+	completions := l.me.fail(errUnknownOutcome, func(p pending) bool { return now.Sub(p.sent) > l.validity() })
 	switch {
 	case !l.me.joined && len(l.me.pending) == 0:
 		l.me = nil
@@ -149,7 +149,7 @@ func (l *Log) leave() {
 	case <-time.After(min(l.validity(), 3*time.Second)):
 		l.logger.Warn("could not leave the control log; the other proxies will wait for the heartbeat timeout")
 	}
-	l.update(func() (Change, []completion) { return Change{}, l.abandon(ErrUnknownOutcome) })
+	l.update(func() (Change, []completion) { return Change{}, l.abandon(errUnknownOutcome) })
 }
 
 // abandon gives up the incarnation, if there is one. The caller holds mu.

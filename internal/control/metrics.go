@@ -60,7 +60,7 @@ func newMetrics(l *Log) metrics {
 func (m metrics) countCommand(result Result, err error, took time.Duration) {
 	label := "lost"
 	switch {
-	case errors.Is(err, ErrUnknownOutcome):
+	case errors.Is(err, errUnknownOutcome):
 		label = "unknown"
 	case err != nil:
 		label = "unavailable"

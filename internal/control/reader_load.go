@@ -120,7 +120,7 @@ func (r *reader) unload(why error) {
 	l := r.log
 	l.update(func() (Change, []completion) {
 		l.session, l.readErr = nil, why
-		return Change{}, l.abandon(ErrUnknownOutcome)
+		return Change{}, l.abandon(errUnknownOutcome)
 	})
 	if r.client != nil {
 		r.client.Close()
