@@ -27,5 +27,6 @@ func Feature() feature.Feature {
 func newInstance(host *feature.Host) feature.Instance {
 	shared := feature.Find[*registry.Registry](host.Shared)
 	s := server{&directory.Directory{Cluster: host.Cluster, Control: host.Control, Registry: shared}}
-	return feature.Instance{Interceptors: []proxy.Interceptor{shared.Bindings}, Run: shared.Bindings.Run, Routes: s.routes(), Shared: []any{s}}
+	shared.Server = s
+	return feature.Instance{Interceptors: []proxy.Interceptor{shared.Bindings}, Run: shared.Bindings.Run, Routes: s.routes()}
 }

@@ -121,8 +121,7 @@ func (s server) existingGroup(c *call, parameters ...string) (*directory.Group, 
 	return g, err
 }
 
-// ServeGroup serves another feature's route under /v1/groups/{group}, with the limits, rights
-// and failures of this one's. handle runs if the group exists and the query has no other parameters.
+// ServeGroup is registry.Server.
 func (s server) ServeGroup(given *api.Call, parameters []string, handle func(group string) error) error {
 	return withGroup(func(c *call) error {
 		g, err := s.existingGroup(c, parameters...)

@@ -56,7 +56,7 @@ func (d driver) Prepare(ctx context.Context, g *registry.Group, change registry.
 		return refuse("no record blocks it, and a consumer can reject one")
 	case kind == registry.Reset && change.Topic != "" && change.Topic != g.Rule.Source:
 		return groups.Refuse(groups.Invalid, "a queue's place is in its source, which is %s", g.Rule.Source)
-	case kind == registry.Delete && d.m.catalog.Configured(g.Name):
+	case kind == registry.Delete && d.m.shared.Catalog.Configured(g.Name):
 		return groups.Refuse(groups.Conflict, "the queue %q is in the config file; take it out there first", g.Name)
 	}
 	return nil

@@ -37,7 +37,7 @@ func newInstance(host *feature.Host) feature.Instance {
 	return feature.Instance{
 		Interceptors: []proxy.Interceptor{m}, Routes: m.routes(), Run: m.run, Ready: m.ready, Drain: m.drain,
 		Reads: func(topic string) bool {
-			return slices.ContainsFunc(m.catalog.Current().Rules, func(rule subscriptions.Rule) bool { return rule.IsQueue() && rule.Source == topic })
+			return slices.ContainsFunc(m.shared.Catalog.Current().Rules, func(rule subscriptions.Rule) bool { return rule.IsQueue() && rule.Source == topic })
 		},
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"penstock/feature"
 	"penstock/feature/api"
 	"penstock/internal/groups"
 	"penstock/policy/queue/internal/client"
@@ -30,14 +29,9 @@ func (m *manager) routes() []api.Route {
 	}
 }
 
-// groupServer is shared by the feature that manages groups.
-type groupServer interface {
-	ServeGroup(c *api.Call, parameters []string, handle func(group string) error) error
-}
-
 // withQueue runs handle if the call's group is a queue that its caller has rights on.
 func (m *manager) withQueue(c *api.Call, parameters []string, handle func(*client.Client) error) error {
-	return feature.Find[groupServer](m.host.Shared).ServeGroup(c, parameters, func(group string) error {
+	return m.shared.Server.ServeGroup(c, parameters, func(group string) error {
 		queue, err := m.clientOf(group)
 		if err != nil {
 			return err

@@ -32,8 +32,7 @@ const owner = "queue"
 type manager struct {
 	host      *feature.Host
 	logger    *zap.Logger
-	catalog   *catalog.Catalog
-	warnings  *groups.WarningReporter
+	shared    *registry.Registry
 	metrics   *metrics
 	clients   *client.Factory
 	origins   *origin.Service
@@ -61,7 +60,7 @@ type queue struct {
 // newManager must come before the catalog is configured.
 func newManager(host *feature.Host, shared *registry.Registry) *manager {
 	m := &manager{
-		host: host, logger: host.Logger.Named("queue"), catalog: shared.Catalog, warnings: shared.Warnings, metrics: newMetrics(host.Metrics), changed: wake.New(),
+		host: host, logger: host.Logger.Named("queue"), shared: shared, metrics: newMetrics(host.Metrics), changed: wake.New(),
 		clients: &client.Factory{Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs},
 		origins: &origin.Service{Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Bindings: shared.Bindings},
 	}
@@ -74,8 +73,8 @@ func newManager(host *feature.Host, shared *registry.Registry) *manager {
 	}
 	m.draining, m.drain = context.WithCancel(context.Background())
 	m.queues.Store(&map[string]*queue{})
-	m.catalog.ValidateQueue = validateQueue
-	m.catalog.Follow(func(now *catalog.Snapshot) { m.configure(now.Rules.Queues()) })
+	m.shared.Catalog.ValidateQueue = validateQueue
+	m.shared.Catalog.Follow(func(now *catalog.Snapshot) { m.configure(now.Rules.Queues()) })
 	host.Control.OnChange(func(change control.Change) {
 		if change.Touches(origin.All().Prefix) {
 			m.anyPending.Store(slices.ContainsFunc(origin.All().Names(change.State), func(group string) bool { return origin.Pending(change.State, group) != nil }))

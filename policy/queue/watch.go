@@ -36,7 +36,7 @@ func (m *manager) ready() error {
 func (m *manager) watch(ctx context.Context, c *client.Client) {
 	defer c.Batches.Close()
 	defer m.metrics.forget(c.Group)
-	defer m.warnings.Forget(c.Group)
+	defer m.shared.Warnings.Forget(c.Group)
 	if q := m.find(c.Group); q != nil {
 		// The dispatcher tries again, and shows the error.
 		attempt, cancel := context.WithTimeout(ctx, watchTimeout)
@@ -68,7 +68,7 @@ func (m *manager) measure(ctx context.Context, c *client.Client, warn bool) {
 	}
 	if m.metrics.show(c.Group, *status.Backlog); warn {
 		if status, err = c.Status(ctx, state, true); err == nil {
-			m.warnings.Report(c.Group, status.Warnings)
+			m.shared.Warnings.Report(c.Group, status.Warnings)
 		}
 	}
 }

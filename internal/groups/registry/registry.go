@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
+	"penstock/feature/api"
 	"penstock/internal/control"
 	"penstock/internal/groups"
 	"penstock/internal/groups/bindings"
@@ -22,8 +23,16 @@ type Registry struct {
 	Warnings *groups.WarningReporter
 	// Drivers has each once.
 	Drivers []Driver
+	// Server is set by the feature that manages groups, after the drivers' features are made.
+	Server Server
 
 	byType map[subscriptions.Type]Driver
+}
+
+// A Server serves another feature's route under /v1/groups/{group}, with the limits, rights and failures of its own.
+type Server interface {
+	// ServeGroup runs handle if the group exists and the query has no other parameters.
+	ServeGroup(c *api.Call, parameters []string, handle func(group string) error) error
 }
 
 // New does no I/O. metrics may be nil.
