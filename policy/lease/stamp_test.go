@@ -289,3 +289,18 @@ func TestARequestWhoseStampKeepsChangingIsToldToRetry(t *testing.T) {
 	p.epoch, p.timeout = p.epoch+1, time.Millisecond
 	expectText(t, p.write(at(0, "b"), retry), "could not be decided in time")
 }
+
+func TestAStampedStreamGoesOnOverANewConnectionAfterItsRuleHasGone(t *testing.T) {
+	r := newRig(t, long)
+	a := r.node()
+	p := a.idempotent("ann")
+	p.write(at(0, "first"), accepted)
+	for i, config := range []ruleList{{{Topic: "other"}}, nil} {
+		a.reload(config)
+		p.close()
+		p = p.through(a, 0)
+		p.write(at(0, "first"), accepted) // a retry, which only its stamp shows to be one
+		p.write(at(int32(i+1), "next"), accepted)
+	}
+	r.expectLog(ledger, 0, "first", "next", "next")
+}
