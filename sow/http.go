@@ -44,7 +44,7 @@ func (s server) listTables(c *api.Call) error {
 
 // redacted leaves out what names a topic that the token does not cover.
 func redacted(c *api.Call, table tableset.Status) tableset.Status {
-	if c.AllowPatterns(table.Origins...) != nil && table.Reason != "" {
+	if c.AllowPatterns(table.AllInputs...) != nil && table.Reason != "" {
 		table.Reason = reasonWithheld
 	}
 	if c.AllowPatterns(table.Definition.InputNames()...) != nil {
@@ -82,7 +82,7 @@ func (s server) explain(c *api.Call, err error) error {
 	if !ok {
 		return err
 	}
-	if status, found := s.tables.Status(unreadable.Table); found && c.AllowPatterns(status.Origins...) != nil {
+	if status, found := s.tables.Status(unreadable.Table); found && c.AllowPatterns(status.AllInputs...) != nil {
 		return api.Refuse(http.StatusServiceUnavailable, "the table %s cannot be read just now; %s", unreadable.Table, reasonWithheld)
 	}
 	return api.Refuse(http.StatusServiceUnavailable, "%v", err)

@@ -142,8 +142,8 @@ paths:
       x-role: admin
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TableDefinition"}}}}
       responses:
-        "200": &standing {description: How the table stands, content: {application/json: {schema: {$ref: "#/components/schemas/Table"}}}}
-        "201": *standing
+        "200": &tableStatus {description: How the table stands, content: {application/json: {schema: {$ref: "#/components/schemas/Table"}}}}
+        "201": *tableStatus
         default: *problem
     delete:
       operationId: dropTable
@@ -161,7 +161,7 @@ paths:
       summary: Starts to build a table again from its source
       x-role: admin
       parameters: [{name: accept_loss, in: query, description: Goes on although the source has lost records, schema: *off}]
-      responses: {"202": *standing, default: *problem}
+      responses: {"202": *tableStatus, default: *problem}
 
 components:
   schemas:

@@ -19,7 +19,7 @@ import (
 	"penstock/internal/testkit"
 )
 
-func offset(t *testing.T, n *testkit.Node, at kafka.Position) int64 {
+func offset(t *testing.T, n *testkit.Node, at kafka.OffsetSpec) int64 {
 	t.Helper()
 	offsets, err := n.Cluster.Offsets(testkit.Context(t), kafka.Topic{Name: topic, Leaders: make([]int32, 1)}, at)
 	if err != nil {

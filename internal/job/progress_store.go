@@ -211,8 +211,8 @@ func (s *progressStore) awaitOffset(ctx context.Context, topic kafka.Topic, part
 	})
 }
 
-// catchUp reads to a position in the jobs' partitions, and reports false if there is no topic.
-func (s *progressStore) catchUp(ctx context.Context, at kafka.Position, jobs ...string) (exists bool, _ error) {
+// catchUp reads to an offset in the jobs' partitions, and reports false if there is no topic.
+func (s *progressStore) catchUp(ctx context.Context, at kafka.OffsetSpec, jobs ...string) (exists bool, _ error) {
 	topic, err := s.cluster.Describe(ctx, s.name)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return false, nil
@@ -231,8 +231,8 @@ func (s *progressStore) catchUp(ctx context.Context, at kafka.Position, jobs ...
 	return true, err
 }
 
-// read gives the jobs' progress as of a position, or later.
-func (s *progressStore) read(ctx context.Context, at kafka.Position, jobs ...string) ([]Progress, error) {
+// read gives the jobs' progress as of an offset, or later.
+func (s *progressStore) read(ctx context.Context, at kafka.OffsetSpec, jobs ...string) ([]Progress, error) {
 	found := make([]Progress, len(jobs))
 	exists, err := s.catchUp(ctx, at, jobs...)
 	for i, job := range jobs {

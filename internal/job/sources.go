@@ -87,7 +87,7 @@ func (e *DeletedSourceError) Error() string {
 
 // end is where a topic ends for the job. What a job has written lies below the
 // high watermark, though a transaction's marker may trail that of its progress.
-func (s Spec) end(topic string) kafka.Position {
+func (s Spec) end(topic string) kafka.OffsetSpec {
 	if topic == s.Output || slices.ContainsFunc(s.Sources, func(source Source) bool { return source.Job != "" && string(source.Topic) == topic }) {
 		return kafka.HighWatermark
 	}

@@ -13,12 +13,12 @@ import (
 	"penstock/internal/wake"
 )
 
-// Position names an offset that a leader reports for a partition.
-type Position int
+// OffsetSpec names an offset that a leader reports for a partition.
+type OffsetSpec int
 
 // The first offset, the end for read_committed readers, and the end for others.
 const (
-	LogStart Position = iota
+	LogStart OffsetSpec = iota
 	LastStable
 	HighWatermark
 )
@@ -45,13 +45,13 @@ type epochOffset struct {
 // offsetQuery is what a ListOffsets request is for.
 type offsetQuery struct {
 	leader int32
-	at     Position
+	at     OffsetSpec
 }
 
 type offsetBulk = bulk[topicPartition, result[epochOffset]]
 
-// Offsets gives a position's offset in each partition of a topic.
-func (c *Client) Offsets(ctx context.Context, topic Topic, at Position) ([]int64, error) {
+// Offsets gives that offset in each partition of a topic.
+func (c *Client) Offsets(ctx context.Context, topic Topic, at OffsetSpec) ([]int64, error) {
 	offsets, err := c.OffsetsOfEach(ctx, []Topic{topic}, at)
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func (c *Client) Offsets(ctx context.Context, topic Topic, at Position) ([]int64
 }
 
 // OffsetsOfEach is Offsets for several topics, in one request to each leader.
-func (c *Client) OffsetsOfEach(ctx context.Context, topics []Topic, at Position) ([][]int64, error) {
+func (c *Client) OffsetsOfEach(ctx context.Context, topics []Topic, at OffsetSpec) ([][]int64, error) {
 	found, err := c.listOffsets(ctx, topics, at)
 	return offsetsOf(found), err
 }
@@ -77,7 +77,7 @@ func offsetsOf(found [][]epochOffset) (offsets [][]int64) {
 }
 
 // listOffsets follows leaders that move.
-func (c *Client) listOffsets(ctx context.Context, topics []Topic, at Position) ([][]epochOffset, error) {
+func (c *Client) listOffsets(ctx context.Context, topics []Topic, at OffsetSpec) ([][]epochOffset, error) {
 	known, began := topics, time.Now()
 	for attempt := 0; ; attempt++ {
 		found, failed, err := c.askLeaders(ctx, topics, known, at)
@@ -106,7 +106,7 @@ func (c *Client) listOffsets(ctx context.Context, topics []Topic, at Position) (
 }
 
 // askLeaders takes no end from a leader that is older than the one in known.
-func (c *Client) askLeaders(ctx context.Context, topics, known []Topic, at Position) (_ [][]epochOffset, failed string, _ error) {
+func (c *Client) askLeaders(ctx context.Context, topics, known []Topic, at OffsetSpec) (_ [][]epochOffset, failed string, _ error) {
 	byLeader := map[int32][]topicPartition{}
 	for _, topic := range topics {
 		for partition, leader := range topic.Leaders {

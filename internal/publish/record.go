@@ -46,7 +46,7 @@ type Result struct {
 	Offset    int64
 }
 
-// Count tallies results by their status.
+// Count counts results by their status.
 func Count(results []Result) map[Status]int {
 	counts := map[Status]int{}
 	for _, result := range results {

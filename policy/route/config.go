@@ -39,7 +39,7 @@ func (s *settings) Validate(config *feature.Config) (err error) {
 	for _, other := range config.Settings {
 		for _, output := range other.Policy().Outputs {
 			for _, from := range output.From {
-				env.Feeds = append(env.Feeds, routing.Feed{From: setting.Pattern(from), To: output.Topic})
+				env.Derivations = append(env.Derivations, routing.Derivation{From: setting.Pattern(from), To: output.Topic})
 			}
 		}
 	}

@@ -4,7 +4,7 @@
 //
 // Beneath it, routing compiles the config and decides where a record goes, delivery is the
 // job, stream finds a partition's transactions, destination picks partitions, commit writes
-// transactions, aws has the sinks, and origin knows where a route starts. The manager is
+// transactions, aws has the sinks, and start knows where a route starts. The manager is
 // safe for any goroutine.
 package route
 

@@ -93,7 +93,7 @@ func (m *manager) spec(state *routeState, partition int32) job.Spec {
 		},
 		NoteCopy: m.host.Copies.Remember,
 
-		Cluster: m.host.Cluster, Jobs: m.host.Jobs, Registry: m.host.Registry, Origins: m.origins, Topics: m.topics, Committer: m.committer,
+		Cluster: m.host.Cluster, Jobs: m.host.Jobs, Registry: m.host.Registry, Starts: m.starts, Topics: m.topics, Committer: m.committer,
 		Links: state.links, Memory: state.memory, AWS: state.aws, Metrics: state.metrics,
 		Logger: m.logger.WithLazy(zap.String("route", route.Name), zap.Int32("partition", partition)),
 	}
@@ -111,7 +111,7 @@ func (m *manager) spec(state *routeState, partition int32) job.Spec {
 				defer sentinel.Wait()
 				ctx, cancel := context.WithCancel(ctx)
 				defer cancel()
-				sentinel.Go(func() { m.origins.KeepSentinel(ctx, route) })
+				sentinel.Go(func() { m.starts.KeepSentinel(ctx, route) })
 			}
 			return j.Run(ctx, ownership)
 		},

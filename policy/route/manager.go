@@ -22,8 +22,8 @@ import (
 	"penstock/policy/route/internal/commit"
 	"penstock/policy/route/internal/delivery"
 	"penstock/policy/route/internal/destination"
-	"penstock/policy/route/internal/origin"
 	"penstock/policy/route/internal/routing"
+	"penstock/policy/route/internal/start"
 )
 
 const (
@@ -44,7 +44,7 @@ type manager struct {
 	leases    leased.Holders
 	topics    *destination.Topics
 	committer *commit.Committer
-	origins   *origin.Store
+	starts    *start.Store
 	memory    *delivery.Memory
 	metrics   *delivery.Metrics
 	current   atomic.Pointer[snapshot]
@@ -71,7 +71,7 @@ func newManager(host *feature.Host) *manager {
 		topics: destination.NewTopics(host.Cluster, host.Jobs.EnsureSource), memory: delivery.NewMemory(host.Cluster), metrics: delivery.NewMetrics(host.Metrics),
 	}
 	m.committer = commit.New(host.Cluster, host.Control, host.Jobs, m.topics.BatchBytes)
-	m.origins = origin.NewStore(host.Cluster, host.Control, host.Jobs, m.committer)
+	m.starts = start.NewStore(host.Cluster, host.Control, host.Jobs, m.committer)
 	m.current.Store(&snapshot{settings: &settings{}})
 	return m
 }
@@ -104,7 +104,7 @@ func (m *manager) ready() error {
 func (m *manager) run(ctx context.Context) error {
 	defer m.offer(nil)
 	defer m.host.Control.OnChange(func(change control.Change) {
-		if origin.TouchedBy(change) {
+		if start.TouchedBy(change) {
 			m.changed.Send()
 		}
 	})()
@@ -154,9 +154,9 @@ func (m *manager) reconcile(ctx context.Context, current *snapshot) (_ map[strin
 	establishing.SetLimit(reconcileWidth)
 	for i, route := range routes {
 		establishing.Go(func() error {
-			sources[i], failures[i] = m.origins.Establish(ctx, route)
+			sources[i], failures[i] = m.starts.Establish(ctx, route)
 			if failures[i] = cmp.Or(failures[i], progressErr); failures[i] == nil {
-				settled[i], failures[i] = m.origins.NoteProgressTopic(ctx, route, sources[i], progressTopic)
+				settled[i], failures[i] = m.starts.NoteProgressTopic(ctx, route, sources[i], progressTopic)
 			}
 			return nil
 		})

@@ -77,7 +77,7 @@ func (m *manager) addPartitions(ctx context.Context, s *routeStatus, route *rout
 		if err != nil {
 			return err
 		} else if p.SourceID != source.HexID() {
-			p.Position, _ = m.origins.Start(route, source, int32(partition)) // the beginning will do until the origin is known
+			p.Position, _ = m.starts.Position(route, source, int32(partition)) // the beginning will do until the start point is known
 		}
 		job := m.host.Jobs.StatusOf(name)
 		shown := partitionStatus{Partition: int32(partition), Lag: max(ends[partition]-max(p.Next, starts[partition]), 0), Owner: job.OwnerAddress, Error: job.Error}

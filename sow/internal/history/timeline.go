@@ -13,22 +13,22 @@ const never = math.MaxInt64 / 2
 
 // timeline goes through a whole topic, aborted records and all, to learn from when
 // it can answer. It trusts only the broker's times: those of records that the
-// broker stamped, and those of the markers that end transactions. They are in
+// broker timed, and those of the markers that end transactions. They are in
 // milliseconds.
 type timeline struct {
 	table Table
 	at    int64
 
-	firstTimed, firstStamped int64
+	firstTimed, firstAppendTimed int64
 	// untimed is set if a record outside a transaction has only its producer's time.
 	untimed bool
-	// restamped is when stamping last began again, cleaned is a time that the log
+	// appendTimeResumed is when append time last began again, cleaned is a time that the log
 	// cleaner is known to have passed, and rebuilt is the last rebuild.
-	restamped, cleaned, rebuilt int64
+	appendTimeResumed, cleaned, rebuilt int64
 }
 
 func newTimeline(table Table, at time.Time) *timeline {
-	return &timeline{table: table, at: at.UnixMilli(), firstTimed: never, firstStamped: never}
+	return &timeline{table: table, at: at.UnixMilli(), firstTimed: never, firstAppendTimed: never}
 }
 
 // beginning gives the earliest time that has a right answer, and what sets it.
@@ -47,10 +47,10 @@ func (t *timeline) beginning(now time.Time) (from time.Time, why string) {
 	case !t.untimed:
 		raise(t.firstTimed, "its first record")
 	}
-	if unstamped := max(t.firstStamped, t.restamped); t.untimed && unstamped == never {
+	if resumed := max(t.firstAppendTimed, t.appendTimeResumed); t.untimed && resumed == never {
 		raise(never, "its latest records do not have the broker's time")
 	} else if t.untimed {
-		raise(unstamped, "earlier records do not have the broker's time")
+		raise(resumed, "earlier records do not have the broker's time")
 	}
 	raise(t.cleaned, "Kafka has compacted earlier records")
 	raise(t.rebuilt, "its last rebuild")
@@ -66,8 +66,8 @@ type partitionScan struct {
 	open map[int64]int64
 	end  int64
 
-	next, lastTime                        int64
-	stamped, unstampedLast, rebuildIsOpen bool
+	next, lastTime                             int64
+	appendTimed, createTimeLast, rebuildIsOpen bool
 }
 
 func (t *timeline) scanPartition() *partitionScan {
@@ -79,11 +79,11 @@ func (p *partitionScan) visit(record *kgo.Record) error {
 		p.timeline.cleaned = max(p.timeline.cleaned, p.lastTime)
 	}
 	p.next = record.Offset + 1
-	control, transactional, stamped := record.Attrs.IsControl(), record.Attrs.IsTransactional(), record.Attrs.TimestampType() == 1
+	control, transactional, appendTimed := record.Attrs.IsControl(), record.Attrs.IsTransactional(), record.Attrs.TimestampType() == 1
 	if from := p.timeline.table.TimedFrom; int(record.Partition) < len(from) && record.Offset >= from[record.Partition] {
-		stamped = true
+		appendTimed = true
 	}
-	if at := record.Timestamp.UnixMilli(); control || stamped {
+	if at := record.Timestamp.UnixMilli(); control || appendTimed {
 		if p.lastTime = at; at > p.timeline.at && p.end < 0 {
 			p.end = p.lastStable(record.Offset)
 		}
@@ -107,14 +107,14 @@ func (p *partitionScan) visit(record *kgo.Record) error {
 	} else if clears {
 		p.timeline.rebuilt = max(p.timeline.rebuilt, record.Timestamp.UnixMilli())
 	}
-	if stamped {
-		p.timeline.firstStamped = min(p.timeline.firstStamped, p.lastTime)
-		if p.unstampedLast {
-			p.timeline.restamped = max(p.timeline.restamped, p.lastTime)
+	if appendTimed {
+		p.timeline.firstAppendTimed = min(p.timeline.firstAppendTimed, p.lastTime)
+		if p.createTimeLast {
+			p.timeline.appendTimeResumed = max(p.timeline.appendTimeResumed, p.lastTime)
 		}
-		p.stamped, p.unstampedLast = true, false
+		p.appendTimed, p.createTimeLast = true, false
 	} else if !transactional && p.timeline.table.inPlace() { // a maintainer wrote such rows before Since
-		p.timeline.untimed, p.unstampedLast = true, p.stamped
+		p.timeline.untimed, p.createTimeLast = true, p.appendTimed
 	}
 	return nil
 }
@@ -131,8 +131,8 @@ func (p *partitionScan) lastStable(end int64) int64 {
 
 // finish gives the offset at which the partition's prefix ends.
 func (p *partitionScan) finish(end int64) int64 {
-	if p.unstampedLast {
-		p.timeline.restamped = never
+	if p.createTimeLast {
+		p.timeline.appendTimeResumed = never
 	}
 	if p.end < 0 {
 		return p.lastStable(end)

@@ -145,7 +145,7 @@ func (ix *Indexer) tryCatchUp(ctx context.Context, await func(context.Context) e
 }
 
 // awaitOffsets waits until the index spans what the topic does now.
-func (ix *Indexer) awaitOffsets(ctx context.Context, x *topicIndex, topic kafka.Topic, end kafka.Position) error {
+func (ix *Indexer) awaitOffsets(ctx context.Context, x *topicIndex, topic kafka.Topic, end kafka.OffsetSpec) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(x.ctx, cancel)()

@@ -80,19 +80,19 @@ func (m *Maintainer) configureHistory(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stamps, lag := appendTime, m.lagSetting()
+	timeType, lag := appendTime, m.lagSetting()
 	if m.Table.History == 0 {
-		stamps, lag = createTime, "0"
+		timeType, lag = createTime, "0"
 	}
-	if present[timestampType] == stamps && present[compactionLag] == lag {
+	if present[timestampType] == timeType && present[compactionLag] == lag {
 		return nil
 	}
-	results, err := m.Cluster.Admin().AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: timestampType, Value: &stamps}, {Name: compactionLag, Value: &lag}}, m.Table.Name)
+	results, err := m.Cluster.Admin().AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: timestampType, Value: &timeType}, {Name: compactionLag, Value: &lag}}, m.Table.Name)
 	if err == nil && len(results) > 0 {
 		err = results[0].Err
 	}
 	if err != nil {
-		return fmt.Errorf("set %s=%s and %s=%s on topic %s, for its history: %w", timestampType, stamps, compactionLag, lag, m.Table.Name, err)
+		return fmt.Errorf("set %s=%s and %s=%s on topic %s, for its history: %w", timestampType, timeType, compactionLag, lag, m.Table.Name, err)
 	}
 	return nil
 }

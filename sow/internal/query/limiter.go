@@ -72,7 +72,7 @@ func (p *limiter) addUsers(table string, more int) semaphore {
 	return own.semaphore
 }
 
-// semaphore is a semaphore that serves waiters in order.
+// semaphore serves waiters in order. Its length is a metric.
 type semaphore chan struct{}
 
 func (s semaphore) acquire(ctx context.Context) error {

@@ -33,9 +33,9 @@ type Status struct {
 	MaxMemoryBytes int64  `json:"max_memory_bytes"`
 	// Counts is set for a table that is made from topics, on a proxy that holds it.
 	*sourced.Counts
-	// Origins lists the names and globs that the rows come from, through any
+	// AllInputs lists the names and globs that the rows come from, through any
 	// number of views. Reason may speak of each.
-	Origins []string `json:"-"`
+	AllInputs []string `json:"-"`
 }
 
 // List describes the tables in the order of their names.
@@ -61,12 +61,12 @@ func (s *Set) status(entries map[string]Entry, name string) Status {
 	e := entries[name]
 	status := Status{
 		Name: name, Kind: string(e.Table.Kind), Source: string(e.Table.Definition.Source), Key: e.Table.Definition.Key, DefinedIn: "config", Definition: &e.Table.Definition,
-		MaxMemoryBytes: e.Table.MaxMemoryBytes, Origins: e.Table.Definition.InputNames(),
+		MaxMemoryBytes: e.Table.MaxMemoryBytes, AllInputs: e.Table.Definition.InputNames(),
 	}
-	for i := 0; i < len(status.Origins); i++ {
-		if input, found := entries[status.Origins[i]]; found {
-			known := func(origin string) bool { return slices.Contains(status.Origins, origin) }
-			status.Origins = append(status.Origins, slices.DeleteFunc(input.Table.Definition.InputNames(), known)...)
+	for i := 0; i < len(status.AllInputs); i++ {
+		if input, found := entries[status.AllInputs[i]]; found {
+			known := func(inputName string) bool { return slices.Contains(status.AllInputs, inputName) }
+			status.AllInputs = append(status.AllInputs, slices.DeleteFunc(input.Table.Definition.InputNames(), known)...)
 		}
 	}
 	if e.AtRunTime {

@@ -185,12 +185,12 @@ func (g *groups) row(key string) ([]byte, error) {
 	if of == nil {
 		return nil, nil
 	}
-	results, tallies := g.results[:0], of.aggregates
+	results, aggregates := g.results[:0], of.aggregates
 	for _, call := range g.grouping.Calls() {
 		if call.Arg == nil {
 			results = append(results, expr.Int(of.members[0]+of.members[1]))
 		} else {
-			results, tallies = append(results, tallies[0].result(call)), tallies[1:]
+			results, aggregates = append(results, aggregates[0].result(call)), aggregates[1:]
 		}
 	}
 	g.results = results

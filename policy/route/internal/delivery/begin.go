@@ -37,7 +37,7 @@ func (r *run) begin(ctx context.Context) error {
 	resumed := r.progress.SourceID == r.sourceID
 	if !resumed {
 		r.progress.SourceID, r.progress.Copied, r.progress.CopyEnd = r.sourceID, 0, 0
-		if r.progress.Position, err = r.job.Origins.Start(r.route, source, r.job.Partition); err != nil {
+		if r.progress.Position, err = r.job.Starts.Position(r.route, source, r.job.Partition); err != nil {
 			return err
 		}
 	}
@@ -69,7 +69,7 @@ func (r *run) noteLoss(cause error) {
 // recoverLostProgress is for a partition with no progress. If that may have been deleted, it stops the job
 // or gives the notice that records are repeated.
 func (r *run) recoverLostProgress(ctx context.Context) (notice, _ error) {
-	if deleted, err := r.job.Origins.ProgressDeleted(ctx, r.route, r.source); err != nil || !deleted {
+	if deleted, err := r.job.Starts.ProgressDeleted(ctx, r.route, r.source); err != nil || !deleted {
 		return nil, err
 	}
 	lost := fmt.Sprintf("the progress of partition %d of %s was deleted with the jobs topic", r.job.Partition, r.source.Name)

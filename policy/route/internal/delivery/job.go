@@ -18,8 +18,8 @@ import (
 	"penstock/policy/route/internal/aws"
 	"penstock/policy/route/internal/commit"
 	"penstock/policy/route/internal/destination"
-	"penstock/policy/route/internal/origin"
 	"penstock/policy/route/internal/routing"
+	"penstock/policy/route/internal/start"
 	"penstock/policy/route/internal/stream"
 )
 
@@ -48,7 +48,7 @@ type Job struct {
 	Cluster   *kafka.Client
 	Jobs      *job.Runner
 	Registry  *format.Registry
-	Origins   *origin.Store
+	Starts    *start.Store
 	Topics    *destination.Topics
 	Committer *commit.Committer
 	Links     *commit.Links

@@ -34,7 +34,7 @@ type Progress struct {
 	LastError *LastError `json:"last_error,omitempty"`
 }
 
-// Counts are of source records, by their fate.
+// Counts are of source records, by what became of them.
 type Counts struct {
 	// Routed is by rule.
 	Routed map[string]int64 `json:"routed"`

@@ -14,14 +14,14 @@ type Env struct {
 	Rulesets    ruleset.Provider
 	Leases      leased.Rules
 	HasRegistry bool
-	Feeds       []Feed
+	Derivations []Derivation
 
 	claims map[string]string
 	owned  map[string]bool
 }
 
-// Feed says that another feature writes to a topic of its own what it reads from others.
-type Feed struct {
+// Derivation says that another feature writes to a topic of its own what it reads from others.
+type Derivation struct {
 	From setting.Pattern
 	To   string
 }
@@ -29,8 +29,8 @@ type Feed struct {
 // Compile fills in defaults, and reports the first mistake under its index.
 func Compile(configs []Config, env Env) (routes []*Route, _ error) {
 	env.claims, env.owned = env.Leases.ClaimTargets(), map[string]bool{}
-	for _, feed := range env.Feeds {
-		env.owned[feed.To] = true
+	for _, derivation := range env.Derivations {
+		env.owned[derivation.To] = true
 	}
 	for i := range configs {
 		c := &configs[i]
@@ -92,9 +92,9 @@ func (e *Env) writtenFrom(topic setting.Pattern, routes []*Route) (written []set
 			written = append(written, route.Writes()...)
 		}
 	}
-	for _, feed := range e.Feeds {
-		if e.reaches(topic, feed.From) {
-			written = append(written, setting.Pattern(feed.To))
+	for _, derivation := range e.Derivations {
+		if e.reaches(topic, derivation.From) {
+			written = append(written, setting.Pattern(derivation.To))
 		}
 	}
 	return written

@@ -162,7 +162,7 @@ func (ks *keyStates) stateOf(record *kgo.Record, from applied.Origin) *keyState 
 	return k
 }
 
-// neededUntil is the latest timestamp of a record whose fate k could change.
+// neededUntil is the latest timestamp of a record whose outcome k could change.
 func (ks *keyStates) neededUntil(k *keyState) (until int64) {
 	if k.IsLive() && ks.level > keepsRecent {
 		return forEver

@@ -1,6 +1,6 @@
-// Package origin keeps, in the control log, where each route starts in its source, and tells a
+// Package start keeps, in the control log, where each route starts in its source, and tells a
 // route that is new from one whose progress has been deleted. A Store is safe for any goroutine.
-package origin
+package start
 
 import (
 	"context"
@@ -18,24 +18,24 @@ import (
 	"penstock/policy/route/internal/stream"
 )
 
-// origin is where a route began in each partition that its source then had. It
+// point is where a route began in each partition that its source then had. It
 // outlasts the route, so one that is put back in the config goes on from where it was.
-type origin struct {
+type point struct {
 	SourceID  string            `json:"source_id"`
 	Positions []stream.Position `json:"places"`
 }
 
-func origins() control.Collection[origin] {
-	return control.Collection[origin]{Prefix: "route/origin/", Format: 1}
+func startPoints() control.Collection[point] {
+	return control.Collection[point]{Prefix: "route/origin/", Format: 1}
 }
 
-// Store has the origins of all routes.
+// Store has the start points of all routes.
 type Store struct {
 	cluster   *kafka.Client
 	control   *control.Log
 	jobs      *job.Runner
 	committer *commit.Committer
-	// known has the origin of each stored name as last read, in case the control log is deleted.
+	// known has the start point of each stored name as last read, in case the control log is deleted.
 	known sync.Map
 }
 
@@ -46,10 +46,10 @@ func NewStore(cluster *kafka.Client, log *control.Log, jobs *job.Runner, committ
 
 // TouchedBy reports whether a change to the control log is about what a Store keeps there.
 func TouchedBy(change control.Change) bool {
-	return change.Touches(origins().Prefix) || change.Touches(progressRefs().Prefix)
+	return change.Touches(startPoints().Prefix) || change.Touches(progressRefs().Prefix)
 }
 
-// Establish makes a missing source and fixes the route's origin, unless that has been done.
+// Establish makes a missing source and fixes the route's start point, unless that has been done.
 func (s *Store) Establish(ctx context.Context, route *routing.Route) (kafka.Topic, error) {
 	c, name := s.cluster, route.StoredName()
 	source, err := c.Describe(ctx, route.Source)
@@ -60,25 +60,25 @@ func (s *Store) Establish(ctx context.Context, route *routing.Route) (kafka.Topi
 	if err != nil && !missing {
 		return source, err
 	}
-	if found, unreadable := origins().Get(s.control.State(), name); found != nil || unreadable != nil {
+	if found, unreadable := startPoints().Get(s.control.State(), name); found != nil || unreadable != nil {
 		if found != nil {
 			s.known.Store(name, found)
 		}
 		return source, errors.Join(err, unreadable)
 	}
-	made, lost := &origin{}, false
+	made, lost := &point{}, false
 	if known, found := s.known.Load(name); found {
-		made = known.(*origin)
+		made = known.(*point)
 	} else if !missing {
-		if made, lost, err = s.chooseOrigin(ctx, route, source); err != nil {
+		if made, lost, err = s.choosePoint(ctx, route, source); err != nil {
 			return source, err
 		}
 	}
 	return source, errors.Join(err, s.control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
-		if found, err := origins().Get(state, name); found != nil || err != nil {
+		if found, err := startPoints().Get(state, name); found != nil || err != nil {
 			return control.Command{}, err
 		}
-		command := origins().Set(state, name, made)
+		command := startPoints().Set(state, name, made)
 		if lost { // no progress topic has this id, so every partition finds that its progress is gone
 			command.Put = append(command.Put, progressRefs().Set(state, name, &progressRef{SourceID: source.HexID()}).Put...)
 		}
@@ -86,15 +86,15 @@ func (s *Store) Establish(ctx context.Context, route *routing.Route) (kafka.Topi
 	}))
 }
 
-// chooseOrigin is for a route that the control log does not know. Unless that is new, it has
-// lost its origin with the log, and must not skip. lost says that its progress has gone too.
-func (s *Store) chooseOrigin(ctx context.Context, route *routing.Route, source kafka.Topic) (_ *origin, lost bool, _ error) {
+// choosePoint is for a route that the control log does not know. Unless that is new, it has
+// lost its start point with the log, and must not skip. lost says that its progress has gone too.
+func (s *Store) choosePoint(ctx context.Context, route *routing.Route, source kafka.Topic) (_ *point, lost bool, _ error) {
 	begun, err := s.countWithProgress(ctx, route, len(source.Leaders))
 	if err == nil && begun == 0 {
 		lost, err = s.hasSentinel(ctx, route)
 	}
 	if err != nil || begun > 0 || lost || route.Start == routing.Earliest {
-		return &origin{}, lost, err
+		return &point{}, lost, err
 	}
 	made, err := s.latest(ctx, source)
 	return made, false, err
@@ -117,22 +117,22 @@ func (s *Store) ensureSource(ctx context.Context, route *routing.Route) (kafka.T
 }
 
 // latest takes in the transactions that are still open, whole, and none that has ended.
-func (s *Store) latest(ctx context.Context, source kafka.Topic) (*origin, error) {
+func (s *Store) latest(ctx context.Context, source kafka.Topic) (*point, error) {
 	stable, err := s.cluster.Offsets(ctx, source, kafka.LastStable)
 	if err != nil {
 		return nil, err
 	}
 	ends, err := s.cluster.Offsets(ctx, source, kafka.HighWatermark)
-	made := &origin{SourceID: source.HexID()}
+	made := &point{SourceID: source.HexID()}
 	for partition, end := range ends {
 		made.Positions = append(made.Positions, stream.Position{From: stable[partition], Next: end})
 	}
 	return made, err
 }
 
-// Start gives the position at which a partition is first read: its beginning, if it or its topic is newer than the route.
-func (s *Store) Start(route *routing.Route, source kafka.Topic, partition int32) (stream.Position, error) {
-	found, err := origins().Get(s.control.State(), route.StoredName())
+// Position says where a partition is first read: its beginning, if it or its topic is newer than the route.
+func (s *Store) Position(route *routing.Route, source kafka.Topic, partition int32) (stream.Position, error) {
+	found, err := startPoints().Get(s.control.State(), route.StoredName())
 	switch {
 	case err != nil:
 		return stream.Position{}, err

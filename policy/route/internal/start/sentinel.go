@@ -1,4 +1,4 @@
-package origin
+package start
 
 import (
 	"context"
@@ -21,7 +21,7 @@ func (s *Store) sentinelID(route *routing.Route) string {
 	return s.cluster.TransactionalID("route:" + route.StoredName())
 }
 
-// KeepSentinel uses the id until ctx ends. The route's origin must have been stored.
+// KeepSentinel uses the id until ctx ends. The route's start point must have been stored.
 func (s *Store) KeepSentinel(ctx context.Context, route *routing.Route) {
 	for {
 		pause := sentinelInterval

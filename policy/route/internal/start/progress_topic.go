@@ -1,4 +1,4 @@
-package origin
+package start
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package origin
+package start
 
 import (
 	"encoding/json"
@@ -11,18 +11,18 @@ import (
 	"penstock/policy/route/internal/stream"
 )
 
-func TestAnOriginOfFormat1IsReadWhole(t *testing.T) {
+func TestAStartPointOfFormat1IsReadWhole(t *testing.T) {
 	type stored struct {
 		Format int
-		Value  origin
+		Value  point
 	}
 	var got map[string]stored
 	text, err := os.ReadFile("../../testdata/control1.json")
 	if err == nil {
 		err = json.Unmarshal(text, &got)
 	}
-	want := stored{origins().Format, origin{SourceID: "000102030405060708090a0b0c0d0e0f", Positions: []stream.Position{{From: 3, Next: 5}, {}}}}
-	if diff := cmp.Diff(want, got[origins().Prefix+"split:65d29b32"]); diff != "" || err != nil {
+	want := stored{startPoints().Format, point{SourceID: "000102030405060708090a0b0c0d0e0f", Positions: []stream.Position{{From: 3, Next: 5}, {}}}}
+	if diff := cmp.Diff(want, got[startPoints().Prefix+"split:65d29b32"]); diff != "" || err != nil {
 		t.Errorf("%v\n%s", err, diff)
 	}
 }
