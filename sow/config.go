@@ -28,7 +28,7 @@ func (s *settings) Validate(config *feature.Config) error {
 	}
 	for i, t := range tables {
 		s.Tables[i] = t.Definition
-		if err := t.Definition.CheckWithoutRegistry(); err != nil && config.SchemaRegistry == nil {
+		if err := t.Definition.CheckRegistry(config.SchemaRegistry != nil); err != nil {
 			return setting.Under(err, "sow", i)
 		}
 	}

@@ -2,7 +2,6 @@ package credential
 
 import (
 	"context"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
@@ -49,7 +48,7 @@ func (s *SASL) load(read ReadFile) error {
 		return s.loadPassword(read)
 	}
 	switch {
-	case slices.ContainsFunc([]string{s.Username, string(s.Password), s.PasswordFile}, func(v string) bool { return v != "" }):
+	case s.Username != "" || s.Password != "" || s.PasswordFile != "":
 		return setting.Invalid("mechanism", "OAUTHBEARER takes no username or password; use token_file or client_credentials")
 	case hasToken == (s.ClientCredentials != nil):
 		return setting.Invalid("mechanism", "OAUTHBEARER needs exactly one of token, token_file and client_credentials")
@@ -67,6 +66,15 @@ func (s *SASL) loadPassword(read ReadFile) error {
 		return setting.Invalid("password", "%s needs a password or a password_file", s.Mechanism)
 	}
 	return LoadSecret(read, "password", &s.Password, s.PasswordFile)
+}
+
+// Mechanism logs in as the identity, with the credentials as they were loaded.
+// It is nil if the identity has no SASL.
+func (u *Upstream) Mechanism() sasl.Mechanism {
+	if u.Identity.SASL == nil {
+		return nil
+	}
+	return mechanism(func() *SASL { return u.Identity.SASL })
 }
 
 func mechanism(current func() *SASL) sasl.Mechanism {

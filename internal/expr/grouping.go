@@ -95,6 +95,3 @@ func (g *Grouping) Append(dst []byte, group, results []Value) ([]byte, error) {
 	}
 	return g.row.Append(dst, r)
 }
-
-// String is the canonical text of the columns.
-func (g *Grouping) String() string { return g.row.String() }

@@ -12,13 +12,6 @@ type Term struct {
 	Descending bool
 }
 
-func (t Term) String() string {
-	if t.Descending {
-		return t.Expr.String() + " DESC"
-	}
-	return t.Expr.String()
-}
-
 // CompileOrder parses a list such as "/price DESC, /id". Any error is a *SyntaxError.
 func CompileOrder(source string) (order Order, _ error) {
 	p := newParser(source)
@@ -57,6 +50,3 @@ func (o Order) Compare(a, b []Value) int {
 	}
 	return 0
 }
-
-// String is the order's canonical text.
-func (o Order) String() string { return join(o) }

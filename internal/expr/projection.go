@@ -19,8 +19,6 @@ type Column struct {
 	Expr *Expr
 }
 
-func (c Column) String() string { return c.Expr.String() + " AS " + quoteName(c.Name) }
-
 // Projection makes a JSON object of a record.
 type Projection struct {
 	columns []Column
@@ -114,12 +112,4 @@ func (p *Projection) Uses() Uses {
 		return Uses{}
 	}
 	return p.uses
-}
-
-// String is the projection's canonical text. It is empty for a nil Projection.
-func (p *Projection) String() string {
-	if p == nil {
-		return ""
-	}
-	return join(p.columns)
 }

@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"penstock/internal/setting"
 )
 
 // Format is how values are encoded.
@@ -24,6 +26,14 @@ var Formats = []Format{JSON, Avro, Protobuf}
 
 // NeedsRegistry reports whether decoding may wait for the schema registry.
 func (f Format) NeedsRegistry() bool { return f == Avro || f == Protobuf }
+
+// CheckRegistry reports a format that needs a schema registry, in a config that has none.
+func (f Format) CheckRegistry(field string, hasRegistry bool) error {
+	if f.NeedsRegistry() && !hasRegistry {
+		return setting.Invalid(field, "%s needs the schemas; add schema_registry, with its url, to the config", f)
+	}
+	return nil
+}
 
 // maxJSONBytes bounds what one value may grow to.
 const maxJSONBytes = 32 << 20

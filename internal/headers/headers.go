@@ -1,5 +1,5 @@
 // Package headers names the record headers that several features read or write,
-// and finds and copies a record's headers. It keeps no state, so any goroutine may use it.
+// finds a record's headers, and copies records. It keeps no state, so any goroutine may use it.
 package headers
 
 import (
@@ -44,6 +44,13 @@ func Clone(headers []kgo.RecordHeader) []kgo.RecordHeader {
 		clones[i] = kgo.RecordHeader{Key: strings.Clone(header.Key), Value: bytes.Clone(header.Value)}
 	}
 	return clones
+}
+
+// CloneRecord copies a whole record, which would otherwise keep all of its fetch in memory.
+func CloneRecord(record *kgo.Record) *kgo.Record {
+	own := *record
+	own.Key, own.Value, own.Headers, own.Context = bytes.Clone(record.Key), bytes.Clone(record.Value), Clone(record.Headers), nil
+	return &own
 }
 
 // Last gives the value that counts when a name is repeated.

@@ -165,3 +165,16 @@ func listBrokers(ctx context.Context, client *kgo.Client) (map[int32]string, err
 	}
 	return nodes, nil
 }
+
+// BrokerConfig gives one of a broker's settings. It is empty if the broker does not say.
+func (c *Client) BrokerConfig(ctx context.Context, broker int32, name string) string {
+	described, _ := c.Admin().DescribeBrokerConfigs(ctx, broker) // it takes a right that the proxy need not have
+	for _, resource := range described {
+		for _, config := range resource.Configs {
+			if config.Key == name {
+				return config.MaybeValue()
+			}
+		}
+	}
+	return ""
+}

@@ -34,6 +34,11 @@ func CopySettings() map[string]string {
 	}
 }
 
+// ErrorsTopicSpec is for a topic that gets the records which a job cannot use.
+func ErrorsTopicSpec(name string) TopicSpec {
+	return TopicSpec{Name: name, Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: CopySettings()}
+}
+
 // MaxCopyBytes is the largest batch that CopySettings asks for. A cluster may allow less.
 const MaxCopyBytes = 10 << 20
 
@@ -85,7 +90,7 @@ func (c *Client) CheckTopic(ctx context.Context, spec TopicSpec) (adjustments []
 }
 
 func (c *Client) checkSpec(ctx context.Context, spec TopicSpec, topic Topic) error {
-	configs, err := c.settledConfigs(ctx, spec.Name)
+	configs, err := c.SettledConfigs(ctx, spec.Name)
 	if err != nil {
 		return err
 	}

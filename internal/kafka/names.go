@@ -10,6 +10,11 @@ import (
 // InternalPrefix begins the internal topics and the transactional ids of every deployment.
 const InternalPrefix = "_penstock."
 
+// IsReserved reports whether a topic is, by its name, Kafka's own or that of any deployment.
+func IsReserved(topic string) bool {
+	return strings.HasPrefix(topic, InternalPrefix) || strings.HasPrefix(topic, "__")
+}
+
 // CheckName reports a deployment name that cannot be part of a topic name.
 func CheckName(field, name string) error {
 	if !regexp.MustCompile(`^[A-Za-z0-9_-]{0,64}$`).MatchString(name) {

@@ -90,21 +90,9 @@ func (c *Client) wantedReplicas(ctx context.Context, defaults TopicDefaults) (re
 	}
 	size := len(known)
 	if size < fullReplication && !hasOffsets && len(all.Brokers) > 0 {
-		size = max(size, c.offsetsReplicas(ctx, all.Brokers[0].NodeID))
+		// A new cluster's brokers may not all have started. Kafka itself waits for so many before it serves groups.
+		offsetsReplicas, _ := strconv.Atoi(c.BrokerConfig(ctx, all.Brokers[0].NodeID, "offsets.topic.replication.factor"))
+		size = max(size, offsetsReplicas)
 	}
 	return min(size, fullReplication), len(brokers), nil
-}
-
-// offsetsReplicas tells the size of a new cluster whose brokers have not all started: Kafka itself
-// waits for so many before it serves groups. It is 0 if the broker does not say.
-func (c *Client) offsetsReplicas(ctx context.Context, broker int32) (replicas int) {
-	described, _ := c.Admin().DescribeBrokerConfigs(ctx, broker) // it takes a right that the proxy need not have
-	for _, resource := range described {
-		for _, config := range resource.Configs {
-			if config.Key == "offsets.topic.replication.factor" {
-				replicas, _ = strconv.Atoi(config.MaybeValue())
-			}
-		}
-	}
-	return replicas
 }

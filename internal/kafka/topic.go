@@ -26,9 +26,6 @@ type Topic struct {
 // HexID is the id as stored formats spell it.
 func (t Topic) HexID() string { return hex.EncodeToString(t.ID[:]) }
 
-// LeaderEpoch is for a topic that came from Describe.
-func (t Topic) LeaderEpoch(partition int32) int32 { return t.epochs[partition] }
-
 // Same reports whether both are one topic, with as many partitions. Leaders may differ.
 func (t Topic) Same(other Topic) bool {
 	return t.Name == other.Name && t.ID == other.ID && len(t.Leaders) == len(other.Leaders)

@@ -18,8 +18,8 @@ func (c *Client) Configs(ctx context.Context, name string) (map[string]string, e
 	return configs, nil
 }
 
-// settledConfigs is Configs for a topic that may be new.
-func (c *Client) settledConfigs(ctx context.Context, name string) (configs map[string]string, err error) {
+// SettledConfigs is Configs for a topic that may be new.
+func (c *Client) SettledConfigs(ctx context.Context, name string) (configs map[string]string, err error) {
 	err = WhileSettling(ctx, func() (err error) {
 		configs, err = c.Configs(ctx, name)
 		return err
@@ -51,7 +51,7 @@ func (c *Client) askConfigs(ctx context.Context, names []string) (map[string]res
 
 // BatchLimit is the largest batch that a topic takes, up to MaxCopyBytes.
 func (c *Client) BatchLimit(ctx context.Context, name string) (int, error) {
-	configs, err := c.settledConfigs(ctx, name)
+	configs, err := c.SettledConfigs(ctx, name)
 	if limit, unset := strconv.Atoi(configs[maxMessageBytes]); unset == nil {
 		return min(limit, MaxCopyBytes), err
 	}

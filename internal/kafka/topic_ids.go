@@ -26,7 +26,7 @@ func (c *Client) TopicName(id [16]byte) (string, bool) {
 	if names == nil {
 		return "", false
 	}
-	return names.Get(view(id[:]))
+	return names.Get(unsafe.String(&id[0], len(id))) // the key is not kept
 }
 
 // LearnTopic remembers an id for TopicName.
@@ -41,9 +41,4 @@ func (c *Client) LearnTopic(id [16]byte, name string) {
 	}
 	c.names.draft.Set(string(id[:]), name)
 	c.names.current.Store(c.names.draft.Copy())
-}
-
-// view reads b as a string without copying. The string must not be kept.
-func view(b []byte) string {
-	return unsafe.String(unsafe.SliceData(b), len(b)) // Used for look-ups only, while b is unchanged.
 }

@@ -9,13 +9,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/wire/records"
 )
 
-const (
-	transactionalBit = 1 << 4
-	// maxTransactionTopics bounds the topics whose sequences an epoch keeps.
-	maxTransactionTopics = 4096
-)
+// maxTransactionTopics bounds the topics whose sequences an epoch keeps.
+const maxTransactionTopics = 4096
 
 // Link is a way to the brokers, with one connection to each, that any number of Transactions may share.
 type Link struct{ writer *writer }
@@ -176,7 +175,7 @@ func (t *Transactions) Write(ctx context.Context, link *Link, list []*kgo.Record
 func (t *Transactions) writeRound(ctx context.Context, link *Link, writes []*partitionWrite) (Refusals, error) {
 	p := t.producer
 	for tries := 0; ; tries++ {
-		batches := p.nextBatches(writes, transactionalBit)
+		batches := p.nextBatches(writes, records.TransactionalBit)
 		for _, b := range batches {
 			b.transactionalID, b.abandoned = p.transactionalID, ctx.Done()
 		}

@@ -199,7 +199,7 @@ func (d *delivery) fill(q *partitionQueue) {
 	var records []Record
 	size := 0
 	for _, index := range q.indexes[:min(len(q.indexes), q.limit)] {
-		if size += d.records[index].Size(); size > maxBatchBytes && len(records) > 0 {
+		if size += d.records[index].size(); size > maxBatchBytes && len(records) > 0 {
 			break
 		}
 		records = append(records, d.records[index])

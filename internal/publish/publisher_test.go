@@ -36,7 +36,7 @@ func TestRecordsArriveAsGivenAndPoliciesSeeTheCaller(t *testing.T) {
 	})
 	then := time.UnixMilli(1_700_000_000_000)
 	results, err := g.write(
-		publish.Record{Key: []byte("a"), Value: []byte{0, 255}, Headers: []publish.Header{{Key: "h", Value: []byte("1")}, {Key: "h"}}},
+		publish.Record{Key: []byte("a"), Value: []byte{0, 255}, Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("1")}, {Key: "h"}}},
 		publish.Record{Key: []byte{}, Timestamp: then}, publish.Record{Value: []byte{}})
 	g.must(err)
 	log := g.log()

@@ -18,14 +18,11 @@ const AnyPartition = -1
 // Record is one record to write. A nil key or value is null.
 type Record struct {
 	Key, Value []byte
-	Headers    []Header
+	Headers    []kgo.RecordHeader
 	Partition  int32
 	// Timestamp is the time of the write, if zero.
 	Timestamp time.Time
 }
-
-// Header is one of a record's headers.
-type Header = kgo.RecordHeader
 
 // Status says whether a record is in the log.
 type Status string
@@ -87,14 +84,10 @@ func failf(cause Cause, format string, args ...any) *Error {
 	return &Error{Cause: cause, Message: fmt.Sprintf(format, args...), Record: -1}
 }
 
-// Size is about what a record takes in a batch.
-func (r Record) Size() int {
+// size is about what a record takes in a batch.
+func (r Record) size() int {
 	const recordOverhead, headerOverhead = 16, 4
-	size := recordOverhead + len(r.Key) + len(r.Value)
-	for _, header := range r.Headers {
-		size += headerOverhead + len(header.Key) + len(header.Value)
-	}
-	return size
+	return recordOverhead + records.Size(&kgo.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}, headerOverhead)
 }
 
 // encodeBatch makes an uncompressed batch of an idempotent producer.

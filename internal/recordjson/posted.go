@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"penstock/internal/publish"
 	"penstock/internal/rawjson"
 )
@@ -68,7 +70,7 @@ func decodeField(name string, raw []byte, encodingName, encoding string) ([]byte
 }
 
 // decodeHeaders keeps their order and their repeats, as Kafka does.
-func decodeHeaders(raw []byte) (headers []publish.Header, _ error) {
+func decodeHeaders(raw []byte) (headers []kgo.RecordHeader, _ error) {
 	if raw == nil || string(raw) == "null" {
 		return nil, nil
 	}
@@ -80,7 +82,7 @@ func decodeHeaders(raw []byte) (headers []publish.Header, _ error) {
 		if err != nil {
 			return nil, fmt.Errorf("headers: a name %w", err)
 		}
-		header := publish.Header{Key: string(key)}
+		header := kgo.RecordHeader{Key: string(key)}
 		switch value[0] {
 		case 'n':
 		case '"':

@@ -75,14 +75,10 @@ func (s *settings) needs(*kafka.Client) feature.Needs {
 		for _, topic := range route.Topics() {
 			needs.ACLs = append(needs.ACLs, kafka.TopicACLs(string(topic), kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationWrite)...)
 		}
-		needs.Topics = append(needs.Topics, errorsTopicSpec(route))
+		needs.Topics = append(needs.Topics, kafka.ErrorsTopicSpec(route.ErrorsTopic()))
 		needs.Copies = append(needs.Copies, copies.Of(route.Writes(), route.Source)...)
 	}
 	return needs
-}
-
-func errorsTopicSpec(route *routing.Route) kafka.TopicSpec {
-	return kafka.TopicSpec{Name: route.ErrorsTopic(), Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings()}
 }
 
 func (s *settings) find(name string) (*routing.Route, error) {

@@ -60,7 +60,7 @@ func (m *manager) nextState(route *routing.Route, fingerprint string) *routeStat
 		state.links, state.memory, state.prepare = old.links, old.memory, old.prepare
 	} else {
 		state.links, state.memory = m.newLinks(route.Name), m.memory.NewShare()
-		spec := errorsTopicSpec(route)
+		spec := kafka.ErrorsTopicSpec(route.ErrorsTopic())
 		state.prepare = kafka.Shared(m.host.Cluster, func(ctx context.Context) (kafka.Topic, error) { return m.host.Cluster.EnsureTopic(ctx, spec) })
 	}
 	if old != nil && old.route.AWS == route.AWS {

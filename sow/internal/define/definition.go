@@ -68,15 +68,9 @@ func (d Definition) InputNames() []string {
 	return names
 }
 
-// CheckWithoutRegistry reports a format that needs a schema registry.
-func (d Definition) CheckWithoutRegistry() error {
-	const problem = "%s needs the schemas; add schema_registry, with its url, to the config"
-	if d.KeyFormat.NeedsRegistry() {
-		return setting.Invalid("key_format", problem, d.KeyFormat)
-	} else if d.Format.NeedsRegistry() {
-		return setting.Invalid("format", problem, d.Format)
-	}
-	return nil
+// CheckRegistry reports a format that needs a schema registry, where there is none.
+func (d Definition) CheckRegistry(hasRegistry bool) error {
+	return cmp.Or(d.KeyFormat.CheckRegistry("key_format", hasRegistry), d.Format.CheckRegistry("format", hasRegistry))
 }
 
 // use is one key of a definition, and whether the definition has it.

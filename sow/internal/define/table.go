@@ -2,7 +2,6 @@ package define
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"penstock/internal/expr"
@@ -118,5 +117,5 @@ func (t *Table) Reads(topic string) bool {
 	if !t.Source.IsGlob() {
 		return t.Maintained() && string(t.Source) == topic
 	}
-	return t.Source.Match(topic) && !t.written[topic] && !strings.HasPrefix(topic, kafka.InternalPrefix) && !strings.HasPrefix(topic, "__")
+	return t.Source.Match(topic) && !t.written[topic] && !kafka.IsReserved(topic)
 }

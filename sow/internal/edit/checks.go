@@ -43,7 +43,7 @@ func (ed Editor) compile(stored *catalog.Catalog, tables entries, def define.Def
 			return nil, failure.Conflictf("%s reads %s as it is now; drop that first, or choose another name", ed.mention(other.Name), def.Name)
 		}
 	}
-	if err := compiled[0].Definition.CheckWithoutRegistry(); err != nil && !ed.Host.Registry.Configured() {
+	if err := compiled[0].Definition.CheckRegistry(ed.Host.Registry.Configured()); err != nil {
 		return nil, &failure.Parameter{Parameter: "the definition", Err: err}
 	}
 	return compiled[0], nil

@@ -92,9 +92,7 @@ func (m *Maintainer) createTopics(ctx context.Context) error {
 	if _, err := m.Cluster.EnsureTopic(ctx, table); err != nil {
 		return err
 	}
-	_, err = m.Cluster.EnsureTopic(ctx, kafka.TopicSpec{
-		Name: m.Table.Errors, Partitions: 1, Require: map[string]string{"cleanup.policy": "delete"}, Prefer: kafka.CopySettings(),
-	})
+	_, err = m.Cluster.EnsureTopic(ctx, kafka.ErrorsTopicSpec(m.Table.Errors))
 	return err
 }
 

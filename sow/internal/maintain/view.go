@@ -39,7 +39,7 @@ func openView(ctx context.Context, r *worker.Run, history *historyStart) (job.Wo
 	var reported map[string][]int64
 	v.engine = view.New(r.Table, r.Out.MaxRow, func(record *kgo.Record, cause error) {
 		if next := reported[record.Topic]; int(record.Partition) >= len(next) || record.Partition < 0 || record.Offset >= next[record.Partition] {
-			r.Out.AddError(r.Out.Rejection(worker.Clone(record), cause))
+			r.Out.AddError(r.Out.Rejection(headers.CloneRecord(record), cause))
 		}
 	})
 	v.stopWith(ctx)

@@ -119,10 +119,7 @@ func (s *topRows) Len() int           { return len(s.heap) }
 func (s *topRows) Less(i, j int) bool { return s.compare(s.heap[i], s.heap[j]) > 0 }
 func (s *topRows) Swap(i, j int)      { s.heap[i], s.heap[j] = s.heap[j], s.heap[i] }
 
-func (s *topRows) Push(item any) {
-	c, _ := item.(*candidate)
-	s.heap = append(s.heap, c)
-}
+func (s *topRows) Push(item any) { s.heap = append(s.heap, item.(*candidate)) }
 
 func (s *topRows) Pop() any {
 	last := s.heap[len(s.heap)-1]

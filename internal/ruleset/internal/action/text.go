@@ -32,12 +32,12 @@ type Substitution struct {
 	First   bool   `yaml:"first"`
 }
 
-func compileRegexp(field, pattern string) (*regexp.Regexp, error) {
+func compileRegexp(pattern string) (*regexp.Regexp, error) {
 	if pattern == "" {
-		return nil, setting.Invalid(field, "a regular expression is required")
+		return nil, setting.Invalid("pattern", "a regular expression is required")
 	}
 	compiled, err := regexp.Compile(pattern)
-	return compiled, setting.Under(err, field)
+	return compiled, setting.Under(err, "pattern")
 }
 
 type piece func(context.Context, *Work) ([]byte, error)
@@ -78,7 +78,7 @@ func (c *Piece) compile(header string) (piece, error) {
 	patterns := make([]*regexp.Regexp, len(c.Substitute))
 	for i, s := range c.Substitute {
 		var err error
-		if patterns[i], err = compileRegexp("pattern", s.Pattern); err != nil {
+		if patterns[i], err = compileRegexp(s.Pattern); err != nil {
 			return nil, setting.Under(err, "substitute", i)
 		}
 	}
@@ -137,7 +137,7 @@ type Parse struct {
 }
 
 func (c *Parse) compile(Env) (Action, bool, error) {
-	pattern, err := compileRegexp("pattern", c.Pattern)
+	pattern, err := compileRegexp(c.Pattern)
 	if err == nil && !slices.ContainsFunc(pattern.SubexpNames(), func(name string) bool { return name != "" }) {
 		err = setting.Invalid("pattern", "has no named group; write (?P<header>…) around what each header is to get")
 	}

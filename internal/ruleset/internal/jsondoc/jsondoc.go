@@ -72,19 +72,19 @@ func Quote(text string) []byte {
 func Array(nodes []*Node) *Node {
 	array := &Node{kind: '['}
 	for _, n := range nodes {
-		array.children = append(array.children, n.Clone())
+		array.children = append(array.children, n.clone())
 	}
 	return array
 }
 
-// Clone is a deep copy.
-func (n *Node) Clone() *Node {
-	clone := *n
-	clone.children = nil
+// clone is a deep copy.
+func (n *Node) clone() *Node {
+	own := *n
+	own.children = nil
 	for _, child := range n.children {
-		clone.children = append(clone.children, child.Clone())
+		own.children = append(own.children, child.clone())
 	}
-	return &clone
+	return &own
 }
 
 // Size is about the length of the node's JSON.
@@ -144,6 +144,6 @@ func (n *Node) Text() string {
 // Replace gives the node another value.
 func (n *Node) Replace(value *Node) {
 	name := n.name
-	*n = *value.Clone()
+	*n = *value.clone()
 	n.name = name
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sns"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/smithy-go/logging"
+	"golang.org/x/sync/semaphore"
 
 	"penstock/internal/backoff"
 )
@@ -23,7 +24,7 @@ import (
 // Client sends the messages of one route.
 type Client struct {
 	config  Config
-	slots   chan struct{} // one for each call under way
+	slots   *semaphore.Weighted // one for each call under way
 	backoff backoff.Policy
 
 	mu       sync.Mutex
@@ -44,7 +45,7 @@ type services struct {
 // NewClient does no I/O: the first call loads the SDK's config.
 func NewClient(c Config) *Client {
 	c.fillDefaults()
-	return &Client{config: c, slots: make(chan struct{}, c.ParallelRequests), backoff: backoff.Policy{First: firstBackoff, Max: maxBackoff, Jitter: 0.25}}
+	return &Client{config: c, slots: semaphore.NewWeighted(int64(c.ParallelRequests)), backoff: backoff.Policy{First: firstBackoff, Max: maxBackoff, Jitter: 0.25}}
 }
 
 // Close drops the idle connections. A Send that is under way goes on.
@@ -58,12 +59,10 @@ func (c *Client) Close() {
 
 // call makes one batch call. It gives a result for each message, or an error for all.
 func (c *Client) call(ctx context.Context, batch []*Message) ([]error, error) {
-	select {
-	case c.slots <- struct{}{}:
-		defer func() { <-c.slots }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := c.slots.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer c.slots.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout)
 	defer cancel()
 	s, err := c.load(ctx)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -20,19 +22,17 @@ type lookupCache struct {
 
 type lookupEntry struct {
 	// lock is held to read or fill the entry, so that parallel calls make one look-up.
-	lock    chan struct{}
+	lock    *semaphore.Weighted
 	url     string
 	expires time.Time
 }
 
 func (d *lookupCache) get(ctx context.Context, p destination, lookUp func() (string, error)) (string, error) {
 	l := d.entry(p)
-	select {
-	case l.lock <- struct{}{}:
-		defer func() { <-l.lock }()
-	case <-ctx.Done():
-		return "", ctx.Err()
+	if err := l.lock.Acquire(ctx, 1); err != nil {
+		return "", err
 	}
+	defer l.lock.Release(1)
 	if time.Now().After(l.expires) {
 		url, err := lookUp()
 		if err != nil {
@@ -59,7 +59,7 @@ func (d *lookupCache) entry(p destination) *lookupEntry {
 			break
 		}
 	}
-	l := &lookupEntry{lock: make(chan struct{}, 1)}
+	l := &lookupEntry{lock: semaphore.NewWeighted(1)}
 	d.entries[p] = l
 	return l
 }

@@ -166,10 +166,10 @@ func (r *run) sendStep(ctx context.Context, streams []stream.Stream) (done int, 
 
 // sendReread sends the first stream, which must be read again. A route has one such in memory at a time.
 func (r *run) sendReread(ctx context.Context, streams []stream.Stream) (done int, _ error) {
-	if err := acquire(ctx, r.job.Memory.rereading); err != nil {
+	if err := r.job.Memory.rereading.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
-	defer func() { <-r.job.Memory.rereading }()
+	defer r.job.Memory.rereading.Release(1)
 	large := streams[0]
 	if whole, err := r.reread(ctx, &large); err != nil || !whole {
 		return 1, err

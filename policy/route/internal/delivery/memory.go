@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 )
@@ -25,12 +27,12 @@ type Memory struct {
 	cluster *kafka.Client
 	// busy counts the routes that hold records.
 	busy, open    atomic.Int64
-	decompressing chan struct{}
+	decompressing *semaphore.Weighted
 }
 
 // NewMemory does no I/O.
 func NewMemory(cluster *kafka.Client) *Memory {
-	return &Memory{cluster: cluster, decompressing: make(chan struct{}, maxDecompressing)}
+	return &Memory{cluster: cluster, decompressing: semaphore.NewWeighted(maxDecompressing)}
 }
 
 func (m *Memory) part(divisor int64) int64 {
@@ -44,12 +46,12 @@ type Share struct {
 	held   atomic.Int64
 	freed  wake.Signal
 	// firstInLine is held by the partition that reads next, and rereading by the one that has a stream which did not fit.
-	firstInLine, rereading chan struct{}
+	firstInLine, rereading *semaphore.Weighted
 }
 
 // NewShare is for a new route.
 func (m *Memory) NewShare() *Share {
-	return &Share{memory: m, freed: wake.New(), firstInLine: make(chan struct{}, 1), rereading: make(chan struct{}, 1)}
+	return &Share{memory: m, freed: wake.New(), firstInLine: semaphore.NewWeighted(1), rereading: semaphore.NewWeighted(1)}
 }
 
 func (s *Share) limit() int64 { return s.memory.part(inFlightPart) / max(s.memory.busy.Load(), 1) }
@@ -67,15 +69,6 @@ func (s *Share) add(bytes int64) {
 	}
 }
 
-func acquire(ctx context.Context, token chan struct{}) error {
-	select {
-	case token <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // usage is what one run has of its route's Share.
 type usage struct {
 	share          *Share
@@ -87,7 +80,7 @@ type usage struct {
 // take waits for the route to have room, and then reads what has arrived.
 func (u *usage) take(ctx context.Context) (pieces []kafka.Piece, _ error) {
 	s := u.share
-	if err := acquire(ctx, s.firstInLine); err != nil {
+	if err := s.firstInLine.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	for s.held.Load() >= s.limit() && ctx.Err() == nil {
@@ -97,7 +90,7 @@ func (u *usage) take(ctx context.Context) (pieces []kafka.Piece, _ error) {
 		}
 	}
 	u.setInFlight(s.memory.part(readPart))
-	<-s.firstInLine
+	s.firstInLine.Release(1)
 	weight := 0
 	if pieces = u.subscription.Take(ctx, nil); len(pieces) > 0 {
 		weight = pieces[0].Weight
@@ -110,14 +103,11 @@ func (u *usage) take(ctx context.Context) (pieces []kafka.Piece, _ error) {
 func (u *usage) limitDecompressing() {
 	switch needed := u.subscription.Decompressing(); {
 	case needed && !u.decompressing:
-		select {
-		case u.share.memory.decompressing <- struct{}{}:
-			u.decompressing = true
-		default:
+		if u.decompressing = u.share.memory.decompressing.TryAcquire(1); !u.decompressing {
 			u.subscription.Suspend()
 		}
 	case !needed && u.decompressing:
-		<-u.share.memory.decompressing
+		u.share.memory.decompressing.Release(1)
 		u.decompressing = false
 	}
 }

@@ -70,7 +70,7 @@ func (r *run) reread(ctx context.Context, s *stream.Stream) (whole bool, _ error
 		records := slices.DeleteFunc(pieces[0].Records, func(record *kgo.Record) bool { return !s.Holds(record) })
 		if offset = next; whole {
 			for _, record := range records {
-				s.Records = append(s.Records, stream.Detach(record))
+				s.Records = append(s.Records, headers.CloneRecord(record))
 			}
 			continue
 		}

@@ -11,6 +11,7 @@ import (
 
 	"penstock/internal/kafka"
 	"penstock/policy/route/internal/routing"
+	"penstock/wire/records"
 )
 
 // ErrNoFreePartition is what Partitioner.Assign wraps when every partition is another's.
@@ -130,10 +131,7 @@ func (p *Partitioner) assign(ctx context.Context, t *topicState, now time.Time) 
 func (info *topicInfo) check(record *kgo.Record) error {
 	// The least that a batch and a header add. What is closer to the limit, the broker judges.
 	const batchOverhead, headerOverhead = 68, 2
-	size := batchOverhead + len(record.Key) + len(record.Value)
-	for _, header := range record.Headers {
-		size += headerOverhead + len(header.Key) + len(header.Value)
-	}
+	size := batchOverhead + records.Size(record, headerOverhead)
 	switch {
 	case int(record.Partition) >= len(info.Leaders):
 		return fmt.Errorf("the topic %s has no partition %d; its last is %d", info.Name, record.Partition, len(info.Leaders)-1)

@@ -132,25 +132,13 @@ func (t *Topics) awaitCreation(ctx context.Context, name string) (topic kafka.To
 func (t *Topics) brokersCreate(ctx context.Context) bool {
 	brokers, _ := t.cluster.Discover(ctx)
 	for id := range brokers {
-		described, _ := t.cluster.Admin().DescribeBrokerConfigs(ctx, id)
-		for _, broker := range described {
-			for _, config := range broker.Configs {
-				if config.Key == "auto.create.topics.enable" {
-					return config.MaybeValue() != "false"
-				}
-			}
-		}
-		break
+		return t.cluster.BrokerConfig(ctx, id, "auto.create.topics.enable") != "false"
 	}
 	return true
 }
 
 func (t *Topics) readSettings(ctx context.Context, info *topicInfo) error {
-	var settings map[string]string
-	err := kafka.WhileSettling(ctx, func() (err error) {
-		settings, err = t.cluster.Configs(ctx, info.Name)
-		return err
-	})
+	settings, err := t.cluster.SettledConfigs(ctx, info.Name)
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"regexp"
 
 	"penstock/internal/format"
+	"penstock/internal/kafka"
 	"penstock/internal/ruleset"
 	"penstock/internal/setting"
 	"penstock/policy/route/internal/aws"
@@ -83,16 +84,14 @@ func (c *Config) validate(hasRegistry bool) error {
 	switch {
 	case err != nil:
 		return err
-	case isReserved(c.Source):
+	case kafka.IsReserved(c.Source):
 		return setting.Invalid("source", "%s is one of Kafka's or Penstock's internal topics, which no route may read", c.Source)
 	case c.MaxStreamBytes < 1<<10 || c.MaxStreamBytes > maxStreamBytes:
 		return setting.Invalid("max_stream_bytes", "use 1 KiB to 256 MiB")
 	case len(c.Rules) == 0 || len(c.Rules) > maxRules:
 		return setting.Invalid("rules", "give 1 to %d rules", maxRules)
-	case !hasRegistry && c.Format.NeedsRegistry():
-		return setting.Invalid("format", "%s needs the schemas; add schema_registry, with its url, to the config", c.Format)
 	}
-	return nil
+	return c.Format.CheckRegistry("format", hasRegistry)
 }
 
 // Topics lists the names and globs of the topics that the route's rules may write to.

@@ -89,17 +89,13 @@ func (c *KafkaConfig) topics() []setting.Pattern {
 	return []setting.Pattern{setting.Pattern(c.Topic.Value)}
 }
 
-func isReserved(topic string) bool {
-	return strings.HasPrefix(topic, kafka.InternalPrefix) || strings.HasPrefix(topic, "__")
-}
-
 func (k *Kafka) check(topic string) error {
 	switch err := setting.CheckTopic("topic", topic); {
 	case err != nil:
 		return err
 	case k.env.claims[topic] != "":
 		return setting.Invalid("topic", "%s is a claim topic; name %s, with partitioning: exclusive", topic, k.env.claims[topic])
-	case isReserved(topic) || k.env.owned[topic]:
+	case kafka.IsReserved(topic) || k.env.owned[topic]:
 		return setting.Invalid("topic", "%s belongs to Kafka or to Penstock, and no route may write to it", topic)
 	case k.Partitioning == Exclusive && !k.env.Leases.LeasesPartitions(topic):
 		return setting.Invalid("topic", "partitioning exclusive needs a lease on each partition; add '- topic: %s' under leases, enforced, with scope partition and a mode other than shared", topic)

@@ -4,7 +4,6 @@
 package stream
 
 import (
-	"bytes"
 	"math"
 	"slices"
 
@@ -51,7 +50,7 @@ func (s *Stream) Detached() Stream {
 	own := *s
 	own.Records = slices.Clone(s.Records)
 	for ; own.detached < len(own.Records); own.detached++ {
-		own.Records[own.detached] = Detach(own.Records[own.detached])
+		own.Records[own.detached] = headers.CloneRecord(own.Records[own.detached])
 	}
 	return own
 }
@@ -117,7 +116,7 @@ func (a *Assembler) Add(ended []Stream, records []*kgo.Record, next int64) []Str
 	a.advance(next)
 	for _, s := range a.open {
 		for ; s.detached < len(s.Records); s.detached++ {
-			s.Records[s.detached] = Detach(s.Records[s.detached])
+			s.Records[s.detached] = headers.CloneRecord(s.Records[s.detached])
 		}
 	}
 	return ended
@@ -163,11 +162,4 @@ func (a *Assembler) close(marker *kgo.Record) Stream {
 // Size is about what a record takes in memory.
 func Size(record *kgo.Record) int64 {
 	return int64(records.Size(record, headerOverhead) + recordOverhead)
-}
-
-// Detach copies a record, which would otherwise keep all of its fetch in memory.
-func Detach(record *kgo.Record) *kgo.Record {
-	own := *record
-	own.Key, own.Value, own.Headers, own.Context = bytes.Clone(record.Key), bytes.Clone(record.Value), headers.Clone(record.Headers), nil
-	return &own
 }

@@ -82,8 +82,9 @@ func (c *Config) compile(earlier List, catalog *ruleset.Catalog, hasRegistry boo
 		return nil, err
 	case c.Ruleset == nil && len(c.FromHeader) == 0:
 		return nil, setting.Invalid("ruleset", "name a ruleset, or list in from_header those that records may ask for")
-	case i.format.NeedsRegistry() && !hasRegistry:
-		return nil, setting.Invalid("format", "%s needs the schemas; add schema_registry, with its url, to the config", c.Format)
+	}
+	if err := c.Format.CheckRegistry("format", hasRegistry); err != nil {
+		return nil, err
 	}
 	options := ruleset.Options{FromHeader: c.FromHeader, ResultHeader: c.ResultHeader, SkipTombstones: c.Tombstones == pass, SkipDeltas: c.Deltas == pass}
 	if i.program, err = catalog.Program(c.Ruleset, options); err != nil {

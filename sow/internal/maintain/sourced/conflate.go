@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/headers"
 	"penstock/sow/internal/maintain/applied"
 	"penstock/sow/internal/maintain/worker"
 )
@@ -22,7 +23,7 @@ type conflation struct {
 func (c *conflation) isFull() bool { return c.bytes >= maxConflatedBytes }
 
 func (c *conflation) add(row *kgo.Record) {
-	row = worker.Clone(row)
+	row = headers.CloneRecord(row)
 	c.bytes += worker.Size(row) + worker.RecordOverhead
 	if at, found := c.byKey[string(row.Key)]; found {
 		c.bytes -= worker.Size(c.rows[at]) + worker.RecordOverhead
@@ -36,7 +37,7 @@ func (c *conflation) add(row *kgo.Record) {
 }
 
 func (c *conflation) addError(record *kgo.Record) {
-	c.errors, c.bytes = append(c.errors, worker.Clone(record)), c.bytes+worker.Size(record)+worker.RecordOverhead
+	c.errors, c.bytes = append(c.errors, headers.CloneRecord(record)), c.bytes+worker.Size(record)+worker.RecordOverhead
 }
 
 // closeWindow writes what the window holds. If that takes several batches, a failure may

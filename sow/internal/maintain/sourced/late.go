@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/headers"
 	"penstock/internal/job"
 	"penstock/sow/internal/maintain/applied"
 	"penstock/sow/internal/maintain/worker"
@@ -98,7 +99,7 @@ func (m *maintainer) lookBackTo(ctx context.Context, from int64) error {
 			} else if m.isForAnother(record) {
 				return nil
 			}
-			u, invalid, err := m.parse(ctx, worker.Clone(record))
+			u, invalid, err := m.parse(ctx, headers.CloneRecord(record))
 			if invalid == nil && err == nil {
 				byKey[string(u.key)] = append(byKey[string(u.key)], u)
 			}

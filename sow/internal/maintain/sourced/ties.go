@@ -9,9 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/headers"
 	"penstock/internal/job"
 	"penstock/sow/internal/maintain/applied"
-	"penstock/sow/internal/maintain/worker"
 	"penstock/sow/internal/rowheader"
 )
 
@@ -44,7 +44,7 @@ func (m *maintainer) reportTies(ctx context.Context, add func(*kgo.Record)) erro
 		}
 		delete(waiting, t.loser)
 		m.count(&m.counts.Ties, m.run.Metrics.Ties)
-		record = worker.Clone(record)
+		record = headers.CloneRecord(record)
 		rejection := m.run.Out.Rejection(record, fmt.Errorf(
 			"a tie: the key %.100q has a record with the same timestamp at offset %d of partition %d of %s, which counts as the later%s",
 			t.key, t.winner.Offset, t.winner.Number, m.session.Sources[t.winner.Source].Name, remark))

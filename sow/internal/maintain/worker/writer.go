@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"time"
@@ -137,11 +136,3 @@ func (w *Writer) Rejection(record *kgo.Record, cause error) *kgo.Record {
 
 // Size is about what a record takes in a batch.
 func Size(record *kgo.Record) int { return records.Size(record, headerOverhead) }
-
-// Clone copies a record, so that it does not keep the fetch that brought it.
-func Clone(record *kgo.Record) *kgo.Record {
-	return &kgo.Record{
-		Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: record.Timestamp,
-		Key: bytes.Clone(record.Key), Value: bytes.Clone(record.Value), Headers: headers.Clone(record.Headers),
-	}
-}
