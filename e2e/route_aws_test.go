@@ -74,7 +74,7 @@ func TestARouteFillsEveryFieldOfSNS(t *testing.T) {
 	// moto takes text messages, and has no call that lists them.
 	var texts []string
 	for _, call := range r.front.Calls("Publish") {
-		texts = append(texts, call.Place+" "+call.Entries[0].Body)
+		texts = append(texts, call.Destination+" "+call.Entries[0].Body)
 	}
 	r.expect("the text messages", texts, []string{"+15555550100 " + sms})
 }

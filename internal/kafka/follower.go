@@ -78,7 +78,7 @@ func (f *follower) add(c *Cursor, topic Topic, number int32) {
 		p.topic.partitions[number] = p
 	}
 	c.partition, p.cursors = p, append(p.cursors, c)
-	f.place(p, topic)
+	f.setLeader(p, topic)
 	f.review(p)
 }
 
@@ -117,16 +117,16 @@ func (f *follower) relocate(found map[string]result[Topic]) {
 	for key, topic := range f.topics {
 		if now := found[key.name]; now.err == nil && now.value.ID == key.id {
 			for _, p := range topic.partitions {
-				f.place(p, now.value)
+				f.setLeader(p, now.value)
 			}
 		}
 	}
 }
 
-// place gives a partition its leader. A broker that has just thawed describes the
+// setLeader gives a partition its leader. A broker that has just thawed describes the
 // past. But epochs do begin again in a restored cluster, so an older one wins
 // once the newer one has failed for a while.
-func (f *follower) place(p *partition, topic Topic) {
+func (f *follower) setLeader(p *partition, topic Topic) {
 	if int(p.number) >= len(topic.Leaders) {
 		return
 	}

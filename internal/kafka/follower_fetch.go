@@ -65,7 +65,7 @@ func (l *leader) leaveSession(p *partition) {
 // fetchRequest gathers partitions by topic.
 type fetchRequest struct {
 	*kmsg.FetchRequest
-	places map[topicKey]int
+	indexes map[topicKey]int
 }
 
 func (f *follower) newRequest(wait time.Duration) fetchRequest {
@@ -76,13 +76,13 @@ func (f *follower) newRequest(wait time.Duration) fetchRequest {
 
 func (r fetchRequest) add(p *partition, offset int64, maxBytes int) {
 	key := p.topic.topicKey
-	if _, listed := r.places[key]; !listed {
-		r.places[key], r.Topics = len(r.Topics), append(r.Topics, kmsg.FetchRequestTopic{Topic: key.name, TopicID: key.id})
+	if _, listed := r.indexes[key]; !listed {
+		r.indexes[key], r.Topics = len(r.Topics), append(r.Topics, kmsg.FetchRequestTopic{Topic: key.name, TopicID: key.id})
 	}
 	asked := kmsg.NewFetchRequestTopicPartition()
 	// Without the epoch, a former leader goes on answering as a follower, and lags.
 	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes, asked.CurrentLeaderEpoch = p.number, offset, int32(maxBytes), p.epoch
-	topic := &r.Topics[r.places[key]]
+	topic := &r.Topics[r.indexes[key]]
 	topic.Partitions = append(topic.Partitions, asked)
 }
 
@@ -139,7 +139,7 @@ func (f *follower) runSession(l *leader) {
 			l.sessionWake.Wait(life, time.Hour)
 			continue
 		}
-		topics.learn(request.places)
+		topics.learn(request.indexes)
 		request.SessionID, request.SessionEpoch = id, epoch
 		reply, err := f.fetch(f.client.links[0], l, request)
 		now := time.Now()
@@ -224,7 +224,7 @@ func (f *follower) runCatchUp(l *leader) {
 			continue
 		}
 		topics := askedTopics{}
-		topics.learn(request.places)
+		topics.learn(request.indexes)
 		reply, err := f.fetch(f.client.links[1], l, request)
 		now := time.Now()
 		f.mu.Lock()

@@ -159,16 +159,16 @@ func (c *Client) askOffsets(ctx context.Context, q offsetQuery, partitions []top
 	if q.at == LastStable {
 		request.IsolationLevel = 1
 	}
-	places := map[string]int{}
+	indexes := map[string]int{}
 	for _, asked := range partitions {
-		if _, listed := places[asked.topic]; !listed {
-			places[asked.topic], request.Topics = len(request.Topics), append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: asked.topic})
+		if _, listed := indexes[asked.topic]; !listed {
+			indexes[asked.topic], request.Topics = len(request.Topics), append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: asked.topic})
 		}
 		p := kmsg.NewListOffsetsRequestTopicPartition()
 		if p.Partition, p.Timestamp = asked.partition, -1; q.at == LogStart {
 			p.Timestamp = -2
 		}
-		topic := &request.Topics[places[asked.topic]]
+		topic := &request.Topics[indexes[asked.topic]]
 		topic.Partitions = append(topic.Partitions, p)
 	}
 	reply, err := request.RequestWith(ctx, c.kafka.Broker(int(q.leader)))

@@ -45,8 +45,8 @@ func OrEmpty(text *string) string {
 // askedTopics has each topic under its name and under its id, since a reply has only one of them.
 type askedTopics map[topicKey]topicKey
 
-func (a askedTopics) learn(places map[topicKey]int) {
-	for key := range places {
+func (a askedTopics) learn(indexes map[topicKey]int) {
+	for key := range indexes {
 		a[topicKey{name: key.name}], a[topicKey{id: key.id}] = key, key
 	}
 }

@@ -119,22 +119,22 @@ func (q *sendQueue) take() map[partitionKey]*batch {
 func (w *writer) send(broker *kgo.Broker, batches map[partitionKey]*batch) error {
 	request := kmsg.NewPtrProduceRequest()
 	request.Acks, request.TimeoutMillis = -1, produceTimeoutMillis
-	places, topics := map[topicKey]int{}, askedTopics{}
+	indexes, topics := map[topicKey]int{}, askedTopics{}
 	for key, b := range batches {
 		if b.transactionalID != "" {
 			request.TransactionID = &b.transactionalID
 		}
-		if _, listed := places[key.topicKey]; !listed {
-			places[key.topicKey], request.Topics = len(request.Topics), append(request.Topics, kmsg.ProduceRequestTopic{Topic: key.name, TopicID: key.id})
+		if _, listed := indexes[key.topicKey]; !listed {
+			indexes[key.topicKey], request.Topics = len(request.Topics), append(request.Topics, kmsg.ProduceRequestTopic{Topic: key.name, TopicID: key.id})
 		}
-		topic := &request.Topics[places[key.topicKey]]
+		topic := &request.Topics[indexes[key.topicKey]]
 		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: key.number, Records: b.bytes})
 	}
 	reply, err := request.RequestWith(w.client.life, broker)
 	if err != nil {
 		return err
 	}
-	topics.learn(places)
+	topics.learn(indexes)
 	for _, t := range reply.Topics {
 		for _, p := range t.Partitions {
 			if key := (partitionKey{topics.find(t.Topic, t.TopicID), p.Partition}); batches[key] != nil {

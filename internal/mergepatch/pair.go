@@ -15,17 +15,17 @@ type pair struct{ name, left, right string }
 // pairUp lists the names of left, and then those that only right has. What is no
 // object has no names.
 func pairUp(pairs []pair, left, right string) []pair {
-	var places map[string]int
+	var indexes map[string]int
 	for side, object := range [...]string{left, right} {
 		for name, value := range rawjson.Members(object) {
-			at, known := places[name]
-			if places == nil {
+			at, known := indexes[name]
+			if indexes == nil {
 				at = slices.IndexFunc(pairs, func(p pair) bool { return p.name == name })
 				known = at >= 0
 			}
 			if !known {
 				at, pairs = len(pairs), append(pairs, pair{name: name})
-				places = indexed(places, pairs)
+				indexes = indexed(indexes, pairs)
 			}
 			if side == 0 && !known {
 				pairs[at].left = value
@@ -37,16 +37,16 @@ func pairUp(pairs []pair, left, right string) []pair {
 	return pairs
 }
 
-// indexed brings places up to date, once there are too many pairs to search.
-func indexed(places map[string]int, pairs []pair) map[string]int {
+// indexed brings the indexes up to date, once there are too many pairs to search.
+func indexed(indexes map[string]int, pairs []pair) map[string]int {
 	if len(pairs) <= usualMembers {
 		return nil
 	}
-	if places == nil {
-		places = map[string]int{}
+	if indexes == nil {
+		indexes = map[string]int{}
 	}
-	for at := len(places); at < len(pairs); at++ {
-		places[pairs[at].name] = at
+	for at := len(indexes); at < len(pairs); at++ {
+		indexes[pairs[at].name] = at
 	}
-	return places
+	return indexes
 }

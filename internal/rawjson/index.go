@@ -3,10 +3,10 @@ package rawjson
 // keptMembers bounds what an Index holds on to after an unusually wide object.
 const keptMembers = 4096
 
-type progress uint8
+type state uint8
 
 const (
-	unread progress = iota
+	unread state = iota
 	reading
 	valid
 	invalid
@@ -17,10 +17,10 @@ type member struct{ name, value string }
 // Index finds the top-level members of text that may not be JSON. It reads no
 // further than it must, and no part twice. The zero Index holds empty text.
 type Index struct {
-	text     string
-	at       int
-	progress progress
-	members  []member
+	text    string
+	at      int
+	state   state
+	members []member
 }
 
 // Reset starts on another text.
@@ -28,7 +28,7 @@ func (x *Index) Reset(text string) {
 	if cap(x.members) > keptMembers {
 		x.members = nil
 	}
-	x.text, x.progress, x.members = text, unread, x.members[:0]
+	x.text, x.state, x.members = text, unread, x.members[:0]
 }
 
 // Text is what Reset was given.
@@ -57,33 +57,33 @@ func (x *Index) Count(name string) (last string, count int) {
 
 // Valid reads the rest, and reports whether the whole text is JSON.
 func (x *Index) Valid() bool {
-	if x.progress < valid {
+	if x.state < valid {
 		x.readTo("", false)
 	}
-	return x.progress == valid
+	return x.state == valid
 }
 
 func (x *Index) open() {
 	start := skipSpace(x.text, 0)
 	x.at = skipSpace(x.text, start+1)
 	if peek(x.text, start) == '{' && peek(x.text, x.at) == '"' {
-		x.progress = reading
+		x.state = reading
 	} else {
 		x.finish(Valid(x.text))
 	}
 }
 
 func (x *Index) finish(isJSON bool) {
-	if x.progress = valid; !isJSON {
-		x.progress, x.members = invalid, x.members[:0]
+	if x.state = valid; !isJSON {
+		x.state, x.members = invalid, x.members[:0]
 	}
 }
 
 func (x *Index) readTo(wanted string, stop bool) string {
-	if x.progress == unread {
+	if x.state == unread {
 		x.open()
 	}
-	for text, at := x.text, x.at; x.progress == reading; {
+	for text, at := x.text, x.at; x.state == reading; {
 		nameEnd, escaped := skipString(text, at)
 		start := skipColon(text, nameEnd)
 		end := skipValue(text, start, 1)
@@ -102,7 +102,7 @@ func (x *Index) readTo(wanted string, stop bool) string {
 		if next := peek(text, end); next != ',' || peek(text, at) != '"' {
 			x.finish(next == '}' && at == len(text))
 		}
-		if stop && name == wanted && x.progress != invalid {
+		if stop && name == wanted && x.state != invalid {
 			x.at = at
 			return value
 		}

@@ -30,9 +30,9 @@ func (d *Document) Decode(target any, environment Environment) error {
 
 func (d *Document) mark(path []any, node *yaml.Node, line int) {
 	if flag, overridden := d.flags[node]; overridden {
-		d.places[pathKey(path)] = flag
+		d.locations[pathKey(path)] = flag
 	} else if line > 0 {
-		d.places[pathKey(path)] = fmt.Sprintf("%s:%d", d.name, line)
+		d.locations[pathKey(path)] = fmt.Sprintf("%s:%d", d.name, line)
 	}
 }
 

@@ -19,15 +19,15 @@ import (
 
 // Document is a parsed file, and where each of its values came from.
 type Document struct {
-	name   string
-	root   *yaml.Node
-	flags  map[*yaml.Node]string // values that a flag replaced
-	places map[string]string     // by path: "file:line", or a flag
+	name      string
+	root      *yaml.Node
+	flags     map[*yaml.Node]string // values that a flag replaced
+	locations map[string]string     // by path: "file:line", or a flag
 }
 
 // New returns a document with no settings, for flags alone.
 func New(name string) *Document {
-	return &Document{name: name, root: &yaml.Node{Kind: yaml.MappingNode}, flags: map[*yaml.Node]string{}, places: map[string]string{}}
+	return &Document{name: name, root: &yaml.Node{Kind: yaml.MappingNode}, flags: map[*yaml.Node]string{}, locations: map[string]string{}}
 }
 
 // Parse reads one YAML document. name stands for it in errors.
@@ -86,8 +86,8 @@ func (d *Document) Locate(err error) error {
 	}
 	if mistake, ok := errors.AsType[*setting.Error](err); ok {
 		for depth := len(mistake.Path); depth >= 0; depth-- {
-			if place, known := d.places[pathKey(mistake.Path[:depth])]; known {
-				return fmt.Errorf("%s: %w", place, err)
+			if location, known := d.locations[pathKey(mistake.Path[:depth])]; known {
+				return fmt.Errorf("%s: %w", location, err)
 			}
 		}
 	}

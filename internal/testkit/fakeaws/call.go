@@ -18,10 +18,10 @@ const snsEntries = "PublishBatchRequestEntries.member."
 type Call struct {
 	// Action is such as SendMessageBatch or GetQueueUrl.
 	Action string
-	// Place is the queue, topic, stream, bus or phone number, as it was given.
-	Place   string
-	Entries []*Entry
-	Header  http.Header
+	// Destination is the queue, topic, stream, bus or phone number, as it was given.
+	Destination string
+	Entries     []*Entry
+	Header      http.Header
 	// Context ends when the client gives up.
 	Context context.Context
 	// JSON is the parameters of a call to any service but SNS.
@@ -54,7 +54,7 @@ func parse(r *http.Request, body []byte) (c *Call, err error) {
 		return c, c.parseJSON(body)
 	}
 	c.form, err = url.ParseQuery(string(body))
-	c.Action, c.Place = c.form.Get("Action"), c.form.Get("TopicArn")+c.form.Get("PhoneNumber")
+	c.Action, c.Destination = c.form.Get("Action"), c.form.Get("TopicArn")+c.form.Get("PhoneNumber")
 	if c.Action == "Publish" {
 		c.Entries = []*Entry{{Body: c.form.Get("Message")}}
 	}
@@ -77,7 +77,7 @@ func (c *Call) parseJSON(body []byte) error {
 	if err := cmp.Or(json.Unmarshal(body, &request), json.Unmarshal(body, &c.JSON)); err != nil {
 		return err
 	}
-	c.Place = cmp.Or(request.QueueURL, request.QueueName, request.StreamName, request.StreamARN, request.Name)
+	c.Destination = cmp.Or(request.QueueURL, request.QueueName, request.StreamName, request.StreamARN, request.Name)
 	for _, raw := range slices.Concat(request.Entries, request.Records) {
 		var e struct {
 			ID, MessageBody, MessageGroupID, PartitionKey, Detail, EventBusName string
@@ -86,7 +86,7 @@ func (c *Call) parseJSON(body []byte) error {
 		if err := json.Unmarshal(raw, &e); err != nil {
 			return err
 		}
-		c.Place = cmp.Or(c.Place, e.EventBusName)
+		c.Destination = cmp.Or(c.Destination, e.EventBusName)
 		c.Entries = append(c.Entries, &Entry{Body: e.MessageBody + e.Detail + string(e.Data), Group: e.MessageGroupID + e.PartitionKey, id: e.ID, json: raw})
 	}
 	return nil
@@ -99,7 +99,7 @@ func (c *Call) survivors() []*Entry {
 // encode gives the body of the same call with only these entries.
 func (c *Call) encode(entries []*Entry) []byte {
 	if c.JSON == nil {
-		form := url.Values{"Action": {c.Action}, "TopicArn": {c.Place}, "Version": c.form["Version"]}
+		form := url.Values{"Action": {c.Action}, "TopicArn": {c.Destination}, "Version": c.form["Version"]}
 		for i, entry := range entries {
 			for key, value := range c.form {
 				if rest, found := strings.CutPrefix(key, entry.form); found {

@@ -36,7 +36,7 @@ func (c *Call) answer(w http.ResponseWriter) {
 		fmt.Fprintf(w, "</%sResponse>", c.Action)
 		return
 	case "GetQueueUrl":
-		reply = map[string]string{"QueueUrl": "http://127.0.0.1/" + Account + "/" + c.Place}
+		reply = map[string]string{"QueueUrl": "http://127.0.0.1/" + Account + "/" + c.Destination}
 	case "SendMessageBatch":
 		reply = c.resultsByID()
 	case "PutRecords", "PutEvents":

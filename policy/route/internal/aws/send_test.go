@@ -212,7 +212,7 @@ func TestAMissingPlaceIsTheFaultOfTheRecordThatNamedIt(t *testing.T) {
 	} {
 		client, _ := start(t, Config{}, func(c *call) *fault {
 			// PutEvents itself reports no missing bus.
-			if strings.HasSuffix(c.Place, "g1") && c.Action != "PutEvents" {
+			if strings.HasSuffix(c.Destination, "g1") && c.Action != "PutEvents" {
 				return &fault{Status: 400, Code: code}
 			}
 			return nil
@@ -282,7 +282,7 @@ func TestAStreamThatIgnoresKeysTakesOnlyRecordsThatNeedNoOrder(t *testing.T) {
 
 func TestErrorsHoldNoPhoneNumber(t *testing.T) {
 	client, _ := start(t, Config{}, func(c *call) *fault {
-		return &fault{Status: 400, Code: "InvalidParameter", Message: c.Place + " is not valid"}
+		return &fault{Status: 400, Code: "InvalidParameter", Message: c.Destination + " is not valid"}
 	})
 	messages := messagesOf(t, "sns: {phone_number: '+15555550100'}", "hello")
 	client.Send(t.Context(), messages)

@@ -74,7 +74,7 @@ type run struct {
 	retrying bool
 	backoff  time.Duration
 	// copyLimit is the largest record that goes to the errors topic whole.
-	copyLimit int64
+	copyLimit int
 	// route is retained afresh for each step.
 	route       *routing.Route
 	decider     routing.Decider

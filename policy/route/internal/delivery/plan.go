@@ -14,6 +14,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/policy/route/internal/routing"
 	"penstock/policy/route/internal/stream"
+	"penstock/wire/records"
 )
 
 // streamPlan is a stream with its output.
@@ -87,7 +88,7 @@ func (r *run) plan(ctx context.Context, p *streamPlan) (size int64, _ error) {
 			break
 		}
 		if it.Kafka != nil {
-			size += stream.Size(it.Kafka)
+			size += int64(records.Weight(it.Kafka))
 		}
 		for _, message := range it.AWS {
 			size += int64(message.Size())

@@ -11,20 +11,21 @@ import (
 
 	"penstock/internal/headers"
 	"penstock/policy/route/internal/stream"
+	"penstock/wire/records"
 )
 
 // copyLimit leaves room for the headers that are added, within a batch of the errors topic.
-func copyLimit(batchLimit int) int64 {
+func copyLimit(batchLimit int) int {
 	const maxCopyBytes, addedBytes = 8 << 20, 2 * maxErrorBytes
-	return int64(min(maxCopyBytes, batchLimit-addedBytes))
+	return min(maxCopyBytes, batchLimit-addedBytes)
 }
 
 // appendErrorRecords stamps each copy with the present, so that retention gives it its full time.
-func (r *run) appendErrorRecords(list []*kgo.Record, s *stream.Stream, records []*kgo.Record, cause error) []*kgo.Record {
+func (r *run) appendErrorRecords(list []*kgo.Record, s *stream.Stream, failed []*kgo.Record, cause error) []*kgo.Record {
 	topic, reason := r.route.ErrorsTopic(), []byte(truncate(cause.Error()))
-	for _, record := range records {
+	for _, record := range failed {
 		out, message := &kgo.Record{Topic: topic, Key: record.Key, Value: record.Value, Headers: slices.Clip(record.Headers)}, reason
-		if stream.Size(record) > r.copyLimit {
+		if records.Weight(record) > r.copyLimit {
 			out, message = &kgo.Record{Topic: topic}, fmt.Appendf(nil, "%s; the record is too large to be copied here", reason)
 		}
 		out.Headers = append(out.Headers,

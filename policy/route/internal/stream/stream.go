@@ -13,9 +13,6 @@ import (
 	"penstock/wire/records"
 )
 
-// What a record and a header take in memory beside their bytes.
-const recordOverhead, headerOverhead = 200, 40
-
 // Position is how far a reader of streams has come.
 type Position struct {
 	// From is where to read from: the first offset of the oldest stream that is open.
@@ -95,8 +92,8 @@ func (a *Assembler) DropOpen() {
 
 // Add takes the committed records and the markers below next, and appends to
 // ended the streams that end among them.
-func (a *Assembler) Add(ended []Stream, records []*kgo.Record, next int64) []Stream {
-	for i, record := range records {
+func (a *Assembler) Add(ended []Stream, list []*kgo.Record, next int64) []Stream {
+	for i, record := range list {
 		var s Stream
 		switch {
 		case record.Attrs.IsControl():
@@ -105,7 +102,7 @@ func (a *Assembler) Add(ended []Stream, records []*kgo.Record, next int64) []Str
 			a.extend(record)
 			continue
 		default:
-			s = Stream{Records: records[i : i+1 : i+1], First: record.Offset, Bytes: Size(record)}
+			s = Stream{Records: list[i : i+1 : i+1], First: record.Offset, Bytes: int64(records.Weight(record))}
 		}
 		isNew := record.Offset >= a.position.Next
 		if a.advance(record.Offset + 1); isNew && s.Bytes > 0 {
@@ -127,7 +124,7 @@ func (a *Assembler) advance(next int64) {
 }
 
 func (a *Assembler) extend(record *kgo.Record) {
-	s, size := a.open[record.ProducerID], Size(record)
+	s, size := a.open[record.ProducerID], int64(records.Weight(record))
 	if s == nil {
 		s = &Stream{Records: []*kgo.Record{}, First: record.Offset, producer: record.ProducerID}
 		a.open[record.ProducerID], a.oldest = s, min(a.oldest, record.Offset)
@@ -157,9 +154,4 @@ func (a *Assembler) close(marker *kgo.Record) Stream {
 		a.oldest = min(a.oldest, other.First)
 	}
 	return *s
-}
-
-// Size is about what a record takes in memory.
-func Size(record *kgo.Record) int64 {
-	return int64(records.Size(record, headerOverhead) + recordOverhead)
 }
