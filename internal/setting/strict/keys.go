@@ -17,7 +17,7 @@ type Field struct {
 	Short bool
 }
 
-// Fields lists the fields of a struct type that have a yaml tag, with those of
+// Fields lists the exported fields of a struct type that have a yaml tag, with those of
 // its inline members.
 func Fields(t reflect.Type) []Field {
 	var fields []Field
@@ -28,7 +28,7 @@ func Fields(t reflect.Type) []Field {
 				inner.Index = slices.Concat(field.Index, inner.Index)
 				fields = append(fields, inner)
 			}
-		} else if key != "" && key != "-" {
+		} else if key != "" && key != "-" && field.IsExported() {
 			fields = append(fields, Field{field, key, options == "short"})
 		}
 	}

@@ -71,7 +71,9 @@ func parseScalar(text string, target reflect.Value, isSize bool) error {
 		return parseBool(text, target)
 	case target.Type() == reflect.TypeFor[time.Duration]():
 		number, err = parseDuration(text)
-	case !target.CanInt():
+	case target.CanFloat():
+		return parseFloat(text, target)
+	case !target.CanInt() && !target.CanUint():
 		return fmt.Errorf("a %s cannot be set from a file", target.Type())
 	case isSize:
 		number, err = parseSize(text)
@@ -80,11 +82,27 @@ func parseScalar(text string, target reflect.Value, isSize bool) error {
 			err = fmt.Errorf("%q is not a whole number, such as 1000", text)
 		}
 	}
-	if err == nil && target.OverflowInt(number) {
+	switch {
+	case err != nil:
+	case target.CanUint() && number < 0:
+		err = errors.New("must not be negative")
+	case target.CanUint() && !target.OverflowUint(uint64(number)):
+		target.SetUint(uint64(number))
+	case target.CanInt() && !target.OverflowInt(number):
+		target.SetInt(number)
+	default:
 		err = fmt.Errorf("%s is too large", text)
 	}
-	target.SetInt(number)
 	return err
+}
+
+func parseFloat(text string, target reflect.Value) error {
+	number, err := strconv.ParseFloat(text, target.Type().Bits())
+	if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
+		return fmt.Errorf("%q is not a number, such as 0.5", text)
+	}
+	target.SetFloat(number)
+	return nil
 }
 
 func parseBool(text string, target reflect.Value) error {

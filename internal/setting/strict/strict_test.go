@@ -81,6 +81,27 @@ func TestValuesAreReadByTheirFieldsType(t *testing.T) {
 	}
 }
 
+func TestFractionsAndUnsignedNumbersAreReadAndUnexportedFieldsAreNoKeys(t *testing.T) {
+	type numbers struct {
+		Share  float64 `yaml:"share"`
+		Port   uint16  `yaml:"port"`
+		hidden string  `yaml:"hidden"`
+	}
+	for text, want := range map[string]string{
+		"{share: 0.25, port: 65535}": "", "share: NaN": "is not a number", "share: 0,5": "is not a number",
+		"port: 65536": "is too large", "port: -1": "must not be negative", "hidden: a": "is not known",
+	} {
+		var got numbers
+		document, err := Parse("f.yaml", []byte(text))
+		if err == nil {
+			err = document.Decode(&got, nil)
+		}
+		if want == "" && (err != nil || got != numbers{0.25, 65535, ""}) || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
+			t.Errorf("%s: got %v, %v; want %q", text, got, err, want)
+		}
+	}
+}
+
 func TestFilesAsEditorsSaveThemReadTheSame(t *testing.T) {
 	const clean = "name: é\nrules:\n  - topic: a\n    grace: 3s\n"
 	wide := func(order binary.AppendByteOrder) string {
