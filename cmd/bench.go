@@ -14,10 +14,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"penstock/bench"
+	"penstock/feature/cli"
 	"penstock/internal/credential"
 	"penstock/internal/setting"
-
-	"penstock/feature/cli"
 )
 
 const benchExamples = `  penstock bench --brokers 127.0.0.1:19092 --create-topic --connections 4

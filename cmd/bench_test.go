@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/bench"
-
 	"penstock/feature/cli"
 )
 

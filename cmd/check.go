@@ -5,10 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"penstock/feature"
-
 	"github.com/spf13/cobra"
 
+	"penstock/feature"
 	"penstock/feature/cli"
 )
 

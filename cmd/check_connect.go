@@ -15,11 +15,10 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/cmd/internal/config"
-	"penstock/cmd/internal/probe"
+	"penstock/cmd/internal/diagnose"
 	"penstock/cmd/internal/service"
-	"penstock/internal/kafka"
-
 	"penstock/feature/cli"
+	"penstock/internal/kafka"
 )
 
 const (
@@ -74,9 +73,9 @@ func (c *clusterCheck) fail(format string, args ...any) {
 
 func (c *clusterCheck) broker(ctx context.Context, name, address string) {
 	credentials := &c.settings.Upstream.Credentials
-	offered, err := probe.Broker(ctx, address, credentials.ForwardedTLS())
+	offered, err := diagnose.Broker(ctx, address, credentials.ForwardedTLS())
 	if err == nil && credentials.Identity.TLS != nil {
-		if offered, err = probe.Broker(ctx, address, credentials.OwnTLS()); err != nil {
+		if offered, err = diagnose.Broker(ctx, address, credentials.OwnTLS()); err != nil {
 			err = fmt.Errorf("with upstream.identity.tls, %w", err)
 		}
 	}

@@ -11,10 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
+	"penstock/feature/cli"
 	"penstock/internal/testkit"
 	"penstock/internal/testkit/pki"
-
-	"penstock/feature/cli"
 )
 
 func TestCheckFindsOutWhatTheClusterMakesOfTheProxysTopics(t *testing.T) {

@@ -34,11 +34,11 @@ func (c *clusterCheck) topics(ctx context.Context, own *kafka.Client) {
 	for _, concession := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(concessions...)))) {
 		c.print("note", "%s", concession)
 	}
-	weak, err := own.UnderReplicatedTopics(ctx, names)
+	found, err := own.UnderReplicatedTopics(ctx, names)
 	if err != nil {
 		c.fail("the owned topics' replicas could not be checked: %v", err)
 	}
-	for _, topic := range weak {
+	for _, topic := range found {
 		c.fail("%s", topic)
 	}
 	if c.failures == before {

@@ -15,12 +15,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v4"
 
+	"penstock/cmd/internal/config"
 	"penstock/internal/setting"
 	"penstock/internal/setting/strict"
 	"penstock/internal/testkit/pki"
 	"penstock/policy/rules"
-
-	"penstock/cmd/internal/config"
 )
 
 func readProjectFiles(t *testing.T, patterns ...string) map[string]string {

@@ -7,7 +7,6 @@ import (
 
 	"penstock/cmd/internal/config"
 	"penstock/feature"
-
 	"penstock/feature/cli"
 )
 

@@ -9,9 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"penstock/internal/testkit/pki"
-
 	"penstock/cmd/internal/config"
+	"penstock/internal/testkit/pki"
 )
 
 const minimal = "upstream: {brokers: [kafka:9092]}\n"

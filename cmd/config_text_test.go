@@ -7,11 +7,10 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"penstock/internal/testkit/pki"
-	"penstock/policy/rules"
-
 	"penstock/cmd/internal/config"
 	"penstock/feature"
+	"penstock/internal/testkit/pki"
+	"penstock/policy/rules"
 )
 
 // savings are the ways in which editors and shells save a text.

@@ -17,9 +17,8 @@ import (
 	"penstock/cmd/internal/sandbox"
 	"penstock/cmd/internal/service"
 	"penstock/feature"
-	"penstock/internal/setting"
-
 	"penstock/feature/cli"
+	"penstock/internal/setting"
 )
 
 const (

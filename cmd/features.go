@@ -1,8 +1,6 @@
 package cmd
 
 import (
-	"fmt"
-
 	"penstock/feature"
 	"penstock/policy/group"
 	"penstock/policy/lease"
@@ -11,7 +9,6 @@ import (
 	"penstock/policy/route"
 	"penstock/policy/rules"
 	"penstock/policy/subscription"
-	"penstock/proxy"
 	"penstock/sow"
 )
 
@@ -28,22 +25,4 @@ func features(extras ...any) ([]feature.Feature, error) {
 		publish.Feature(),
 		route.Feature(), // last, to be checked against every topic that the others write
 	), err
-}
-
-func sortExtras(extras []any) (own []feature.Feature, plugins []rules.Plugin, _ error) {
-	for i, extra := range extras {
-		switch extra := extra.(type) {
-		case feature.Feature:
-			own = append(own, extra)
-		case rules.Plugin:
-			plugins = append(plugins, extra)
-		case proxy.Interceptor:
-			own = append(own, feature.Feature{Name: fmt.Sprint("interceptor ", i+1), New: func(*feature.Host) feature.Instance {
-				return feature.Instance{Interceptors: []proxy.Interceptor{extra}}
-			}})
-		default:
-			return nil, nil, fmt.Errorf("cmd.Main takes a feature.Feature, a proxy.Interceptor or a rules.Plugin, and was given a %T", extra)
-		}
-	}
-	return own, plugins, nil
 }

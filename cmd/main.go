@@ -4,6 +4,7 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,10 +12,9 @@ import (
 	"os"
 	"strings"
 
-	"penstock/feature"
-
 	"github.com/spf13/cobra"
 
+	"penstock/feature"
 	"penstock/feature/cli"
 )
 
@@ -25,6 +25,7 @@ import (
 //   - a rules.Plugin, which a config's rulesets may name.
 //
 // Their interceptors see a request in the order given, before those of Penstock's own features.
+// They find every Topic of Request.Produce filled in, even where the client sent only an id.
 func Main(extras ...any) {
 	os.Exit(run(context.Background(), os.Args[1:], os.Stdout, os.Stderr, extras...))
 }
@@ -41,13 +42,27 @@ func newRootCommand(features []feature.Feature) *cobra.Command {
 	return root
 }
 
+// checkCommandNames refuses a name that is taken, where cobra would run whichever command came first.
+func checkCommandNames(root *cobra.Command) error {
+	taken := map[string]bool{"help": true, "completion": true}
+	for _, command := range root.Commands() {
+		for _, name := range append([]string{command.Name()}, command.Aliases...) {
+			if taken[name] {
+				return fmt.Errorf("two commands are named %q; give each a name of its own", name)
+			}
+			taken[name] = true
+		}
+	}
+	return nil
+}
+
 func run(ctx context.Context, args []string, stdout, stderr io.Writer, extras ...any) int {
 	all, err := features(extras...)
-	if err != nil {
+	root := newRootCommand(all)
+	if err = cmp.Or(err, checkCommandNames(root)); err != nil {
 		_, _ = fmt.Fprintln(stderr, "penstock:", err)
 		return cli.ExitFailed
 	}
-	root := newRootCommand(all)
 	root.SetArgs(append([]string{}, args...)) // cobra reads os.Args in place of nil
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -83,7 +98,7 @@ func prepare(command *cobra.Command, began *bool) {
 			*began = true
 			return work(c, args)
 		}
-	} else if command.HasSubCommands() {
+	} else if command.Run == nil && command.HasSubCommands() {
 		command.Args, command.RunE = cobra.ArbitraryArgs, refuseSubcommand
 	}
 }

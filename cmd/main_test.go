@@ -11,9 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"penstock/feature/cli"
-
 	"penstock/feature"
+	"penstock/feature/cli"
 )
 
 // expectRun checks a command's exit status, and that its standard output, a

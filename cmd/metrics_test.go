@@ -1,9 +1,7 @@
 package cmd
 
 import (
-	"context"
 	"encoding/json"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,8 +14,6 @@ import (
 
 	"penstock/cmd/internal/config"
 	"penstock/cmd/internal/sandbox"
-	"penstock/internal/testkit"
-
 	"penstock/cmd/internal/service"
 )
 
@@ -30,22 +26,8 @@ type exported struct {
 
 // startSample runs a proxy with every feature until the test ends.
 func startSample(t *testing.T) *service.Service {
-	source := &config.Source{Features: builtIn(t), Text: []byte(sandbox.SampleConfig), Overrides: []config.Override{
-		{Key: "upstream.brokers", Value: testkit.Kafka(t).ListenAddrs()[0]},
-		{Key: "listen", Value: "127.0.0.1:0"}, {Key: "admin.listen", Value: "127.0.0.1:0"},
-	}}
-	settings, err := source.Load(nil)
-	must(t, err)
-	s, err := service.Start(source, settings, service.Options{Log: io.Discard})
-	must(t, err)
-	ctx, stop := context.WithCancel(t.Context())
-	stopped := make(chan error)
-	go func() { stopped <- s.Run(ctx, nil) }()
-	t.Cleanup(func() {
-		stop()
-		must(t, <-stopped)
-	})
-	testkit.Eventually(t, "readiness", func() bool { return s.Ready() == nil })
+	s, _, stop := start(t, &config.Source{Features: builtIn(t), Text: []byte(sandbox.SampleConfig)})
+	t.Cleanup(func() { must(t, stop()) })
 	return s
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"penstock/cmd/internal/service"
 	"penstock/feature"
-
 	"penstock/feature/cli"
 )
 

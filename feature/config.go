@@ -11,7 +11,9 @@ import (
 )
 
 // Settings is a pointer to a struct whose fields with a yaml tag are top-level keys of
-// the config file. A reload may change those that are also tagged reload:"live".
+// the config file. A key's type is a string, bool, number, time.Duration or
+// encoding.TextUnmarshaler, or a slice, map, pointer or tagged struct of those. A reload may
+// change a key that is also tagged reload:"live", or lies beneath one that is.
 // If it is an io.Closer too, it is closed when its config has been refused or replaced,
 // or the proxy has stopped.
 type Settings interface {

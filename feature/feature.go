@@ -4,6 +4,9 @@
 //
 // At a start, and at every reload, the config file is decoded into new Settings
 // and validated. New is called once, and its Instance is given each valid Config.
+//
+// A panic in Validate refuses that config, one in an interceptor ends its connection, and one
+// in a route fails its call. After one in Configure or Run, the proxy drains and stops.
 package feature
 
 import (
@@ -24,9 +27,9 @@ type Feature struct {
 	// New is called even if the config has none of the feature's keys, so that a
 	// reload can turn it on under live connections. It must do no I/O.
 	New func(*Host) Instance
-	// Commands are added to the command line.
+	// Commands are added to the command line. Package cli helps them to call the instance's routes.
 	Commands func(Loader) []*cobra.Command
-	// OpenAPI is YAML with the tags, paths and components.schemas that describe
+	// OpenAPI is YAML with the tags, paths and components that describe
 	// the instance's routes. They are merged into /openapi.json.
 	OpenAPI []byte
 	// Roles are the values that the feature adds to cluster.roles.
@@ -40,10 +43,12 @@ type Loader func(path string) (*Config, error)
 
 // An Instance is a feature's part in a running proxy. Every field is optional.
 type Instance struct {
-	// Configure is called before the first client connects, and after each reload.
+	// Configure is called before the first client connects, and after each reload: if that
+	// was refused, with the running config loaded afresh.
 	// Calls do not overlap each other, but clients are served meanwhile.
 	Configure func(*Config)
 	// Interceptors see a request after those of the features that are listed earlier.
+	// To refuse writes by topic, use Host.RefuseWrites.
 	Interceptors []proxy.Interceptor
 	// Run does the background work until ctx ends. If it returns sooner, the proxy stops.
 	Run func(ctx context.Context) error
@@ -54,6 +59,7 @@ type Instance struct {
 	// Drain answers the requests that the feature has parked, when the proxy begins to stop.
 	Drain func()
 	// Shutdown then finishes what the feature writes through the proxy, before connections close.
+	// It must return when ctx ends.
 	Shutdown func(ctx context.Context) error
 	// Reads reports whether a topic is the source of something that the feature keeps up.
 	Reads func(topic string) bool

@@ -65,7 +65,7 @@ func (b *blocklist) list(c *api.Call) error {
 	return c.Answer(map[string]any{"blocked_clients": append([]string{}, b.settings.Load().Blocked...)})
 }
 
-// Wants needs only a request's header, so a large one still streams.
+// Wants needs only a request's header, and so does not wait for the rest.
 func (b *blocklist) Wants(kmsg.Key) proxy.Interest {
 	if len(b.settings.Load().Blocked) == 0 {
 		return proxy.Ignore

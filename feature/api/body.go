@@ -53,6 +53,7 @@ func (c *Call) readBody(absent string) ([]byte, error) {
 }
 
 // LimitBody refuses a body that is over the limit, unread if its length is known.
+// The server has called it with admin.max_body_bytes.
 func (c *Call) LimitBody(limit int64) error {
 	if c.Request.ContentLength > limit {
 		c.Header().Set("Connection", "close")

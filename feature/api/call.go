@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"time"
 
-	"penstock/internal/setting"
-
 	"go.uber.org/zap"
+
+	"penstock/internal/setting"
 )
 
 // A Call is one request, from a caller whose token and role have been accepted.
@@ -34,7 +34,7 @@ func (c *Call) Status() int { return c.status }
 // Note adds fields to the call's line in the audit log, whatever its status.
 func (c *Call) Note(fields ...zap.Field) { c.notes = append(c.notes, fields...) }
 
-// Notes gives what Note has added.
+// Notes gives the server what Note has added.
 func (c *Call) Notes() []zap.Field { return c.notes }
 
 // WriteHeader begins the answer.
@@ -90,7 +90,7 @@ func (c *Call) AllowTopic(topic string) error {
 // AllowPatterns is Allow for names that may be globs.
 func (c *Call) AllowPatterns(names ...string) error {
 	for _, name := range names {
-		if !c.Caller.CoversPattern(setting.Pattern(name)) {
+		if !c.Caller.coversPattern(setting.Pattern(name)) {
 			return Refuse(http.StatusForbidden, "the token %q has no rights on %q", c.Caller.Name, name)
 		}
 	}

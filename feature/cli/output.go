@@ -47,39 +47,39 @@ type View[T any] struct {
 }
 
 // PrintList prints the list in one field of the API's answer, as it arrives.
-func PrintList[T any](ctx context.Context, api *Remote, path string, query url.Values, field string, v View[T]) error {
-	return PrintAnswer(ctx, api, http.MethodGet, path, query, v, func(answer *json.Decoder, each func(T) error) error {
+func PrintList[T any](ctx context.Context, remote *Remote, path string, query url.Values, field string, v View[T]) error {
+	return PrintAnswer(ctx, remote, http.MethodGet, path, query, v, func(answer *json.Decoder, each func(T) error) error {
 		return DecodeList(answer, field, each, nil)
 	})
 }
 
 // PrintItem prints an answer that is a single item.
-func PrintItem[T any](ctx context.Context, api *Remote, path string, query url.Values, v View[T]) error {
-	return PrintAnswer(ctx, api, http.MethodGet, path, query, v, DecodeItem[T])
+func PrintItem[T any](ctx context.Context, remote *Remote, path string, query url.Values, v View[T]) error {
+	return PrintAnswer(ctx, remote, http.MethodGet, path, query, v, DecodeItem[T])
 }
 
 // PrintAnswer makes a call with no body, and prints the items that decode finds.
-func PrintAnswer[T any](ctx context.Context, api *Remote, method, path string, query url.Values, v View[T],
+func PrintAnswer[T any](ctx context.Context, remote *Remote, method, path string, query url.Values, v View[T],
 	decode func(*json.Decoder, func(T) error) error,
 ) error {
-	body, err := api.Call(ctx, method, path, query)
+	body, err := remote.Call(ctx, method, path, query)
 	if err != nil {
 		return err
 	}
-	return PrintBody(api, body, v, decode)
+	return PrintBody(remote, body, v, decode)
 }
 
 // PrintBody prints an answer, and closes it.
-func PrintBody[T any](api *Remote, body io.ReadCloser, v View[T], decode func(*json.Decoder, func(T) error) error) (err error) {
+func PrintBody[T any](remote *Remote, body io.ReadCloser, v View[T], decode func(*json.Decoder, func(T) error) error) (err error) {
 	defer func() { _ = body.Close() }()
-	if api.Format == FormatJSON {
+	if remote.Format == FormatJSON {
 		// Decoding beside the copy tells a whole answer from a part, or from a web page.
-		err = decode(json.NewDecoder(io.TeeReader(body, api.Out)), func(T) error { return nil })
+		err = decode(json.NewDecoder(io.TeeReader(body, remote.Out)), func(T) error { return nil })
 		if err == nil {
-			_, err = io.Copy(api.Out, body)
+			_, err = io.Copy(remote.Out, body)
 		}
 	} else {
-		rows := NewRowWriter(api.Out, api.Format, v)
+		rows := NewRowWriter(remote.Out, remote.Format, v)
 		err = errors.Join(decode(json.NewDecoder(body), rows.Write), rows.Flush())
 	}
 	if err != nil {
@@ -165,7 +165,7 @@ func NewRowWriter[T any](out io.Writer, format OutputFormat, v View[T]) *RowWrit
 	rows := &RowWriter[T]{view: v, out: bufio.NewWriter(out)}
 	if format == FormatTable {
 		rows.aligned = tabwriter.NewWriter(rows.out, 0, 0, 2, ' ', 0)
-		// A failed write sticks in the buffer, and flush reports it.
+		// A failed write sticks in the buffer, and Flush reports it.
 		_ = WriteCells(rows.aligned, v.Columns)
 	}
 	return rows

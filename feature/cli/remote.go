@@ -46,7 +46,7 @@ type Remote struct {
 
 // WithRemote gives command the flags that every command that talks to a proxy
 // shares, and makes work its body.
-func WithRemote(command *cobra.Command, work func(ctx context.Context, api *Remote, args []string) error) *cobra.Command {
+func WithRemote(command *cobra.Command, work func(ctx context.Context, remote *Remote, args []string) error) *cobra.Command {
 	flags := command.Flags()
 	// The environment is read late, so that --help never shows a token as a default.
 	fromFlagOrEnvironment := func(name, short, usage string) func() string {
@@ -62,16 +62,16 @@ func WithRemote(command *cobra.Command, work func(ctx context.Context, api *Remo
 		cobra.FixedCompletions([]string{"table", "json", "values"}, cobra.ShellCompDirectiveNoFileComp)))
 
 	command.RunE = func(command *cobra.Command, args []string) error {
-		api, err := newRemote(server(), token(), ca())
+		remote, err := newRemote(server(), token(), ca())
 		if err != nil {
 			return Usage(err)
 		}
-		defer api.client.CloseIdleConnections()
-		api.Out, api.errOut = command.OutOrStdout(), command.ErrOrStderr()
-		if api.Format, err = ParseOutputFormat(output()); err != nil {
+		defer remote.client.CloseIdleConnections()
+		remote.Out, remote.errOut = command.OutOrStdout(), command.ErrOrStderr()
+		if remote.Format, err = ParseOutputFormat(output()); err != nil {
 			return Usage(err)
 		}
-		return work(command.Context(), api, args)
+		return work(command.Context(), remote, args)
 	}
 	return command
 }
@@ -128,7 +128,7 @@ func (r *Remote) Call(ctx context.Context, method, path string, query url.Values
 	return r.Send(ctx, method, path, query, nil)
 }
 
-// Send is call with a document as the JSON body, unless it is nil. A
+// Send is Call with a document as the JSON body, unless it is nil. A
 // json.RawMessage in it loses its spaces and is otherwise sent as it is.
 func (r *Remote) Send(ctx context.Context, method, path string, query url.Values, document any) (io.ReadCloser, error) {
 	var body bytes.Buffer
@@ -167,7 +167,7 @@ func (r *Remote) Send(ctx context.Context, method, path string, query url.Values
 // do gives up on a proxy that falls silent, before its answer or within it.
 func (r *Remote) do(request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(request.Context())
-	body := &patientBody{api: r, changes: request.Method != http.MethodGet, cancel: cancel}
+	body := &patientBody{remote: r, changes: request.Method != http.MethodGet, cancel: cancel}
 	// Connecting has shorter limits, so when this one ends the proxy has been reached.
 	timer := time.AfterFunc(r.Patience, cancel)
 	response, err := r.client.Do(request.WithContext(ctx))
@@ -183,7 +183,7 @@ func (r *Remote) do(request *http.Request) (*http.Response, error) {
 
 // patientBody counts only the time spent in Read, so a slow reader of the output loses nothing.
 type patientBody struct {
-	api     *Remote
+	remote  *Remote
 	in      io.ReadCloser
 	changes bool
 	cancel  context.CancelFunc
@@ -191,7 +191,7 @@ type patientBody struct {
 }
 
 func (b *patientBody) Read(into []byte) (int, error) {
-	timer := time.AfterFunc(b.api.Patience, b.cancel)
+	timer := time.AfterFunc(b.remote.Patience, b.cancel)
 	n, err := b.in.Read(into)
 	// A JSON decoder may drop an error and read again.
 	if b.silent = !timer.Stop() || b.silent; b.silent {
@@ -210,7 +210,7 @@ func (b *patientBody) explainSilence() error {
 	if b.changes {
 		hint = "the change may be partly made, so check before you ask again"
 	}
-	return fmt.Errorf("%s was reached, and has been silent for %v; %s", b.api.server, b.api.Patience, hint)
+	return fmt.Errorf("%s was reached, and has been silent for %v; %s", b.remote.server, b.remote.Patience, hint)
 }
 
 func (r *Remote) explainUnreachable(err error) error {

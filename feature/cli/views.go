@@ -8,9 +8,9 @@ import (
 )
 
 // PrintCount prints the result of a command that has only a number to tell.
-func PrintCount(api *Remote, name string, count int) error {
+func PrintCount(remote *Remote, name string, count int) error {
 	document := io.NopCloser(strings.NewReader(fmt.Sprintf("{%q:%d}\n", name, count)))
-	return PrintBody(api, document, CountView(name), DecodeItem[map[string]int])
+	return PrintBody(remote, document, CountView(name), DecodeItem[map[string]int])
 }
 
 // CountView shows an answer that is one named number.

@@ -7,9 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"penstock/internal/setting"
-
 	"penstock/feature/cli"
+	"penstock/internal/setting"
 )
 
 func newPublishCommand() *cobra.Command {

@@ -12,10 +12,9 @@ import (
 	"strings"
 	"time"
 
+	"penstock/feature/cli"
 	"penstock/internal/backoff"
 	"penstock/internal/publish"
-
-	"penstock/feature/cli"
 )
 
 // retryPause is short enough to keep a place in a lease's line.

@@ -4,10 +4,12 @@ package publish
 
 import (
 	_ "embed"
+	"net/http"
 
 	"github.com/spf13/cobra"
 
 	"penstock/feature"
+	"penstock/feature/api"
 )
 
 //go:embed openapi.yaml
@@ -18,7 +20,8 @@ func Feature() feature.Feature {
 	return feature.Feature{
 		Name: "publish", OpenAPI: openAPI,
 		New: func(host *feature.Host) feature.Instance {
-			return feature.Instance{Routes: server{host.Publisher}.routes()}
+			handle := func(c *api.Call) error { return publishRecords(c, host.Publisher) }
+			return feature.Instance{Routes: []api.Route{{Method: http.MethodPost, Path: "/v1/topics/{topic}/records", Access: api.Admin, Handle: handle}}}
 		},
 		Commands: func(feature.Loader) []*cobra.Command { return []*cobra.Command{newPublishCommand()} },
 	}

@@ -5,23 +5,14 @@ import (
 	"errors"
 	"net/http"
 
-	"penstock/internal/publish"
-
 	"penstock/feature/api"
+	"penstock/internal/publish"
 	"penstock/internal/recordjson"
 )
 
 const maxRecordsPerRequest = 10_000
 
-type server struct{ publisher *publish.Publisher }
-
-func (s server) routes() []api.Route {
-	return []api.Route{
-		{Method: http.MethodPost, Path: "/v1/topics/{topic}/records", Access: api.Admin, Handle: s.publishRecords},
-	}
-}
-
-func (s server) publishRecords(c *api.Call) error {
+func publishRecords(c *api.Call, publisher *publish.Publisher) error {
 	topic := c.Request.PathValue("topic")
 	if _, err := c.Parameters(); err != nil {
 		return err
@@ -47,7 +38,7 @@ func (s server) publishRecords(c *api.Call) error {
 			return api.Refuse(http.StatusBadRequest, "body.records[%d].%v", i, err)
 		}
 	}
-	results, err := s.publisher.Write(c.Request.Context(), publish.CallerOf(c), topic, records)
+	results, err := publisher.Write(c.Request.Context(), publish.CallerOf(c), topic, records)
 	counts := publish.Count(results)
 	publish.NoteWrites(c, counts)
 	failure, failed := errors.AsType[*publish.Error](err)

@@ -5,9 +5,8 @@ import (
 	"net/http"
 	"slices"
 
-	"penstock/proxy"
-
 	"penstock/feature/api"
+	"penstock/proxy"
 )
 
 const defaultClients, maxClients = 100, 10_000

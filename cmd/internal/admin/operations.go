@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"errors"
 	"net/http"
 	"net/http/pprof"
 
@@ -10,6 +11,9 @@ import (
 )
 
 const maxScrapesAtOnce = 8
+
+// ErrStopping marks the error of a reload that was partly applied.
+var ErrStopping = errors.New("the proxy is stopping")
 
 func (s *Server) operationRoutes() []api.Route {
 	metrics := promhttp.HandlerFor(s.deps.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapesAtOnce})
@@ -35,7 +39,9 @@ func (s *Server) reload(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	if err := s.deps.Reload(); err != nil {
+	if err := s.deps.Reload(); errors.Is(err, ErrStopping) {
+		return api.Refuse(http.StatusInternalServerError, "%v", err)
+	} else if err != nil {
 		return api.Refuse(http.StatusUnprocessableEntity, "the old config is still running: %v", err)
 	}
 	return c.Answer(s.deps.Status())

@@ -4,7 +4,6 @@ import (
 	"net/http"
 
 	"penstock/cmd/internal/admin/console"
-
 	"penstock/feature/api"
 )
 

@@ -3,8 +3,6 @@ package admin
 import (
 	"strings"
 	"testing"
-
-	"penstock/feature/api"
 )
 
 func TestTheConsolesFilesNeedNoTokenAndCarryItsPolicy(t *testing.T) {
@@ -28,16 +26,4 @@ func TestACallerLearnsItsOwnRights(t *testing.T) {
 	s.expect(200, `{"name":"orders","role":"admin","topics":["orders.*"]}`, "GET /v1/whoami", ordersToken)
 	s.expect(403, "held to some topics", "GET /v1/clients", ordersToken)
 	s.expect(400, "the most is 10000", "GET /v1/clients?limit=10001", readToken)
-}
-
-func TestAFeatureThatClashesWithAnotherIsNamed(t *testing.T) {
-	for want, deps := range map[string]Deps{
-		`pattern "GET /v1/status"`:  {Routes: []api.Route{{Method: "GET", Path: "/v1/status"}}},
-		"describes /v1/status":      {OpenAPI: [][]byte{[]byte("paths: {/v1/status: {}}")}},
-		"a feature's OpenAPI: yaml": {OpenAPI: [][]byte{[]byte("paths: [")}},
-	} {
-		if _, err := Start(Config{Listen: "127.0.0.1:0"}, deps); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
-	}
 }

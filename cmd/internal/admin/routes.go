@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -41,6 +42,9 @@ func (s *Server) newMux() (mux *http.ServeMux, err error) {
 	methods := map[string][]string{}
 	for _, r := range s.Routes() {
 		mux.Handle(r.Method+" "+r.Path, s.handler(r))
+		if r.Method == "" || r.Handle == nil {
+			return nil, fmt.Errorf("a feature's HTTP route %s needs a Method and a Handle", r.Path)
+		}
 		methods[r.Path] = append(methods[r.Path], r.Method)
 	}
 	for path, allowed := range methods {
@@ -82,7 +86,7 @@ func (s *Server) handler(r api.Route) http.HandlerFunc {
 
 		err := admit(config, r, c)
 		if err == nil && c.Caller != nil {
-			err = s.places.keep(r, c.Call)
+			err = s.connections.keep(r, c.Call)
 		}
 		if err == nil && r.Stream {
 			defer s.streams.add(c)()
@@ -90,12 +94,25 @@ func (s *Server) handler(r api.Route) http.HandlerFunc {
 			err = c.recheck(s.config.Load().Tokens)
 		}
 		if err == nil {
-			err = r.Handle(c.Call)
+			err = handle(r, c.Call)
 		}
 		if err != nil {
 			s.fail(c.Call, err)
 		}
 	}
+}
+
+// handle sees to it that every call has a status, for the audit line.
+func handle(r api.Route, c *api.Call) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the route panicked: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	if err = r.Handle(c); err == nil && c.Status() == 0 {
+		c.WriteHeader(http.StatusOK)
+	}
+	return err
 }
 
 func admit(config *Config, r api.Route, c *call) error {

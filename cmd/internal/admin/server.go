@@ -19,9 +19,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/net/netutil"
 
-	"penstock/proxy"
-
 	"penstock/feature/api"
+	"penstock/proxy"
 )
 
 const maxHeaderBytes = 128 << 10
@@ -36,7 +35,7 @@ type Deps struct {
 	TLS *tls.Config
 	// Ready says why the proxy should get no clients, or returns nil.
 	Ready func() error
-	// Reload says why the old config is still running, or returns nil.
+	// Reload says why the old config is still running, or returns nil or ErrStopping.
 	Reload func() error
 	Status func() any
 	// Clients are those of the Kafka side.
@@ -48,14 +47,14 @@ type Deps struct {
 
 // Server is a listening HTTP side.
 type Server struct {
-	deps     Deps
-	config   atomic.Pointer[Config]
-	requests *prometheus.CounterVec
-	http     *http.Server
-	address  string
-	streams  streams
-	places   *places
-	stopped  chan struct{}
+	deps        Deps
+	config      atomic.Pointer[Config]
+	requests    *prometheus.CounterVec
+	http        *http.Server
+	address     string
+	streams     streams
+	connections *connections
+	stopped     chan struct{}
 	// description is the whole OpenAPI document.
 	description map[string]any
 }
@@ -66,10 +65,16 @@ func Start(config Config, deps Deps) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{deps: deps, description: description, places: newPlaces(config.MaxConnections), stopped: make(chan struct{})}
+	s := &Server{deps: deps, description: description, connections: newConnections(config.MaxConnections), stopped: make(chan struct{})}
 	mux, err := s.newMux()
 	if err != nil {
 		return nil, err
+	}
+	s.requests = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "penstock_http_requests_total", Help: "Requests to the HTTP side, by route and status.",
+	}, []string{"route", "status"})
+	if err := deps.Metrics.Register(s.requests); err != nil {
+		return nil, fmt.Errorf("registering metrics: %w", err)
 	}
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", config.Listen)
 	if err != nil {
@@ -77,10 +82,6 @@ func Start(config Config, deps Deps) (*Server, error) {
 	}
 	s.address = listener.Addr().String()
 	s.Configure(config)
-	s.requests = prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "penstock_http_requests_total", Help: "Requests to the HTTP side, by route and status.",
-	}, []string{"route", "status"})
-	deps.Metrics.MustRegister(s.requests)
 
 	listener = netutil.LimitListener(listener, config.MaxConnections)
 	if deps.TLS != nil {
@@ -94,7 +95,7 @@ func Start(config Config, deps Deps) (*Server, error) {
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          log.New(errorLog{deps.Logger}, "", 0),
 		ConnContext:       withConn,
-		ConnState:         s.places.track,
+		ConnState:         s.connections.track,
 	}
 	go func() {
 		defer close(s.stopped)

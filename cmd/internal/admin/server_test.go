@@ -20,9 +20,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"penstock/internal/setting"
-
 	"penstock/feature/api"
+	"penstock/internal/setting"
 )
 
 const (

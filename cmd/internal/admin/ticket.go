@@ -27,12 +27,10 @@ func (s *Server) issueTicket(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	// With no tokens configured, no ticket is ever checked.
-	var signer Token
-	for _, token := range s.config.Load().Tokens {
-		if token.Name == c.Caller.Name {
-			signer = token
-		}
+	// The token is looked up afresh, and a reload may have replaced its secret since the call began.
+	signer, err := identify(s.config.Load().Tokens, c.Request.Header.Get("Authorization"))
+	if err != nil {
+		return err
 	}
 	expires := time.Now().Add(ticketLifetime).Truncate(time.Second)
 	return c.Answer(map[string]any{"ticket": signer.ticket(strconv.FormatInt(expires.Unix(), 10)), "expires": expires.UTC()})

@@ -7,9 +7,8 @@ import (
 	"net/http"
 	"strings"
 
-	"penstock/internal/setting"
-
 	"penstock/feature/api"
+	"penstock/internal/setting"
 )
 
 // Role is what a token may do.

@@ -1,6 +1,5 @@
-// Package config loads the config file and has each feature validate its own
-// keys. A loaded Config is read-only and safe
-// for any goroutine; a reload makes a new one.
+// Package config loads the config file and has each feature validate its own keys.
+// A loaded Config is read-only and safe for any goroutine; a reload makes a new one.
 package config
 
 import (
@@ -38,6 +37,8 @@ type Config struct {
 	Features feature.Config `json:"-"`
 	// names has the name of the feature of each of Features.Settings.
 	names []string
+	// roles are those that cluster.roles may list.
+	roles []string
 }
 
 // SNI serves every broker on the one port.

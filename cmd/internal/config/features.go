@@ -1,13 +1,9 @@
 package config
 
 import (
-	"bytes"
-	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"reflect"
+	"runtime/debug"
 	"slices"
 
 	"penstock/feature"
@@ -15,12 +11,18 @@ import (
 	"penstock/internal/setting/strict"
 )
 
-// newConfig fails if two features have a name or a key in common.
+// newConfig fails if two features have a name, a role or a key in common.
 func newConfig(features []feature.Feature) (*Config, error) {
 	c := new(Config)
 	for i, f := range features {
 		if f.Name == "" || slices.ContainsFunc(features[:i], func(other feature.Feature) bool { return other.Name == f.Name }) {
 			return nil, fmt.Errorf("a feature is named %q; give each a name of its own", f.Name)
+		}
+		for _, role := range f.Roles {
+			if role == RoleJobs || slices.Contains(c.roles, role) {
+				return nil, fmt.Errorf("the role %s is declared twice, the second time by the feature %s", role, f.Name)
+			}
+			c.roles = append(c.roles, role)
 		}
 		if f.NewSettings == nil {
 			continue
@@ -32,12 +34,24 @@ func newConfig(features []feature.Feature) (*Config, error) {
 		taken := strict.Fields(c.Type())
 		for _, field := range strict.Fields(reflect.TypeOf(settings).Elem()) {
 			if slices.ContainsFunc(taken, func(other strict.Field) bool { return other.Key == field.Key }) {
-				return nil, fmt.Errorf("the feature %s has the config key %s, which is taken", f.Name, field.Key)
+				return nil, fmt.Errorf("the feature %s has the config key %s, which is declared twice; rename your own", f.Name, field.Key)
 			}
+			taken = append(taken, field)
 		}
 		c.Features.Settings, c.names = append(c.Features.Settings, settings), append(c.names, f.Name)
 	}
+	c.roles = append(c.roles, RoleJobs)
 	return c, nil
+}
+
+// Protect calls a feature's code, and makes an error of its panic.
+func Protect(name string, call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the feature %s panicked: %v\n%s", name, cause, debug.Stack())
+		}
+	}()
+	return call()
 }
 
 // parts gives the structs whose keys make up the file: c itself, and each feature's.
@@ -87,11 +101,16 @@ func (c *Config) validateFeatures(read func(path string) ([]byte, error)) error 
 	var earlier []feature.Output
 	for i, settings := range all {
 		c.Features.Settings = all[:i]
-		err := settings.Validate(&c.Features)
+		var outputs []feature.Output
+		err := Protect(c.names[i], func() (err error) {
+			if err = settings.Validate(&c.Features); err == nil {
+				outputs = settings.Policy().Outputs
+			}
+			return err
+		})
 		if c.Features.Settings = all[:i+1]; err != nil {
 			return err
 		}
-		outputs := settings.Policy().Outputs
 		for _, first := range earlier {
 			if at := slices.IndexFunc(outputs, func(o feature.Output) bool { return o.Topic == first.Topic }); at >= 0 {
 				return &setting.Error{Path: first.Setting, Problem: fmt.Sprintf("the topic %s belongs to %s; set another", first.Topic, outputs[at].Owner)}
@@ -100,40 +119,4 @@ func (c *Config) validateFeatures(read func(path string) ([]byte, error)) error 
 		earlier = append(earlier, outputs...)
 	}
 	return c.takeFingerprint()
-}
-
-// A Policy is a feature's, with its name.
-type Policy struct {
-	Name string
-	feature.Policy
-}
-
-// Policies lists them by rank.
-func (c *Config) Policies() []Policy {
-	policies := make([]Policy, len(c.names))
-	for i, settings := range c.Features.Settings {
-		policies[i] = Policy{c.names[i], settings.Policy()}
-	}
-	slices.SortFunc(policies, func(a, b Policy) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Name, b.Name)) })
-	return policies
-}
-
-// takeFingerprint hashes one JSON object with a member for each policy.
-func (c *Config) takeFingerprint() error {
-	var members [][]byte
-	for _, policy := range c.Policies() {
-		if policy.Value == nil {
-			continue
-		}
-		object, err := json.Marshal(map[string]any{policy.Name: policy.Value})
-		if err != nil {
-			return fmt.Errorf("taking the fingerprint of the policy %s: %w", policy.Name, err)
-		}
-		members = append(members, object[1:len(object)-1])
-	}
-	if members != nil {
-		digest := sha256.Sum256(fmt.Appendf(nil, "{%s}", bytes.Join(members, []byte(","))))
-		c.Features.Fingerprint = hex.EncodeToString(digest[:8])
-	}
-	return nil
 }

@@ -33,7 +33,7 @@ func fixedChanges(old, next reflect.Value, path []any) (changed [][]any) {
 	switch kind := old.Kind(); {
 	case kind == reflect.Pointer && !old.IsNil() && !next.IsNil():
 		return fixedChanges(old.Elem(), next.Elem(), path)
-	case kind == reflect.Struct:
+	case kind == reflect.Struct && len(strict.Fields(old.Type())) > 0: // one with no keys, such as an address, is a single value
 		for _, field := range strict.Fields(old.Type()) {
 			if field.Tag.Get("reload") != "live" {
 				inner := append(slices.Clip(path), field.Key)

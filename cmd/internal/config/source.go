@@ -85,11 +85,7 @@ func (s *Source) parse(text []byte, featureFiles map[string][]byte, accept func(
 	if err != nil {
 		return nil, err
 	}
-	var roles []string
-	for _, f := range s.Features {
-		roles = append(roles, f.Roles...)
-	}
-	err = config.validate(s.readNamed, s.readOnce(featureFiles), append(roles, RoleJobs))
+	err = config.validate(s.readNamed, s.readOnce(featureFiles))
 	if err == nil && accept != nil {
 		err = accept(config)
 	}

@@ -22,7 +22,7 @@ const (
 
 // validate fills in defaults, reads the files that the config names, and
 // reports the first mistake.
-func (c *Config) validate(read, readForFeature credential.ReadFile, roles []string) error {
+func (c *Config) validate(read, readForFeature credential.ReadFile) error {
 	for _, section := range []struct {
 		key   string
 		check func() error
@@ -30,7 +30,7 @@ func (c *Config) validate(read, readForFeature credential.ReadFile, roles []stri
 		{"upstream", func() error { return c.Upstream.validate(read) }},
 		{"tls", func() error { return c.TLS.Load(read) }},
 		{"admin", func() error { return c.Admin.validate(read) }},
-		{"cluster", func() error { return c.Cluster.validate(roles) }},
+		{"cluster", func() error { return c.Cluster.validate(c.roles) }},
 		{"owned_topics", c.OwnedTopics.Validate},
 		{"drain", c.Drain.validate},
 		{"log", c.Log.validate},

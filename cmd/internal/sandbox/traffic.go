@@ -7,10 +7,10 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"penstock/internal/wake"
-
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
+
+	"penstock/internal/wake"
 )
 
 const (

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"penstock/internal/wake"
-
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/wake"
 )
 
 const (

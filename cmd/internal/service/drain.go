@@ -1,69 +1,77 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
+
+	"penstock/cmd/internal/config"
 )
 
-var errWorkerEnded = errors.New("a part of the proxy stopped by itself")
-
-// stage is goroutines that are stopped together.
-type stage struct {
-	cancel context.CancelFunc
-	done   chan struct{}
+// worker is background work, which runs until its context ends.
+type worker struct {
+	name string
+	run  func(context.Context) error
 }
 
-// startStage calls fail if a worker returns before it was told to: a proxy that
-// has lost a feature should be restarted, not left half working.
-func startStage(fail func(error), workers ...func(context.Context) error) stage {
+// start runs workers that are stopped together. It fails the service if one returns before it
+// was told to: a proxy that has lost a feature should be restarted, not left half working.
+func (s *Service) start(workers ...worker) (stop func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	for _, work := range workers {
-		running.Go(func() {
-			if err := work(ctx); ctx.Err() == nil {
-				fail(fmt.Errorf("%w: %v", errWorkerEnded, err)) //nolint:errorlint // err may be nil
+	var running errgroup.Group
+	for _, w := range workers {
+		running.Go(func() error {
+			err := w.run(ctx)
+			if ctx.Err() == nil {
+				s.fail(fmt.Errorf("%s stopped by itself: %w", w.name, cmp.Or(err, errors.New("it returned before its context ended"))))
+			} else if err != nil && !errors.Is(err, context.Canceled) {
+				s.logs.main.Warn("background work did not stop cleanly", zap.String("work", w.name), zap.Error(err))
 			}
+			return nil
 		})
 	}
-	done := make(chan struct{})
-	go func() {
-		running.Wait()
-		close(done)
-	}()
-	return stage{cancel, done}
+	return func(limit context.Context) error {
+		cancel()
+		return within(running.Wait)(limit)
+	}
 }
 
-func (s stage) stop(ctx context.Context) error {
-	s.cancel()
+// fail has Run drain the service, and return the first such error.
+func (s *Service) fail(err error) {
 	select {
-	case <-s.done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	case s.failure <- err:
+	default:
+	}
+}
+
+// within makes a step of work that takes no context. If the step's time ends first, the work is left running.
+func within(work func() error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		done := make(chan error, 1)
+		go func() { done <- work() }()
+		select {
+		case err := <-done:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 }
 
 // drain stops the service within drain.delay plus drain.timeout. Connections go
 // first, because a lease may pass on only once its last write is answered.
-func (s *Service) drain(workers, membership stage) {
+func (s *Service) drain(stopWorkers, leave func(context.Context) error) {
 	s.reloading.Lock()
 	s.draining.Store(true)
 	s.reloading.Unlock()
 	limits, log := s.config.Load().Drain, s.logs.main
 	log.Info("draining", zap.Duration("delay", limits.Delay), zap.Duration("timeout", limits.Timeout))
 	time.Sleep(limits.Delay)
-
-	for _, instance := range s.instances {
-		if instance.Drain != nil {
-			instance.Drain()
-		}
-	}
 
 	// Each step has a share of the time, so that a stuck one cannot starve the next.
 	began := time.Now()
@@ -72,13 +80,15 @@ func (s *Service) drain(workers, membership stage) {
 		run     func(context.Context) error
 		ifLate  string
 	}{
-		{15, s.shutDownFeatures, "some jobs left a transaction open, which their next owners abort"},
+		{10, within(s.drainFeatures), "some parked requests were not answered"},
+		{15, s.shutDownFeatures, "some features did not finish writing; a job's next owner aborts its open transaction"},
 		{30, s.host.Publisher.Shutdown, "some writes over HTTP were cut short"},
 		{60, s.proxy.Shutdown, "some connections still awaited replies, and were closed"},
 		{70, s.admin.Shutdown, "some HTTP answers were cut short"},
-		{85, workers.stop, "some jobs or leases were not handed over"},
-		{95, membership.stop, "peers were not told; they take over after cluster.heartbeat_timeout"},
-		{100, s.closeCluster, "the proxy's own connections did not close"},
+		{85, stopWorkers, "some jobs or leases were not handed over"},
+		{90, within(func() error { s.closeSettings(s.config.Load()); return nil }), "some plug-ins or features' settings did not close"},
+		{95, leave, "peers were not told; they take over after cluster.heartbeat_timeout"},
+		{100, within(func() error { s.cluster.Close(); return nil }), "the proxy's own connections did not close"},
 	} {
 		ctx, cancel := context.WithDeadline(context.Background(), began.Add(limits.Timeout/100*time.Duration(step.percent)))
 		if err := step.run(ctx); err != nil {
@@ -89,19 +99,21 @@ func (s *Service) drain(workers, membership stage) {
 	log.Info("stopped", zap.Duration("took", time.Since(began)))
 }
 
+func (s *Service) drainFeatures() (err error) {
+	for _, instance := range s.instances {
+		if instance.Drain != nil {
+			err = errors.Join(err, config.Protect(instance.name, func() error { instance.Drain(); return nil }))
+		}
+	}
+	return err
+}
+
 func (s *Service) shutDownFeatures(ctx context.Context) error {
 	var all errgroup.Group
 	for _, instance := range s.instances {
 		if instance.Shutdown != nil {
-			all.Go(func() error { return instance.Shutdown(ctx) })
+			all.Go(func() error { return config.Protect(instance.name, func() error { return instance.Shutdown(ctx) }) })
 		}
 	}
 	return all.Wait()
-}
-
-func (s *Service) closeCluster(ctx context.Context) error {
-	return startStage(func(error) {}, func(context.Context) error {
-		s.cluster.Close()
-		return nil
-	}).stop(ctx)
 }

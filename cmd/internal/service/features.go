@@ -2,6 +2,8 @@ package service
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	"penstock/cmd/internal/config"
@@ -16,7 +18,12 @@ import (
 	"penstock/proxy"
 )
 
-// newHost makes what the features stand on.
+// instance is a running feature.
+type instance struct {
+	name string
+	feature.Instance
+}
+
 func (s *Service) newHost(settings *config.Config) *feature.Host {
 	own, logger, editor := s.cluster, s.logs.main, fetches.New(s.cluster)
 	transient := job.TransientPrefixes()
@@ -37,13 +44,21 @@ func (s *Service) newHost(settings *config.Config) *feature.Host {
 	}
 }
 
-func (s *Service) newInstances() {
+func (s *Service) newInstances() error {
 	for _, f := range s.source.Features {
-		if f.New != nil {
-			instance := f.New(s.host)
-			s.instances, s.host.Shared = append(s.instances, instance), append(s.host.Shared, instance.Shared...)
+		if f.New == nil {
+			continue
 		}
+		made := instance{name: f.Name}
+		if err := config.Protect(f.Name, func() error { made.Instance = f.New(s.host); return nil }); err != nil {
+			return err
+		}
+		if slices.Contains(made.Interceptors, nil) {
+			return fmt.Errorf("the feature %s has an interceptor that is nil", f.Name)
+		}
+		s.instances, s.host.Shared = append(s.instances, made), append(s.host.Shared, made.Shared...)
 	}
+	return nil
 }
 
 // chain is the order in which interceptors see a request.
@@ -55,15 +70,19 @@ func (s *Service) chain() []proxy.Interceptor {
 	return append(chain, s.host.Fetches)
 }
 
-func (s *Service) configureFeatures(settings *config.Config) {
+// configureFeatures goes on after a panic, so that no other feature keeps settings that are then closed.
+func (s *Service) configureFeatures(settings *config.Config) (err error) {
 	s.cluster.SetReadBudget(settings.Cluster.ReadMemoryBytes)
 	s.cluster.SetTopicDefaults(settings.OwnedTopics)
 	s.host.Copies.Register("config", Needs(settings, s.cluster).Copies) // before anything is written to them
 	s.host.Registry.Configure(settings.SchemaRegistry)
 	for _, instance := range s.instances {
 		if instance.Configure != nil {
-			instance.Configure(&settings.Features)
+			err = errors.Join(err, config.Protect(instance.name, func() error { instance.Configure(&settings.Features); return nil }))
 		}
+	}
+	if err != nil {
+		return err
 	}
 	// Last, so that the proxy never claims a policy that it does not yet apply.
 	claimed := control.Policy{Fingerprint: settings.Fingerprint()}
@@ -71,14 +90,17 @@ func (s *Service) configureFeatures(settings *config.Config) {
 		claimed.Governs = append(claimed.Governs, policy.Governs...)
 	}
 	s.host.Control.Configure(claimed)
+	return nil
 }
 
 // workers need the control log until they have returned.
-func (s *Service) workers() []func(context.Context) error {
-	workers := []func(context.Context) error{s.host.Copies.Run, s.host.Jobs.Run, s.watchTopics}
+func (s *Service) workers() []worker {
+	workers := []worker{{"the guard of copies", s.host.Copies.Run}, {"the job runner", s.host.Jobs.Run}, {"the check of owned topics", s.watchTopics}}
 	for _, instance := range s.instances {
 		if instance.Run != nil {
-			workers = append(workers, instance.Run)
+			workers = append(workers, worker{"the feature " + instance.name, func(ctx context.Context) error {
+				return config.Protect(instance.name, func() error { return instance.Run(ctx) })
+			}})
 		}
 	}
 	return workers

@@ -30,7 +30,7 @@ func (s *Service) newPublisher() *publish.Publisher {
 	return publish.New(publish.Deps{
 		Cluster: s.cluster, Metrics: s.registry,
 		IsSource: func(topic string) bool {
-			return slices.ContainsFunc(s.instances, func(i feature.Instance) bool { return i.Reads != nil && i.Reads(topic) })
+			return slices.ContainsFunc(s.instances, func(i instance) bool { return i.Reads != nil && i.Reads(topic) })
 		},
 		Exclusive: func(topic string) bool {
 			return feature.Find[leased.Rules](s.config.Load().Features.Settings).Leases(topic)

@@ -2,11 +2,13 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"time"
 
 	"go.uber.org/zap"
 
+	"penstock/cmd/internal/admin"
 	"penstock/cmd/internal/config"
 )
 
@@ -19,13 +21,17 @@ type reloadStatus struct {
 	Error   string    `json:"error,omitempty"`
 }
 
-func (s *Service) watch(ctx context.Context, hangups <-chan os.Signal) {
+// watch reloads until ctx ends or the service fails.
+func (s *Service) watch(ctx context.Context, hangups <-chan os.Signal) error {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
-			return
+			return nil
+		case err := <-s.failure:
+			s.logs.main.Error("the proxy must stop", zap.Error(err))
+			return err
 		case <-hangups:
 			_ = s.reload("signal") // it logs the outcome
 		case <-ticker.C:
@@ -53,30 +59,39 @@ func (s *Service) reload(trigger string) error {
 	if err != nil {
 		// A mistake in the file must not let the running config's certificates expire.
 		if renewed, err := s.source.Renew(); err == nil {
-			s.apply(renewed)
+			_ = s.apply(renewed) // Run reports it
 		}
 		outcome.Error = err.Error()
 		s.reloads.WithLabelValues(resultFailed).Inc()
 		s.logs.main.Error("reload failed; the old config is still running", zap.String("trigger", trigger), zap.Error(err))
 		return err
 	}
-	s.apply(next)
+	if err := s.apply(next); err != nil {
+		outcome.Error = err.Error()
+		return fmt.Errorf("%w: %w", admin.ErrStopping, err)
+	}
 	s.warn(next)
 	s.reloads.WithLabelValues(resultApplied).Inc()
 	s.logs.audit.Info("config reloaded", zap.String("trigger", trigger), zap.String("policy", next.Fingerprint()))
 	return nil
 }
 
-func (s *Service) apply(settings *config.Config) {
+// apply fails the service if a feature cannot take the settings, since others already have.
+func (s *Service) apply(settings *config.Config) error {
 	s.logs.configure(settings.Log)
 	s.admin.Configure(settings.Admin.Config)
-	s.configureFeatures(settings)
+	err := s.configureFeatures(settings)
 	s.closeSettings(s.config.Swap(settings))
+	if err != nil {
+		s.draining.Store(true)
+		s.fail(err)
+	}
+	return err
 }
 
 func (s *Service) closeSettings(settings *config.Config) {
 	if err := settings.Features.Close(); err != nil {
-		s.logs.main.Warn("a feature's old settings did not close cleanly", zap.Error(err))
+		s.logs.main.Warn("a feature's settings did not close cleanly", zap.Error(err))
 	}
 }
 

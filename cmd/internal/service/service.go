@@ -43,7 +43,7 @@ type Service struct {
 
 	cluster   *kafka.Client
 	host      *feature.Host
-	instances []feature.Instance
+	instances []instance
 	proxy     *proxy.Server
 	admin     *admin.Server
 
@@ -52,6 +52,8 @@ type Service struct {
 	draining        atomic.Bool
 	underReplicated atomic.Pointer[[]kafka.UnderReplicatedTopic]
 
+	failure chan error
+
 	reloading sync.Mutex // guards source, and keeps reloads apart
 	source    *config.Source
 }
@@ -59,7 +61,7 @@ type Service struct {
 // Start takes over the settings, and opens the ports. It does not wait for Kafka, which may be down.
 func Start(source *config.Source, settings *config.Config, options Options) (*Service, error) {
 	s := &Service{
-		version: options.Version, started: time.Now(), source: source,
+		version: options.Version, started: time.Now(), source: source, failure: make(chan error, 1),
 		logs: newLogs(settings.Log, options.Log), registry: prometheus.NewRegistry(),
 	}
 	s.config.Store(settings)
@@ -67,16 +69,22 @@ func Start(source *config.Source, settings *config.Config, options Options) (*Se
 	limitMemory(memlimit.FromCgroup, s.logs.main)
 	var err error
 	if s.cluster, err = NewCluster(s.config.Load, s.logs.main); err != nil {
+		s.closeSettings(settings)
 		return nil, err
 	}
 	s.cluster.Go(func(life context.Context) { paceCollector(life, s.cluster.ReadBudget) })
 	s.host = s.newHost(settings)
-	s.newInstances()
-	s.configureFeatures(settings)
+	s.registerMetrics()
 
 	s.reloading.Lock() // a reload that comes at once must find the service whole
 	defer s.reloading.Unlock()
-	if err := s.listen(settings); err != nil {
+	if err = s.newInstances(); err == nil {
+		err = s.configureFeatures(settings)
+	}
+	if err == nil {
+		err = s.listen(settings)
+	}
+	if err != nil {
 		s.cluster.Close()
 		s.closeSettings(settings)
 		return nil, err
@@ -111,7 +119,6 @@ func (s *Service) listen(settings *config.Config) (err error) {
 	if s.proxy, err = proxy.Start(path); err != nil {
 		return err
 	}
-	s.registerMetrics()
 	var routes []api.Route
 	var openAPI [][]byte
 	for _, instance := range s.instances {
@@ -170,15 +177,8 @@ var errDraining = errors.New("the proxy is draining")
 // Run serves until ctx ends or a feature fails, reloading at each value from
 // hangups, and then drains.
 func (s *Service) Run(ctx context.Context, hangups <-chan os.Signal) error {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	workers := startStage(fail, s.workers()...)
-	membership := startStage(fail, s.host.Control.Run)
-	s.watch(ctx, hangups)
-	s.drain(workers, membership)
-	s.closeSettings(s.config.Load())
-	if cause := context.Cause(ctx); errors.Is(cause, errWorkerEnded) {
-		return cause
-	}
-	return nil
+	stopWorkers := s.start(s.workers()...)
+	leave := s.start(worker{"the control log", s.host.Control.Run})
+	defer s.drain(stopWorkers, leave)
+	return s.watch(ctx, hangups)
 }

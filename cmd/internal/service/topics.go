@@ -20,14 +20,14 @@ func topicChecks() backoff.Policy { return backoff.Policy{First: time.Second, Ma
 func (s *Service) watchTopics(ctx context.Context) error {
 	for checks := 0; topicChecks().Wait(ctx, checks); checks++ {
 		attempt, cancel := context.WithTimeout(ctx, topicCheckTimeout)
-		weak, err := s.cluster.UnderReplicatedTopics(attempt, s.cluster.OwnedTopics())
+		found, err := s.cluster.UnderReplicatedTopics(attempt, s.cluster.OwnedTopics())
 		if cancel(); err != nil {
 			s.logs.main.Debug("could not check the owned topics' replicas", zap.Error(err))
 			continue
 		}
 		before := s.underReplicatedTopics()
-		s.underReplicated.Store(&weak)
-		for _, topic := range weak {
+		s.underReplicated.Store(&found)
+		for _, topic := range found {
 			if !slices.Contains(before, topic) {
 				s.logs.main.Warn("an owned topic could lose records with one broker", zap.Stringer("problem", topic))
 			}
@@ -37,8 +37,8 @@ func (s *Service) watchTopics(ctx context.Context) error {
 }
 
 func (s *Service) underReplicatedTopics() []kafka.UnderReplicatedTopic {
-	if weak := s.underReplicated.Load(); weak != nil && *weak != nil {
-		return *weak
+	if found := s.underReplicated.Load(); found != nil && *found != nil {
+		return *found
 	}
 	return []kafka.UnderReplicatedTopic{}
 }

@@ -1,8 +1,8 @@
-// Package probe tries a broker one layer at a time, so that a failure can say
+// Package diagnose tries a broker one layer at a time, so that a failure can say
 // which setting is wrong, and on which side. It keeps no state, and sends no
 // credential but a client certificate.
 // Any goroutine may use it.
-package probe
+package diagnose
 
 import (
 	"context"

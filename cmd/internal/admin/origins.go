@@ -7,9 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"penstock/internal/setting"
-
 	"penstock/feature/api"
+	"penstock/internal/setting"
 )
 
 // checkHost stops DNS rebinding, by which a page from a foreign name comes to

@@ -21,8 +21,8 @@ func TestCallersWithoutATokenCannotKeepOthersOut(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			const places = 3
-			s := startTestServer(t, Config{Tokens: threeTokens(), MaxConnections: places, Timeout: time.Hour})
+			const limit = 3
+			s := startTestServer(t, Config{Tokens: threeTokens(), MaxConnections: limit, Timeout: time.Hour})
 			began, finish := make(chan struct{}), make(chan struct{})
 			s.deps.Reload = func() error {
 				close(began)
@@ -31,7 +31,7 @@ func TestCallersWithoutATokenCannotKeepOthersOut(t *testing.T) {
 			}
 			operator := dialAndSend(t, s.Addr(), "POST /v1/reload HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer "+adminToken+"\r\n\r\n")
 			<-began
-			for range 2 * places {
+			for range 2 * limit {
 				dialAndSend(t, s.Addr(), text)
 			}
 			probe := dialAndSend(t, s.Addr(), "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
@@ -46,8 +46,8 @@ func TestCallersWithoutATokenCannotKeepOthersOut(t *testing.T) {
 }
 
 func TestEachKindOfCallLeavesRoomForShorterOnesAndTheRestAreToldSo(t *testing.T) {
-	const places, burst = 8, 80
-	s := startTestServer(t, Config{Tokens: threeTokens(), MaxConnections: places, Timeout: time.Hour})
+	const limit, burst = 8, 80
+	s := startTestServer(t, Config{Tokens: threeTokens(), MaxConnections: limit, Timeout: time.Hour})
 	hold := func(c *api.Call) error {
 		c.WriteHeader(http.StatusOK)
 		err := http.NewResponseController(c).Flush()
@@ -66,7 +66,7 @@ func TestEachKindOfCallLeavesRoomForShorterOnesAndTheRestAreToldSo(t *testing.T)
 	for _, kind := range []struct {
 		path string
 		room int
-	}{{"/watch", places - 3}, {"/stream", 1}, {"/call", 1}} {
+	}{{"/watch", limit - 3}, {"/stream", 1}, {"/call", 1}} {
 		var callers []*bufio.Reader
 		for range burst {
 			callers = append(callers, ask(kind.path))
@@ -88,10 +88,10 @@ func TestEachKindOfCallLeavesRoomForShorterOnesAndTheRestAreToldSo(t *testing.T)
 }
 
 func TestACallerThatIsSlowToAskIsToldWhyItLostItsConnection(t *testing.T) {
-	const places = 3
-	s := startTestServer(t, Config{MaxConnections: places, Timeout: time.Hour})
+	const limit = 3
+	s := startTestServer(t, Config{MaxConnections: limit, Timeout: time.Hour})
 	slow := dialAndSend(t, s.Addr(), "")
-	for range places {
+	for range limit {
 		dialAndSend(t, s.Addr(), "")
 	}
 	response, err := http.ReadResponse(bufio.NewReader(slow), nil)
