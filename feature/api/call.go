@@ -90,11 +90,20 @@ func (c *Call) AllowTopic(topic string) error {
 // AllowPatterns is Allow for names that may be globs.
 func (c *Call) AllowPatterns(names ...string) error {
 	for _, name := range names {
-		if !c.Caller.coversPattern(setting.Pattern(name)) {
+		if !c.Caller.CoversPattern(setting.Pattern(name)) {
 			return Refuse(http.StatusForbidden, "the token %q has no rights on %q", c.Caller.Name, name)
 		}
 	}
 	return nil
+}
+
+// AllowWhole is AllowPatterns for all the topics that one thing of some kind reads and writes. They are
+// nil if it does not exist, which a token that is held to some topics is not told.
+func (c *Call) AllowWhole(kind, name string, topics []string) error {
+	if c.Caller.CoversAll() || topics != nil && c.AllowPatterns(topics...) == nil {
+		return nil
+	}
+	return Refuse(http.StatusForbidden, "the token %q is held to some topics, and no %s %.100q reads and writes only those", c.Caller.Name, kind, name)
 }
 
 // Answer sends a whole JSON document with status 200. A handler that streams

@@ -21,9 +21,9 @@ func (c *Caller) Covers(topic string) bool {
 	return c.Topics == nil || slices.ContainsFunc(c.Topics, func(p setting.Pattern) bool { return p.Match(topic) })
 }
 
-// coversPattern reports whether the token covers every topic that a name or a
+// CoversPattern reports whether the token covers every topic that a name or a
 // glob can match. Only a * of the token's can stand for the glob's wildcards.
-func (c *Caller) coversPattern(wanted setting.Pattern) bool {
+func (c *Caller) CoversPattern(wanted setting.Pattern) bool {
 	return c.Topics == nil || slices.ContainsFunc(c.Topics, func(own setting.Pattern) bool {
 		return own == wanted || own.Match(string(wanted)) && (!wanted.IsGlob() || !strings.Contains(string(own), "?"))
 	})

@@ -11,7 +11,7 @@ func TestAGlobIsCoveredOnlyIfEveryTopicThatItCanMatchIs(t *testing.T) {
 	for pattern, want := range map[setting.Pattern]bool{
 		"orders.eu": true, "orders.*": true, "orders.e?.*": true, "log.a": true, "log.?": true, "log.*": false, "orders*": false, "*": false, "orders?eu": false,
 	} {
-		if caller.coversPattern(pattern) != want {
+		if caller.CoversPattern(pattern) != want {
 			t.Errorf("%s: want %v", pattern, want)
 		}
 	}

@@ -74,7 +74,7 @@ type Client struct {
 
 // New checks the config and does no I/O.
 func New(config Config) (*Client, error) {
-	if err := CheckName("name", config.Name); err != nil {
+	if err := CheckName(config.Name); err != nil {
 		return nil, err
 	}
 	c := &Client{logger: config.Logger, prefix: InternalPrefix}

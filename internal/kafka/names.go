@@ -16,9 +16,9 @@ func IsReserved(topic string) bool {
 }
 
 // CheckName reports a deployment name that cannot be part of a topic name.
-func CheckName(field, name string) error {
+func CheckName(name string) error {
 	if !regexp.MustCompile(`^[A-Za-z0-9_-]{0,64}$`).MatchString(name) {
-		return setting.Invalid(field, "%q cannot be part of a topic name; use at most 64 ASCII letters, digits, '_' and '-'", name)
+		return setting.Invalid("name", "%q cannot be part of a topic name; use at most 64 ASCII letters, digits, '_' and '-'", name)
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func TestRequestsReachALogThatWasMadeAgain(t *testing.T) {
 	_, err := s.client.Send(ctx, request)
 	s.must(err)
 	s.must(s.kafka.DeleteTopic(s.Log))
-	s.must(s.m.origins.Create(ctx, s.rule))
+	s.must(s.m.lifecycle.Create(ctx, s.rule))
 	testkit.Eventually(t, "a request is stored", func() bool {
 		_, err := s.client.Send(ctx, request)
 		return err == nil

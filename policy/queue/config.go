@@ -13,7 +13,7 @@ import (
 	"penstock/internal/groups/subscriptions"
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -129,7 +129,7 @@ func (s *settings) needs(own *kafka.Client) feature.Needs {
 	needs := feature.Needs{Copies: copiesOf(rules, own), Jobs: len(rules) > 0}
 	for _, rule := range rules {
 		topics := stored.TopicsOf(own, rule.Source, rule.QueueTopic)
-		needs.AddTopics(origin.Unlimited(), outputs(rule)...)
+		needs.AddTopics(lifecycle.Unlimited(), outputs(rule)...)
 		needs.ACLs = slices.Concat(needs.ACLs, kafka.OwnedTopicACLs(topics.Keys), kafka.GroupACLs(string(rule.Group), kmsg.ACLOperationRead),
 			kafka.TopicACLs(topics.Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead, kmsg.ACLOperationDescribeConfigs))
 		for _, trimmed := range []string{topics.Queue, topics.Dead, topics.Log} {

@@ -12,7 +12,7 @@ import (
 	"penstock/internal/groups/subscriptions"
 	"penstock/internal/kafka"
 	"penstock/policy/queue/internal/client"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -24,7 +24,7 @@ func (d driver) Inspect(g *registry.Group) {
 	var source, queueTopic string
 	if g.Rule.IsQueue() {
 		source, queueTopic, g.Consumed = g.Rule.Source, g.Rule.QueueTopic, []string{g.Rule.Source}
-	} else if began := d.originOf(g.Name); began != nil {
+	} else if began := d.creationOf(g.Name); began != nil {
 		source, queueTopic = began.Source, began.QueueTopic
 	} else {
 		return
@@ -33,8 +33,8 @@ func (d driver) Inspect(g *registry.Group) {
 	g.Exists, g.Topics = true, append(slices.DeleteFunc(g.Topics, func(topic string) bool { return slices.Contains(own, topic) }), source)
 }
 
-func (d driver) originOf(group string) *origin.Origin {
-	began, _ := origin.All().Get(d.m.host.Control.State(), group)
+func (d driver) creationOf(group string) *lifecycle.Creation {
+	began, _ := lifecycle.Creations().Get(d.m.host.Control.State(), group)
 	return began
 }
 
@@ -66,10 +66,10 @@ func (d driver) create(ctx context.Context, g *registry.Group, rule subscription
 	if err := g.Allow(append(outputs(rule), rule.Source)...); err != nil {
 		return err
 	}
-	if own := d.m.host.Cluster; d.originOf(g.Name) == nil && slices.ContainsFunc(outputs(rule), own.Owns) || own.Internal(rule.Source) || own.Internal(rule.QueueTopic) {
+	if own := d.m.host.Cluster; d.creationOf(g.Name) == nil && slices.ContainsFunc(outputs(rule), own.Owns) || own.Internal(rule.Source) || own.Internal(rule.QueueTopic) {
 		return groups.Refuse(groups.Conflict, "a topic of this subscription belongs to another part of penstock; choose another source or queue_topic")
 	}
-	err := d.m.origins.Create(ctx, rule)
+	err := d.m.lifecycle.Create(ctx, rule)
 	if mismatch, ok := errors.AsType[*kafka.SpecMismatchError](err); ok {
 		return groups.Refuse(groups.Conflict, "%v", mismatch)
 	}
@@ -77,7 +77,7 @@ func (d driver) create(ctx context.Context, g *registry.Group, rule subscription
 }
 
 func (d driver) checkEmpty(ctx context.Context, group string) error {
-	began, err := origin.All().Get(d.m.host.Control.State(), group)
+	began, err := lifecycle.Creations().Get(d.m.host.Control.State(), group)
 	if began == nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (d driver) checkEmpty(ctx context.Context, group string) error {
 }
 
 func (d driver) Delete(ctx context.Context, group string) error {
-	return d.m.origins.Delete(ctx, group)
+	return d.m.lifecycle.Delete(ctx, group)
 }
 
 // Leave finds nobody, since a queue's consumers over HTTP are not members.

@@ -53,7 +53,7 @@ func newSite(t *testing.T, kafka *kfake.Cluster) *site {
 	n.Join()
 	s.queue = m.find(group)
 	t.Cleanup(s.client.Batches.Close)
-	s.must(m.origins.Create(testkit.Context(t), s.rule))
+	s.must(m.lifecycle.Create(testkit.Context(t), s.rule))
 	return s
 }
 

@@ -7,22 +7,22 @@ import (
 
 	"penstock/internal/job"
 	"penstock/internal/testkit"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 )
 
-func TestAStoredOriginAndStateAreReadWhole(t *testing.T) {
+func TestAStoredCreationAndStateAreReadWhole(t *testing.T) {
 	samples := testkit.ReadSamples(t, "format1.txt")
 	log := samples.State()
-	testkit.ExpectStored(samples, log, origin.All(), "mailers")
+	testkit.ExpectStored(samples, log, lifecycle.Creations(), "mailers")
 
 	var progress job.Progress
-	began, err := origin.All().Get(log, "mailers")
+	began, err := lifecycle.Creations().Get(log, "mailers")
 	if err := errors.Join(err, json.Unmarshal([]byte(samples.Value("notes")), &progress.Notes)); err != nil {
 		t.Fatal(err)
 	}
-	state, err := origin.StateIn(progress, began)
-	samples.ExpectWhole("notes", string(stored.Encode(map[string]string{stored.OriginNote: began.ID, stored.StateNote: string(stored.Encode(state))})), err)
+	state, err := lifecycle.StateIn(progress, began)
+	samples.ExpectWhole("notes", string(stored.Encode(map[string]string{stored.CreationNote: began.ID, stored.StateNote: string(stored.Encode(state))})), err)
 }
 
 func TestAStateOfFormat2IsReadWhole(t *testing.T) {

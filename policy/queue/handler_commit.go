@@ -14,7 +14,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/policy/queue/internal/client"
 	"penstock/policy/queue/internal/commits"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 	"penstock/proxy"
 )
@@ -98,7 +98,7 @@ func (h *handler) formerCommit(group string, outcome *error) proxy.Verdict {
 		h.conn.Logger().Warn("cannot note that a queue has lost its rule; if that comes back, this commit counts as an acknowledgement",
 			zap.String("group", group), zap.Error(*outcome))
 	}
-	began := origin.Pending(h.m.host.Control.State(), group)
+	began := lifecycle.Pending(h.m.host.Control.State(), group)
 	if _, done := h.m.positions.Recalled.Load(group); done || began == nil || outcome != nil {
 		return proxy.Forward
 	}

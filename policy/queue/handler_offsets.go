@@ -12,7 +12,7 @@ import (
 	"penstock/internal/gate"
 	"penstock/internal/groups"
 	"penstock/policy/queue/internal/client"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 	"penstock/proxy"
 )
@@ -37,7 +37,7 @@ func (f *lastSync) serves(q *queue, lanes []int32) bool {
 // offsetFetch answers for the lanes of a queue, and for the source of a former one.
 func (h *handler) offsetFetch(r *proxy.Request) proxy.Verdict {
 	fetch, verdict, ok := groups.ReadOffsetFetch(r, h.m.host.Cluster, h.access, func(group string) bool {
-		return h.m.find(group) != nil || origin.Pending(h.m.host.Control.State(), group) != nil
+		return h.m.find(group) != nil || lifecycle.Pending(h.m.host.Control.State(), group) != nil
 	})
 	if !ok {
 		return verdict
@@ -50,7 +50,7 @@ func (h *handler) offsetFetch(r *proxy.Request) proxy.Verdict {
 			return proxy.Park
 		}
 		h.amend(r, fetch, q.Queue, h.laneStarts(q, string(r.ClientID()), right == gate.Granted))
-	} else if began := origin.Pending(h.m.host.Control.State(), group); began != nil {
+	} else if began := lifecycle.Pending(h.m.host.Control.State(), group); began != nil {
 		h.amend(r, fetch, began.Source, h.formerPosition(group, began))
 	}
 	return proxy.Forward
@@ -121,13 +121,13 @@ func (h *handler) laneStarts(q *queue, clientID string, mayJoin bool) offsetFind
 }
 
 // formerPosition answers until a former queue's position is in Kafka, which takes none from outside while the group has members.
-func (h *handler) formerPosition(group string, began *origin.Origin) offsetFinder {
+func (h *handler) formerPosition(group string, began *lifecycle.Creation) offsetFinder {
 	return func(_ map[int32]int64, done func(map[int32]int64, error)) {
 		go func() {
 			ctx, cancel := context.WithTimeout(context.Background(), client.SendTimeout)
 			defer cancel()
 			var position map[int32]int64
-			state, err := h.m.origins.LastState(ctx, began)
+			state, err := h.m.lifecycle.LastState(ctx, began)
 			if err == nil {
 				position, _, err = h.m.positions.Offsets(ctx, group, began.Source, state)
 			}

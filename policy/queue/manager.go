@@ -21,7 +21,7 @@ import (
 	"penstock/policy/queue/internal/client"
 	"penstock/policy/queue/internal/dispatcher"
 	"penstock/policy/queue/internal/engine"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/position"
 	"penstock/policy/queue/internal/stored"
 )
@@ -35,7 +35,7 @@ type manager struct {
 	shared    *registry.Registry
 	metrics   *metrics
 	clients   *client.Factory
-	origins   *origin.Service
+	lifecycle *lifecycle.Service
 	positions *position.Service
 
 	queues  atomic.Pointer[map[string]*queue] // by group; replaced, never changed
@@ -61,11 +61,11 @@ type queue struct {
 func newManager(host *feature.Host, shared *registry.Registry) *manager {
 	m := &manager{
 		host: host, logger: host.Logger.Named("queue"), shared: shared, metrics: newMetrics(host.Metrics), changed: wake.New(),
-		clients: &client.Factory{Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs},
-		origins: &origin.Service{Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Bindings: shared.Bindings},
+		clients:   &client.Factory{Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs},
+		lifecycle: &lifecycle.Service{Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Bindings: shared.Bindings},
 	}
 	m.positions = &position.Service{
-		Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Logger: m.logger, Origins: m.origins, Clients: m.clients,
+		Cluster: host.Cluster, Control: host.Control, Jobs: host.Jobs, Logger: m.logger, Lifecycle: m.lifecycle, Clients: m.clients,
 		Find: func(group string) *client.Client {
 			c, _ := m.clientOf(group)
 			return c
@@ -76,8 +76,8 @@ func newManager(host *feature.Host, shared *registry.Registry) *manager {
 	m.shared.Catalog.ValidateQueue = validateQueue
 	m.shared.Catalog.Follow(func(now *catalog.Snapshot) { m.configure(now.Rules.Queues()) })
 	host.Control.OnChange(func(change control.Change) {
-		if change.Touches(origin.All().Prefix) {
-			m.anyPending.Store(slices.ContainsFunc(origin.All().Names(change.State), func(group string) bool { return origin.Pending(change.State, group) != nil }))
+		if change.Touches(lifecycle.Creations().Prefix) {
+			m.anyPending.Store(slices.ContainsFunc(lifecycle.Creations().Names(change.State), func(group string) bool { return lifecycle.Pending(change.State, group) != nil }))
 		}
 	})
 	return m
@@ -116,7 +116,7 @@ func (m *manager) jobOf(q *queue) job.Spec {
 	return job.Spec{
 		Name: q.Job(), Settings: string(settings), Sources: []job.Source{{Topic: setting.Pattern(q.Source)}}, Output: q.Queue,
 		OtherOutputs: []string{q.Dead, q.Log, q.Keys},
-		Prepare:      func(ctx context.Context) error { return m.origins.Create(ctx, q.rule) },
+		Prepare:      func(ctx context.Context) error { return m.lifecycle.Create(ctx, q.rule) },
 		Drive: func(ctx context.Context, session *job.Session) error {
 			defer func() {
 				if m.find(q.group) == nil {

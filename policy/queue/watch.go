@@ -40,7 +40,7 @@ func (m *manager) watch(ctx context.Context, c *client.Client) {
 	if q := m.find(c.Group); q != nil {
 		// The dispatcher tries again, and shows the error.
 		attempt, cancel := context.WithTimeout(ctx, watchTimeout)
-		err := m.origins.Create(attempt, q.rule)
+		err := m.lifecycle.Create(attempt, q.rule)
 		if cancel(); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 			m.logger.Warn("cannot set up a queue", zap.String("group", c.Group), zap.Error(err))
 		}

@@ -39,11 +39,11 @@ func (m *manager) describeRoute(c *api.Call) error {
 		return err
 	}
 	s, name := m.current.Load().settings, c.Request.PathValue("route")
-	// A token that is held to topics learns nothing of the routes beyond them.
+	if err := c.AllowWhole("route", name, s.RouteTopics(name)); err != nil {
+		return err
+	}
 	route, err := s.find(name)
-	if !c.Caller.CoversAll() && (err != nil || c.AllowPatterns(s.RouteTopics(name)...) != nil) {
-		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics, and no route %.100q reads and writes only those", c.Caller.Name, name)
-	} else if err != nil {
+	if err != nil {
 		return api.Refuse(http.StatusNotFound, "%v", err)
 	}
 	status, err := m.status(c.Request.Context(), route)

@@ -61,9 +61,7 @@ func readEvaluateRequest(c *api.Call) (_ subject, _ []recordjson.Posted, err err
 func allow(c *api.Call, of subject, router ruleset.Router) error {
 	switch {
 	case of.route != "":
-		if topics := router.RouteTopics(of.route); !c.Caller.CoversAll() && (topics == nil || c.AllowPatterns(topics...) != nil) {
-			return api.Refuse(http.StatusForbidden, "the token %q is held to some topics, and no route %.100q reads and writes only those", c.Caller.Name, of.route)
-		}
+		return c.AllowWhole("route", of.route, router.RouteTopics(of.route))
 	case of.ruleset != "" && !c.Caller.CoversAll():
 		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics; name one of those, and no ruleset", c.Caller.Name)
 	case of.topic != "":

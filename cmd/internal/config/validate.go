@@ -146,7 +146,7 @@ func (c *Cluster) validate(roles []string) error {
 			return err
 		}
 	}
-	return kafka.CheckName("name", c.Name)
+	return kafka.CheckName(c.Name)
 }
 
 func (d *Drain) validate() error {

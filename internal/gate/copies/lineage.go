@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
@@ -53,7 +52,7 @@ func (l *lineage) isCopy(topic string) bool {
 
 // globCovers leaves out the topics of Kafka and of Penstock, which nothing reads or writes by a glob.
 func globCovers(glob setting.Pattern, topic string) bool {
-	return glob.Match(topic) && !strings.HasPrefix(topic, "__") && !strings.HasPrefix(topic, kafka.InternalPrefix)
+	return glob.Match(topic) && !kafka.IsReserved(topic)
 }
 
 func anyCovers(globs []setting.Pattern, topic string) bool {

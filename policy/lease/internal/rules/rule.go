@@ -44,8 +44,8 @@ func (r *Rule) Leased(partition stored.Resource) stored.Resource {
 	return partition
 }
 
-// Makes reports whether a lease on resource is one that the rule would make.
-func (r *Rule) Makes(resource stored.Resource) bool {
+// makes reports whether a lease on resource is one that the rule would make.
+func (r *Rule) makes(resource stored.Resource) bool {
 	return !r.Shared() && resource.Trial != r.Enforced && (resource.Partition == stored.WholeTopic) == r.WholeTopic
 }
 

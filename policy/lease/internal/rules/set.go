@@ -59,7 +59,7 @@ func (s *Set) Enforced(topic string) *Rule {
 
 // Making returns the rule that would make a lease on resource, or nil.
 func (s *Set) Making(resource stored.Resource) *Rule {
-	if rule := s.Match(resource.Topic); rule != nil && rule.Makes(resource) {
+	if rule := s.Match(resource.Topic); rule != nil && rule.makes(resource) {
 		return rule
 	}
 	return nil

@@ -18,7 +18,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/policy/queue/internal/batches"
 	"penstock/policy/queue/internal/commits"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -103,14 +103,14 @@ func (c *Client) await(ctx context.Context, done func(stored.State) bool) (state
 }
 
 func (c *Client) decode(progress job.Progress) (stored.State, error) {
-	began, err := origin.All().Get(c.factory.Control.State(), c.Group)
-	if began == nil || progress.Notes[stored.OriginNote] != began.ID {
+	began, err := lifecycle.Creations().Get(c.factory.Control.State(), c.Group)
+	if began == nil || progress.Notes[stored.CreationNote] != began.ID {
 		return stored.State{}, err
 	}
 	seen := c.seen.Load()
 	if seen.text != progress.Notes[stored.StateNote] {
 		seen = &seenState{text: progress.Notes[stored.StateNote]}
-		if seen.state, err = origin.StateIn(progress, began); err == nil {
+		if seen.state, err = lifecycle.StateIn(progress, began); err == nil {
 			c.seen.Store(seen)
 		}
 	}

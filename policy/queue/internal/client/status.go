@@ -9,14 +9,14 @@ import (
 
 	"penstock/internal/groups"
 	"penstock/internal/groups/registry"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 )
 
 // position gives the first offset in each partition of the source that is unsent.
 func (c *Client) position(state stored.State) map[int32]int64 {
 	unsent := state.Unsent
-	if began, _ := origin.All().Get(c.factory.Control.State(), c.Group); state.Format == 0 && began != nil {
+	if began, _ := lifecycle.Creations().Get(c.factory.Control.State(), c.Group); state.Format == 0 && began != nil {
 		unsent = began.Offsets
 	}
 	offsets := map[int32]int64{}

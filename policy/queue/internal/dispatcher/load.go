@@ -13,13 +13,13 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/policy/queue/internal/engine"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 )
 
 // load goes on from the later of the state's two copies.
 func (d *dispatcher) load(ctx context.Context) error {
-	began, err := origin.All().Get(d.Control.State(), d.Client.Group)
+	began, err := lifecycle.Creations().Get(d.Control.State(), d.Client.Group)
 	if began == nil {
 		return errors.Join(err, errors.New("the queue has been deleted"))
 	}
@@ -28,7 +28,7 @@ func (d *dispatcher) load(ctx context.Context) error {
 		d.topics[topic.Name] = topic
 	}
 	inputs := engine.Inputs{}
-	if inputs.State, err = origin.StateIn(d.session.Previous, began); err != nil {
+	if inputs.State, err = lifecycle.StateIn(d.session.Previous, began); err != nil {
 		return err
 	}
 	if err := d.loadKeys(ctx, &inputs); err != nil {
@@ -51,7 +51,7 @@ func (d *dispatcher) load(ctx context.Context) error {
 	}, inputs, time.Now()); err != nil {
 		return err
 	}
-	d.session.Notes[stored.OriginNote] = began.ID
+	d.session.Notes[stored.CreationNote] = began.ID
 	if err := d.save(ctx, true); err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ import (
 	"penstock/internal/wake"
 	"penstock/policy/queue/internal/client"
 	"penstock/policy/queue/internal/commits"
-	"penstock/policy/queue/internal/origin"
+	"penstock/policy/queue/internal/lifecycle"
 	"penstock/policy/queue/internal/stored"
 )
 
@@ -33,12 +33,12 @@ const (
 
 // Service is one proxy's.
 type Service struct {
-	Cluster *kafka.Client
-	Control *control.Log
-	Jobs    *job.Runner
-	Logger  *zap.Logger
-	Origins *origin.Service
-	Clients *client.Factory
+	Cluster   *kafka.Client
+	Control   *control.Log
+	Jobs      *job.Runner
+	Logger    *zap.Logger
+	Lifecycle *lifecycle.Service
+	Clients   *client.Factory
 	// Find gives the client of a queue that has a rule, or nil.
 	Find func(group string) *client.Client
 
@@ -97,13 +97,13 @@ func (s *Service) Run(ctx context.Context) {
 	for wake.Pause(ctx, interval) {
 		state := s.Control.State()
 		for group := range last {
-			if origin.Pending(state, group) == nil {
+			if lifecycle.Pending(state, group) == nil {
 				delete(last, group)
 				s.Recalled.Delete(group)
 			}
 		}
-		for _, group := range origin.All().Names(state) {
-			began := origin.Pending(state, group)
+		for _, group := range lifecycle.Creations().Names(state) {
+			began := lifecycle.Pending(state, group)
 			if began == nil {
 				continue
 			}
@@ -119,7 +119,7 @@ func (s *Service) Run(ctx context.Context) {
 	}
 }
 
-func (s *Service) update(ctx context.Context, group string, began *origin.Origin, last *progress) error {
+func (s *Service) update(ctx context.Context, group string, began *lifecycle.Creation, last *progress) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	queue, wasGone := s.Find(group), last.ruleGone
@@ -151,14 +151,14 @@ func (s *Service) update(ctx context.Context, group string, began *origin.Origin
 }
 
 // handOver commits the last position of a queue whose rule is gone.
-func (s *Service) handOver(ctx context.Context, group string, began *origin.Origin) error {
+func (s *Service) handOver(ctx context.Context, group string, began *lifecycle.Creation) error {
 	queue := s.Clients.New(group, began.Source, began.QueueTopic)
 	running := func() bool { return s.Find(group) != nil || s.Jobs.StatusOf(queue.Job()).Owner != "" }
 	if running() {
 		s.Recalled.Delete(group)
 		return nil // some proxy still has the rule
 	}
-	state, err := s.Origins.LastState(ctx, began)
+	state, err := s.Lifecycle.LastState(ctx, began)
 	if err != nil {
 		return err
 	}
@@ -166,18 +166,18 @@ func (s *Service) handOver(ctx context.Context, group string, began *origin.Orig
 		return err
 	}
 	return s.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
-		now := origin.Pending(state, group)
+		now := lifecycle.Pending(state, group)
 		if now == nil || now.ID != began.ID || running() {
 			return control.Command{}, nil
 		}
 		now.HandedOver = true
-		return origin.All().Set(state, group, now), nil
+		return lifecycle.Creations().Set(state, group, now), nil
 	})
 }
 
 // Recall has the next dispatcher of a former queue, should its rule come back, take back all that is in
 // the lanes. With no rule nobody records a nack or tells a member where to begin, so a commit there proves nothing.
-func (s *Service) Recall(ctx context.Context, group string, began *origin.Origin) error {
+func (s *Service) Recall(ctx context.Context, group string, began *lifecycle.Creation) error {
 	if _, done := s.Recalled.Load(group); done {
 		return nil
 	}

@@ -20,6 +20,6 @@ func (t Topics) Job() string { return "queue:" + t.Queue }
 
 // The notes of that job's progress.
 const (
-	OriginNote = "origin"
-	StateNote  = "state"
+	CreationNote = "origin"
+	StateNote    = "state"
 )

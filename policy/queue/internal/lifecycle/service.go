@@ -1,4 +1,4 @@
-package origin
+package lifecycle
 
 import (
 	"cmp"
@@ -39,22 +39,22 @@ func Unlimited() map[string]string {
 func (s *Service) Create(ctx context.Context, rule subscriptions.Rule) error {
 	group, topics := string(rule.Group), stored.TopicsOf(s.Cluster, rule.Source, rule.QueueTopic)
 	// The source comes first: what is written to it from now on belongs to the queue.
-	made, err := s.newOrigin(ctx, rule)
+	made, err := s.newCreation(ctx, rule)
 	if err != nil {
 		return err
 	}
 	err = s.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
-		found, err := All().Get(state, group)
+		found, err := Creations().Get(state, group)
 		if err != nil {
 			return control.Command{}, err
 		} else if found != nil {
 			found.HandedOver = false
-			return All().Set(state, group, found), found.admits(rule)
+			return Creations().Set(state, group, found), found.admits(rule)
 		}
 		if found, err = s.adopt(ctx, state, topics, *made); err != nil && !s.createdElsewhere(ctx, group) {
 			return control.Command{}, err
 		}
-		return All().Set(state, group, cmp.Or(found, made)), nil
+		return Creations().Set(state, group, cmp.Or(found, made)), nil
 	})
 	if err != nil {
 		return err
@@ -65,14 +65,14 @@ func (s *Service) Create(ctx context.Context, rule subscriptions.Rule) error {
 // createdElsewhere reports whether another proxy has created the queue meanwhile.
 func (s *Service) createdElsewhere(ctx context.Context, group string) bool {
 	state, err := s.Control.Sync(ctx)
-	return err == nil && slices.Contains(All().Names(state), group)
+	return err == nil && slices.Contains(Creations().Names(state), group)
 }
 
-func (s *Service) newOrigin(ctx context.Context, rule subscriptions.Rule) (*Origin, error) {
+func (s *Service) newCreation(ctx context.Context, rule subscriptions.Rule) (*Creation, error) {
 	c, at := s.Cluster, kafka.LastStable
 	source, err := c.Describe(ctx, rule.Source)
 	var offsets groups.Offsets
-	if began, _ := All().Get(s.Control.State(), string(rule.Group)); err == nil && began == nil {
+	if began, _ := Creations().Get(s.Control.State(), string(rule.Group)); err == nil && began == nil {
 		err = kafka.WhileSettling(ctx, func() (err error) {
 			offsets, err = s.Bindings.Offsets(ctx, string(rule.Group))
 			return err
@@ -86,7 +86,7 @@ func (s *Service) newOrigin(ctx context.Context, rule subscriptions.Rule) (*Orig
 	if err != nil {
 		return nil, err
 	}
-	made := &Origin{ID: rand.Text()[:12], Source: rule.Source, QueueTopic: rule.QueueTopic, Lanes: rule.Lanes, SourceID: source.HexID()}
+	made := &Creation{ID: rand.Text()[:12], Source: rule.Source, QueueTopic: rule.QueueTopic, Lanes: rule.Lanes, SourceID: source.HexID()}
 	made.Offsets, err = c.Offsets(ctx, source, at)
 	for partition, offset := range offsets[rule.Source] {
 		if int(partition) < len(made.Offsets) {
@@ -96,16 +96,16 @@ func (s *Service) newOrigin(ctx context.Context, rule subscriptions.Rule) (*Orig
 	return made, err
 }
 
-// adopt gives the origin of a queue that has none. It keeps a new queue from taking over topics that are in use.
-func (s *Service) adopt(ctx context.Context, state *control.State, topics stored.Topics, made Origin) (*Origin, error) {
-	for _, group := range All().Names(state) {
-		if other, _ := All().Get(state, group); other != nil && other.QueueTopic == topics.Queue {
+// adopt gives the creation of a queue that has none. It keeps a new queue from taking over topics that are in use.
+func (s *Service) adopt(ctx context.Context, state *control.State, topics stored.Topics, made Creation) (*Creation, error) {
+	for _, group := range Creations().Names(state) {
+		if other, _ := Creations().Get(state, group); other != nil && other.QueueTopic == topics.Queue {
 			return nil, groups.Refuse(groups.Conflict, "the topic %s belongs to the subscription %q; delete that group, or set another queue_topic", topics.Queue, group)
 		}
 	}
 	// No client can make the log, and it goes when the group is deleted.
 	if log, err := s.Cluster.Describe(ctx, topics.Log); err == nil {
-		return s.recoverOrigin(ctx, topics, log, made)
+		return s.recoverCreation(ctx, topics, log, made)
 	} else if !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return nil, err
 	}
@@ -119,9 +119,9 @@ func (s *Service) adopt(ctx context.Context, state *control.State, topics stored
 	return &made, nil
 }
 
-// recoverOrigin is for a queue whose origin went with the control log. It goes on from its state.
+// recoverCreation is for a queue whose creation went with the control log. It goes on from its state.
 // Only if that is gone too does it begin at the source's start, so that nothing is skipped.
-func (s *Service) recoverOrigin(ctx context.Context, topics stored.Topics, log kafka.Topic, made Origin) (*Origin, error) {
+func (s *Service) recoverCreation(ctx context.Context, topics stored.Topics, log kafka.Topic, made Creation) (*Creation, error) {
 	progress, err := s.Jobs.Progress(ctx, topics.Job())
 	if err != nil {
 		return nil, err
@@ -136,7 +136,7 @@ func (s *Service) recoverOrigin(ctx context.Context, topics stored.Topics, log k
 		return nil, groups.Refuse(groups.Conflict, "the topic %s belongs to a queue with %d lanes whose topics are %v; go back to its source and lanes, or set another queue_topic",
 			topics.Queue, progress.OutputPartitions, slices.Sorted(maps.Keys(state.Topics)))
 	}
-	made.ID, made.SourceID, made.Offsets = progress.Notes[stored.OriginNote], state.Topics[topics.Source], state.Unsent
+	made.ID, made.SourceID, made.Offsets = progress.Notes[stored.CreationNote], state.Topics[topics.Source], state.Unsent
 	return &made, nil
 }
 
@@ -160,7 +160,7 @@ func (s *Service) ensureTopics(ctx context.Context, topics stored.Topics, lanes 
 
 // Delete removes the topics of a queue whose rule is gone. The source stays.
 func (s *Service) Delete(ctx context.Context, group string) error {
-	found, err := All().Get(s.Control.State(), group)
+	found, err := Creations().Get(s.Control.State(), group)
 	if found == nil {
 		return err
 	}
@@ -181,7 +181,7 @@ func (s *Service) Delete(ctx context.Context, group string) error {
 		return fmt.Errorf("delete the queue's topics: %w", err)
 	}
 	err = s.Control.Edit(ctx, func(_ control.ProxyID, state *control.State) (control.Command, error) {
-		return All().Set(state, group, nil), nil
+		return Creations().Set(state, group, nil), nil
 	})
 	if err != nil {
 		return err
@@ -190,7 +190,7 @@ func (s *Service) Delete(ctx context.Context, group string) error {
 }
 
 // LastState gives the state of a queue whose rule is gone.
-func (s *Service) LastState(ctx context.Context, began *Origin) (stored.State, error) {
+func (s *Service) LastState(ctx context.Context, began *Creation) (stored.State, error) {
 	progress, err := s.Jobs.Progress(ctx, stored.TopicsOf(s.Cluster, began.Source, began.QueueTopic).Job())
 	if err != nil {
 		return stored.State{}, err
