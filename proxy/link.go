@@ -138,7 +138,7 @@ func (l *link) flushTo(to *socket.Socket, out *buffer.Outbox) error {
 func (l *link) yield() {
 	for _, s := range []*socket.Socket{&l.client, &l.broker} {
 		if s.IsOpen() {
-			if err := s.Rearm(l.loop.poller); err != nil {
+			if err := l.loop.poller.Rearm(s); err != nil {
 				l.abort(reasonNoDescriptors, err)
 			}
 		}

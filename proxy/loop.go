@@ -1,15 +1,12 @@
 package proxy
 
 import (
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
-	"github.com/panjf2000/gnet/v2/pkg/queue"
 	"go.uber.org/zap"
 
 	"penstock/proxy/internal/brokers"
@@ -23,7 +20,7 @@ const tightReadBytes = 16 << 10
 type loop struct {
 	loopState
 	server *Server
-	poller *netpoll.Poller
+	poller *socket.Poller
 
 	byDescriptor []*link
 	links        map[*link]struct{}
@@ -40,7 +37,7 @@ type loop struct {
 }
 
 func newLoop(server *Server, interceptors []Interceptor) (*loop, error) {
-	poller, err := netpoll.OpenPoller()
+	poller, err := socket.OpenPoller()
 	if err != nil {
 		return nil, fmt.Errorf("opening an event loop: %w", err)
 	}
@@ -52,18 +49,20 @@ func newLoop(server *Server, interceptors []Interceptor) (*loop, error) {
 }
 
 func (l *loop) run() {
-	if err := l.poller.Polling(l.onEvent); !errors.Is(err, gneterrors.ErrEngineShutdown) {
+	if err := l.poller.Run(l.onEvent); err != nil {
 		// epoll_wait and kevent fail only on a descriptor or a buffer that is not theirs.
 		l.log.Panic("an event loop failed", zap.Error(err))
 	}
-	_ = l.poller.Close()
+	l.posting.Lock() // the poller stays open until stop has returned
+	defer l.posting.Unlock()
+	l.poller.Close()
 	l.pipe.Close()
 }
 
-func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
+func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) {
 	k := l.byDescriptor[fd]
 	if k == nil { // closed by an earlier event of this round
-		return nil
+		return
 	}
 	if fd != k.client.FD() {
 		k.broker.Notify(event, flags)
@@ -71,7 +70,6 @@ func (l *loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) err
 		k.conn.hungUp.Store(true)
 	}
 	k.pump()
-	return nil
 }
 
 func (l *loop) buffer() []byte {
@@ -88,7 +86,7 @@ func (l *loop) post(fn func()) {
 	l.posting.RLock()
 	defer l.posting.RUnlock()
 	if !l.stopped {
-		l.trigger(func(any) error { fn(); return nil })
+		l.checkWakeup(l.poller.Post(fn))
 	}
 }
 
@@ -107,15 +105,11 @@ func (l *loop) stop() {
 	l.posting.Lock()
 	defer l.posting.Unlock()
 	l.stopped = true
-	l.trigger(func(any) error {
-		l.posting.Lock() // the poller stays open until trigger has returned
-		defer l.posting.Unlock()
-		return gneterrors.ErrEngineShutdown
-	})
+	l.checkWakeup(l.poller.Stop())
 }
 
-func (l *loop) trigger(task queue.Func) {
-	if err := l.poller.Trigger(queue.HighPriority, task, nil); err != nil {
+func (l *loop) checkWakeup(err error) {
+	if err != nil {
 		l.log.Error("cannot wake an event loop", zap.Error(err))
 	}
 }
@@ -153,7 +147,7 @@ func (l *loop) attach(k *link, s *socket.Socket, detached socket.Detached) bool 
 		l.byDescriptor = append(l.byDescriptor, make([]*link, missing)...)
 	}
 	l.byDescriptor[s.FD()] = k
-	if err := l.poller.AddReadWrite(&netpoll.PollAttachment{FD: s.FD()}, true); err != nil {
+	if err := l.poller.Add(s); err != nil {
 		k.abort(reasonNoDescriptors, err)
 		return false
 	}
@@ -164,7 +158,7 @@ func (l *loop) forget(k *link) {
 	for _, s := range []*socket.Socket{&k.client, &k.broker} {
 		if s.IsOpen() {
 			// A close alone would leave it registered while a forked child has a copy.
-			_ = l.poller.Delete(s.FD())
+			_ = l.poller.Remove(s)
 			l.byDescriptor[s.FD()] = nil
 		}
 	}

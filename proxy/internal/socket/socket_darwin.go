@@ -23,9 +23,3 @@ func queuedForSending(fd int) (int, error) {
 func hangsUp(event netpoll.IOEvent, flags netpoll.IOFlags) bool {
 	return netpoll.IsErrorEvent(event, flags)
 }
-
-// Rearm has the poller report a socket again if it is still ready. Adding a
-// kqueue filter a second time evaluates it anew.
-func (s *Socket) Rearm(poller *netpoll.Poller) error {
-	return poller.AddReadWrite(&netpoll.PollAttachment{FD: s.fd}, true)
-}

@@ -27,8 +27,3 @@ func queuedForSending(fd int) (int, error) { return unix.IoctlGetInt(fd, unix.SI
 func hangsUp(event netpoll.IOEvent, flags netpoll.IOFlags) bool {
 	return event&unix.EPOLLRDHUP != 0 || netpoll.IsErrorEvent(event, flags)
 }
-
-// Rearm has the poller report a socket again if it is still ready.
-func (s *Socket) Rearm(poller *netpoll.Poller) error {
-	return poller.ModReadWrite(&netpoll.PollAttachment{FD: s.fd}, true)
-}
