@@ -31,6 +31,7 @@ type loopState struct {
 	exchanges exchangePool
 	produce   produceScan
 	topics    topicCache
+	burst     burst
 	traffic   traffic
 	now       time.Duration // when the bytes in hand were read
 }
@@ -51,6 +52,7 @@ type Conn struct {
 	local    *local       // set for a client in this process
 	auth     authentication
 	handlers []Handler // by interceptor; nil until opened
+	opened   uint64    // a bit for each of the first 64 handlers that is open
 	values   []any     // see Shared
 	memory   buffer.Account
 	usage    usage

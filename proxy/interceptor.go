@@ -5,8 +5,8 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 // An Interceptor takes part in the requests of some APIs. Every loop calls it,
 // so it must be safe for concurrent use.
 type Interceptor interface {
-	// Wants is asked about every request, so it must be cheap. Its answer may
-	// change while the server runs.
+	// Wants is asked about every request, so it must be cheap. Its answer may change while the server
+	// runs. Until Open, one answer serves for Produce requests that arrived together.
 	Wants(key kmsg.Key) Interest
 	// Open is called once for a connection, at the first request that is wanted.
 	Open(c *Conn) Handler

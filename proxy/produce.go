@@ -25,7 +25,7 @@ type Produce struct {
 // ProducePartition is one partition of a Produce request.
 type ProducePartition struct {
 	// Topic may be kept. From v13 on, a request has only TopicID, and Topic is
-	// empty unless Config.TopicName knows that id.
+	// empty unless Config.TopicName knows that id. Under cmd.Main, a program's own interceptors always have it.
 	Topic     string
 	TopicID   [16]byte
 	Partition int32

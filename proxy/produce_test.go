@@ -286,3 +286,32 @@ func TestScanningAndSelectingAllocateNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestRequestsThatArriveTogetherAreEachOfferedWhereTheyBelong(t *testing.T) {
+	transaction := produceTo(9, 100, "other")
+	transaction.TransactionID = new("watched")
+	for name, last := range map[string][]byte{
+		"its topic": write("mine"), "its topic among others": write("other", "mine"), "a transaction that it watches": requestFrame(1, transaction),
+		"another API": heartbeat(1, "g"), "topics that have not arrived": requestFrame(1, produceTo(9, 5000, "other", "mine"))[:2000],
+	} {
+		p := pick("mine")
+		p.expectOffered(newRig(t, pick("unrelated"), p), name, slices.Concat(write("other"), write("other"), last), 1)
+	}
+
+	// The first handler acts on the second request only.
+	for how, act := range map[string]func(*Conn, *Request, *picky){
+		"readdressed":          func(_ *Conn, r *Request, _ *picky) { r.Replace(produceTo(9, 100, "mine")) },
+		"opened and made busy": func(c *Conn, _ *Request, p *picky) { c.Handler(p); p.busy = true },
+	} {
+		p, seen := pick("mine"), 0
+		r := newRig(t, on(kmsg.Produce, Whole, func(c *Conn, r *Request) Verdict {
+			if seen++; seen == 2 {
+				act(c, r, p)
+			}
+			return Forward
+		}), p)
+		if r.clientSends(slices.Concat(write("other"), write("other"))); p.offers != 1 {
+			t.Errorf("%s: %d offers", how, p.offers)
+		}
+	}
+}

@@ -86,15 +86,23 @@ func (q *requests) readHeader() (header wire.RequestHeader, expectsReply bool, e
 // intercept offers the request to each interceptor in turn, from the one that last held it up.
 func (q *requests) intercept() Verdict {
 	c, key := q.current.conn, q.current.Key()
+	if q.fresh || key != kmsg.Produce {
+		q.fresh, c.shared.burst, c.shared.topics.last = false, burst{}, nil
+	}
+	skipped := c.shared.burst.skipped(c)
 	for interceptors := c.shared.interceptors; q.stage < len(interceptors); q.stage++ {
-		interest := interceptors[q.stage].Wants(key)
-		if interest == Ignore || key == kmsg.Produce && c.spares(q.stage) {
+		if skipped&(1<<q.stage) != 0 && c.opened&(1<<q.stage) == 0 {
+			continue
+		}
+		interest := c.interestOf(q.stage, key)
+		if interest == Ignore {
 			if interest = q.interest; interest == Ignore {
 				continue
 			}
 		}
 		switch verdict := q.offerToStage(interest); verdict {
 		case Forward:
+			skipped = c.shared.burst.skipped(c) // the handler may have changed the topic
 		case Bypass:
 			q.stage = len(interceptors)
 		default:
@@ -138,6 +146,7 @@ func (c *Conn) handler(stage int) Handler {
 		c.handlers = make([]Handler, len(c.shared.interceptors))
 	}
 	if c.handlers[stage] == nil {
+		c.opened |= 1 << stage
 		c.handlers[stage] = c.shared.interceptors[stage].Open(c)
 	}
 	return c.handlers[stage]

@@ -1,6 +1,10 @@
 package proxy
 
-import "penstock/internal/setting"
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/setting"
+)
 
 // A Selective interceptor is spared the Produce requests that name none of its
 // topics. It is still offered one whose topics cannot all be named yet, one that
@@ -27,6 +31,46 @@ type IdleHandler interface {
 	// Idle reports that the handler would forward, unchanged and unwatched, a Produce to topics
 	// outside the TopicSet. It is false while the connection has state that such a request concerns.
 	Idle() bool
+}
+
+// A burst is Produce requests that follow each other in one read. All had arrived when the
+// first was judged, so what an interceptor with no handler yet said of that one holds for the rest.
+type burst struct {
+	// ignored and spared have a bit for each stage, and spared is about topic alone.
+	ignored, spared uint64
+	topic           *knownTopic
+}
+
+// skipped gives the stages that need not be asked about the request in hand.
+func (b *burst) skipped(c *Conn) uint64 {
+	if b.spared != 0 && c.soleTopic() == b.topic {
+		return b.ignored | b.spared
+	}
+	return b.ignored
+}
+
+// soleTopic is nil unless the Produce in hand has one topic, and no transactional id.
+func (c *Conn) soleTopic() *knownTopic {
+	if scan := &c.shared.produce; scan.TransactionalID == nil && c.requests.current.Produce().Err == nil && len(scan.topics) == 1 {
+		return scan.topics[0]
+	}
+	return nil
+}
+
+// interestOf is a stage's interest in the request in hand.
+func (c *Conn) interestOf(stage int, key kmsg.Key) Interest {
+	interest, b := c.shared.interceptors[stage].Wants(key), &c.shared.burst
+	switch {
+	case key != kmsg.Produce:
+	case interest == Ignore:
+		b.ignored |= 1 << stage
+	case c.spares(stage):
+		if topic := c.soleTopic(); topic != nil && (b.spared == 0 || topic == b.topic) {
+			b.topic, b.spared = topic, b.spared|1<<stage
+		}
+		return Ignore
+	}
+	return interest
 }
 
 // spares reports whether the Produce in hand is of no concern to a stage.
@@ -58,6 +102,9 @@ type topicCache struct {
 	sets   []TopicSet // by stage, as last seen
 	// generation counts the changes to sets.
 	generation uint64
+	// last is the topic of lastID, which saves the lookups within a burst.
+	last   *knownTopic
+	lastID [16]byte
 }
 
 type knownTopic struct {
@@ -74,8 +121,10 @@ func (t *topicCache) byName(name []byte) (string, *knownTopic) {
 	return t.add(string(name))
 }
 
-// byID keeps nothing under the id, so it has no name that could go stale.
 func (t *topicCache) byID(id [16]byte) (string, *knownTopic) {
+	if t.last != nil && id == t.lastID {
+		return t.last.name, t.last
+	}
 	if t.nameOf == nil {
 		return "", nil
 	}
@@ -83,10 +132,12 @@ func (t *topicCache) byID(id [16]byte) (string, *knownTopic) {
 	if !named {
 		return "", nil
 	}
-	if topic := t.known[name]; topic != nil {
-		return topic.name, topic
+	topic := t.known[name]
+	if topic == nil {
+		name, topic = t.add(name)
 	}
-	return t.add(name)
+	t.last, t.lastID = topic, id
+	return name, topic
 }
 
 func (t *topicCache) add(name string) (string, *knownTopic) {

@@ -57,6 +57,7 @@ type stream struct {
 
 	unread  []byte // arrived while parked or busy
 	begun   uint64 // frames so far
+	fresh   bool   // set by each feed, for the side to clear
 	stopped bool
 }
 
@@ -94,7 +95,7 @@ func (s *stream) proceed() bool {
 
 // feed consumes as much of in as it may, and returns the rest.
 func (s *stream) feed(in []byte) []byte {
-	for !s.stopped {
+	for s.fresh = true; !s.stopped; {
 		switch {
 		case s.parked:
 			return in
