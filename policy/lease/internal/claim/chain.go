@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	_, _ proxy.Selective   = (*assigners)(nil), (*senders)(nil)
-	_, _ proxy.IdleHandler = (*assigner)(nil), (*sender)(nil)
+	_, _, _ proxy.Selective   = (*poolJoiners)(nil), (*assigners)(nil), (*senders)(nil)
+	_, _, _ proxy.IdleHandler = poolJoiner{}, (*assigner)(nil), (*sender)(nil)
 )
 
 // Around returns the chain, with the admission's interceptor in its middle.
@@ -29,12 +29,17 @@ type poolJoiners struct {
 	admission *admission.Interceptor
 }
 
+// Wants opens a handler at the handshake, so that it can say whether its connection may be a pool's.
 func (i *poolJoiners) Wants(key kmsg.Key) proxy.Interest {
-	if key == kmsg.Produce && len(i.manager.leases.Rules().ByClaimTopic) > 0 {
+	if key == kmsg.ApiVersions || key == kmsg.Produce && len(i.manager.leases.Rules().All) > 0 {
 		return proxy.Early
 	}
 	return proxy.Ignore
 }
+
+func (i *poolJoiners) ProduceTopics([]byte) proxy.TopicSet { return i }
+
+func (*poolJoiners) HasTopic(string) bool { return false }
 
 func (i *poolJoiners) Open(conn *proxy.Conn) proxy.Handler { return poolJoiner{conn, i.admission} }
 
@@ -49,6 +54,8 @@ func (j poolJoiner) Request(r *proxy.Request) proxy.Verdict {
 	}
 	return proxy.Forward
 }
+
+func (j poolJoiner) Idle() bool { return !pool.MayBelong(j.conn) }
 
 func (poolJoiner) Close() {}
 

@@ -24,8 +24,11 @@ const pooledVersion = 8
 // each request in flight. It names itself nowhere, but it asks for ApiVersions at
 // version 0. Other libraries that do so, such as aiokafka, write at another version.
 func Recognises(conn *proxy.Conn, r *proxy.Request) bool {
-	return conn.HandshakeVersion() == 0 && r.Key() == kmsg.Produce && r.Version() == pooledVersion
+	return MayBelong(conn) && r.Key() == kmsg.Produce && r.Version() == pooledVersion
 }
+
+// MayBelong is the part of Recognises that is known before any write.
+func MayBelong(conn *proxy.Conn) bool { return conn.HandshakeVersion() == 0 }
 
 // Set has the pools that are connected to this proxy. The zero value is empty.
 type Set struct {
