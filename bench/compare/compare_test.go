@@ -25,7 +25,7 @@ func mustSelect(t *testing.T, list string) []row {
 	return rows
 }
 
-func TestRowsAreJudgedByTheRatioOfMedians(t *testing.T) {
+func TestRowsAreJudgedByTheMedianOfTheirRoundsRatios(t *testing.T) {
 	rows := mustSelect(t, "small,large,latency,lease-small,allocs-small")
 	small, large, single := rows[0].work, rows[1].work, rows[2].work
 	cpu := func(millis ...int64) (rounds []sample) {
@@ -42,7 +42,7 @@ func TestRowsAreJudgedByTheRatioOfMedians(t *testing.T) {
 		return rounds
 	}
 	all := samples{
-		{small, direct}: cpu(0, 0, 0, 0), {small, haproxy}: cpu(4, 90, 3, 4), {small, penstock}: cpu(6, 4, 1, 7), {small, leased}: cpu(7, 7, 7, 7),
+		{small, direct}: cpu(0, 0, 0, 0), {small, haproxy}: cpu(4, 4, 8, 8), {small, penstock}: cpu(5, 5, 5, 10), {small, leased}: cpu(7, 7, 7, 7),
 		{small.toCount(), full}: cpu(1),
 		{large, direct}:         cpu(0, 0, 0, 0), {large, haproxy}: cpu(100, 100, 100, 100), {large, penstock}: cpu(91, 91, 91, 91),
 		{single, direct}: latency(10, 20, 30, 40), {single, haproxy}: latency(30, 40, 50, 60), {single, penstock}: latency(31, 41, 51, 61),
@@ -50,10 +50,10 @@ func TestRowsAreJudgedByTheRatioOfMedians(t *testing.T) {
 	found := newReport(options{rows: rows, rounds: 4}, lab.Machine{}, all)
 	page := strings.Join(strings.Fields(found.markdown()), " ")
 	for _, want := range []string{
-		"| 5.00 µs (1.00 to 7.00) | HAProxy 4.00 µs (3.00 to 90.0) | 1.250× | 1.25× | met |",
+		"| 5.00 µs (5.00 to 10.0) | HAProxy 6.00 µs (4.00 to 8.00) | 1.250× | 1.25× | met |",
 		"| 182 ms | HAProxy 200 ms | 0.910× | 0.9× | missed |",
 		"| 21.0 µs | HAProxy 20.0 µs | 1.050× | 1.1× | met |",
-		"| 7.00 µs | no lease 5.00 µs (1.00 to 7.00) | 1.400× | 1.2× | missed |",
+		"| 7.00 µs | no lease 5.00 µs (5.00 to 10.0) | 1.400× | 1.2× | missed |",
 		"| 0.300 | | | 0.01 | missed |",
 	} {
 		if !strings.Contains(page, want) {
@@ -88,7 +88,7 @@ func TestOnlyATargetOfNoCostIsExcusedByNoise(t *testing.T) {
 	} {
 		r := mustSelect(t, c.row)[0]
 		subject := trial{r.work, r.subject}
-		all := samples{{r.work, r.baseline}: {{Requests: 1, CPUNanos: 100}}}
+		all := samples{{r.work, r.baseline}: slices.Repeat([]sample{{Requests: 1, CPUNanos: 100}}, len(c.rounds))}
 		for _, cost := range c.rounds {
 			all[subject] = append(all[subject], sample{Requests: 1, CPUNanos: cost, Allocations: float64(cost)})
 		}

@@ -36,7 +36,23 @@ func (s sample) heapKiB() float64               { return s.HeapBytes / 1024 }
 // samples holds each trial's samples in the order of the rounds.
 type samples map[trial][]sample
 
-func (all samples) spread(t trial, m metric) figure.Spread {
+func (all samples) spread(t trial, m metric) figure.Spread { return figure.SpreadOf(all.values(t, m)) }
+
+// ratio compares two trials round by round. A virtual machine changes its speed from one minute
+// to the next, so their own medians may come from different speeds.
+func (all samples) ratio(subject, baseline trial, m metric) figure.Spread {
+	var ratios []float64
+	measured := all.values(subject, m)
+	for round, reference := range all.values(baseline, m) {
+		if reference > 0 {
+			ratios = append(ratios, measured[round]/reference)
+		}
+	}
+	return figure.SpreadOf(ratios)
+}
+
+// values has a figure for each round.
+func (all samples) values(t trial, m metric) []float64 {
 	values := make([]float64, len(all[t]))
 	for round, s := range all[t] {
 		values[round] = m.of(s)
@@ -44,7 +60,7 @@ func (all samples) spread(t trial, m metric) figure.Spread {
 			values[round] -= m.of(all[trial{t.work, direct}][round])
 		}
 	}
-	return figure.SpreadOf(values)
+	return values
 }
 
 type verdict string
@@ -86,8 +102,8 @@ func (all samples) judge(r row) finding {
 			f.Verdict = unclear
 			return f
 		}
-		f.Ratio = f.Measured.Median / f.Reference.Median
-		judged, best = f.Ratio, f.Measured.Min/f.Reference.Median
+		ratio := all.ratio(trial{r.work, r.subject}, trial{r.work, r.baseline}, r.metric)
+		f.Ratio, judged, best = ratio.Median, ratio.Median, ratio.Min
 	}
 	if judged <= r.limit {
 		f.Verdict = met

@@ -23,9 +23,8 @@ func plotForwarding(rows []row, all samples) (figure.Plot, error) {
 			continue
 		}
 		plot.Rows = append(plot.Rows, strings.TrimPrefix(r.name, "tuned-"))
-		unit := all.spread(trial{r.work, haproxy}, r.metric).Median
 		for i, c := range contenders {
-			plot.Values[i] = append(plot.Values[i], all.spread(trial{r.work, c}, r.metric).Median/unit)
+			plot.Values[i] = append(plot.Values[i], all.ratio(trial{r.work, c}, trial{r.work, haproxy}, r.metric).Median)
 		}
 	}
 	if len(plot.Rows) == 0 {

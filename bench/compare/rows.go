@@ -74,7 +74,7 @@ type metric struct {
 	added      bool // less the same figure of the round's direct trial
 }
 
-// row is one target. With a baseline the limit is on the ratio of the medians, and without one on the median itself.
+// row is one target. With a baseline the limit is on the median of the rounds' ratios, and without one on the median itself.
 type row struct {
 	name              string
 	work              work
