@@ -20,7 +20,7 @@ const (
 )
 
 // Demonstrate holds the sample's lease and group through the proxy until ctx
-// ends. It sends one rival after each, and tells what became of it, so that the
+// ends. It sends a second client after each, and tells what became of it, so that the
 // policies can be seen with no client installed. tell is called from several
 // goroutines.
 func Demonstrate(ctx context.Context, proxy string, tell func(string)) error {
@@ -69,12 +69,12 @@ func holdLease(ctx context.Context, connect connector, tell func(string)) error 
 			if !challenged {
 				challenged = true
 				challenge(ctx, "producer on "+demoTopic, tell, kerr.PolicyViolation, func(ctx context.Context) error {
-					rival, err := connect("demo-rival", kgo.DisableIdempotentWrite())
+					second, err := connect("demo-rival", kgo.DisableIdempotentWrite())
 					if err != nil {
 						return err
 					}
-					defer rival.Close()
-					return rival.ProduceSync(ctx, kgo.StringRecord("a rival's entry")).FirstErr()
+					defer second.Close()
+					return second.ProduceSync(ctx, kgo.StringRecord("a rival's entry")).FirstErr()
 				})
 			}
 		}
@@ -100,27 +100,27 @@ func holdGroup(ctx context.Context, connect connector, tell func(string)) error 
 		}
 		challenged = true
 		challenge(ctx, "member of "+demoGroup, tell, kerr.GroupMaxSizeReached, func(ctx context.Context) error {
-			rival, err := connect("demo-rival", inGroup...)
+			second, err := connect("demo-rival", inGroup...)
 			if err != nil {
 				return err
 			}
-			defer rival.Close()
-			return rival.PollFetches(ctx).Err()
+			defer second.Close()
+			return second.PollFetches(ctx).Err()
 		})
 	}
 	return nil
 }
 
-func challenge(ctx context.Context, rival string, tell func(string), refusal *kerr.Error, try func(context.Context) error) {
+func challenge(ctx context.Context, kind string, tell func(string), refusal *kerr.Error, try func(context.Context) error) {
 	limited, cancel := context.WithTimeout(ctx, rivalTimeout)
 	defer cancel()
 	switch err := try(limited); {
 	case ctx.Err() != nil:
 	case errors.Is(err, refusal):
-		tell(fmt.Sprintf("A second %s just tried, and was refused with %s.", rival, refusal.Message))
+		tell(fmt.Sprintf("A second %s just tried, and was refused with %s.", kind, refusal.Message))
 	case err == nil:
-		tell(fmt.Sprintf("A second %s just tried, and got in.", rival))
+		tell(fmt.Sprintf("A second %s just tried, and got in.", kind))
 	default:
-		tell(fmt.Sprintf("A second %s just tried, and failed: %v", rival, err))
+		tell(fmt.Sprintf("A second %s just tried, and failed: %v", kind, err))
 	}
 }
