@@ -79,11 +79,12 @@ func sources(t *testing.T) map[string]*ast.File {
 	t.Helper()
 	project, files := os.DirFS("../.."), map[string]*ast.File{}
 	err := fs.WalkDir(project, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || name == "." {
+		switch {
+		case err != nil || name == ".":
 			return err
-		} else if entry.IsDir() && strings.HasPrefix(entry.Name(), ".") {
+		case entry.IsDir() && strings.HasPrefix(entry.Name(), "."):
 			return fs.SkipDir
-		} else if path.Ext(name) != ".go" {
+		case path.Ext(name) != ".go":
 			return nil
 		}
 		text, err := fs.ReadFile(project, name)
