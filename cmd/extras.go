@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"penstock/feature"
 	"penstock/internal/gate"
 	"penstock/policy/rules"
@@ -43,13 +41,19 @@ func withTopicNames(f feature.Feature) feature.Feature {
 	}
 	f.New = func(host *feature.Host) feature.Instance {
 		instance := newInstance(host)
-		own := instance.Interceptors
-		wanted := func() bool {
-			return slices.ContainsFunc(own, func(i proxy.Interceptor) bool { return i.Wants(kmsg.Produce) != proxy.Ignore })
+		if len(instance.Interceptors) > 0 {
+			// It does not go by their Wants, which may change between its turn and theirs.
+			names := gate.FilterWrites(host.Cluster, func() bool { return true }, func(string) gate.Refusal { return gate.Refusal{} })
+			instance.Interceptors = append([]proxy.Interceptor{&whenUnnamed{names}}, instance.Interceptors...)
 		}
-		names := gate.FilterWrites(host.Cluster, wanted, func(string) gate.Refusal { return gate.Refusal{} })
-		instance.Interceptors = append([]proxy.Interceptor{names}, own...)
 		return instance
 	}
 	return f
 }
+
+// whenUnnamed has no topics, and so is offered only a Produce whose topics cannot all be named yet.
+type whenUnnamed struct{ proxy.Interceptor }
+
+func (w *whenUnnamed) ProduceTopics([]byte) proxy.TopicSet { return w }
+
+func (*whenUnnamed) HasTopic(string) bool { return false }
