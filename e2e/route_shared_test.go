@@ -78,7 +78,7 @@ func TestARouteCountsFromZeroAndShowsItsLagBehindAnOpenTransaction(t *testing.T)
 	source, out, p := s.Topic("in", 1), s.Topic("out", 1), s.StartProxy(copyRoute)
 	_, metrics := p.HTTP(http.MethodGet, "/metrics", "")
 	for _, series := range []string{
-		`records_total{route="%s",rule="rule-1"}`, `unrouted_records_total{outcome="ignored",route="%s"}`, `unrouted_records_total{outcome="rolled_back",route="%s"}`,
+		`records_total{route="%s",rule="rule-1"}`, `unrouted_records_total{fate="ignored",route="%s"}`, `unrouted_records_total{fate="rolled_back",route="%s"}`,
 		`failures_total{kind="sink",route="%s"}`, `skipped_offsets_total{route="%s"}`,
 	} {
 		if line := fmt.Sprintf("penstock_route_"+series+" 0\n", s.Name("route")); !strings.Contains(metrics, line) {
