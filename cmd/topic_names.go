@@ -18,16 +18,15 @@ func withTopicNames(f feature.Feature) feature.Feature {
 		if len(instance.Interceptors) > 0 {
 			// It does not go by their Wants, which may change between its turn and theirs.
 			names := gate.FilterWrites(host.Cluster, func() bool { return true }, func(string) gate.Refusal { return gate.Refusal{} })
-			instance.Interceptors = append([]proxy.Interceptor{&whenUnnamed{names}}, instance.Interceptors...)
+			instance.Interceptors = append([]proxy.Interceptor{&whenUnnamed{Interceptor: names}}, instance.Interceptors...)
 		}
 		return instance
 	}
 	return f
 }
 
-// whenUnnamed has no topics, and so is offered only a Produce whose topics cannot all be named yet.
-type whenUnnamed struct{ proxy.Interceptor }
-
-func (w *whenUnnamed) ProduceTopics([]byte) proxy.TopicSet { return w }
-
-func (*whenUnnamed) HasTopic(string) bool { return false }
+// whenUnnamed is offered only a Produce whose topics cannot all be named yet.
+type whenUnnamed struct {
+	proxy.Interceptor
+	gate.NoTopics
+}

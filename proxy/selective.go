@@ -11,14 +11,14 @@ import (
 // it has parked, and all while its handler is open and not Idle.
 type Selective interface {
 	Interceptor
-	// ProduceTopics is asked about every Produce that is wanted, so it must be
+	// ProduceTopics may be asked about every Produce that is wanted, so it must be
 	// cheap. nil stands for all topics. transactionalID is the request's, if it has one.
 	ProduceTopics(transactionalID []byte) TopicSet
 }
 
-// A TopicSet is a pointer to something that never changes, such as compiled
+// A TopicSet is comparable and never changes, such as a pointer to compiled
 // rules. The proxy remembers its answers for as long as ProduceTopics returns the
-// same pointer, so a change takes effect with the next request, and nobody has to announce it.
+// same value, so a change takes effect with the next request, and nobody has to announce it.
 type TopicSet interface {
 	// HasTopic must depend on nothing but the set and the name.
 	HasTopic(name string) bool

@@ -18,13 +18,14 @@ var (
 // Around returns the chain, with the admission's interceptor in its middle.
 func (m *Manager) Around(middle *admission.Interceptor) []proxy.Interceptor {
 	first := &assigners{manager: m, admission: middle}
-	first.senders = &senders{m, first}
-	return []proxy.Interceptor{&poolJoiners{m, middle}, first, middle, first.senders}
+	first.senders = &senders{manager: m, assigners: first}
+	return []proxy.Interceptor{&poolJoiners{manager: m, admission: middle}, first, middle, first.senders}
 }
 
 // poolJoiners has a pool's connection join its pool at its first write to any topic. It is then
 // never idle, so the admission sees those writes too, which tell a pool from copies of a program.
 type poolJoiners struct {
+	gate.NoTopics
 	manager   *Manager
 	admission *admission.Interceptor
 }
@@ -36,10 +37,6 @@ func (i *poolJoiners) Wants(key kmsg.Key) proxy.Interest {
 	}
 	return proxy.Ignore
 }
-
-func (i *poolJoiners) ProduceTopics([]byte) proxy.TopicSet { return i }
-
-func (*poolJoiners) HasTopic(string) bool { return false }
 
 func (i *poolJoiners) Open(conn *proxy.Conn) proxy.Handler { return poolJoiner{conn, i.admission} }
 
@@ -93,7 +90,9 @@ func (i *assigners) Open(conn *proxy.Conn) proxy.Handler {
 	}
 }
 
+// senders has no topics. An assigner opens its sender, which then stops being idle.
 type senders struct {
+	gate.NoTopics
 	manager   *Manager
 	assigners *assigners
 }
@@ -105,11 +104,6 @@ func (i *senders) Wants(key kmsg.Key) proxy.Interest {
 	}
 	return proxy.Ignore
 }
-
-// ProduceTopics names none. An assigner opens its sender, which then stops being idle.
-func (i *senders) ProduceTopics([]byte) proxy.TopicSet { return i }
-
-func (*senders) HasTopic(string) bool { return false }
 
 func (i *senders) Open(conn *proxy.Conn) proxy.Handler {
 	a := conn.Handler(i.assigners).(*assigner) // the chain has both
