@@ -25,7 +25,7 @@ type Feature struct {
 	// NewSettings returns an empty value for the config file to be decoded into.
 	NewSettings func() Settings
 	// New is called even if the config has none of the feature's keys, so that a
-	// reload can turn it on under live connections. It must do no I/O.
+	// reload can turn it on under live connections. It must do no I/O. The control log runs only afterwards.
 	New func(*Host) Instance
 	// Commands are added to the command line. Package cli helps them to call the instance's routes.
 	Commands func(Loader) []*cobra.Command

@@ -26,7 +26,7 @@ type rollout struct {
 
 func newRollout(t *testing.T, adjust ...func(*control.Config)) *rollout {
 	kafka := testkit.Kafka(t, kfake.NumBrokers(1), kfake.SeedTopics(1, "ledger", "plain", "table"))
-	r := &rollout{t: t, ahead: testkit.NewNode(t, kafka, adjust...), behind: testkit.NewNode(t, kafka)}
+	r := &rollout{t: t, ahead: testkit.NewNode(t, kafka, adjust...), behind: testkit.NewNode(t, kafka).Start()}
 	r.aheadsPolicies = []control.Scope{
 		{Kind: control.RestrictedTopic, Pattern: "led*"}, {Kind: control.Group, Pattern: "billing"}, {Kind: control.OwnedTopic, Pattern: "table"},
 	}

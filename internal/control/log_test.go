@@ -71,13 +71,13 @@ func TestWithNoPolicyNothingIsCreatedUntilAReloadBringsOne(t *testing.T) {
 		}
 		return nil, nil, false
 	})
-	n := testkit.NewNode(t, kafka)
+	n := testkit.NewNode(t, kafka).Start()
 	testkit.Eventually(t, "several looks for the topic", func() bool { return looks.Load() > 3 })
 	if others.Load() != 0 || n.Control.Ready() != nil || n.Cluster.Owns(topic) {
 		t.Fatalf("%d other requests, ready: %v, guarded: %v", others.Load(), n.Control.Ready(), n.Cluster.Owns(topic))
 	}
 
-	watcher := testkit.NewNode(t, kafka)
+	watcher := testkit.NewNode(t, kafka).Start()
 	id := n.Join()
 	testkit.Eventually(t, "a proxy with no policy to see the member", func() bool { return watcher.Control.Status().PoliciesDiffer })
 	if live := watcher.Control.Status().Proxies; len(live) != 1 || live[0].ID != id || !watcher.Cluster.Owns(topic) {
@@ -92,7 +92,7 @@ func TestRacingProxiesLoseNoUpdate(t *testing.T) {
 	kafka := testkit.Kafka(t)
 	var nodes []*testkit.Node
 	for range 3 {
-		n := testkit.NewNode(t, kafka, patient)
+		n := testkit.NewNode(t, kafka, patient).Start()
 		n.Control.Configure(control.Policy{Fingerprint: "[]"}) // all race to create the topic
 		nodes = append(nodes, n)
 	}
@@ -224,7 +224,7 @@ func TestACutOffProxyStopsBeforeItIsExpiredAndComesBackAsAnother(t *testing.T) {
 func TestAnOutageOfTheClusterCostsNobodyWhatItHolds(t *testing.T) {
 	t.Parallel()
 	kafka := testkit.Kafka(t)
-	n := testkit.NewNode(t, kafka)
+	n := testkit.NewNode(t, kafka).Start()
 	n.Cut()
 	n.Control.Configure(control.Policy{Fingerprint: "[]"})
 	awaitUnready(t, n, "cut this node off")

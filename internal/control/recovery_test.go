@@ -56,7 +56,7 @@ func TestLateAndLaggingProxiesLoadATrimmedLog(t *testing.T) {
 	})
 	laggard.Mend()
 	want := maps.Collect(synced(t, writer).Range(""))
-	for _, n := range []*testkit.Node{laggard, testkit.NewNode(t, fake)} {
+	for _, n := range []*testkit.Node{laggard, testkit.NewNode(t, fake).Start()} {
 		testkit.Eventually(t, "the log to load", func() bool { return n.Control.State().Len() == len(want) })
 		n.Join()
 		if !cmp.Equal(want, maps.Collect(synced(t, n).Range(""))) {
@@ -72,7 +72,7 @@ func TestAGapIsNeverSkipped(t *testing.T) {
 	first.Join()
 	first.Stop()
 	trimAll(t, fake)
-	late := testkit.NewNode(t, fake)
+	late := testkit.NewNode(t, fake).Start()
 	late.Control.Configure(control.Policy{Fingerprint: "f"})
 	awaitUnready(t, late, "no snapshot covers what came before")
 }
@@ -105,7 +105,7 @@ func TestANewerRecordStopsEveryProxyUntilTheTopicIsMadeAgain(t *testing.T) {
 	if err := client.ProduceSync(testkit.Context(t), &kgo.Record{Topic: topic, Value: []byte(`{"format":2}`)}).FirstErr(); err != nil {
 		t.Fatal(err)
 	}
-	late := testkit.NewNode(t, fake)
+	late := testkit.NewNode(t, fake).Start()
 	late.Control.Configure(control.Policy{Fingerprint: "[]"})
 	awaitUnready(t, running, "format 2")
 	awaitUnready(t, late, "upgrade this proxy")
@@ -165,6 +165,7 @@ func TestAProxyWithOnlyRunTimePoliciesWritesThemBack(t *testing.T) {
 	t.Parallel()
 	n := testkit.NewNode(t, testkit.Kafka(t))
 	n.Control.OnChange(func(change control.Change) { n.Control.SetRuntimePolicies("test", change.State.HasPrefix("rule")) })
+	n.Start()
 	if err := n.Control.Edit(testkit.Context(t), func(control.ProxyID, *control.State) (control.Command, error) { return put("rule", "v"), nil }); err != nil {
 		t.Fatal(err)
 	}
@@ -218,7 +219,7 @@ func TestAChangedRetentionThatCannotBeSetBackIsReported(t *testing.T) {
 
 func TestATopicThatWouldExpireIsNotTakenOver(t *testing.T) {
 	t.Parallel()
-	n := testkit.NewNode(t, testkit.Kafka(t, kfake.SeedTopics(1, topic)))
+	n := testkit.NewNode(t, testkit.Kafka(t, kfake.SeedTopics(1, topic))).Start()
 	n.Control.Configure(control.Policy{Fingerprint: "f"})
 	awaitUnready(t, n, "retention.ms is 604800000 and must be -1")
 	if end := offset(t, n, kafka.HighWatermark); end != 0 {

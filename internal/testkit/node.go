@@ -32,13 +32,17 @@ type Node struct {
 	brokers []string
 	// stops run in reverse, so features end before the control log does.
 	stops []func()
+	// started ends when the control log may run.
+	started context.Context
+	start   context.CancelFunc
 
 	mu    sync.Mutex
 	cut   bool
 	conns []net.Conn
 }
 
-// NewNode starts a node that has no policy yet, and runs jobs.
+// NewNode makes a node that has no policy yet, and runs jobs. As in a proxy, its control log
+// runs only once the features are made: from the first call of Start, Join or Serve.
 func NewNode(t testing.TB, fake *kfake.Cluster, adjust ...func(*control.Config)) *Node {
 	t.Helper()
 	n := &Node{
@@ -56,8 +60,22 @@ func NewNode(t testing.TB, fake *kfake.Cluster, adjust ...func(*control.Config))
 		fn(&config)
 	}
 	n.Control = control.New(config)
-	n.Go(n.Control.Run)
+	n.started, n.start = context.WithCancel(context.Background())
+	n.Go(func(ctx context.Context) error {
+		select {
+		case <-n.started.Done():
+			return n.Control.Run(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	})
 	t.Cleanup(n.Stop)
+	return n
+}
+
+// Start has the node follow the control log. A second call does nothing.
+func (n *Node) Start() *Node {
+	n.start()
 	return n
 }
 
@@ -65,6 +83,7 @@ func NewNode(t testing.TB, fake *kfake.Cluster, adjust ...func(*control.Config))
 func (n *Node) Join(governs ...control.Scope) (id control.ProxyID) {
 	n.t.Helper()
 	n.Control.Configure(control.Policy{Fingerprint: fmt.Sprint(governs), Governs: governs})
+	n.Start()
 	Eventually(n.t, "the node to join the control log", func() (ok bool) {
 		id, ok = n.Control.Self()
 		return ok

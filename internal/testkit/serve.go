@@ -9,6 +9,7 @@ import (
 // returns its bootstrap address.
 func (n *Node) Serve(interceptors ...proxy.Interceptor) string {
 	n.t.Helper()
+	n.Start()
 	server, err := proxy.Start(proxy.Config{
 		Listen: "127.0.0.1:0", Advertise: "127.0.0.1", Upstream: n.brokers, Logger: n.Logger, TopicName: n.Cluster.TopicName,
 		Interceptors: append([]proxy.Interceptor{gate.Guard(n.Cluster), n.Control.Guard()}, interceptors...),

@@ -43,7 +43,7 @@ type Snapshot struct {
 
 // Catalog follows the config and the control log.
 type Catalog struct {
-	// ValidateQueue does for the keys of a queue what Rule.Validate does for the rest. Set it before Configure.
+	// ValidateQueue does for the keys of a queue what Rule.Validate does for the rest. Set it while features are made.
 	ValidateQueue func(rule *subscriptions.Rule, earlier subscriptions.Config) error
 	// Replaced is sent after each new Snapshot, for one receiver.
 	Replaced wake.Signal
@@ -118,8 +118,12 @@ func (c *Catalog) replace(configured subscriptions.Config) {
 	c.Replaced.Send()
 }
 
-// Follow has fn called with each new Snapshot. Call it before Configure. fn must not wait.
-func (c *Catalog) Follow(fn func(*Snapshot)) { c.followers = append(c.followers, fn) }
+// Follow has fn called with each later Snapshot. fn must not wait.
+func (c *Catalog) Follow(fn func(*Snapshot)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.followers = append(c.followers, fn)
+}
 
 // Current gives the rules in force.
 func (c *Catalog) Current() *Snapshot { return c.current.Load() }
