@@ -11,9 +11,9 @@ FLAGS ?=
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-# Kafka 3 has neither share groups nor the finished KIP-848 protocol, which the races mix in.
+# Kafka 3 has no share groups, no check for a misrouted client, and no finished KIP-848 protocol, which the races mix in.
 # The last name is a test of Kafka 4's own group coordinator, with no proxy in it.
-KAFKA_4_ONLY := KIP848|TestStreamsProtocol|TestShare(Group|Fetch)|TestExclusiveGroupAdmitsOneOfARace|TestKafkaRebalancesWhenAnID
+KAFKA_4_ONLY := KIP848|TestAWrongGuess|TestStreamsProtocol|TestShare(Group|Fetch)|TestExclusiveGroupAdmitsOneOfARace|TestKafkaRebalancesWhenAnID
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
 .DEFAULT_GOAL := help

@@ -9,7 +9,11 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/e2e/client"
 	"penstock/e2e/harness"
@@ -126,6 +130,41 @@ func TestOnePortServesEveryBrokerBySNI(t *testing.T) {
 		p.Start()
 		trip.check(t, "after a restart")
 	})
+}
+
+// A client that names the broker it wants is told by any other to start over, which can kill Java's consumer.
+func TestAWrongGuessAtABrokerDoesNotMakeAClientStartOver(t *testing.T) {
+	s := suite.BeginSecured(t)
+	both := s.Brokers(harness.LoginListener)
+	first, _, _ := strings.Cut(both, ",")
+	setup := securedSetup{listener: harness.LoginListener, rest: "sni: {broker_host: 'b{id}.penstock.test'}"}
+	p := s.StartProxy(strings.Replace(setup.yaml(s), both, first, 1))
+	cluster, err := s.Admin.BrokerMetadata(s.Context())
+	harness.Must(t, err)
+	user := trustedUser(s, "app", "PLAIN")
+	settings := client.Conn{TLS: &client.TLS{CA: s.CA}, LoopbackNames: []string{"b2.penstock.test"}}
+	greetSecond := func(clusterID string) error {
+		w := s.DialWith(settings, strings.Replace(p.Addr, "127.0.0.1", "b2.penstock.test", 1))
+		w.Ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: user.Mechanism})
+		w.Ask(&kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: []byte("\x00" + user.Username + "\x00" + user.Password)})
+		greeting := &kmsg.ApiVersionsRequest{Version: 5, ClientSoftwareName: "wire", ClientSoftwareVersion: "1", ClusterID: &clusterID, NodeID: 2}
+		harness.Must(t, w.Send(greeting))
+		reply := &kmsg.ApiVersionsResponse{Version: greeting.Version}
+		if _, err := w.Receive(reply); err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(reply.ErrorCode)
+	}
+
+	if err := greetSecond(cluster.Cluster); !errors.Is(err, syscall.ECONNRESET) {
+		t.Fatalf("at the wrong broker, the client got %v, and no reset", err)
+	}
+	if err := greetSecond(cluster.Cluster); err != nil {
+		t.Errorf("at its next attempt, the client got %v", err)
+	}
+	if err := greetSecond("another-cluster"); !errors.Is(err, kerr.RebootstrapRequired) {
+		t.Errorf("a client that wants another cluster got %v", err)
+	}
 }
 
 func TestEveryMechanismPassesThroughAndNamesItsPrincipal(t *testing.T) {

@@ -3,6 +3,7 @@ package proxy
 import (
 	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/proxy/internal/brokers"
@@ -22,19 +23,41 @@ type brokerCheck struct {
 
 // judge runs before the interceptors, until it has once returned Forward.
 func (b *brokerCheck) judge(r *Request) Verdict {
-	if !b.asked {
-		b.asked = true
-		r.conn.Ask(brokers.ListRequest(), func(reply kmsg.Response) {
-			b.directory.LearnAll(brokers.Listed(reply))
-			b.learned = true
-		})
-	}
-	if !b.learned {
+	if b.ask(r.conn); !b.learned {
 		return Park
 	}
 	if address, _ := b.directory.Address(r.conn.node); address != r.conn.upstream {
-		return r.stream.fail(reasonWrongBroker, fmt.Errorf("the address of broker %d was not known when the client connected", r.conn.node))
+		return turnAway(r.conn)
 	}
 	r.conn.check = nil
 	return Forward
+}
+
+// judgeVersions withholds a broker's answer that it is not the one that the client
+// named (KIP-1242), since the guess was the proxy's. The client would drop all its
+// connections, and Java's consumer throws if another has a reply waiting. If it is
+// the client that is wrong, its next attempt is told so.
+func (b *brokerCheck) judgeVersions(r *Reply) Verdict {
+	if versionsErrorCode(r) != kerr.RebootstrapRequired.Code {
+		return Forward
+	}
+	b.ask(r.conn)
+	r.conn.replies.out.Abandon() // a later reply would be out of turn
+	return turnAway(r.conn)
+}
+
+func (b *brokerCheck) ask(c *Conn) {
+	if b.asked {
+		return
+	}
+	b.asked = true
+	c.Ask(brokers.ListRequest(), func(reply kmsg.Response) {
+		b.directory.LearnAll(brokers.Listed(reply))
+		b.learned = true
+	})
+}
+
+// turnAway ends the connection once the list of brokers has come.
+func turnAway(c *Conn) Verdict {
+	return c.requests.stream.fail(reasonWrongBroker, fmt.Errorf("the address of broker %d was not known when the client connected", c.node))
 }

@@ -44,6 +44,11 @@ func (p *replies) judge() (verdict Verdict) {
 	if e.asker != nil {
 		return p.deliverToAsker()
 	}
+	if c.check != nil && e.key == kmsg.ApiVersions {
+		if verdict := c.check.judgeVersions(r); verdict != Forward {
+			return verdict
+		}
+	}
 	return p.intercept()
 }
 

@@ -1,9 +1,9 @@
 package proxy
 
 import (
-	"encoding/binary"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -38,8 +38,11 @@ func (versionCap) Request(r *Request) Verdict {
 	return r.answer(reply)
 }
 
+// versionsErrorCode reads the one field that every ApiVersions reply begins with.
+func versionsErrorCode(r *Reply) int16 { return (&kbin.Reader{Src: r.Body()}).Int16() }
+
 func capVersions(r *Reply) Verdict {
-	if body := r.Body(); len(body) >= 2 && int16(binary.BigEndian.Uint16(body)) == kerr.UnsupportedVersion.Code {
+	if versionsErrorCode(r) == kerr.UnsupportedVersion.Code {
 		return Forward // a v0 body, whatever was asked, which offers less than was asked
 	}
 	r.conn.handshake = r.Version()

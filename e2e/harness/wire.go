@@ -16,17 +16,23 @@ import (
 	"penstock/wire/records"
 )
 
-// Wire is one plain connection with no client library on it: requests go out at the version that they carry,
+// Wire is one connection with no client library on it: requests go out at the version that they carry,
 // and nothing is read until asked for. One goroutine may send while another receives.
 type Wire struct {
 	s    *Scenario
 	conn net.Conn
 }
 
-// Dial opens a Wire, which closes when the test ends.
+// Dial opens a plain Wire, which closes when the test ends.
 func (s *Scenario) Dial(addr string) *Wire {
 	s.t.Helper()
-	conn, err := net.Dial("tcp", addr)
+	return s.DialWith(client.Conn{}, addr)
+}
+
+// DialWith is Dial with a client's TLS settings and host names. It does not log in.
+func (s *Scenario) DialWith(settings client.Conn, addr string) *Wire {
+	s.t.Helper()
+	conn, err := settings.Dial(s.Context(), "tcp", addr)
 	Must(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return &Wire{s, conn}
