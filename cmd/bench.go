@@ -145,7 +145,7 @@ func (o *benchOptions) loadSecurity() error {
 	if mistake, ok := errors.AsType[*setting.Error](err); ok {
 		return fmt.Errorf("%s: %s", flagFor(mistake.Path), mistake.Problem)
 	}
-	o.config.TLS, o.config.SASL = upstream.OwnTLS(), upstream.Mechanism()
+	o.config.TLS, o.config.SASL = upstream.OwnTLS(), upstream.Identity.SASL.Login()
 	return err
 }
 

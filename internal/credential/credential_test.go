@@ -167,18 +167,18 @@ func TestSASLSettingsMustFitTheMechanism(t *testing.T) {
 		"token_url: use https":               {Mechanism: "OAUTHBEARER", ClientCredentials: &ClientCredentials{TokenURL: "http://issuer.example/token"}},
 		"with no user or password":           {Mechanism: "OAUTHBEARER", ClientCredentials: &ClientCredentials{TokenURL: "https://a:b@issuer.example/"}},
 	} {
-		wantError(t, login.load(files{}.read), want)
+		wantError(t, login.Load(files{}.read), want)
 	}
 }
 
 func firstMessage(t *testing.T, login *SASL, known files) (string, error) {
 	t.Helper()
 	if known != nil {
-		if err := login.load(known.read); err != nil {
+		if err := login.Load(known.read); err != nil {
 			t.Fatal(err)
 		}
 	}
-	_, message, err := mechanism(func() *SASL { return login }).Authenticate(t.Context(), "broker")
+	_, message, err := login.Login().Authenticate(t.Context(), "broker")
 	return string(message), err
 }
 

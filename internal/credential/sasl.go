@@ -18,7 +18,7 @@ const (
 	mechanismOAuth    = "OAUTHBEARER"
 )
 
-// SASL is how the proxy's own client logs in.
+// SASL is how the proxy logs in to a broker, as itself or for a client.
 type SASL struct {
 	Mechanism         string             `yaml:"mechanism"`
 	Username          string             `yaml:"username" reload:"live"`
@@ -30,7 +30,8 @@ type SASL struct {
 	Extensions        map[string]string  `yaml:"extensions" reload:"live"`
 }
 
-func (s *SASL) load(read ReadFile) error {
+// Load reads and checks the secrets. A nil SASL is valid.
+func (s *SASL) Load(read ReadFile) error {
 	if s == nil {
 		return nil
 	}
@@ -68,13 +69,12 @@ func (s *SASL) loadPassword(read ReadFile) error {
 	return LoadSecret(read, "password", &s.Password, s.PasswordFile)
 }
 
-// Mechanism logs in as the identity, with the credentials as they were loaded.
-// It is nil if the identity has no SASL.
-func (u *Upstream) Mechanism() sasl.Mechanism {
-	if u.Identity.SASL == nil {
+// Login logs in with the credentials as they were loaded. It is nil if s is.
+func (s *SASL) Login() sasl.Mechanism {
+	if s == nil {
 		return nil
 	}
-	return mechanism(func() *SASL { return u.Identity.SASL })
+	return mechanism(func() *SASL { return s })
 }
 
 func mechanism(current func() *SASL) sasl.Mechanism {

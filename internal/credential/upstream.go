@@ -73,7 +73,7 @@ func (u *Upstream) Load(read ReadFile) error {
 	if err := u.loadOwnCertificate(read); err != nil {
 		return setting.Under(err, "identity")
 	}
-	return setting.Under(u.Identity.SASL.load(read), "identity", "sasl")
+	return setting.Under(u.Identity.SASL.Load(read), "identity", "sasl")
 }
 
 func (t *BrokerTLS) build(read ReadFile) (*tls.Config, error) {
