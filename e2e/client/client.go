@@ -6,10 +6,13 @@
 package client
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
 	"testing"
 	"time"
+
+	"golang.org/x/oauth2/clientcredentials"
 
 	"penstock/e2e/internal/install"
 )
@@ -110,11 +113,27 @@ type SASL struct {
 	Mechanism string
 	// With OAUTHBEARER, Password is the token. Java and librdkafka make an unsecured one for Username instead.
 	Username, Password string
+	// TokenURL, with OAUTHBEARER, has the client fetch fresh tokens there by the client credentials grant, over plain HTTP.
+	// Username and Password are then its client id and secret. Java and librdkafka do so with their own code.
+	TokenURL string
 	// HandshakeV0 has sarama send its tokens as bare frames.
 	HandshakeV0 bool
 }
 
 const oauthBearer = "OAUTHBEARER"
+
+// Token returns the OAUTHBEARER token for the next login.
+func (s *SASL) Token(ctx context.Context) (string, error) {
+	if s.TokenURL == "" {
+		return s.Password, nil
+	}
+	grant := clientcredentials.Config{ClientID: s.Username, ClientSecret: s.Password, TokenURL: s.TokenURL}
+	token, err := grant.Token(ctx)
+	if err != nil {
+		return "", err
+	}
+	return token.AccessToken, nil
+}
 
 // UnsecuredToken returns an unsigned JWT, which is what a broker accepts by default.
 func UnsecuredToken(subject string) string {

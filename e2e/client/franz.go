@@ -32,7 +32,10 @@ func (s *SASL) mechanism() sasl.Mechanism {
 	case "SCRAM-SHA-512":
 		return auth.AsSha512Mechanism()
 	case oauthBearer:
-		return oauth.Auth{Token: s.Password}.AsMechanism()
+		return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
+			token, err := s.Token(ctx)
+			return oauth.Auth{Token: token}, err
+		})
 	default:
 		return plain.Auth{User: s.Username, Pass: s.Password}.AsMechanism()
 	}

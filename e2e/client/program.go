@@ -26,6 +26,9 @@ func (p programs) java(t testing.TB, cfg config, emit func(event)) (driver, erro
 	if len(cfg.LoopbackNames) > 0 {
 		args = append(args, "-Djdk.net.hosts.file="+hostsFile(t, cfg.LoopbackNames))
 	}
+	if cfg.SASL != nil && cfg.SASL.TokenURL != "" {
+		args = append(args, "-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls="+cfg.SASL.TokenURL)
+	}
 	cmd, err := p.installer.JavaClient(append(args, "Driver")...)
 	if err != nil {
 		return nil, err

@@ -18,7 +18,7 @@ func openSarama(h *host) (library, error) {
 		cfg.Net.SASL.Enable, cfg.Net.SASL.Mechanism = true, sarama.SASLMechanism(s.Mechanism)
 		cfg.Net.SASL.User, cfg.Net.SASL.Password = s.Username, s.Password
 		cfg.Net.SASL.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramExchange{mechanism: s.mechanism()} }
-		cfg.Net.SASL.TokenProvider = fixedToken(s.Password)
+		cfg.Net.SASL.TokenProvider = saramaTokens{s}
 		if s.HandshakeV0 {
 			cfg.Net.SASL.Version, cfg.ApiVersionsRequest = sarama.SASLHandshakeV0, false
 		}
@@ -30,10 +30,11 @@ func openSarama(h *host) (library, error) {
 	return openSaramaConsumer(h, addrs, cfg)
 }
 
-type fixedToken string
+type saramaTokens struct{ login *SASL }
 
-func (t fixedToken) Token() (*sarama.AccessToken, error) {
-	return &sarama.AccessToken{Token: string(t)}, nil
+func (t saramaTokens) Token() (*sarama.AccessToken, error) {
+	token, err := t.login.Token(context.Background())
+	return &sarama.AccessToken{Token: token}, err
 }
 
 // scramExchange lends franz-go's SCRAM to sarama, which has none of its own.

@@ -84,6 +84,13 @@ func javaSettings(cfg config) settings {
 		case oauthBearer:
 			module, options = "oauthbearer.OAuthBearerLoginModule", fmt.Sprintf("unsecuredLoginStringClaim_sub=%q", a.Username)
 		}
+		if a.TokenURL != "" {
+			options = ""
+			s["sasl.login.callback.handler.class"] = security + "oauthbearer.OAuthBearerLoginCallbackHandler"
+			s["sasl.oauthbearer.token.endpoint.url"] = a.TokenURL
+			s["sasl.oauthbearer.client.credentials.client.id"] = a.Username
+			s["sasl.oauthbearer.client.credentials.client.secret"] = a.Password
+		}
 		s["sasl.jaas.config"] = security + module + " required " + options + ";"
 	}
 	return s
@@ -96,9 +103,14 @@ func librdkafkaSettings(cfg config) settings {
 		set(s, "ssl.certificate.location", t.Identity)
 		set(s, "ssl.key.location", t.Identity)
 	}
-	if a := cfg.SASL; a != nil && a.Mechanism == oauthBearer {
+	switch a := cfg.SASL; {
+	case a == nil:
+	case a.TokenURL != "":
+		s["sasl.oauthbearer.method"], s["sasl.oauthbearer.token.endpoint.url"] = "oidc", a.TokenURL
+		s["sasl.oauthbearer.client.id"], s["sasl.oauthbearer.client.secret"] = a.Username, a.Password
+	case a.Mechanism == oauthBearer:
 		s["enable.sasl.oauthbearer.unsecure.jwt"], s["sasl.oauthbearer.config"] = true, "principal="+a.Username
-	} else if a != nil {
+	default:
 		s["sasl.username"], s["sasl.password"] = a.Username, a.Password
 	}
 	if cfg.consumer != nil && cfg.consumer.Group == "" {
@@ -123,6 +135,7 @@ func kafkaPythonSettings(cfg config) settings {
 	}
 	if a := cfg.SASL; a != nil {
 		s["sasl_plain_username"], s["sasl_plain_password"] = a.Username, a.Password
+		set(s, "token_url", a.TokenURL) // for the driver
 	}
 	return s
 }
@@ -143,7 +156,7 @@ func kafkaJSSettings(cfg config) (settings, error) {
 		kafka["ssl"] = ssl
 	}
 	if a := cfg.SASL; a != nil {
-		kafka["sasl"] = settings{"mechanism": strings.ToLower(a.Mechanism), "username": a.Username, "password": a.Password}
+		kafka["sasl"] = settings{"mechanism": strings.ToLower(a.Mechanism), "username": a.Username, "password": a.Password, "tokenUrl": a.TokenURL}
 	}
 	if p := cfg.producer; p != nil {
 		set(role, "idempotent", p.Delivery == Idempotent)

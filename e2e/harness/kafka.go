@@ -21,13 +21,17 @@ func (s *Suite) BeginAlone(t *testing.T, config kraft.Config) (*Scenario, *kraft
 	t.Helper()
 	cluster, err := kraft.Start(s.installer, config)
 	Must(t, err)
+	closeAfter(t, cluster)
+	return s.On(t, strings.Join(cluster.Addrs(kraft.Plain), ",")), cluster
+}
+
+func closeAfter(t *testing.T, cluster *kraft.Cluster) {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(cluster.Logs())
 		}
 		cluster.Close()
 	})
-	return s.On(t, strings.Join(cluster.Addrs(kraft.Plain), ",")), cluster
 }
 
 // Place gives a partition exactly these replicas, and waits until every broker knows that the first leads it.

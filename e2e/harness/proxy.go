@@ -111,7 +111,7 @@ func (p *Proxy) Configure(config string) {
 func hasCredentials(document map[string]any) bool {
 	upstream, _ := document["upstream"].(map[string]any)
 	secure, _ := upstream["tls"].(map[string]any)
-	return upstream["identity"] != nil || secure["cert"] != nil
+	return upstream["identity"] != nil || upstream["login"] != nil || secure["cert"] != nil
 }
 
 func fillIn(document, defaults map[string]any) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -27,9 +26,14 @@ const (
 	BriefListener = "BRIEF"
 	// MutualListener is TLS with client certificates.
 	MutualListener = "MUTUAL"
+	// MappedListener is the same, but names its clients by PrincipalRule.
+	MappedListener = "MAPPED"
 	// MutualLoginListener wants both a client certificate and SCRAM-SHA-512.
 	MutualLoginListener = "BOTH"
 )
+
+// PrincipalRule keeps a subject's common name, if that comes first.
+const PrincipalRule = "RULE:^CN=([^,]+).*$/$1/"
 
 // ServerNames is what a server's certificate covers, beside 127.0.0.1 and localhost.
 const ServerNames = "*.penstock.test"
@@ -82,13 +86,18 @@ func (a *Authority) BrokerProperties() map[string]string {
 
 type securedCluster struct {
 	*kraft.Cluster
-	authority  *Authority
+	authority *Authority
+	// reissuer is a file with the certificate and key of a second authority that the brokers trust.
+	reissuer   string
 	plainUsers chan client.SASL
 }
 
-// startSecured starts node 1 and any further brokers. On an open cluster, whatever has no ACL is open to all.
-func (s *Suite) startSecured(t *testing.T, dir string, open bool, brokers ...int32) (*securedCluster, error) {
+// startSecured starts node 1, and whatever adjust adds.
+func (s *Suite) startSecured(t *testing.T, dir string, adjust func(*kraft.Config)) (*securedCluster, error) {
 	c := &securedCluster{authority: NewAuthority(t, dir), plainUsers: make(chan client.SASL, plainUsers)}
+	reissuer, trusted := pki.NewAuthority(t), filepath.Join(dir, "trusted.pem")
+	c.reissuer = c.authority.store(t, "reissuer", reissuer.Pair)
+	Must(t, os.WriteFile(trusted, []byte(c.authority.pki.Cert+reissuer.Cert), 0o600))
 	plain := "plain.PlainLoginModule required"
 	for i := range plainUsers {
 		user := client.SASL{Mechanism: "PLAIN", Username: fmt.Sprint("plain", i), Password: rand.Text()}
@@ -99,7 +108,10 @@ func (s *Suite) startSecured(t *testing.T, dir string, open bool, brokers ...int
 	props["authorizer.class.name"] = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 	props["super.users"] = "User:ANONYMOUS"
 	props["sasl.enabled.mechanisms"] = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER"
-	props["allow.everyone.if.no.acl.found"] = strconv.FormatBool(open)
+	props["ssl.truststore.location"] = trusted
+	props["delegation.token.secret.key"] = rand.Text()
+	props["listener.name.mapped.ssl.client.auth"] = "required"
+	props["listener.name.mapped.ssl.principal.mapping.rules"] = PrincipalRule + ",DEFAULT"
 	props["listener.name.mutual.ssl.client.auth"] = "required"
 	props["listener.name.both.ssl.client.auth"] = "required"
 	props["listener.name.both.sasl.enabled.mechanisms"] = "SCRAM-SHA-512"
@@ -116,11 +128,12 @@ func (s *Suite) startSecured(t *testing.T, dir string, open bool, brokers ...int
 		// KafkaJS logs in again ten seconds early, and a broker allows that only once a second.
 		props["listener.name.brief."+mechanism+".connections.max.reauth.ms"] = "13000"
 	}
+	config := kraft.Config{Properties: props, Listeners: map[string]string{
+		LoginListener: "SASL_SSL", BriefListener: "SASL_SSL", MutualListener: "SSL", MappedListener: "SSL", MutualLoginListener: "SASL_SSL",
+	}}
+	adjust(&config)
 	var err error
-	c.Cluster, err = kraft.Start(s.installer, kraft.Config{
-		Brokers: brokers, Properties: props,
-		Listeners: map[string]string{LoginListener: "SASL_SSL", BriefListener: "SASL_SSL", MutualListener: "SSL", MutualLoginListener: "SASL_SSL"},
-	})
+	c.Cluster, err = kraft.Start(s.installer, config)
 	return c, err
 }
 
@@ -137,7 +150,9 @@ type Secured struct {
 func (s *Suite) BeginSecured(t *testing.T) *Secured {
 	t.Helper()
 	t.Parallel()
-	s.securedOnce.Do(func() { s.secured, s.securedErr = s.startSecured(t, s.dir, false, 2) })
+	s.securedOnce.Do(func() {
+		s.secured, s.securedErr = s.startSecured(t, s.dir, func(c *kraft.Config) { c.Brokers = []int32{2} })
+	})
 	Must(t, s.securedErr)
 	return s.onSecured(t, s.secured)
 }
@@ -151,13 +166,22 @@ func (s *Suite) onSecured(t *testing.T, c *securedCluster) *Secured {
 func (s *Suite) StartOpenCluster(t *testing.T) (begin func(*testing.T) *Secured) {
 	t.Helper()
 	t.Parallel()
-	cluster, err := s.startSecured(t, t.TempDir(), true)
+	cluster, err := s.startSecured(t, t.TempDir(), func(c *kraft.Config) { c.Properties["allow.everyone.if.no.acl.found"] = "true" })
 	Must(t, err)
 	t.Cleanup(cluster.Close)
 	return func(t *testing.T) *Secured {
 		t.Parallel()
 		return s.onSecured(t, cluster)
 	}
+}
+
+// BeginSecuredAlone is BeginAlone for a secured cluster: node 1, and whatever adjust adds.
+func (s *Suite) BeginSecuredAlone(t *testing.T, adjust func(*kraft.Config)) (*Secured, *kraft.Cluster) {
+	t.Helper()
+	cluster, err := s.startSecured(t, t.TempDir(), adjust)
+	Must(t, err)
+	closeAfter(t, cluster.Cluster)
+	return s.onSecured(t, cluster), cluster.Cluster
 }
 
 // Brokers returns the addresses of a listener, separated by commas.

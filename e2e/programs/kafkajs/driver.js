@@ -122,11 +122,25 @@ function driveConsumer(kafka, { settings, topics, limit }) {
   };
 }
 
+/**
+ * Fetches a token for a login. With no URL, the password is the token.
+ * @type {(sasl: {username: string, password: string, tokenUrl?: string}) => Promise<string>}
+ */
+async function token({ username, password, tokenUrl }) {
+  if (!tokenUrl) return password;
+  const answer = await globalThis.fetch(tokenUrl, {
+    method: "POST",
+    headers: { Authorization: `Basic ${globalThis.btoa(`${username}:${password}`)}` },
+    body: new globalThis.URLSearchParams({ grant_type: "client_credentials" }),
+  });
+  return /** @type {{access_token: string}} */ (await answer.json()).access_token;
+}
+
 /** @type {(opening: Opening) => Driver} */
 function drive(opening) {
   const { sasl } = opening.settings.kafka;
   if (sasl?.mechanism === "oauthbearer" && "password" in sasl) {
-    Object.assign(sasl, { oauthBearerProvider: async () => ({ value: sasl.password }) });
+    Object.assign(sasl, { oauthBearerProvider: async () => ({ value: await token(sasl) }) });
   }
   const kafka = new Kafka({
     ...opening.settings.kafka,

@@ -1,7 +1,10 @@
 """Drives kafka-python."""
 
+import json
 import logging
+from base64 import b64encode
 from collections.abc import Iterable
+from urllib.request import Request, urlopen
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
@@ -70,18 +73,27 @@ def open_consumer(opening: Json) -> Driver:
     return Driver(poll=poll, calls={"commit": consumer.commit, "close": consumer.close})
 
 
-class FixedToken(AbstractTokenProvider):
-    def __init__(self, value: str) -> None:
-        self.value = value
+class Tokens(AbstractTokenProvider):
+    """Fetches a token for each login. With no URL, the secret is the token."""
+
+    def __init__(self, url: str | None, client_id: str, secret: str) -> None:
+        self.url, self.client_id, self.secret = url, client_id, secret
 
     def token(self) -> str:
-        return self.value
+        if not self.url:
+            return self.secret
+        basic = b64encode(f"{self.client_id}:{self.secret}".encode()).decode()
+        grant = Request(self.url, b"grant_type=client_credentials", {"Authorization": f"Basic {basic}"})
+        with urlopen(grant) as answer:
+            return str(json.load(answer)["access_token"])
 
 
 def open_driver(opening: Json) -> Driver:
     settings = opening["settings"]
     if settings.get("sasl_mechanism") == "OAUTHBEARER":
-        settings["sasl_oauth_token_provider"] = FixedToken(settings["sasl_plain_password"])
+        settings["sasl_oauth_token_provider"] = Tokens(
+            settings.pop("token_url", None), settings["sasl_plain_username"], settings["sasl_plain_password"]
+        )
     return (open_producer if opening["producer"] else open_consumer)(opening)
 
 
