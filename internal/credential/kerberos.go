@@ -22,6 +22,8 @@ type Kerberos struct {
 	PasswordFile string         `yaml:"password_file" reload:"live"`
 	Krb5Conf     string         `yaml:"krb5_conf" reload:"live"`
 	ServiceName  string         `yaml:"service_name" reload:"live"`
+	// ServiceHost is the host in the brokers' principal, where that is not each broker's own.
+	ServiceHost string `yaml:"service_host" reload:"live"`
 
 	tickets *krb5.Tickets
 }
@@ -35,6 +37,8 @@ func (k *Kerberos) load(read ReadFile) error {
 		return setting.Invalid("keytab", "GSSAPI needs exactly one of keytab, password and password_file")
 	case strings.ContainsAny(k.ServiceName, "/@"):
 		return setting.Invalid("service_name", "is only the first part of the brokers' principal: kafka for kafka/HOST@REALM")
+	case strings.ContainsAny(k.ServiceHost, "/@:"):
+		return setting.Invalid("service_host", "is only the second part of the brokers' principal: HOST for kafka/HOST@REALM")
 	}
 	k.ServiceName = cmp.Or(k.ServiceName, "kafka")
 	profile, err := krb5.ReadProfile(read, k.profilePaths()...)
@@ -83,8 +87,8 @@ func (current kerberosMechanism) Authenticate(ctx context.Context, address strin
 	if err != nil {
 		return nil, nil, err
 	}
-	host = strings.ToLower(strings.TrimSuffix(host, ".")) // as principals spell it
 	k := current()
+	host = cmp.Or(k.ServiceHost, strings.ToLower(strings.TrimSuffix(host, "."))) // as principals spell it
 	holder, err := k.tickets.For(ctx, k.ServiceName, host)
 	if err != nil {
 		return nil, nil, err

@@ -30,6 +30,8 @@ type Config struct {
 	Advertise func(addr string) string
 	// Properties override the broker settings.
 	Properties map[string]string
+	// Env is added to the nodes' environment.
+	Env []string
 }
 
 // Plain names the listener that brokers use among themselves, and tests use to look behind the proxy.

@@ -82,6 +82,7 @@ func (n *Node) launch() error {
 	if err != nil {
 		return err
 	}
+	cmd.Env = append(cmd.Environ(), n.cluster.config.Env...)
 	cmd.Stdout, cmd.Stderr = &n.log, &n.log
 	// The node halts when its input ends, which it does when this process is gone.
 	if _, err := cmd.StdinPipe(); err != nil {

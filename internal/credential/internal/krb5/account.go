@@ -90,7 +90,7 @@ func (a *Account) explain(service string, err error) error {
 	case has("KDC_ERR_C_PRINCIPAL_UNKNOWN"):
 		cause = "the KDC does not know that principal; check its spelling and case"
 	case has("KDC_ERR_S_PRINCIPAL_UNKNOWN"):
-		cause = "the KDC does not know that service; check service_name, and name each broker by the host in its own principal, not by an alias or an address"
+		cause = "the KDC does not know that service; check service_name, and either name each broker by the host in its principal or set service_host"
 	case has("KDC_ERR_CLIENT_REVOKED", "KDC_ERR_KEY_EXPIRED", "KDC_ERR_NAME_EXP"):
 		cause = "the account is locked, or it or its password has expired"
 	case has("KDC_ERR_ETYPE_NOSUPP"):
