@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"net"
 	"net/netip"
@@ -12,17 +13,16 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/internal/backoff"
-	"penstock/internal/x500"
 	"penstock/proxy/internal/socket"
 )
 
 // admitted is a client that has passed the limits, the PROXY header and TLS.
 type admitted struct {
-	detached  socket.Detached
-	node      int32
-	remote    netip.AddrPort
-	principal string
-	local     *local
+	detached socket.Detached
+	node     int32
+	remote   netip.AddrPort
+	chain    []*x509.Certificate
+	local    *local
 }
 
 // accept serves one listener until it is closed.
@@ -131,11 +131,7 @@ func (s *Server) secure(conn *socket.Conn, client *admitted) (closeReason, error
 	case err != nil:
 		return reasonTLSHandshake, err
 	case len(state.VerifiedChains) > 0:
-		subject, err := x500.Name(state.PeerCertificates[0].RawSubject)
-		if err != nil {
-			return reasonTLSHandshake, err
-		}
-		client.principal = "User:" + subject
+		client.chain = state.VerifiedChains[0]
 	}
 	if node, ok := s.brokers.NodeNamed(state.ServerName); ok {
 		client.node = node

@@ -16,6 +16,7 @@ type ask struct {
 	request  kmsg.Request
 	clientID string
 	done     func(kmsg.Response)
+	renewal  bool // a step of the proxy's own SASL exchange
 }
 
 // Ask sends the proxy's own request, at the version set in it, on this client's
@@ -24,13 +25,13 @@ type ask struct {
 // connection ends first, and then the parked frames are offered again. A reply
 // must not be parked for the answer, which comes behind it.
 func (c *Conn) Ask(request kmsg.Request, done func(kmsg.Response)) {
-	c.asks = append(c.asks, ask{request, ownClientID, done})
+	c.asks = append(c.asks, ask{request: request, clientID: ownClientID, done: done})
 	c.sendAsks()
 }
 
 // Ask is Conn.Ask under this request's client id, so that the client's quotas apply.
 func (r *Request) Ask(request kmsg.Request, done func(kmsg.Response)) {
-	r.conn.asks = append(r.conn.asks, ask{request, string(r.clientID), done})
+	r.conn.asks = append(r.conn.asks, ask{request: request, clientID: string(r.clientID), done: done})
 	r.conn.sendAsks()
 }
 
@@ -55,14 +56,19 @@ func (c *Conn) sendAsks() {
 	if c.requests.remaining > 0 && !c.requests.dropping || c.auth.underway {
 		return
 	}
-	for _, a := range c.asks {
+	asks, held := c.asks, len(c.asks) > 0 && c.login != nil && c.login.holds()
+	c.asks = nil
+	for _, a := range asks {
+		if held && !a.renewal {
+			c.asks = append(c.asks, a)
+			continue
+		}
 		e := c.shared.exchanges.get()
 		e.key, e.version, e.asker = kmsg.Key(a.request.Key()), a.request.GetVersion(), a.done
 		e.correlationID, e.expectsReply = ownCorrelationID, true
 		c.requests.out.Write(encodeRequest(a.request, a.clientID))
 		c.awaiting.push(e)
 	}
-	c.asks = nil
 }
 
 func encodeRequest(request kmsg.Request, clientID string) []byte {

@@ -45,6 +45,11 @@ type Config struct {
 	// has accepted, and true closes the connection. It keeps a certificate in UpstreamTLS
 	// from speaking for such clients. It runs on the loops, and does not bind a LocalClient.
 	RequireSASL func() bool
+	// DiscoveryTLS, if set, replaces UpstreamTLS where the proxy asks only for brokers and their
+	// versions, for a listener that wants a certificate. No client's request is sent that way.
+	DiscoveryTLS func() *tls.Config
+	// Authentication has clients prove who they are to the proxy, and the proxy log in for them.
+	Authentication Authentication
 	// Nodes gives brokers' addresses ahead of time, for a cluster that will not
 	// list them without credentials. What the cluster says later wins.
 	Nodes map[int32]string

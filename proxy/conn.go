@@ -51,6 +51,7 @@ type Conn struct {
 	check    *brokerCheck // set while that may be the wrong broker
 	local    *local       // set for a client in this process
 	auth     authentication
+	login    *login    // set if the proxy logs in for the client
 	handlers []Handler // by interceptor; nil until opened
 	opened   uint64    // a bit for each of the first 64 handlers that is open
 	values   []any     // see Shared

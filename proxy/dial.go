@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,40 +12,54 @@ import (
 
 // dial connects a link to its broker, off the loop.
 func (s *Server) dial(l *link) {
-	addresses, err := s.brokers.Targets(l.conn.node, l.conn.check != nil)
-	if err != nil {
-		l.loseBroker(reasonBrokerUnreachable, err)
-		return
-	}
-	if addresses == nil { // with no brokerCheck, nothing would notice that another broker had answered
-		l.loseBroker(reasonWrongBroker, fmt.Errorf("broker %d has lost its address since the client connected", l.conn.node))
-		return
-	}
-	node, secure := l.conn.node, s.config.UpstreamTLS
+	secure := s.config.UpstreamTLS
 	if own := l.conn.local; own != nil && own.UpstreamTLS != nil {
 		secure = own.UpstreamTLS
 	}
-	s.dialling.Go(func() {
-		var detached socket.Detached
-		conn, err := socket.DialAny(s.running, addresses, secure)
-		if err == nil {
-			detached, err = conn.Detach()
+	s.withTargets(l, func(addresses []string) {
+		if conn, err := socket.DialAny(s.running, addresses, secure); err != nil {
+			s.dialFailed(l, err)
+		} else {
+			s.handOver(l, conn, func() {})
 		}
-		if err != nil {
-			if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" && !socket.OutOfDescriptors(err) {
-				s.brokers.Refuse(node)
-			}
-			s.discovery.Soon.Send() // the broker may have moved
-			l.post(func() { l.loseBroker(reasonBrokerUnreachable, err) })
-			return
+	})
+}
+
+// withTargets runs work off the loop, with the addresses at which to find a link's broker.
+func (s *Server) withTargets(l *link, work func(addresses []string)) {
+	switch addresses, err := s.brokers.Targets(l.conn.node, l.conn.check != nil); {
+	case err != nil:
+		l.loseBroker(reasonBrokerUnreachable, err)
+	case addresses == nil: // with no brokerCheck, nothing would notice that another broker had answered
+		l.loseBroker(reasonWrongBroker, fmt.Errorf("broker %d has lost its address since the client connected", l.conn.node))
+	default:
+		s.dialling.Go(func() { work(addresses) })
+	}
+}
+
+func (s *Server) dialFailed(l *link, err error) {
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" && !socket.OutOfDescriptors(err) && !errors.Is(err, context.Canceled) {
+		s.brokers.Refuse(l.conn.node)
+	}
+	s.discovery.Soon.Send() // the broker may have moved
+	l.post(func() { l.loseBroker(reasonBrokerUnreachable, err) })
+}
+
+// handOver moves a broker's connection to the link's loop, and runs attached there.
+func (s *Server) handOver(l *link, conn *socket.Conn, attached func()) {
+	detached, err := conn.Detach()
+	if err != nil {
+		s.dialFailed(l, err)
+		return
+	}
+	l.loop.post(func() {
+		if l.closed {
+			detached.Close()
+		} else if l.conn.upstream = conn.Dialled; l.loop.attach(l, &l.broker, detached) {
+			l.loop.tick()
+			attached()
+			l.pump()
 		}
-		l.loop.post(func() {
-			if l.closed {
-				detached.Close()
-			} else if l.conn.upstream = conn.Dialled; l.loop.attach(l, &l.broker, detached) {
-				l.pump()
-			}
-		})
 	})
 }
 

@@ -11,6 +11,9 @@
 //	selective.go  passes over those that its topics do not concern
 //	replies.go    matches the broker's frame to that exchange
 //
+// Where the proxy logs in for a client, identity.go has the contract, sasl_server.go
+// the client's side, and login.go and renewal.go the broker's.
+//
 // Beneath it, internal/socket makes the system calls and does TLS, internal/buffer
 // holds what a socket has yet to take, and internal/brokers finds the brokers and
 // keeps a port open for each.

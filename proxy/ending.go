@@ -36,7 +36,7 @@ const (
 // EndedBy says, in Handler.Close, who ended the connection.
 func (c *Conn) EndedBy() Party {
 	switch c.reason {
-	case reasonBrokerClosed, reasonBrokerUnreachable:
+	case reasonBrokerClosed, reasonBrokerUnreachable, reasonLoginFailed:
 		return ByBroker
 	case reasonShutdown, reasonBufferLimit, reasonPanic:
 		return ByProxy
@@ -111,7 +111,7 @@ func (c *Conn) doneWithClient() bool {
 // settings, and some then give up; a reset reads as a broker that is down.
 func (c *Conn) wantsReset() bool {
 	brokerReset := c.reason == reasonBrokerClosed && c.cause != nil
-	down := c.reason == reasonBrokerUnreachable || c.reason == reasonWrongBroker || c.reason == reasonShutdown
+	down := c.reason == reasonBrokerUnreachable || c.reason == reasonWrongBroker || c.reason == reasonShutdown || c.reason == reasonLoginFailed
 	return !c.served && !c.auth.refused && (brokerReset || down)
 }
 
@@ -119,6 +119,9 @@ func (c *Conn) wantsReset() bool {
 func (c *Conn) release() {
 	c.requests.stop()
 	c.replies.stop()
+	if c.login != nil {
+		c.login.cancel()
+	}
 	for _, handler := range c.handlers {
 		if handler != nil {
 			c.closeHandler(handler)

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -31,6 +32,9 @@ type LocalClient struct {
 	Internal bool
 	// UpstreamTLS, if set, replaces Config.UpstreamTLS for this client.
 	UpstreamTLS func() *tls.Config
+	// Identity, if set, is who the client has proved to be, and Authentication.LogIn
+	// is asked for its credentials. Otherwise its own SASL passes through.
+	Identity *Identity
 }
 
 // local is what sets an in-process connection apart.
@@ -47,6 +51,9 @@ func (s *Server) Dial(address string, client LocalClient) (net.Conn, error) {
 	node, err := localNode(address)
 	if err != nil {
 		return nil, err
+	}
+	if client.Identity != nil && s.config.Authentication.LogIn == nil {
+		return nil, errors.New("the proxy does not log in for its clients")
 	}
 	s.dialledLocally.RLock()
 	defer s.dialledLocally.RUnlock()

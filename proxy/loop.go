@@ -120,12 +120,6 @@ func (l *loop) adopt(client admitted) {
 	k.conn = newConn(&l.loopState, k.post)
 	c := k.conn
 	c.id, c.node, c.remote, c.local = l.server.lastID.Add(1), client.node, client.remote, client.local
-	if client.principal != "" {
-		c.auth.principal.Store(&client.principal)
-	}
-	if c.local == nil {
-		c.auth.required = l.server.config.RequireSASL
-	}
 	if _, known := l.server.brokers.Address(c.node); !known && c.node != brokers.Bootstrap {
 		c.check = &brokerCheck{directory: l.server.brokers}
 	}
@@ -133,6 +127,7 @@ func (l *loop) adopt(client admitted) {
 	if !l.attach(k, &k.client, client.detached) {
 		return
 	}
+	k.identify(client.chain)
 	if len(client.detached.Early) > 0 {
 		l.tick()
 		c.requests.receive(client.detached.Early)

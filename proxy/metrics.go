@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -68,12 +70,36 @@ func (t *traffic) filled(client bool) {
 	}
 }
 
+// outcomes counts logins by their result.
+type outcomes struct{ *prometheus.CounterVec }
+
+func newOutcomes(options prometheus.CounterOpts) outcomes {
+	o := outcomes{prometheus.NewCounterVec(options, []string{"result"})}
+	for _, result := range []string{"ok", "refused", "failed"} {
+		o.WithLabelValues(result)
+	}
+	return o
+}
+
+func (o outcomes) count(err error) {
+	switch {
+	case errors.Is(err, context.Canceled): // the client left
+	case err == nil:
+		o.WithLabelValues("ok").Inc()
+	case refusalIn(err) != nil:
+		o.WithLabelValues("refused").Inc()
+	default:
+		o.WithLabelValues("failed").Inc()
+	}
+}
+
 // metrics is the server's one Prometheus collector.
 type metrics struct {
 	server *Server
 
 	accepted, acceptErrors prometheus.Counter
 	closed                 [reasonCount]prometheus.Counter
+	logins, renewals       outcomes
 	ready                  []prometheus.Collector // those that collect themselves
 
 	requests, requestBytes, replyBytes, latency, pauses *prometheus.Desc
@@ -94,6 +120,8 @@ func newMetrics(s *Server) *metrics {
 		server:       s,
 		accepted:     prometheus.NewCounter(counter("connections_accepted_total", "Client connections accepted.")),
 		acceptErrors: prometheus.NewCounter(counter("accept_errors_total", "Failures to accept, usually for lack of file descriptors.")),
+		logins:       newOutcomes(counter("logins_total", "Logins that the proxy checked, or made for a client.")),
+		renewals:     newOutcomes(counter("login_renewals_total", "Attempts to log in again before a broker's session ends.")),
 		requests:     describe("requests_total", "Requests from clients.", "api"),
 		requestBytes: describe("request_bytes_total", "Bytes of requests from clients.", "api"),
 		replyBytes:   describe("reply_bytes_total", "Bytes of replies to clients.", "api"),
@@ -105,7 +133,7 @@ func newMetrics(s *Server) *metrics {
 		m.closed[reason] = closed.WithLabelValues(reason.String())
 	}
 	m.ready = []prometheus.Collector{
-		m.accepted, m.acceptErrors, closed,
+		m.accepted, m.acceptErrors, closed, m.logins, m.renewals,
 		gauge("connections", "Open client connections.", func() int64 { return int64(s.connections.open()) }),
 		gauge("connections_limit", "The value of limits.max_connections.", func() int64 { return int64(s.connections.limit) }),
 		gauge("buffered_bytes", "Bytes that connections hold in buffers of their own.", s.budget.Used),

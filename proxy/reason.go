@@ -34,6 +34,9 @@ const (
 	reasonTooManyFromAddress
 	reasonAuthTimeout
 	reasonSASLRequired
+	reasonLoginRefused
+	reasonLoginFailed
+	reasonSessionExpired
 	reasonFrameTimeout
 	reasonBufferLimit
 	reasonNoDescriptors
@@ -63,6 +66,9 @@ var reasons = [reasonCount]struct {
 	reasonTooManyFromAddress: {"max_connections_per_address", zap.WarnLevel},
 	reasonAuthTimeout:        {"auth_timeout", zap.WarnLevel},
 	reasonSASLRequired:       {"sasl_required", zap.WarnLevel},
+	reasonLoginRefused:       {"login_refused", zap.WarnLevel},
+	reasonLoginFailed:        {"login_failed", zap.WarnLevel},
+	reasonSessionExpired:     {"session_expired", zap.InfoLevel},
 	reasonFrameTimeout:       {"frame_timeout", zap.WarnLevel},
 	reasonBufferLimit:        {"max_buffered_bytes", zap.WarnLevel},
 	reasonNoDescriptors:      {"out_of_descriptors", zap.ErrorLevel},

@@ -119,6 +119,9 @@ func (p *replies) finish() {
 	if p.hiding != nil && !p.hiding.Found() {
 		p.fail(reasonMalformed, fmt.Errorf("a %s reply: %w", e.key.Name(), wire.ErrShort))
 	}
+	if c.login != nil {
+		c.login.answered(e)
+	}
 	p.current.exchange, p.hiding = nil, nil
 	c.shared.exchanges.put(e)
 }

@@ -56,16 +56,23 @@ func (q *requests) judge() (verdict Verdict) {
 		if c.auth.underway && header.Key != kmsg.SASLAuthenticate {
 			c.concludeAuthentication()
 		}
+		if c.login != nil && c.login.expired(header.Key) {
+			return q.stream.fail(reasonSessionExpired, errTokenExpired)
+		}
 	}
-	if c.auth.missing(header.Key) {
-		return q.stream.fail(reasonSASLRequired, errNoSASL)
+	if verdict := c.awaitLogin(header.Key); verdict != Forward {
+		return verdict
 	}
 	if c.check != nil && !precedesAuthentication(header.Key) {
 		if verdict := c.check.judge(r); verdict != Forward {
 			return verdict
 		}
 	}
-	return q.intercept()
+	// Last, since an interceptor may hold a request for longer than the broker's session lasts.
+	if verdict = q.intercept(); verdict == Forward && c.login != nil {
+		return c.login.forward(r.exchange)
+	}
+	return verdict
 }
 
 func (q *requests) readHeader() (header wire.RequestHeader, expectsReply bool, err error) {

@@ -15,12 +15,14 @@ import (
 // frames, so they get far less room than others.
 const maxSASLFrameBytes = 512 << 10
 
-// authentication follows a SASL exchange that passes through. The proxy takes
-// no part in it: it only learns whom the broker accepted.
+// authentication follows a SASL exchange that passes through, to learn whom the
+// broker accepted. Where the proxy logs in for the client, none does: see login.
 type authentication struct {
-	principal atomic.Pointer[string]
-	dialogue  *sasl.Dialogue
-	required  func() bool // Config.RequireSASL, if it binds this client
+	principal   atomic.Pointer[string]
+	dialogue    *sasl.Dialogue
+	required    func() bool // Config.RequireSASL, if it binds this client
+	certificate *Identity   // from the client's certificate, if it has one
+	tokens      *tokenCheck // set if the proxy checks this client's OAuth tokens
 
 	underway       bool // from a handshake to the end of its exchange
 	awaitingBroker bool // the next frame's meaning depends on a reply
@@ -29,8 +31,8 @@ type authentication struct {
 	refused        bool
 }
 
-// Principal returns who the client is, in Kafka's form: the SASL user once the
-// broker has accepted it, else the subject of a verified client certificate,
+// Principal returns who the client is, in Kafka's form: the SASL user once the broker
+// or Authentication.Token has accepted it, else that of a verified client certificate,
 // else "User:ANONYMOUS". Where SASL does not show the user, the part before the
 // colon is not "User". A LocalClient is who it says.
 func (c *Conn) Principal() string {
@@ -40,15 +42,44 @@ func (c *Conn) Principal() string {
 	if principal := c.auth.principal.Load(); principal != nil {
 		return *principal
 	}
-	return "User:ANONYMOUS"
+	return Anonymous
 }
 
 var errNoSASL = errors.New("the client has not logged in with SASL, so the broker would give it the rights of upstream.tls.cert; " +
 	"turn SASL on, or set upstream.login.mode to shared if all clients are meant to have those rights")
 
-// missing reports that a request may not pass without a login.
-func (a *authentication) missing(key kmsg.Key) bool {
-	return !a.accepted && a.required != nil && !precedesAuthentication(key) && a.required()
+var errUnidentified = errors.New("the client has no certificate and has not logged in with SASL, and authentication.oidc requires one of the two")
+
+func (a *authentication) needsToken() bool { return a.tokens != nil && a.certificate == nil }
+
+// awaitLogin returns Forward if the client has logged in as far as a request needs.
+func (c *Conn) awaitLogin(key kmsg.Key) Verdict {
+	switch a := &c.auth; {
+	case c.login != nil:
+		return c.login.await(key)
+	case a.accepted || precedesAuthentication(key):
+	case a.needsToken():
+		return c.requests.stream.fail(reasonSASLRequired, errUnidentified)
+	case a.required != nil && a.required():
+		return c.requests.stream.fail(reasonSASLRequired, errNoSASL)
+	}
+	return Forward
+}
+
+// noteResponse returns Forward once a client's SASL message may go to the broker.
+func (c *Conn) noteResponse(message []byte) Verdict {
+	a := &c.auth
+	if a.dialogue == nil {
+		return Forward
+	}
+	if a.tokens != nil && a.dialogue.AwaitsBearerToken() {
+		if verdict := a.tokens.check(message); verdict != Forward {
+			return verdict
+		}
+		a.tokens.accept()
+	}
+	a.dialogue.ClientSent(message)
+	return Forward
 }
 
 func (c *Conn) noteChallenge(challenge []byte) {
@@ -112,8 +143,8 @@ func (o saslObserver) Request(r *Request) Verdict {
 		c.auth.underway = true
 		r.OnReply(func(r *Reply) Verdict { return o.handshakeReply(r, dialogue) })
 	case *kmsg.SASLAuthenticateRequest:
-		if c.auth.dialogue != nil {
-			c.auth.dialogue.ClientSent(request.SASLAuthBytes)
+		if verdict := c.noteResponse(request.SASLAuthBytes); verdict != Forward {
+			return verdict
 		}
 		r.OnReply(authenticateReply)
 	}
@@ -161,12 +192,17 @@ func (q *requests) judgeBareToken() Verdict {
 	if verdict := q.gatherSASL(); verdict != Forward {
 		return verdict
 	}
-	c.auth.dialogue.ClientSent(q.frame[wire.SizeBytes:])
-	c.auth.awaitingBroker = true
-	e := c.shared.exchanges.get()
-	e.key, e.bareToken, e.expectsReply = kmsg.SASLAuthenticate, true, true
-	q.current.exchange = e
-	return Forward
+	if q.current.exchange == nil {
+		e := c.shared.exchanges.get()
+		e.key, e.bareToken, e.expectsReply = kmsg.SASLAuthenticate, true, true
+		q.current.exchange = e
+	}
+	if c.login != nil {
+		return c.login.authenticate(q.frame[wire.SizeBytes:])
+	}
+	verdict := c.noteResponse(q.frame[wire.SizeBytes:])
+	c.auth.awaitingBroker = verdict == Forward
+	return verdict
 }
 
 // A broker refuses a bare token by closing, so any reply is a step forward.

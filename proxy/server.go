@@ -34,6 +34,7 @@ type Server struct {
 	connections *connectionCount
 	budget      buffer.Budget
 	metrics     *metrics
+	versions    brokers.Versions
 
 	lastID atomic.Uint64
 
@@ -60,8 +61,11 @@ func Start(config Config) (*Server, error) {
 	}))
 	s.budget.Limit = config.Limits.MaxBufferedBytes
 	s.brokers = brokers.NewDirectory(config.addresses(), s.serve, s.connectionLog)
+	if s.versions.TLS = config.DiscoveryTLS; config.DiscoveryTLS == nil {
+		s.versions.TLS = config.UpstreamTLS
+	}
 	s.discovery = &brokers.Discovery{
-		Directory: s.brokers, TLS: config.UpstreamTLS, List: config.Discover, OnSilent: s.leaveBroker, Soon: wake.New(), Log: log,
+		Directory: s.brokers, TLS: s.versions.TLS, List: config.Discover, OnSilent: s.leaveBroker, Soon: wake.New(), Log: log,
 	}
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
 	s.running, s.stopRunning = context.WithCancel(context.Background())
@@ -76,7 +80,11 @@ func Start(config Config) (*Server, error) {
 
 func (s *Server) start() error {
 	// The rewriter is early in the chain, so that it is the last to see a reply.
-	builtIn := []Interceptor{versionCap{}, &addressRewriter{s.brokers.Advertise}, saslObserver{&s.discovery.SASLRequired}}
+	builtIn := []Interceptor{versionCap{}, &addressRewriter{s.brokers.Advertise}}
+	if s.config.Authentication.LogIn != nil {
+		builtIn = append(builtIn, saslServer{})
+	}
+	builtIn = append(builtIn, saslObserver{&s.discovery.SASLRequired})
 	for range cmp.Or(s.config.Loops, runtime.GOMAXPROCS(0)) {
 		l, err := newLoop(s, slices.Concat(builtIn, s.config.Interceptors))
 		if err != nil {
@@ -187,6 +195,7 @@ func (s *Server) sweep() {
 	for wake.Pause(s.running, interval) {
 		for _, l := range s.loops {
 			l.postOnce(&l.sweeping, func() {
+				l.tick()
 				for k := range l.links {
 					k.sweep(interval, &s.config.Limits, s.discovery.SASLRequired.Load())
 				}

@@ -41,7 +41,11 @@ func (l *link) sweep(elapsed time.Duration, limits *Limits, saslRequired bool) {
 		t.inFrame += elapsed
 	}
 
-	unproven := saslRequired && !c.auth.accepted && !c.served
+	unproven := (saslRequired || c.auth.needsToken()) && !c.auth.accepted && !c.served
+	if c.login != nil {
+		c.login.allowForPause()
+		unproven = c.login.identity == nil || c.login.handshaken
+	}
 	t.authenticating = runIf((unproven || c.auth.underway) && !c.auth.mayBeOver(), t.authenticating, elapsed)
 
 	switch {

@@ -38,7 +38,7 @@ var errStarting = errors.New("no broker has been reached yet")
 // Without it a restarted proxy would have no ports for the clients that still know them.
 type Discovery struct {
 	Directory *Directory
-	// TLS and List are proxy.Config's UpstreamTLS and Discover. Either may be nil.
+	// TLS and List are proxy.Config's DiscoveryTLS and Discover. Either may be nil.
 	TLS  func() *tls.Config
 	List func(context.Context) (map[int32]string, error)
 	// OnSilent is called again and again while the broker at an address is silent.
@@ -96,7 +96,7 @@ func (d *Discovery) report(err error) {
 	}
 }
 
-// round always dials as a forwarded connection would, since that is what
+// round always dials as a forwarded connection would, as far as it can, since that is what
 // readiness promises. It fails only if every address does: a broker that is
 // unresponsive still accepts connections.
 func (d *Discovery) round(ctx context.Context) error {
@@ -118,7 +118,7 @@ func (d *Discovery) round(ctx context.Context) error {
 func (d *Discovery) consult(ctx context.Context, conn *socket.Conn) error {
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, err := exchange(conn, kmsg.NewPtrApiVersionsRequest())
+	_, err := Exchange(conn, kmsg.NewPtrApiVersionsRequest())
 	if d.Directory.noteUnresponsive(conn.Dialled, err != nil); err != nil {
 		return fmt.Errorf("the broker at %s: %w", conn.Dialled, err)
 	}
@@ -141,7 +141,7 @@ func (d *Discovery) listAnonymously(conn *socket.Conn) error {
 	if (d.refusals >= refusalsForSASL || d.SASLRequired.Load()) && time.Since(d.refusedAt) < anonymousRetry {
 		return nil
 	}
-	reply, err := exchange(conn, ListRequest())
+	reply, err := Exchange(conn, ListRequest())
 	if err == nil {
 		d.refusals = 0
 		d.SASLRequired.Store(false)
@@ -160,8 +160,8 @@ func (d *Discovery) listAnonymously(conn *socket.Conn) error {
 	return nil
 }
 
-// exchange sends a request and reads its reply.
-func exchange(conn *socket.Conn, request kmsg.Request) (kmsg.Response, error) {
+// Exchange sends a request and reads its reply, on a connection that is not on a loop.
+func Exchange(conn *socket.Conn, request kmsg.Request) (kmsg.Response, error) {
 	_ = conn.SetDeadline(time.Now().Add(discoveryTimeout))
 	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID("penstock"))
 	if _, err := conn.Write(formatter.AppendRequest(nil, request, -1)); err != nil {

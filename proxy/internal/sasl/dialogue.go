@@ -1,6 +1,7 @@
 // Package sasl reads a client's name out of a SASL exchange that passes by, and
 // tells when the broker has accepted it. It keeps no secret. A Dialogue belongs
-// to one connection, and so to that connection's loop.
+// to one connection, and so to that connection's loop. A Login is the proxy's own
+// side of an exchange, and waits for the network.
 package sasl
 
 import (
@@ -58,7 +59,7 @@ func (d *Dialogue) ClientSent(token []byte) {
 	case scram:
 		d.claimed = scramUser(string(token))
 	case oauthBearer:
-		d.claimed = bearerSubject(string(token))
+		d.claimed = bearerSubject(BearerToken(token))
 	case unknown:
 	}
 }
@@ -129,22 +130,29 @@ func scramUser(token string) string {
 	return user(name)
 }
 
-// RFC 7628: "n,[a=id],␁auth=Bearer TOKEN␁[extensions]␁". The broker checks the
-// token, so its subject needs no checking here. It must be the same token: the
-// broker takes the pairs in any order, and of several named auth only the last.
-func bearerSubject(token string) string {
-	_, pairs, _ := strings.Cut(token, "\x01")
+// AwaitsBearerToken reports that the client's next message holds an OAuth token.
+func (d *Dialogue) AwaitsBearerToken() bool { return d.family == oauthBearer && d.steps == 0 }
+
+// BearerToken gives the token in a client's first OAUTHBEARER message, or "".
+// RFC 7628: "n,[a=id],␁auth=Bearer TOKEN␁[extensions]␁". It must be the token that
+// a broker would check: that takes the pairs in any order, and of several named auth only the last.
+func BearerToken(message []byte) string {
+	_, pairs, _ := strings.Cut(string(message), "\x01")
 	var credential string
 	for pair := range strings.SplitSeq(pairs, "\x01") {
 		if value, isAuth := strings.CutPrefix(pair, "auth="); isAuth {
 			credential = value
 		}
 	}
-	words := strings.Fields(credential)
-	if len(words) != 2 || !strings.EqualFold(words[0], "Bearer") {
-		return ""
+	if words := strings.Fields(credential); len(words) == 2 && strings.EqualFold(words[0], "Bearer") {
+		return words[1]
 	}
-	parts := strings.Split(words[1], ".")
+	return ""
+}
+
+// The broker checks the token, so its subject needs no checking here.
+func bearerSubject(token string) string {
+	parts := strings.Split(token, ".")
 	if len(parts) != 3 {
 		return ""
 	}
