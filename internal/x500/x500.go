@@ -1,5 +1,5 @@
 // Package x500 spells a certificate's subject as Kafka does, which is Java's
-// X500Principal in RFC 2253 form. It keeps no state.
+// X500Principal in RFC 2253 form, and maps it to a principal by Kafka's rules. It keeps no state.
 package x500
 
 import (
@@ -36,6 +36,13 @@ func Name(der []byte) (string, error) {
 		spelled = append(spelled, strings.Join(attributes, "+"))
 	}
 	return strings.Join(spelled, ","), nil
+}
+
+// CommonName encodes the subject CN=name. Whatever name holds stays within that one attribute.
+func CommonName(name string) []byte {
+	value := asn1.RawValue{Tag: asn1.TagUTF8String, Bytes: []byte(name)}
+	der, _ := asn1.Marshal([]attributeSET{{{Type: asn1.ObjectIdentifier{2, 5, 4, 3}, Value: value}}}) // raw bytes always encode
+	return der
 }
 
 func (a attribute) String() string {
