@@ -80,7 +80,7 @@ func TestEachHandshakeUsesTheCurrentListener(t *testing.T) {
 	}
 	renew("first", authority)
 	server := httptest.NewUnstartedServer(http.NotFoundHandler())
-	server.Listener = tls.NewListener(server.Listener, ServerTLS(current.Load))
+	server.Listener = tls.NewListener(server.Listener, ServerTLS(current.Load, nil))
 	server.Start()
 	defer server.Close()
 	visit := func(config *tls.Config) string {

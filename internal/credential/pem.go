@@ -37,47 +37,72 @@ func LoadSecret(read ReadFile, field string, secret *setting.Secret, file string
 	return nil
 }
 
-// loadPEM takes a path, or PEM text such as the environment supplies.
-func loadPEM(read ReadFile, field, source string) ([]byte, error) {
+// readSource takes a path, or PEM text such as the environment supplies.
+func readSource(read ReadFile, field, source string) ([]byte, error) {
 	if source == "" {
 		return nil, setting.Invalid(field, "a path or PEM text is required")
 	}
-	content := []byte(source)
-	if !strings.Contains(source, pemStart) {
-		var err error
-		if content, err = read(source); err != nil {
-			return nil, setting.Under(err, field)
-		}
+	if strings.Contains(source, pemStart) {
+		return []byte(source), nil
 	}
-	whole, after := 0, content
+	content, err := read(source)
+	return content, setting.Under(err, field)
+}
+
+func loadPEM(read ReadFile, field, source string) ([]byte, error) {
+	content, err := readSource(read, field, source)
+	if err == nil {
+		_, err = decodePEM(field, content)
+	}
+	return content, err
+}
+
+func decodePEM(field string, content []byte) (blocks []*pem.Block, err error) {
+	after := content
 	for block, rest := pem.Decode(content); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "ENCRYPTED PRIVATE KEY" || block.Headers["DEK-Info"] != "" {
 			return nil, setting.Invalid(field, "the key has a passphrase; remove it with 'openssl pkey'")
 		}
-		whole, after = whole+1, rest
+		blocks, after = append(blocks, block), rest
 	}
 	// The decoder skips what it cannot read, which would pass half a chain as whole.
-	if whole < bytes.Count(content, []byte(pemStart)) || bytes.HasPrefix(bytes.TrimSpace(after), []byte("-")) {
+	if len(blocks) < bytes.Count(content, []byte(pemStart)) || bytes.HasPrefix(bytes.TrimSpace(after), []byte("-")) {
 		return nil, setting.Invalid(field, "a PEM block is damaged or cut short; is it still being written? "+
 			"If not, save it as UTF-8 with LF or CRLF, and with no space or joined file's byte-order mark before a BEGIN line")
 	}
-	if whole == 0 {
+	if len(blocks) == 0 {
 		return nil, setting.Invalid(field, "holds no PEM block; convert a JKS, PKCS #12 or DER file to PEM")
 	}
-	return content, nil
+	return blocks, nil
 }
 
 // LoadAuthorities reads certificates from a path or from PEM text.
 func LoadAuthorities(read ReadFile, field, source string) (*x509.CertPool, error) {
-	content, err := loadPEM(read, field, source)
+	_, pool, err := loadAuthorities(read, field, source)
+	return pool, err
+}
+
+func loadAuthorities(read ReadFile, field, source string) (list []*x509.Certificate, pool *x509.CertPool, err error) {
+	content, err := readSource(read, field, source)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(content) {
-		return nil, setting.Invalid(field, "holds no certificate; is it a key?")
+	blocks, err := decodePEM(field, content)
+	if err != nil {
+		return nil, nil, err
 	}
-	return pool, nil
+	pool = x509.NewCertPool()
+	for _, block := range blocks {
+		// A system's bundle may hold a certificate that Go cannot read.
+		if authority, err := x509.ParseCertificate(block.Bytes); err == nil && block.Type == "CERTIFICATE" {
+			list = append(list, authority)
+			pool.AddCert(authority)
+		}
+	}
+	if len(list) == 0 {
+		return nil, nil, setting.Invalid(field, "holds no certificate; is it a key?")
+	}
+	return list, pool, nil
 }
 
 // KeyPair is a certificate chain and its private key, each a path or PEM text.

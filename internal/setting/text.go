@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxFileBytes = 4 << 20
+const maxFileBytes = 16 << 20 // a revocation list of 100,000 certificates takes over 5 MiB
 
 // NewTextReader is the one way from bytes to text. It drops a byte-order mark,
 // and converts the UTF-16 that one may announce. Other bytes pass unchanged.

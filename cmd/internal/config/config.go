@@ -95,7 +95,7 @@ func (c *Config) Proxy() proxy.Config {
 		Listen: c.Listen, Advertise: c.Advertise, Loops: c.Loops,
 		NodeIDBase: c.NodeIDBase, BrokerPorts: c.BrokerPorts,
 		Upstream: c.Upstream.Brokers, Nodes: c.Upstream.Nodes,
-		TLS:        credential.ServerTLS(func() *credential.Listener { return c.TLS }),
+		TLS:        credential.ServerTLS(func() *credential.Listener { return c.TLS }, nil),
 		BrokerHost: c.SNI.BrokerHost, Limits: c.Limits,
 	}
 	for _, network := range c.ProxyProtocol.From {

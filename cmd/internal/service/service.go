@@ -108,7 +108,7 @@ func (s *Service) listen(settings *config.Config) (err error) {
 	path.Loops = reserveProcessors(path.Loops) // after the features have sized their pools by the cores
 	path.Logger, path.Metrics, path.Interceptors = s.logs.main, s.registry, s.chain()
 	path.TopicName = s.cluster.TopicName
-	path.TLS = credential.ServerTLS(func() *credential.Listener { return s.config.Load().TLS })
+	path.TLS = credential.ServerTLS(func() *credential.Listener { return s.config.Load().TLS }, nil)
 	if settings.Upstream.Credentials.TLS != nil {
 		path.UpstreamTLS = func() *tls.Config { return s.config.Load().Upstream.Credentials.ForwardedTLS() }
 		path.RequireSASL = func() bool { return s.config.Load().Upstream.Credentials.RequiresSASL() }
@@ -129,7 +129,7 @@ func (s *Service) listen(settings *config.Config) (err error) {
 	}
 	s.admin, err = admin.Start(settings.Admin.Config, admin.Deps{
 		Logger: s.logs.main.Named("admin"), Audit: s.logs.audit, Metrics: s.registry,
-		TLS:   credential.ServerTLS(func() *credential.Listener { return s.config.Load().Admin.TLS }),
+		TLS:   credential.ServerTLS(func() *credential.Listener { return s.config.Load().Admin.TLS }, nil),
 		Ready: s.Ready, Reload: func() error { return s.reload("api") }, Status: func() any { return s.status() },
 		Clients: s.proxy.Clients, Routes: routes, OpenAPI: openAPI,
 	})
