@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -28,9 +29,10 @@ type benchOptions struct {
 	output string
 	quiet  bool
 
-	useTLS bool
-	tls    credential.BrokerTLS
-	sasl   credential.SASL
+	useTLS   bool
+	tls      credential.BrokerTLS
+	sasl     credential.SASL
+	kerberos credential.Kerberos
 }
 
 func newBenchCommand() *cobra.Command {
@@ -81,10 +83,21 @@ func (o *benchOptions) addSecurityFlags(flags *pflag.FlagSet) {
 	flags.StringVar((*string)(&o.tls.Key), "tls-key", "", "PEM `file` of its key")
 	flags.StringVar(&o.tls.ServerName, "tls-server-name", "", "the `name` to expect in every broker's certificate")
 	flags.BoolVar(&o.tls.InsecureSkipVerify, "tls-insecure-skip-verify", false, "accept any certificate")
-	flags.StringVar(&o.sasl.Mechanism, "sasl-mechanism", "", "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
+	flags.StringVar(&o.sasl.Mechanism, "sasl-mechanism", "", "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER, AWS_MSK_IAM or GSSAPI")
 	flags.StringVar(&o.sasl.Username, "sasl-username", "", "the user's `name`")
 	flags.StringVar(&o.sasl.PasswordFile, "sasl-password-file", "", "`file` with the password (or $PENSTOCK_SASL_PASSWORD)")
 	flags.StringVar(&o.sasl.TokenFile, "sasl-token-file", "", "`file` with an OAUTHBEARER token")
+	flags.StringVar(&o.sasl.Signer, "sasl-signer", "", "aws, to make OAUTHBEARER tokens for MSK with IAM")
+	flags.StringVar(&o.sasl.AWS.Role, "sasl-role", "", "the `ARN` of an IAM role to assume")
+	flags.StringVar(&o.sasl.AWS.SessionName, "sasl-session-name", "", "the `name` of the role's session (default penstock)")
+	flags.StringVar(&o.sasl.AWS.ExternalID, "sasl-external-id", "", "the external `id` that the role asks for")
+	flags.StringVar(&o.sasl.AWS.Profile, "sasl-profile", "", "the `name` of an AWS profile (default AWS's own chain)")
+	flags.StringVar(&o.sasl.AWS.Region, "sasl-region", "", "the AWS `region`, if the brokers' names have none (or $AWS_REGION)")
+	flags.StringVar(&o.kerberos.Principal, "sasl-kerberos-principal", "", "the `name` to log in as with GSSAPI")
+	flags.StringVar(&o.kerberos.Keytab, "sasl-kerberos-keytab", "", "`file` with its keys")
+	flags.StringVar(&o.kerberos.PasswordFile, "sasl-kerberos-password-file", "", "`file` with its password (or $PENSTOCK_SASL_PASSWORD)")
+	flags.StringVar(&o.kerberos.Krb5Conf, "sasl-kerberos-krb5-conf", "", "Kerberos's config `file` (default $KRB5_CONFIG, or /etc/krb5.conf)")
+	flags.StringVar(&o.kerberos.ServiceName, "sasl-kerberos-service-name", "", "the first `part` of the brokers' principal (default kafka)")
 }
 
 func (o *benchOptions) run(command *cobra.Command) error {
@@ -135,13 +148,23 @@ func (o *benchOptions) loadSecurity() error {
 	if o.useTLS || o.tls != (credential.BrokerTLS{}) {
 		upstream.TLS = &o.tls
 	}
-	if o.sasl.Mechanism+o.sasl.Username+o.sasl.PasswordFile+o.sasl.TokenFile != "" {
-		upstream.Identity.SASL = &o.sasl
-		if o.sasl.Username != "" && o.sasl.PasswordFile == "" {
-			o.sasl.Password = setting.Secret(os.Getenv("PENSTOCK_SASL_PASSWORD"))
+	password := setting.Secret(os.Getenv("PENSTOCK_SASL_PASSWORD"))
+	if o.sasl.Username != "" && o.sasl.PasswordFile == "" {
+		o.sasl.Password = password
+	}
+	if o.kerberos != (credential.Kerberos{}) {
+		o.sasl.Kerberos = &o.kerberos
+		if o.kerberos.Keytab == "" && o.kerberos.PasswordFile == "" {
+			o.kerberos.Password = password
 		}
 	}
+	if !reflect.ValueOf(o.sasl).IsZero() {
+		upstream.Identity.SASL = &o.sasl
+	}
 	err := upstream.Load(setting.ReadFile)
+	if err == nil {
+		err = upstream.BindIAM(o.config.Brokers)
+	}
 	if mistake, ok := errors.AsType[*setting.Error](err); ok {
 		return fmt.Errorf("%s: %s", flagFor(mistake.Path), mistake.Problem)
 	}

@@ -21,6 +21,8 @@ install_checkstyle() { copy_jars "$here/checkstyle/pom.xml"; }
 
 install_mirror-maker() { copy_jars "$here/mirror-maker/pom.xml"; }
 
+install_msk-iam() { copy_jars "$here/msk-iam/pom.xml"; }
+
 install_golangci-lint() {
   GOBIN=$dir go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$version"
 }
@@ -84,14 +86,14 @@ component=${1:-}
 version=${2:-}
 if [ "$component" = kafka ] || [ "$component" = java ]; then version=${version:-4.4.0}; fi
 case $component in
-  kafka | checkstyle | mirror-maker) inputs=("$here/$component/pom.xml") ;;
+  kafka | checkstyle | mirror-maker | msk-iam) inputs=("$here/$component/pom.xml") ;;
   java) inputs=("$here"/java/*.java "$here/kafka/pom.xml") ;;
   kroxylicious) inputs=("$here"/kroxylicious/{pom.xml,*.java}) ;;
   python | moto | faust) inputs=("$here/$component/requirements.txt") ;;
   kafkajs) inputs=("$here/kafkajs/package-lock.json") ;;
   golangci-lint | nss-wrapper | penstock) inputs=(/dev/null) ;;
   *)
-    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | faust | kafkajs | checkstyle | mirror-maker | nss-wrapper | penstock COMMIT" >&2
+    echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | faust | kafkajs | checkstyle | mirror-maker | msk-iam | nss-wrapper | penstock COMMIT" >&2
     exit 2
     ;;
 esac

@@ -156,12 +156,12 @@ func TestEachLoginUsesTheCurrentPassword(t *testing.T) {
 func TestSASLSettingsMustFitTheMechanism(t *testing.T) {
 	for want, login := range map[string]*SASL{
 		"mechanism: one is required":         {Username: "a", Password: "b"},
-		`"GSSAPI" is not known`:              {Mechanism: "GSSAPI"},
+		`"NTLM" is not known`:                {Mechanism: "NTLM"},
 		"username: PLAIN needs":              {Mechanism: "PLAIN", Password: "b"},
 		"password: PLAIN needs":              {Mechanism: "PLAIN", Username: "a"},
 		"password is set too":                {Mechanism: "PLAIN", Username: "a", Password: "b", PasswordFile: "p"},
 		"password_file: file does not exist": {Mechanism: "PLAIN", Username: "a", PasswordFile: "p"},
-		"the other keys are for OAUTHBEARER": {Mechanism: "PLAIN", Token: "t"},
+		"those keys are for OAUTHBEARER":     {Mechanism: "PLAIN", Token: "t"},
 		"needs exactly one of":               {Mechanism: "OAUTHBEARER"},
 		"takes no username":                  {Mechanism: "OAUTHBEARER", Username: "a", Token: "t"},
 		"token_url: use https":               {Mechanism: "OAUTHBEARER", ClientCredentials: &ClientCredentials{TokenURL: "http://issuer.example/token"}},

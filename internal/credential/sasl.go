@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"penstock/internal/awsconfig"
 	"penstock/internal/setting"
 )
 
@@ -16,6 +17,8 @@ const (
 	mechanismScram256 = "SCRAM-SHA-256"
 	mechanismScram512 = "SCRAM-SHA-512"
 	mechanismOAuth    = "OAUTHBEARER"
+	mechanismIAM      = "AWS_MSK_IAM"
+	mechanismKerberos = "GSSAPI"
 )
 
 // SASL is how the proxy logs in to a broker, as itself or for a client.
@@ -28,6 +31,11 @@ type SASL struct {
 	TokenFile         string             `yaml:"token_file" reload:"live"`
 	ClientCredentials *ClientCredentials `yaml:"client_credentials" reload:"live"`
 	Extensions        map[string]string  `yaml:"extensions" reload:"live"`
+	Signer            string             `yaml:"signer"`
+	AWS               awsconfig.Identity `yaml:",inline"`
+	Kerberos          *Kerberos          `yaml:"kerberos" reload:"live"`
+
+	iam *iam
 }
 
 // Load reads and checks the secrets. A nil SASL is valid.
@@ -36,27 +44,59 @@ func (s *SASL) Load(read ReadFile) error {
 		return nil
 	}
 	if s.Mechanism == "" {
-		return setting.Invalid("mechanism", "one is required; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
+		return setting.Invalid("mechanism", "one is required; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER, AWS_MSK_IAM or GSSAPI")
 	}
-	if err := setting.Choose("mechanism", &s.Mechanism, mechanismPlain, mechanismScram256, mechanismScram512, mechanismOAuth); err != nil {
-		return err
-	}
-	hasToken := s.Token != "" || s.TokenFile != ""
-	if s.Mechanism != mechanismOAuth {
-		if hasToken || s.ClientCredentials != nil || len(s.Extensions) > 0 {
-			return setting.Invalid("mechanism", "%s takes only a username and a password; the other keys are for OAUTHBEARER", s.Mechanism)
-		}
-		return s.loadPassword(read)
+	err := setting.Choose("mechanism", &s.Mechanism, mechanismPlain, mechanismScram256, mechanismScram512, mechanismOAuth, mechanismIAM, mechanismKerberos)
+	if err == nil {
+		err = s.checkKeys()
 	}
 	switch {
-	case s.Username != "" || s.Password != "" || s.PasswordFile != "":
-		return setting.Invalid("mechanism", "OAUTHBEARER takes no username or password; use token_file or client_credentials")
-	case hasToken == (s.ClientCredentials != nil):
-		return setting.Invalid("mechanism", "OAUTHBEARER needs exactly one of token, token_file and client_credentials")
-	case hasToken:
-		return LoadSecret(read, "token", &s.Token, s.TokenFile)
+	case err != nil:
+		return err
+	case s.usesIAM():
+		return s.loadIAM()
+	case s.Mechanism == mechanismKerberos:
+		return setting.Under(s.Kerberos.load(read), "kerberos")
+	case s.Mechanism != mechanismOAuth:
+		return s.loadPassword(read)
+	case s.ClientCredentials != nil:
+		return setting.Under(s.ClientCredentials.load(read), "client_credentials")
 	}
-	return setting.Under(s.ClientCredentials.load(read), "client_credentials")
+	return LoadSecret(read, "token", &s.Token, s.TokenFile)
+}
+
+func (s *SASL) usesIAM() bool { return s.Mechanism == mechanismIAM || s.Signer != "" }
+
+// checkKeys refuses the keys that the mechanism would ignore.
+func (s *SASL) checkKeys() error {
+	var sources int // of a token
+	for _, given := range []bool{s.Token != "" || s.TokenFile != "", s.ClientCredentials != nil, s.Signer != ""} {
+		if given {
+			sources++
+		}
+	}
+	instead := map[string]string{
+		mechanismOAuth:    "use token_file, client_credentials or signer",
+		mechanismIAM:      "AWS's keys come from the environment, a profile or the machine's role",
+		mechanismKerberos: "put principal, and keytab or password, under kerberos",
+	}[s.Mechanism]
+	switch bearer := s.Mechanism == mechanismOAuth; {
+	case instead != "" && (s.Username != "" || s.Password != "" || s.PasswordFile != ""):
+		return setting.Invalid("mechanism", "%s takes no username or password; %s", s.Mechanism, instead)
+	case !bearer && (sources > 0 || len(s.Extensions) > 0):
+		return setting.Invalid("mechanism", "%s takes no token, client_credentials, signer or extensions; those keys are for OAUTHBEARER", s.Mechanism)
+	case !s.usesIAM() && s.AWS != awsconfig.Identity{}:
+		return setting.Invalid("mechanism", "role, session_name, external_id, profile and region are for AWS_MSK_IAM, or OAUTHBEARER with the signer aws")
+	case s.Mechanism != mechanismKerberos && s.Kerberos != nil:
+		return setting.Invalid("mechanism", "%s takes no kerberos settings; they are for GSSAPI", s.Mechanism)
+	case s.Mechanism == mechanismKerberos && s.Kerberos == nil:
+		return setting.Under(setting.Invalid("principal", "GSSAPI needs one, with its keytab or password"), "kerberos")
+	case bearer && sources != 1:
+		return setting.Invalid("mechanism", "OAUTHBEARER needs exactly one of token, token_file, client_credentials and signer")
+	case s.Signer != "":
+		return setting.Choose("signer", &s.Signer, signerAWS)
+	}
+	return nil
 }
 
 func (s *SASL) loadPassword(read ReadFile) error {
@@ -82,7 +122,12 @@ func mechanism(current func() *SASL) sasl.Mechanism {
 		s := current()
 		return scram.Auth{User: s.Username, Pass: string(s.Password)}, nil
 	}
+	if current().usesIAM() {
+		return iamMechanism(current)
+	}
 	switch current().Mechanism {
+	case mechanismKerberos:
+		return kerberosMechanism(func() *Kerberos { return current().Kerberos })
 	case mechanismScram256:
 		return scram.Sha256(scramAuth)
 	case mechanismScram512:

@@ -15,9 +15,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/sns"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
-	"github.com/aws/smithy-go/logging"
 	"golang.org/x/sync/semaphore"
 
+	"penstock/internal/awsconfig"
 	"penstock/internal/backoff"
 )
 
@@ -96,14 +96,12 @@ func (c *Client) load(ctx context.Context) (_ *services, err error) {
 }
 
 func loadServices(ctx context.Context, c Config) (*services, error) {
-	options := []func(*config.LoadOptions) error{
-		config.WithRegion(c.Region), config.WithLogger(logging.Nop{}), config.WithHTTPClient(sdkhttp.NewBuildableClient()),
-	}
+	options := []func(*config.LoadOptions) error{config.WithRegion(c.Region)}
 	if c.AccessKeyID != "" {
 		options = append(options, config.WithCredentialsProvider(
 			credentials.NewStaticCredentialsProvider(string(c.AccessKeyID), string(c.SecretAccessKey), string(c.SessionToken))))
 	}
-	loaded, err := config.LoadDefaultConfig(ctx, options...)
+	loaded, err := awsconfig.Load(ctx, options...)
 	if err != nil {
 		return nil, err
 	}
@@ -138,9 +136,8 @@ func credentialsAsSinkFailures(provider sdk.CredentialsProvider) sdk.Credentials
 		if err == nil {
 			return found, nil
 		}
-		cause := classify(err)
-		f := &failure{kind: down, text: "getting credentials: " + cause.text}
-		if cause.kind == transient {
+		f := &failure{kind: down, text: "getting credentials: " + awsconfig.Reason(err)}
+		if classify(err).kind == transient {
 			f.kind = transient
 		}
 		return found, f
