@@ -98,6 +98,7 @@ func (o *benchOptions) addSecurityFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.kerberos.PasswordFile, "sasl-kerberos-password-file", "", "`file` with its password (or $PENSTOCK_SASL_PASSWORD)")
 	flags.StringVar(&o.kerberos.Krb5Conf, "sasl-kerberos-krb5-conf", "", "Kerberos's config `file` (default $KRB5_CONFIG, or /etc/krb5.conf)")
 	flags.StringVar(&o.kerberos.ServiceName, "sasl-kerberos-service-name", "", "the first `part` of the brokers' principal (default kafka)")
+	flags.StringVar(&o.kerberos.ServiceHost, "sasl-kerberos-service-host", "", "the `host` in the brokers' principal, if all share one")
 }
 
 func (o *benchOptions) run(command *cobra.Command) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +36,14 @@ type Identity struct {
 	ExternalID  string `yaml:"external_id" reload:"live"`
 	Profile     string `yaml:"profile" reload:"live"`
 	Region      string `yaml:"region" reload:"live"`
+}
+
+// Account names the role or else the profile, whether the settings or the environment pick it.
+func (i Identity) Account() string {
+	if i.Role == "" && i.Profile == "" {
+		i.Role, i.Profile = os.Getenv("AWS_ROLE_ARN"), os.Getenv("AWS_PROFILE")
+	}
+	return cmp.Or(i.Role, "the AWS profile "+cmp.Or(i.Profile, "default"))
 }
 
 // Keys are credentials, and the region that the settings or the environment name.

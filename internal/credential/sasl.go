@@ -1,7 +1,13 @@
 package credential
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
@@ -146,4 +152,29 @@ func mechanism(current func() *SASL) sasl.Mechanism {
 		s := current()
 		return plain.Auth{User: s.Username, Pass: string(s.Password)}, nil
 	})
+}
+
+// Account names who the login is to the broker, as far as the settings tell. It is the same whatever
+// the mechanism or the password, holds no secret, and is empty if s is nil.
+func (s *SASL) Account() string {
+	switch {
+	case s == nil:
+		return ""
+	case s.usesIAM():
+		return s.AWS.Account()
+	case s.Kerberos != nil:
+		name, _, _ := strings.Cut(s.Kerberos.Principal, "@") // as brokers do by default
+		return name
+	case s.ClientCredentials != nil:
+		return s.ClientCredentials.ClientID
+	case s.Mechanism != mechanismOAuth:
+		return s.Username
+	}
+	var claims struct{ Sub string }
+	if parts := strings.Split(string(s.Token), "."); len(parts) == 3 {
+		payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
+		_ = json.Unmarshal(payload, &claims) // an opaque token has no subject
+	}
+	digest := sha256.Sum256([]byte(s.Token))
+	return cmp.Or(claims.Sub, s.TokenFile, fmt.Sprintf("the token with the digest %x", digest[:6]))
 }
