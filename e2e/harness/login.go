@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"penstock/e2e/client"
+	"penstock/internal/testkit/issuer"
 )
 
 // Section is a part of a config.
@@ -72,6 +73,16 @@ func (c *LoginConfig) Share(as client.Conn) {
 		return
 	}
 	c.Upstream["tls"] = Section{"ca": c.s.CA, "cert": as.TLS.Identity, "key": as.TLS.Identity}
+}
+
+// Trust has the proxy take an issuer's tokens, from clients with a certificate or without.
+func (c *LoginConfig) Trust(tokens *issuer.Issuer) {
+	c.Authentication["oidc"], c.TLS["client_auth"] = Section{"issuer": tokens.URL, "audience": issuer.Audience}, "optional"
+}
+
+// TokenUser is a client that fetches its tokens from an issuer.
+func TokenUser(tokens *issuer.Issuer, subject string) *client.SASL {
+	return &client.SASL{Mechanism: "OAUTHBEARER", TokenURL: tokens.TokenURL, Username: subject, Password: issuer.Secret}
 }
 
 // YAML returns the config, followed by further top-level sections.
