@@ -67,7 +67,7 @@ func (c *keyCache) verify(ctx context.Context, token *jose.JSONWebSignature) ([]
 func (c *keyCache) triedSince(ctx context.Context, since time.Time) (*keySet, error) {
 	for {
 		set := c.latest.Load()
-		if !set.tried.Before(since) {
+		if set.tried.After(since) {
 			return set, nil
 		}
 		select {

@@ -2,6 +2,7 @@ package oidc
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -112,11 +113,14 @@ func (v *Verifier) reason(err error) error {
 
 func (v *Verifier) read(token *gooidc.IDToken) (Claims, error) {
 	var claims map[string]any
-	if token.Claims(&claims) != nil {
+	var times struct {
+		NotBefore json.Number `json:"nbf"`
+	}
+	if token.Claims(&claims) != nil || token.Claims(&times) != nil {
 		return Claims{}, errClaims
 	}
 	// go-oidc allows five minutes.
-	if notBefore, _ := claims["nbf"].(float64); notBefore > float64(time.Now().Add(clockSkew).Unix()) {
+	if notBefore, _ := times.NotBefore.Float64(); notBefore > float64(time.Now().Add(clockSkew).Unix()) {
 		return Claims{}, errEarly
 	}
 	claim := v.config.PrincipalClaim
