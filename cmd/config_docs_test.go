@@ -167,7 +167,12 @@ func TestTheReferenceHasEverySettingAndNoOther(t *testing.T) {
 	files := readProjectFiles(t, "docs/*.md")
 	pages := files["docs/rules.md"] + files["docs/routes.md"] + files["docs/aws.md"]
 	nested := regexp.MustCompile(`^(rulesets\[]\.(?:match|actions)|inspect\[]\.ruleset|routes\[]\.(?:on_\w+|aws|rules))(?:\[])?\.(.*)`)
+	likeTheIdentity := regexp.MustCompile(`^(upstream\.login\.(?:users\[]\.)?sasl)\.(.*)`)
 	for key := range built {
+		if parts := likeTheIdentity.FindStringSubmatch(key); parts != nil && documented["upstream.identity.sasl."+parts[2]] != "" {
+			built[parts[1]] = built[key]
+			delete(built, key)
+		}
 		if parts := nested.FindStringSubmatch(key); parts != nil {
 			delete(built, key)
 			built[parts[1]] = "live"

@@ -55,13 +55,14 @@ func TestAForwardedCertificateIsLentToNoClientUnlessTheConfigSaysSo(t *testing.T
 		t.Errorf("refused clients wrote %v", stored)
 	}
 
-	reload := func(text string) {
+	restart := func(text string) {
+		p.Stop()
 		p.Configure(text)
-		tableUser{s.Scenario, t, p}.call(http.StatusOK, "", "POST /v1/reload", "")
+		p.Start()
 	}
-	reload(config + ", login: {mode: shared}}")
+	restart(config + ", login: {mode: shared}}")
 	startRoundTrip(t, s.Scenario, suite.Client(t, client.FranzGo), p.Conn(), topic, 1).check(t, "with a shared login")
-	reload(config + "}")
+	restart(config + "}")
 	expectRefusals()
 }
 

@@ -1,6 +1,7 @@
 package credential
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -33,22 +34,6 @@ type BrokerTLS struct {
 	InsecureSkipVerify bool   `yaml:"insecure_skip_verify" reload:"live"`
 }
 
-// Login is who a forwarded connection is to the broker.
-type Login struct {
-	Mode LoginMode `yaml:"mode" reload:"live"`
-}
-
-// LoginMode is a way to decide that.
-type LoginMode string
-
-// The modes.
-const (
-	// LoginPass leaves it to the client's own SASL.
-	LoginPass LoginMode = "pass"
-	// LoginShared gives clients without SASL the rights of the forwarded certificate.
-	LoginShared LoginMode = "shared"
-)
-
 // Identity is who the proxy's own client is. Forwarded connections never use it.
 type Identity struct {
 	SASL *SASL    `yaml:"sasl"`
@@ -64,16 +49,10 @@ func (u *Upstream) Load(read ReadFile) error {
 		}
 		u.own = u.forwarded
 	}
-	if err := setting.Choose("mode", &u.Login.Mode, LoginPass, LoginShared); err != nil {
-		return setting.Under(err, "login")
-	}
-	if u.Login.Mode == LoginShared && u.ForwardedCertificate() == nil {
-		return setting.Under(setting.Invalid("mode", "shared gives all clients the rights of upstream.tls.cert, which is not set; set it, or remove this key"), "login")
-	}
-	if err := u.loadOwnCertificate(read); err != nil {
+	if err := u.loadIdentity(read); err != nil {
 		return setting.Under(err, "identity")
 	}
-	return setting.Under(u.Identity.SASL.Load(read), "identity", "sasl")
+	return setting.Under(u.loadLogin(read), "login")
 }
 
 func (t *BrokerTLS) build(read ReadFile) (*tls.Config, error) {
@@ -96,50 +75,84 @@ func (t *BrokerTLS) build(read ReadFile) (*tls.Config, error) {
 	return config, nil
 }
 
-func (u *Upstream) loadOwnCertificate(read ReadFile) error {
-	pair := u.Identity.TLS
-	if pair == nil {
-		return nil
+func (u *Upstream) loadIdentity(read ReadFile) error {
+	if pair := u.Identity.TLS; pair != nil {
+		if err := u.loadCertificate(read, pair); err != nil {
+			return err
+		}
+		if shared := u.forwardedPair(); shared != nil && shared.Subject() == pair.Subject() {
+			return setting.Invalid("tls", "has the same subject as upstream.tls.cert, which would give every client the proxy's rights; use two subjects")
+		}
+		u.own = u.TLSWith(pair.loaded)
 	}
-	if u.TLS == nil {
+	return setting.Under(u.Identity.SASL.Load(read), "sasl")
+}
+
+// loadCertificate loads a client certificate, if there is one, under the key "tls".
+func (u *Upstream) loadCertificate(read ReadFile, pair *KeyPair) error {
+	switch {
+	case pair == nil:
+		return nil
+	case u.TLS == nil:
 		return setting.Invalid("tls", "a certificate needs TLS to the brokers; add upstream.tls")
 	}
-	if err := pair.load(read); err != nil {
-		return setting.Under(err, "tls")
+	return setting.Under(pair.load(read), "tls")
+}
+
+// Certificate is the loaded chain with its key, or nil if there is none.
+func (p *KeyPair) Certificate() *tls.Certificate {
+	if p == nil {
+		return nil
 	}
-	if shared := u.TLS.Leaf(); shared != nil && samePrincipal(shared, pair.Leaf()) {
-		return setting.Invalid("tls", "has the same subject as upstream.tls.cert, which would give every client the proxy's rights; use two subjects")
+	return p.loaded
+}
+
+// Subject is spelled as by a broker, to which a subject's string types make no difference. It is empty if there is none.
+func (p *KeyPair) Subject() string {
+	if p.Leaf() == nil {
+		return ""
 	}
-	u.own = u.forwarded.Clone()
-	u.own.GetClientCertificate = pair.present
+	subject, _ := x500.Name(p.Leaf().RawSubject) // crypto/x509 has parsed it
+	return subject
+}
+
+func (u *Upstream) forwardedPair() *KeyPair {
+	if u.TLS == nil || u.TLS.Leaf() == nil {
+		return nil
+	}
+	return &u.TLS.KeyPair
+}
+
+// ForwardedCertificate is what clients' connections present to the brokers, unless the login mode gives them another. It may be nil.
+func (u *Upstream) ForwardedCertificate() *x509.Certificate { return u.forwardedPair().Leaf() }
+
+// Own is the credentials of the proxy's own client, or nil if it has none.
+func (u *Upstream) Own() *User {
+	if own := (&User{TLS: cmp.Or(u.Identity.TLS, u.forwardedPair()), SASL: u.Identity.SASL}); own.TLS != nil || own.SASL != nil {
+		return own
+	}
 	return nil
 }
 
-// samePrincipal compares as a broker does, to which a subject's string types make no difference.
-func samePrincipal(a, b *x509.Certificate) bool {
-	first, firstErr := x500.Name(a.RawSubject)
-	second, secondErr := x500.Name(b.RawSubject)
-	return firstErr == nil && secondErr == nil && first == second
-}
-
-// ForwardedCertificate is what clients' connections present to the brokers, or nil.
-func (u *Upstream) ForwardedCertificate() *x509.Certificate {
-	if u.TLS == nil {
-		return nil
-	}
-	return u.TLS.Leaf()
-}
+// LogsIn reports that the proxy logs in for its clients.
+func (u *Upstream) LogsIn() bool { return u.Login.Mode != LoginPass }
 
 // RequiresSASL reports that a client without SASL would get rights that nobody has said it should have.
-func (u *Upstream) RequiresSASL() bool {
-	return u.ForwardedCertificate() != nil && u.Login.Mode != LoginShared
-}
+func (u *Upstream) RequiresSASL() bool { return u.ForwardedCertificate() != nil && !u.LogsIn() }
 
 // HasIdentity reports whether the proxy has credentials of its own.
 func (u *Upstream) HasIdentity() bool { return u.Identity.SASL != nil || u.Identity.TLS != nil }
 
 // ForwardedTLS is the TLS of clients' connections, or nil for plain text.
 func (u *Upstream) ForwardedTLS() *tls.Config { return u.forwarded }
+
+// DiscoveryTLS is for asking about the brokers, as nearly as can be in the way that clients' connections are made.
+func (u *Upstream) DiscoveryTLS() *tls.Config {
+	if u.LogsIn() && u.ForwardedCertificate() == nil {
+		return u.own
+	}
+	return u.forwarded
+}
 
 // OwnTLS is the TLS of the proxy's own connections, or nil for plain text.
 func (u *Upstream) OwnTLS() *tls.Config { return u.own }

@@ -10,6 +10,7 @@ import (
 	"penstock/internal/credential"
 	"penstock/internal/format"
 	"penstock/internal/kafka"
+	"penstock/internal/login"
 	"penstock/proxy"
 )
 
@@ -22,6 +23,7 @@ type Config struct {
 	BrokerPorts    map[int32]int          `yaml:"broker_ports"`
 	Loops          int                    `yaml:"loops"`
 	TLS            *credential.Listener   `yaml:"tls"`
+	Authentication login.Authentication   `yaml:"authentication"`
 	SNI            SNI                    `yaml:"sni"`
 	ProxyProtocol  ProxyProtocol          `yaml:"proxy_protocol"`
 	Limits         proxy.Limits           `yaml:"limits"`
@@ -102,6 +104,11 @@ func (c *Config) Proxy() proxy.Config {
 		config.ProxyProtocolFrom = append(config.ProxyProtocolFrom, network.Prefix)
 	}
 	return config
+}
+
+// Login returns the part of the config that clients' logins go by.
+func (c *Config) Login() login.Settings {
+	return login.Settings{Listener: c.TLS, Authentication: &c.Authentication, Upstream: &c.Upstream.Credentials}
 }
 
 // Fingerprint is equal on proxies with equal policies, and empty when there is no policy.

@@ -29,6 +29,7 @@ func (c *Config) validate(read, readForFeature credential.ReadFile) error {
 	}{
 		{"upstream", func() error { return c.Upstream.validate(read) }},
 		{"tls", func() error { return c.TLS.Load(read) }},
+		{"authentication", func() error { return c.Authentication.Load(read) }},
 		{"admin", func() error { return c.Admin.validate(read) }},
 		{"cluster", func() error { return c.Cluster.validate(c.roles) }},
 		{"owned_topics", c.OwnedTopics.Validate},
@@ -55,18 +56,31 @@ func (c *Config) validateAccess() error {
 	// Policies work without a SASL identity only on a listener that takes no SASL.
 	if upstream.RequiresSASL() && upstream.Identity.SASL == nil && c.Fingerprint() != "" {
 		return &setting.Error{Path: []any{"upstream", "tls", "cert"}, Problem: "every client would have this certificate's rights; " +
-			"set upstream.login.mode to shared if that is meant, or use a SASL listener and add upstream.identity.sasl"}
+			"set upstream.login.mode to shared if that is meant, or to reissue or map to give each its own, or use a SASL listener and add upstream.identity.sasl"}
 	}
-	if c.Upstream.hasCredentials() {
+	if err := c.validateLogin(); err != nil {
+		return setting.Under(err, "upstream", "login")
+	}
+	if c.Upstream.hasCredentials() || c.Authentication.OIDC != nil {
 		c.Admin.RequireToken()
 	}
 	return nil
 }
 
-// hasCredentials counts the forwarded certificate, which the proxy's own client uses if it has no other.
-func (u *Upstream) hasCredentials() bool {
-	return u.Credentials.HasIdentity() || u.Credentials.ForwardedCertificate() != nil
+func (c *Config) validateLogin() error {
+	upstream := &c.Upstream.Credentials
+	switch mode := upstream.Login.Mode; {
+	case mode == credential.LoginPass || c.Authentication.OIDC != nil:
+	case mode != credential.LoginShared && (c.TLS == nil || c.TLS.ClientCA == nil):
+		return setting.Invalid("mode", "%s needs to know who a client is; set tls.client_ca or authentication.oidc", mode)
+	case mode == credential.LoginShared && upstream.ForwardedCertificate() == nil && upstream.Login.SASL == nil:
+		return setting.Invalid("mode", "shared gives all clients the rights of upstream.tls.cert or of upstream.login.sasl, and neither is set; set one, or remove this key")
+	}
+	return nil
 }
+
+// hasCredentials counts those for clients too, since the HTTP side must not be a way around their logins.
+func (u *Upstream) hasCredentials() bool { return u.Credentials.Own() != nil || u.Credentials.LogsIn() }
 
 func (c *Config) validateListener() error {
 	c.Listen = cmp.Or(c.Listen, defaultListen)

@@ -18,6 +18,10 @@ import (
 func (c *Config) Certificates() map[string]*x509.Certificate {
 	upstream := &c.Upstream.Credentials
 	all := map[string]*x509.Certificate{"upstream.identity.tls.cert": upstream.Identity.TLS.Leaf(), "upstream.tls.cert": upstream.ForwardedCertificate()}
+	all["upstream.login.issuer.cert"] = upstream.Login.Issuer.Leaf()
+	for i, user := range upstream.Login.Users {
+		all[fmt.Sprintf("upstream.login.users[%d].tls.cert", i)] = user.TLS.Leaf()
+	}
 	if c.TLS != nil {
 		all["tls.cert"] = c.TLS.Leaf()
 	}
@@ -51,6 +55,8 @@ func (c *Config) Warnings(now time.Time) []string {
 			warn(host != "" && leaf.VerifyHostname(host) != nil, "tls.cert does not cover %s, which clients are told to connect to", host)
 		}
 	}
+	stale := c.TLS.StaleList(now)
+	warn(stale != nil, "tls.crl: %v", stale)
 	if upstream := c.Upstream.Credentials.TLS; upstream != nil {
 		warn(upstream.InsecureSkipVerify, "upstream.tls.insecure_skip_verify is on, so anybody on the path can pose as a broker")
 		warn(c.TLS == nil && !setting.IsLoopback(c.Listen), "upstream.tls is on but tls is not, so clients' passwords and records reach the proxy unencrypted")
@@ -58,8 +64,9 @@ func (c *Config) Warnings(now time.Time) []string {
 	credentials := &c.Upstream.Credentials
 	warn(credentials.RequiresSASL() && credentials.Identity.SASL == nil,
 		"upstream.tls.cert is set, so clients that use no SASL are refused; set upstream.login.mode to shared if they are all meant to have its rights")
-	warn(credentials.Login.Mode == credential.LoginShared && (c.TLS == nil || c.TLS.ClientCA == nil) && !setting.IsLoopback(c.Listen),
-		"upstream.tls.cert speaks for every client and tls.client_ca is not set, so anybody who reaches the proxy has that certificate's rights")
+	warn(credentials.Login.Mode == credential.LoginShared && !c.TLS.RequiresCertificate() && c.Authentication.OIDC == nil && !setting.IsLoopback(c.Listen),
+		"upstream.login.mode is shared, and clients need neither a certificate nor a token, so anybody who reaches the proxy has the shared rights")
+	warn(c.Authentication.OIDC != nil && c.TLS == nil && !setting.IsLoopback(c.Listen), "authentication.oidc is on but tls is not, so clients' tokens reach the proxy unencrypted")
 	warn(c.Admin.Locked(), "the proxy has credentials for Kafka and no admin.tokens, so the HTTP side answers only /healthz and /readyz; add a token to use the commands, the console or /metrics")
 	warn(c.Admin.TLS == nil && !setting.IsLoopback(c.Admin.Listen), "admin.tls is not set, so tokens and records cross the network unencrypted")
 	return slices.Concat(warnings, c.secretWarnings(), c.Features.Warnings)
@@ -84,12 +91,21 @@ func (c *Config) secretWarnings() (warnings []string) {
 		}
 		warnings = append(warnings, fmt.Sprintf("%s_file %s, and is used as it is", key, oddity))
 	}
-	if sasl := c.Upstream.Credentials.Identity.SASL; sasl != nil {
-		check("upstream.identity.sasl.password", sasl.PasswordFile, sasl.Password)
-		check("upstream.identity.sasl.token", sasl.TokenFile, sasl.Token)
-		if grant := sasl.ClientCredentials; grant != nil {
-			check("upstream.identity.sasl.client_credentials.client_secret", grant.ClientSecretFile, grant.ClientSecret)
+	checkSASL := func(key string, sasl *credential.SASL) {
+		if sasl == nil {
+			return
 		}
+		check(key+".password", sasl.PasswordFile, sasl.Password)
+		check(key+".token", sasl.TokenFile, sasl.Token)
+		if grant := sasl.ClientCredentials; grant != nil {
+			check(key+".client_credentials.client_secret", grant.ClientSecretFile, grant.ClientSecret)
+		}
+	}
+	upstream := &c.Upstream.Credentials
+	checkSASL("upstream.identity.sasl", upstream.Identity.SASL)
+	checkSASL("upstream.login.sasl", upstream.Login.SASL)
+	for i, user := range upstream.Login.Users {
+		checkSASL(fmt.Sprintf("upstream.login.users[%d].sasl", i), user.SASL)
 	}
 	if registry := c.SchemaRegistry; registry != nil {
 		check("schema_registry.password", registry.PasswordFile, registry.Password)

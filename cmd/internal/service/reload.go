@@ -82,6 +82,8 @@ func (s *Service) apply(settings *config.Config) error {
 	s.admin.Configure(settings.Admin.Config)
 	err := s.configureFeatures(settings)
 	s.closeSettings(s.config.Swap(settings))
+	s.logins.Reload()
+	s.proxy.Reauthorize()
 	if err != nil {
 		s.draining.Store(true)
 		s.fail(err)

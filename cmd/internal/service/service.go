@@ -6,6 +6,7 @@ package service
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"io"
 	"os"
@@ -24,6 +25,7 @@ import (
 	"penstock/feature/api"
 	"penstock/internal/credential"
 	"penstock/internal/kafka"
+	"penstock/internal/login"
 	"penstock/proxy"
 )
 
@@ -42,6 +44,7 @@ type Service struct {
 	reloads  *prometheus.CounterVec
 
 	cluster   *kafka.Client
+	logins    *login.Logins
 	host      *feature.Host
 	instances []instance
 	proxy     *proxy.Server
@@ -73,6 +76,7 @@ func Start(source *config.Source, settings *config.Config, options Options) (*Se
 		return nil, err
 	}
 	s.cluster.Go(func(life context.Context) { paceCollector(life, s.cluster.ReadBudget) })
+	s.logins = login.New(func() login.Settings { return s.config.Load().Login() }, s.cluster, s.registry)
 	s.host = s.newHost(settings)
 	s.registerMetrics()
 
@@ -107,10 +111,15 @@ func (s *Service) listen(settings *config.Config) (err error) {
 	path := settings.Proxy()
 	path.Loops = reserveProcessors(path.Loops) // after the features have sized their pools by the cores
 	path.Logger, path.Metrics, path.Interceptors = s.logs.main, s.registry, s.chain()
-	path.TopicName = s.cluster.TopicName
-	path.TLS = credential.ServerTLS(func() *credential.Listener { return s.config.Load().TLS }, nil)
+	path.TopicName, path.Authentication = s.cluster.TopicName, s.logins.Authentication()
+	// Judged in the handshake too, since only an alert there tells a client that its certificate is the trouble.
+	path.TLS = credential.ServerTLS(func() *credential.Listener { return s.config.Load().TLS }, func(chain []*x509.Certificate) error {
+		_, err := s.logins.Certificate(chain)
+		return err
+	})
 	if settings.Upstream.Credentials.TLS != nil {
 		path.UpstreamTLS = func() *tls.Config { return s.config.Load().Upstream.Credentials.ForwardedTLS() }
+		path.DiscoveryTLS = func() *tls.Config { return s.config.Load().Upstream.Credentials.DiscoveryTLS() }
 		path.RequireSASL = func() bool { return s.config.Load().Upstream.Credentials.RequiresSASL() }
 	}
 	if settings.Upstream.Credentials.HasIdentity() {
