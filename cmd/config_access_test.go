@@ -16,9 +16,9 @@ func TestAConfigThatWouldLendACertificateToClientsIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		upstream + policy: "upstream.tls.cert: every client would have this certificate's rights",
 		upstream + ", login: {mode: pass}" + policy:                                "upstream.tls.cert: every client would have",
-		upstream + ", login: {mode: guess}}":                                       `upstream.login.mode: "guess" is not known; use pass, reissue, delegate, map or shared`,
+		upstream + ", login: {mode: guess}}":                                       `upstream.login.mode: "guess" is not known; use pass or reissue or delegate or map or shared`,
 		upstream + ", identity: {tls: {cert: printable.crt, key: printable.key}}}": "upstream.identity.tls: has the same subject",
-		"upstream: {brokers: [k:1], tls: {}, login: {mode: shared}}":               "upstream.login.mode: shared gives all clients the rights of upstream.tls.cert, which is not set",
+		"upstream: {brokers: [k:1], tls: {}, login: {mode: shared}}":               "upstream.login.mode: shared gives all clients the rights of upstream.tls.cert or of upstream.login.sasl, and neither is set",
 	} {
 		_, err := f.source(text).Load(nil)
 		f.expectError(err, "p.yaml:1: "+want)
