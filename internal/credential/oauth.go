@@ -2,7 +2,6 @@ package credential
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
@@ -40,7 +39,7 @@ func (c *ClientCredentials) load(read ReadFile) error {
 		return setting.Invalid("token_url", "give the issuer's token endpoint as https://HOST/PATH, with no user or password in it")
 	}
 	switch {
-	case endpoint.Scheme != "https" && (endpoint.Scheme != "http" || !setting.IsLoopback(endpoint.Host)):
+	case !IsProtected(endpoint):
 		return setting.Invalid("token_url", "use https, since the client secret travels in the request")
 	case c.ClientID == "":
 		return setting.Invalid("client_id", "one is required")
@@ -50,19 +49,9 @@ func (c *ClientCredentials) load(read ReadFile) error {
 	if err := LoadSecret(read, "client_secret", &c.ClientSecret, c.ClientSecretFile); err != nil {
 		return err
 	}
-	trust := &tls.Config{MinVersion: tls.VersionTLS12}
-	if c.CA != "" {
-		if trust.RootCAs, err = LoadAuthorities(read, "ca", c.CA); err != nil {
-			return err
-		}
-	}
 	c.grant = &clientcredentials.Config{ClientID: c.ClientID, ClientSecret: string(c.ClientSecret), TokenURL: c.TokenURL, Scopes: c.Scopes}
-	c.client = &http.Client{
-		Timeout:       dialTimeout,
-		Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: trust, DisableKeepAlives: true},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	return nil
+	c.client, err = NewIssuerClient(read, c.CA)
+	return err
 }
 
 // token takes no lock, so that a slow issuer holds nobody past their own
