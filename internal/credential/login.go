@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -55,12 +57,20 @@ type User struct {
 // Account names who the credentials are to the broker, and holds no secret. SASL counts before a certificate.
 func (u *User) Account() string {
 	if u.SASL != nil {
-		return account(u.SASL)
+		return u.SASL.Account()
 	}
 	return u.TLS.Subject()
 }
 
-func account(s *SASL) string { return cmp.Or(s.Username, s.Mechanism) }
+// SASLs gives every SASL login, by its key under upstream.
+func (u *Upstream) SASLs() map[string]*SASL {
+	all := map[string]*SASL{"identity.sasl": u.Identity.SASL, "login.sasl": u.Login.SASL}
+	for i, user := range u.Login.Users {
+		all[fmt.Sprintf("login.users[%d].sasl", i)] = user.SASL
+	}
+	maps.DeleteFunc(all, func(_ string, s *SASL) bool { return s == nil })
+	return all
+}
 
 // UserFor gives the credentials that stand for a principal under map or shared, or nil.
 func (u *Upstream) UserFor(principal string) *User {

@@ -123,7 +123,10 @@ func (u *Upstream) validate(read credential.ReadFile) error {
 	if u.Brokers = brokers; len(brokers) == 0 {
 		return setting.Invalid("brokers", "name at least one broker as HOST:PORT, here or with --upstream")
 	}
-	return u.Credentials.Load(read)
+	if err := u.Credentials.Load(read); err != nil {
+		return err
+	}
+	return u.Credentials.BindIAM(u.Brokers)
 }
 
 func (a *Admin) validate(read credential.ReadFile) error {

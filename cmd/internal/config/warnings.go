@@ -67,7 +67,7 @@ func (c *Config) Warnings(now time.Time) []string {
 	warn(credentials.Login.Mode == credential.LoginShared && !c.TLS.RequiresCertificate() && c.Authentication.OIDC == nil && !setting.IsLoopback(c.Listen),
 		"upstream.login.mode is shared, and clients need neither a certificate nor a token, so anybody who reaches the proxy has the shared rights")
 	warn(c.Authentication.OIDC != nil && c.TLS == nil && !setting.IsLoopback(c.Listen), "authentication.oidc is on but tls is not, so clients' tokens reach the proxy unencrypted")
-	warn(c.Admin.Locked(), "the proxy has credentials for Kafka and no admin.tokens, so the HTTP side answers only /healthz and /readyz; add a token to use the commands, the console or /metrics")
+	warn(c.Admin.Locked(), "the proxy has credentials for Kafka and no admin.tokens, so the HTTP side takes only callers with Kafka credentials; add a token for any other")
 	warn(c.Admin.TLS == nil && !setting.IsLoopback(c.Admin.Listen), "admin.tls is not set, so tokens and records cross the network unencrypted")
 	return slices.Concat(warnings, c.secretWarnings(), c.Features.Warnings)
 }
@@ -91,21 +91,14 @@ func (c *Config) secretWarnings() (warnings []string) {
 		}
 		warnings = append(warnings, fmt.Sprintf("%s_file %s, and is used as it is", key, oddity))
 	}
-	checkSASL := func(key string, sasl *credential.SASL) {
-		if sasl == nil {
-			return
-		}
+	logins := c.Upstream.Credentials.SASLs()
+	for _, key := range slices.Sorted(maps.Keys(logins)) {
+		sasl, key := logins[key], "upstream."+key
 		check(key+".password", sasl.PasswordFile, sasl.Password)
 		check(key+".token", sasl.TokenFile, sasl.Token)
 		if grant := sasl.ClientCredentials; grant != nil {
 			check(key+".client_credentials.client_secret", grant.ClientSecretFile, grant.ClientSecret)
 		}
-	}
-	upstream := &c.Upstream.Credentials
-	checkSASL("upstream.identity.sasl", upstream.Identity.SASL)
-	checkSASL("upstream.login.sasl", upstream.Login.SASL)
-	for i, user := range upstream.Login.Users {
-		checkSASL(fmt.Sprintf("upstream.login.users[%d].sasl", i), user.SASL)
 	}
 	if registry := c.SchemaRegistry; registry != nil {
 		check("schema_registry.password", registry.PasswordFile, registry.Password)

@@ -78,6 +78,7 @@ func (s *Service) reload(trigger string) error {
 
 // apply fails the service if a feature cannot take the settings, since others already have.
 func (s *Service) apply(settings *config.Config) error {
+	settings.Upstream.Credentials.Inherit(&s.config.Load().Upstream.Credentials)
 	s.logs.configure(settings.Log)
 	s.admin.Configure(settings.Admin.Config)
 	err := s.configureFeatures(settings)
