@@ -8,7 +8,7 @@ import (
 	"penstock/e2e/internal/kraft"
 )
 
-// The further listeners of the Kerberized cluster. On both, a session lasts only 3 seconds.
+// The further listeners of the Kerberized cluster. They share one keytab, and their sessions last only 3 seconds.
 const (
 	// KerberosListener is SASL_SSL with GSSAPI and SCRAM-SHA-512. Its principal has the broker's own host, 127.0.0.1.
 	KerberosListener = "KERBEROS"
@@ -31,6 +31,9 @@ func (s *Suite) StartKerberizedCluster(t *testing.T) (begin func(*testing.T) *Ke
 	t.Helper()
 	t.Parallel()
 	kdc := StartKDC(t, "PENSTOCK.TEST")
+	keytab := kdc.Add(t, "kafka/127.0.0.1")
+	kdc.Admin(t, "addprinc", "-randkey", "kafka/"+FrontHost)
+	kdc.Admin(t, "ktadd", "-k", keytab, "kafka/"+FrontHost)
 	cluster, err := s.startSecured(t, t.TempDir(), func(c *kraft.Config) {
 		c.Env = kdc.Env(t.TempDir())
 		c.Listeners[KerberosListener], c.Listeners[FrontedListener] = "SASL_SSL", "SASL_PLAINTEXT"
@@ -38,7 +41,7 @@ func (s *Suite) StartKerberizedCluster(t *testing.T) (begin func(*testing.T) *Ke
 			prefix := "listener.name." + strings.ToLower(listener) + "."
 			c.Properties[prefix+"sasl.enabled.mechanisms"] = "GSSAPI"
 			c.Properties[prefix+"gssapi.connections.max.reauth.ms"] = "3000"
-			c.Properties[prefix+"gssapi.sasl.jaas.config"] = kdc.JAAS("kafka/"+host, kdc.Add(t, "kafka/"+host), "isInitiator=false")
+			c.Properties[prefix+"gssapi.sasl.jaas.config"] = kdc.JAAS("kafka/"+host, keytab, "isInitiator=false")
 		}
 		c.Properties["sasl.kerberos.service.name"] = "kafka"
 		c.Properties["listener.name.kerberos.sasl.enabled.mechanisms"] += ",SCRAM-SHA-512"
