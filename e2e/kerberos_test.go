@@ -113,8 +113,8 @@ func checkAndBenchLogInWithKerberos(t *testing.T, s *harness.Kerberized) {
 	}
 
 	wrote := benchResult(t, s.Penstock("bench", "--brokers", s.Brokers(harness.FrontedListener), "--topic", topic, "--connections=3", "--requests=30",
-		"--records=1", "--output=json", "--sasl=GSSAPI", "--kerberos-principal", own.name, "--keytab", own.keytab, "--krb5-conf", s.KDC.Conf,
-		"--kerberos-service-host", harness.FrontHost), 0)
+		"--records=1", "--output=json", "--sasl-mechanism=GSSAPI", "--sasl-kerberos-principal", own.name, "--sasl-kerberos-keytab", own.keytab,
+		"--sasl-kerberos-krb5-conf", s.KDC.Conf, "--sasl-kerberos-service-host", harness.FrontHost), 0)
 	if stored := len(s.ReadAll(topic, client.ReadUncommitted)); wrote.Records != 30 || stored != 30 {
 		t.Errorf("%d records are stored after %+v", stored, wrote)
 	}

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"encoding/asn1"
 	"errors"
 	"fmt"
 	"os"
@@ -17,7 +18,6 @@ import (
 
 	"github.com/jcmturner/gokrb5/v8/keytab"
 	"github.com/jcmturner/gokrb5/v8/messages"
-	"github.com/jcmturner/gokrb5/v8/spnego"
 	"github.com/twmb/franz-go/pkg/sasl"
 	"go.yaml.in/yaml/v4"
 
@@ -51,12 +51,17 @@ func presentedTicket(ctx context.Context, login sasl.Mechanism, host, serviceKey
 	if err != nil {
 		return messages.EncTicketPart{}, err
 	}
-	var token spnego.KRB5Token
-	keys, err := keytab.Load(serviceKeytab)
-	if err = errors.Join(err, token.Unmarshal(first)); err == nil {
-		err = token.APReq.Ticket.DecryptEncPart(keys, nil)
+	const headerBytes = 13 // the mechanism's OID and the token's type: RFC 4121, 4.1
+	var token asn1.RawValue
+	if _, err := asn1.Unmarshal(first, &token); err != nil {
+		return messages.EncTicketPart{}, err
 	}
-	return token.APReq.Ticket.DecryptedEncPart, err
+	var request messages.APReq
+	keys, err := keytab.Load(serviceKeytab)
+	if err = errors.Join(err, request.Unmarshal(token.Bytes[headerBytes:])); err == nil {
+		err = request.Ticket.DecryptEncPart(keys, nil)
+	}
+	return request.Ticket.DecryptedEncPart, err
 }
 
 // It is not parallel, since it looks at every goroutine.

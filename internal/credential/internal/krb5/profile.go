@@ -39,13 +39,17 @@ func ReadProfile(read func(path string) ([]byte, error), paths ...string) (*Prof
 			return nil, err
 		}
 	}
+	if !r.sawSection {
+		return nil, fmt.Errorf("%s has no [section]; is it the right file?", strings.Join(paths, ":"))
+	}
 	return r.profile, nil
 }
 
 type profileReader struct {
-	read    func(path string) ([]byte, error)
-	profile *Profile
-	files   int
+	read       func(path string) ([]byte, error)
+	profile    *Profile
+	files      int
+	sawSection bool
 }
 
 func (r *profileReader) file(path string) error {
@@ -67,6 +71,8 @@ func (r *profileReader) file(path string) error {
 		key, value, isRelation := strings.Cut(line, "=")
 		key, value = strings.Trim(key, "* \t"), strings.TrimSpace(value)
 		switch {
+		case strings.Contains(line, "\r"):
+			return fmt.Errorf("%s has lines that end in CR alone; save it with LF or CRLF", path)
 		case line == "" || line[0] == '#' || line[0] == ';':
 		case len(words) > 1 && !isRelation && (words[0] == "include" || words[0] == "includedir"):
 			if err := r.include(words[0], strings.TrimSpace(line[len(words[0]):])); err != nil {
@@ -74,12 +80,14 @@ func (r *profileReader) file(path string) error {
 			}
 		case line[0] == '[' && len(place) <= 1:
 			section, _, _ := strings.Cut(line[1:], "]")
-			place = []string{section}
+			place, r.sawSection = []string{section}, true
 		case len(place) == 0, line == "{": // MIT skips what precedes the first section
 		case line[0] == '}' && len(place) > 1:
 			place = place[:len(place)-1]
 		case !isRelation:
 			return fmt.Errorf("%s, line %d: expected KEY = VALUE; is a brace missing, or one too many?", path, i+1)
+		case strings.HasPrefix(value, "{") && strings.HasSuffix(value, "}"):
+			return fmt.Errorf("%s, line %d: put a block's content on lines of its own", path, i+1)
 		case strings.HasPrefix(value, "{"), value == "" && strings.TrimSpace(lines[i+1]) == "{":
 			place = append(place, key)
 		case value != "":
