@@ -26,18 +26,13 @@ func TestKerberos(t *testing.T) {
 		"check and bench log in":                              checkAndBenchLogInWithKerberos,
 		"a password and each type of key log in":              everyKerberosKeyLogsIn,
 		"a listener takes tickets for one host only":          aListenerTakesTicketsForOneHost,
-		"whoami": func(t *testing.T, s *harness.Kerberized) {
-			f := newKerberosUser(t, s, "ann").franz(s.WithSASL(s.Brokers(harness.KerberosListener), nil))
-			r := kmsg.NewPtrCreateDelegationTokenRequest()
-			r.Renewers = []kmsg.CreateDelegationTokenRequestRenewer{{PrincipalType: "x", PrincipalName: "y"}}
-			reply, err := r.RequestWith(s.Context(), f)
-			t.Logf("%+v %v", reply, err)
-		},
-		"franz-go passes through":     kerberosPassesThrough(franzWriter, true),
-		"sarama passes through":       kerberosPassesThrough(saramaWriter, true),
-		"java passes through":         kerberosPassesThrough(javaWriter, true),
-		"kafka-python passes through": kerberosPassesThrough(kafkaPythonWriter, true),
-		"kcat passes through":         kerberosPassesThrough(kcatWriter, false), // Debian's librdkafka is too old to log in again
+		"delegate takes its tokens with Kerberos":             kerberosLogsInForClients("delegate"),
+		"map gives each client a keytab":                      kerberosLogsInForClients("map"),
+		"franz-go passes through":                             kerberosPassesThrough(franzWriter, true),
+		"sarama passes through":                               kerberosPassesThrough(saramaWriter, true),
+		"java passes through":                                 kerberosPassesThrough(javaWriter, true),
+		"kafka-python passes through":                         kerberosPassesThrough(kafkaPythonWriter, true),
+		"kcat passes through":                                 kerberosPassesThrough(kcatWriter, false), // Debian's librdkafka is too old to log in again
 	} {
 		t.Run(name, func(t *testing.T) { test(t, begin(t)) })
 	}
@@ -124,9 +119,12 @@ func everyKerberosKeyLogsIn(t *testing.T, s *harness.Kerberized) {
 	s.KDC.Admin(t, "addprinc", "-pw", "pässword", s.Name("typist"))
 	rotated := newKerberosUser(t, s, "rotated")
 	s.KDC.Admin(t, "ktadd", "-k", rotated.keytab, rotated.name)
+	renumbered := newKerberosUser(t, s, "renumbered")
+	s.KDC.Admin(t, "modprinc", "-kvno", "7", renumbered.name)
 	logins := map[string]harness.Section{
 		"password":                 withKerberos(s.KDC.SASL(s.Name("typist"), ""), "password", "pässword"),
 		"old and new keys at once": rotated.section(),
+		"a wrong version number":   renumbered.section(), // as when a keytab is made from a password
 	}
 	for _, key := range []string{"aes128-cts-hmac-sha1-96", "aes256-cts-hmac-sha1-96", "aes128-cts-hmac-sha256-128", "aes256-cts-hmac-sha384-192"} {
 		logins[key] = newKerberosUser(t, s, key, "-e", key).section()
@@ -135,6 +133,42 @@ func everyKerberosKeyLogsIn(t *testing.T, s *harness.Kerberized) {
 		franz := s.Franz(s.WithSASL(s.Brokers(harness.KerberosListener), nil), kgo.SASL(loadMechanism(t, section)))
 		if _, err := kmsg.NewPtrMetadataRequest().RequestWith(s.Context(), franz); err != nil {
 			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+// Under map, the clients' connections log in again with tickets that have been replaced.
+func kerberosLogsInForClients(mode string) func(*testing.T, *harness.Kerberized) {
+	return func(t *testing.T, s *harness.Kerberized) {
+		own, topic := newKerberosUser(t, s, "penstock", "-maxlife", "4s"), s.Topic("ledger", 1)
+		c, writer, renewed := kerberosLogin(own, mode), "CN="+s.Name("ann"), own
+		if mode == "map" {
+			renewed = newKerberosUser(t, s, "billing", "-maxlife", "4s")
+			c.Login["users"] = []harness.Section{
+				{"principal": "User:" + writer, "sasl": renewed.section()}, {"principal": "User:*", "sasl": newKerberosUser(t, s, "guest").section()},
+			}
+			writer = renewed.name
+		}
+		s.GrantAll(writer)
+		p := s.StartProxy(c.YAML("leases: [{topic: ledger-$ID}]"))
+		as := func(name string) *client.Producer {
+			conn := s.WithCertificate(p.Addr, s.Issue(t, s.Name(name)))
+			return suite.Client(t, client.FranzGo).Producer(t, client.ProducerConfig{Conn: conn})
+		}
+		ann := as("ann")
+		var sent []client.Record
+		s.Until("writes with a fourth ticket", func() bool {
+			sent = append(sent, numberedRecords(topic, 1, int64(len(sent)), 1)...)
+			ann.MustSend(sent[len(sent)-1])
+			return s.KDC.Issued(renewed.name, "kafka/127.0.0.1") >= 4
+		})
+		expectLeaseHolder(s.Secured, p, topic, "User:CN="+s.Name("ann"))
+		if err := as("bob").Send(client.Record{Topic: topic}).Err; err == nil || err.Code != kerr.TopicAuthorizationFailed.Code {
+			t.Errorf("a client with no rights got %v", err)
+		}
+		expectSameRecords(t, sent, s.ReadAll(topic, client.ReadUncommitted))
+		if renewals := p.Metric("penstock_login_renewals_total", `result="ok"`); mode == "map" && renewals == 0 {
+			t.Error("no connection logged in again")
 		}
 	}
 }

@@ -33,6 +33,7 @@ func (c *Conn) authenticate(ctx context.Context, address string, mechanism sasl.
 }
 
 func (c *Conn) answerChallenges(session sasl.Session, token []byte) error {
+	done := false
 	for range maxChallenges {
 		request := kmsg.NewPtrSASLAuthenticateRequest()
 		request.SASLAuthBytes = token
@@ -40,14 +41,14 @@ func (c *Conn) answerChallenges(session sasl.Session, token []byte) error {
 		if err := c.Call(request, 0, &reply); err != nil {
 			return err
 		}
-		if err := kerr.ErrorForCode(reply.ErrorCode); err != nil {
-			return err
-		}
-		done, next, err := session.Challenge(reply.SASLAuthBytes)
+		err := kerr.ErrorForCode(reply.ErrorCode)
 		if err != nil || done {
 			return err
 		}
-		token = next
+		// GSSAPI is done with one token still to send.
+		if done, token, err = session.Challenge(reply.SASLAuthBytes); err != nil || done && len(token) == 0 {
+			return err
+		}
 	}
 	return fmt.Errorf("not finished after %d challenges", maxChallenges)
 }

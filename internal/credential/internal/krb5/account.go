@@ -62,15 +62,13 @@ func (a *Account) client(c *config.Config) *client.Client {
 	if a.keys == nil {
 		return client.NewWithPassword(a.Name, a.Realm, string(a.Password), c, noFAST)
 	}
-	// The KDC picks among the types on offer, so offer only those that there is a key for.
-	c.LibDefaults.DefaultTktEnctypeIDs = slices.DeleteFunc(aesTypes(), func(keyType int32) bool {
-		for _, entry := range a.keys.Entries {
-			if entry.Key.KeyType == keyType {
-				return false
-			}
-		}
-		return true
-	})
+	// The KDC answers in the first type that it has, so the keytab's go first. The others may serve for the session.
+	var offer []int32
+	for _, entry := range a.keys.Entries {
+		offer = append(offer, entry.Key.KeyType)
+	}
+	lacking := slices.DeleteFunc(aesTypes(), func(keyType int32) bool { return slices.Contains(offer, keyType) })
+	c.LibDefaults.DefaultTktEnctypeIDs = slices.Concat(offer, lacking)
 	return client.NewWithKeytab(a.Name, a.Realm, a.keys, c, noFAST)
 }
 
@@ -83,6 +81,8 @@ func (a *Account) explain(service string, err error) error {
 	switch wrongKey := has("KDC_ERR_PREAUTH_FAILED", "KRB_AP_ERR_BAD_INTEGRITY", "error decrypting AS_REP"); {
 	case has("KRB_AP_ERR_SKEW", "clock skew", "KDC_ERR_NEVER_VALID", "KRB_AP_ERR_TKT_NYV"):
 		cause = "this machine's clock is too far from the KDC's; synchronise them"
+	case has("matching key not found"):
+		cause = "the keytab lacks the type or the version of the key that the KDC uses; export it again"
 	case wrongKey && a.keys == nil:
 		cause = "the password is wrong"
 	case wrongKey:
@@ -94,7 +94,7 @@ func (a *Account) explain(service string, err error) error {
 	case has("KDC_ERR_CLIENT_REVOKED", "KDC_ERR_KEY_EXPIRED", "KDC_ERR_NAME_EXP"):
 		cause = "the account is locked, or it or its password has expired"
 	case has("KDC_ERR_ETYPE_NOSUPP"):
-		cause = "the KDC has no AES key for one of the two, or none of a type that the keytab has"
+		cause = "the KDC has no AES key for one of the two"
 	case has("Networking_Error"):
 		cause = "no KDC answers on TCP; check the realm's kdc in krb5.conf"
 	default:
