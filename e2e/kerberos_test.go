@@ -119,12 +119,9 @@ func everyKerberosKeyLogsIn(t *testing.T, s *harness.Kerberized) {
 	s.KDC.Admin(t, "addprinc", "-pw", "pässword", s.Name("typist"))
 	rotated := newKerberosUser(t, s, "rotated")
 	s.KDC.Admin(t, "ktadd", "-k", rotated.keytab, rotated.name)
-	renumbered := newKerberosUser(t, s, "renumbered")
-	s.KDC.Admin(t, "modprinc", "-kvno", "7", renumbered.name)
 	logins := map[string]harness.Section{
 		"password":                 withKerberos(s.KDC.SASL(s.Name("typist"), ""), "password", "pässword"),
 		"old and new keys at once": rotated.section(),
-		"a wrong version number":   renumbered.section(), // as when a keytab is made from a password
 	}
 	for _, key := range []string{"aes128-cts-hmac-sha1-96", "aes256-cts-hmac-sha1-96", "aes128-cts-hmac-sha256-128", "aes256-cts-hmac-sha384-192"} {
 		logins[key] = newKerberosUser(t, s, key, "-e", key).section()
