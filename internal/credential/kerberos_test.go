@@ -91,6 +91,28 @@ func TestTheKDCIsNotAskedAtLoadAndItsSilenceHonoursTheContext(t *testing.T) {
 	}
 }
 
+func TestAReloadKeepsTicketsUnlessTheirKeysOrKDCsChange(t *testing.T) {
+	load := func(keyType int32, kdc string) *Upstream {
+		keys, _ := keytabOf(t, "ann", keyType)
+		u := &Upstream{Identity: Identity{SASL: &SASL{Mechanism: "GSSAPI", Kerberos: &Kerberos{Principal: "ann", Keytab: "keys", Krb5Conf: "conf"}}}}
+		if err := u.Load(files{"keys": keys, "conf": profileWith(kdc)}.read); err != nil {
+			t.Fatal(err)
+		}
+		return u
+	}
+	old := load(etypeID.AES256_CTS_HMAC_SHA1_96, "127.0.0.1:1")
+	for change, next := range map[string]*Upstream{
+		"nothing": load(etypeID.AES256_CTS_HMAC_SHA1_96, "127.0.0.1:1"),
+		"the key": load(etypeID.AES128_CTS_HMAC_SHA1_96, "127.0.0.1:1"),
+		"the KDC": load(etypeID.AES256_CTS_HMAC_SHA1_96, "127.0.0.1:2"),
+	} {
+		next.inheritTickets(old)
+		if kept := next.Identity.SASL.Kerberos.tickets == old.Identity.SASL.Kerberos.tickets; kept != (change == "nothing") {
+			t.Errorf("when %s changed, keeping the tickets was %v", change, kept)
+		}
+	}
+}
+
 func FuzzKeytab(f *testing.F) {
 	f.Add("\x05\x02\x00\x00\x00\x19\x00\x01\x00\x01A\x00\x01a\x00\x00\x00\x01\x00\x00\x00\x01\x01\x00\x12\x00\x02kk")
 	f.Fuzz(func(t *testing.T, content string) {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"sync"
 	"time"
 
@@ -52,6 +53,11 @@ type slot struct {
 // NewTickets begins with no ticket.
 func NewTickets(account Account, profile *Profile) *Tickets {
 	return &Tickets{account: account, profile: profile, held: map[service]*slot{}}
+}
+
+// CanReplace reports that both would get their tickets with the same keys, from the same KDCs.
+func (t *Tickets) CanReplace(other *Tickets) bool {
+	return reflect.DeepEqual(t.account, other.account) && reflect.DeepEqual(t.profile, other.profile)
 }
 
 // For gives a client that holds a ticket for name/host, and so will not turn to the KDC. It is for one login.
