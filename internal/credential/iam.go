@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -61,8 +62,7 @@ func (s *SASL) loadIAM() error {
 
 // iamLogins lists the loaded settings that log in with IAM.
 func (u *Upstream) iamLogins() []*SASL {
-	all := []*SASL{u.Identity.SASL}
-	return slices.DeleteFunc(all, func(s *SASL) bool { return s == nil || s.iam == nil })
+	return slices.DeleteFunc(slices.Collect(maps.Values(u.SASLs())), func(s *SASL) bool { return s.iam == nil })
 }
 
 // BindIAM follows Load. It tells the logins with IAM how the brokers are reached,
