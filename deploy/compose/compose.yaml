@@ -4,7 +4,7 @@
 #   docker compose up --build
 services:
   kafka:
-    image: apache/kafka:4.0.0
+    image: apache/kafka:4.4.0
     # No published port and a network of its own: the only way in is through the proxy.
     networks: [brokers]
     environment:
@@ -18,6 +18,8 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_SHARE_COORDINATOR_STATE_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_SHARE_COORDINATOR_STATE_TOPIC_MIN_ISR: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
 
   penstock:
