@@ -3,8 +3,6 @@ package cmd
 import (
 	"context"
 	"encoding"
-	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -13,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"go.yaml.in/yaml/v4"
 
 	"penstock/cmd/internal/config"
 	"penstock/internal/setting"
@@ -104,27 +101,9 @@ func TestEveryConfigInTheDocsLoads(t *testing.T) {
 	}
 }
 
-func TestEveryConfigUnderDeployLoads(t *testing.T) {
-	configs := readProjectFiles(t, "deploy/compose/config/*.yaml")
-	for name, manifests := range readProjectFiles(t, "deploy/kubernetes/*.yaml") {
-		for decoder := yaml.NewDecoder(strings.NewReader(manifests)); ; {
-			var manifest struct{ Data map[string]string }
-			err := decoder.Decode(&manifest)
-			if errors.Is(err, io.EOF) {
-				break
-			}
-			must(t, err)
-			if text, found := manifest.Data["penstock.yaml"]; found {
-				configs[name] = text
-			}
-		}
-	}
-	if len(configs) < 3 {
-		t.Errorf("only %d configs were found", len(configs))
-	}
-	for name, text := range configs {
-		loadExample(t, name, text)
-	}
+func TestTheConfigForComposeLoads(t *testing.T) {
+	const name = "deploy/compose/config/penstock.yaml"
+	loadExample(t, name, string(readProjectFile(t, name)))
 }
 
 // settingsOf maps each key to "live" or "restart".

@@ -149,7 +149,7 @@ func TestTheDocsNameEveryMetricAndNoOther(t *testing.T) {
 	documented := map[string]bool{}
 	for _, page := range pages {
 		text := readProjectFile(t, "docs/"+filepath.Base(page))
-		for _, name := range regexp.MustCompile(`\bpenstock_\w+[a-z]\b`).FindAllString(string(text), -1) {
+		for _, name := range regexp.MustCompile(`\bpenstock_[a-z0-9_]+[a-z]\b`).FindAllString(string(text), -1) {
 			documented[name] = true
 			if _, known := metrics.labels[name]; !known {
 				t.Errorf("%s names %s, which is not exported", filepath.Base(page), name)

@@ -49,12 +49,12 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: billing
-        penstock-sidecar: "true" # see network-policy.yaml
+        penstock-sidecar: "true" # for brokerNetworkPolicy in helm/examples/load-balanced.yaml
     spec:
       terminationGracePeriodSeconds: 40 # the application stops first, then the proxy drains
       initContainers:
         - name: penstock
-          image: penstock:local # built from the Dockerfile
+          image: penstock:local # or the image that you pushed
           restartPolicy: Always # starts before the application, and stops after it
           ports:
             - {name: admin, containerPort: 19080}
