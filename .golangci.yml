@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [browser, kafka, long, release, soak, sqlite]
+  build-tags: [browser, deploy, kafka, long, release, soak, sqlite]
 
 linters:
   default: standard

@@ -17,7 +17,7 @@ KAFKA_4_ONLY := KIP848|TestAWrongGuess|TestStreamsProtocol|TestShare(Group|Fetch
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-producer
+.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-producer
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,7 +28,7 @@ build: ## Build bin/penstock
 build-xslt: ## Build bin/penstock with XSLT, which needs cgo and libxslt
 	CGO_ENABLED=1 go build -tags xslt -o bin/penstock ./cmd/penstock
 
-dist: ## Build an archive for each of PLATFORMS in dist/, with checksums; VERSION=v1.2.3 names them
+dist: ## Build an archive for each of PLATFORMS and an OCI image in dist/, with checksums; VERSION=v1.2.3 names them
 	deploy/dist.sh '$(VERSION)' $(PLATFORMS)
 
 run: build ## Start a proxy in front of an embedded cluster
@@ -55,8 +55,11 @@ test-kafka-long: ## Run those, and the breadth and slow scenarios that CI has no
 test-franz-go: ## Run all of franz-go's own tests directly and through the proxy, and compare
 	FRANZ_GO_TESTS=. go test -tags kafka,long -count 1 -timeout 45m -v -run FranzGosOwnTests $(FLAGS) ./e2e
 
-test-release: ## Run the archive and go install in an empty root, and the README's quick start; needs Linux and kcat
-	go test -tags release -count 1 -timeout 20m -run Release $(FLAGS) ./e2e
+test-deploy: ## Run the image, the Helm chart's configs, the alerts and the dashboard; needs Linux, micromamba, skopeo and umoci
+	go test -tags deploy -count 1 -parallel $(PARALLEL) -run '^TestDeploy' $(FLAGS) ./e2e
+
+test-release: ## Run the archive, the image and go install in an empty root, and the README's quick start; needs Linux, kcat, skopeo and umoci
+	go test -tags release -count 1 -timeout 30m -run Release $(FLAGS) ./e2e
 
 soak: ## Use every feature under faults for SOAK_TIME (30m), and audit the log; SEED=N repeats a schedule
 	go test -tags kafka,long,soak -count 1 -timeout 0 -v -run SoakEveryFeature $(FLAGS) ./e2e
@@ -69,7 +72,7 @@ kafka: ## Keep a test cluster running, for quicker runs of test-kafka
 
 lint: ## Run every linter and type checker
 	go vet ./...
-	go vet -tags browser,kafka,long,release,soak,sqlite ./e2e/... ./internal/expr
+	go vet -tags browser,deploy,kafka,long,release,soak,sqlite ./e2e/... ./internal/expr
 	cd examples/feature && go vet .
 	go vet -tags xslt ./policy/rules/... ./internal/ruleset/...
 	dir=$$(e2e/programs/install.sh golangci-lint $(GOLANGCI_LINT_VERSION)) && "$$dir/golangci-lint" run && \

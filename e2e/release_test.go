@@ -3,7 +3,7 @@
 package e2e
 
 import (
-	"net/http"
+	"debug/elf"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,32 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	"penstock/e2e/client"
 	"penstock/e2e/harness"
 )
-
-const nobody = 65532
-
-// shell runs a script that may take longer than a scenario's patience, as a build does.
-func shell(t *testing.T, dir, script string, args ...string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "bash", append([]string{"-euo", "pipefail", "-c", script, "bash"}, args...)...)
-	cmd.Dir = dir
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", script, err, out)
-	}
-	return string(out)
-}
-
-// freshClone copies what git tracks, as it is now, and so nothing that is ignored.
-func freshClone(t *testing.T) string {
-	dir := t.TempDir()
-	shell(t, "..", `git ls-files -z | xargs -0 cp --parents -t "$1"`, dir)
-	return dir
-}
 
 func TestReleaseArchiveWorksAloneInAnEmptyRoot(t *testing.T) {
 	clone, root := freshClone(t), t.TempDir()
@@ -47,7 +23,7 @@ func TestReleaseArchiveWorksAloneInAnEmptyRoot(t *testing.T) {
 		grep -q franz-go "$1/THIRD_PARTY_LICENSES" && test -s "$1/LICENSE" -a -s "$1/docs/leases.md" && mv "$1/penstock" . && rm -r "$1"`,
 		"penstock_v9.8.7_linux_"+runtime.GOARCH, root)
 	harness.Must(t, os.RemoveAll(clone))
-	expectMainJob(t, root, "penstock v9.8.7 go")
+	expectMainJob(t, suite.Alone(t), bare(t, root), "penstock v9.8.7 go")
 }
 
 func TestReleaseByGoInstallWorksWithOnlyTheCLibrary(t *testing.T) {
@@ -56,64 +32,30 @@ func TestReleaseByGoInstallWorksWithOnlyTheCLibrary(t *testing.T) {
 	// Where it finds a C compiler, Go links the system's resolver.
 	shell(t, root, `{ ldd penstock | grep -o '/[^ ]*' || true; } | xargs -r cp --parents -L -t .`)
 	harness.Must(t, os.RemoveAll(clone))
-	expectMainJob(t, root, "penstock devel go")
+	expectMainJob(t, suite.Alone(t), bare(t, root), "penstock devel go")
 }
 
-// confined runs the binary in root, as a user who owns nothing, and with no environment.
-func confined(root string, args ...string) *exec.Cmd {
-	cmd := exec.Command("/penstock", args...)
-	cmd.Dir, cmd.Env = "/", []string{}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	if os.Geteuid() != 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Chroot: root, Cloneflags: syscall.CLONE_NEWUSER,
-			UidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: os.Geteuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: os.Getegid(), Size: 1}},
+func TestReleaseImageIsTheSameFromEveryCloneAndRunsOnThisMachine(t *testing.T) {
+	first, second := freshClone(t), freshClone(t)
+	for _, clone := range []string{first, second} {
+		shell(t, clone, `make dist VERSION=v9.8.7+1 PLATFORMS="linux/amd64 linux/arm64"`)
+	}
+	shell(t, first, `cmp "$1" "$2/$1"`, imageArchive, second)
+	for arch, want := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		binary, err := elf.Open(filepath.Join(unpackImage(t, first, arch).root, "penstock"))
+		harness.Must(t, err)
+		if binary.Machine != want || binary.Section(".interp") != nil {
+			t.Errorf("the binary for %s is for %v, or is not static", arch, binary.Machine)
 		}
+		harness.Must(t, binary.Close())
 	}
-	return cmd
+	expectMainJob(t, suite.Alone(t), unpackImage(t, first, runtime.GOARCH), "penstock v9.8.7+1 go")
 }
 
-func expectMainJob(t *testing.T, root, version string) {
-	s := suite.Alone(t)
-	orders, p := s.Topic("orders", 1), s.NewProxy()
-	p.Configure(`
-leases: [{topic: orders-$ID}]
-subscriptions: [{group: packers-$ID, type: shared, source: orders-$ID, start: earliest, lanes: 2}]
-sow: [{name: latest-$ID, source: orders-$ID, key: [/id]}]`)
-	shell(t, root, `install -m 644 "$1" penstock.yaml && chmod -R a+rX .`, p.ConfigFile)
-	command := func(args ...string) harness.Outcome {
-		return s.Spawn(confined(root, args...)).Wait()
-	}
-	start := func(args ...string) *harness.Program {
-		program := s.Spawn(confined(root, args...))
-		s.Until("it to be ready", func() bool {
-			status, _, _ := p.Try(http.MethodGet, "/readyz", "")
-			return status == http.StatusOK || !program.Running()
-		})
-		return program
-	}
-	expectOutcome(t, command("version"), 0, version, "")
-
-	server, franz := start("serve", "--config", "/penstock.yaml"), suite.Client(t, client.FranzGo)
-	order := func(value string) client.Record { return client.Record{Topic: orders, Value: value} }
-	franz.Producer(t, client.ProducerConfig{Conn: p.Conn()}).MustSend(order(`{"id":1,"v":1}`), order(`{"id":1,"v":2}`))
-	if err := franz.Producer(t, client.ProducerConfig{Conn: p.Conn()}).Send(order(`{"id":1,"v":3}`)).Err; err == nil || err.Code != kerr.PolicyViolation.Code {
-		t.Errorf("a second producer got %v", err)
-	}
-	packer := franz.Consumer(t, client.ConsumerConfig{Conn: p.Conn(), Group: s.Name("packers"), Topics: []string{orders + "." + s.Name("packers")}})
-	s.Until("both orders to be delivered", func() bool { return len(packer.Records()) == 2 })
-	packer.Close()
-	s.Until("the table's row", func() bool {
-		return command("sow", "query", s.Name("latest"), "--server", "http://"+p.AdminAddr, "-o", "values").Stdout == `{"id":1,"v":2}`+"\n"
-	})
-	server.Signal(syscall.SIGTERM)
-	expectOutcome(t, server.Wait(), 0, "", "")
-
-	dev := start("dev", "--listen", p.Addr, "--admin", p.AdminAddr)
-	s.Until("the sample's second producer to be refused", func() bool { return strings.Contains(dev.Stdout.String(), "POLICY_VIOLATION") || !dev.Running() })
-	dev.Signal(syscall.SIGTERM)
-	expectOutcome(t, dev.Wait(), 0, "POLICY_VIOLATION", "")
+// bare opens root to a user who owns nothing, and runs the binary there as the image would.
+func bare(t *testing.T, root string) container {
+	shell(t, root, `chmod -R a+rX .`)
+	return container{root: root, user: 65532, args: []string{"/penstock", "serve", "--config", "/etc/penstock/penstock.yaml"}}
 }
 
 // It runs the README's own lines, with only the ports changed. A new line there needs its outcome here.

@@ -53,12 +53,35 @@ install_kafkajs() {
   (cd "$dir" && npm ci --ignore-scripts --no-audit --no-fund)
 }
 
-# nss_wrapper gives one process a hosts file of its own. It is unpacked, not installed, so this needs no root.
+# Unpacking needs no root, and starts no service.
+unpack_debian() { (cd "$dir" && apt-get download "$1" && dpkg-deb --extract ./*.deb package); }
+
+install_prometheus() { unpack_debian prometheus; }
+
+install_helm() {
+  if ! command -v micromamba >/dev/null; then
+    echo "Helm comes from conda-forge, so the tests of the chart need micromamba on PATH; install it, and run them again"
+    return 1
+  fi
+  micromamba create --yes --quiet --prefix "$dir/env" --override-channels --channel conda-forge "kubernetes-helm=$version"
+}
+
+# Links to the files of a Go module, for the schemas in it. Nothing is compiled.
+link_module() {
+  (cd / && go mod download "$1@$version")
+  ln -s "$(go env GOMODCACHE)/$1@$version" "$dir/module"
+}
+
+install_kubernetes() { link_module k8s.io/kubernetes; }
+
+install_prometheus-operator() { link_module github.com/prometheus-operator/prometheus-operator; }
+
+# nss_wrapper gives one process a hosts file of its own.
 install_nss-wrapper() {
   local library
   library=$(PATH=$PATH:/sbin ldconfig -p | awk '$1 ~ /^libnss_wrapper\.so/ && !found++ { print $NF }')
   if [ -z "$library" ]; then
-    (cd "$dir" && apt-get download libnss-wrapper && dpkg-deb --extract ./*.deb package)
+    unpack_debian libnss-wrapper
     library=$(find "$dir/package" -type f -name 'libnss_wrapper.so*')
   fi
   ln -s "$library" "$dir/libnss_wrapper.so"
@@ -91,9 +114,10 @@ case $component in
   kroxylicious) inputs=("$here"/kroxylicious/{pom.xml,*.java}) ;;
   python | moto | faust) inputs=("$here/$component/requirements.txt") ;;
   kafkajs) inputs=("$here/kafkajs/package-lock.json") ;;
-  golangci-lint | nss-wrapper | penstock) inputs=(/dev/null) ;;
+  golangci-lint | helm | kubernetes | nss-wrapper | penstock | prometheus | prometheus-operator) inputs=(/dev/null) ;;
   *)
     echo "usage: $0 kafka [VERSION] | java | kroxylicious | golangci-lint VERSION | python | moto | faust | kafkajs | checkstyle | mirror-maker | msk-iam | nss-wrapper | penstock COMMIT" >&2
+    echo "  | helm VERSION | kubernetes VERSION | prometheus | prometheus-operator VERSION" >&2
     exit 2
     ;;
 esac
