@@ -116,12 +116,12 @@ producer.produce(topic, "entry")
 sys.exit(producer.flush(60))
 `
 
-// Keys last 12 seconds here, and the broker refuses one that has expired.
+// Keys last 24 seconds here, and the broker refuses one that has expired.
 func TestMSKConnectionsOutliveTheirKeysAndAFaultOfSTS(t *testing.T) {
 	begin := suite.StartMSK(t)
 	t.Run(mskIAM, func(t *testing.T) {
 		r := mskRig{begin(t), t, mskIAM}
-		r.IAM.SetLifetime(12 * time.Second)
+		r.IAM.SetLifetime(24 * time.Second)
 		topic, c := r.Topic("ledger", 1), r.config("shared", harness.BriefIAMListener)
 		r.GrantAll(r.principal("app"))
 		c.Login["sasl"] = r.sasl("app")
@@ -137,10 +137,10 @@ func TestMSKConnectionsOutliveTheirKeysAndAFaultOfSTS(t *testing.T) {
 		}
 		writeUntilCalls(2)
 		connections := p.Metric("penstock_connections_accepted_total")
-		r.IAM.Fail(&fakeaws.Fault{Status: http.StatusForbidden, Code: "AccessDenied"})
+		r.IAM.Fail(r.Name("app"), &fakeaws.Fault{Status: http.StatusForbidden, Code: "AccessDenied"})
 		writeUntilCalls(3)
-		r.IAM.Fail(nil)
-		writeUntilCalls(6)
+		r.IAM.Fail(r.Name("app"), nil)
+		writeUntilCalls(5)
 
 		expectSameRecords(t, sent, r.ReadAll(topic, client.ReadUncommitted))
 		if now := p.Metric("penstock_connections_accepted_total"); now != connections {

@@ -64,6 +64,9 @@ type outcome struct {
 	keys Keys
 	err  error     // of the last fetch, in which case keys are older
 	due  time.Time // of the next
+	// margin is how long before their expiry the keys are given up. A broker's refusal
+	// of an expired key is final, where a client would retry a failure here.
+	margin time.Duration
 }
 
 // NewCache does no I/O.
@@ -95,7 +98,9 @@ func (c *Cache) Get(ctx context.Context, region string) (Keys, error) {
 	}
 }
 
-func (o *outcome) usable() bool { return o.keys.HasKeys() && !o.keys.Expired() }
+func (o *outcome) usable() bool {
+	return o.keys.HasKeys() && (!o.keys.CanExpire || time.Until(o.keys.Expires) > o.margin)
+}
 
 func (o *outcome) result() (Keys, error) {
 	if o.err != nil && !o.usable() {
@@ -113,13 +118,14 @@ func (c *Cache) renew(region string) *outcome {
 	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
 	defer cancel()
 	keys, err := c.fetch(ctx, region)
-	wait := rereadInterval
+	wait, margin := rereadInterval, latest.margin
 	if err != nil {
 		keys, wait = latest.keys, retryInterval
 	} else if keys.CanExpire {
-		wait = max(time.Until(keys.Expires)/2, retryInterval)
+		life := time.Until(keys.Expires)
+		wait, margin = max(life/2, retryInterval), min(max(life/10, 0), time.Minute)
 	}
-	latest = &outcome{keys: keys, err: err, due: time.Now().Add(wait)}
+	latest = &outcome{keys: keys, err: err, due: time.Now().Add(wait), margin: margin}
 	c.latest.Store(latest)
 	return latest
 }

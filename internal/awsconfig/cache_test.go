@@ -59,10 +59,11 @@ func TestKeysAreRenewedAtHalfTheirLifeAndKeptWhileThatFails(t *testing.T) {
 		s.down.Store(true)
 		s.after(30*time.Minute, "2", 3)
 		s.after(0, "2", 3)
-		s.after(30*time.Minute, "down", 4)
-		s.after(0, "down", 4)
+		s.after(28*time.Minute, "2", 4)
+		s.after(time.Minute, "down", 5)
+		s.after(0, "down", 5)
 		s.down.Store(false)
-		s.after(retryInterval, "5", 5)
+		s.after(retryInterval, "6", 6)
 	})
 }
 

@@ -79,9 +79,10 @@ func (u *Upstream) BindIAM(brokers []string) error {
 	return nil
 }
 
-// Inherit takes over the AWS credentials that old holds, so that a reload asks AWS for nothing.
+// Inherit takes over the AWS credentials and Kerberos tickets that old holds, so that a reload asks for none.
 // It is for a loaded value that is not yet in use.
 func (u *Upstream) Inherit(old *Upstream) {
+	u.inheritTickets(old)
 	held := map[awsconfig.Identity]*awsconfig.Cache{}
 	for _, s := range old.iamLogins() {
 		held[s.AWS] = s.iam.keys

@@ -204,7 +204,7 @@ func TestARefusalOfSTSNamesTheRoleAndNoSecret(t *testing.T) {
 		{Status: http.StatusForbidden, Code: "AccessDenied", Message: "may not assume it"}:                     "AccessDenied: may not assume it",
 		{Status: http.StatusForbidden, Code: "SignatureDoesNotMatch", Message: "x-amz-security-token:hunter2"}: "SignatureDoesNotMatch",
 	} {
-		server.Fail(&fault)
+		server.Fail("app", &fault)
 		login := &SASL{Mechanism: mechanismIAM, AWS: awsconfig.Identity{Role: fakeaws.Role("app")}}
 		loadedWith(t, login, &BrokerTLS{})
 		if got, want := logIn(t, server, login, mskName), "no AWS credentials from the role "+login.AWS.Role+": "+want; got != want {
@@ -243,6 +243,7 @@ func TestAnAccountIsTheSameForOneUserAndDiffersForTwo(t *testing.T) {
 			{Mechanism: mechanismPlain, Username: "ann", Password: "hunter2"}, {Mechanism: mechanismScram512, Username: "ann"},
 			{Mechanism: mechanismOAuth, Token: jwt(`{"sub":"ann"}`)}, {Mechanism: mechanismOAuth, ClientCredentials: &ClientCredentials{ClientID: "ann"}},
 			{Mechanism: mechanismKerberos, Kerberos: &Kerberos{Principal: "ann@EXAMPLE.COM"}},
+			{Mechanism: mechanismKerberos, Kerberos: &Kerberos{Principal: "ann/host@EXAMPLE.COM"}},
 		},
 		{{Mechanism: mechanismOAuth, Token: jwt(`{"sub":"bob"}`)}},
 		{{Mechanism: mechanismOAuth, Token: "hunter2"}},

@@ -163,7 +163,8 @@ func (s *SASL) Account() string {
 	case s.usesIAM():
 		return s.AWS.Account()
 	case s.Kerberos != nil:
-		name, _, _ := strings.Cut(s.Kerberos.Principal, "@") // as brokers do by default
+		name, _, _ := strings.Cut(s.Kerberos.Principal, "@")
+		name, _, _ = strings.Cut(name, "/") // a broker's default rule drops the instance too
 		return name
 	case s.ClientCredentials != nil:
 		return s.ClientCredentials.ClientID

@@ -42,7 +42,7 @@ type IAM struct {
 	mu       sync.Mutex
 	keys     map[string]holder // by id
 	lifetime time.Duration
-	fault    *Fault
+	faults   map[string]*Fault // by role
 	calls    []url.Values
 	logins   []Login
 }
@@ -54,7 +54,8 @@ type holder struct {
 
 // StartIAM serves until the test ends. The hosts are the brokers' names.
 func StartIAM(t testing.TB, hosts ...string) *IAM {
-	i := &IAM{hosts: hosts, lifetime: time.Hour, keys: map[string]holder{KeyID: {aws.Credentials{AccessKeyID: KeyID, SecretAccessKey: Secret}, User}}}
+	i := &IAM{hosts: hosts, lifetime: time.Hour, faults: map[string]*Fault{}}
+	i.keys = map[string]holder{KeyID: {aws.Credentials{AccessKeyID: KeyID, SecretAccessKey: Secret}, User}}
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /", i.assumeRole)
 	routes.HandleFunc("POST /msk", i.logIn)
@@ -86,11 +87,11 @@ func (i *IAM) SetLifetime(lifetime time.Duration) {
 	i.lifetime = lifetime
 }
 
-// Fail has STS answer with a fault, or under nil work again.
-func (i *IAM) Fail(fault *Fault) {
+// Fail has STS answer calls for Role(role) with a fault, or under nil work again.
+func (i *IAM) Fail(role string, fault *Fault) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.fault = fault
+	i.faults[Role(role)] = fault
 }
 
 // Calls lists the parameters of the calls to STS for Role(role).
@@ -124,7 +125,7 @@ func (i *IAM) assumeRole(w http.ResponseWriter, r *http.Request) {
 	if action == "AssumeRole" && (caller == nil || i.keys[caller[1]].principal == "") {
 		unknown = &Fault{Status: http.StatusForbidden, Code: "InvalidClientTokenId"}
 	}
-	if fault := cmp.Or(i.fault, unknown); fault != nil {
+	if fault := cmp.Or(i.faults[r.FormValue("RoleArn")], unknown); fault != nil {
 		w.WriteHeader(fault.Status)
 		_, _ = fmt.Fprintf(w, "<ErrorResponse><Error><Code>%s</Code><Message>%s</Message></Error></ErrorResponse>", fault.Code, fault.Message)
 		return
