@@ -134,6 +134,10 @@ func (b *puppetBroker) sort(conn net.Conn) {
 	}
 	for frame, err := p.readFrame(); err == nil; frame, err = p.readFrame() {
 		header, _, _ := wire.ParseRequestHeader(frame[wire.SizeBytes:])
+		if header.Key == kmsg.SASLHandshake { // a login for a client
+			b.forwarded <- peer{replayed{conn, io.MultiReader(bytes.NewReader(frame), conn)}, b.t}
+			return
+		}
 		reply := header.Key.Response()
 		reply.SetVersion(header.Version)
 		_, _ = p.Write(replyFrame(header.CorrelationID, reply))
