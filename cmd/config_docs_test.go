@@ -184,10 +184,36 @@ func TestStatingADocumentedDefaultChangesNothing(t *testing.T) {
 		"sow[]":           "sow: [{name: a, MORE}]",
 		"admin.tokens[]":  "admin: {tokens: [{name: a, token: 0123456789abcdef, MORE}]}",
 	}
+	// These sections take more than the one key, and hold what was loaded, so only the key is compared.
+	f.writePair("a", pki.NewAuthority(t).Pair)
+	const certificates, token = "{cert: a.crt, key: a.key, client_ca: a.crt}", "authentication: {oidc: {issuer: 'https://a', audience: b}}\n"
+	f.write("krb5.conf", "[libdefaults]\ndefault_realm = A\n[realms]\nA = {\nkdc = 127.0.0.1\n}\n")
+	sections := map[string]struct {
+		text string
+		get  func(*config.Config) string
+	}{
+		"tls.client_auth":                     {minimal + "tls: " + certificates, func(c *config.Config) string { return c.TLS.ClientAuth }},
+		"admin.tls.client_auth":               {minimal + "admin: {tls: " + certificates + "}", func(c *config.Config) string { return c.Admin.TLS.ClientAuth }},
+		"authentication.oidc.principal_claim": {minimal + token, func(c *config.Config) string { return c.Authentication.OIDC.PrincipalClaim }},
+		"upstream.login.mechanism": {
+			token + "upstream: {brokers: [k:1], " + ownPassword + ", login: {mode: delegate, principals: ['User:*']}}",
+			func(c *config.Config) string { return c.Upstream.Credentials.Login.Mechanism },
+		},
+		"upstream.identity.sasl.kerberos.service_name": {
+			"upstream: {brokers: [k:1], identity: {sasl: {mechanism: GSSAPI, kerberos: {principal: a@A, password: b, krb5_conf: krb5.conf}}}}",
+			func(c *config.Config) string { return c.Upstream.Credentials.Identity.SASL.Kerberos.ServiceName },
+		},
+	}
 	for _, row := range referenceRows(t) {
 		key, value := row[1], strings.Trim(row[2], "`")
 		if row[2] != "`"+value+"`" || strings.HasPrefix(value, "upstream.") {
 			continue // the default is described, and not a value
+		}
+		if section, found := sections[key]; found {
+			if got := section.get(f.load(section.text)); got != value {
+				t.Errorf("the default of %s is %s, and not %s", key, got, value)
+			}
+			continue
 		}
 		implied, stated := minimal, &config.Source{Features: builtIn(t), Text: []byte(minimal), Overrides: []config.Override{{Key: key, Value: value}}}
 		if list, field, inList := strings.Cut(key, "[]."); inList {

@@ -272,7 +272,7 @@ func TestDoubtfulSettingsAreWarnedOf(t *testing.T) {
 		{minimal + secured + "advertise: other.example", now, "tls.cert does not cover other.example"},
 		{"upstream: {brokers: [k:1], tls: {insecure_skip_verify: true}}", now, "upstream.tls.insecure_skip_verify is on"},
 		{public + "upstream: {brokers: [k:1], tls: {}}", now, "upstream.tls is on but tls is not"},
-		{public + secured + token + "upstream: {brokers: [k:1], tls: {cert: a.crt, key: a.key}, login: {mode: shared}}", now, "anybody who reaches the proxy has the shared rights"},
+		{public + secured + token + "upstream: {brokers: [k:1], tls: {cert: a.crt, key: a.key}, login: {mode: shared}}", now, "upstream.login.mode is shared, and clients need neither"},
 		{token + "upstream: {brokers: [k:1], tls: {cert: a.crt, key: a.key}}", now, "upstream.tls.cert is set, so clients that use no SASL are refused"},
 		{"upstream: {brokers: [k:1], tls: {cert: a.crt, key: a.key}, login: {mode: shared}}", now, "the proxy has credentials for Kafka and no admin.tokens"},
 		{minimal + "admin: {listen: ':1', tokens: [{name: a, token: 0123456789abcdef}]}", now, "admin.tls is not set"},
