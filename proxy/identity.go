@@ -45,7 +45,7 @@ type Credentials struct {
 	SASL sasl.Mechanism
 	// Check reports an error once they no longer stand for the client. It runs on the loops: see Server.Reauthorize.
 	Check func() error
-	// Rejected is called if the broker does not accept them. With it, that is taken for a passing failure.
+	// Rejected is called if the broker does not accept them. With it, that is a passing failure, and LogIn is asked again.
 	Rejected func()
 }
 

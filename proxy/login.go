@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/backoff"
 	"penstock/proxy/internal/brokers"
 	"penstock/proxy/internal/sasl"
 	"penstock/proxy/internal/socket"
@@ -79,15 +80,27 @@ func (g *login) connect(client Identity, addresses []string) {
 	l, s := g.link, g.link.loop.server
 	ctx, cancel := context.WithTimeout(g.ctx, s.config.Limits.AuthTimeout)
 	defer cancel()
-	fail := func(err error) {
-		s.metrics.logins.count(err)
-		l.conn.Resume(func() { g.failure = fmt.Errorf("logging in for %s: %w", client.Principal, err) })
+	var err error
+	// Clients take a close during their login for bad credentials, so rejected ones are tried again here.
+	for attempt := range (backoff.Policy{First: 250 * time.Millisecond, Max: 2 * time.Second}).Attempts(ctx) {
+		var credentials Credentials
+		if credentials, err = s.config.Authentication.LogIn(ctx, client); err != nil {
+			break
+		}
+		if err = g.open(ctx, addresses, credentials); err == nil {
+			return
+		}
+		if attempt == maxRejections || !errors.Is(err, errRejected) {
+			break
+		}
 	}
-	credentials, err := s.config.Authentication.LogIn(ctx, client)
-	if err != nil {
-		fail(err)
-		return
-	}
+	s.metrics.logins.count(err)
+	l.conn.Resume(func() { g.failure = fmt.Errorf("logging in for %s: %w", client.Principal, err) })
+}
+
+// open gives the link its upstream connection, or ends it if the broker is down. It fails only if the login does.
+func (g *login) open(ctx context.Context, addresses []string, credentials Credentials) error {
+	l, s := g.link, g.link.loop.server
 	var secure func() *tls.Config
 	if credentials.TLS != nil {
 		secure = func() *tls.Config { return credentials.TLS }
@@ -95,14 +108,12 @@ func (g *login) connect(client Identity, addresses []string) {
 	conn, err := socket.DialAny(ctx, addresses, secure)
 	if err != nil {
 		s.dialFailed(l, err)
-		return
+		return nil
 	}
-	began := time.Since(s.started)
-	lifetime, err := logIn(ctx, conn, credentials)
+	began, lifetime, err := s.logIn(ctx, conn, credentials)
 	if err != nil {
 		_ = conn.Close()
-		fail(err)
-		return
+		return err
 	}
 	s.metrics.logins.count(nil)
 	s.handOver(l, conn, func() {
@@ -113,26 +124,38 @@ func (g *login) connect(client Identity, addresses []string) {
 		}
 		g.release()
 	})
+	return nil
 }
 
-// logIn returns how long the broker's session lasts.
-func logIn(ctx context.Context, conn *socket.Conn, credentials Credentials) (time.Duration, error) {
+func (s *Server) logIn(ctx context.Context, conn *socket.Conn, credentials Credentials) (began, lifetime time.Duration, _ error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	ask := func(request kmsg.Request) (kmsg.Response, error) { return brokers.Exchange(conn, request) }
 	// In TLS 1.3, only an answer shows that the broker has accepted a certificate.
 	if _, err := ask(kmsg.NewPtrApiVersionsRequest()); err != nil {
-		return 0, fmt.Errorf("the broker at %s did not answer; if it wants a certificate, does it trust the issuer? %w", conn.Dialled, err)
+		return 0, 0, fmt.Errorf("the broker at %s did not answer; if it wants a certificate, does it trust the issuer? %w", conn.Dialled, err)
 	}
 	if credentials.SASL == nil {
-		return 0, nil
+		return 0, 0, nil
 	}
-	exchange, err := sasl.Prepare(ctx, credentials.SASL, conn.Dialled)
-	if err != nil {
-		return 0, err
-	}
-	lifetime, err := exchange.Run(ask)
-	return lifetime, credentials.explain(err)
+	return s.runSASL(ctx, credentials, conn.Dialled, ask)
 }
+
+// runSASL returns a time no later than the session's start, and how long it lasts.
+func (s *Server) runSASL(ctx context.Context, credentials Credentials, address string, ask func(kmsg.Request) (kmsg.Response, error)) (began, lifetime time.Duration, _ error) {
+	exchange, err := sasl.Prepare(ctx, credentials.SASL, address)
+	if err != nil {
+		return 0, 0, err
+	}
+	lifetime, err = exchange.Run(func(request kmsg.Request) (kmsg.Response, error) {
+		began = time.Since(s.started)
+		return ask(request)
+	})
+	return began, lifetime, credentials.explain(err)
+}
+
+const maxRejections = 4
+
+var errRejected = errors.New("the broker did not accept the credentials")
 
 // explain makes a Refusal of the broker's. Its words are about the proxy's credentials, so they go only to the log.
 func (c Credentials) explain(err error) error {
@@ -141,7 +164,7 @@ func (c Credentials) explain(err error) error {
 		return err
 	case c.Rejected != nil && refusal == kerr.SaslAuthenticationFailed: //nolint:errorlint // it has been unwrapped
 		c.Rejected()
-		return err
+		return fmt.Errorf("%w: %w", errRejected, err)
 	}
 	return fmt.Errorf("%w: %w", Refuse("the broker refused the proxy's login for this client"), err)
 }

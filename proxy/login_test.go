@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -68,6 +69,16 @@ func (s loginStage) age(by time.Duration) {
 	})
 	_, err := s.Clients(deadline(s.t))
 	must(s.t, err)
+}
+
+// awaitLogin is for a stage with one connection.
+func (s loginStage) awaitLogin(what string, holds func(*login) bool) {
+	s.t.Helper()
+	eventually(s.t, what, func() bool {
+		held := make(chan bool)
+		s.forEachLink(func(l *link) { held <- holds(l.conn.login) })
+		return <-held
+	})
 }
 
 func bearer(token string) []byte {
@@ -179,19 +190,22 @@ func TestARequestAfterItsTokensExpiryEndsTheConnection(t *testing.T) {
 
 func TestAClientIsToldOfSuccessOnlyOnceTheBrokerHasAccepted(t *testing.T) {
 	s := newLoginStage(t, true)
-	refuse := func(name string) peer {
+	answer := func(name string, codes ...int16) peer {
 		client := s.connect()
 		client.offerToken(name)
-		broker := s.broker.accept()
-		broker.expectHandshake()
-		broker.finishLogin("User:"+name, kerr.SaslAuthenticationFailed.Code, 0)
+		for _, code := range codes {
+			broker := s.broker.accept()
+			broker.expectHandshake()
+			broker.finishLogin("User:"+name, code, 0)
+		}
 		return client
 	}
-	refuse("ann").expectRefusal("the broker refused the proxy's login")
-	refuse("cached").expectReset()
-	if s.rejection.Load() != 1 {
-		t.Error("rejected credentials were not given back")
+	refused := kerr.SaslAuthenticationFailed.Code
+	answer("ann", refused).expectRefusal("the broker refused the proxy's login")
+	if reply := answer("cached", refused, 0).authentication(); reply.ErrorCode != 0 || s.rejection.Load() != 1 {
+		t.Errorf("after %d rejections, the login got %+v", s.rejection.Load(), reply)
 	}
+	answer("cached", slices.Repeat([]int16{refused}, maxRejections+1)...).expectReset()
 }
 
 func TestOnlyARefusalIsAnAuthenticationError(t *testing.T) {
@@ -298,11 +312,7 @@ func TestARenewalStaysOutOfAFrameAndHoldsTheProxysOwnRequests(t *testing.T) {
 	client.send(frame[:2000])
 	broker.expect(frame[:2000])
 	c := <-conns
-	eventually(t, "the handshake is ready", func() bool {
-		ready := make(chan bool)
-		c.Resume(func() { ready <- c.login.exchanging })
-		return <-ready
-	})
+	s.awaitLogin("the handshake is ready", func(g *login) bool { return g.exchanging })
 	own := &kmsg.HeartbeatRequest{Version: 4, Group: "own"}
 	c.Resume(func() { c.Ask(own, func(kmsg.Response) {}) })
 	client.send(frame[2000:], heartbeat(2, "g"))
@@ -343,6 +353,33 @@ func TestNoRequestQueuesAtTheBrokerBehindOneThatMayOutlastTheSession(t *testing.
 	broker.expectHandshake()
 	broker.finishLogin(Anonymous, 0, time.Hour)
 	broker.expect(heartbeat(2, "g"))
+}
+
+func TestARenewalIsPreparedAfreshIfASlowRequestGotAheadOfIt(t *testing.T) {
+	s := newLoginStage(t, false)
+	client, broker := s.loggedIn(time.Hour)
+	s.age(40 * time.Minute)
+	join := &kmsg.JoinGroupRequest{Version: 5}
+	client.send(requestFrame(1, join))
+	broker.expect(requestFrame(1, join))
+	s.awaitLogin("the renewal has given way", func(g *login) bool { return g.urgent && !g.exchanging })
+	broker.send(replyFrame(1, join.ResponseKind()))
+	client.send(requestFrame(2, join))
+	broker.expectHandshake()
+	broker.finishLogin(Anonymous, 0, time.Hour)
+	broker.expect(requestFrame(2, join))
+}
+
+func TestASessionThatIsOverAsItBeginsIsRenewedBeforeAnyRequest(t *testing.T) {
+	s := newLoginStage(t, false)
+	client, broker := s.loggedIn(time.Hour)
+	s.age(time.Hour)
+	client.send(heartbeat(1, "g"))
+	for _, lifetime := range []time.Duration{0, time.Hour} {
+		broker.expectHandshake()
+		broker.finishLogin(Anonymous, 0, lifetime)
+	}
+	broker.expect(heartbeat(1, "g"))
 }
 
 func TestRequestsFlowWhileARenewalCannotBePreparedAndWaitOnlyAtTheEnd(t *testing.T) {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -9,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/proxy/internal/sasl"
+	"penstock/internal/wake"
 )
 
 const (
@@ -25,21 +26,26 @@ type session struct {
 	// From renewAt a renewal is prepared, while requests flow. From holdAt they wait for it. All are 0 if the session has no end.
 	renewAt, holdAt, ends time.Duration
 
+	earliest time.Duration // for the next renewal
+
 	renewing   bool
+	urgent     bool      // a renewal was ready and found a slow request ahead, so the next goes before all
 	exchanging bool      // the broker would take any other request as a failure
-	slow       *exchange // a request behind this one might be read too late
+	slow       *exchange // the last request that may wait long at the broker, until it is answered
 }
+
+var errBehindSlow = errors.New("the credentials might lapse before the broker reads them")
 
 // begin notes a session that started no earlier than began.
 func (g *login) begin(began, lifetime time.Duration) {
-	if lifetime <= 0 {
-		g.renewAt, g.holdAt, g.ends = 0, 0, 0
+	// On a connection that has had an end, a broker says 0 of a credential that has just expired.
+	if lifetime <= 0 && g.ends == 0 {
 		return
 	}
-	// The spread keeps connections that opened together from renewing together.
-	g.renewAt = max(began+lifetime/2+rand.N(lifetime/10+1), g.link.conn.shared.now+renewalPause) //nolint:gosec // not a secret
 	g.ends = began + lifetime
-	g.holdAt = max(g.ends-min(lifetime/4, time.Minute), g.renewAt)
+	g.holdAt = g.ends - min(max(lifetime/4, 2*time.Second), lifetime/2, time.Minute)
+	// The spread keeps connections that opened together from renewing together.
+	g.renewAt = min(began+lifetime/2+rand.N(lifetime/10+1), g.holdAt) //nolint:gosec // not a secret
 }
 
 // holds reports that nothing may be sent to the broker yet. It sees to it that release will be called.
@@ -48,12 +54,19 @@ func (g *login) holds() bool {
 		return !g.established
 	}
 	now := g.link.conn.shared.now
+	if g.slow != nil { // what is behind it might be read too late
+		return now >= g.renewAt || g.ends-now < longestWait
+	}
 	if now >= g.renewAt && !g.renewing {
 		g.renewing = true
-		client, address := *g.identity, g.link.conn.upstream
-		g.link.loop.server.dialling.Go(func() { g.renew(client, address) })
+		client, address, pause := *g.identity, g.link.conn.upstream, g.earliest-now
+		g.link.loop.server.dialling.Go(func() {
+			if wake.Pause(g.ctx, pause) {
+				g.renew(client, address)
+			}
+		})
 	}
-	return g.exchanging || g.slow != nil || now >= g.holdAt
+	return g.urgent || g.exchanging || now >= g.holdAt
 }
 
 func (g *login) release() {
@@ -66,8 +79,7 @@ func (g *login) forward(e *exchange) Verdict {
 	if g.holds() {
 		return Park
 	}
-	mayWait := e.key == kmsg.Fetch || e.key == kmsg.ShareFetch || e.key == kmsg.JoinGroup || e.key == kmsg.SyncGroup
-	if mayWait && g.ends != 0 && g.ends-g.link.conn.shared.now < longestWait {
+	if e.key == kmsg.Fetch || e.key == kmsg.ShareFetch || e.key == kmsg.JoinGroup || e.key == kmsg.SyncGroup {
 		g.slow = e
 	}
 	return Forward
@@ -75,8 +87,9 @@ func (g *login) forward(e *exchange) Verdict {
 
 func (g *login) answered(e *exchange) {
 	if e == g.slow {
-		g.slow = nil
-		g.release()
+		if g.slow = nil; g.ends != 0 {
+			g.release()
+		}
 	}
 }
 
@@ -86,41 +99,41 @@ func (g *login) renew(client Identity, address string) {
 	ctx, cancel := context.WithTimeout(g.ctx, s.config.Limits.AuthTimeout)
 	defer cancel()
 	credentials, err := s.config.Authentication.LogIn(ctx, client)
-	var exchange *sasl.Login
+	var began, lifetime time.Duration
 	if err == nil && credentials.SASL == nil {
 		err = Refuse("its credentials are no longer for SASL")
 	} else if err == nil {
-		exchange, err = sasl.Prepare(ctx, credentials.SASL, address)
+		began, lifetime, err = s.runSASL(ctx, credentials, address, g.ask)
 	}
-	var began, lifetime time.Duration
-	if err == nil {
-		lifetime, err = exchange.Run(func(request kmsg.Request) (kmsg.Response, error) {
-			began = time.Since(s.started)
-			return g.ask(request)
-		})
-		err = credentials.explain(err)
+	if !errors.Is(err, errBehindSlow) {
+		s.metrics.renewals.count(err)
 	}
-	s.metrics.renewals.count(err)
 	if err != nil {
 		err = fmt.Errorf("logging in again for %s: %w", client.Principal, err)
 	}
 	c.Resume(func() { g.renewed(began, lifetime, err) })
 }
 
-// ask makes one step of the exchange. The first may wait long, behind the client's requests.
+// ask makes one step of the exchange.
 func (g *login) ask(request kmsg.Request) (kmsg.Response, error) {
 	c, answer := g.link.conn, make(chan kmsg.Response, 1)
 	c.post(func() {
-		if c.requests.stopped {
+		switch {
+		case c.requests.stopped:
 			g.cancel()
-			return
+		case g.slow != nil:
+			close(answer)
+		default:
+			g.exchanging = true
+			c.asks = append(c.asks, ask{request: request, clientID: ownClientID, done: func(reply kmsg.Response) { answer <- reply }, renewal: true})
+			c.sendAsks()
 		}
-		g.exchanging = true
-		c.asks = append(c.asks, ask{request: request, clientID: ownClientID, done: func(reply kmsg.Response) { answer <- reply }, renewal: true})
-		c.sendAsks()
 	})
 	select {
-	case reply := <-answer:
+	case reply, sent := <-answer:
+		if !sent {
+			return nil, errBehindSlow
+		}
 		return reply, nil
 	case <-g.ctx.Done():
 		return nil, g.ctx.Err()
@@ -129,22 +142,21 @@ func (g *login) ask(request kmsg.Request) (kmsg.Response, error) {
 
 func (g *login) renewed(began, lifetime time.Duration, err error) {
 	c := g.link.conn
-	switch {
+	switch g.urgent = errors.Is(err, errBehindSlow); {
+	case g.urgent:
 	case err == nil:
-		g.renewing, g.exchanging = false, false
+		g.earliest = c.shared.now + renewalPause
 		g.begin(began, lifetime)
-		g.release()
 	case refusalIn(err) != nil:
 		c.requests.fail(reasonLoginRefused, err)
+		return
 	case g.exchanging || g.ctx.Err() != nil:
 		c.requests.fail(reasonLoginFailed, err)
+		return
 	default: // the old session still stands
+		g.earliest = c.shared.now + renewalPause
 		c.Logger().Warn("cannot renew a login; will try again", zap.Error(err))
-		time.AfterFunc(renewalPause, func() {
-			c.Resume(func() {
-				g.renewing = false
-				g.release()
-			})
-		})
 	}
+	g.renewing, g.exchanging = false, false
+	g.release()
 }

@@ -77,7 +77,7 @@ func (c *cache[T]) fill(ctx context.Context, e *entry[T], issue issuer[T]) {
 	if e.err = err; err != nil {
 		e.failed = time.Now()
 	} else {
-		e.value, e.issued, e.renewAt, e.unusable = value, time.Now(), began.Add(life/2), began.Add(life-life/10)
+		e.value, e.issued, e.renewAt, e.unusable = value, time.Now(), began.Add(life/2), began.Add(life-life/4)
 	}
 	close(e.issuing)
 	e.issuing = nil

@@ -87,7 +87,7 @@ func TestTheOldCredentialServesWhileNoNewOneCanBeHad(t *testing.T) {
 		if waited := time.Since(began); waited > renewalWait {
 			t.Errorf("a login waited %v", waited)
 		}
-		pass(19 * time.Minute)
+		pass(6 * time.Minute)
 		c.delay, c.err = 0, errors.New("down")
 		for range 10 {
 			if _, err := c.next(t.Context(), "ann"); !errors.Is(err, c.err) {

@@ -5,13 +5,14 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"penstock/internal/backoff"
@@ -19,47 +20,89 @@ import (
 	"penstock/proxy"
 )
 
-// A broker that has no token after this long is about to be fenced, and must not keep clients from the others.
-const spreadTimeout = 5 * time.Second
+const (
+	// A broker that is this far behind has been fenced, and will catch up before it serves again.
+	spreadTimeout = 30 * time.Second
+	// A bootstrap address may be any broker, but one that is down must not keep clients from the others.
+	unlistedWait = 5 * time.Second
+)
+
+// token is a delegation token, as a mechanism.
+type token struct {
+	sasl.Mechanism
+	// spread has a channel by broker's address, which is closed once that broker knows the token.
+	spread map[string]chan struct{}
+	made   time.Time
+}
 
 func (l *Logins) delegate(ctx context.Context, upstream *credential.Upstream, principal string) (proxy.Credentials, error) {
-	token, err := l.tokens.get(ctx, principal, func(ctx context.Context) (*scram.Auth, time.Duration, error) {
-		return l.createToken(ctx, principal, upstream.Login.Lifetime)
+	token, err := l.tokens.get(ctx, principal, func(ctx context.Context) (*token, time.Duration, error) {
+		return l.createToken(ctx, principal, &upstream.Login)
 	})
 	if err != nil {
 		return proxy.Credentials{}, err
 	}
-	credentials := proxy.Credentials{TLS: upstream.ForwardedTLS(), SASL: token.AsSha512Mechanism(), Rejected: func() { l.tokens.forget(principal, token) }}
-	if upstream.Login.Mechanism != credentials.SASL.Name() {
-		credentials.SASL = token.AsSha256Mechanism()
+	return proxy.Credentials{TLS: upstream.ForwardedTLS(), SASL: token, Rejected: func() { l.tokens.forget(principal, token) }}, nil
+}
+
+// Authenticate waits for the broker to know the token, since it would otherwise close a connection that logs in again.
+func (t *token) Authenticate(ctx context.Context, address string) (sasl.Session, []byte, error) {
+	awaited, patience := slices.Collect(maps.Values(t.spread)), time.After(unlistedWait-time.Since(t.made))
+	if known, listed := t.spread[address]; listed {
+		awaited, patience = []chan struct{}{known}, nil
 	}
-	return credentials, nil
+waiting:
+	for _, known := range awaited {
+		select {
+		case <-known:
+		case <-patience:
+			break waiting
+		case <-ctx.Done():
+			return nil, nil, fmt.Errorf("the broker at %s has yet to learn of a new delegation token: %w", address, ctx.Err())
+		}
+	}
+	return t.Mechanism.Authenticate(ctx, address)
 }
 
 // createToken asks for a token that cannot be extended, so that none outlasts a dead proxy by more than its lifetime.
-func (l *Logins) createToken(ctx context.Context, principal string, lifetime time.Duration) (*scram.Auth, time.Duration, error) {
+func (l *Logins) createToken(ctx context.Context, principal string, config *credential.Login) (*token, time.Duration, error) {
+	brokers, err := l.cluster.Discover(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
 	kind, name, _ := strings.Cut(principal, ":")
-	request := &kmsg.CreateDelegationTokenRequest{OwnerPrincipalType: &kind, OwnerPrincipalName: &name, MaxLifetimeMillis: lifetime.Milliseconds()}
-	token, err := request.RequestWith(ctx, l.cluster.Kafka())
+	request := &kmsg.CreateDelegationTokenRequest{OwnerPrincipalType: &kind, OwnerPrincipalName: &name, MaxLifetimeMillis: config.Lifetime.Milliseconds()}
+	made, err := request.RequestWith(ctx, l.cluster.Kafka())
 	if err == nil {
-		err = explainTokenError(kerr.ErrorForCode(token.ErrorCode), principal)
+		err = explainTokenError(kerr.ErrorForCode(made.ErrorCode), principal)
 	}
 	if err != nil {
 		return nil, 0, fmt.Errorf("creating a delegation token: %w", err)
 	}
 	l.issued.Inc()
 	// Only the broker knows what it calls the proxy. And one before Kafka 3.3 knows of no owner but the requester.
-	owner, requester := token.PrincipalType+":"+token.PrincipalName, token.TokenRequesterPrincipalType+":"+token.TokenRequesterPrincipalName
-	if owner != principal || owner == requester || token.Version < 3 {
-		_, _ = (&kmsg.ExpireDelegationTokenRequest{HMAC: token.HMAC, ExpiryPeriodMillis: -1}).RequestWith(ctx, l.cluster.Kafka()) // it was shown to nobody
+	owner, requester := made.PrincipalType+":"+made.PrincipalName, made.TokenRequesterPrincipalType+":"+made.TokenRequesterPrincipalName
+	if owner != principal || owner == requester || made.Version < 3 {
+		_, _ = (&kmsg.ExpireDelegationTokenRequest{HMAC: made.HMAC, ExpiryPeriodMillis: -1}).RequestWith(ctx, l.cluster.Kafka()) // it was shown to nobody
 		if owner == principal {
 			return nil, 0, refuseOwn(principal)
 		}
 		return nil, 0, proxy.Refuse("the brokers cannot make a delegation token for another principal; that takes Kafka 3.3")
 	}
-	l.awaitToken(ctx, token)
-	life := time.Duration(token.ExpiryTimestamp-token.IssueTimestamp) * time.Millisecond
-	return &scram.Auth{User: token.TokenID, Pass: base64.StdEncoding.EncodeToString(token.HMAC), IsToken: true}, life, nil
+	auth := scram.Auth{User: made.TokenID, Pass: base64.StdEncoding.EncodeToString(made.HMAC), IsToken: true}
+	t := &token{Mechanism: auth.AsSha512Mechanism(), spread: map[string]chan struct{}{}, made: time.Now()}
+	if config.Mechanism != t.Name() {
+		t.Mechanism = auth.AsSha256Mechanism()
+	}
+	for node, address := range brokers {
+		known := make(chan struct{})
+		t.spread[address] = known
+		l.cluster.Go(func(life context.Context) {
+			defer close(known)
+			l.awaitToken(life, node, made)
+		})
+	}
+	return t, time.Duration(made.ExpiryTimestamp-made.IssueTimestamp) * time.Millisecond, nil
 }
 
 func explainTokenError(err error, principal string) error {
@@ -74,25 +117,18 @@ func explainTokenError(err error, principal string) error {
 	return err
 }
 
-// awaitToken returns once the brokers know a token. One that does not would close a connection that logs in again with it.
-func (l *Logins) awaitToken(ctx context.Context, token *kmsg.CreateDelegationTokenResponse) {
+// awaitToken returns once a broker knows a token, or will not say.
+func (l *Logins) awaitToken(ctx context.Context, node int32, made *kmsg.CreateDelegationTokenResponse) {
 	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
 	defer cancel()
-	brokers, _ := l.cluster.Discover(ctx) // the login will tell
-	var asking sync.WaitGroup
-	for node := range brokers {
-		asking.Go(func() {
-			for range (backoff.Policy{First: 10 * time.Millisecond, Max: 200 * time.Millisecond}).Attempts(ctx) {
-				request := &kmsg.DescribeDelegationTokenRequest{
-					Owners: []kmsg.DescribeDelegationTokenRequestOwner{{PrincipalType: token.PrincipalType, PrincipalName: token.PrincipalName}},
-				}
-				known, err := request.RequestWith(ctx, l.cluster.Kafka().Broker(int(node)))
-				if err != nil || known.ErrorCode != 0 || slices.ContainsFunc(known.TokenDetails,
-					func(t kmsg.DescribeDelegationTokenResponseTokenDetail) bool { return t.TokenID == token.TokenID }) {
-					return
-				}
-			}
-		})
+	for range (backoff.Policy{First: 10 * time.Millisecond, Max: 250 * time.Millisecond}).Attempts(ctx) {
+		request := &kmsg.DescribeDelegationTokenRequest{
+			Owners: []kmsg.DescribeDelegationTokenRequestOwner{{PrincipalType: made.PrincipalType, PrincipalName: made.PrincipalName}},
+		}
+		known, err := request.RequestWith(ctx, l.cluster.Kafka().Broker(int(node)))
+		if err == nil && (known.ErrorCode != 0 || slices.ContainsFunc(known.TokenDetails,
+			func(t kmsg.DescribeDelegationTokenResponseTokenDetail) bool { return t.TokenID == made.TokenID })) {
+			return
+		}
 	}
-	asking.Wait()
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"penstock/internal/credential"
 	"penstock/internal/kafka"
@@ -30,7 +29,7 @@ type Logins struct {
 	verifier atomic.Pointer[oidc.Verifier] // nil without authentication.oidc
 
 	certificates cache[*tls.Certificate]
-	tokens       cache[*scram.Auth]
+	tokens       cache[*token]
 	issued       prometheus.Counter
 }
 
