@@ -81,12 +81,12 @@ func (k *Kerberos) profilePaths() []string {
 func (u *Upstream) inheritTickets(old *Upstream) {
 	held := map[string]*krb5.Tickets{}
 	for _, s := range old.SASLs() {
-		if s != nil && s.Kerberos != nil {
+		if s.Kerberos != nil {
 			held[s.Kerberos.Principal] = s.Kerberos.tickets
 		}
 	}
 	for _, s := range u.SASLs() {
-		if s != nil && s.Kerberos != nil {
+		if s.Kerberos != nil {
 			if tickets := held[s.Kerberos.Principal]; tickets != nil && tickets.CanReplace(s.Kerberos.tickets) {
 				s.Kerberos.tickets = tickets
 			}
