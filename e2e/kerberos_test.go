@@ -28,6 +28,7 @@ func TestKerberos(t *testing.T) {
 		"a listener takes tickets for one host only":          aListenerTakesTicketsForOneHost,
 		"delegate takes its tokens with Kerberos":             kerberosLogsInForClients("delegate"),
 		"map gives each client a keytab":                      kerberosLogsInForClients("map"),
+		"one client cannot pass for another":                  kerberosClientsAreToldApart,
 		"franz-go passes through":                             kerberosPassesThrough(franzWriter, true),
 		"sarama passes through":                               kerberosPassesThrough(saramaWriter, true),
 		"java passes through":                                 kerberosPassesThrough(javaWriter, true),
@@ -184,7 +185,7 @@ upstream:
 
 func kerberosPassesThrough(start kerberosWriter, logsInAgain bool) func(*testing.T, *harness.Kerberized) {
 	return func(t *testing.T, s *harness.Kerberized) {
-		p, front := startFront(t, s, "leases: [{topic: ledger-$ID}]")
+		p, front := startFront(t, s, "leases: [{topic: ledger-$ID, principals: ['User:ann-$ID']}]")
 		topic := s.Topic("ledger", 1)
 		send, finish := start(newKerberosUser(t, s, "ann").trusted(), front, topic)
 		var sent []string
@@ -198,6 +199,30 @@ func kerberosPassesThrough(start kerberosWriter, logsInAgain bool) func(*testing
 		if got := client.Values(s.ReadAll(topic, client.ReadUncommitted)); !slices.Equal(got, sent) {
 			t.Errorf("%d records were sent, and %d are stored", len(sent), len(got))
 		}
+	}
+}
+
+// With no producer id, and one address and client id, only their principals differ.
+func kerberosClientsAreToldApart(t *testing.T, s *harness.Kerberized) {
+	p, front := startFront(t, s, "leases: [{topic: ledger-$ID, grace: 5m}]")
+	topic, ann := s.Topic("ledger", 1), newKerberosUser(t, s, "ann").trusted()
+	write := func(user kerberosUser) error {
+		franz := user.franz(client.Conn{Bootstrap: front}, kgo.DisableIdempotentWrite(), kgo.RecordRetries(1))
+		defer franz.Close()
+		return franz.ProduceSync(s.Context(), &kgo.Record{Topic: topic, Value: []byte(user.name)}).FirstErr()
+	}
+	harness.Must(t, write(ann))
+	expectLeaseHolder(s.Secured, p, topic, "User:"+ann.name)
+	s.Until("the holder to have left", func() bool { return p.Metric("penstock_connections") == 0 })
+	if write(newKerberosUser(t, s, "bob").trusted()) == nil {
+		t.Error("another principal wrote within the holder's grace")
+	}
+	if err := write(newKerberosUser(t, s, "eve")); !errors.Is(err, kerr.TopicAuthorizationFailed) {
+		t.Errorf("a principal with no rights got %v", err)
+	}
+	harness.Must(t, write(ann))
+	if got := client.Values(s.ReadAll(topic, client.ReadUncommitted)); !slices.Equal(got, []string{ann.name, ann.name}) {
+		t.Errorf("the ledger has %v", got)
 	}
 }
 

@@ -29,6 +29,8 @@ type authentication struct {
 	bareTokens     bool // after a v0 handshake
 	accepted       bool
 	refused        bool
+	unnamed        bool // accepted, but only the broker knows as whom
+	askingName     bool
 }
 
 // Principal returns who the client is, in Kafka's form: the SASL user once the broker
@@ -57,6 +59,8 @@ func (c *Conn) awaitLogin(key kmsg.Key) Verdict {
 	switch a := &c.auth; {
 	case c.login != nil:
 		return c.login.await(key)
+	case a.unnamed && !precedesAuthentication(key):
+		return c.awaitName()
 	case a.accepted || precedesAuthentication(key):
 	case a.needsToken():
 		return c.requests.stream.fail(reasonSASLRequired, errUnidentified)
@@ -94,9 +98,9 @@ func (c *Conn) noteChallenge(challenge []byte) {
 func (c *Conn) concludeAuthentication() {
 	a := &c.auth
 	if a.dialogue != nil {
-		if principal, accepted := a.dialogue.Principal(); accepted {
+		if principal, accepted := a.dialogue.Principal(); accepted && !a.askingName {
 			a.principal.Store(&principal)
-			a.accepted = true
+			a.accepted, a.unnamed = true, a.dialogue.IsKerberos()
 		}
 	}
 	a.dialogue, a.underway, a.awaitingBroker, a.bareTokens = nil, false, false, false

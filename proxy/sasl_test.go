@@ -44,7 +44,7 @@ func TestARequestPipelinedBehindSASLIsJudgedAsTheBrokerJudgedTheClient(t *testin
 		"half of SCRAM": {
 			slices.Concat(handshake(1, "SCRAM-SHA-256"), authenticate("n,,n=admin,r=x")), slices.Concat(handshakeReply(1, 0), authenticated(0)), anonymous,
 		},
-		"unknown mechanism": {slices.Concat(handshake(1, "GSSAPI"), authenticate("t")), slices.Concat(handshakeReply(1, 0), authenticated(0)), "Mechanism:GSSAPI"},
+		"unknown mechanism": {slices.Concat(handshake(1, "OTHER"), authenticate("t")), slices.Concat(handshakeReply(1, 0), authenticated(0)), "Mechanism:OTHER"},
 	} {
 		var got string
 		r := newRig(t, on(kmsg.Heartbeat, Whole, func(c *Conn, _ *Request) Verdict {

@@ -48,6 +48,9 @@ func Begin(mechanism string) *Dialogue {
 // Known reports whether the end of the exchange can be told from its tokens.
 func (d *Dialogue) Known() bool { return d.family != unknown }
 
+// IsKerberos reports that the client's name is in a ticket, which only the broker can open.
+func (d *Dialogue) IsKerberos() bool { return d.mechanism == "GSSAPI" }
+
 // ClientSent notes a client's token.
 func (d *Dialogue) ClientSent(token []byte) {
 	if d.steps > 0 {
