@@ -29,11 +29,11 @@ func TestKerberos(t *testing.T) {
 		"delegate takes its tokens with Kerberos":             kerberosLogsInForClients("delegate"),
 		"map gives each client a keytab":                      kerberosLogsInForClients("map"),
 		"one client cannot pass for another":                  kerberosClientsAreToldApart,
-		"franz-go passes through":                             kerberosPassesThrough(franzWriter, true),
-		"sarama passes through":                               kerberosPassesThrough(saramaWriter, true),
-		"java passes through":                                 kerberosPassesThrough(javaWriter, true),
-		"kafka-python passes through":                         kerberosPassesThrough(kafkaPythonWriter, true),
-		"kcat passes through":                                 kerberosPassesThrough(kcatWriter, false), // Debian's librdkafka is too old to log in again
+		"franz-go passes through":                             kerberosPassesThrough(franzWriter, harness.BriefFrontedListener),
+		"sarama passes through":                               kerberosPassesThrough(saramaWriter, harness.BriefFrontedListener),
+		"java passes through":                                 kerberosPassesThrough(javaWriter, harness.BriefFrontedListener),
+		"kafka-python passes through":                         kerberosPassesThrough(kafkaPythonWriter, harness.BriefFrontedListener),
+		"kcat passes through":                                 kerberosPassesThrough(kcatWriter, harness.FrontedListener), // Debian's librdkafka is too old to log in again
 	} {
 		t.Run(name, func(t *testing.T) { test(t, begin(t)) })
 	}
@@ -172,20 +172,21 @@ func kerberosLogsInForClients(mode string) func(*testing.T, *harness.Kerberized)
 }
 
 // startFront starts a proxy for clients that have their own tickets, and returns its address for them.
-func startFront(t *testing.T, s *harness.Kerberized, policies string) (*harness.Proxy, string) {
+func startFront(t *testing.T, s *harness.Kerberized, listener, policies string) (*harness.Proxy, string) {
 	own := newKerberosUser(t, s, "penstock").trusted()
 	p := s.StartProxy(fmt.Sprintf(`
 advertise: %[1]s
 upstream:
   brokers: [%[2]s]
   identity: {sasl: {mechanism: GSSAPI, kerberos: {principal: %[3]s, keytab: %[4]q, krb5_conf: %[5]q, service_host: %[1]s}}}
-%[6]s`, harness.FrontHost, s.Brokers(harness.FrontedListener), own.name, own.keytab, s.KDC.Conf, policies))
+%[6]s`, harness.FrontHost, s.Brokers(listener), own.name, own.keytab, s.KDC.Conf, policies))
 	return p, strings.Replace(p.Addr, "127.0.0.1", harness.FrontHost, 1)
 }
 
-func kerberosPassesThrough(start kerberosWriter, logsInAgain bool) func(*testing.T, *harness.Kerberized) {
+// Where sessions are brief, it writes until the client has logged in again on an open connection.
+func kerberosPassesThrough(start kerberosWriter, listener string) func(*testing.T, *harness.Kerberized) {
 	return func(t *testing.T, s *harness.Kerberized) {
-		p, front := startFront(t, s, "leases: [{topic: ledger-$ID, principals: ['User:ann-$ID']}]")
+		p, front := startFront(t, s, listener, "leases: [{topic: ledger-$ID, principals: ['User:ann-$ID']}]")
 		topic := s.Topic("ledger", 1)
 		send, finish := start(newKerberosUser(t, s, "ann").trusted(), front, topic)
 		var sent []string
@@ -193,7 +194,7 @@ func kerberosPassesThrough(start kerberosWriter, logsInAgain bool) func(*testing
 			again := p.Metric("penstock_requests_total", `api="SASLHandshake"`) > p.Metric("penstock_connections_accepted_total")+1
 			sent = append(sent, fmt.Sprintf("%01000d", len(sent))) // long enough to fill a program's input buffer
 			send(sent[len(sent)-1])
-			return again || !logsInAgain
+			return again || listener == harness.FrontedListener
 		})
 		finish()
 		if got := client.Values(s.ReadAll(topic, client.ReadUncommitted)); !slices.Equal(got, sent) {
@@ -204,7 +205,7 @@ func kerberosPassesThrough(start kerberosWriter, logsInAgain bool) func(*testing
 
 // With no producer id, and one address and client id, only their principals differ.
 func kerberosClientsAreToldApart(t *testing.T, s *harness.Kerberized) {
-	p, front := startFront(t, s, "leases: [{topic: ledger-$ID, grace: 5m}]")
+	p, front := startFront(t, s, harness.FrontedListener, "leases: [{topic: ledger-$ID, grace: 5m}]")
 	topic, ann := s.Topic("ledger", 1), newKerberosUser(t, s, "ann").trusted()
 	write := func(user kerberosUser) error {
 		franz := user.franz(client.Conn{Bootstrap: front}, kgo.DisableIdempotentWrite(), kgo.RecordRetries(1))

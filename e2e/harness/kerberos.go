@@ -8,12 +8,15 @@ import (
 	"penstock/e2e/internal/kraft"
 )
 
-// The further listeners of the Kerberized cluster. They share one keytab, and their sessions last only 3 seconds.
+// The further listeners of the Kerberized cluster. They share one keytab.
 const (
-	// KerberosListener is SASL_SSL with GSSAPI and SCRAM-SHA-512. Its principal has the broker's own host, 127.0.0.1.
+	// KerberosListener is SASL_SSL with GSSAPI and SCRAM-SHA-512. Its principal has the broker's own host, 127.0.0.1,
+	// and a session with GSSAPI lasts only 3 seconds.
 	KerberosListener = "KERBEROS"
 	// FrontedListener is SASL_PLAINTEXT with GSSAPI. Its principal has the host FrontHost.
 	FrontedListener = "FRONTED"
+	// BriefFrontedListener is the same, but a session lasts only 3 seconds.
+	BriefFrontedListener = "BRIEFFRONTED"
 )
 
 // FrontHost is a name for proxies that the broker does not advertise.
@@ -36,13 +39,16 @@ func (s *Suite) StartKerberizedCluster(t *testing.T) (begin func(*testing.T) *Ke
 	kdc.Admin(t, "ktadd", "-k", keytab, "kafka/"+FrontHost)
 	cluster, err := s.startSecured(t, t.TempDir(), func(c *kraft.Config) {
 		c.Env = kdc.Env(t.TempDir())
-		c.Listeners[KerberosListener], c.Listeners[FrontedListener] = "SASL_SSL", "SASL_PLAINTEXT"
-		for listener, host := range map[string]string{KerberosListener: "127.0.0.1", FrontedListener: FrontHost} {
+		for listener, host := range map[string]string{KerberosListener: "127.0.0.1", FrontedListener: FrontHost, BriefFrontedListener: FrontHost} {
+			c.Listeners[listener] = "SASL_PLAINTEXT"
 			prefix := "listener.name." + strings.ToLower(listener) + "."
 			c.Properties[prefix+"sasl.enabled.mechanisms"] = "GSSAPI"
-			c.Properties[prefix+"gssapi.connections.max.reauth.ms"] = "3000"
+			if listener != FrontedListener {
+				c.Properties[prefix+"gssapi.connections.max.reauth.ms"] = "3000"
+			}
 			c.Properties[prefix+"gssapi.sasl.jaas.config"] = kdc.JAAS("kafka/"+host, keytab, "isInitiator=false")
 		}
+		c.Listeners[KerberosListener] = "SASL_SSL"
 		c.Properties["sasl.kerberos.service.name"] = "kafka"
 		c.Properties["listener.name.kerberos.sasl.enabled.mechanisms"] += ",SCRAM-SHA-512"
 		c.Properties["listener.name.kerberos.scram-sha-512.sasl.jaas.config"] = c.Properties["listener.name.login.scram-sha-512.sasl.jaas.config"]
