@@ -60,7 +60,7 @@ func policiesOutliveKerberosTickets(t *testing.T, s *harness.Kerberized) {
 	worker := franz.Consumer(t, client.ConsumerConfig{Conn: conn, Group: s.Name("mailers"), Topics: []string{jobs + "." + s.Name("mailers")}})
 	var sent []string
 	workThroughTickets := func(count int) {
-		issued := func() int { return s.KDC.Issued(own.name, "kafka/127.0.0.1") }
+		issued := func() int { return s.KDC.Issued(own.name, "krbtgt/"+s.KDC.Realm) }
 		before := issued()
 		s.Until("new tickets", func() bool {
 			value := fmt.Sprintf(`{"id":7,"v":%d}`, len(sent))
