@@ -21,9 +21,15 @@ import (
 // No test dials these. A mechanism only signs their names.
 const mskName, otherName = "b-1.test.abc123.c2.kafka.eu-west-1.amazonaws.com", "kafka.example"
 
+func TestMain(m *testing.M) {
+	fakeaws.Enter(fakeaws.Environment())
+	m.Run()
+}
+
 func startIAM(t *testing.T) *fakeaws.IAM {
 	server := fakeaws.StartIAM(t, mskName, otherName, "127.0.0.1")
-	server.Enter(t)
+	fakeaws.Enter(server.Environment())
+	t.Cleanup(func() { fakeaws.Enter(fakeaws.Environment()) })
 	return server
 }
 

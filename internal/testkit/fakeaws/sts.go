@@ -11,7 +11,6 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -150,12 +149,4 @@ func (i *IAM) issue(principal string) aws.Credentials {
 	}
 	i.keys[key.AccessKeyID] = holder{key, principal}
 	return key
-}
-
-// Enter gives the test's own process the Environment.
-func (i *IAM) Enter(t testing.TB) {
-	for _, variable := range i.Environment() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
 }

@@ -2,7 +2,6 @@ package aws
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -21,12 +20,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	for _, variable := range fakeaws.Environment() {
-		name, value, _ := strings.Cut(variable, "=")
-		if err := os.Setenv(name, value); err != nil {
-			panic(err)
-		}
-	}
+	fakeaws.Enter(fakeaws.Environment())
 	goleak.VerifyTestMain(m)
 }
 
