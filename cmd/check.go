@@ -18,9 +18,9 @@ func newCheckCommand(features []feature.Feature) *cobra.Command {
 		Long: `Validate a config and the files that it names, and start nothing.
 
 With --connect it also tries every broker with the config's TLS and identity,
-lists the ACLs that the config needs and lacks, asks whether the cluster takes
-the proxy's topics, and names the copies of closed topics that have no ACL of
-their own. It changes nothing in Kafka.`,
+prints the kafka-acls commands for the rights that it lacks, asks whether the
+cluster takes the proxy's topics, and names the copies of closed topics that
+have no ACL of their own. It changes nothing in Kafka.`,
 		Example: "  penstock check --config penstock.yaml --connect",
 		Args:    cobra.NoArgs,
 	}

@@ -49,6 +49,8 @@ type Output struct {
 type Needs struct {
 	// ACLs are the rights of the proxy's own identity.
 	ACLs []kafka.ACL
+	// Observed, if set, adds the rights that only the control log shows to be needed.
+	Observed func(*control.State) []kafka.ACL
 	// Topics are those that the proxy creates, with the settings that a cluster might refuse.
 	Topics []kafka.TopicSpec
 	// Copies are kept as closed as their sources.

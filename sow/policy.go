@@ -46,7 +46,7 @@ func (s *settings) needs(*kafka.Client) feature.Needs {
 		case def.Source.IsGlob():
 			need(source, kmsg.ACLOperationRead)
 		case !slices.ContainsFunc(s.Tables, func(other define.Definition) bool { return other.Name == source }):
-			need(source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead)
+			needs.ACLs = append(needs.ACLs, kafka.SourceACLs(source)...)
 		}
 		needs.Jobs = true
 		needs.AddTopics(map[string]string{"cleanup.policy": "compact"}, def.Name)

@@ -59,7 +59,7 @@ func (s *SASL) Load(read ReadFile) error {
 	switch {
 	case err != nil:
 		return err
-	case s.usesIAM():
+	case s.UsesIAM():
 		return s.loadIAM()
 	case s.Mechanism == mechanismKerberos:
 		return setting.Under(s.Kerberos.load(read), "kerberos")
@@ -71,7 +71,8 @@ func (s *SASL) Load(read ReadFile) error {
 	return LoadSecret(read, "token", &s.Token, s.TokenFile)
 }
 
-func (s *SASL) usesIAM() bool { return s.Mechanism == mechanismIAM || s.Signer != "" }
+// UsesIAM reports whether an IAM policy, and no ACL, decides what the login may do. s may be nil.
+func (s *SASL) UsesIAM() bool { return s != nil && (s.Mechanism == mechanismIAM || s.Signer != "") }
 
 // checkKeys refuses the keys that the mechanism would ignore.
 func (s *SASL) checkKeys() error {
@@ -91,7 +92,7 @@ func (s *SASL) checkKeys() error {
 		return setting.Invalid("mechanism", "%s takes no username or password; %s", s.Mechanism, instead)
 	case !bearer && (sources > 0 || len(s.Extensions) > 0):
 		return setting.Invalid("mechanism", "%s takes no token, client_credentials, signer or extensions; those keys are for OAUTHBEARER", s.Mechanism)
-	case !s.usesIAM() && s.AWS != awsconfig.Identity{}:
+	case !s.UsesIAM() && s.AWS != awsconfig.Identity{}:
 		return setting.Invalid("mechanism", "role, session_name, external_id, profile and region are for AWS_MSK_IAM, or OAUTHBEARER with the signer aws")
 	case s.Mechanism != mechanismKerberos && s.Kerberos != nil:
 		return setting.Invalid("mechanism", "%s takes no kerberos settings; they are for GSSAPI", s.Mechanism)
@@ -128,7 +129,7 @@ func mechanism(current func() *SASL) sasl.Mechanism {
 		s := current()
 		return scram.Auth{User: s.Username, Pass: string(s.Password)}, nil
 	}
-	if current().usesIAM() {
+	if current().UsesIAM() {
 		return iamMechanism(current)
 	}
 	switch current().Mechanism {
@@ -160,7 +161,7 @@ func (s *SASL) Account() string {
 	switch {
 	case s == nil:
 		return ""
-	case s.usesIAM():
+	case s.UsesIAM():
 		return s.AWS.Account()
 	case s.Kerberos != nil:
 		name, _, _ := strings.Cut(s.Kerberos.Principal, "@")

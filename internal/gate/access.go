@@ -256,7 +256,7 @@ func (a *Access) ask(q question) {
 	case groupSubject:
 		request, read = kafka.GroupRightsRequest(q.name), kafka.GroupRights
 	case transactionSubject:
-		request, read = transactionRightsRequest(q.name), transactionRights
+		request, read = kafka.TransactionRightsRequest(q.name), kafka.TransactionRights
 	case topicIDSubject:
 		// Every broker that takes topic ids in other requests has Metadata v12.
 		id := [16]byte([]byte(q.name))
@@ -294,25 +294,4 @@ func (a *Access) learn(id [16]byte, reply kmsg.Response) int16 {
 		}
 	}
 	return kerr.UnknownTopicID.Code
-}
-
-// transactionRightsRequest ends the transaction of a producer that cannot exist.
-// No API reports the rights to a transactional id, but every broker checks Write
-// before it looks at anything else in this one.
-func transactionRightsRequest(id string) *kmsg.EndTxnRequest {
-	return &kmsg.EndTxnRequest{Version: 2, TransactionalID: id, ProducerID: math.MaxInt64}
-}
-
-func transactionRights(reply kmsg.Response) (operations int32, code int16) {
-	ended, ok := reply.(*kmsg.EndTxnResponse)
-	if !ok {
-		return 0, kerr.RequestTimedOut.Code
-	}
-	switch ended.ErrorCode {
-	case kerr.InvalidProducerIDMapping.Code, kerr.NotCoordinator.Code, kerr.CoordinatorLoadInProgress.Code, kerr.CoordinatorNotAvailable.Code:
-		return 0, 0
-	case 0, kerr.TransactionalIDAuthorizationFailed.Code:
-		return 0, kerr.TransactionalIDAuthorizationFailed.Code
-	}
-	return 0, ended.ErrorCode
 }

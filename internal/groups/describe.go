@@ -8,6 +8,7 @@ package groups
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -137,6 +138,9 @@ func describeConsumerGroup(ctx context.Context, client kmsg.Requestor, group str
 		return Description{}, unlessUnknown(ctx, client, kmsg.ConsumerGroupDescribe, err)
 	}
 	described, err := onlyGroup(response.Groups, func(g kmsg.ConsumerGroupDescribeResponseGroup) int16 { return g.ErrorCode })
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
+		err = fmt.Errorf("the group uses group.protocol=consumer, so grant the proxy's identity Describe on each topic that it reads: %w", err)
+	}
 	if described == nil {
 		return Description{}, err
 	}

@@ -1,23 +1,26 @@
 package kafka
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // ACL is one right that the proxy's own identity needs.
 type ACL struct {
 	Resource kmsg.ACLResourceType
-	Name     string
+	// Name is "*" for every name. It is empty where only the operator knows the names.
+	Name string
 	// Prefixed makes the right cover every name that starts with Name.
 	Prefixed  bool
 	Operation kmsg.ACLOperation
+
+	// Glob is what the config says, if the right has to cover more than that.
+	Glob string
+	// Without makes the right optional, and says what is lost, as in "a missing source is not created".
+	Without string
 }
 
 func (a ACL) String() string {
@@ -28,29 +31,17 @@ func (a ACL) String() string {
 	return fmt.Sprintf("%s on %s %s", a.Operation, a.Resource, name)
 }
 
-// TopicACLs lists operations on a topic. A glob widens to a prefix, which is
+// ACLs lists operations on a resource. A glob widens to a prefix, which is
 // the nearest thing that Kafka has.
-func TopicACLs(name string, operations ...kmsg.ACLOperation) []ACL {
-	return acls(kmsg.ACLResourceTypeTopic, name, operations)
-}
-
-// GroupACLs is TopicACLs for a group.
-func GroupACLs(name string, operations ...kmsg.ACLOperation) []ACL {
-	return acls(kmsg.ACLResourceTypeGroup, name, operations)
-}
-
-// OwnedTopicACLs lists what it takes to create, check, read and write a topic.
-func OwnedTopicACLs(name string) []ACL {
-	return TopicACLs(name, kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
-}
-
-func acls(resource kmsg.ACLResourceType, name string, operations []kmsg.ACLOperation) []ACL {
+func ACLs(resource kmsg.ACLResourceType, name string, operations ...kmsg.ACLOperation) []ACL {
 	acl := ACL{Resource: resource, Name: name}
-	switch wild := strings.IndexAny(name, "*?"); {
-	case wild == 0:
-		acl.Name = "*"
-	case wild > 0:
-		acl.Name, acl.Prefixed = name[:wild], true
+	if wild := strings.IndexAny(name, "*?"); wild >= 0 {
+		if acl.Name, acl.Prefixed = name[:wild], wild > 0; wild == 0 {
+			acl.Name = "*"
+		}
+		if strings.Trim(name[wild:], "*") != "" {
+			acl.Glob = name
+		}
 	}
 	list := make([]ACL, len(operations))
 	for i, operation := range operations {
@@ -60,97 +51,74 @@ func acls(resource kmsg.ACLResourceType, name string, operations []kmsg.ACLOpera
 	return list
 }
 
-// Lacks asks the cluster which of the needed rights the proxy's identity does
-// not have. It changes nothing, so some rights cannot be tried, such as writing
-// to a topic that does not exist yet: those are returned as unverified. A
-// cluster that has no authorizer grants everything.
-func (c *Client) Lacks(ctx context.Context, needs []ACL) (lacking, unverified []ACL, err error) {
-	if secured, err := c.HasAuthorizer(ctx); !secured {
-		return nil, nil, err
-	}
-	// A new cluster has yet to choose its coordinators.
-	retriable := func(err error) bool { return kerr.IsRetriable(err) && !errors.Is(err, kerr.UnknownTopicOrPartition) }
-	for i, need := range needs {
-		if slices.Contains(needs[:i], need) {
-			continue
-		}
-		switch err := Backoff().Retry(ctx, retriable, func() error { return c.try(ctx, need) }); {
-		case err == nil:
-		case errors.Is(err, errNotPermitted), errors.Is(err, kerr.TopicAuthorizationFailed),
-			errors.Is(err, kerr.GroupAuthorizationFailed), errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
-			lacking = append(lacking, need)
-		case errors.Is(err, errors.ErrUnsupported), errors.Is(err, kerr.UnknownTopicOrPartition):
-			unverified = append(unverified, need)
-		default:
-			return nil, nil, fmt.Errorf("check %s: %w", need, err)
-		}
-	}
-	return lacking, unverified, nil
+// TopicACLs is ACLs for a topic.
+func TopicACLs(name string, operations ...kmsg.ACLOperation) []ACL {
+	return ACLs(kmsg.ACLResourceTypeTopic, name, operations...)
 }
 
-var errNotPermitted = errors.New("not among the authorized operations")
-
-// try gives errors.ErrUnsupported if there is no harmless way to find out.
-func (c *Client) try(ctx context.Context, need ACL) error {
-	name := need.Name
-	if need.Prefixed || name == "*" {
-		name = strings.TrimSuffix(name, "*") + "penstock-check"
-	}
-	var operations int32
-	switch need.Resource {
-	case kmsg.ACLResourceTypeTopic:
-		reply, err := TopicRightsRequest(name).RequestWith(ctx, c.kafka)
-		if err != nil {
-			return err
-		}
-		var code int16
-		operations, code = TopicRights(reply)
-		if need.Operation == kmsg.ACLOperationCreate {
-			if code == 0 {
-				return nil // there is nothing left to create
-			}
-			return c.tryCreate(ctx, name)
-		}
-		if code != 0 {
-			return kerr.ErrorForCode(code)
-		}
-	case kmsg.ACLResourceTypeGroup:
-		reply, err := GroupRightsRequest(name).RequestWith(ctx, c.kafka)
-		if err != nil {
-			return err
-		}
-		var code int16
-		// From v6 on, a missing group is an error that hides the operations.
-		if operations, code = GroupRights(reply); code == kerr.GroupIDNotFound.Code {
-			return errors.ErrUnsupported
-		} else if code != 0 {
-			return kerr.ErrorForCode(code)
-		}
-	case kmsg.ACLResourceTypeTransactionalId:
-		// Finding the coordinator takes Describe, which Write implies.
-		request := kmsg.NewPtrFindCoordinatorRequest()
-		request.CoordinatorType, request.CoordinatorKey = 1, name
-		reply, err := request.RequestWith(ctx, c.kafka)
-		if err == nil && reply.ErrorCode == kerr.TransactionalIDAuthorizationFailed.Code {
-			return errNotPermitted
-		}
-		return errors.Join(err, errors.ErrUnsupported)
-	default:
-		return errors.ErrUnsupported
-	}
-	if !Permits(operations, need.Operation) {
-		return errNotPermitted
-	}
-	return nil
+// GroupACLs is ACLs for a group.
+func GroupACLs(name string, operations ...kmsg.ACLOperation) []ACL {
+	return ACLs(kmsg.ACLResourceTypeGroup, name, operations...)
 }
 
-func (c *Client) tryCreate(ctx context.Context, name string) error {
-	err := c.validateTopic(ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: 1, ReplicationFactor: -1})
-	if errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.ClusterAuthorizationFailed) {
-		return errNotPermitted
+// OwnedTopicACLs lists what it takes to create, check, read and write a topic.
+func OwnedTopicACLs(name string) []ACL {
+	return TopicACLs(name, kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
+}
+
+// SourceACLs lists what it takes to read a user's topic, and for EnsureSource.
+func SourceACLs(name string) []ACL {
+	return append(TopicACLs(name, kmsg.ACLOperationRead),
+		Optional("a missing source is not created, and its table, queue or route waits for it", TopicACLs(name, kmsg.ACLOperationCreate))...)
+}
+
+// Optional sets each ACL's Without.
+func Optional(without string, acls []ACL) []ACL {
+	for i := range acls {
+		acls[i].Without = without
 	}
-	if _, answered := errors.AsType[*kerr.Error](err); answered {
-		return nil // the broker checks the right before all else
+	return acls
+}
+
+// Fewest gives the ACLs to grant for some needs. They allow no more than the needs
+// do, except on the deployment's internal topics.
+func (c *Client) Fewest(needs []ACL) (grants []ACL) {
+	for _, need := range needs {
+		need = c.widenInternal(need)
+		if !slices.ContainsFunc(grants, func(grant ACL) bool { return grant.covers(need) }) {
+			grants = append(slices.DeleteFunc(grants, need.covers), need)
+		}
 	}
-	return err
+	return grants
+}
+
+// widenInternal has one ACL stand for all the rights on internal topics. A deployment with no name
+// needs one for each kind of topic, since its prefix is also that of every other deployment.
+func (c *Client) widenInternal(need ACL) ACL {
+	if need.Resource != kmsg.ACLResourceTypeTopic || need.Prefixed || !c.Internal(need.Name) {
+		return need
+	}
+	all := ACL{Resource: need.Resource, Name: c.prefix, Prefixed: true, Operation: kmsg.ACLOperationAll, Without: need.Without}
+	if c.prefix == InternalPrefix {
+		parts := strings.SplitAfterN(need.Name, ".", 3)
+		all.Name, all.Prefixed = parts[0]+parts[1], len(parts) > 2
+	}
+	return all
+}
+
+// covers reports whether there is no point in asking for other beside a.
+func (a ACL) covers(other ACL) bool {
+	names := a.Name == "*" || a.Prefixed && strings.HasPrefix(other.Name, a.Name) || a.Name == other.Name && !other.Prefixed
+	return a.Resource == other.Resource && names && implies(a.Operation, other.Operation) && (a.Without == "" || a.Without == other.Without)
+}
+
+// implies follows Kafka's authorizer.
+func implies(granted, asked kmsg.ACLOperation) bool {
+	switch {
+	case granted == asked || granted == kmsg.ACLOperationAll:
+		return true
+	case asked == kmsg.ACLOperationDescribe:
+		return slices.Contains([]kmsg.ACLOperation{kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationDelete, kmsg.ACLOperationAlter}, granted)
+	}
+	return asked == kmsg.ACLOperationDescribeConfigs && granted == kmsg.ACLOperationAlterConfigs
 }

@@ -58,6 +58,28 @@ func GroupRights(reply kmsg.Response) (operations int32, code int16) {
 	return 0, kerr.CoordinatorLoadInProgress.Code
 }
 
+// TransactionRightsRequest ends the transaction of a producer that cannot exist.
+// No API reports the rights to a transactional id, but every broker checks Write
+// before it looks at anything else in this one.
+func TransactionRightsRequest(id string) *kmsg.EndTxnRequest {
+	return &kmsg.EndTxnRequest{Version: 2, TransactionalID: id, ProducerID: math.MaxInt64}
+}
+
+// TransactionRights reads the reply to a TransactionRightsRequest. It has no operations.
+func TransactionRights(reply kmsg.Response) (operations int32, code int16) {
+	ended, ok := reply.(*kmsg.EndTxnResponse)
+	if !ok {
+		return 0, kerr.RequestTimedOut.Code
+	}
+	switch ended.ErrorCode {
+	case kerr.InvalidProducerIDMapping.Code, kerr.NotCoordinator.Code, kerr.CoordinatorLoadInProgress.Code, kerr.CoordinatorNotAvailable.Code:
+		return 0, 0
+	case 0, kerr.TransactionalIDAuthorizationFailed.Code:
+		return 0, kerr.TransactionalIDAuthorizationFailed.Code
+	}
+	return 0, ended.ErrorCode
+}
+
 // Permits reads a broker's bit field of authorized operations.
 func Permits(operations int32, operation kmsg.ACLOperation) bool {
 	return operations != math.MinInt32 && operations&(1<<operation) != 0

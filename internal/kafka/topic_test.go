@@ -91,9 +91,11 @@ func TestLookingUpATopicDoesNotAllocate(t *testing.T) {
 
 func TestLacksNamesTheMissingRights(t *testing.T) {
 	fake, limited := testkit.SecuredKafka(t)
+	onCluster := kafka.ACLs(kmsg.ACLResourceTypeCluster, "kafka-cluster", kmsg.ACLOperationAlter)
 	needs := slices.Concat(
 		kafka.TopicACLs("mine", kmsg.ACLOperationWrite, kmsg.ACLOperationRead, kmsg.ACLOperationRead),
-		kafka.TopicACLs("future", kmsg.ACLOperationCreate, kmsg.ACLOperationWrite),
+		kafka.TopicACLs("future", kmsg.ACLOperationCreate, kmsg.ACLOperationWrite, kmsg.ACLOperationDelete),
+		onCluster,
 		kafka.TopicACLs("led*", kmsg.ACLOperationDescribe),
 		kafka.GroupACLs("*", kmsg.ACLOperationDescribe),
 		[]kafka.ACL{{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "job:", Prefixed: true, Operation: kmsg.ACLOperationWrite}},
@@ -107,10 +109,10 @@ func TestLacksNamesTheMissingRights(t *testing.T) {
 		got = append(got, acl.String())
 	}
 	want := []string{
-		`READ on TOPIC "mine"`, `CREATE on TOPIC "future"`, `DESCRIBE on TOPIC prefix "led"`,
+		`READ on TOPIC "mine"`, `CREATE on TOPIC "future"`, `DELETE on TOPIC "future"`, `DESCRIBE on TOPIC prefix "led"`,
 		`DESCRIBE on GROUP "*"`, `WRITE on TRANSACTIONAL_ID prefix "job:"`,
 	}
-	if diff := cmp.Diff(want, got) + cmp.Diff(kafka.TopicACLs("future", kmsg.ACLOperationWrite), unverified); diff != "" {
+	if diff := cmp.Diff(want, got) + cmp.Diff(onCluster, unverified); diff != "" {
 		t.Error(diff)
 	}
 }

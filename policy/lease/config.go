@@ -2,6 +2,7 @@ package lease
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,6 +63,8 @@ type ruleConfig struct {
 	// Fencing, if false, leaves batches unstamped, so the lease is only timed.
 	Fencing    *bool  `yaml:"fencing"`
 	ClaimTopic string `yaml:"claim_topic"`
+	// TransactionalIDs are the only ones under which clients may write, unless it is nil.
+	TransactionalIDs []setting.Pattern `yaml:"transactional_ids" json:",omitzero"`
 }
 
 // validate reports the first mistake, and fills in the defaults.
@@ -107,6 +110,10 @@ func (r *ruleConfig) validate() error {
 		return setting.Invalid("lockout", "%s is out of range; use 1s to 24h", r.Lockout)
 	case full.Shared() && r.IdleTimeout != 0:
 		return setting.Invalid("idle_timeout", "mode shared has no holder to time out; remove the key")
+	case full.Shared() && r.TransactionalIDs != nil:
+		return setting.Invalid("transactional_ids", "mode shared has no holder to fence; remove the key")
+	case slices.Contains(r.TransactionalIDs, ""):
+		return setting.Invalid("transactional_ids", "an entry is empty; remove it, and write [] to refuse every transactional producer")
 	case r.Principals != nil && len(r.Principals) == 0:
 		return setting.Invalid("principals", "the list is empty; name a principal, or remove the key to admit all")
 	}
@@ -148,7 +155,7 @@ func (c ruleList) validateClaim(i int) error {
 // resolve fills in the defaults.
 func (r *ruleConfig) resolve() *rules.Rule {
 	return &rules.Rule{
-		Topic: r.Topic, ClaimTopic: r.ClaimTopic, Mode: r.Mode, Principals: r.Principals,
+		Topic: r.Topic, ClaimTopic: r.ClaimTopic, Mode: r.Mode, Principals: r.Principals, TransactionalIDs: r.TransactionalIDs,
 		Grace: *cmp.Or(r.Grace, new(defaultGrace)), RestartGrace: *cmp.Or(r.RestartGrace, new(defaultRestartGrace)),
 		IdleTimeout: r.IdleTimeout, Lockout: cmp.Or(r.Lockout, defaultLockout),
 		WholeTopic: r.Scope == scopeTopic, RequireIdempotence: r.RequireIdempotence,

@@ -32,6 +32,7 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 		`[1].idle_timeout: 1ms is out of range; use 1s to 24h, or 0s for none`:                {Topic: "b", IdleTimeout: time.Millisecond},
 		`[1].idle_timeout: mode shared has no holder to time out; remove the key`:             {Topic: "b", Mode: "shared", IdleTimeout: time.Hour},
 		`[1].lockout: -1s is out of range; use 1s to 24h`:                                     {Topic: "b", Lockout: -time.Second},
+		`[1].transactional_ids: mode shared has no holder to fence; remove the key`:           {Topic: "b", Mode: "shared", TransactionalIDs: []setting.Pattern{}},
 		`[1].principals: the list is empty; name a principal, or remove the key to admit all`: {Topic: "b", Principals: []setting.Pattern{}},
 		`[1].principals: "ann" has no type; write it as Kafka's ACLs do, such as "User:ann"`:  {Topic: "b", Principals: []setting.Pattern{"ann"}},
 	} {

@@ -2,18 +2,11 @@ package lease
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/feature"
 	"penstock/internal/control"
-	"penstock/internal/kafka"
 	"penstock/internal/leased"
 	"penstock/internal/setting"
-	"penstock/policy/lease/internal/claim"
-	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/stored"
 )
 
@@ -33,30 +26,6 @@ func (s *settings) governs() (scopes []control.Scope) {
 		}
 	}
 	return scopes
-}
-
-// needs has the rights to look up producers and transactions, to fence a transactional holder, and to write
-// for claim topics. It leaves out Write on the transactional ids of those who claim, which only the operator knows.
-func (s *settings) needs(*kafka.Client) (needs feature.Needs) {
-	if len(s.Rules) == 0 {
-		return needs
-	}
-	acls := []kafka.ACL{{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "*", Operation: kmsg.ACLOperationDescribe}}
-	if slices.ContainsFunc(s.set.All, func(rule rules.Rule) bool { return rule.Fences() && rule.Enforced }) {
-		acls = append(acls, kafka.ACL{Resource: kmsg.ACLResourceTypeTransactionalId, Name: "*", Operation: kmsg.ACLOperationWrite})
-	}
-	for _, rule := range s.set.All {
-		acls = append(acls, kafka.TopicACLs(string(rule.Topic), kmsg.ACLOperationRead)...)
-		if rule.ClaimTopic != "" {
-			acls = append(acls, kafka.TopicACLs(rule.ClaimTopic, kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationDescribe)...)
-			acls = append(acls, kafka.TopicACLs(string(rule.Topic), kmsg.ACLOperationWrite)...)
-		}
-	}
-	needs.ACLs = acls
-	for _, name := range slices.Sorted(maps.Keys(s.set.ByClaimTopic)) {
-		needs.Topics = append(needs.Topics, claim.TopicSpec(name))
-	}
-	return needs
 }
 
 var _ leased.Rules = (*settings)(nil)

@@ -131,7 +131,7 @@ func (s *settings) needs(own *kafka.Client) feature.Needs {
 		topics := stored.TopicsOf(own, rule.Source, rule.QueueTopic)
 		needs.AddTopics(lifecycle.Unlimited(), outputs(rule)...)
 		needs.ACLs = slices.Concat(needs.ACLs, kafka.OwnedTopicACLs(topics.Keys), kafka.GroupACLs(string(rule.Group), kmsg.ACLOperationRead),
-			kafka.TopicACLs(topics.Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead, kmsg.ACLOperationDescribeConfigs))
+			kafka.SourceACLs(topics.Source), kafka.TopicACLs(topics.Source, kmsg.ACLOperationDescribeConfigs))
 		for _, trimmed := range []string{topics.Queue, topics.Dead, topics.Log} {
 			needs.ACLs = slices.Concat(needs.ACLs, kafka.OwnedTopicACLs(trimmed), kafka.TopicACLs(trimmed, kmsg.ACLOperationDelete))
 		}

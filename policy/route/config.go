@@ -71,9 +71,13 @@ func (s *settings) Policy() feature.Policy {
 func (s *settings) needs(*kafka.Client) feature.Needs {
 	needs := feature.Needs{Jobs: len(s.compiled) > 0}
 	for _, route := range s.compiled {
-		needs.ACLs = slices.Concat(needs.ACLs, kafka.OwnedTopicACLs(route.ErrorsTopic()), kafka.TopicACLs(route.Source, kmsg.ACLOperationCreate, kmsg.ACLOperationRead))
+		needs.ACLs = slices.Concat(needs.ACLs, kafka.OwnedTopicACLs(route.ErrorsTopic()), kafka.SourceACLs(route.Source))
 		for _, topic := range route.Topics() {
-			needs.ACLs = append(needs.ACLs, kafka.TopicACLs(string(topic), kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationWrite)...)
+			create := kafka.TopicACLs(string(topic), kmsg.ACLOperationCreate)
+			if topic.IsGlob() {
+				create = kafka.Optional("the brokers create no topic whose name a route has calculated", create)
+			}
+			needs.ACLs = slices.Concat(needs.ACLs, create, kafka.TopicACLs(string(topic), kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationWrite))
 		}
 		needs.Topics = append(needs.Topics, kafka.ErrorsTopicSpec(route.ErrorsTopic()))
 		needs.Copies = append(needs.Copies, copies.Of(route.Writes(), route.Source)...)

@@ -2,6 +2,7 @@ package subscription
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/text/unicode/norm"
@@ -42,9 +43,10 @@ func (s *settings) Policy() feature.Policy {
 }
 
 func (s *settings) needs(*kafka.Client) (needs feature.Needs) {
-	if len(s.Rules) > 0 {
+	if slices.ContainsFunc(s.Rules, func(rule subscriptions.Rule) bool { return !rule.IsQueue() }) {
 		// A broker describes a KIP-848 group only to those who may describe every topic that is assigned in it.
-		needs.ACLs = kafka.TopicACLs("*", kmsg.ACLOperationDescribe)
+		needs.ACLs = kafka.Optional("the consumers of a subscription cannot use group.protocol=consumer, and penstock groups describe lacks their offsets; "+
+			"grant it on each topic that they read", kafka.TopicACLs("", kmsg.ACLOperationDescribe))
 	}
 	for _, rule := range s.Rules {
 		needs.ACLs = append(needs.ACLs, kafka.GroupACLs(string(rule.Group), kmsg.ACLOperationDescribe)...)

@@ -1,6 +1,5 @@
 // Package diagnose tries a broker one layer at a time, so that a failure can say
-// which setting is wrong, and on which side. It keeps no state, and sends no
-// credential but a client certificate.
+// which setting is wrong, and on which side. It keeps no state.
 // Any goroutine may use it.
 package diagnose
 
@@ -22,6 +21,7 @@ import (
 const (
 	attemptTimeout = 10 * time.Second
 	maxReplyBytes  = 1 << 20
+	clientID       = "penstock-check"
 )
 
 // Broker connects to address, with TLS unless trust is nil. It returns the SASL
@@ -129,7 +129,7 @@ func loginMechanisms(ctx context.Context, address string, trust *tls.Config) ([]
 
 func exchange(conn io.ReadWriter, request kmsg.Request, response kmsg.Response) error {
 	const correlationBytes = 4
-	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID("penstock-check"))
+	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID))
 	if _, err := conn.Write(formatter.AppendRequest(nil, request, 0)); err != nil {
 		return err
 	}

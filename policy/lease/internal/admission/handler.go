@@ -2,6 +2,7 @@ package admission
 
 import (
 	"time"
+	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -108,7 +109,7 @@ func (h *Handler) pass(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
 		if rule == nil && writer == nil {
 			continue
 		}
-		if err != nil || rule != nil && !h.Leases.Holds(rule, partition, header.ProducerID) || !h.stamps.Queue(writer, p.Records, &header, rule.Fences()) {
+		if err != nil || rule != nil && !h.holds(r, rule, partition, &header) || !h.stamps.Queue(writer, p.Records, &header, rule.Fences()) {
 			return verdict, false
 		}
 	}
@@ -116,6 +117,13 @@ func (h *Handler) pass(r *proxy.Request) (verdict proxy.Verdict, decided bool) {
 		h.stamps.Stamp(r)
 	}
 	return verdict, true
+}
+
+// holds looks at the transactional id each time, since a reload may have taken it off the rule's list.
+func (h *Handler) holds(r *proxy.Request, rule *rules.Rule, partition stored.Resource, batch *wire.BatchHeader) bool {
+	id := r.Produce().TransactionalID
+	return h.Leases.Holds(rule, partition, batch.ProducerID) &&
+		(!batch.Transactional() || h.Leases.MayTransact(rule, unsafe.String(unsafe.SliceData(id), len(id)))) // only matched, never kept
 }
 
 // enforcedRule needs no lookup while the connection keeps to one topic.

@@ -41,7 +41,7 @@ func newReporter(logger *zap.Logger, metrics prometheus.Registerer, waiters func
 	}, func() float64 { return float64(waiters()) })
 	for _, why := range []produce.Reason{
 		produce.ReasonExhausted, produce.ReasonWaiting, produce.ReasonLost, produce.ReasonGrace, produce.ReasonSequence,
-		produce.ReasonUnavailable, produce.ReasonInvalid, produce.ReasonRevoked, produce.ReasonPrincipal, produce.ReasonIdempotence,
+		produce.ReasonUnavailable, produce.ReasonInvalid, produce.ReasonRevoked, produce.ReasonPrincipal, produce.ReasonIdempotence, produce.ReasonTransaction,
 	} {
 		r.refusals.WithLabelValues(string(why))
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
+	"penstock/internal/kafka"
 	"penstock/policy/lease/internal/hold"
 	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/stored"
@@ -104,7 +105,7 @@ func (a *Acquisition) CheckRights(writes []*Write) (wait bool) {
 // applyRule finds the lease that a write needs, if its producer may have one.
 func (a *Acquisition) applyRule(w *Write, producers map[stored.Resource]int64) {
 	w.Leased = w.Rule.Leased(w.Resource)
-	if w.Refusal = w.disallowed(a.leases.conn.Principal(), w.ProducerID); w.Refusal != nil {
+	if w.Refusal = a.leases.disallowed(w, w.ProducerID, kafka.OrEmpty(a.request.TransactionID)); w.Refusal != nil {
 		if reg := a.leases.registrations[w.Leased]; reg != nil && (w.Refusal.Reason == produce.ReasonPrincipal || reg.producerID == w.ProducerID) {
 			a.leases.Release(w.Leased) // the rule has changed under a holder
 		}

@@ -68,6 +68,12 @@ func (c *Conn) Holds(rule *rules.Rule, partition stored.Resource, producerID int
 	return true
 }
 
+// MayTransact reports whether a rule lets this connection write under a transactional id.
+// The proxy's own writers always may, since it has the right to fence its own ids.
+func (c *Conn) MayTransact(rule *rules.Rule, id string) bool {
+	return rule.AllowsTransaction(id) || c.conn.InProcess()
+}
+
 // Identify describes a producer that writes on this connection.
 func (c *Conn) Identify(clientID string, producerID int64) stored.Producer {
 	return stored.Producer{

@@ -52,7 +52,7 @@ func newReporter(logger *zap.Logger, metrics prometheus.Registerer, registered f
 	with.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "penstock_lease_waiters", Help: "Pairs of a lease and a connection to this proxy that is in line for it.",
 	}, func() float64 { return float64(registered(true)) })
-	for _, why := range []produce.Reason{produce.ReasonHeld, produce.ReasonGrace, produce.ReasonWaiting, produce.ReasonFenced, produce.ReasonRevoked, produce.ReasonPrincipal, produce.ReasonIdempotence} {
+	for _, why := range []produce.Reason{produce.ReasonHeld, produce.ReasonGrace, produce.ReasonWaiting, produce.ReasonFenced, produce.ReasonRevoked, produce.ReasonPrincipal, produce.ReasonIdempotence, produce.ReasonTransaction} {
 		r.refusals.WithLabelValues(string(why))
 		r.trials.WithLabelValues(string(why))
 	}

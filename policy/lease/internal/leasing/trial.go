@@ -108,8 +108,8 @@ func (t *Trial) judge(producer stored.Producer, acks int16, partitions []stored.
 			continue
 		}
 		w := &Write{Rule: rule, Leased: rule.Leased(partition)}
-		seen[w.Leased] = true
-		if w.Refusal = w.disallowed(c.conn.Principal(), producer.ID); w.Refusal == nil {
+		seen[w.Leased], w.Transactional = true, producer.TransactionalID != ""
+		if w.Refusal = c.disallowed(w, producer.ID, producer.TransactionalID); w.Refusal == nil {
 			if !t.decide(w, producer, acks) {
 				continue
 			}

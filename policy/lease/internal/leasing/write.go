@@ -87,12 +87,14 @@ func (w *Write) KeptForHolder() *produce.Refusal {
 }
 
 // disallowed says why w's rule keeps a producer out whoever holds the lease, or is nil.
-func (w *Write) disallowed(principal string, producerID int64) *produce.Refusal {
-	switch {
+func (c *Conn) disallowed(w *Write, producerID int64, transactionalID string) *produce.Refusal {
+	switch principal := c.conn.Principal(); {
 	case !w.Rule.AllowsPrincipal(principal):
 		return produce.Final(produce.ReasonPrincipal, "%s is not among the principals that may write to %s", stored.Clip(principal), w.Leased.Topic)
 	case !w.Rule.Allows(principal, producerID):
 		return produce.Final(produce.ReasonIdempotence, "%s takes only idempotent producers; set enable.idempotence=true", w.Leased.Topic)
+	case w.Transactional && !c.MayTransact(w.Rule, transactionalID):
+		return produce.Final(produce.ReasonTransaction, "%q is not among the transactional_ids that may write to %s", stored.Clip(transactionalID), w.Leased.Topic)
 	}
 	return nil
 }

@@ -24,6 +24,7 @@ const (
 	ReasonRevoked     Reason = "revoked"
 	ReasonPrincipal   Reason = "principal"
 	ReasonIdempotence Reason = "idempotence"
+	ReasonTransaction Reason = "transactional_id"
 	ReasonExhausted   Reason = "exhausted"
 	ReasonLost        Reason = "lost"
 )

@@ -16,6 +16,8 @@ type Rule struct {
 	ClaimTopic string
 	Mode       stored.Mode
 	Principals []setting.Pattern
+	// TransactionalIDs is nil if any will do.
+	TransactionalIDs []setting.Pattern
 
 	Grace, RestartGrace, IdleTimeout, Lockout         time.Duration
 	WholeTopic, RequireIdempotence, Enforced, Fencing bool
@@ -57,4 +59,9 @@ func (r *Rule) AllowsPrincipal(principal string) bool {
 // Allows reports whether a producer is of a kind that may write at all.
 func (r *Rule) Allows(principal string, producerID int64) bool {
 	return r.AllowsPrincipal(principal) && (producerID >= 0 || !r.RequireIdempotence)
+}
+
+// AllowsTransaction reports whether the rule lets a client write under a transactional id.
+func (r *Rule) AllowsTransaction(id string) bool {
+	return r.TransactionalIDs == nil || slices.ContainsFunc(r.TransactionalIDs, func(p setting.Pattern) bool { return p.Match(id) })
 }
