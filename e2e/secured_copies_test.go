@@ -137,6 +137,7 @@ func TestWhereTopicsWithNoACLAreOpen(t *testing.T) {
 	begin := suite.StartOpenCluster(t)
 	scenarios := map[string]func(*testing.T, *harness.Secured){
 		"every copy is as closed as its source":      everyCopyIsAsClosedAsItsSource,
+		"over HTTP too":                              overHTTPACopyIsAsClosedAsItsSource,
 		"an ACL of its own opens a copy":             anACLOfItsOwnOpensACopy,
 		"an ACL that covers the source too does not": aSharedACLDoesNotOpenACopy,
 		"sessions follow a change of rights":         sessionsFollowAChangeOfRights,

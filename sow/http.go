@@ -3,7 +3,6 @@ package sow
 import (
 	"errors"
 	"net/http"
-	"slices"
 
 	"penstock/feature/api"
 	"penstock/internal/expr"
@@ -12,22 +11,22 @@ import (
 )
 
 // A maintainer's errors name its source.
-const reasonWithheld = "the reason is shown only to a token that covers its source"
+const reasonWithheld = "the reason is shown only to a token that covers its source, or a principal that may read that"
 
 func (s server) routes() []api.Route {
 	return []api.Route{
-		{Method: http.MethodGet, Path: "/v1/sow", Access: api.Reader, Handle: s.listTables},
-		{Method: http.MethodGet, Path: "/v1/sow/{table}", Access: api.Reader, Stream: true, Handle: s.queryTables},
-		{Method: http.MethodGet, Path: "/v1/sow-search", Access: api.Reader, Stream: true, Handle: s.queryTables},
-		{Method: http.MethodGet, Path: "/v1/sow/{table}/count", Access: api.Reader, Stream: true, Handle: s.countRows},
-		{Method: http.MethodGet, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Reader, Handle: s.getRow},
-		{Method: http.MethodGet, Path: "/v1/sow/{table}/watch", Access: api.Reader, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
-		{Method: http.MethodGet, Path: "/v1/sow-search/watch", Access: api.Reader, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
-		{Method: http.MethodDelete, Path: "/v1/sow/{table}", Access: api.Admin, Stream: true, Handle: s.deleteRows},
-		{Method: http.MethodDelete, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Admin, Handle: s.deleteRow},
-		{Method: http.MethodPut, Path: "/v1/sow/{table}/definition", Access: api.Admin, Handle: s.defineTable},
-		{Method: http.MethodDelete, Path: "/v1/sow/{table}/definition", Access: api.Admin, Handle: s.dropTable},
-		{Method: http.MethodPost, Path: "/v1/sow/{table}/rebuild", Access: api.Admin, Handle: s.rebuildTable},
+		{Method: http.MethodGet, Path: "/v1/sow", Access: api.Reader, ACL: api.Describe, Handle: s.listTables},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}", Access: api.Reader, ACL: api.Read, Stream: true, Handle: s.queryTables},
+		{Method: http.MethodGet, Path: "/v1/sow-search", Access: api.Reader, ACL: api.Read, Stream: true, Handle: s.queryTables},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}/count", Access: api.Reader, ACL: api.Read, Stream: true, Handle: s.countRows},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Reader, ACL: api.Read, Handle: s.getRow},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}/watch", Access: api.Reader, ACL: api.Read, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
+		{Method: http.MethodGet, Path: "/v1/sow-search/watch", Access: api.Reader, ACL: api.Read, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
+		{Method: http.MethodDelete, Path: "/v1/sow/{table}", Access: api.Admin, ACL: api.Read, Stream: true, Handle: s.deleteRows},
+		{Method: http.MethodDelete, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Admin, ACL: api.Read, Handle: s.deleteRow},
+		{Method: http.MethodPut, Path: "/v1/sow/{table}/definition", Access: api.Admin, ACL: api.Alter, Handle: s.defineTable},
+		{Method: http.MethodDelete, Path: "/v1/sow/{table}/definition", Access: api.Admin, ACL: api.Alter, Handle: s.dropTable},
+		{Method: http.MethodPost, Path: "/v1/sow/{table}/rebuild", Access: api.Admin, ACL: api.Alter, Handle: s.rebuildTable},
 	}
 }
 
@@ -35,19 +34,26 @@ func (s server) listTables(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	tables := slices.DeleteFunc(s.tables.List(), func(table tableset.Status) bool { return !c.Sees(table.Name) })
+	tables, err := s.visibleTables(c)
+	if err != nil {
+		return err
+	}
 	for i, table := range tables {
 		tables[i] = redacted(c, table)
 	}
 	return c.Answer(map[string]any{"tables": tables})
 }
 
-// redacted leaves out what names a topic that the token does not cover.
+func (s server) visibleTables(c *api.Call) ([]tableset.Status, error) {
+	return api.Listed(c, s.tables.List(), func(table tableset.Status) string { return table.Name })
+}
+
+// redacted leaves out what names a topic that the caller may not read.
 func redacted(c *api.Call, table tableset.Status) tableset.Status {
-	if c.AllowPatterns(table.AllInputs...) != nil && table.Reason != "" {
+	if c.AllowTo(api.Read, table.AllInputs...) != nil && table.Reason != "" {
 		table.Reason = reasonWithheld
 	}
-	if c.AllowPatterns(table.Definition.InputNames()...) != nil {
+	if c.AllowTo(api.Read, table.Definition.InputNames()...) != nil {
 		table.Source, table.Definition = "", nil
 	}
 	return table
@@ -82,7 +88,7 @@ func (s server) explain(c *api.Call, err error) error {
 	if !ok {
 		return err
 	}
-	if status, found := s.tables.Status(unreadable.Table); found && c.AllowPatterns(status.AllInputs...) != nil {
+	if status, found := s.tables.Status(unreadable.Table); found && c.AllowTo(api.Read, status.AllInputs...) != nil {
 		return api.Refuse(http.StatusServiceUnavailable, "the table %s cannot be read just now; %s", unreadable.Table, reasonWithheld)
 	}
 	return api.Refuse(http.StatusServiceUnavailable, "%v", err)

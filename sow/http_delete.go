@@ -12,7 +12,7 @@ import (
 )
 
 func (s server) deleteRow(c *api.Call) error {
-	name, err := changedTable(c)
+	name, err := s.changedTable(c)
 	if err != nil {
 		return err
 	}
@@ -20,7 +20,7 @@ func (s server) deleteRow(c *api.Call) error {
 }
 
 func (s server) deleteRows(c *api.Call) error {
-	name, err := changedTable(c, "filter")
+	name, err := s.changedTable(c, "filter")
 	if err != nil {
 		return err
 	}
@@ -34,8 +34,8 @@ func (s server) deleteRows(c *api.Call) error {
 func (s server) delete(c *api.Call, request deletion.Request) error {
 	counts := map[publish.Status]int{}
 	request.Write = func(ctx context.Context, topic string, records []publish.Record) error {
-		if !c.Sees(topic) {
-			return api.Refuse(http.StatusForbidden, "a delete is written to the table's source, on which the token %q has no rights", c.Caller.Name)
+		if c.AllowTo(api.Write, topic) != nil {
+			return api.Refuse(http.StatusForbidden, "a delete is written to the table's source, on which %s has no rights to write", c.Caller)
 		}
 		ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 		defer cancel()

@@ -1,6 +1,7 @@
 package sow
 
 import (
+	"cmp"
 	"net/http"
 
 	"go.uber.org/zap"
@@ -10,18 +11,19 @@ import (
 	"penstock/sow/internal/edit"
 )
 
-// changedTable checks the parameters, and the rights on the table.
-func changedTable(c *api.Call, parameters ...string) (name string, err error) {
+// changedTable checks the parameters, and the rights on a table that must exist.
+func (s server) changedTable(c *api.Call, parameters ...string) (name string, err error) {
 	if _, err := c.Parameters(parameters...); err != nil {
 		return "", err
 	}
 	name = c.Request.PathValue("table")
-	return name, c.Allow(name)
+	return name, s.allowTable(c, name)
 }
 
 func (s server) defineTable(c *api.Call) error {
-	name, err := changedTable(c)
-	if err != nil {
+	name := c.Request.PathValue("table")
+	_, err := c.Parameters()
+	if err = cmp.Or(err, c.Allow(name)); err != nil {
 		return err
 	}
 	body, err := c.Body()
@@ -36,6 +38,9 @@ func (s server) defineTable(c *api.Call) error {
 		return api.Refuse(http.StatusBadRequest, "the body names the table %q and the path %q; leave name out of the body", def.Name, name)
 	}
 	def.Name = name
+	if err := cmp.Or(c.Require(api.Create, def.Writes()...), c.Require(api.Write, def.Writes()...)); err != nil {
+		return err
+	}
 	created, err := s.editor(c).Define(c.Request.Context(), def)
 	if err != nil {
 		return s.explain(c, err)
@@ -50,10 +55,10 @@ func (s server) defineTable(c *api.Call) error {
 // editor demands rights on all that a table reads, since its rows show that.
 func (s server) editor(c *api.Call) edit.Editor {
 	return edit.Editor{Host: s.host, Tables: s.tables, Allow: func(def define.Definition) error {
-		if err := c.AllowPatterns(def.InputNames()...); err == nil || def.Source == "" {
+		if err := c.AllowTo(api.Read, def.InputNames()...); err == nil || def.Source == "" {
 			return err
 		}
-		return api.Refuse(http.StatusForbidden, "the token %q has no rights on all that the table %s reads", c.Caller.Name, def.Name)
+		return api.Refuse(http.StatusForbidden, "%s has no rights on all that the table %s reads", c.Caller, def.Name)
 	}}
 }
 
@@ -66,7 +71,7 @@ func (s server) answerTable(c *api.Call, status int) error {
 }
 
 func (s server) dropTable(c *api.Call) error {
-	name, err := changedTable(c)
+	name, err := s.changedTable(c)
 	if err != nil {
 		return err
 	}
@@ -77,7 +82,7 @@ func (s server) dropTable(c *api.Call) error {
 }
 
 func (s server) rebuildTable(c *api.Call) error {
-	name, err := changedTable(c, "accept_loss")
+	name, err := s.changedTable(c, "accept_loss")
 	if err != nil {
 		return err
 	}

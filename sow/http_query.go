@@ -10,6 +10,7 @@ import (
 
 	"penstock/feature/api"
 	"penstock/internal/setting"
+	"penstock/sow/internal/failure"
 	"penstock/sow/internal/query"
 	"penstock/sow/internal/read"
 	"penstock/sow/internal/tableset"
@@ -55,7 +56,21 @@ func (s server) readQuery(c *api.Call, known ...string) (q read.Query, given url
 		return q, given, err
 	}
 	q.Tables = []string{c.Request.PathValue("table")}
-	return q, given, c.Allow(q.Tables...)
+	return q, given, s.allowTable(c, q.Tables[0])
+}
+
+// allowTable finds the table before it asks a broker. Until this proxy knows
+// the table, it cannot keep that as closed as its source.
+func (s server) allowTable(c *api.Call, name string) error {
+	if _, known := s.tables.Status(name); known || c.Caller.Kafka == nil {
+		return c.Allow(name)
+	}
+	s.tables.SyncCatalog(c.Request.Context())
+	_, known := s.tables.Status(name)
+	if err := c.Allow(name); err != nil || known {
+		return err
+	}
+	return s.explain(c, failure.ErrUnknownTable)
 }
 
 func (s server) matchTables(c *api.Call, text string, consistency tableset.Consistency) (names []string, _ error) {
@@ -65,12 +80,14 @@ func (s server) matchTables(c *api.Call, text string, consistency tableset.Consi
 	if consistency == tableset.Current {
 		s.tables.SyncCatalog(c.Request.Context())
 	}
-	for _, table := range s.tables.List() {
-		if c.Sees(table.Name) {
-			names = append(names, table.Name)
-		}
+	tables, err := s.visibleTables(c)
+	if err != nil {
+		return nil, err
 	}
-	names, err := s.reader.Limits.MatchNames(c.Request.Context(), text, names)
+	for _, table := range tables {
+		names = append(names, table.Name)
+	}
+	names, err = s.reader.Limits.MatchNames(c.Request.Context(), text, names)
 	return names, s.explain(c, err)
 }
 

@@ -2,7 +2,9 @@ package sow
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"net/url"
 	"time"
@@ -60,6 +62,9 @@ func (s server) watchTables(c *api.Call) error {
 	end := map[string]string{"reason": watch.EndReason(err), "detail": api.AsProblem(s.explain(c, err)).Detail}
 	if c.Request.Context().Err() != nil {
 		end["detail"] = "the proxy is shutting down, or the token has changed; connect again"
+		if lost, ok := errors.AsType[*api.Problem](context.Cause(c.Request.Context())); ok {
+			end["detail"] = lost.Detail
+		}
 	}
 	_ = events.notice("end", end) // the reader may have gone
 	return nil

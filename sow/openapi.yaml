@@ -93,7 +93,7 @@ paths:
       tags: [tables]
       summary: A table's rows, and then every change
       x-role: read
-      security: &ticketed [{token: []}, {ticket: []}]
+      security: &ticketed [{token: []}, {password: []}, {ticket: []}]
       parameters:
         - *filter
         - *select

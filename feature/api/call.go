@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/json"
 	"net/http"
+	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -10,7 +11,7 @@ import (
 	"penstock/internal/setting"
 )
 
-// A Call is one request, from a caller whose token and role have been accepted.
+// A Call is one request, from a caller whose token and role, or Kafka credentials, have been accepted.
 // It is also the ResponseWriter: each write gets its own deadline, so an answer
 // may go on for as long as the caller keeps reading it.
 type Call struct {
@@ -19,6 +20,8 @@ type Call struct {
 	Request *http.Request
 	// Caller is nil on a route that is open to Anyone.
 	Caller *Caller
+	// ACL is the route's.
+	ACL Operation
 	// Timeout is admin.timeout.
 	Timeout time.Duration
 	// Limit names what ends the request's context, if that is not admin.timeout.
@@ -26,6 +29,13 @@ type Call struct {
 
 	status int
 	notes  []zap.Field
+	grants grants
+}
+
+// Address is where the call comes from.
+func (c *Call) Address() netip.AddrPort {
+	from, _ := netip.ParseAddrPort(c.Request.RemoteAddr) // the listener is TCP
+	return netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port())
 }
 
 // Status is zero until the answer begins.
@@ -61,15 +71,18 @@ func (c *Call) ExtendDeadline() {
 	_ = http.NewResponseController(c.ResponseWriter).SetWriteDeadline(time.Now().Add(c.Timeout))
 }
 
-// Sees reports whether the caller's token covers a topic. Lists leave out what
-// it does not.
-func (c *Call) Sees(topic string) bool { return c.Caller.Covers(topic) }
+// Sees reports whether the caller's token covers a topic, or the broker allows it the
+// route's ACL there. Lists leave out the others.
+func (c *Call) Sees(topic string) bool { return c.Allow(topic) == nil }
 
-// Allow refuses the call unless the token covers every one of the topics. Ask
+// Allow refuses the call unless the caller Sees every one of the topics. Ask
 // before looking them up, so that the answer does not tell which exist.
 func (c *Call) Allow(topics ...string) error {
+	if c.Caller.Kafka != nil {
+		return c.Require(c.ACL, topics...)
+	}
 	for _, topic := range topics {
-		if !c.Sees(topic) {
+		if !c.Caller.Covers(topic) {
 			return Refuse(http.StatusForbidden, "the token %q has no rights on the topic %q", c.Caller.Name, topic)
 		}
 	}
@@ -88,20 +101,16 @@ func (c *Call) AllowTopic(topic string) error {
 }
 
 // AllowPatterns is Allow for names that may be globs.
-func (c *Call) AllowPatterns(names ...string) error {
-	for _, name := range names {
-		if !c.Caller.CoversPattern(setting.Pattern(name)) {
-			return Refuse(http.StatusForbidden, "the token %q has no rights on %q", c.Caller.Name, name)
-		}
-	}
-	return nil
-}
+func (c *Call) AllowPatterns(names ...string) error { return c.AllowTo(c.ACL, names...) }
 
 // AllowWhole is AllowPatterns for all the topics that one thing of some kind reads and writes. They are
 // nil if it does not exist, which a token that is held to some topics is not told.
 func (c *Call) AllowWhole(kind, name string, topics []string) error {
 	if c.Caller.CoversAll() || topics != nil && c.AllowPatterns(topics...) == nil {
 		return nil
+	}
+	if c.Caller.Kafka != nil {
+		return Refuse(http.StatusForbidden, "there is no %s %.100q on all of whose topics %s has the rights", kind, name, c.Caller)
 	}
 	return Refuse(http.StatusForbidden, "the token %q is held to some topics, and no %s %.100q reads and writes only those", c.Caller.Name, kind, name)
 }
@@ -112,6 +121,9 @@ func (c *Call) Answer(document any) error { return c.AnswerWith(http.StatusOK, d
 
 // AnswerWith is Answer with another status.
 func (c *Call) AnswerWith(status int, document any) error {
+	if err := c.Undecided(); err != nil && c.Request.Method == http.MethodGet {
+		return err // a list may lack what the caller has a right to
+	}
 	c.Header().Set("Content-Type", "application/json")
 	c.WriteHeader(status)
 	encoder := json.NewEncoder(c)

@@ -2,18 +2,36 @@ package api
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"penstock/internal/setting"
 )
 
-// A Caller is the holder of one of admin.tokens.
+// A Caller is the holder of one of admin.tokens, or of Kafka credentials.
 type Caller struct {
+	// Name is the token's, or a principal such as User:alice.
 	Name string
 	// Admin is false for a token that may only read.
 	Admin bool
 	// Topics holds the caller to these names or globs. Nil means every topic.
 	Topics []setting.Pattern
+	// Kafka is set for a caller with Kafka credentials. That one is no Admin and covers
+	// no topic: only the methods of its Call, which ask the broker, grant it anything.
+	Kafka Login
+}
+
+// KafkaCaller is a principal that has logged in to a broker.
+func KafkaCaller(principal string, login Login) *Caller {
+	return &Caller{Name: principal, Topics: []setting.Pattern{}, Kafka: login}
+}
+
+// String names the caller in a sentence.
+func (c *Caller) String() string {
+	if c.Kafka != nil {
+		return c.Name
+	}
+	return "the token " + strconv.Quote(c.Name)
 }
 
 // Covers reports whether the caller has rights on a topic.

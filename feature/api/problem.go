@@ -19,6 +19,10 @@ type Problem struct {
 	// Parameter and Column, counted in characters from 1, place a syntax error.
 	Parameter string `json:"parameter,omitempty"`
 	Column    int    `json:"column,omitempty"`
+	// Accepts, in a 401, lists what the caller could present: token, password, oidc or certificate.
+	Accepts []string `json:"accepts,omitempty"`
+	// Refused is "certificate" if the 401 is about the caller's, which a page cannot know that it has sent.
+	Refused string `json:"refused,omitempty"`
 }
 
 func (p *Problem) Error() string { return p.Detail }
@@ -58,8 +62,9 @@ func (p *Problem) Write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/problem+json")
 	switch p.Status {
 	case http.StatusUnauthorized:
+		// Never Basic: a browser would ask for a password, and then send it along with other sites' requests.
 		w.Header().Set("WWW-Authenticate", `Bearer realm="penstock"`)
-	case http.StatusServiceUnavailable:
+	case http.StatusServiceUnavailable, http.StatusTooManyRequests:
 		w.Header().Set("Retry-After", "1")
 	}
 	w.WriteHeader(p.Status)

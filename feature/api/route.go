@@ -18,6 +18,10 @@ type Route struct {
 	// Method and Path are as http.ServeMux spells them.
 	Method, Path string
 	Access       Access
+	// ACL opens the route to callers with Kafka credentials, whatever its Access. It is the operation
+	// that they need on each topic that the handler passes to Sees, Allow or Listed, or with
+	// WholeProxy on the cluster. A route that names none is for tokens alone.
+	ACL Operation
 	// Handle answers. Its error becomes a problem document or, once the answer has
 	// begun, a broken connection, so that a short result is never taken for a whole one.
 	Handle func(*Call) error
@@ -25,7 +29,7 @@ type Route struct {
 	// so is not for a token that is held to topics.
 	WholeProxy bool
 	// Stream frees the request's context from admin.timeout. It still ends when
-	// the caller leaves, its token changes or the server stops.
+	// the caller leaves, its token or rights change or the server stops.
 	Stream bool
 	// Watch marks a stream that has no end of its own, and so is the first to be
 	// refused when connections run short. A Probe is never refused for that.

@@ -19,7 +19,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"penstock/internal/credential"
 	"penstock/internal/setting"
 )
 
@@ -35,8 +34,9 @@ const (
 // Remote calls a running proxy's HTTP API and prints what it answers.
 type Remote struct {
 	server *url.URL
-	token  string
-	client *http.Client
+	// authorization is the header, or "".
+	authorization string
+	client        *http.Client
 	// Patience is the longest wait for an answer to begin, and for each further part of it.
 	Patience time.Duration
 	Format   OutputFormat
@@ -50,19 +50,25 @@ func WithRemote(command *cobra.Command, work func(ctx context.Context, remote *R
 	flags := command.Flags()
 	// The environment is read late, so that --help never shows a token as a default.
 	fromFlagOrEnvironment := func(name, short, usage string) func() string {
-		variable := "PENSTOCK_" + strings.ToUpper(name)
+		variable := "PENSTOCK_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 		value := flags.StringP(name, short, "", usage+" (or $"+variable+")")
 		return func() string { return strings.TrimSpace(cmp.Or(*value, os.Getenv(variable))) }
 	}
 	server := fromFlagOrEnvironment("server", "", "`URL` of the proxy's HTTP side; "+DefaultServer+" if not given")
-	token := fromFlagOrEnvironment("token", "", "one of the proxy's admin.tokens")
+	token := fromFlagOrEnvironment("token", "", "one of the proxy's admin.tokens, or an OIDC token")
+	user := fromFlagOrEnvironment("user", "", "Kafka user `name`, whose password is in $PENSTOCK_PASSWORD or --password-file")
+	passwordFile := fromFlagOrEnvironment("password-file", "", "`file` that holds the password of --user")
+	cert := fromFlagOrEnvironment("client-cert", "", "PEM `file` of your client certificate")
+	key := fromFlagOrEnvironment("client-key", "", "PEM `file` of its key, if that is not in --client-cert")
 	ca := fromFlagOrEnvironment("ca", "", "PEM `file` of the authority that signed the proxy's certificate")
 	output := fromFlagOrEnvironment("output", "o", "`format`: table, json or values; table if not given")
 	cobra.CheckErr(command.RegisterFlagCompletionFunc("output",
 		cobra.FixedCompletions([]string{"table", "json", "values"}, cobra.ShellCompDirectiveNoFileComp)))
 
 	command.RunE = func(command *cobra.Command, args []string) error {
-		remote, err := newRemote(server(), token(), ca())
+		remote, err := newRemote(server(), credentials{
+			token: token(), user: user(), password: setting.Secret(os.Getenv("PENSTOCK_PASSWORD")), passwordFile: passwordFile(), ca: ca(), cert: cert(), key: key(),
+		})
 		if err != nil {
 			return Usage(err)
 		}
@@ -76,11 +82,11 @@ func WithRemote(command *cobra.Command, work func(ctx context.Context, remote *R
 	return command
 }
 
-func newRemote(server, token, caFile string) (*Remote, error) {
+func newRemote(server string, given credentials) (*Remote, error) {
 	server = cmp.Or(server, DefaultServer)
 	if !strings.Contains(server, "://") {
 		scheme := "http://"
-		if caFile != "" {
+		if given.ca+given.cert != "" {
 			scheme = "https://"
 		}
 		server = scheme + server
@@ -89,24 +95,21 @@ func newRemote(server, token, caFile string) (*Remote, error) {
 	if err != nil || address.Host == "" || address.User != nil || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, errors.New("--server must look like http://HOST:PORT or https://HOST:PORT")
 	}
-	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, errors.New("--token holds a space or a character that is not printable ASCII")
+	authorization, err := given.authorization(address)
+	if err != nil {
+		return nil, err
 	}
 	transport := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
 		TLSHandshakeTimeout: connectTimeout,
 	}
-	if caFile != "" {
-		authorities, err := credential.LoadAuthorities(setting.ReadFile, "--ca", caFile)
-		if err != nil {
-			return nil, err
-		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}
+	if transport.TLSClientConfig, err = given.tls(); err != nil {
+		return nil, err
 	}
 	// The API never redirects, and a token must not follow one that something else sends.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Remote{server: address, token: token, Patience: answerTimeout, client: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	return &Remote{server: address, authorization: authorization, Patience: answerTimeout, client: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
 }
 
 // Path joins path segments, each of which may hold any text.
@@ -150,8 +153,8 @@ func (r *Remote) Send(ctx context.Context, method, path string, query url.Values
 	if document != nil {
 		request.Header.Set("Content-Type", "application/json")
 	}
-	if r.token != "" {
-		request.Header.Set("Authorization", "Bearer "+r.token)
+	if r.authorization != "" {
+		request.Header.Set("Authorization", r.authorization)
 	}
 	response, err := r.do(request)
 	if err != nil {
@@ -222,6 +225,8 @@ func (r *Remote) explainUnreachable(err error) error {
 		hint = "name its authority with --ca, and use a host that the certificate lists"
 	} else if errors.Is(err, http.ErrSchemeMismatch) {
 		hint = "use http:// in --server"
+	} else if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		hint = "if admin.tls asks for a certificate, give one that it admits with --client-cert"
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
 		hint = "start the proxy, or give its admin.listen address with --server"
 	}
@@ -230,7 +235,10 @@ func (r *Remote) explainUnreachable(err error) error {
 
 func (r *Remote) explainRefusal(response *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxProblemBytes))
-	var problem struct{ Detail string }
+	var problem struct {
+		Detail  string
+		Accepts []string
+	}
 	switch {
 	case strings.Contains(string(body), "HTTP request to an HTTPS server"):
 		return fmt.Errorf("%s speaks TLS; use https:// in --server", r.server.Host)
@@ -242,7 +250,11 @@ func (r *Remote) explainRefusal(response *http.Response) error {
 	case http.StatusBadRequest:
 		return Usage(refused)
 	case http.StatusUnauthorized:
-		return fmt.Errorf("%w (see --token)", refused)
+		flags := "--token"
+		for _, kind := range problem.Accepts {
+			flags += map[string]string{"password": " or --user", "certificate": " or --client-cert"}[kind]
+		}
+		return fmt.Errorf("%w (see %s)", refused, flags)
 	}
 	return refused
 }

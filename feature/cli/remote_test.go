@@ -21,7 +21,7 @@ func stalling(t *testing.T, beginning string) *Remote {
 		<-r.Context().Done()
 	}))
 	t.Cleanup(server.Close)
-	api, err := newRemote(server.URL, "", "")
+	api, err := newRemote(server.URL, credentials{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,5 +57,22 @@ func TestAnAnswerThatStallsIsGivenUp(t *testing.T) {
 func TestPathSegmentsHoldAnyText(t *testing.T) {
 	if got := Path("v1", "..", "a/b?c#%"); got != "/v1/%2E%2E/a%2Fb%3Fc%23%25" {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestCredentialsThatCannotBeMeantAreRefusedBeforeAnythingIsSent(t *testing.T) {
+	for want, given := range map[string]credentials{
+		"not both":         {token: "0123456789abcdef", user: "ann", password: "secret"},
+		"needs a password": {user: "ann"},
+		"needs --user":     {passwordFile: "password"},
+		"name alone":       {user: "User:ann", password: "secret"},
+		"--client-cert":    {key: "ann.key"},
+	} {
+		if _, err := newRemote("", given); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if _, err := newRemote("penstock.example.com:19080", credentials{user: "ann", password: "secret"}); err == nil || !strings.Contains(err.Error(), "plain HTTP") {
+		t.Errorf("a password for another machine: got %v", err)
 	}
 }

@@ -6,6 +6,9 @@ package leased
 // They are one holder, whatever their proxies and producer ids. No Kafka client's has it.
 const TokenPrefix = "Token:"
 
+// HTTPClientID is the client id of those who write over HTTP. One principal's are one holder, as a token's are.
+const HTTPClientID = "penstock-http"
+
 // Rules is what the config says.
 type Rules interface {
 	// Leases reports whether a write to the topic may take a lease.

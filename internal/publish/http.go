@@ -2,7 +2,6 @@ package publish
 
 import (
 	"net/http"
-	"net/netip"
 
 	"go.uber.org/zap"
 
@@ -11,8 +10,7 @@ import (
 
 // CallerOf is who writes for a call.
 func CallerOf(c *api.Call) Caller {
-	from, _ := netip.ParseAddrPort(c.Request.RemoteAddr) // the listener is TCP
-	return Caller{Token: c.Caller.Name, Address: netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port())}
+	return Caller{Token: c.Caller.Name, Address: c.Address(), Kafka: c.Caller.Kafka}
 }
 
 // NoteWrites puts the outcome in the audit log.

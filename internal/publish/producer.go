@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/kafka"
+	"penstock/internal/leased"
 	"penstock/proxy"
 )
 
@@ -35,7 +36,9 @@ type producer struct {
 	idleSince time.Time
 	idleTimer *time.Timer
 
-	client    *kgo.Client // nil while disconnected
+	client *kgo.Client // nil while disconnected
+	// loginID is that of the Kafka credentials that client has, if it has a caller's.
+	loginID   string
 	sent      *sentBrokers
 	isSource  func(topic string) bool
 	id        int64
@@ -51,14 +54,25 @@ func newProducer(key producerKey) *producer {
 }
 
 func (p *producer) connect(deps Deps, caller Caller) (err error) {
+	// One name may stand for other credentials, such as a renewed token, and a broker must judge those.
+	if p.client != nil && caller.Kafka != nil && caller.Kafka.ID() != p.loginID {
+		p.client.Close()
+		p.client = nil
+	}
 	if p.client != nil {
 		return nil
 	}
 	p.sent, p.isSource = &sentBrokers{nodes: map[int32]bool{}}, deps.IsSource
-	p.client, err = deps.Cluster.NewKafka(
-		kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID("penstock-http"), kgo.WithHooks(p.sent), kgo.RequestRetries(1),
+	options := []kgo.Opt{kgo.WithHooks(p.sent), kgo.RequestRetries(1)}
+	if caller.Kafka != nil {
+		p.loginID = caller.Kafka.ID()
+		p.client, err = caller.Kafka.Connect(options...)
+		return err
+	}
+	p.client, err = deps.Cluster.NewKafka(append(options,
+		kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID(leased.HTTPClientID),
 		kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) { return deps.Dial(address, caller) }),
-	)
+	)...)
 	return err
 }
 

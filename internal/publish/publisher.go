@@ -21,6 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/feature/api"
 	"penstock/internal/kafka"
 )
 
@@ -49,8 +50,11 @@ type Deps struct {
 
 // Caller is on whose behalf records are written.
 type Caller struct {
+	// Token is a token's name, or with Kafka a principal.
 	Token   string
 	Address netip.AddrPort
+	// Kafka, if set, is the caller's own login, with which it writes in place of the proxy's identity.
+	Kafka api.Login
 }
 
 // Publisher keeps a producer for each pair of a token and a topic in use.
@@ -67,7 +71,10 @@ type Publisher struct {
 	producers map[producerKey]*producer
 }
 
-type producerKey struct{ token, topic string }
+type producerKey struct {
+	token, topic string
+	isPrincipal  bool
+}
 
 // New does no I/O.
 func New(deps Deps) *Publisher {
@@ -120,7 +127,7 @@ func (p *Publisher) write(ctx context.Context, caller Caller, topic string, reco
 	trying, giveUp := context.WithDeadline(ctx, deadline.Add(-min(attemptTimeout+time.Second, time.Until(deadline)/2)))
 	defer giveUp()
 
-	writer, failure := p.acquire(producerKey{caller.Token, topic})
+	writer, failure := p.acquire(producerKey{caller.Token, topic, caller.Kafka != nil})
 	if failure != nil {
 		return failure
 	}

@@ -102,6 +102,9 @@ func (d *delivery) classify(err error) *Error {
 	case kerr.PolicyViolation:
 		return failf(Refused, "%v", err)
 	case kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed:
+		if d.isPrincipal {
+			return failf(Forbidden, "the brokers do not let %s write to %s, or create it", d.token, d.topic)
+		}
 		return failf(Forbidden, "the brokers do not let the proxy's own identity write to %s; grant it Write on the topic", d.topic)
 	case kerr.InvalidTopicException:
 		return failf(Forbidden, "the brokers take no writes to %s: %v", d.topic, err)

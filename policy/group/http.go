@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"penstock/feature/api"
 	"penstock/internal/groups"
+	"penstock/internal/groups/registry"
 	"penstock/internal/groups/subscriptions"
 	"penstock/internal/setting"
 	"penstock/policy/group/internal/directory"
@@ -24,21 +26,21 @@ const groupTimeout = 90 * time.Second
 func (s server) routes() []api.Route {
 	const group = "/v1/groups/{group}"
 	routes := []api.Route{
-		{Method: http.MethodGet, Path: "/v1/groups", Access: api.Reader, Handle: withGroup(s.listGroups)},
-		{Method: http.MethodGet, Path: group, Access: api.Reader, Handle: withGroup(s.describeGroup)},
-		{Method: http.MethodPut, Path: group, Access: api.Admin, Handle: withGroup(s.createGroup)},
-		{Method: http.MethodDelete, Path: group, Access: api.Admin, Handle: withGroup(s.deleteGroup)},
-		{Method: http.MethodPut, Path: group + "/bindings/{topic}", Access: api.Admin, Handle: withGroup(s.bindGroup)},
-		{Method: http.MethodDelete, Path: group + "/bindings/{topic}", Access: api.Admin, Handle: withGroup(s.unbindGroup)},
-		{Method: http.MethodPost, Path: group + "/reset", Access: api.Admin, Stream: true, Handle: withGroup(s.resetGroup)},
-		{Method: http.MethodPost, Path: group + "/skip", Access: api.Admin, Stream: true, Handle: withGroup(s.skipRecord)},
-		{Method: http.MethodPost, Path: group + "/pause", Access: api.Admin, Stream: true, Handle: withGroup(s.pauseGroup)},
-		{Method: http.MethodPost, Path: group + "/resume", Access: api.Admin, Handle: withGroup(s.resumeGroup)},
-		{Method: http.MethodPost, Path: group + "/consume", Access: api.Admin, Stream: true, Handle: withGroup(s.consume)},
-		{Method: http.MethodPost, Path: group + "/leave", Access: api.Admin, Handle: withGroup(s.leaveGroup)},
+		{Method: http.MethodGet, Path: "/v1/groups", Access: api.Reader, ACL: api.Describe, Handle: withGroup(s.listGroups)},
+		{Method: http.MethodGet, Path: group, Access: api.Reader, ACL: api.Describe, Handle: withGroup(s.describeGroup)},
+		{Method: http.MethodPut, Path: group, Access: api.Admin, ACL: api.Read, Handle: withGroup(s.createGroup)},
+		{Method: http.MethodDelete, Path: group, Access: api.Admin, ACL: api.Delete, Handle: withGroup(s.deleteGroup)},
+		{Method: http.MethodPut, Path: group + "/bindings/{topic}", Access: api.Admin, ACL: api.Read, Handle: withGroup(s.bindGroup)},
+		{Method: http.MethodDelete, Path: group + "/bindings/{topic}", Access: api.Admin, ACL: api.Delete, Handle: withGroup(s.unbindGroup)},
+		{Method: http.MethodPost, Path: group + "/reset", Access: api.Admin, ACL: api.Read, Stream: true, Handle: withGroup(s.resetGroup)},
+		{Method: http.MethodPost, Path: group + "/skip", Access: api.Admin, ACL: api.Read, Stream: true, Handle: withGroup(s.skipRecord)},
+		{Method: http.MethodPost, Path: group + "/pause", Access: api.Admin, ACL: api.Read, Stream: true, Handle: withGroup(s.pauseGroup)},
+		{Method: http.MethodPost, Path: group + "/resume", Access: api.Admin, ACL: api.Read, Handle: withGroup(s.resumeGroup)},
+		{Method: http.MethodPost, Path: group + "/consume", Access: api.Admin, ACL: api.Read, Stream: true, Handle: withGroup(s.consume)},
+		{Method: http.MethodPost, Path: group + "/leave", Access: api.Admin, ACL: api.Read, Handle: withGroup(s.leaveGroup)},
 	}
 	for _, ack := range []groups.AckType{groups.Ack, groups.Nack, groups.Reject, groups.Extend} {
-		routes = append(routes, api.Route{Method: http.MethodPost, Path: group + "/" + string(ack), Access: api.Admin, Handle: withGroup(s.acknowledge(ack))})
+		routes = append(routes, api.Route{Method: http.MethodPost, Path: group + "/" + string(ack), Access: api.Admin, ACL: api.Read, Handle: withGroup(s.acknowledge(ack))})
 	}
 	return routes
 }
@@ -86,26 +88,24 @@ func (c *call) explainGroup(err error) error {
 	return api.Refuse(http.StatusServiceUnavailable, "%s", c.Reason(err))
 }
 
-// allowGroup demands rights on all of a group's topics, without naming one. A
-// group with none could be anybody's.
-func (c *call) allowGroup(topics ...string) error {
-	if !c.Caller.CoversAll() && (len(topics) == 0 || slices.ContainsFunc(topics, func(topic string) bool { return !c.Sees(topic) })) {
-		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics, and this is not a group of those alone", c.Caller.Name)
-	}
-	return nil
-}
-
 type opener func(ctx context.Context, name string, rights directory.Rights, more ...string) (*directory.Group, error)
 
 // group finds the call's group. topics are those that the call names, if any.
 func (c *call) group(open opener, topics ...string) (*directory.Group, error) {
 	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return topic == "" })
+	name := c.Request.PathValue("group")
+	if err := c.RequireOnGroup(c.ACL, name); err != nil {
+		return nil, err
+	}
 	for _, topic := range topics {
-		if err := c.AllowTopic(topic); err != nil {
+		if err := c.allowNamed(topic); err != nil {
 			return nil, err
 		}
 	}
-	g, err := open(c.Request.Context(), c.Request.PathValue("group"), c.allowGroup, topics...)
+	g, err := open(c.Request.Context(), name, c.allowGroup, topics...)
+	if err == nil {
+		err = c.allowPrincipal(g.Group, topics)
+	}
 	c.allowed = err == nil
 	return g, err
 }
@@ -122,13 +122,13 @@ func (s server) existingGroup(c *call, parameters ...string) (*directory.Group, 
 }
 
 // ServeGroup is registry.Server.
-func (s server) ServeGroup(given *api.Call, parameters []string, handle func(group string) error) error {
+func (s server) ServeGroup(given *api.Call, parameters []string, handle func(*registry.Group) error) error {
 	return withGroup(func(c *call) error {
 		g, err := s.existingGroup(c, parameters...)
 		if err != nil {
 			return err
 		}
-		return handle(g.Name)
+		return handle(g.Group)
 	})(given)
 }
 
@@ -136,7 +136,10 @@ func (s server) listGroups(c *call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	list, err := s.groups.List(c.Request.Context(), c.allowGroup)
+	list, err := s.groups.List(c.Request.Context(), c.ListedGroups, c.allowGroup)
+	if err == nil {
+		list, err = c.listed(list)
+	}
 	if err != nil {
 		return err
 	}
@@ -182,6 +185,9 @@ func (s server) createGroup(c *call) error {
 		c.Note(zap.Reflect("subscription", rule))
 	}
 	g, err := c.group(s.groups.Open, source)
+	if err == nil && rule != nil {
+		err = c.allowToDefine(g, source)
+	}
 	if err != nil {
 		return err
 	}
@@ -223,7 +229,7 @@ func (s server) deleteGroup(c *call) error {
 		return err
 	}
 	discard, err := api.FlagParameter(c.Request.URL.Query(), "discard", false)
-	if err == nil {
+	if err = cmp.Or(err, c.Require(api.Delete, g.Queue.Topics()...)); err == nil {
 		err = g.Delete(c.Request.Context(), discard)
 	}
 	if err != nil {

@@ -64,16 +64,19 @@ func (s server) consume(c *call) error {
 		return err
 	}
 	g, err := c.group(s.groups.OpenToConsume, pull.Topics...)
+	if err == nil && pull.DeadLetters && g.Rule.IsQueue() { // one that is acknowledged is gone
+		err = cmp.Or(c.Require(api.Read, g.Queue.DeadLetters), c.Require(api.Delete, g.Queue.DeadLetters))
+	}
 	if err != nil {
 		return err
 	}
 	messages, err := g.Driver.Pull(c.Request.Context(), g.Group, pull)
-	shown, ids := make([]groups.MessageJSON, len(messages)), make([]string, len(messages))
+	shown, ids, topics := make([]groups.MessageJSON, len(messages)), make([]string, len(messages)), make([]string, len(messages))
 	for i, m := range messages {
-		// A member's batch may be from a call that named other topics.
-		if err = cmp.Or(err, c.allowGroup(m.Topic)); err == nil {
-			shown[i], ids[i] = m.JSON(), m.ID
-		}
+		shown[i], ids[i], topics[i] = m.JSON(), m.ID, m.Topic
+	}
+	if err == nil && len(topics) > 0 { // a member's batch may be from a call that named other topics
+		err = cmp.Or(c.allowGroup(topics...), c.allowPrincipal(g.Group, topics))
 	}
 	if err == nil && !ackLater && len(ids) > 0 {
 		_, err = g.Driver.Acknowledge(c.Request.Context(), g.Group, groups.Ack, ids, "")

@@ -42,6 +42,9 @@ func (s server) groupToMove(c *call, given *string) (_ *directory.Group, topic s
 		}
 	}
 	g, err := c.group(s.groups.Open, topic)
+	if err == nil && g.Rule.IsQueue() { // its place is in its source
+		err = c.Require(api.Read, g.Queue.Source)
+	}
 	return g, topic, err
 }
 

@@ -23,10 +23,10 @@ type server struct {
 
 func (s server) routes() []api.Route {
 	return []api.Route{
-		{Method: http.MethodGet, Path: "/v1/leases", Access: api.Reader, Handle: s.listLeases},
-		{Method: http.MethodGet, Path: "/v1/leased-topics", Access: api.Reader, Handle: s.listLeasedTopics},
-		{Method: http.MethodDelete, Path: "/v1/leases/{topic}", Access: api.Admin, Handle: s.revokeLeases},
-		{Method: http.MethodDelete, Path: "/v1/leases/{topic}/{partition}", Access: api.Admin, Handle: s.revokeLeases},
+		{Method: http.MethodGet, Path: "/v1/leases", Access: api.Reader, ACL: api.Describe, Handle: s.listLeases},
+		{Method: http.MethodGet, Path: "/v1/leased-topics", Access: api.Reader, ACL: api.Describe, Handle: s.listLeasedTopics},
+		{Method: http.MethodDelete, Path: "/v1/leases/{topic}", Access: api.Admin, ACL: api.Alter, Handle: s.revokeLeases},
+		{Method: http.MethodDelete, Path: "/v1/leases/{topic}/{partition}", Access: api.Admin, ACL: api.Alter, Handle: s.revokeLeases},
 	}
 }
 
@@ -38,11 +38,9 @@ func (s server) listLeases(c *api.Call) error {
 	if err != nil {
 		return api.Refuse(http.StatusServiceUnavailable, "this proxy does not know the leases just now: %v", err)
 	}
-	visible := []leasing.Status{}
-	for _, l := range all {
-		if c.Sees(l.Topic) {
-			visible = append(visible, l)
-		}
+	visible, err := api.Listed(c, all, func(l leasing.Status) string { return l.Topic })
+	if err != nil {
+		return err
 	}
 	return c.Answer(map[string]any{"leases": visible})
 }
@@ -71,7 +69,7 @@ func (s server) listLeasedTopics(c *api.Call) error {
 	}
 	for _, found := range all.Sorted() {
 		rule := set.Match(found.Topic)
-		if rule == nil || found.Err != nil || set.ByClaimTopic[found.Topic] != nil || s.cluster.Owns(found.Topic) || !c.Sees(found.Topic) {
+		if rule == nil || found.Err != nil || set.ByClaimTopic[found.Topic] != nil || s.cluster.Owns(found.Topic) {
 			continue
 		}
 		scope := scopePartition
@@ -79,6 +77,9 @@ func (s server) listLeasedTopics(c *api.Call) error {
 			scope = scopeTopic
 		}
 		topics = append(topics, leasedTopic{found.Topic, len(found.Partitions), scope, string(rule.Mode), rule.Enforced, rule.ClaimTopic})
+	}
+	if topics, err = api.Listed(c, topics, func(t leasedTopic) string { return t.Topic }); err != nil {
+		return err
 	}
 	return c.Answer(map[string]any{"topics": topics})
 }

@@ -21,7 +21,7 @@ func Feature() feature.Feature {
 		Name: "publish", OpenAPI: openAPI,
 		New: func(host *feature.Host) feature.Instance {
 			handle := func(c *api.Call) error { return publishRecords(c, host.Publisher) }
-			return feature.Instance{Routes: []api.Route{{Method: http.MethodPost, Path: "/v1/topics/{topic}/records", Access: api.Admin, Handle: handle}}}
+			return feature.Instance{Routes: []api.Route{{Method: http.MethodPost, Path: "/v1/topics/{topic}/records", Access: api.Admin, ACL: api.Write, Handle: handle}}}
 		},
 		Commands: func(feature.Loader) []*cobra.Command { return []*cobra.Command{newPublishCommand()} },
 	}

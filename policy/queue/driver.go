@@ -29,7 +29,8 @@ func (d driver) Inspect(g *registry.Group) {
 	} else {
 		return
 	}
-	own := []string{source, queueTopic, stored.DeadLetterTopic(queueTopic)}
+	g.Queue = registry.Queue{Source: source, Topic: queueTopic, DeadLetters: stored.DeadLetterTopic(queueTopic)}
+	own := append(g.Queue.Topics(), source)
 	g.Exists, g.Topics = true, append(slices.DeleteFunc(g.Topics, func(topic string) bool { return slices.Contains(own, topic) }), source)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"penstock/feature/api"
 	"penstock/internal/groups"
+	"penstock/internal/groups/registry"
 	"penstock/policy/queue/internal/client"
 )
 
@@ -23,16 +24,19 @@ const (
 func (m *manager) routes() []api.Route {
 	const path = "/v1/groups/{group}/dead-letters"
 	return []api.Route{
-		{Method: http.MethodGet, Path: path, Access: api.Reader, Handle: m.listDeadLetters},
-		{Method: http.MethodPost, Path: path + "/redrive", Access: api.Admin, Stream: true, Handle: m.redriveDeadLetters},
-		{Method: http.MethodDelete, Path: path, Access: api.Admin, Stream: true, Handle: m.purgeDeadLetters},
+		{Method: http.MethodGet, Path: path, Access: api.Reader, ACL: api.Describe, Handle: m.listDeadLetters},
+		{Method: http.MethodPost, Path: path + "/redrive", Access: api.Admin, ACL: api.Read, Stream: true, Handle: m.redriveDeadLetters},
+		{Method: http.MethodDelete, Path: path, Access: api.Admin, ACL: api.Read, Stream: true, Handle: m.purgeDeadLetters},
 	}
 }
 
-// withQueue runs handle if the call's group is a queue that its caller has rights on.
-func (m *manager) withQueue(c *api.Call, parameters []string, handle func(*client.Client) error) error {
-	return m.shared.Server.ServeGroup(c, parameters, func(group string) error {
-		queue, err := m.clientOf(group)
+// withQueue runs handle if the call's group is a queue that its caller has rights on, the operation on its dead letters among them.
+func (m *manager) withQueue(c *api.Call, operation api.Operation, parameters []string, handle func(*client.Client) error) error {
+	return m.shared.Server.ServeGroup(c, parameters, func(g *registry.Group) error {
+		queue, err := m.clientOf(g.Name)
+		if err == nil {
+			err = c.Require(operation, g.Queue.DeadLetters)
+		}
 		if err != nil {
 			return err
 		}
@@ -41,7 +45,7 @@ func (m *manager) withQueue(c *api.Call, parameters []string, handle func(*clien
 }
 
 func (m *manager) listDeadLetters(c *api.Call) error {
-	return m.withQueue(c, []string{"limit", "from"}, func(queue *client.Client) error {
+	return m.withQueue(c, api.Read, []string{"limit", "from"}, func(queue *client.Client) error {
 		limit, limitErr := api.CountParameter(c.Request.URL.Query(), "limit")
 		from, fromErr := api.CountParameter(c.Request.URL.Query(), "from")
 		if err := cmp.Or(limitErr, fromErr); err != nil {
@@ -111,7 +115,7 @@ func (m *manager) removeDeadLetters(c *api.Call, done string, ids []string) erro
 		}
 		offsets = append(offsets, int64(offset))
 	}
-	return m.withQueue(c, []string{"ids"}, func(queue *client.Client) error {
+	return m.withQueue(c, api.Delete, []string{"ids"}, func(queue *client.Client) error {
 		count, err := queue.RemoveDeadLetters(c.Request.Context(), done == "redriven", offsets)
 		if err != nil {
 			return err

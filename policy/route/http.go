@@ -11,8 +11,8 @@ import (
 
 func (m *manager) httpRoutes() []api.Route {
 	return []api.Route{
-		{Method: http.MethodGet, Path: "/v1/routes", Access: api.Reader, Handle: m.listRoutes},
-		{Method: http.MethodGet, Path: "/v1/routes/{route}", Access: api.Reader, Handle: m.describeRoute},
+		{Method: http.MethodGet, Path: "/v1/routes", Access: api.Reader, ACL: api.Describe, Handle: m.listRoutes},
+		{Method: http.MethodGet, Path: "/v1/routes/{route}", Access: api.Reader, ACL: api.Describe, Handle: m.describeRoute},
 	}
 }
 
@@ -25,7 +25,7 @@ func (m *manager) listRoutes(c *api.Call) error {
 		if c.AllowPatterns(s.RouteTopics(route.Name)...) != nil {
 			continue
 		}
-		status, err := m.status(c.Request.Context(), route)
+		status, err := m.statusFor(c, route)
 		if err != nil {
 			return unreadableProgress(c, err)
 		}
@@ -46,11 +46,33 @@ func (m *manager) describeRoute(c *api.Call) error {
 	if err != nil {
 		return api.Refuse(http.StatusNotFound, "%v", err)
 	}
-	status, err := m.status(c.Request.Context(), route)
+	status, err := m.statusFor(c, route)
 	if err != nil {
 		return unreadableProgress(c, err)
 	}
 	return c.Answer(status)
+}
+
+// statusFor keeps errors, which may quote a record, from a caller who may not read the source.
+func (m *manager) statusFor(c *api.Call, route *routing.Route) (routeStatus, error) {
+	status, err := m.status(c.Request.Context(), route)
+	if c.Require(api.Read, route.Source) == nil {
+		return status, err
+	}
+	texts := []*string{&status.Error}
+	if status.LastError != nil {
+		status.LastError = new(*status.LastError)
+		texts = append(texts, &status.LastError.Message)
+	}
+	for i := range status.Partitions {
+		texts = append(texts, &status.Partitions[i].Error)
+	}
+	for _, text := range texts {
+		if *text != "" {
+			*text = "the reason is shown only to a principal that may read the source"
+		}
+	}
+	return status, err
 }
 
 func unreadableProgress(c *api.Call, err error) error {

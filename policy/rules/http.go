@@ -17,7 +17,7 @@ import (
 const maxEvaluated = 1000
 
 func evaluateRoute(in *interceptor, registry *format.Registry) api.Route {
-	return api.Route{Method: http.MethodPost, Path: "/v1/rules/evaluate", Access: api.Reader, Handle: func(c *api.Call) error {
+	return api.Route{Method: http.MethodPost, Path: "/v1/rules/evaluate", Access: api.Reader, ACL: api.Read, Handle: func(c *api.Call) error {
 		of, records, err := readEvaluateRequest(c)
 		if err != nil {
 			return err
@@ -30,7 +30,12 @@ func evaluateRoute(in *interceptor, registry *format.Registry) api.Route {
 		if err := allow(c, of, current.router); err != nil {
 			return err
 		}
-		of.topic, _ = current.inspectionOf(of.topic)
+		if target, _ := current.inspectionOf(of.topic); target != of.topic {
+			if err := c.Require(api.Read, target); err != nil { // a claim topic's records are read there
+				return err
+			}
+			of.topic = target
+		}
 		evaluate, err := current.settings.evaluator(of, current.router, registry)
 		if err != nil {
 			return api.Refuse(http.StatusBadRequest, "%v", err)
@@ -57,15 +62,22 @@ func readEvaluateRequest(c *api.Call) (_ subject, _ []recordjson.Posted, err err
 	return subject{route: body.Route, topic: body.Topic, ruleset: body.Ruleset, format: body.Format}, body.Records, err
 }
 
-// allow tells a token that is held to topics nothing of the rules and routes beyond them.
+// allow tells a caller nothing of the rules and routes beyond its topics. To try a record is to write
+// it and read the result: one who may only read could otherwise guess at what a rule has hashed.
 func allow(c *api.Call, of subject, router ruleset.Router) error {
 	switch {
 	case of.route != "":
-		return c.AllowWhole("route", of.route, router.RouteTopics(of.route))
+		topics := router.RouteTopics(of.route)
+		if err := c.AllowWhole("route", of.route, topics); err != nil || topics == nil {
+			return err
+		}
+		return c.Require(api.Write, topics[0])
+	case of.ruleset != "" && c.Caller.Kafka != nil:
+		return c.RequireOnCluster(api.Alter)
 	case of.ruleset != "" && !c.Caller.CoversAll():
 		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics; name one of those, and no ruleset", c.Caller.Name)
 	case of.topic != "":
-		return c.AllowTopic(of.topic)
+		return cmp.Or(c.AllowTopic(of.topic), c.Require(api.Write, of.topic))
 	}
 	return nil
 }

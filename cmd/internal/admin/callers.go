@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"penstock/cmd/internal/admin/sessions"
 	"penstock/feature/api"
 	"penstock/proxy"
 )
@@ -13,15 +14,20 @@ const defaultClients, maxClients = 100, 10_000
 
 func (s *Server) callerRoutes() []api.Route {
 	return []api.Route{
-		{Method: http.MethodGet, Path: "/v1/whoami", Access: api.Reader, Handle: describeCaller},
-		{Method: http.MethodGet, Path: "/v1/clients", Access: api.Reader, WholeProxy: true, Handle: s.listClients},
-		{Method: http.MethodPost, Path: "/v1/tickets", Access: api.Reader, Handle: s.issueTicket},
+		{Method: http.MethodGet, Path: "/v1/whoami", Access: api.Reader, ACL: api.Describe, Handle: describeCaller},
+		{Method: http.MethodGet, Path: "/v1/clients", Access: api.Reader, ACL: api.Describe, WholeProxy: true, Handle: s.listClients},
+		{Method: http.MethodPost, Path: "/v1/tickets", Access: api.Reader, ACL: api.Describe, Handle: s.issueTicket},
 	}
 }
 
 func describeCaller(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
+	}
+	if login, ok := c.Caller.Kafka.(*sessions.Login); ok {
+		return c.Answer(map[string]any{
+			"name": c.Caller.Name, "kind": login.Kind(), "role": roleACLs, "topics": c.Caller.Topics, "whole_proxy": c.RequireOnCluster(api.Describe) == nil,
+		})
 	}
 	role := roleRead
 	if c.Caller.Admin {

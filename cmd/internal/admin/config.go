@@ -8,19 +8,21 @@ import (
 	"strings"
 	"time"
 
+	"penstock/cmd/internal/admin/sessions"
 	"penstock/internal/setting"
 )
 
 // Config is the admin section of the config file, apart from TLS.
 type Config struct {
-	Listen         string        `yaml:"listen"`
-	Tokens         []Token       `yaml:"tokens" reload:"live"`
-	AllowedHosts   []string      `yaml:"allowed_hosts" reload:"live"`
-	AllowedOrigins []string      `yaml:"allowed_origins" reload:"live"`
-	MaxBodyBytes   int64         `yaml:"max_body_bytes" reload:"live"`
-	MaxConnections int           `yaml:"max_connections"`
-	Timeout        time.Duration `yaml:"timeout"`
-	Pprof          bool          `yaml:"pprof" reload:"live"`
+	Listen         string          `yaml:"listen"`
+	Tokens         []Token         `yaml:"tokens" reload:"live"`
+	KafkaCallers   sessions.Config `yaml:"kafka_callers" reload:"live"`
+	AllowedHosts   []string        `yaml:"allowed_hosts" reload:"live"`
+	AllowedOrigins []string        `yaml:"allowed_origins" reload:"live"`
+	MaxBodyBytes   int64           `yaml:"max_body_bytes" reload:"live"`
+	MaxConnections int             `yaml:"max_connections"`
+	Timeout        time.Duration   `yaml:"timeout"`
+	Pprof          bool            `yaml:"pprof" reload:"live"`
 }
 
 // Validate fills in defaults and reports the first mistake.
@@ -38,7 +40,7 @@ func (c *Config) Validate() error {
 	case err != nil:
 		return setting.Invalid("listen", "%q is not HOST:PORT, such as 127.0.0.1:19080", c.Listen)
 	case len(c.Tokens) == 0 && !setting.IsLoopback(c.Listen):
-		return setting.Invalid("listen", "%s can be reached from other machines, and the API shows record data; add admin.tokens, or listen on 127.0.0.1", c.Listen)
+		return setting.Invalid("listen", "%s can be reached from other machines, and the API shows record data; add admin.tokens, or admin.tls for callers with Kafka credentials, or listen on 127.0.0.1", c.Listen)
 	case c.MaxBodyBytes < 0:
 		return setting.Invalid("max_body_bytes", "must be more than zero")
 	case c.MaxConnections < 0:
@@ -56,10 +58,24 @@ func (c *Config) Validate() error {
 			return &setting.Error{Path: []any{"allowed_origins", i}, Problem: "give one origin, with no path or wildcard, such as https://app.example.com"}
 		}
 	}
+	if err := c.KafkaCallers.Validate(); err != nil {
+		return setting.Under(err, "kafka_callers")
+	}
 	return c.validateTokens()
 }
 
+// ServeTLS says, before Validate, that admin.tls is set. Kafka credentials can then come
+// from other machines, so that a listener which those can reach needs no token.
+func (c *Config) ServeTLS() {
+	if c.Listen != "" && !setting.IsLoopback(c.Listen) && c.KafkaCallers.On() {
+		c.RequireToken()
+	}
+}
+
 func (c *Config) validateTokens() error {
+	if c.Locked() {
+		return nil
+	}
 	for i := range c.Tokens {
 		token := &c.Tokens[i]
 		err := token.validate()

@@ -5,8 +5,9 @@ info:
   version: "1"
   description: >-
     The HTTP side of a Penstock proxy. With no tokens configured it listens only on loopback, and every caller is an admin.
-    An operation's x-role is the least role that its token needs. An unknown parameter or field is refused with 400.
-security: [{token: []}]
+    An operation's x-role is the least role that its token needs. For a caller with Kafka credentials, a password, an OIDC token
+    or a client certificate, the brokers' ACLs decide instead. An unknown parameter or field is refused with 400.
+security: [{token: []}, {password: []}]
 tags:
   - {name: proxy, description: This process and its peers}
   - {name: records, description: "Publishing, rules and routes"}
@@ -106,7 +107,7 @@ paths:
     get:
       operationId: getCaller
       tags: [proxy]
-      summary: The rights of the caller's token
+      summary: Who the caller is
       x-role: read
       responses:
         "200": {description: Its rights, content: {application/json: {schema: {$ref: "#/components/schemas/Caller"}}}}
@@ -144,13 +145,15 @@ paths:
 
 components:
   securitySchemes:
-    token: {type: http, scheme: bearer, description: One of admin.tokens}
+    token: {type: http, scheme: bearer, description: "One of admin.tokens, or an OIDC token"}
+    password: {type: http, scheme: basic, description: A SASL user name and password for the brokers}
     ticket: {type: apiKey, in: query, name: ticket, description: From POST /v1/tickets}
   responses:
     Problem:
       description: >-
-        400: a malformed request. 401: no known token. 403: the token, Host or Origin does not allow it. 404: no such thing.
-        409: the present state rules it out. 413: too large. 422: a config or a record was refused. 503: try again.
+        400: a malformed request. 401: no credentials that count. 403: the token, an ACL, Host or Origin does not allow it. 404: no such thing.
+        409: the present state rules it out. 413: too large. 422: a config or a record was refused.
+        429: too many failed logins. 503: try again.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
   schemas:
     Problem:
@@ -164,15 +167,19 @@ components:
         detail: {type: string, description: The cause}
         parameter: {type: string, description: The parameter that has a syntax error}
         column: {type: integer, minimum: 1, description: "Where that is, in characters"}
+        accepts: {type: array, items: {type: string, enum: [token, password, oidc, certificate]}, description: "In a 401, what the caller could present"}
+        refused: {type: string, enum: [certificate], description: Set if a 401 is about the caller's certificate}
         record: {type: integer, description: The index of the published record that failed}
         records: *receipts
     Caller:
       type: object
       required: [name, role, topics]
       properties:
-        name: *text
-        role: {type: string, enum: [read, admin]}
-        topics: {type: array, nullable: true, items: *text, description: Names and globs; null for every topic}
+        name: {type: string, description: "A token's name, or a principal"}
+        kind: {type: string, enum: [password, oidc, certificate], description: "Its Kafka credentials, if it has those"}
+        role: {type: string, enum: [read, admin, acls], description: acls for a caller with Kafka credentials}
+        topics: {type: array, nullable: true, items: *text, description: "A token's names and globs; null for every topic, and empty where ACLs decide"}
+        whole_proxy: {type: boolean, description: "With Kafka credentials, whether it may see the status, the clients and the metrics"}
     Client:
       type: object
       description: The open connections that share a client id, an address and a principal

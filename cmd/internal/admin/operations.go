@@ -18,13 +18,13 @@ var ErrStopping = errors.New("the proxy is stopping")
 func (s *Server) operationRoutes() []api.Route {
 	metrics := promhttp.HandlerFor(s.deps.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapesAtOnce})
 	return []api.Route{
-		{Method: http.MethodGet, Path: "/metrics", Access: api.Reader, WholeProxy: true, Probe: true, Handle: func(c *api.Call) error {
+		{Method: http.MethodGet, Path: "/metrics", Access: api.Reader, ACL: api.Describe, WholeProxy: true, Probe: true, Handle: func(c *api.Call) error {
 			metrics.ServeHTTP(c, c.Request)
 			return nil
 		}},
-		{Method: http.MethodGet, Path: "/v1/status", Access: api.Reader, WholeProxy: true, Handle: s.status},
-		{Method: http.MethodPost, Path: "/v1/reload", Access: api.Admin, WholeProxy: true, Handle: s.reload},
-		{Method: http.MethodGet, Path: "/debug/pprof/{profile...}", Access: api.Admin, WholeProxy: true, Stream: true, Handle: s.profile},
+		{Method: http.MethodGet, Path: "/v1/status", Access: api.Reader, ACL: api.Describe, WholeProxy: true, Handle: s.status},
+		{Method: http.MethodPost, Path: "/v1/reload", Access: api.Admin, ACL: api.Alter, WholeProxy: true, Handle: s.reload},
+		{Method: http.MethodGet, Path: "/debug/pprof/{profile...}", Access: api.Admin, ACL: api.Alter, WholeProxy: true, Stream: true, Handle: s.profile},
 	}
 }
 

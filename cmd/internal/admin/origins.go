@@ -42,8 +42,20 @@ func (c *Config) checkOrigin(request *http.Request, answer http.Header) error {
 		answer.Set("Access-Control-Allow-Origin", origin)
 		return nil
 	}
-	if parsed, err := url.Parse(origin); err == nil && parsed.Host != "" && strings.EqualFold(parsed.Host, request.Host) {
+	if isOwnOrigin(request, origin) {
 		return nil
 	}
 	return api.Refuse(http.StatusForbidden, "the origin %q is not in admin.allowed_origins", origin)
+}
+
+func isOwnOrigin(request *http.Request, origin string) bool {
+	parsed, err := url.Parse(origin)
+	return err == nil && parsed.Host != "" && strings.EqualFold(parsed.Host, request.Host)
+}
+
+// forAnotherSite reports a request that a browser makes for a foreign page, allowed
+// or not. It presents its certificate there too, and for an image sends no Origin.
+func forAnotherSite(request *http.Request) bool {
+	origin := request.Header.Get("Origin")
+	return origin != "" && !isOwnOrigin(request, origin) || !slices.Contains([]string{"", "none", "same-origin"}, request.Header.Get("Sec-Fetch-Site"))
 }

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"penstock/cmd/internal/admin/sessions"
 	"penstock/feature/api"
 )
 
@@ -19,7 +20,9 @@ import (
 // fields on its own goroutine, so they are fixed at admission.
 type call struct {
 	*api.Call
+	// One of token and login is set.
 	token         *Token
+	login         *sessions.Login
 	authorization string
 	// ticket, if the caller bore one, had to be good when the call began.
 	ticket string
@@ -79,12 +82,12 @@ func (s *Server) handler(r api.Route) http.HandlerFunc {
 			defer cancel()
 			request = request.WithContext(ctx)
 		}
-		c := &call{Call: &api.Call{ResponseWriter: w, Request: request, Timeout: config.Timeout}}
+		c := &call{Call: &api.Call{ResponseWriter: w, Request: request, ACL: r.ACL, Timeout: config.Timeout}}
 		c.Header().Set("X-Content-Type-Options", "nosniff")
 		c.Header().Set("Cache-Control", "no-store")
 		defer s.record(r, c.Call)
 
-		err := admit(config, r, c)
+		err := s.admit(config, r, c)
 		if err == nil && c.Caller != nil {
 			err = s.connections.keep(r, c.Call)
 		}
@@ -95,6 +98,9 @@ func (s *Server) handler(r api.Route) http.HandlerFunc {
 		}
 		if err == nil {
 			err = handle(r, c.Call)
+		}
+		if undecided := c.Undecided(); undecided != nil && err != nil && sessions.IsRefusal(err) {
+			err = undecided
 		}
 		if err != nil {
 			s.fail(c.Call, err)
@@ -115,7 +121,7 @@ func handle(r api.Route, c *api.Call) (err error) {
 	return err
 }
 
-func admit(config *Config, r api.Route, c *call) error {
+func (s *Server) admit(config *Config, r api.Route, c *call) error {
 	if err := config.checkOrigin(c.Request, c.Header()); err != nil {
 		return err
 	}
@@ -128,16 +134,13 @@ func admit(config *Config, r api.Route, c *call) error {
 		if r.Ticket && c.authorization == "" {
 			c.ticket, c.began = c.Request.URL.Query().Get("ticket"), time.Now()
 		}
-		c.token, err = c.identify(config.Tokens)
+		err = s.identify(config, c)
+	}
+	if err == nil {
+		err = authorize(r, c)
 	}
 	if err != nil {
 		return err
-	}
-	switch c.Caller = c.token.caller(); {
-	case r.Access == api.Admin && !c.Caller.Admin:
-		return api.Refuse(http.StatusForbidden, "the token %q may only read; this needs one with role admin", c.Caller.Name)
-	case r.WholeProxy && !c.Caller.CoversAll():
-		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics; this route is about the whole proxy", c.Caller.Name)
 	}
 	return c.LimitBody(config.MaxBodyBytes)
 }

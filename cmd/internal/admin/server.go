@@ -1,5 +1,5 @@
 // Package admin is the proxy's HTTP side. It owns the listener, the routes about the
-// whole proxy, and the guards in front of every route: tokens, Host and Origin checks, and
+// whole proxy, and the guards in front of every route: credentials, Host and Origin checks, and
 // limits. Each request runs on its own goroutine, and a Server is safe for any goroutine.
 package admin
 
@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/net/netutil"
 
+	"penstock/cmd/internal/admin/sessions"
 	"penstock/feature/api"
 	"penstock/proxy"
 )
@@ -40,6 +41,8 @@ type Deps struct {
 	Status func() any
 	// Clients are those of the Kafka side.
 	Clients func(context.Context) ([]proxy.Client, error)
+	// Kafka logs in the callers with Kafka credentials. The server closes it. It may be nil.
+	Kafka *sessions.Pool
 	// Routes and OpenAPI are the features'.
 	Routes  []api.Route
 	OpenAPI [][]byte
@@ -134,6 +137,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		_ = s.http.Close() // the listener, whose error this reports, is closed already
 	}
 	<-s.stopped
+	s.deps.Kafka.Close()
 	return err
 }
 
@@ -157,5 +161,9 @@ func (s *Server) record(r api.Route, c *api.Call) {
 		fields = append(fields, zap.String("query", c.Request.URL.RawQuery))
 	}
 	fields = append(fields, c.Notes()...)
-	s.deps.Audit.Info("change requested", append(fields, zap.String("token", c.Caller.Name))...)
+	who := kindToken
+	if c.Caller.Kafka != nil {
+		who = "principal"
+	}
+	s.deps.Audit.Info("change requested", append(fields, zap.String(who, c.Caller.Name))...)
 }

@@ -9,11 +9,14 @@ import (
 	"strings"
 	"time"
 
+	"penstock/cmd/internal/admin/sessions"
 	"penstock/feature/api"
 )
 
 // ticketLifetime is short because a URL ends up in logs.
-const ticketLifetime = time.Minute
+const ticketLifetime = sessions.IdleLifetime
+
+const sessionTicketPrefix = "k."
 
 // A ticket is its expiry, signed with the secret of the token that asked for
 // it. So any proxy that has the token takes it, and none must remember it.
@@ -27,27 +30,59 @@ func (s *Server) issueTicket(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
+	expires := time.Now().Add(ticketLifetime).Truncate(time.Second)
+	expiry := strconv.FormatInt(expires.Unix(), 10)
+	if login := c.Caller.Kafka; login != nil {
+		return c.Answer(map[string]any{"ticket": s.sessionTicket(login.ID(), expiry), "expires": expires.UTC()})
+	}
 	// The token is looked up afresh, and a reload may have replaced its secret since the call began.
-	signer, err := identify(s.config.Load().Tokens, c.Request.Header.Get("Authorization"))
+	signer, err := findToken(s.config.Load().Tokens, c.Request.Header.Get("Authorization"))
 	if err != nil {
 		return err
 	}
-	expires := time.Now().Add(ticketLifetime).Truncate(time.Second)
-	return c.Answer(map[string]any{"ticket": signer.ticket(strconv.FormatInt(expires.Unix(), 10)), "expires": expires.UTC()})
+	return c.Answer(map[string]any{"ticket": signer.ticket(expiry), "expires": expires.UTC()})
 }
 
-// identify finds the token that the call bears, or whose ticket it does.
-func (c *call) identify(tokens []Token) (*Token, error) {
+// A ticket for Kafka credentials only points at their session, so no other proxy takes it.
+func (s *Server) sessionTicket(id, expiry string) string {
+	return sessionTicketPrefix + id + "." + expiry + "." + s.deps.Kafka.Sign("ticket", id, expiry)
+}
+
+// redeem gives the Kafka credentials that the call's ticket stands for.
+func (s *Server) redeem(c *call) (sessions.Credential, error) {
+	id, rest, _ := strings.Cut(strings.TrimPrefix(c.ticket, sessionTicketPrefix), ".")
+	expiry, _, _ := strings.Cut(rest, ".")
+	if !hmac.Equal([]byte(s.sessionTicket(id, expiry)), []byte(c.ticket)) {
+		return sessions.Credential{}, api.Refuse(http.StatusUnauthorized, "a ticket for Kafka credentials is good only on the proxy that gave it; get one from POST /v1/tickets")
+	}
+	credential, found := s.deps.Kafka.Credential(id)
+	if !found || c.after(expiry) {
+		return sessions.Credential{}, errExpiredTicket()
+	}
+	return credential, nil
+}
+
+func (c *call) after(expiry string) bool {
+	seconds, err := strconv.ParseInt(expiry, 10, 64)
+	return err != nil || c.began.Unix() >= seconds
+}
+
+func errExpiredTicket() error {
+	return api.Refuse(http.StatusUnauthorized, "the ticket has expired; get another from POST /v1/tickets")
+}
+
+// findToken gives the token that the call bears, or whose ticket it does.
+func (c *call) findToken(tokens []Token) (*Token, error) {
 	if c.ticket == "" || len(tokens) == 0 || locked(tokens) {
-		return identify(tokens, c.authorization)
+		return findToken(tokens, c.authorization)
 	}
 	expiry, _, _ := strings.Cut(c.ticket, ".")
 	for i := range tokens {
 		if !hmac.Equal([]byte(tokens[i].ticket(expiry)), []byte(c.ticket)) {
 			continue
 		}
-		if seconds, err := strconv.ParseInt(expiry, 10, 64); err != nil || c.began.Unix() >= seconds {
-			return nil, api.Refuse(http.StatusUnauthorized, "the ticket has expired; get another from POST /v1/tickets")
+		if c.after(expiry) {
+			return nil, errExpiredTicket()
 		}
 		return &tokens[i], nil
 	}

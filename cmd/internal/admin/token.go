@@ -18,9 +18,14 @@ type Role string
 const (
 	roleRead  Role = "read"
 	roleAdmin Role = "admin"
+	// roleACLs is that of a caller with Kafka credentials, and of no token.
+	roleACLs Role = "acls"
 )
 
 const minTokenLength = 16
+
+// kindToken is what the API calls one of admin.tokens, beside the kinds of Kafka credentials.
+const kindToken = "token"
 
 // Token is one caller's key to the API.
 type Token struct {
@@ -74,10 +79,10 @@ func (t *Token) caller() *api.Caller {
 	return &api.Caller{Name: t.Name, Admin: t.Role == roleAdmin, Topics: t.Topics}
 }
 
-// identify finds the token in an Authorization header. With no tokens
+// findToken gives the token in an Authorization header. With no tokens
 // configured, which only a loopback listener and a proxy without credentials
 // allow, everybody is an admin.
-func identify(tokens []Token, authorization string) (*Token, error) {
+func findToken(tokens []Token, authorization string) (*Token, error) {
 	if len(tokens) == 0 {
 		return &Token{Name: "anonymous", Role: roleAdmin}, nil
 	}

@@ -139,6 +139,9 @@ func (a *Admin) validate(read credential.ReadFile) error {
 			token.Token = setting.Secret(strings.TrimSpace(string(token.Token)))
 		}
 	}
+	if a.TLS != nil {
+		a.ServeTLS()
+	}
 	if err := a.Validate(); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"slices"
 
 	"penstock/internal/groups"
 	"penstock/internal/groups/bindings"
@@ -51,6 +52,30 @@ type Group struct {
 	Members []groups.Member
 	// Topics are those that a caller needs rights on, and Consumed those in which the group has a position.
 	Topics, Consumed []string
+	// Queue is zero unless the group has a queue's topics.
+	Queue Queue
+}
+
+// Queue names the topics of a queue.
+type Queue struct{ Source, Topic, DeadLetters string }
+
+// Topics lists those that were made for it.
+func (q Queue) Topics() []string {
+	if q.Topic == "" {
+		return nil
+	}
+	return []string{q.Topic, q.DeadLetters}
+}
+
+// AsMembersRead gives the topics with a queue's own in place of its source, since that is what its Kafka consumers read.
+func (g *Group) AsMembersRead(topics []string) []string {
+	read := slices.Clone(topics)
+	for i, topic := range read {
+		if g.Rule.IsQueue() && topic == g.Queue.Source {
+			read[i] = g.Queue.Topic
+		}
+	}
+	return read
 }
 
 // Change is something that an operator asks for.

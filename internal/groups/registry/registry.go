@@ -31,8 +31,8 @@ type Registry struct {
 
 // A Server serves another feature's route under /v1/groups/{group}, with the limits, rights and failures of its own.
 type Server interface {
-	// ServeGroup runs handle if the group exists and the query has no other parameters.
-	ServeGroup(c *api.Call, parameters []string, handle func(group string) error) error
+	// ServeGroup runs handle if the group exists and the query has no other parameters. The route's ACL is on the group.
+	ServeGroup(c *api.Call, parameters []string, handle func(*Group) error) error
 }
 
 // New does no I/O. metrics may be nil.

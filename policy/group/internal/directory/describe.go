@@ -25,6 +25,8 @@ type Summary struct {
 	Heading
 	Members int      `json:"members"`
 	Topics  []string `json:"topics"`
+	// MembersRead is Topics as ACLs have them.
+	MembersRead []string `json:"-"`
 }
 
 // Description is the API's account of one group.

@@ -93,8 +93,8 @@ func (d *Directory) inspect(name string, rule *subscriptions.Rule, found binding
 	return &Group{g, d.Registry.DriverOf(rule), d}
 }
 
-// List gives, by name, the groups that the caller has rights on.
-func (d *Directory) List(ctx context.Context, rights Rights) ([]Summary, error) {
+// List gives, by name, the groups that the caller has rights on. It looks up only those that choose keeps.
+func (d *Directory) List(ctx context.Context, choose func(names []string) ([]string, error), rights Rights) ([]Summary, error) {
 	d.catchUp(ctx)
 	names, err := d.Registry.Bindings.List(ctx)
 	if err != nil {
@@ -106,7 +106,9 @@ func (d *Directory) List(ctx context.Context, rights Rights) ([]Summary, error) 
 		}
 	}
 	slices.Sort(names)
-	names = slices.Compact(names)
+	if names, err = choose(slices.Compact(names)); err != nil {
+		return nil, err
+	}
 	list := make([]Summary, len(names))
 	work, ctx := errgroup.WithContext(ctx)
 	work.SetLimit(lookupsAtATime)
@@ -114,7 +116,7 @@ func (d *Directory) List(ctx context.Context, rights Rights) ([]Summary, error) 
 		work.Go(func() error {
 			g, err := d.lookUp(ctx, name, rights)
 			if err == nil && rights(g.Topics...) == nil {
-				list[i] = Summary{g.heading(), len(g.Members), append([]string{}, g.Topics...)}
+				list[i] = Summary{g.heading(), len(g.Members), append([]string{}, g.Topics...), g.AsMembersRead(g.Topics)}
 			}
 			return err
 		})

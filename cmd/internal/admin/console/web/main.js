@@ -1,5 +1,5 @@
 // Finds out who is calling, and shows the page that the address names.
-import { ApiError, call, forgetToken, hasToken, whenRefused } from "./lib/api.js";
+import { ApiError, call, forgetCredentials, hasCredentials, whenRefused } from "./lib/api.js";
 import { find, h, patch } from "./lib/dom.js";
 import { readAddress } from "./lib/address.js";
 import { poll } from "./lib/poll.js";
@@ -11,7 +11,7 @@ import { showRoutes } from "./pages/routes.js";
 import { showSignIn } from "./pages/sign-in.js";
 import { showTables } from "./pages/tables.js";
 import { themeButton } from "./parts/theme.js";
-import { badge, banner, button, describeFailure } from "./parts/widgets.js";
+import { actions, badge, banner, button, describeFailure, muted } from "./parts/widgets.js";
 
 /** @import { Caller, View } from "./lib/types.js" */
 
@@ -23,6 +23,8 @@ const pages = [
   { id: "tables", title: "Tables", show: showTables },
   { id: "routes", title: "Routes", show: showRoutes },
 ];
+
+const roles = { admin: "admin", read: "read only", acls: "Kafka ACLs" };
 
 const root = find("main");
 const account = h("div", { class: "account" });
@@ -55,18 +57,26 @@ function showPage() {
 function setCaller(next) {
   caller = next;
   if (!next) patch(find("nav"), []);
-  patch(account, next && hasToken() && [
-    h("div", { class: "who" }, h("strong", {}, next.name), badge(next.role === "admin" ? "admin" : "read only")),
-    button("Sign out", () => signOut("")),
+  patch(account, next && (hasCredentials() || next.kind === "certificate") && [
+    h("div", { class: "who" }, h("strong", {}, next.name), badge(roles[next.role])),
+    hasCredentials() ? button("Sign out", signOut) : muted("Known by your certificate"),
   ]);
 }
 
-/** @param {string} reason */
-function signOut(reason) {
-  forgetToken();
+/** The proxy then says what it would take, or knows the caller by a certificate. */
+function signOut() {
+  forgetCredentials();
+  setCaller(undefined);
+  begin();
+}
+
+/** @param {ApiError} refusal */
+function askToSignIn(refusal) {
+  const reason = hasCredentials() || refusal.refused ? refusal.message : "";
+  forgetCredentials();
   setCaller(undefined);
   clear();
-  showSignIn(root, reason, begin);
+  showSignIn(root, reason, refusal.accepts, begin);
 }
 
 function begin() {
@@ -76,7 +86,7 @@ function begin() {
     showPage();
   }, (error) => {
     const refusal = error instanceof ApiError && error.status === 403;
-    if (error) patch(root, banner("bad", describeFailure(error), refusal ? "" : " Trying again…"));
+    if (error) patch(root, [banner("bad", describeFailure(error), refusal ? "" : " Trying again…"), hasCredentials() && actions(button("Sign out", signOut))]);
   });
 }
 
@@ -93,7 +103,7 @@ function takeShortcut(event) {
 }
 
 find(".rail footer").append(account, themeButton(), h("a", { href: "openapi.json" }, "API description"));
-whenRefused((reason) => signOut(hasToken() ? reason : ""));
+whenRefused(askToSignIn);
 addEventListener("hashchange", showPage);
 addEventListener("keydown", takeShortcut);
 begin();

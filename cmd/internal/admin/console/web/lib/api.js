@@ -1,30 +1,41 @@
 // Every request of the console. Paths are relative, so it also works under a prefix.
 
-// The token lasts as long as the tab, and is never in a cookie or an address.
-const tokenKey = "penstock.token";
+// The Authorization header lasts as long as the tab, and is never in a cookie or an address.
+const credentialsKey = "penstock.authorization";
 const readTimeout = 60_000;
 
-/** @type {(reason: string) => void} */
+/** @type {(refusal: ApiError) => void} */
 let refused = () => {};
 
-export const hasToken = () => sessionStorage.getItem(tokenKey) !== null;
-export const forgetToken = () => sessionStorage.removeItem(tokenKey);
+export const hasCredentials = () => sessionStorage.getItem(credentialsKey) !== null;
+export const forgetCredentials = () => sessionStorage.removeItem(credentialsKey);
 
 /** @param {string} token */
-export const keepToken = (token) => sessionStorage.setItem(tokenKey, token);
+export const keepToken = (token) => sessionStorage.setItem(credentialsKey, `Bearer ${token}`);
 
-/** @param {(reason: string) => void} listener Is told when the proxy wants another token. */
+/**
+ * @param {string} user
+ * @param {string} password
+ */
+export function keepPassword(user, password) {
+  const bytes = new TextEncoder().encode(`${user}:${password}`); // btoa alone would send Latin-1
+  sessionStorage.setItem(credentialsKey, `Basic ${btoa(String.fromCharCode(...bytes))}`);
+}
+
+/** @param {typeof refused} listener Is told when the proxy wants other credentials. */
 export function whenRefused(listener) {
   refused = listener;
 }
 
 export class ApiError extends Error {
-  /** @param {{status: number, detail: string, parameter?: string, column?: number}} problem */
+  /** @param {{status: number, detail: string, parameter?: string, column?: number, accepts?: string[], refused?: string}} problem */
   constructor(problem) {
     super(problem.detail);
     this.status = problem.status;
     this.parameter = problem.parameter;
     this.column = problem.column;
+    this.refused = problem.refused;
+    this.accepts = problem.accepts ?? [];
   }
 }
 
@@ -58,8 +69,8 @@ export async function callForText(method, route, { signal, query = {}, body } = 
   for (const [name, value] of Object.entries(query)) {
     if (value !== "") url.searchParams.set(name, String(value));
   }
-  const token = sessionStorage.getItem(tokenKey);
-  const headers = new Headers(token ? { Authorization: `Bearer ${token}` } : {});
+  const authorization = sessionStorage.getItem(credentialsKey);
+  const headers = new Headers(authorization ? { Authorization: authorization } : {});
   if (body) headers.set("Content-Type", "application/json");
   const limit = signal && AbortSignal.any([signal, AbortSignal.timeout(readTimeout)]);
   let answer, text;
@@ -74,7 +85,7 @@ export async function callForText(method, route, { signal, query = {}, body } = 
   if (answer.ok) return text;
   const isProblem = answer.headers.get("Content-Type") === "application/problem+json";
   const error = new ApiError(isProblem ? JSON.parse(text) : { status: answer.status, detail: `the answer had status ${answer.status}` });
-  if (answer.status === 401) refused(error.message);
+  if (answer.status === 401) refused(error);
   throw error;
 }
 

@@ -9,7 +9,14 @@
  * @property {URLSearchParams} query
  */
 
-/** @typedef {{name: string, role: "read" | "admin", topics: string[] | null}} Caller */
+/**
+ * @typedef {object} Caller
+ * @property {string} name
+ * @property {"password" | "oidc" | "certificate"} [kind] Of its Kafka credentials.
+ * @property {"read" | "admin" | "acls"} role
+ * @property {string[] | null} topics
+ * @property {boolean} [whole_proxy]
+ */
 
 /**
  * @typedef {object} Status

@@ -14,10 +14,10 @@ const traffic = createTrafficPlots();
 
 /** @param {View} view */
 export function showOverview({ root, signal, caller }) {
-  if (caller.topics && !caller.topics.includes("*")) {
-    root.append(heading("Overview"), h("section", { class: "card" }, empty(
-      "This page is about the whole proxy, and your token is held to ", h("code", {}, caller.topics.join(", ")),
-      ". The other pages show what it covers.")));
+  if (caller.topics && !caller.topics.includes("*") && !caller.whole_proxy) {
+    root.append(heading("Overview"), h("section", { class: "card" }, empty("This page is about the whole proxy, and ", caller.role === "acls"
+      ? [h("code", {}, caller.name), " lacks Describe on the cluster. The other pages show the topics and groups that it may describe."]
+      : ["your token is held to ", h("code", {}, caller.topics?.join(", ")), ". The other pages show what it covers."])));
     return;
   }
   const state = h("div", { class: "badges" });

@@ -31,14 +31,14 @@ export async function announce(label, work) {
 }
 
 /**
- * A button that only an admin can press.
+ * A button that a token for reading cannot press. Where ACLs decide, a refusal names the one that is missing.
  * @param {Caller} caller
  * @param {string} label
  * @param {() => unknown} press
  * @param {string} [look]
  */
 export function adminButton(caller, label, press, look) {
-  const disabled = caller.role !== "admin";
+  const disabled = caller.role === "read";
   return button(label, press, { class: look, disabled, title: disabled && "This needs a token with the role admin" });
 }
 
