@@ -227,9 +227,12 @@ func twoCallersGetWhatTheirACLsAllow(t *testing.T, s *harness.Secured, p *harnes
 func TestHTTPCallersWithPasswordsGetWhatTheirACLsAllow(t *testing.T) {
 	s := suite.BeginSecured(t)
 	s.Topic("pay", 1)
-	p, nobody := startForCallers(t, s, passConfig(s), callerPolicies)
+	config := passConfig(s)
+	p, nobody := startForCallers(t, s, config, callerPolicies)
 	writer := s.User("writer", "SCRAM-SHA-256")
 	twoCallersGetWhatTheirACLsAllow(t, s, p, "password", nobody.as(writer), nobody.as(s.User("reader", "PLAIN")))
+	_, elsewhere := startForCallers(t, s, config, callerPolicies)
+	elsewhere.as(writer).expect(200, `"written"`, publishCard) // it is the lease's holder on any proxy
 
 	nobody.expect(401, `"accepts":["password","oidc"]`, "GET /v1/sow")
 	nobody.as(&client.SASL{Username: writer.Username, Password: "mistyped"}).expect(401, "refused this user name and password", publishCard)

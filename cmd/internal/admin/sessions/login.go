@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -162,18 +164,22 @@ func (l *Login) open(ctx context.Context, before *Login) (*kgo.Client, *Login, e
 	mechanisms, attempt := l.mechanisms(before), *l
 	refusal := refuse("the brokers do not take %s", strings.Join(mechanisms, " or "))
 	for _, attempt.mechanism = range mechanisms {
-		client, err := attempt.Connect(kgo.MaxVersions(versions), kgo.RequestRetries(3))
+		var unanswered atomic.Bool
+		client, err := attempt.connect(&unanswered, kgo.MaxVersions(versions), kgo.RequestRetries(3))
 		if err != nil {
 			return nil, nil, err
 		}
-		if _, err = brokersRequest().RequestWith(ctx, client); err == nil {
+		// A request to one broker is not repeated, and neither then is a guess.
+		if _, err = brokersRequest().RequestWith(ctx, client.SeedBrokers()[0]); err == nil {
 			return client, &attempt, nil
 		}
+		// Some brokers refuse by hanging up. For credentials that have worked, a restart is the likelier cause.
+		hungUp := unanswered.Load() && errors.Is(err, io.EOF) && before == nil
 		switch client.Close(); {
 		case errors.Is(err, kerr.UnsupportedSaslMechanism):
 		case errors.Is(err, kerr.IllegalSaslState):
 			return nil, nil, errors.Join(refuse("%v, so these credentials mean nothing there", ErrNoSASL), ErrNoSASL)
-		case !errors.Is(err, kerr.SaslAuthenticationFailed):
+		case !errors.Is(err, kerr.SaslAuthenticationFailed) && !hungUp:
 			return nil, nil, fmt.Errorf("log in to a broker: %w", err)
 		case l.credential.Kind == Password: // the broker's own words may quote the name
 			refusal = refuse("the brokers refused this user name and password")
@@ -191,37 +197,47 @@ func brokersRequest() *kmsg.MetadataRequest {
 
 // Connect is api.Login's.
 func (l *Login) Connect(options ...kgo.Opt) (*kgo.Client, error) {
+	return l.connect(new(atomic.Bool), options...)
+}
+
+func (l *Login) connect(unanswered *atomic.Bool, options ...kgo.Opt) (*kgo.Client, error) {
 	own := []kgo.Opt{
 		kgo.SeedBrokers(proxy.LocalBootstrap), kgo.ClientID(leased.HTTPClientID), kgo.DisableClientMetrics(),
 		kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
 			return l.pool.deps.Dial(address, l.local)
 		}),
 	}
-	user, secret := l.credential.User, string(l.credential.Secret)
-	switch l.mechanism {
-	case scram512:
-		own = append(own, kgo.SASL(scram.Auth{User: user, Pass: secret}.AsSha512Mechanism()))
-	case scram256:
-		own = append(own, kgo.SASL(scram.Auth{User: user, Pass: secret}.AsSha256Mechanism()))
-	case plainText:
-		own = append(own, kgo.SASL(plain.Auth{User: user, Pass: secret}.AsMechanism()))
-	case oauthBearer:
-		own = append(own, kgo.SASL(bearer{oauth.Auth{Token: secret}.AsMechanism()}))
+	if l.mechanism != "" {
+		user, secret := l.credential.User, string(l.credential.Secret)
+		own = append(own, kgo.SASL(exchange{unanswered: unanswered, Mechanism: map[string]sasl.Mechanism{
+			scram512:    scram.Auth{User: user, Pass: secret}.AsSha512Mechanism(),
+			scram256:    scram.Auth{User: user, Pass: secret}.AsSha256Mechanism(),
+			plainText:   plain.Auth{User: user, Pass: secret}.AsMechanism(),
+			oauthBearer: oauth.Auth{Token: secret}.AsMechanism(),
+		}[l.mechanism]}))
 	}
 	return kgo.NewClient(append(own, options...)...)
 }
 
-// bearer is OAUTHBEARER whose refusal can be told from a failure. A broker refuses with a challenge (RFC 7628).
-type bearer struct{ sasl.Mechanism }
-
-func (b bearer) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
-	_, first, err := b.Mechanism.Authenticate(ctx, host)
-	return b, first, err
+// exchange is a mechanism whose refusals can be told from failures.
+type exchange struct {
+	sasl.Mechanism
+	session sasl.Session
+	// unanswered is set from the first message until the broker's last.
+	unanswered *atomic.Bool
 }
 
-func (bearer) Challenge(challenge []byte) (done bool, _ []byte, _ error) {
-	if len(challenge) > 0 {
+func (e exchange) Authenticate(ctx context.Context, host string) (_ sasl.Session, first []byte, err error) {
+	e.session, first, err = e.Mechanism.Authenticate(ctx, host)
+	e.unanswered.Store(true)
+	return e, first, err
+}
+
+func (e exchange) Challenge(challenge []byte) (done bool, next []byte, err error) {
+	if e.Name() == oauthBearer && len(challenge) > 0 { // that is how RFC 7628 refuses
 		return false, nil, kerr.SaslAuthenticationFailed
 	}
-	return true, nil, nil
+	done, next, err = e.session.Challenge(challenge)
+	e.unanswered.Store(!done)
+	return done, next, err
 }

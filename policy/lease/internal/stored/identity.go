@@ -15,8 +15,8 @@ func isSame(known Producer, conns []Connection, attempt Attempt) bool {
 	case known.Principal != p.Principal || known.ClaimTopic != p.ClaimTopic:
 		// A broker takes any producer id in a batch, so only the principal is proof.
 		return false
-	case strings.HasPrefix(p.Principal, leased.TokenPrefix):
-		// Each proxy writes for a token with a producer id of its own.
+	case strings.HasPrefix(p.Principal, leased.TokenPrefix), known.ClientID == leased.HTTPClientID && p.ClientID == leased.HTTPClientID:
+		// Each proxy writes for an HTTP caller with a producer id of its own.
 		return true
 	case comesOver(known, conns, attempt):
 		// A client may take a new producer id after an error, and is still itself.
