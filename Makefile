@@ -17,7 +17,7 @@ KAFKA_4_ONLY := KIP848|TestAWrongGuess|TestStreamsProtocol|TestShare(Group|Fetch
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-producer
+.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-login bench-producer
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -102,6 +102,9 @@ bench-rules: ## Measure a route beside Kafka Streams, and inline validation besi
 
 bench-scale: ## Measure one proxy with many jobs, with large backlogs, and beside light traffic
 	go run ./bench/scale $(FLAGS)
+
+bench-login: ## Measure forwarding under each upstream.login.mode beside pass, and 1,000 logins at once
+	go run ./bench/login $(FLAGS)
 
 bench-producer: ## Run Java's ProducerPerformance directly, and through HAProxy, Kroxylicious and Penstock
 	go run ./bench/producer $(FLAGS)

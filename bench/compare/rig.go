@@ -14,6 +14,13 @@ import (
 	"penstock/bench/internal/process"
 )
 
+// Go does not let a program choose among TLS 1.3's ciphers, and takes this one where the processor has AES instructions.
+// So HAProxy is told to use it, and every trial checks what was agreed.
+const (
+	cipher   = "TLS_AES_128_GCM_SHA256"
+	security = "TLS 1.3 " + cipher
+)
+
 // rig is what every trial shares: the programs, the cores and a certificate.
 type rig struct {
 	options
@@ -50,9 +57,11 @@ func newRig(ctx context.Context, o options, folder string) (*rig, error) {
 	if err := r.machine.NoteVersion(ctx, r.penstock, "version"); err != nil {
 		return nil, err
 	}
-	if r.clientTLS, err = writeCertificate(r.certificateFile()); err != nil {
+	certificate, err := lab.WriteCertificate(r.certificateFile(), "localhost", nil)
+	if err != nil {
 		return nil, fmt.Errorf("make a certificate: %w", err)
 	}
+	r.clientTLS = lab.Trusting(certificate)
 	return r, process.PinSelf(ctx, cores[0])
 }
 

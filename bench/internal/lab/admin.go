@@ -24,13 +24,14 @@ const (
 // Admin reads Penstock's HTTP side.
 type Admin struct {
 	address string
+	token   string
 	client  *http.Client
 }
 
 // NewAdmin takes the address of admin.listen.
 func NewAdmin(address string) *Admin {
 	// Compression would add to the cost of a scrape.
-	return &Admin{address, &http.Client{Transport: &http.Transport{DisableCompression: true}}}
+	return &Admin{address: address, client: &http.Client{Transport: &http.Transport{DisableCompression: true}}}
 }
 
 // Open returns the body of an answer that has status 200. It can be read until ctx ends.
@@ -42,6 +43,9 @@ func (a *Admin) open(ctx context.Context, method, path, body string) (io.ReadClo
 	request, err := http.NewRequestWithContext(ctx, method, "http://"+a.address+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
+	}
+	if a.token != "" {
+		request.Header.Set("Authorization", "Bearer "+a.token)
 	}
 	response, err := a.client.Do(request)
 	if err != nil {

@@ -34,33 +34,41 @@ func Build(ctx context.Context, cores []int, folder, pkg string) (string, error)
 func StartKafka(ctx context.Context, cores []int, folder string) (bootstrap string, stop func(), err error) {
 	brokers, stop := os.Getenv(brokersVariable), func() {}
 	if brokers == "" {
-		program, err := Build(ctx, cores, folder, "penstock/e2e/cmd/kafka")
-		if err != nil {
+		if brokers, stop, err = RunKafka(ctx, cores, folder); err != nil {
 			return "", nil, err
 		}
-		ctx, cancel := context.WithCancel(ctx)
-		command := process.OnCores(ctx, cores, program)
-		command.Stderr, command.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
-		command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) } // so that it deletes its data
-		stop = func() {
-			cancel()
-			_ = command.Wait() // It reports its own failures.
-		}
-		output, err := command.StdoutPipe()
-		if err == nil {
-			err = command.Start()
-		}
-		if err == nil {
-			brokers, err = bufio.NewReader(output).ReadString('\n')
-		}
-		if err != nil {
-			stop()
-			return "", nil, fmt.Errorf("start Kafka, which needs what `make test-kafka` needs: %w", err)
-		}
-		_, brokers, _ = strings.Cut(strings.TrimSpace(brokers), "=")
+		_, brokers, _ = strings.Cut(brokers, "=")
 	}
 	bootstrap, _, _ = strings.Cut(brokers, ",")
 	return bootstrap, stop, nil
+}
+
+// RunKafka runs e2e/cmd/kafka, and returns the line that it prints once the cluster is up.
+func RunKafka(ctx context.Context, cores []int, folder string, args ...string) (line string, stop func(), err error) {
+	program, err := Build(ctx, cores, folder, "penstock/e2e/cmd/kafka")
+	if err != nil {
+		return "", nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	command := process.OnCores(ctx, cores, append([]string{program}, args...)...)
+	command.Stderr, command.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) } // so that it deletes its data
+	stop = func() {
+		cancel()
+		_ = command.Wait() // It reports its own failures.
+	}
+	output, err := command.StdoutPipe()
+	if err == nil {
+		err = command.Start()
+	}
+	if err == nil {
+		line, err = bufio.NewReader(output).ReadString('\n')
+	}
+	if err != nil {
+		stop()
+		return "", nil, fmt.Errorf("start Kafka, which needs what `make test-kafka` needs: %w", err)
+	}
+	return strings.TrimSpace(line), stop, nil
 }
 
 // KafkaIsRunning reports whether StartKafka would use a cluster that is there already.
