@@ -23,15 +23,19 @@ type roundTrip struct {
 	consumer   *client.Consumer
 }
 
+// acknowledged is a client's defaults, but for kafka-go, which by default would not learn that a write failed.
+func acknowledged(c client.Client, conn client.Conn) client.ProducerConfig {
+	if c.Name == client.KafkaGo {
+		return client.ProducerConfig{Conn: conn, Delivery: client.AcksAll}
+	}
+	return client.ProducerConfig{Conn: conn}
+}
+
 func startRoundTrip(t *testing.T, s *harness.Scenario, c client.Client, conn client.Conn, topic string, partitions int32) *roundTrip {
 	t.Helper()
-	writing := client.ProducerConfig{Conn: conn}
-	if c.Name == client.KafkaGo {
-		writing.Delivery = client.AcksAll // by default it would not learn that a write failed
-	}
 	return &roundTrip{
 		s: s, name: c.Name, topic: topic, partitions: partitions,
-		producer: c.Producer(t, writing),
+		producer: c.Producer(t, acknowledged(c, conn)),
 		consumer: c.Consumer(t, client.ConsumerConfig{
 			Conn: conn, Group: s.Name(c.Name), Topics: []string{topic}, SessionTimeout: 10 * time.Second,
 		}),

@@ -12,7 +12,7 @@ import (
 // all. Otherwise it gives the first and two more, which follow from the test's name, so that tests share them out.
 func (s *Suite) Sample(t *testing.T, needs client.Feature) []client.Client {
 	clients := s.Clients(needs)
-	if long || len(clients) <= 3 {
+	if Long || len(clients) <= 3 {
 		return clients
 	}
 	others := slices.Concat(clients[1:], clients[1:])

@@ -2,4 +2,5 @@
 
 package harness
 
-const long = true
+// Long is true with the build tag long.
+const Long = true

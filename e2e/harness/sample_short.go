@@ -2,4 +2,5 @@
 
 package harness
 
-const long = false
+// Long is true with the build tag long.
+const Long = false

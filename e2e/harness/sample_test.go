@@ -9,7 +9,7 @@ import (
 
 func TestSamplesShareOutEveryClient(t *testing.T) {
 	s, used := &Suite{clients: client.All(nil)}, map[string]bool{}
-	want := map[bool]int{false: 3, true: len(s.clients)}[long]
+	want := map[bool]int{false: 3, true: len(s.clients)}[Long]
 	for i := range 20 {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			names := map[string]bool{}
