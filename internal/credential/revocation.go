@@ -34,7 +34,8 @@ func loadRevocations(read ReadFile, source string, authorities []*x509.Certifica
 		return revocations{}, err
 	}
 	blocks := []*pem.Block{{Type: "X509 CRL", Bytes: content}}
-	if bytes.Contains(content, []byte(pemStart)) {
+	// DER always has a zero byte. Joined to PEM, it would be skipped as a comment.
+	if bytes.Contains(content, []byte(pemStart)) && bytes.IndexByte(content, 0) < 0 {
 		if blocks, err = decodePEM("crl", content); err != nil {
 			return revocations{}, err
 		}
@@ -66,7 +67,7 @@ func parseRevocationList(der []byte, authorities []*x509.Certificate) (revocatio
 	case err != nil && strings.Contains(err.Error(), "unsupported crl version"):
 		return revocationList{}, errors.New("holds no revocation list of version 2; for 'openssl ca -gencrl' to write one, set crlnumber in its config")
 	case err != nil:
-		return revocationList{}, fmt.Errorf("holds no revocation list in PEM or DER, or one that is cut short (%w)", err)
+		return revocationList{}, fmt.Errorf("holds no revocation list in PEM or DER, or one that is cut short, or mixes the two (%w)", err)
 	case len(parsed.Raw) < len(der):
 		return revocationList{}, errors.New("has more after its first DER list; convert each with 'openssl crl -inform DER', and join the results")
 	}

@@ -191,6 +191,8 @@ func TestAListLoadsAsSavedOrSaysWhyNot(t *testing.T) {
 		list + list[:100]:             "crl: a PEM block is damaged",
 		derOf(list)[:100]:             "cut short",
 		derOf(list) + derOf(list):     "has more after its first DER list",
+		derOf(list) + "\n" + list:     "has more after its first DER list",
+		list + derOf(list):            "mixes the two",
 		ann.Key:                       "is it a certificate or a key?",
 		pki.NewAuthority(t).Revoke(t): "is from no authority in client_ca",
 		pki.NewNamedAuthority(t, "clients").Revoke(t): "is not signed by the authority of that name",
