@@ -3,13 +3,17 @@
 package e2e
 
 import (
+	"encoding/asn1"
 	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/e2e/client"
 	"penstock/e2e/harness"
-	"penstock/e2e/internal/install"
+	"penstock/internal/testkit/pki"
 	"penstock/internal/x500"
 )
 
@@ -61,7 +65,7 @@ func (d ruleDice) subject() string {
 
 // Penstock may refuse a rule or a subject that Kafka takes. It must never give another name, or a name where Kafka gives none.
 func TestPrincipalRulesGiveWhatKafkasOwnClassGives(t *testing.T) {
-	t.Parallel()
+	s := suite.Begin(t)
 	type trial struct{ rules, subject, got string }
 	var trials []trial
 	try := func(text, subject string) (taken bool) {
@@ -105,10 +109,7 @@ func TestPrincipalRulesGiveWhatKafkasOwnClassGives(t *testing.T) {
 	for _, trial := range trials {
 		fmt.Fprintf(&input, "%x:%x\n", trial.rules, trial.subject)
 	}
-	installer, err := install.New()
-	harness.Must(t, err)
-	java, err := installer.JavaClient("PrincipalRules")
-	harness.Must(t, err)
+	java := s.JavaCommand("PrincipalRules")
 	java.Stdin, java.Stderr = strings.NewReader(input.String()), t.Output()
 	output, err := java.Output()
 	harness.Must(t, err)
@@ -128,5 +129,25 @@ func TestPrincipalRulesGiveWhatKafkasOwnClassGives(t *testing.T) {
 	}
 	if wrong > 0 || named < len(trials)/4 {
 		t.Errorf("of %d trials, %d differ and %d give a name", len(trials), wrong, named)
+	}
+}
+
+// The broker shows what it calls a client in its refusal to make a delegation token.
+func TestPrincipalRulesGiveTheBrokersPrincipal(t *testing.T) {
+	s := suite.BeginSecured(t)
+	p := s.StartProxy(s.Login("reissue", harness.MappedListener).YAML("leases: [{topic: 'ledger*-$ID'}]"))
+	part := func(oid, value string) []pki.Attribute {
+		return []pki.Attribute{{OID: oid, Tag: asn1.TagUTF8String, Value: value}}
+	}
+	unit, name := part("2.5.4.11", "pay"), part("2.5.4.3", s.Name("Zoë"))
+	for i, subject := range [][]byte{pki.Subject(t, unit, name), pki.Subject(t, name, unit), pki.Subject(t, part("2.5.4.3", s.Name("a=b")+", c"))} {
+		file, topic := s.IssueTo(t, subject), s.Topic(fmt.Sprint("ledger", i), 1)
+		ask := &kmsg.CreateDelegationTokenRequest{Version: 2, Renewers: []kmsg.CreateDelegationTokenRequestRenewer{{PrincipalType: "Nobody"}}}
+		broker, _, _ := strings.Cut(s.Brokers(harness.MappedListener), ",")
+		reply, _ := s.DialWith(s.WithCertificate(broker, file), broker).Ask(ask)
+		known := reply.(*kmsg.CreateDelegationTokenResponse).PrincipalName
+		s.GrantAll(known)
+		client.InProcess()[0].Producer(t, client.ProducerConfig{Conn: s.WithCertificate(p.Addr, file)}).MustSend(client.Record{Topic: topic, Value: "entry"})
+		expectLeaseHolder(s, p, topic, "User:"+known)
 	}
 }
