@@ -1,4 +1,4 @@
-"""Writes each line of its input with kafka-python, which logs in with the Kerberos tickets of its environment."""
+"""Writes each line of its input with kafka-python, logged in with the environment's Kerberos keytab."""
 
 import sys
 
@@ -6,7 +6,9 @@ from kafka import KafkaProducer
 
 
 def main(bootstrap: str, topic: str) -> None:
-    producer = KafkaProducer(bootstrap_servers=bootstrap, security_protocol="SASL_PLAINTEXT", sasl_mechanism="GSSAPI")
+    producer = KafkaProducer(
+        bootstrap_servers=bootstrap, security_protocol="SASL_PLAINTEXT", sasl_mechanism="GSSAPI"
+    )
     for line in sys.stdin:
         producer.send(topic, line.rstrip("\n").encode()).get()
     producer.close()
