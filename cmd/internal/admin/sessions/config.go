@@ -21,8 +21,9 @@ type Config struct {
 // On reports whether callers may present Kafka credentials.
 func (c Config) On() bool { return c.Enabled == nil || *c.Enabled }
 
-// Validate reports the first mistake.
+// Validate fills in defaults and reports the first mistake.
 func (c *Config) Validate() error {
+	c.Enabled = new(c.On())
 	if at := slices.IndexFunc(c.Operators, func(p setting.Pattern) bool { return !strings.HasPrefix(string(p), "User:") }); at >= 0 {
 		return &setting.Error{Path: []any{"operators", at}, Problem: `give a principal or a glob that begins with "User:", such as "User:ops-*"`}
 	}
