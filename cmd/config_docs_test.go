@@ -44,6 +44,9 @@ func loadExample(t *testing.T, name, text string) {
 	text = strings.ReplaceAll(text, " /etc/", " etc/")
 	for _, file := range regexp.MustCompile(`([\w./-]+)\.(crt|key|pem)\b`).FindAllStringSubmatch(text, -1) {
 		pair := authority.Issue(t, file[1])
+		if strings.HasSuffix(file[1], "-ca") {
+			pair = authority.Pair
+		}
 		f.writePair(file[1], pair)
 		f.write(file[1]+".pem", pair.Cert+pair.Key)
 	}

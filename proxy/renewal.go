@@ -18,6 +18,8 @@ const (
 	renewalPause = 1100 * time.Millisecond
 	// No request is expected to wait at a broker for longer. A JoinGroup may take five minutes by default.
 	longestWait = 10 * time.Minute
+	// This near a session's end, even ordinary requests go one at a time.
+	longestBacklog = 5 * time.Second
 )
 
 // session is the broker's SASL session. A broker closes a connection on which it reads a request after the
@@ -79,7 +81,8 @@ func (g *login) forward(e *exchange) Verdict {
 	if g.holds() {
 		return Park
 	}
-	if e.key == kmsg.Fetch || e.key == kmsg.ShareFetch || e.key == kmsg.JoinGroup || e.key == kmsg.SyncGroup {
+	waits := e.key == kmsg.Fetch || e.key == kmsg.ShareFetch || e.key == kmsg.JoinGroup || e.key == kmsg.SyncGroup
+	if waits || e.expectsReply && g.ends != 0 && g.ends-g.link.conn.shared.now < longestBacklog {
 		g.slow = e
 	}
 	return Forward
