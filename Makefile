@@ -17,10 +17,10 @@ KAFKA_4_ONLY := KIP848|TestAWrongGuess|TestStreamsProtocol|TestShare(Group|Fetch
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-login bench-producer
+.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-console-kafka test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-login bench-producer
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/penstock
 	CGO_ENABLED=0 go build -trimpath -o bin/penstock ./cmd/penstock
@@ -54,6 +54,9 @@ test-kafka-long: ## Run those, and the breadth and slow scenarios that CI has no
 
 test-franz-go: ## Run all of franz-go's own tests directly and through the proxy, and compare
 	FRANZ_GO_TESTS=. go test -tags kafka,long -count 1 -timeout 45m -v -run FranzGosOwnTests $(FLAGS) ./e2e
+
+test-console-kafka: ## Sign in to the console with Kafka credentials, on Apache Kafka
+	go test -tags browser,kafka -count 1 -run '^TestConsole(TakesKafka|GoesStraight)' $(FLAGS) ./e2e
 
 test-deploy: ## Run the image, the Helm chart's configs, the alerts and the dashboard; needs Linux, micromamba, skopeo and umoci
 	go test -tags deploy -count 1 -parallel $(PARALLEL) -run '^TestDeploy' $(FLAGS) ./e2e
