@@ -87,13 +87,19 @@ func expectSameRights(t *testing.T, r *loginRig, how proof, clients []client.Cli
 	r.proxy.AwaitStatus("/v1/sow/"+table, http.StatusOK)
 	r.AwaitTopic(queue)
 
-	stored, job := map[string][]string{}, ""
+	stored := map[string][]string{}
 	try := func(c client.Client, p person, proxied bool, want map[string]string) map[string]string {
 		conn, name := p.direct, fmt.Sprint(c.Name, "-", len(stored[events])+len(stored[notes]))
+		put(t, r.Scenario, writer, jobs, 0, name)
 		if proxied {
-			conn, job = p.proxied, name
-			put(t, r.Scenario, writer, jobs, 0, job)
+			conn = p.proxied
 			(&leaseRig{Scenario: r.Scenario, t: t, topic: ledger}).awaitLease(r.proxy, "")
+		} else if want[queue] == allowed {
+			// A job is in the queue's topic only while a member holds it.
+			holder := suite.Client(t, client.FranzGo).Consumer(t, client.ConsumerConfig{
+				Conn: p.proxied, Group: r.Name("mailers"), Topics: []string{queue}, ManualCommit: true,
+			})
+			defer func() { harness.Must(t, holder.Commit()); holder.Close() }()
 		}
 		// Some producers stop at their first denial, so that comes as late as it can, and on the leased topic.
 		writes := []string{events, ledger, notes}
@@ -110,7 +116,7 @@ func expectSameRights(t *testing.T, r *loginRig, how proof, clients []client.Cli
 			expectLeaseHolder(r.Secured, r.proxy, ledger, "User:"+p.principal)
 		}
 		producer.Kill()
-		for topic, value := range map[string]string{orders: storedOrder, table: storedOrder, queue: job} {
+		for topic, value := range map[string]string{orders: storedOrder, table: storedOrder, queue: name} {
 			member := client.ConsumerConfig{Conn: conn, Group: name + "-" + topic, Topics: []string{topic}}
 			if proxied && topic == queue {
 				member.Group, member.SessionTimeout = r.Name("mailers"), 10*time.Second
@@ -125,14 +131,9 @@ func expectSameRights(t *testing.T, r *loginRig, how proof, clients []client.Cli
 	}
 	for i, p := range []person{ann, bob} {
 		want := []map[string]string{anns, bobs}[i]
-		var direct map[string]string
+		direct := try(clients[0], p, false, want)
 		for _, c := range clients {
-			proxied := try(c, p, true, want)
-			// A job is in the queue's topic only once a member has come through the proxy.
-			if direct == nil {
-				direct = try(c, p, false, want)
-			}
-			if diff := cmp.Diff(direct, proxied); diff != "" {
+			if diff := cmp.Diff(direct, try(c, p, true, want)); diff != "" {
 				t.Errorf("%s as %s (-direct +proxied):\n%s", c.Name, p.principal, diff)
 			}
 		}
