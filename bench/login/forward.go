@@ -16,7 +16,7 @@ import (
 
 const (
 	partitions = 4
-	fetchBytes = 512 << 10
+	fetchBytes = 16 << 10
 	warmup     = 300 * time.Millisecond
 )
 
