@@ -9,8 +9,11 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/jcmturner/gokrb5/v8/iana/etypeID"
+	"github.com/jcmturner/gokrb5/v8/keytab"
 
 	"penstock/cmd/internal/config"
 	"penstock/internal/setting"
@@ -55,6 +58,14 @@ func loadExample(t *testing.T, name, text string) {
 	}
 	for _, file := range regexp.MustCompile(`\bfile: ([\w./-]+)`).FindAllStringSubmatch(text, -1) {
 		f.write(file[1], stylesheet) // which is a template too
+	}
+	if strings.Contains(text, "penstock.keytab") {
+		keys := keytab.New()
+		must(t, keys.AddEntry("penstock", "EXAMPLE.COM", "secret", time.Now(), 1, etypeID.AES256_CTS_HMAC_SHA1_96))
+		content, err := keys.Marshal()
+		must(t, err)
+		f.write("penstock.keytab", string(content))
+		t.Setenv("KRB5_CONFIG", f.write("krb5.conf", "[realms]\nEXAMPLE.COM = {\nkdc = 127.0.0.1\n}\n"))
 	}
 	source := f.source(text)
 	source.Features = builtIn(t, rules.Plugin{Name: "pseudonym", New: func(map[string]string) (rules.Action, error) { return idleAction{}, nil }})

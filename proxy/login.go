@@ -162,7 +162,7 @@ func (c Credentials) explain(err error) error {
 	switch refusal, ok := errors.AsType[*kerr.Error](err); {
 	case !ok:
 		return err
-	case c.Rejected != nil && refusal == kerr.SaslAuthenticationFailed: //nolint:errorlint // it has been unwrapped
+	case c.Rejected != nil && refusal == kerr.SaslAuthenticationFailed:
 		c.Rejected()
 		return fmt.Errorf("%w: %w", errRejected, err)
 	}
