@@ -120,17 +120,39 @@ func TestTheCommandsNameACertificateAsTheBrokersDo(t *testing.T) {
 	}
 }
 
-func TestAnOptionalCommandLetsASubscriptionServeTheNewGroupProtocol(t *testing.T) {
+func TestAnOptionalCommandLetsASubscriptionServeKIP848(t *testing.T) {
 	s := suite.BeginSecured(t)
 	o, topic, p := newOperator(t, s), s.Topic("bills", 1), s.NewProxy()
 	p.Configure(securedSetup{listener: harness.LoginListener, upstream: identityOf(s.User("penstock", scram)), rest: "subscriptions: [{group: billing-$ID}]"}.yaml(s))
 	_, after := o.grantWhatIsMissing(p)
 	p.Start()
 	franz := suite.Client(t, client.FranzGo)
-	member := client.ConsumerConfig{Conn: loginAt(s, p.Addr, trustedUser(s, "app", scram)), Group: s.Name("billing"), Topics: []string{topic}, Protocol: client.KIP848Protocol}
+	member := client.ConsumerConfig{Conn: loginAt(s, p.Addr, trustedUser(s, "app", scram)), Group: s.Name("billing"), Topics: []string{topic}}
+	classic := franz.Consumer(t, member)
+	classic.AwaitAssignment(1)
+	if shown := (groupUser{t, p, member.Group}).describe(); len(shown.Members) != 1 || !strings.Contains(shown.Problem, "Describe on each topic") {
+		t.Errorf("a classic group is shown as %+v", shown)
+	}
+	classic.Close()
+	member.Protocol = client.KIP848Protocol
 	franz.Consumer(t, member).AwaitAssignment(1)
 	second := franz.Consumer(t, member)
 	p.AwaitLog("grant the proxy's identity Describe on each topic that it reads")
 	o.paste(strings.ReplaceAll(after, "# kafka-acls.sh", "kafka-acls.sh"), "TOPIC="+topic)
 	_ = second.AwaitError(kerr.GroupMaxSizeReached.Code)
+}
+
+func TestCheckPrintsAPolicyForAnIAMIdentity(t *testing.T) {
+	onMSK(t, map[string]func(mskRig){"lease": func(r mskRig) {
+		c, p := r.Login("pass", harness.IAMListener), r.NewProxy()
+		c.Upstream["identity"], p.Env = harness.Section{"sasl": r.sasl("powerless")}, r.Env
+		p.Configure(c.YAML("leases: [{topic: ledger-$ID}]"))
+		outcome := p.Penstock("check", "--config", p.ConfigFile, "--connect")
+		for _, want := range []string{"kafka-acls does not apply", `"kafka-cluster:ReadData"`, ":topic/CLUSTER/UUID/" + r.Name("ledger") + `"`} {
+			expectOutcome(r.t, outcome, 1, want, "")
+		}
+		if strings.Contains(outcome.Stdout, "kafka-acls.sh") {
+			r.t.Errorf("there is a command in\n%s", outcome.Stdout)
+		}
+	}})
 }

@@ -3,8 +3,11 @@ package subscription
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"penstock/internal/gate/fetches"
 	"penstock/internal/groups"
@@ -56,7 +59,10 @@ func (d driver) Status(ctx context.Context, g *registry.Group) (status registry.
 	}
 	for _, topic := range g.Kafka.Topics() {
 		log, err := groups.DescribeLog(ctx, d.m.cluster, topic)
-		if err != nil && !groups.IsMissing(err) {
+		if errors.Is(err, kerr.TopicAuthorizationFailed) {
+			status.Problem = cmp.Or(status.Problem, "some offsets are not shown; grant the proxy's identity Describe on each topic that the group reads")
+			continue
+		} else if err != nil && !groups.IsMissing(err) {
 			return status, err
 		}
 		offsets := map[int32]int64{}
