@@ -22,7 +22,7 @@ sow: [{name: orders.sow, source: orders}]
 func TestCheckAsksForAsManyACLsAsTheDocsSayAndForNoneOnEveryName(t *testing.T) {
 	const route, name = "routes: [{name: split, source: events, rules: [{to: {kafka: {topic: large}}}]}]\n", "cluster: {name: blue}\n"
 	fake := testkit.Kafka(t, kfake.NumBrokers(1), kfake.EnableSASL(), kfake.EnableACLs(), kfake.Superuser("PLAIN", "root", "secret"), kfake.User("PLAIN", "weak", "secret"))
-	for more, want := range map[string]int{"": 29, name: 26, route: 37, name + route: 34} {
+	for more, want := range map[string]int{"": 29, name: 26, route: 36, name + route: 33} {
 		file := writeFile(t, fmt.Sprintf("upstream: {brokers: [%s], identity: {sasl: {mechanism: PLAIN, username: weak, password: secret}}}%s%s", fake.ListenAddrs()[0], fourPolicies, more))
 		output := expectRun(t, []string{"check", "--connect", "--config", file}, cli.ExitFailed, " --allow-principal User:weak --operation Read --group mailers --topic ledger ")
 		if got := strings.Count(output, "lacks the ACL"); got != want || strings.Contains(output, "*") {

@@ -72,6 +72,9 @@ func TestEachACLThatCheckAsksForIsCheckedAndUsed(t *testing.T) {
 	for _, acl := range granted {
 		t.Errorf("the proxies never used %+v", rightOf(acl))
 	}
+	// The proxy does without these two, as docs/acls.md says.
+	delete(denied, "DESCRIBE Cluster kafka-cluster DescribeAcls")
+	delete(denied, "DESCRIBE_CONFIGS Cluster kafka-cluster DescribeConfigs")
 	for denial := range denied {
 		t.Errorf("the proxies were denied %s", denial)
 	}

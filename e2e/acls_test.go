@@ -152,7 +152,17 @@ func useEveryPolicy(t *testing.T, s *harness.Secured, a, b *harness.Proxy) {
 	u.rebuild("latest-$ID")
 	u.expectRows("latest-$ID", `{"id":7,"v":2}`, update)
 	s.Until("the dead letter to be trimmed", func() bool { return len(s.ReadAll(q.topic+".dlq", client.ReadCommitted)) == 0 })
-	q.two.expectFigures(queueFigures{})
+
+	// A new dispatcher has to find what is in flight.
+	q.put("held")
+	q.expect(w, "held#1")
+	q.two.post("/pause", "")
+	q.put("unsent") // whose retention is then looked up
+	q.two.awaitFigures(s.Scenario, queueFigures{Backlog: 1, InFlight: 1})
+	q.two.post("/resume", "")
+	b.Stop()
+	b.Start()
+	q.two.awaitDispatcher(s.Scenario)
 	b.Stop()
 	for line := range strings.Lines(a.Logs() + b.Logs()) {
 		if strings.Contains(line, "AUTHORIZATION_FAILED") {

@@ -71,7 +71,8 @@ func (s *settings) Policy() feature.Policy {
 func (s *settings) needs(*kafka.Client) feature.Needs {
 	needs := feature.Needs{Jobs: len(s.compiled) > 0}
 	for _, route := range s.compiled {
-		needs.ACLs = slices.Concat(needs.ACLs, kafka.OwnedTopicACLs(route.ErrorsTopic()), kafka.SourceACLs(route.Source))
+		needs.ACLs = slices.Concat(needs.ACLs, kafka.SourceACLs(route.Source),
+			kafka.TopicACLs(route.ErrorsTopic(), kmsg.ACLOperationCreate, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationWrite))
 		for _, topic := range route.Topics() {
 			create := kafka.TopicACLs(string(topic), kmsg.ACLOperationCreate)
 			if topic.IsGlob() {
