@@ -5,15 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
-	"golang.org/x/sync/singleflight"
+
+	"penstock/internal/renewal"
 )
 
 const (
@@ -22,11 +23,8 @@ const (
 	defaultSessionName = "penstock"
 	roleLifetime       = time.Hour // the most that every role allows
 
-	fetchTimeout   = 20 * time.Second
 	rereadInterval = time.Minute // for keys with no expiry, whose file may be rewritten
 	retryInterval  = time.Second
-	// renewalWait is how long a caller waits for new credentials when the old ones would do.
-	renewalWait = 2 * time.Second
 )
 
 // Identity picks credentials. The zero value is the default chain's.
@@ -55,79 +53,32 @@ type Keys struct {
 // Cache renews one identity's keys at half their life. Unlike the SDK's cache, it
 // keeps to the old ones while a renewal fails, and pauses between failures.
 type Cache struct {
-	fetch   func(ctx context.Context, region string) (Keys, error)
-	fetches singleflight.Group
-	latest  atomic.Pointer[outcome]
-}
-
-type outcome struct {
-	keys Keys
-	err  error     // of the last fetch, in which case keys are older
-	due  time.Time // of the next
-	// margin is how long before their expiry the keys are given up. A broker's refusal
-	// of an expired key is final, where a client would retry a failure here.
-	margin time.Duration
+	fetch func(ctx context.Context, region string) (Keys, error)
+	held  renewal.Cache[struct{}, Keys]
 }
 
 // NewCache does no I/O.
-func NewCache(identity Identity) *Cache {
-	c := &Cache{fetch: identity.fetch}
-	c.latest.Store(&outcome{})
-	return c
-}
+func NewCache(identity Identity) *Cache { return &Cache{fetch: identity.fetch} }
 
 // Get takes the region to use if nothing else names one, or "".
 func (c *Cache) Get(ctx context.Context, region string) (Keys, error) {
-	latest := c.latest.Load()
-	if time.Now().Before(latest.due) {
-		return latest.result()
+	keys, err := c.held.Get(ctx, struct{}{}, func(ctx context.Context) (Keys, renewal.Term, error) {
+		keys, err := c.fetch(ctx, region)
+		return keys, keys.term(), err
+	})
+	if err != nil && errors.Is(err, ctx.Err()) {
+		err = fmt.Errorf("waiting for AWS credentials: %w", err)
 	}
-	if latest.usable() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, renewalWait)
-		defer cancel()
-	}
-	select {
-	case renewed := <-c.fetches.DoChan("", func() (any, error) { return c.renew(region), nil }):
-		return renewed.Val.(*outcome).result()
-	case <-ctx.Done():
-		if latest.usable() {
-			return latest.keys, nil
-		}
-		return Keys{}, fmt.Errorf("waiting for AWS credentials: %w", ctx.Err())
-	}
+	return keys, err
 }
 
-func (o *outcome) usable() bool {
-	return o.keys.HasKeys() && (!o.keys.CanExpire || time.Until(o.keys.Expires) > o.margin)
-}
-
-func (o *outcome) result() (Keys, error) {
-	if o.err != nil && !o.usable() {
-		return Keys{}, o.err
+// term gives keys up before they expire. A broker's refusal of an expired key is final, where a client would retry a failure here.
+func (k Keys) term() renewal.Term {
+	if !k.CanExpire {
+		return renewal.Term{Due: rereadInterval, Usable: math.MaxInt64}
 	}
-	return o.keys, nil
-}
-
-// renew has a context of its own, since many callers wait for it.
-func (c *Cache) renew(region string) *outcome {
-	latest := c.latest.Load()
-	if time.Now().Before(latest.due) {
-		return latest
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
-	defer cancel()
-	keys, err := c.fetch(ctx, region)
-	wait, margin := rereadInterval, latest.margin
-	if err != nil {
-		keys, wait = latest.keys, retryInterval
-	} else if keys.CanExpire {
-		life := time.Until(keys.Expires)
-		wait, margin = max(life/2, retryInterval), min(max(life/10, 0), time.Minute)
-	}
-	latest = &outcome{keys: keys, err: err, due: time.Now().Add(wait), margin: margin}
-	c.latest.Store(latest)
-	return latest
+	life := time.Until(k.Expires)
+	return renewal.Term{Due: max(life/2, retryInterval), Usable: life - min(life/10, time.Minute)}
 }
 
 // fetch starts from the files each time, and so passes by the SDK's own caches.

@@ -82,7 +82,7 @@ func TestASourceThatHangsHoldsNobodyLong(t *testing.T) {
 		s.after(0, "1", 1)
 		s.stuck.Store(true)
 		start := time.Now()
-		if s.after(30*time.Minute, "1", 2); time.Since(start) != 30*time.Minute+renewalWait {
+		if s.after(30*time.Minute, "1", 2); time.Since(start) != 30*time.Minute+2*time.Second {
 			t.Errorf("the old keys came after %v", time.Since(start))
 		}
 		time.Sleep(time.Hour)

@@ -79,19 +79,6 @@ func (u *Upstream) BindIAM(brokers []string) error {
 	return nil
 }
 
-// Inherit takes over the AWS credentials and Kerberos tickets that old holds, so that a reload asks for none.
-// It is for a loaded value that is not yet in use.
-func (u *Upstream) Inherit(old *Upstream) {
-	u.inheritTickets(old)
-	held := map[awsconfig.Identity]*awsconfig.Cache{}
-	for _, s := range old.iamLogins() {
-		held[s.AWS] = s.iam.keys
-	}
-	for _, s := range u.iamLogins() {
-		s.iam.keys = cmp.Or(held[s.AWS], s.iam.keys)
-	}
-}
-
 func (i *iam) isPrivate(address string) bool { return i.tls != nil || setting.IsLoopback(address) }
 
 // signing is all that goes into a signature.

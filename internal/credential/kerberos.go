@@ -77,23 +77,6 @@ func (k *Kerberos) profilePaths() []string {
 	return strings.Split(cmp.Or(os.Getenv("KRB5_CONFIG"), "/etc/krb5.conf"), ":")
 }
 
-// inheritTickets keeps the tickets of logins that a reload has not changed, so that it does not depend on the KDC.
-func (u *Upstream) inheritTickets(old *Upstream) {
-	held := map[string]*krb5.Tickets{}
-	for _, s := range old.SASLs() {
-		if s.Kerberos != nil {
-			held[s.Kerberos.Principal] = s.Kerberos.tickets
-		}
-	}
-	for _, s := range u.SASLs() {
-		if s.Kerberos != nil {
-			if tickets := held[s.Kerberos.Principal]; tickets != nil && tickets.CanReplace(s.Kerberos.tickets) {
-				s.Kerberos.tickets = tickets
-			}
-		}
-	}
-}
-
 // kerberosMechanism logs in with the settings that it returns, which it asks for at each login.
 type kerberosMechanism func() *Kerberos
 

@@ -106,7 +106,7 @@ func TestAReloadKeepsTicketsUnlessTheirKeysOrKDCsChange(t *testing.T) {
 		"the key": load(etypeID.AES128_CTS_HMAC_SHA1_96, "127.0.0.1:1"),
 		"the KDC": load(etypeID.AES256_CTS_HMAC_SHA1_96, "127.0.0.1:2"),
 	} {
-		next.inheritTickets(old)
+		next.Inherit(old)
 		if kept := next.Identity.SASL.Kerberos.tickets == old.Identity.SASL.Kerberos.tickets; kept != (change == "nothing") {
 			t.Errorf("when %s changed, keeping the tickets was %v", change, kept)
 		}

@@ -7,12 +7,12 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
 
+	"penstock/internal/renewal"
 	"penstock/internal/setting"
 )
 
@@ -30,7 +30,7 @@ type ClientCredentials struct {
 
 	grant  *clientcredentials.Config
 	client *http.Client
-	latest atomic.Pointer[oauth2.Token]
+	held   *renewal.Cache[struct{}, string]
 }
 
 func (c *ClientCredentials) load(read ReadFile) error {
@@ -50,25 +50,32 @@ func (c *ClientCredentials) load(read ReadFile) error {
 		return err
 	}
 	c.grant = &clientcredentials.Config{ClientID: c.ClientID, ClientSecret: string(c.ClientSecret), TokenURL: c.TokenURL, Scopes: c.Scopes}
+	c.held = new(renewal.Cache[struct{}, string])
 	c.client, err = NewIssuerClient(read, c.CA)
 	return err
 }
 
-// token takes no lock, so that a slow issuer holds nobody past their own
-// context. Connections that race fetch a token each.
+// token replaces one at half its life, since a broker's session ends with the token.
 func (c *ClientCredentials) token(ctx context.Context) (string, error) {
-	if token := c.latest.Load(); token.Valid() {
-		return token.AccessToken, nil
-	}
-	token, err := c.grant.Token(context.WithValue(ctx, oauth2.HTTPClient, c.client))
+	token, err := c.held.Get(ctx, struct{}{}, func(ctx context.Context) (string, renewal.Term, error) {
+		token, err := c.grant.Token(context.WithValue(ctx, oauth2.HTTPClient, c.client))
+		switch {
+		case err != nil:
+			return "", renewal.Term{}, withoutSecrets(err)
+		case token.Expiry.IsZero():
+			return token.AccessToken, renewal.Term{Due: unstatedLifetime, Usable: unstatedLifetime}, nil
+		}
+		return token.AccessToken, renewal.Lasting(time.Until(token.Expiry)), nil
+	})
 	if err != nil {
-		return "", fmt.Errorf("no token from client_credentials.token_url: %w", withoutSecrets(err))
+		return "", fmt.Errorf("no token from client_credentials.token_url: %w", err)
 	}
-	if token.Expiry.IsZero() {
-		token.Expiry = time.Now().Add(unstatedLifetime)
-	}
-	c.latest.Store(token)
-	return token.AccessToken, nil
+	return token, nil
+}
+
+// asksAs reports that both would be given the same token.
+func (c *ClientCredentials) asksAs(other *ClientCredentials) bool {
+	return c.TokenURL == other.TokenURL && c.ClientID == other.ClientID && c.ClientSecret == other.ClientSecret && slices.Equal(c.Scopes, other.Scopes)
 }
 
 // withoutSecrets drops the issuer's own words, which may repeat the request.

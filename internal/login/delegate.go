@@ -17,6 +17,7 @@ import (
 
 	"penstock/internal/backoff"
 	"penstock/internal/credential"
+	"penstock/internal/renewal"
 	"penstock/proxy"
 )
 
@@ -36,13 +37,14 @@ type token struct {
 }
 
 func (l *Logins) delegate(ctx context.Context, upstream *credential.Upstream, principal string) (proxy.Credentials, error) {
-	token, err := l.tokens.get(ctx, principal, func(ctx context.Context) (*token, time.Duration, error) {
-		return l.createToken(ctx, principal, &upstream.Login)
+	token, err := l.tokens.Get(ctx, principal, func(ctx context.Context) (*token, renewal.Term, error) {
+		made, life, err := l.createToken(ctx, principal, &upstream.Login)
+		return made, renewal.Lasting(life), err
 	})
 	if err != nil {
 		return proxy.Credentials{}, err
 	}
-	return proxy.Credentials{TLS: upstream.ForwardedTLS(), SASL: token, Rejected: func() { l.tokens.forget(principal, token) }}, nil
+	return proxy.Credentials{TLS: upstream.ForwardedTLS(), SASL: token, Rejected: func() { renewal.Forget(&l.tokens, principal, token) }}, nil
 }
 
 // Authenticate waits for the broker to know the token, since it would otherwise close a connection that logs in again.

@@ -9,7 +9,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,6 +17,7 @@ import (
 	"penstock/internal/credential"
 	"penstock/internal/kafka"
 	"penstock/internal/oidc"
+	"penstock/internal/renewal"
 	"penstock/internal/x500"
 	"penstock/proxy"
 )
@@ -28,16 +28,15 @@ type Logins struct {
 	cluster  *kafka.Client
 	verifier atomic.Pointer[oidc.Verifier] // nil without authentication.oidc
 
-	certificates cache[*tls.Certificate]
-	tokens       cache[*token]
+	certificates renewal.Cache[string, *tls.Certificate]
+	tokens       renewal.Cache[string, *token]
 	issued       prometheus.Counter
 }
 
 // New does no I/O. metrics may be nil.
 func New(current func() Settings, cluster *kafka.Client, metrics prometheus.Registerer) *Logins {
 	l := &Logins{current: current, cluster: cluster}
-	l.certificates.spawn, l.certificates.limit = cluster.Go, maxCached
-	l.tokens.spawn, l.tokens.limit = cluster.Go, maxCached
+	l.certificates.Spawn, l.tokens.Spawn = cluster.Go, cluster.Go
 	l.Reload()
 	l.issued = promauto.With(metrics).NewCounter(prometheus.CounterOpts{
 		Name: "penstock_login_credentials_issued_total", Help: "Certificates and delegation tokens made for clients.",
@@ -119,12 +118,6 @@ func (l *Logins) LogIn(ctx context.Context, client proxy.Identity) (credentials 
 	case credential.LoginPass:
 		return credentials, errors.New("upstream.login.mode is pass, so the proxy logs in for nobody")
 	}
-	credentials.Check = func() error {
-		now, err := l.current().account(client)
-		if err == nil && now != account {
-			err = fmt.Errorf("upstream.login now has other credentials for %s", client.Principal)
-		}
-		return err
-	}
+	credentials.Check = func() error { return l.current().stillGives(client, account) }
 	return credentials, err
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"penstock/internal/credential"
+	"penstock/internal/renewal"
 	"penstock/proxy"
 )
 
@@ -20,13 +21,13 @@ const clockSkew = 5 * time.Minute
 func (l *Logins) reissue(ctx context.Context, upstream *credential.Upstream, subject []byte) (proxy.Credentials, error) {
 	issuer := upstream.Login.Issuer.Certificate()
 	// The signature tells one issuer from another, so that a reload to a new one takes effect at once.
-	certificate, err := l.certificates.get(ctx, string(subject)+string(issuer.Leaf.Signature), func(context.Context) (*tls.Certificate, time.Duration, error) {
+	certificate, err := l.certificates.Get(ctx, string(subject)+string(issuer.Leaf.Signature), func(context.Context) (*tls.Certificate, renewal.Term, error) {
 		certificate, err := issueCertificate(issuer, subject, upstream.Login.Lifetime)
 		if err != nil {
-			return nil, 0, fmt.Errorf("upstream.login.issuer cannot sign: %w", err)
+			return nil, renewal.Term{}, fmt.Errorf("upstream.login.issuer cannot sign: %w", err)
 		}
 		l.issued.Inc()
-		return certificate, upstream.Login.Lifetime, nil
+		return certificate, renewal.Lasting(upstream.Login.Lifetime), nil
 	})
 	return proxy.Credentials{TLS: upstream.TLSWith(certificate)}, err
 }

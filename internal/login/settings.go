@@ -3,6 +3,7 @@ package login
 import (
 	"crypto/x509"
 	"encoding/asn1"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -45,19 +46,19 @@ type Settings struct {
 	Upstream       *credential.Upstream
 }
 
-// account names who a client is to be at the brokers, or refuses it. It does no I/O.
+// account names who a client is to be at the brokers, and by which mechanism, or refuses it. It does no I/O.
 func (s Settings) account(client proxy.Identity) (string, error) {
 	config := &s.Upstream.Login
 	switch {
 	case config.Mode == credential.LoginPass:
 		return "", nil
 	case config.Mode == credential.LoginShared:
-		return s.Upstream.UserFor(client.Principal).Account(), nil
+		return accountOf(s.Upstream.UserFor(client.Principal)), nil
 	case client.Principal == proxy.Anonymous || client.Principal == "User:":
 		return "", proxy.Refuse("the proxy does not log in for a client that has no name")
 	case config.Mode == credential.LoginMap:
 		if user := s.Upstream.UserFor(client.Principal); user != nil {
-			return user.Account(), nil
+			return accountOf(user), nil
 		}
 		return "", proxy.Refuse("%s has no entry in upstream.login.users", client.Principal)
 	case s.mayBeOwn(client):
@@ -66,6 +67,26 @@ func (s Settings) account(client proxy.Identity) (string, error) {
 		return "", proxy.Refuse("%s is not among upstream.login.principals", client.Principal)
 	}
 	return client.Principal, nil
+}
+
+// accountOf counts the mechanism, since a broker closes a connection that logs in again with another.
+func accountOf(user *credential.User) string {
+	if user.SASL == nil {
+		return user.Account()
+	}
+	return user.SASL.Mechanism + " " + user.Account()
+}
+
+// stillGives reports why a connection that logged in as account cannot go on under these settings.
+func (s Settings) stillGives(client proxy.Identity, account string) error {
+	now, err := s.account(client)
+	if err == nil && s.Upstream.Login.Mode == credential.LoginReissue { // where the rules name a token's holder too
+		now, err = s.Authentication.Principal(client.Chain[0].RawSubject)
+	}
+	if err == nil && now != account {
+		err = fmt.Errorf("the config now has another name or other credentials for %s", client.Principal)
+	}
+	return err
 }
 
 func refuseOwn(principal string) error {

@@ -7,10 +7,9 @@ package krb5
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"reflect"
-	"sync"
 	"time"
 
 	"github.com/jcmturner/gokrb5/v8/client"
@@ -19,18 +18,15 @@ import (
 	"github.com/jcmturner/gokrb5/v8/iana/nametype"
 	"github.com/jcmturner/gokrb5/v8/messages"
 	"github.com/jcmturner/gokrb5/v8/types"
-)
 
-// retryAfter is how long a failure stands, so that a crowd of connections is one attempt to the KDC.
-const retryAfter = 2 * time.Second
+	"penstock/internal/renewal"
+)
 
 // Tickets holds one account's tickets.
 type Tickets struct {
 	account Account
 	profile *Profile
-
-	mu   sync.Mutex
-	held map[service]*slot
+	held    renewal.Cache[service, messages.KDCRepFields]
 }
 
 // service is a principal of two parts, and the realm whose KDC is asked for it.
@@ -42,17 +38,9 @@ func (s service) principal() types.PrincipalName {
 	return types.PrincipalName{NameType: nametype.KRB_NT_PRINCIPAL, NameString: []string{s.name, s.instance}}
 }
 
-type slot struct {
-	reply       messages.KDCRepFields
-	usableUntil time.Time
-	askAt       time.Time     // when the KDC is next asked
-	asking      chan struct{} // closed at its answer; nil if it is not being asked
-	err         error         // of the last attempt
-}
-
 // NewTickets begins with no ticket.
 func NewTickets(account Account, profile *Profile) *Tickets {
-	return &Tickets{account: account, profile: profile, held: map[service]*slot{}}
+	return &Tickets{account: account, profile: profile}
 }
 
 // CanReplace reports that both would get their tickets with the same keys, from the same KDCs.
@@ -63,7 +51,7 @@ func (t *Tickets) CanReplace(other *Tickets) bool {
 // For gives a client that holds a ticket for name/host, and so will not turn to the KDC. It is for one login.
 func (t *Tickets) For(ctx context.Context, name, host string) (*client.Client, error) {
 	wanted := service{name, host, cmp.Or(t.profile.realmOf(host), t.account.Realm)}
-	reply, err := t.get(ctx, wanted, false)
+	reply, err := t.get(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -85,61 +73,27 @@ func (t *Tickets) For(ctx context.Context, name, host string) (*client.Client, e
 // granting names the ticket with which the KDC of a realm is asked for others.
 func (t *Tickets) granting(realm string) service { return service{"krbtgt", realm, t.account.Realm} }
 
-// get replaces a ticket from half its life on. Unless it must be fresh, the old one serves meanwhile,
-// so a KDC that is slow or down for a while holds up nobody.
-func (t *Tickets) get(ctx context.Context, wanted service, fresh bool) (messages.KDCRepFields, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	now := time.Now()
-	s := t.held[wanted]
-	if s == nil {
-		maps.DeleteFunc(t.held, func(_ service, s *slot) bool {
-			return s.asking == nil && now.After(s.askAt) && now.After(s.usableUntil)
-		})
-		s = &slot{}
-		t.held[wanted] = s
-	}
-	if s.asking == nil && !now.Before(s.askAt) {
-		s.asking = make(chan struct{})
-		go t.replace(context.WithoutCancel(ctx), wanted, s)
-	}
-	if answered := s.asking; answered != nil && (fresh || now.After(s.usableUntil)) {
-		t.mu.Unlock()
-		select {
-		case <-answered:
-			t.mu.Lock()
-		case <-ctx.Done():
-			t.mu.Lock()
-			return messages.KDCRepFields{}, fmt.Errorf("the KDC has not answered with a Kerberos ticket for %s: %w", wanted, context.Cause(ctx))
-		}
-	}
-	if s.err != nil && time.Now().After(s.usableUntil) {
-		return messages.KDCRepFields{}, s.err
-	}
-	return s.reply, nil
-}
-
-// replace ends by itself, since gokrb5 gives each KDC 5 s to accept and 5 s to answer.
-func (t *Tickets) replace(ctx context.Context, wanted service, s *slot) {
-	began := time.Now()
-	reply, err := t.ask(ctx, wanted)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	close(s.asking)
-	s.asking, s.err, s.askAt = nil, err, time.Now().Add(retryAfter)
-	if err == nil {
+// get replaces a ticket from half its life on. A call to the KDC takes no context, but
+// ends by itself, since gokrb5 gives each KDC 5 s to accept and 5 s to answer.
+func (t *Tickets) get(ctx context.Context, wanted service) (messages.KDCRepFields, error) {
+	reply, err := t.held.Get(ctx, wanted, func(ctx context.Context) (messages.KDCRepFields, renewal.Term, error) {
+		reply, err := t.ask(ctx, wanted)
 		// Only the length is taken from the KDC's clock, which may differ from this one.
 		times := reply.DecryptedEncPart
 		life := min(times.EndTime.Sub(times.AuthTime), times.EndTime.Sub(times.StartTime))
-		s.reply, s.askAt, s.usableUntil = reply, began.Add(life/2), began.Add(life-life/10)
+		return reply, renewal.Term{Due: life / 2, Usable: life - life/10}, err
+	})
+	if err != nil && errors.Is(err, ctx.Err()) {
+		err = fmt.Errorf("the KDC has not answered with a Kerberos ticket for %s: %w", wanted, err)
 	}
+	return reply, err
 }
 
 func (t *Tickets) ask(ctx context.Context, wanted service) (reply messages.KDCRepFields, err error) {
 	first := wanted == t.granting(t.account.Realm)
 	var granting messages.KDCRepFields
 	if !first {
-		if granting, err = t.get(ctx, t.granting(wanted.realm), true); err != nil {
+		if granting, err = t.get(ctx, t.granting(wanted.realm)); err != nil {
 			return reply, err
 		}
 	}

@@ -1,4 +1,4 @@
-package login
+package renewal
 
 import (
 	"context"
@@ -13,7 +13,7 @@ import (
 
 // counter issues 1, 2, 3 and so on, each for an hour, after a delay.
 type counter struct {
-	cache[int]
+	Cache[string, int]
 	calls atomic.Int64
 	delay time.Duration
 	err   error
@@ -22,19 +22,19 @@ type counter struct {
 func newCounter(t *testing.T) *counter {
 	c := &counter{delay: time.Second}
 	var running sync.WaitGroup
-	c.spawn, c.limit = func(work func(context.Context)) { running.Go(func() { work(t.Context()) }) }, 100
+	c.Spawn, c.limit = func(work func(context.Context)) { running.Go(func() { work(t.Context()) }) }, 100
 	t.Cleanup(running.Wait)
 	return c
 }
 
 func (c *counter) next(ctx context.Context, key string) (int, error) {
-	return c.get(ctx, key, func(ctx context.Context) (int, time.Duration, error) {
+	return c.Get(ctx, key, func(ctx context.Context) (int, Term, error) {
 		n := int(c.calls.Add(1))
 		select {
 		case <-time.After(c.delay):
-			return n, time.Hour, c.err
+			return n, Lasting(time.Hour), c.err
 		case <-ctx.Done():
-			return 0, 0, ctx.Err()
+			return 0, Term{}, ctx.Err()
 		}
 	})
 }
@@ -84,8 +84,9 @@ func TestTheOldCredentialServesWhileNoNewOneCanBeHad(t *testing.T) {
 		c.delay = time.Hour
 		began := time.Now()
 		c.expect(t, 1)
+		c.expect(t, 1)
 		if waited := time.Since(began); waited > renewalWait {
-			t.Errorf("a login waited %v", waited)
+			t.Errorf("two logins waited %v", waited)
 		}
 		pass(6 * time.Minute)
 		c.delay, c.err = 0, errors.New("down")
@@ -104,13 +105,13 @@ func TestARejectedCredentialIsReplacedUnlessItIsNew(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCounter(t)
 		c.expect(t, 1)
-		c.forget("ann", 1)
+		Forget(&c.Cache, "ann", 1)
 		c.expect(t, 1)
 		pass(time.Minute)
-		c.forget("ann", 1)
+		Forget(&c.Cache, "ann", 1)
 		c.expect(t, 2)
 		pass(time.Minute)
-		c.forget("ann", 1)
+		Forget(&c.Cache, "ann", 1)
 		c.expect(t, 2)
 	})
 }
