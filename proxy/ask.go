@@ -56,10 +56,11 @@ func (c *Conn) sendAsks() {
 	if c.requests.remaining > 0 && !c.requests.dropping || c.auth.underway {
 		return
 	}
-	asks, held := c.asks, len(c.asks) > 0 && c.login != nil && c.login.holds()
+	asks := c.asks
 	c.asks = nil
 	for _, a := range asks {
-		if held && !a.renewal {
+		inSession := c.login != nil && !a.renewal
+		if inSession && c.login.holds() {
 			c.asks = append(c.asks, a)
 			continue
 		}
@@ -68,6 +69,9 @@ func (c *Conn) sendAsks() {
 		e.correlationID, e.expectsReply = ownCorrelationID, true
 		c.requests.out.Write(encodeRequest(a.request, a.clientID))
 		c.awaiting.push(e)
+		if inSession {
+			c.login.sent(e)
+		}
 	}
 }
 

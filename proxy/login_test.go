@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -355,6 +356,48 @@ func TestNoRequestQueuesAtTheBrokerBehindOneThatMayOutlastTheSession(t *testing.
 	broker.expect(heartbeat(2, "g"))
 }
 
+func TestNoRequestQueuesBehindASlowOneOfTheProxysOwn(t *testing.T) {
+	own := &kmsg.JoinGroupRequest{Version: 5}
+	var once sync.Once
+	s := newLoginStage(t, false, on(kmsg.Produce, Whole, func(c *Conn, _ *Request) Verdict {
+		once.Do(func() { c.Ask(own, func(kmsg.Response) {}) })
+		return Forward
+	}))
+	client, broker := s.loggedIn(5 * time.Minute)
+	client.send(produce(1, 1, 10))
+	broker.expect(ownRequest(own))
+	s.age(5 * time.Minute)
+	broker.send(replyFrame(ownCorrelationID, own.ResponseKind()))
+	broker.expectHandshake()
+	broker.finishLogin(Anonymous, 0, time.Hour)
+	broker.expect(produce(1, 1, 10))
+}
+
+func TestASecondLoginIsNotTimedWhileItsAnswerIsBehindASlowReply(t *testing.T) {
+	s := newLoginStage(t, true)
+	client, broker := s.withToken("ann")
+	join := &kmsg.JoinGroupRequest{Version: 5}
+	client.send(requestFrame(1, join), handshake(1, bearerMechanism))
+	broker.expect(requestFrame(1, join))
+	s.awaitLogin("the handshake has come", func(g *login) bool { return g.handshaken })
+	outwait := func() {
+		s.forEachLink(func(l *link) { l.sweep(s.config.Limits.AuthTimeout, &s.config.Limits, false) })
+		s.age(0)
+	}
+	outwait()
+	broker.send(replyFrame(1, join.ResponseKind()))
+	client.expect(replyFrame(1, join.ResponseKind()))
+	receive[*kmsg.SASLHandshakeResponse](client, &kmsg.SASLHandshakeRequest{Version: 1})
+	client.send(bearer("ann"))
+	if reply := client.authentication(); reply.ErrorCode != 0 {
+		t.Fatalf("the second login got %+v", reply)
+	}
+	client.send(handshake(1, bearerMechanism))
+	receive[*kmsg.SASLHandshakeResponse](client, &kmsg.SASLHandshakeRequest{Version: 1})
+	outwait()
+	client.expectEnd()
+}
+
 func TestARenewalIsPreparedAfreshIfASlowRequestGotAheadOfIt(t *testing.T) {
 	s := newLoginStage(t, false)
 	client, broker := s.loggedIn(time.Hour)
@@ -417,7 +460,7 @@ func TestReauthorizeEndsOnlyAConnectionThatIsNowRefusedAndAfterItsReplies(t *tes
 
 func TestATokenThatPassesThroughIsCheckedFirst(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, false, Config{Authentication: Authentication{Token: nameInToken}})
+	s := newStage(t, false, Config{Authentication: Authentication{Token: nameInToken}, Interceptors: []Interceptor{identifying()}})
 	offer := func(token string) (client, broker peer) {
 		client = s.connect()
 		client.send(handshake(1, bearerMechanism), bearer(token))
@@ -427,9 +470,14 @@ func TestATokenThatPassesThroughIsCheckedFirst(t *testing.T) {
 		client.expect(handshakeReply(1, 0))
 		return client, broker
 	}
-	_, broker := offer("ann")
+	client, broker := offer("ann")
 	broker.expect(bearer("ann"))
-	client, broker := offer("forged")
+	broker.send(replyFrame(2, &kmsg.SASLAuthenticateResponse{Version: 1}))
+	client.authentication()
+	if principal, _ := client.whoAmI(); principal != "User:ann" {
+		t.Errorf("the principal is %s, and not the one that the check gave", principal)
+	}
+	client, broker = offer("forged")
 	client.expectRefusal("the signature is wrong")
 	broker.expectEnd()
 

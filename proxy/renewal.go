@@ -81,11 +81,15 @@ func (g *login) forward(e *exchange) Verdict {
 	if g.holds() {
 		return Park
 	}
+	g.sent(e)
+	return Forward
+}
+
+func (g *login) sent(e *exchange) {
 	waits := e.key == kmsg.Fetch || e.key == kmsg.ShareFetch || e.key == kmsg.JoinGroup || e.key == kmsg.SyncGroup
 	if waits || e.expectsReply && g.ends != 0 && g.ends-g.link.conn.shared.now < longestBacklog {
 		g.slow = e
 	}
-	return Forward
 }
 
 func (g *login) answered(e *exchange) {

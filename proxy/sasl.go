@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -23,6 +24,7 @@ type authentication struct {
 	required    func() bool // Config.RequireSASL, if it binds this client
 	certificate *Identity   // from the client's certificate, if it has one
 	tokens      *tokenCheck // set if the proxy checks this client's OAuth tokens
+	tokenHolder string      // by that check, until the broker has answered
 
 	underway       bool // from a handshake to the end of its exchange
 	awaitingBroker bool // the next frame's meaning depends on a reply
@@ -80,6 +82,7 @@ func (c *Conn) noteResponse(message []byte) Verdict {
 		if verdict := a.tokens.check(message); verdict != Forward {
 			return verdict
 		}
+		a.tokenHolder = a.tokens.holder.Principal
 		a.tokens.accept()
 	}
 	a.dialogue.ClientSent(message)
@@ -99,11 +102,11 @@ func (c *Conn) concludeAuthentication() {
 	a := &c.auth
 	if a.dialogue != nil {
 		if principal, accepted := a.dialogue.Principal(); accepted && !a.askingName {
-			a.principal.Store(&principal)
+			a.principal.Store(new(cmp.Or(a.tokenHolder, principal)))
 			a.accepted, a.unnamed = true, a.dialogue.IsKerberos()
 		}
 	}
-	a.dialogue, a.underway, a.awaitingBroker, a.bareTokens = nil, false, false, false
+	a.dialogue, a.tokenHolder, a.underway, a.awaitingBroker, a.bareTokens = nil, "", false, false, false
 	c.sendAsks()
 }
 

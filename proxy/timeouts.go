@@ -46,7 +46,9 @@ func (l *link) sweep(elapsed time.Duration, limits *Limits, saslRequired bool) {
 		c.login.allowForPause()
 		unproven = c.login.identity == nil || c.login.handshaken
 	}
-	t.authenticating = runIf((unproven || c.auth.underway) && !c.auth.mayBeOver(), t.authenticating, elapsed)
+	// The answer that a second login waits for may be behind a JoinGroup's.
+	excused := c.auth.mayBeOver() || c.auth.accepted && c.owesReplies()
+	t.authenticating = runIf((unproven || c.auth.underway) && !excused, t.authenticating, elapsed)
 
 	switch {
 	case c.reason != reasonNone:
