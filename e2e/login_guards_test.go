@@ -304,3 +304,22 @@ func TestRemovingAPrincipalEndsItsConnectionsAndNoOthers(t *testing.T) {
 		r.expectStored(topic, "before", "before", "before", "after")
 	})
 }
+
+func TestAReloadEndsAConnectionWhoseLoginItHasChanged(t *testing.T) {
+	eachMode(t, []loginMode{reissue, mapSCRAM}, func(t *testing.T, r *loginRig) {
+		ann, bob, topic := r.trusted("ann", byToken), r.trusted("bob", byToken), r.topicOnFirst("events")
+		r.start()
+		staying, ending := r.wire(ann.proxied), r.wire(bob.proxied)
+		if r.mode == "map" { // the same user, by another mechanism
+			r.config.Login["users"].([]harness.Section)[1]["sasl"] = harness.Section{"mechanism": bearer, "token": client.UnsecuredToken(bob.user)}
+		} else {
+			r.config.Authentication["principal_rules"] = []string{"RULE:^CN=(bob.*)$/$1/", "DEFAULT"}
+		}
+		r.reload()
+		_, err := ending.Receive(new(kmsg.ProduceResponse))
+		expectEnded(t, "the idle connection", err)
+		harness.Must(t, writeOn(staying, topic, "ann"))
+		harness.Must(t, writeOn(r.wire(bob.proxied), topic, "bob"))
+		r.expectStored(topic, "ann", "bob")
+	})
+}

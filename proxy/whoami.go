@@ -1,8 +1,9 @@
 package proxy
 
 import (
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/whoami"
 )
 
 // awaitName holds the first request of a client that has logged in with Kerberos, whose ticket the proxy
@@ -16,12 +17,9 @@ func (c *Conn) awaitName() Verdict {
 	return Park
 }
 
-// askName asks for a delegation token with a renewer that is no user. Kafka refuses that, whatever the client's
-// rights and even with tokens off, and its refusal names the would-be owner, after sasl.kerberos.principal.to.local.rules.
 func (c *Conn) askName(versions kmsg.Response) {
-	request := &kmsg.CreateDelegationTokenRequest{
-		Version: 1, MaxLifetimeMillis: 1, Renewers: []kmsg.CreateDelegationTokenRequestRenewer{{PrincipalType: "Nobody", PrincipalName: ownClientID}},
-	}
+	request := whoami.Request()
+	request.Version = 1
 	for _, api := range versions.(*kmsg.ApiVersionsResponse).ApiKeys {
 		if api.ApiKey == request.Key() && api.MinVersion <= request.Version && request.Version <= api.MaxVersion {
 			c.Ask(request, c.noteName)
@@ -33,8 +31,7 @@ func (c *Conn) askName(versions kmsg.Response) {
 
 func (c *Conn) noteName(reply kmsg.Response) {
 	c.auth.unnamed = false
-	// Other refusals may come from a stage that names everybody ANONYMOUS.
-	if refusal := reply.(*kmsg.CreateDelegationTokenResponse); refusal.ErrorCode == kerr.InvalidPrincipalType.Code && refusal.PrincipalName != "" {
-		c.auth.principal.Store(new(refusal.PrincipalType + ":" + refusal.PrincipalName))
+	if principal := whoami.Principal(reply.(*kmsg.CreateDelegationTokenResponse)); principal != "" {
+		c.auth.principal.Store(&principal)
 	}
 }

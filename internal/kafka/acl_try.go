@@ -10,6 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/whoami"
 )
 
 // madeUpName stands for the names that a prefix or a wildcard covers.
@@ -147,7 +149,7 @@ func (c *Client) tryTransactionalID(ctx context.Context, id string, operation km
 }
 
 func (c *Client) tryCreateToken(ctx context.Context, owner string) error {
-	request := refusedTokenRequest()
+	request := whoami.Request() // which is refused only after the right has been checked
 	request.OwnerPrincipalType, request.OwnerPrincipalName = new("User"), &owner
 	switch reply, err := request.RequestWith(ctx, c.kafka); {
 	case err != nil:
@@ -160,20 +162,11 @@ func (c *Client) tryCreateToken(ctx context.Context, owner string) error {
 	return errors.ErrUnsupported
 }
 
-// refusedTokenRequest asks for a delegation token with a renewer that is no user. Kafka refuses that,
-// but only after it has checked the right. A broker that took it would make a token that has expired.
-func refusedTokenRequest() *kmsg.CreateDelegationTokenRequest {
-	return &kmsg.CreateDelegationTokenRequest{
-		MaxLifetimeMillis: 1, Renewers: []kmsg.CreateDelegationTokenRequestRenewer{{PrincipalType: "Nobody", PrincipalName: madeUpName}},
-	}
-}
-
-// Principal asks a broker whom it takes the sender for, as in "User:ann". That takes no right, and delegation tokens
-// need not be enabled: every refusal of one names its owner. It is empty if the broker does not say.
+// Principal asks a broker whom it takes the sender for, as in "User:ann". It is empty if the broker does not say.
 func Principal(ctx context.Context, sender kmsg.Requestor) string {
-	reply, err := refusedTokenRequest().RequestWith(ctx, sender)
-	if err != nil || reply.PrincipalName == "" {
+	reply, err := whoami.Request().RequestWith(ctx, sender)
+	if err != nil {
 		return ""
 	}
-	return reply.PrincipalType + ":" + reply.PrincipalName
+	return whoami.Principal(reply)
 }

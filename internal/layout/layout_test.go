@@ -35,7 +35,7 @@ func layerOf(folder string) int {
 		layer   int
 	}{
 		{"wire", wire},
-		{"internal/(backoff|headers|probe|setting|wake|x500)", leaves},
+		{"internal/(backoff|headers|probe|setting|wake|whoami|x500)", leaves},
 		{"internal/kafka", ownClient},
 		{"proxy", proxy},
 		{"internal|feature/(api|cli)", shared},
