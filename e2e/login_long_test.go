@@ -69,7 +69,7 @@ func TestClientsOutliveABrokersRestartUnderDelegate(t *testing.T) {
 	broker := cluster.Nodes()[0]
 	harness.Must(t, broker.Stop())
 	for _, p := range []person{people[byToken], newcomer} { // One has a delegation token, and one needs it made.
-		err := r.logIn(r.DialWith(p.proxied, r.proxy.BrokerAddr(1)), p.proxied.SASL)
+		err := r.logIn(r.DialWith(p.proxied, r.proxy.Addr), p.proxied.SASL)
 		if _, answered := errors.AsType[*kerr.Error](err); err == nil || answered {
 			t.Errorf("while the broker is down, %s gets %v", p.principal, err)
 		}

@@ -113,8 +113,9 @@ func outliveSessions(t *testing.T, r *loginRig, how proof, c client.Client) {
 		t.Errorf("%v connections were closed, and not by their clients", closed)
 	}
 	renewed := r.proxy.Metric("penstock_login_renewals_total", `result="ok"`)
-	if sasl := r.mode == "delegate" || r.mechanism != ""; sasl && renewed < 3 || renewed != r.proxy.Metric("penstock_login_renewals_total") {
-		t.Errorf("%v of %v renewals worked", renewed, r.proxy.Metric("penstock_login_renewals_total"))
+	failed := r.proxy.Metric("penstock_login_renewals_total", `result="failed"`) + r.proxy.Metric("penstock_login_renewals_total", `result="refused"`)
+	if sasl := r.mode == "delegate" || r.mechanism != ""; sasl && renewed < 3 || failed > 0 {
+		t.Errorf("%v renewals worked, and %v did not", renewed, failed)
 	}
 	if r.mode == "delegate" && r.config.Login["lifetime"] != nil {
 		if made := r.proxy.Metric("penstock_login_credentials_issued_total"); made < 2*4 {

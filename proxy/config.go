@@ -81,7 +81,7 @@ type Limits struct {
 	// MaxBufferedBytes bounds the buffers of all connections: 512 MiB, or four
 	// of the largest frames if that is more. Past it, the largest holders are closed.
 	MaxBufferedBytes int64 `yaml:"max_buffered_bytes"`
-	// AuthTimeout bounds the PROXY header and TLS, and then SASL: 30 seconds.
+	// AuthTimeout bounds the PROXY header and TLS, then SASL, and TLS and a login at the broker: 30 seconds each.
 	AuthTimeout time.Duration `yaml:"auth_timeout"`
 	// FrameTimeout bounds the time that a client takes to send one request: a minute.
 	FrameTimeout time.Duration `yaml:"frame_timeout"`

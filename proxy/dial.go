@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 
 	"penstock/proxy/internal/brokers"
 	"penstock/proxy/internal/socket"
@@ -16,8 +17,11 @@ func (s *Server) dial(l *link) {
 	if own := l.conn.local; own != nil && own.UpstreamTLS != nil {
 		secure = own.UpstreamTLS
 	}
+	ctx, cancel := context.WithTimeout(s.running, s.config.Limits.AuthTimeout)
+	l.endDial = cancel
 	s.withTargets(l, func(addresses []string) {
-		if conn, err := socket.DialAny(s.running, addresses, secure); err != nil {
+		defer cancel()
+		if conn, err := socket.DialAny(ctx, addresses, secure); err != nil {
 			s.dialFailed(l, err)
 		} else {
 			s.handOver(l, conn, func() {})
@@ -33,6 +37,7 @@ func (s *Server) withTargets(l *link, work func(addresses []string)) {
 	case addresses == nil: // with no brokerCheck, nothing would notice that another broker had answered
 		l.loseBroker(reasonWrongBroker, fmt.Errorf("broker %d has lost its address since the client connected", l.conn.node))
 	default:
+		l.targets = addresses
 		s.dialling.Go(func() { work(addresses) })
 	}
 }
@@ -56,6 +61,7 @@ func (s *Server) handOver(l *link, conn *socket.Conn, attached func()) {
 		if l.closed {
 			detached.Close()
 		} else if l.conn.upstream = conn.Dialled; l.loop.attach(l, &l.broker, detached) {
+			l.endDial, l.targets = nil, nil
 			l.loop.tick()
 			attached()
 			l.pump()
@@ -64,6 +70,7 @@ func (s *Server) handOver(l *link, conn *socket.Conn, attached func()) {
 }
 
 func (l *link) loseBroker(reason closeReason, err error) {
+	l.targets = nil
 	if socket.OutOfDescriptors(err) {
 		reason = reasonNoDescriptors
 	}
@@ -74,7 +81,8 @@ func (l *link) loseBroker(reason closeReason, err error) {
 // leaveBroker ends the connections that depend on a silent broker. An idle one stays, since it may hold a lease.
 func (s *Server) leaveBroker(address string) {
 	s.forEachLink(func(k *link) {
-		if c := k.conn; c.upstream == address && (c.owesReplies() || c.sentWithoutAcks || !c.requests.out.Empty()) {
+		c, stillDialling := k.conn, slices.Equal(k.targets, []string{address})
+		if stillDialling || c.upstream == address && (c.owesReplies() || c.sentWithoutAcks || !c.requests.out.Empty()) {
 			k.loseBroker(reasonBrokerUnreachable, brokers.ErrSilent)
 			k.pump()
 		}

@@ -17,6 +17,8 @@ type link struct {
 	conn           *Conn
 	client, broker socket.Socket
 	dialling       bool
+	endDial        func()   // may be nil
+	targets        []string // of a dial that is under way
 	closed         bool
 
 	progressed bool // since the last sweep
@@ -188,6 +190,9 @@ func (l *link) close(reset bool) {
 		return
 	}
 	l.closed = true
+	if l.endDial != nil {
+		l.endDial()
+	}
 	l.loop.forget(l)
 	l.client.Close(reset)
 	l.broker.Close(false)

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -20,7 +21,7 @@ type freezer struct {
 	address string
 	frozen  atomic.Bool
 
-	ended atomic.Int64 // connections
+	held, ended atomic.Int64 // connections
 }
 
 func startFreezer(t *testing.T, broker string) *freezer {
@@ -34,6 +35,7 @@ func startFreezer(t *testing.T, broker string) *freezer {
 				defer f.ended.Add(1)
 				defer conn.Close()
 				if f.frozen.Load() {
+					f.held.Add(1)
 					_, _ = io.Copy(io.Discard, conn)
 				} else if far, err := new(net.Dialer).DialContext(t.Context(), "tcp", broker); err == nil {
 					defer far.Close()
@@ -59,16 +61,20 @@ type droppable struct {
 	dropped atomic.Bool
 }
 
-func startDroppable(t *testing.T) *droppable {
+func startDroppable(t *testing.T, secure *tls.Config) *droppable {
 	t.Parallel()
-	seed, d := startPuppet(t, nil), &droppable{broker: startPuppet(t, nil)}
+	seed, d := startPuppet(t, secure), &droppable{broker: startPuppet(t, secure)}
 	d.freezer = startFreezer(t, d.broker.address)
-	d.testServer = startServer(t, Config{Upstream: []string{seed.address}, Discover: func(context.Context) (map[int32]string, error) {
+	config := Config{Upstream: []string{seed.address}, Discover: func(context.Context) (map[int32]string, error) {
 		if d.dropped.Load() {
 			return map[int32]string{0: seed.address}, nil
 		}
 		return map[int32]string{0: seed.address, 1: d.address}, nil
-	}})
+	}}
+	if secure != nil {
+		config.UpstreamTLS = func() *tls.Config { return secure }
+	}
+	d.testServer = startServer(t, config)
 	port, err := d.brokers.Learn(1, d.address)
 	must(t, err)
 	d.front = net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
@@ -90,7 +96,7 @@ func (d *droppable) drop() {
 }
 
 func TestABrokerThatIsDroppedAndSilentLooksDeadUntilItAnswers(t *testing.T) {
-	d := startDroppable(t)
+	d := startDroppable(t, nil)
 	waiting, _ := d.awaitingReply(t)
 	idle, idleBroker := d.awaitingReply(t)
 	idleBroker.send(heartbeatReply(1, 0))
@@ -113,8 +119,21 @@ func TestABrokerThatIsDroppedAndSilentLooksDeadUntilItAnswers(t *testing.T) {
 	d.awaitingReply(t)
 }
 
+func TestAClientDoesNotWaitOutAHandshakeWithABrokerThatIsDroppedAndSilent(t *testing.T) {
+	d := startDroppable(t, selfSigned(t, "broker"))
+	d.frozen.Store(true)
+	client := connect(t, d.front)
+	client.send(heartbeat(1, "g"))
+	eventually(t, "the handshake to begin", func() bool { return d.held.Load() > 0 })
+	d.drop()
+	if _, err := client.readFrame(); err == nil || !socket.IsHangUp(err) {
+		t.Fatalf("the client got %v", err)
+	}
+	d.expectClose(t, reasonBrokerUnreachable, brokers.ErrSilent.Error())
+}
+
 func TestABrokerThatIsMissingFromAListButAnswersKeepsItsClients(t *testing.T) {
-	d := startDroppable(t)
+	d := startDroppable(t, nil)
 	client, broker := d.awaitingReply(t)
 	before := d.ended.Load()
 	d.drop()

@@ -61,11 +61,15 @@ func DialAny(ctx context.Context, addresses []string, secure func() *tls.Config)
 	return winner, nil
 }
 
-// Dial connects to a broker, with TLS if secure is set.
+// Dial connects to a broker, with TLS if secure is set. If ctx has a deadline, the handshake may take until then.
+// A broker that a crowd has turned to is slow over each, and one that is given up is work wasted.
 func Dial(ctx context.Context, address string, secure func() *tls.Config) (*Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	conn, err := (&net.Dialer{KeepAliveConfig: keepAlive()}).DialContext(ctx, "tcp", address)
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, dialTimeout)
+		defer cancel()
+	}
+	conn, err := (&net.Dialer{Timeout: dialTimeout, KeepAliveConfig: keepAlive()}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
