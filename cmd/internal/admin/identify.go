@@ -59,10 +59,13 @@ func (s *Server) credentialOf(c *call) (none sessions.Credential, _ error) {
 		if !ok {
 			return none, api.Refuse(http.StatusUnauthorized, "'Authorization: Basic' takes USER:PASSWORD in base64")
 		} else if !c.private() {
-			return none, api.Refuse(http.StatusUnauthorized, "a password is not taken over plain HTTP from another machine; set admin.tls, and use https")
+			return none, errNotPrivate("a password")
 		}
 		return sessions.Credential{Kind: sessions.Password, User: user, Secret: setting.Secret(password), Chain: chain}, nil
 	case strings.EqualFold(scheme, "Bearer") && sessions.IsJWT(presented):
+		if !c.private() {
+			return none, errNotPrivate("an OIDC token")
+		}
 		return sessions.Credential{Kind: sessions.Token, Secret: setting.Secret(presented), Chain: chain}, nil
 	case c.authorization != "" || c.ticket != "" || len(chain) == 0:
 	case !slices.Contains(s.deps.Kafka.Accepts(), sessions.Certificate): // it only let the caller connect
@@ -77,6 +80,10 @@ func (s *Server) credentialOf(c *call) (none sessions.Credential, _ error) {
 // private reports that nobody on a network has seen the request.
 func (c *call) private() bool { return c.Request.TLS != nil || c.Address().Addr().IsLoopback() }
 
+func errNotPrivate(secret string) error {
+	return api.Refuse(http.StatusUnauthorized, "%s is not taken over plain HTTP from another machine; set admin.tls, and use https", secret)
+}
+
 // offerWays has a 401 say what the caller could present.
 func (s *Server) offerWays(config *Config, c *call, err error) error {
 	refusal := *api.AsProblem(err) // others may share it
@@ -88,7 +95,7 @@ func (s *Server) offerWays(config *Config, c *call, err error) error {
 	}
 	var ways []string
 	for _, kind := range s.deps.Kafka.Accepts() {
-		if kind != sessions.Password || c.private() {
+		if c.private() {
 			refusal.Accepts = append(refusal.Accepts, string(kind))
 			ways = append(ways, map[sessions.Kind]string{
 				sessions.Password: "a user name and password", sessions.Token: "an OIDC token", sessions.Certificate: "a client certificate",

@@ -27,6 +27,7 @@ import (
 // kafkaServer logs callers in to an embedded broker.
 type kafkaServer struct {
 	*testServer
+	broker              atomic.Pointer[kfake.Cluster]
 	dials               atomic.Int32
 	down, hasAuthorizer atomic.Bool
 }
@@ -34,13 +35,14 @@ type kafkaServer struct {
 func startKafkaServer(t *testing.T, fake *kfake.Cluster, config Config) *kafkaServer {
 	s := &kafkaServer{testServer: startTestServer(t, config)}
 	s.hasAuthorizer.Store(true)
+	s.broker.Store(fake)
 	s.deps.Kafka = sessions.New(sessions.Deps{
 		Logger: s.deps.Logger, Config: func() sessions.Config { return s.config.Load().KafkaCallers },
 		Accepts:  func() []sessions.Kind { return []sessions.Kind{sessions.Password, sessions.Token} },
 		Identify: func(context.Context, sessions.Credential) (*proxy.Identity, error) { return nil, nil },
 		Dial: func(string, proxy.LocalClient) (net.Conn, error) {
 			s.dials.Add(1)
-			return new(net.Dialer).DialContext(t.Context(), "tcp", fake.ListenAddrs()[0])
+			return new(net.Dialer).DialContext(t.Context(), "tcp", s.broker.Load().ListenAddrs()[0])
 		},
 		TopicOperations: func(ctx context.Context, client kmsg.Requestor, topics []string) (map[string]int32, error) {
 			if s.down.Load() {
@@ -116,6 +118,22 @@ func TestFailedLoginsAreLimitedAndSpareThoseWhoAreIn(t *testing.T) {
 	}
 }
 
+func TestAChangedPasswordIsRefusedWhenTheBrokerHangsUpOnItTwice(t *testing.T) {
+	s := startSecuredServer(t, Config{})
+	route, limited := s.with(topicRoute(api.Read)), basic("limited", "secret")
+	// The embedded broker refuses by hanging up.
+	before, after := s.broker.Load(), testkit.Kafka(t, kfake.NumBrokers(1), kfake.EnableSASL(), kfake.Superuser("PLAIN", "limited", "changed"))
+	s.down.Store(true) // a question that fails has the next call log in again
+	for range 2 {
+		s.broker.Store(before)
+		s.expect(200, "expires", "POST /v1/tickets", "", limited...)
+		route.expect(503, "cannot be checked just now", "GET /theirs", "", limited...)
+		s.broker.Store(after)
+		s.expect(503, "cannot be checked just now", "POST /v1/tickets", "", limited...)
+	}
+	s.expect(401, "refused this user name and password", "POST /v1/tickets", "", limited...)
+}
+
 func TestSomeCredentialsNeverReachABroker(t *testing.T) {
 	s := startSecuredServer(t, Config{})
 	header, _ := s.expect(401, `"accepts":["token","password","oidc"]`, "GET /v1/whoami", "")
@@ -127,11 +145,13 @@ func TestSomeCredentialsNeverReachABroker(t *testing.T) {
 	s.expect(401, "in base64", "GET /v1/whoami", "", "Authorization", "Basic limited:secret")
 	s.expect(401, "control character", "GET /v1/whoami", "", basic("admin\x00limited", "secret")...)
 
-	afar, answer := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/theirs", nil), httptest.NewRecorder()
-	afar.SetBasicAuth("limited", "secret")
-	s.handler(topicRoute(api.Read))(answer, afar)
-	if body := answer.Body.String(); !strings.Contains(body, "not taken over plain HTTP") || !strings.Contains(body, `"accepts":["token","oidc"]`) {
-		t.Errorf("a password from %s got %s", afar.RemoteAddr, body)
+	for _, authorization := range []string{basic("limited", "secret")[1], "Bearer eyJhbGciOiJub25lIn0.e30."} {
+		afar, answer := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/theirs", nil), httptest.NewRecorder()
+		afar.Header.Set("Authorization", authorization)
+		s.handler(topicRoute(api.Read))(answer, afar)
+		if body := answer.Body.String(); !strings.Contains(body, "not taken over plain HTTP") || !strings.Contains(body, `"accepts":["token"]`) {
+			t.Errorf("%s from %s got %s", authorization, afar.RemoteAddr, body)
+		}
 	}
 
 	off := *s.config.Load()

@@ -41,6 +41,9 @@ const (
 // ErrNoSASL marks the refusal of brokers that take no SASL login at all.
 var ErrNoSASL = errors.New("the brokers' listener takes no SASL login")
 
+// errHungUp may be a refusal, or a broker that is restarting.
+var errHungUp = errors.New("a broker hung up during the login")
+
 // Login is one caller's credential, and is an api.Login. It is never changed.
 type Login struct {
 	pool       *Pool
@@ -151,7 +154,8 @@ func (l *Login) mechanisms(before *Login) []string {
 }
 
 // open gives a client that a broker has accepted, and the Login with the mechanism that did it.
-func (l *Login) open(ctx context.Context, before *Login) (*kgo.Client, *Login, error) {
+// Some brokers refuse by hanging up, so that counts as a refusal unless it is excused.
+func (l *Login) open(ctx context.Context, before *Login, excuseHangUp bool) (*kgo.Client, *Login, error) {
 	if identity := l.local.Identity; identity != nil { // a connection that is refused only closes
 		if _, err := l.pool.deps.LogIn(ctx, *identity); err != nil {
 			return nil, nil, err
@@ -173,12 +177,13 @@ func (l *Login) open(ctx context.Context, before *Login) (*kgo.Client, *Login, e
 		if _, err = brokersRequest().RequestWith(ctx, client.SeedBrokers()[0]); err == nil {
 			return client, &attempt, nil
 		}
-		// Some brokers refuse by hanging up. For credentials that have worked, a restart is the likelier cause.
-		hungUp := unanswered.Load() && errors.Is(err, io.EOF) && before == nil
+		hungUp := unanswered.Load() && errors.Is(err, io.EOF)
 		switch client.Close(); {
 		case errors.Is(err, kerr.UnsupportedSaslMechanism):
 		case errors.Is(err, kerr.IllegalSaslState):
 			return nil, nil, errors.Join(refuse("%v, so these credentials mean nothing there", ErrNoSASL), ErrNoSASL)
+		case hungUp && excuseHangUp:
+			return nil, nil, errHungUp
 		case !errors.Is(err, kerr.SaslAuthenticationFailed) && !hungUp:
 			return nil, nil, fmt.Errorf("log in to a broker: %w", err)
 		case l.credential.Kind == Password: // the broker's own words may quote the name

@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -84,6 +85,8 @@ type session struct {
 	// expires ends the client or the refusal.
 	expires time.Time
 	answers answers
+	// hungUp says that a broker has hung up on a login since the last verdict.
+	hungUp bool
 }
 
 // New does no I/O.
@@ -195,10 +198,13 @@ func (p *Pool) renew(ctx context.Context, s *session, l *Login) error {
 	// A caller that hangs up must not get an attempt that is not counted.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTimeout)
 	defer cancel()
-	client, accepted, err := l.open(ctx, before)
+	// For credentials that have worked, a restart is the likelier cause of a first hang-up.
+	client, accepted, err := l.open(ctx, before, before != nil && !s.hungUp)
 	if err = asProblem(err); err != nil && !IsRefusal(err) {
+		s.hungUp = s.hungUp || errors.Is(err, errHungUp)
 		return err
 	}
+	s.hungUp = false
 	lifetime := loginLifetime
 	if err != nil {
 		lifetime = refusalLifetime
