@@ -2,12 +2,17 @@
 // The feature that grants them offers both interfaces, for any goroutine.
 package leased
 
+import "strings"
+
 // TokenPrefix opens the principal of those who write with a token of the HTTP API.
 // They are one holder, whatever their proxies and producer ids. No Kafka client's has it.
 const TokenPrefix = "Token:"
 
-// HTTPClientID is the client id of those who write over HTTP. One principal's are one holder, as a token's are.
+// HTTPClientID is the client id of those who write over HTTP. One user's are one holder, as a token's are.
 const HTTPClientID = "penstock-http"
+
+// NamesUser is false of a principal such as Mechanism:OAUTHBEARER, which stands for all whose names the proxy cannot tell.
+func NamesUser(principal string) bool { return strings.HasPrefix(principal, "User:") }
 
 // Rules is what the config says.
 type Rules interface {

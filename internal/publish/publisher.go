@@ -23,6 +23,7 @@ import (
 
 	"penstock/feature/api"
 	"penstock/internal/kafka"
+	"penstock/internal/leased"
 )
 
 const (
@@ -74,6 +75,16 @@ type Publisher struct {
 type producerKey struct {
 	token, topic string
 	isPrincipal  bool
+	// login tells apart the users behind a principal that names none. To a lease, one producer is one holder.
+	login string
+}
+
+func (c Caller) key(topic string) producerKey {
+	key := producerKey{token: c.Token, topic: topic, isPrincipal: c.Kafka != nil}
+	if key.isPrincipal && !leased.NamesUser(c.Token) {
+		key.login = c.Kafka.ID()
+	}
+	return key
 }
 
 // New does no I/O.
@@ -127,7 +138,7 @@ func (p *Publisher) write(ctx context.Context, caller Caller, topic string, reco
 	trying, giveUp := context.WithDeadline(ctx, deadline.Add(-min(attemptTimeout+time.Second, time.Until(deadline)/2)))
 	defer giveUp()
 
-	writer, failure := p.acquire(producerKey{caller.Token, topic, caller.Kafka != nil})
+	writer, failure := p.acquire(caller.key(topic))
 	if failure != nil {
 		return failure
 	}

@@ -58,6 +58,19 @@ func TestRecordsArriveAsGivenAndPoliciesSeeTheCaller(t *testing.T) {
 	}
 }
 
+func TestCredentialsShareAProducerOnlyIfTheyNameOneUser(t *testing.T) {
+	g := newRig(t, 1, nil)
+	for _, principal := range []string{"User:ann", "Mechanism:OAUTHBEARER"} {
+		for _, id := range []string{"first", "second"} {
+			_, err := g.Write(testkit.Context(t), publish.Caller{Token: principal, Kafka: login{proxy: g.proxy, id: id}}, topic, valued(0, id))
+			g.must(err)
+		}
+	}
+	if log := g.log(); log[0].ProducerID != log[1].ProducerID || log[2].ProducerID == log[3].ProducerID {
+		t.Errorf("the producer ids are %d and %d for one user, and %d and %d for two", log[0].ProducerID, log[1].ProducerID, log[2].ProducerID, log[3].ProducerID)
+	}
+}
+
 func TestRecordsWithNoKeyStayInOnePartition(t *testing.T) {
 	g := newRig(t, 12, nil)
 	used := map[int32]bool{}

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/feature/api"
 	"penstock/internal/gate"
 	"penstock/internal/kafka"
 	"penstock/internal/publish"
@@ -29,6 +30,7 @@ type rig struct {
 	*publish.Publisher
 	t     *testing.T
 	kafka *kfake.Cluster
+	proxy *proxy.Server
 
 	mu    sync.Mutex
 	judge func(r *proxy.Request, conn *proxy.Conn) proxy.Verdict
@@ -47,6 +49,7 @@ func newRig(t *testing.T, partitions int32, configs map[string]*string) *rig {
 	server, err := proxy.Start(proxy.Config{Listen: "127.0.0.1:0", Upstream: g.kafka.ListenAddrs(), Interceptors: []proxy.Interceptor{g}, Loops: 1})
 	g.must(err)
 	t.Cleanup(server.Close)
+	g.proxy = server
 	g.Publisher = publish.New(publish.Deps{
 		Cluster: own, Metrics: prometheus.NewRegistry(), Exclusive: func(string) bool { return false },
 		Dial: func(address string, caller publish.Caller) (net.Conn, error) {
@@ -112,6 +115,21 @@ func loseReply(r *proxy.Request) proxy.Verdict {
 
 func caller() publish.Caller {
 	return publish.Caller{Token: "loader", Address: netip.MustParseAddrPort("127.0.0.9:4000")}
+}
+
+// login is Kafka credentials that the brokers do not ask for.
+type login struct {
+	api.Login
+	proxy *proxy.Server
+	id    string
+}
+
+func (l login) ID() string { return l.id }
+
+func (l login) Connect(options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(options, kgo.SeedBrokers(proxy.LocalBootstrap), kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) {
+		return l.proxy.Dial(address, proxy.LocalClient{Address: caller().Address})
+	}))...)
 }
 
 func valued(partition int32, values ...string) (records []publish.Record) {

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/leased"
 	"penstock/internal/testkit"
 )
 
@@ -133,6 +134,12 @@ func TestAPlainHolderFollowsItsLeaderButItsLookalikeIsRefused(t *testing.T) {
 	holder.close()
 	a.plain("other").through(a, 1).write(at(0, "other"), refused)
 	r.expectLog(ledger, 0, "1", "2")
+}
+
+func TestKafkaClientsWithTheHTTPSidesClientIDAreNotOneHolder(t *testing.T) {
+	a := newRig(t, long).node()
+	a.idempotent(leased.HTTPClientID).write(at(0, "1"), accepted)
+	a.idempotent(leased.HTTPClientID).write(at(0, "2"), refused)
 }
 
 func TestAHolderThatTakesANewProducerIDKeepsItsLease(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"penstock/internal/gate"
+	"penstock/internal/leased"
 	"penstock/policy/lease/internal/produce"
 	"penstock/policy/lease/internal/rules"
 	"penstock/policy/lease/internal/stored"
@@ -58,8 +59,8 @@ func (c *Conn) Holds(rule *rules.Rule, partition stored.Resource, producerID int
 	if rule.Shared() {
 		return true
 	}
-	if leased := rule.Leased(partition); c.last == nil || c.last.entry.resource != leased {
-		c.last = c.registrations[leased]
+	if resource := rule.Leased(partition); c.last == nil || c.last.entry.resource != resource {
+		c.last = c.registrations[resource]
 	}
 	if reg := c.last; reg == nil || !reg.accepted || c.manager.leaving.Load() || !c.manager.admits(reg, producerID) {
 		return false
@@ -76,6 +77,9 @@ func (c *Conn) MayTransact(rule *rules.Rule, id string) bool {
 
 // Identify describes a producer that writes on this connection.
 func (c *Conn) Identify(clientID string, producerID int64) stored.Producer {
+	if clientID == leased.HTTPClientID && !c.conn.InProcess() {
+		clientID += " (Kafka client)" // any client can choose that id, and a lease would take it for the HTTP side
+	}
 	return stored.Producer{
 		Principal: stored.Clip(c.conn.Principal()), Address: c.conn.RemoteAddr().Addr().Unmap().String(),
 		ClientID: stored.Clip(clientID), ID: producerID, Pools: c.PoolWritesElsewhere != nil && producerID == stored.NoID,

@@ -15,7 +15,7 @@ func isSame(known Producer, conns []Connection, attempt Attempt) bool {
 	case known.Principal != p.Principal || known.ClaimTopic != p.ClaimTopic:
 		// A broker takes any producer id in a batch, so only the principal is proof.
 		return false
-	case strings.HasPrefix(p.Principal, leased.TokenPrefix), known.ClientID == leased.HTTPClientID && p.ClientID == leased.HTTPClientID:
+	case strings.HasPrefix(p.Principal, leased.TokenPrefix), known.isUserOverHTTP() && p.isUserOverHTTP():
 		// Each proxy writes for an HTTP caller with a producer id of its own.
 		return true
 	case comesOver(known, conns, attempt):
@@ -31,6 +31,10 @@ func isSame(known Producer, conns []Connection, attempt Attempt) bool {
 		return s.Broker == attempt.Connection.Broker || s.Broker < 0 || attempt.Connection.Broker < 0
 	})
 	return known.Address == p.Address && known.ClientID == p.ClientID && !lookalike
+}
+
+func (p Producer) isUserOverHTTP() bool {
+	return p.ClientID == leased.HTTPClientID && leased.NamesUser(p.Principal)
 }
 
 // isListed reports whether an attempt is a known producer's, over a connection that is listed.

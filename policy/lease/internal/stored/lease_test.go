@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"penstock/internal/leased"
 )
 
 func producer(clientID string, id int64, transactionalID string) Producer {
@@ -18,6 +20,10 @@ func TestWhoCountsAsTheHolder(t *testing.T) {
 	plain, idempotent, transactional := producer("app", NoID, ""), producer("app", 7, ""), producer("app", 7, "tx")
 	otherPrincipal := func(p Producer) Producer { p.Principal = "User:bob"; return p }
 	otherAddress := func(p Producer) Producer { p.Address = "10.0.0.2"; return p }
+	overHTTP := func(principal string, id int64) Producer {
+		return Producer{Principal: principal, ClientID: leased.HTTPClientID, ID: id}
+	}
+	const unnamed = "Mechanism:OAUTHBEARER"
 	first, dead := Connection{"a", 1, 0}, Connection{"dead", 1, 0}
 	sameBroker, otherBroker, bootstrap := Connection{"b", 2, 0}, Connection{"b", 2, 1}, Connection{"b", 2, -1}
 	for name, c := range map[string]struct {
@@ -31,6 +37,8 @@ func TestWhoCountsAsTheHolder(t *testing.T) {
 		"same producer id, other user":         {idempotent, first, Attempt{Producer: otherPrincipal(idempotent), Connection: otherBroker}, Refuse},
 		"new id on the same connection":        {idempotent, first, Attempt{Producer: producer("app", 8, ""), Connection: first}, Join},
 		"other client on that connection":      {idempotent, first, Attempt{Producer: producer("x", 8, ""), Connection: first}, Refuse},
+		"one user over HTTP":                   {overHTTP("User:ann", 7), first, Attempt{Producer: overHTTP("User:ann", 8), Connection: sameBroker}, Join},
+		"unnamed users over HTTP":              {overHTTP(unnamed, 7), first, Attempt{Producer: overHTTP(unnamed, 8), Connection: sameBroker}, Refuse},
 		"plain against idempotent":             {idempotent, first, Attempt{Producer: plain, Connection: otherBroker}, Refuse},
 		"idempotent against plain":             {plain, first, Attempt{Producer: idempotent, Connection: otherBroker}, Refuse},
 		"newcomer in the grace":                {idempotent, dead, Attempt{Producer: producer("app", 8, ""), Connection: sameBroker}, Wait},
