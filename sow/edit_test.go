@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/control"
 	"penstock/internal/testkit"
+	"penstock/proxy"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/failure"
 )
@@ -17,6 +20,19 @@ import (
 func (n *node) define(def define.Definition) error {
 	_, err := n.edit(allowAll).Define(testkit.Context(n.w.t), def)
 	return err
+}
+
+func TestATableIsGuardedAsACopyFromTheMomentThatItCanBeFound(t *testing.T) {
+	w := ordersWorld(t)
+	var found atomic.Bool
+	n := w.proxyWith(nodeOptions{onChange: func(n *node) {
+		if _, known := n.tables.Status("orders.sow"); known && !found.Swap(true) && n.host.Copies.Wants(kmsg.Fetch) == proxy.Ignore {
+			t.Error("the table can be found, and no copy is guarded")
+		}
+	}})
+	if w.must(n.define(ordersTable())); !found.Load() {
+		t.Error("the table was not found")
+	}
 }
 
 func TestATableThatIsDefinedOnOneProxyIsOnEveryProxyUntilItIsDropped(t *testing.T) {

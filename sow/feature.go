@@ -11,15 +11,12 @@ package sow
 
 import (
 	_ "embed"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"penstock/feature"
-	"penstock/internal/control"
-	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/fetch"
 	"penstock/sow/internal/read"
 	"penstock/sow/internal/tableset"
@@ -51,11 +48,6 @@ func newInstance(host *feature.Host) feature.Instance {
 	named := *host
 	named.Logger = host.Logger.Named("sow")
 	s := newServer(&named, fetch.Limits{Pins: maxPins, PinAge: maxPinAge, SyncWait: firstFetchWait})
-	host.Control.OnChange(func(change control.Change) {
-		if change.Touches(catalog.Prefix) {
-			host.Copies.Register("run-time tables", copiesOf(maps.Values(catalog.Read(change.State).Definitions)))
-		}
-	})
 	return feature.Instance{
 		Configure: func(config *feature.Config) {
 			own := feature.Find[*settings](config.Settings)

@@ -54,7 +54,8 @@ func (s server) defineTable(c *api.Call) error {
 
 // editor demands rights on all that a table reads, since its rows show that.
 func (s server) editor(c *api.Call) edit.Editor {
-	return edit.Editor{Host: s.host, Tables: s.tables, Allow: func(def define.Definition) error {
+	allowSource := func(topic string) error { return c.RequireSource(s.host.Cluster, topic) }
+	return edit.Editor{Host: s.host, Tables: s.tables, AllowSource: allowSource, Allow: func(def define.Definition) error {
 		if err := c.AllowTo(api.Read, def.InputNames()...); err == nil || def.Source == "" {
 			return err
 		}

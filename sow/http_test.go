@@ -10,6 +10,7 @@ import (
 	"penstock/feature"
 	"penstock/feature/api/apitest"
 	"penstock/internal/control"
+	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
@@ -31,7 +32,8 @@ func idleTables(t *testing.T, config ...define.Definition) server {
 	logger, metrics := zap.NewNop(), prometheus.NewRegistry()
 	log := control.New(control.Config{Cluster: own, Logger: logger, Metrics: metrics})
 	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger, Metrics: metrics})
-	s := newServer(&feature.Host{Fetches: fetches.New(own), Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics}, fetch.Limits{})
+	host := &feature.Host{Fetches: fetches.New(own), Copies: copies.New(own, log, logger), Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics}
+	s := newServer(host, fetch.Limits{})
 	s.tables.Configure(config, 0)
 	return s
 }

@@ -2,17 +2,16 @@ package sow
 
 import (
 	"fmt"
-	"iter"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/feature"
 	"penstock/internal/control"
-	"penstock/internal/gate/copies"
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/tableset"
 )
 
 // Policy keeps clients from writing a maintainer's topics, and has the fetches of a table in place edited.
@@ -34,7 +33,7 @@ func (s *settings) Policy() feature.Policy {
 }
 
 func (s *settings) needs(*kafka.Client) feature.Needs {
-	needs := feature.Needs{Copies: copiesOf(slices.Values(s.Tables))}
+	needs := feature.Needs{Copies: tableset.Copies(slices.Values(s.Tables))}
 	need := func(topic string, operations ...kmsg.ACLOperation) {
 		needs.ACLs = append(needs.ACLs, kafka.TopicACLs(topic, operations...)...)
 	}
@@ -59,12 +58,4 @@ func (s *settings) needs(*kafka.Client) feature.Needs {
 		}
 	}
 	return needs
-}
-
-// copiesOf lists the topics that hold records of others.
-func copiesOf(defs iter.Seq[define.Definition]) (all []copies.Copy) {
-	for def := range defs {
-		all = append(all, copies.Of(def.Writes(), def.InputNames()...)...)
-	}
-	return all
 }

@@ -17,6 +17,7 @@ import (
 	"penstock/feature"
 	"penstock/internal/control"
 	"penstock/internal/format"
+	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
 	"penstock/internal/job"
 	"penstock/internal/publish"
@@ -133,6 +134,8 @@ type nodeOptions struct {
 	noTables, noJobs bool
 	limits           fetch.Limits
 	logs             zapcore.Core
+	// onChange hears of each change to the control log before the tables do.
+	onChange func(*node)
 }
 
 func (w *world) proxy(defs ...define.Definition) *node {
@@ -152,10 +155,14 @@ func (w *world) proxyWith(options nodeOptions, defs ...define.Definition) *node 
 	n.jobs = job.New(job.Config{Cluster: n.Cluster, Control: n.Control, Logger: n.Logger, Metrics: n.Metrics})
 	editor := fetches.New(n.Cluster)
 	host := &feature.Host{
+		Copies:  copies.New(n.Cluster, n.Control, n.Logger),
 		Fetches: editor, Cluster: n.Cluster, Control: n.Control, Jobs: n.jobs, Registry: cmp.Or(w.registry, new(format.Registry)), Logger: n.Logger, Metrics: n.Metrics,
 	}
 	if !options.noTables {
 		host.Roles = []string{role}
+	}
+	if options.onChange != nil {
+		n.Control.OnChange(func(control.Change) { options.onChange(n) })
 	}
 	n.server = newServer(host, options.limits)
 	n.reload(defs...)
@@ -212,7 +219,7 @@ func locally(table string) read.Query {
 func allowAll(define.Definition) error { return nil }
 
 func (n *node) edit(allow func(define.Definition) error) edit.Editor {
-	return edit.Editor{Host: n.host, Tables: n.tables, Allow: allow}
+	return edit.Editor{Host: n.host, Tables: n.tables, Allow: allow, AllowSource: func(string) error { return nil }}
 }
 
 func (n *node) awaitState(state, reason string) {

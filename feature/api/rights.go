@@ -2,15 +2,18 @@ package api
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/kafka"
 	"penstock/internal/setting"
 )
 
@@ -176,6 +179,22 @@ func (c *Call) AllowTo(operation Operation, names ...string) error {
 // Require refuses a caller with Kafka credentials that lacks an operation on one of the topics. A token passes.
 func (c *Call) Require(operation Operation, topics ...string) error {
 	return c.require(right{operation, kmsg.ACLResourceTypeTopic}, topics...)
+}
+
+// RequireSource demands Create on a topic that does not exist, since the proxy makes a missing source with its own identity.
+func (c *Call) RequireSource(cluster *kafka.Client, topic string) error {
+	refusal := c.Require(Create, topic)
+	if refusal == nil {
+		return nil
+	}
+	switch _, err := cluster.Describe(c.Request.Context(), topic); {
+	case err == nil:
+		return nil
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return refusal
+	default:
+		return Refuse(http.StatusServiceUnavailable, "cannot tell whether the source exists: %s", c.Reason(err))
+	}
 }
 
 // RequireOnGroup is Require for a consumer group.

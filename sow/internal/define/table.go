@@ -119,3 +119,11 @@ func (t *Table) Reads(topic string) bool {
 	}
 	return t.Source.Match(topic) && !t.written[topic] && !kafka.IsReserved(topic)
 }
+
+// NamedSource is the topic that the maintainer creates if it is missing. It is empty for a glob, a view and a table in place.
+func (t *Table) NamedSource() string {
+	if t.Kind != Sourced || t.Source.IsGlob() {
+		return ""
+	}
+	return string(t.Source)
+}

@@ -20,6 +20,8 @@ type Editor struct {
 	Tables *tableset.Set
 	// Allow refuses a definition that the caller may not make, change or know of.
 	Allow func(define.Definition) error
+	// AllowSource refuses a source that the maintainer would have to create, and the caller may not.
+	AllowSource func(topic string) error
 }
 
 // entries is the tables by name.
@@ -52,7 +54,14 @@ func (ed Editor) Define(ctx context.Context, def define.Definition) (created boo
 				return control.Command{}, err
 			}
 		}
+		// Again, since an input may have proved to be a table, which is as closed as its own source.
+		if err := ed.Allow(def); err != nil {
+			return control.Command{}, err
+		}
 		t, err := ed.compile(stored, tables, def)
+		if err == nil && t.NamedSource() != "" {
+			err = ed.AllowSource(t.NamedSource())
+		}
 		if err == nil && t.Maintained() && old.Maintainer == nil {
 			err = ed.checkTopicsUnused(ctx, t)
 		}

@@ -63,8 +63,8 @@ func (m *Maintainer) Spec() job.Spec {
 }
 
 func (m *Maintainer) createTopics(ctx context.Context) error {
-	if m.Table.Kind == define.Sourced && !m.Table.Source.IsGlob() {
-		if _, err := m.Jobs.EnsureSource(ctx, string(m.Table.Source)); err != nil {
+	if source := m.Table.NamedSource(); source != "" {
+		if _, err := m.Jobs.EnsureSource(ctx, source); err != nil {
 			return err
 		}
 	}

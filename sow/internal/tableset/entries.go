@@ -2,9 +2,12 @@ package tableset
 
 import (
 	"context"
+	"iter"
+	"slices"
 
 	"go.uber.org/zap"
 
+	"penstock/internal/gate/copies"
 	"penstock/internal/job"
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
@@ -61,7 +64,9 @@ func (s *Set) update() {
 		}
 	}
 	var owned, edited []string
+	var defs []define.Definition
 	for name, e := range entries {
+		defs = append(defs, e.Table.Definition)
 		owned, edited = append(owned, e.Table.Definition.Writes()...), append(edited, name)
 		if e.Indexer != nil {
 			topics[name] = fetch.Topic{Table: e.Indexer, Maintained: e.Maintainer != nil}
@@ -75,12 +80,22 @@ func (s *Set) update() {
 			s.counters.forget(name)
 		}
 	}
+	// The log's state is ahead of its listeners, and whoever finds a table must find it guarded.
+	s.host.Copies.Register(owner, Copies(slices.Values(defs)))
 	s.entries = entries
 	s.snapshots.Serve(topics)
 	s.host.Fetches.Register(owner, append(edited, owned...)...)
 	s.host.Cluster.Own(owner, owned...)
 	s.host.Jobs.Configure(owner, jobs)
 	s.changed.Send()
+}
+
+// Copies lists the topics that hold records of others.
+func Copies(defs iter.Seq[define.Definition]) (all []copies.Copy) {
+	for def := range defs {
+		all = append(all, copies.Of(def.Writes(), def.InputNames()...)...)
+	}
+	return all
 }
 
 // newWorkers makes a table's maintainer and indexer. It keeps the old indexer

@@ -5,6 +5,7 @@ package tableset
 
 import (
 	"context"
+	"maps"
 	"sync"
 
 	"penstock/feature"
@@ -49,6 +50,8 @@ func New(host *feature.Host, holdsRows bool, snapshots *fetch.Server) *Set {
 		if change.Touches(catalog.Prefix) {
 			// At once, so that the proxy that made the change stays a member.
 			host.Control.SetRuntimePolicies(owner, catalog.HasDefinitions(change.State))
+			// Kafka consumers read a table's topic without waiting for its entry.
+			host.Copies.Register("run-time tables", Copies(maps.Values(catalog.Read(change.State).Definitions)))
 			s.changed.Send()
 		}
 	})
