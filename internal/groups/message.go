@@ -34,6 +34,9 @@ type Message struct {
 	*kgo.Record
 }
 
+// DeadLetterPrefix opens the id of a dead letter's delivery. An id without it has no effect on a dead letter.
+const DeadLetterPrefix = "dead-"
+
 // AckType is what a consumer says of a delivery.
 type AckType string
 

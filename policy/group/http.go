@@ -53,6 +53,8 @@ type call struct {
 	*api.Call
 	// allowed is true once the caller is known to have rights on the group in the path.
 	allowed bool
+	// source is that group's, if it is a queue.
+	source string
 }
 
 // withGroup bounds a call's time, and words its failure.
@@ -85,7 +87,7 @@ func (c *call) explainGroup(err error) error {
 	if !c.allowed && !c.Caller.CoversAll() {
 		return api.Refuse(http.StatusServiceUnavailable, "the group cannot be looked up just now; try again")
 	}
-	return api.Refuse(http.StatusServiceUnavailable, "%s", c.Reason(err))
+	return api.Refuse(http.StatusServiceUnavailable, "%s", c.reason(err))
 }
 
 type opener func(ctx context.Context, name string, rights directory.Rights, more ...string) (*directory.Group, error)
@@ -104,7 +106,7 @@ func (c *call) group(open opener, topics ...string) (*directory.Group, error) {
 	}
 	g, err := open(c.Request.Context(), name, c.allowGroup, topics...)
 	if err == nil {
-		err = c.allowPrincipal(g.Group, topics)
+		c.source, err = g.Queue.Source, c.allowPrincipal(g.Group, topics)
 	}
 	c.allowed = err == nil
 	return g, err
@@ -159,6 +161,9 @@ func (c *call) answerGroup(status int, g *directory.Group) error {
 	if err != nil {
 		return err
 	}
+	if c.hidesSource() {
+		description.Hide(c.source)
+	}
 	return c.AnswerWith(status, description)
 }
 
@@ -166,10 +171,11 @@ func (c *call) answerGroup(status int, g *directory.Group) error {
 func (s server) answerChanged(c *call, status int) error {
 	g, err := s.groups.Open(c.Request.Context(), c.Request.PathValue("group"), func(...string) error { return nil })
 	if err == nil {
+		c.source = g.Queue.Source
 		err = c.answerGroup(status, g)
 	}
 	if err != nil && c.Status() == 0 {
-		return api.Refuse(http.StatusServiceUnavailable, "the change was made, but the group cannot be described just now: %s", c.Reason(err))
+		return api.Refuse(http.StatusServiceUnavailable, "the change was made, but the group cannot be described just now: %s", c.reason(err))
 	}
 	return err
 }
@@ -186,7 +192,7 @@ func (s server) createGroup(c *call) error {
 	}
 	g, err := c.group(s.groups.Open, source)
 	if err == nil && rule != nil {
-		err = c.allowToDefine(g, source)
+		err = s.allowToDefine(c, g, source)
 	}
 	if err != nil {
 		return err

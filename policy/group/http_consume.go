@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -103,6 +104,10 @@ func (s server) acknowledge(ack groups.AckType) func(*call) error {
 			return api.Refuse(http.StatusRequestEntityTooLarge, "the body has %d ids, and the most is %d", len(body.IDs), maxAckIDs)
 		}
 		g, err := c.group(s.groups.OpenToConsume)
+		isDead := func(id string) bool { return strings.HasPrefix(id, groups.DeadLetterPrefix) }
+		if err == nil && g.Rule.IsQueue() && slices.ContainsFunc(body.IDs, isDead) {
+			err = c.Require(api.Delete, g.Queue.DeadLetters)
+		}
 		if err != nil {
 			return err
 		}

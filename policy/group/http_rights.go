@@ -49,30 +49,50 @@ func (c *call) allowPrincipal(g *registry.Group, named []string) error {
 }
 
 // allowToDefine demands what it takes to give a group a type, and for a queue to copy its source to new topics.
-func (c *call) allowToDefine(g *directory.Group, source string) error {
+func (s server) allowToDefine(c *call, g *directory.Group, source string) error {
 	if c.Caller.Kafka == nil {
 		return nil
 	}
 	g.Allow = func(topics ...string) error {
 		made := slices.DeleteFunc(topics, func(topic string) bool { return topic == source })
-		return cmp.Or(c.Require(api.Read, source), c.Require(api.Create, made...), c.Require(api.Write, made...))
+		if err := cmp.Or(c.Require(api.Read, source), c.Require(api.Create, made...), c.Require(api.Write, made...)); err != nil {
+			return err
+		}
+		return c.RequireSource(s.groups.Cluster, source)
 	}
 	return cmp.Or(c.RequireOnGroup(api.Delete, g.Name), c.Require(api.Delete, g.Queue.Topics()...))
 }
 
-// listed keeps the groups all of whose topics a caller with Kafka credentials may describe.
+// hidesSource reports whether the call's group is a queue whose source the caller may not describe.
+func (c *call) hidesSource() bool { return c.source != "" && c.Require(api.Describe, c.source) != nil }
+
+// reason words a failure of Kafka or of a queue's dispatcher, which may name the source.
+func (c *call) reason(err error) string {
+	if c.hidesSource() {
+		return directory.ProblemWithheld
+	}
+	return c.Reason(err)
+}
+
+// listed keeps the groups all of whose topics a caller with Kafka credentials may describe. A queue's
+// own topic stands in for a source that the caller may not.
 func (c *call) listed(all []directory.Summary) ([]directory.Summary, error) {
 	if c.Caller.Kafka == nil {
 		return all, nil
 	}
 	var topics []string
 	for _, g := range all {
-		topics = append(topics, g.MembersRead...)
+		topics = append(append(topics, g.Topics...), g.MembersRead...)
 	}
 	topics, err := api.Listed(c.Call, slices.Compact(slices.Sorted(slices.Values(topics))), func(topic string) string { return topic })
 	hidden := func(topic string) bool {
 		_, found := slices.BinarySearch(topics, topic)
 		return !found
+	}
+	for i, g := range all {
+		if slices.ContainsFunc(g.Topics, hidden) {
+			all[i].Topics = g.MembersRead
+		}
 	}
 	return slices.DeleteFunc(all, func(g directory.Summary) bool { return slices.ContainsFunc(g.MembersRead, hidden) }), err
 }

@@ -200,7 +200,7 @@ components:
       properties: {group: *text, type: *type, state: *text, protocol: *text, paused: *flag, members: *count, topics: *texts}
     Group:
       type: object
-      description: Only a queue has backlog, in_flight, retrying, dead_letters and oldest_age. protocol is classic, consumer, streams or share.
+      description: Only a queue has backlog, in_flight, retrying, dead_letters and oldest_age. protocol is classic, consumer, streams or share. A principal that may not describe a queue's source is not shown that, its partitions or its warnings.
       required: [group, state, paused, members, bindings, partitions, warnings]
       properties:
         group: *text
@@ -264,7 +264,7 @@ components:
       required: [id, key, value, headers, attempt, topic, partition, offset, timestamp]
       properties:
         <<: *content
-        id: {type: string, description: Names one delivery or one dead letter}
+        id: {type: string, description: "Names one delivery or one dead letter. That of a dead letter's delivery begins with dead-"}
         attempt: *count
         topic: *text
         partition: *partition

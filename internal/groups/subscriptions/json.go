@@ -25,7 +25,10 @@ func (r Rule) MarshalJSON() ([]byte, error) {
 		}
 	}
 	if r.IsQueue() {
-		fields["source"], fields["queue_topic"], fields["start"] = r.Source, r.QueueTopic, r.Start
+		if r.Source != "" { // a caller may not be shown it
+			fields["source"] = r.Source
+		}
+		fields["queue_topic"], fields["start"] = r.QueueTopic, r.Start
 		fields["lanes"], fields["max_in_flight"], fields["max_retries"] = r.Lanes, r.MaxInFlight, r.MaxRetries
 	}
 	return json.Marshal(fields)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"penstock/internal/groups"
 	"penstock/internal/groups/pauses"
@@ -72,4 +74,25 @@ func (g *Group) Describe(ctx context.Context) (d Description, err error) {
 		d.Problem = fmt.Sprintf("the %s subscription for %q does not apply, since the group %s", g.Rule.Type, g.Rule.Group, g.Kafka.Kind())
 	}
 	return d, err
+}
+
+// ProblemWithheld stands in for a text that may name a queue's source.
+const ProblemWithheld = "the queue has a problem, which is shown only to a caller that may describe its source"
+
+// Hide leaves out what tells of a queue's source. It changes nothing that other calls share.
+func (d *Description) Hide(source string) {
+	if d.Subscription != nil {
+		d.Subscription = new(*d.Subscription)
+		d.Subscription.Source = ""
+	}
+	for i := range d.Members {
+		d.Members[i].Assignment = maps.Clone(d.Members[i].Assignment)
+		delete(d.Members[i].Assignment, source)
+	}
+	d.Bindings = slices.DeleteFunc(d.Bindings, func(topic string) bool { return topic == source })
+	d.Partitions = slices.DeleteFunc(d.Partitions, func(p groups.Partition) bool { return p.Topic == source })
+	d.Warnings = slices.DeleteFunc(d.Warnings, func(w groups.Warning) bool { return w.Topic == source })
+	if d.Problem != "" {
+		d.Problem = ProblemWithheld
+	}
 }

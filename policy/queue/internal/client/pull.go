@@ -45,6 +45,9 @@ func (c *Client) Pull(ctx context.Context, pull groups.Pull) (messages []groups.
 		return nil, err
 	}
 	for _, entry := range entries {
+		if entry.DeadReason != nil {
+			entry.ID = groups.DeadLetterPrefix + entry.ID
+		}
 		messages = append(messages, c.message(entry.ID, entry.Item))
 	}
 	return messages, nil
@@ -67,10 +70,11 @@ func (c *Client) Acknowledge(ctx context.Context, ack groups.AckType, ids []stri
 	}
 	request, known := stored.Request{Verb: stored.Acknowledge}, []string(nil)
 	for _, id := range ids {
-		digits, ours := strings.CutPrefix(id, batches.IDPrefix(log))
+		rest, dead := strings.CutPrefix(id, groups.DeadLetterPrefix)
+		digits, ours := strings.CutPrefix(rest, batches.IDPrefix(log))
 		if offset, err := strconv.ParseUint(digits, 10, 62); ours && err == nil {
 			known = append(known, id)
-			request.Acks = append(request.Acks, stored.Ack{Lane: stored.OverHTTP, Below: int64(offset) + 1, Type: ack, Reason: stored.Reason(reason)})
+			request.Acks = append(request.Acks, stored.Ack{Lane: stored.OverHTTP, Below: int64(offset) + 1, Type: ack, Reason: stored.Reason(reason), NotDead: !dead})
 		} else {
 			expired = append(expired, id)
 		}

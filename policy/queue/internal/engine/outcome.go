@@ -113,7 +113,7 @@ func (e *Engine) applyAck(ack stored.Ack) {
 		return
 	}
 	d := l.out[count-1]
-	if d.done || l == &e.http && d.at != ack.Below-1 {
+	if d.done || l == &e.http && d.at != ack.Below-1 || ack.NotDead && d.DeadReason != nil {
 		return
 	}
 	switch ack.Type {

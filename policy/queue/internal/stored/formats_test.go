@@ -41,3 +41,9 @@ func TestTheFieldsForLeaversAndForThePlaceAreReadWhole(t *testing.T) {
 	state, err := Decode[State]([]byte(samples.Value("state")))
 	samples.ExpectWhole("state", string(Encode(state)), err)
 }
+
+func TestAnAckThatSparesDeadLettersIsReadWhole(t *testing.T) {
+	samples := testkit.ReadSamples(t, "not_dead1.txt")
+	request, err := Decode[Request]([]byte(samples.Value("request/judge")))
+	samples.ExpectWhole("request/judge", string(Encode(request)), err)
+}

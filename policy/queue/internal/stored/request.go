@@ -62,6 +62,8 @@ type Ack struct {
 	Below  int64          `json:"below"`
 	Type   groups.AckType `json:"word"`
 	Reason string         `json:"reason,omitempty"`
+	// NotDead has it ignored if the delivery is a dead letter's, to which its sender has shown no right.
+	NotDead bool `json:"not_dead,omitempty"`
 }
 
 const maxReasonBytes = 1024
