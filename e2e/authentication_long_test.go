@@ -24,8 +24,8 @@ func TestATokenIsCheckedAndPassedOnToABrokerThatChecksItToo(t *testing.T) {
 		c.Properties["sasl.oauthbearer.expected.audience"] = issuer.Audience
 		c.Properties["listener.name.login.oauthbearer.sasl.server.callback.handler.class"] = oauth + "OAuthBearerValidatorCallbackHandler"
 	})
-	p := startTokenProxy(t, s, s.Login("pass", harness.LoginListener), tokens, "leases: [{topic: 'ledger*-$ID'}]")
-	defer p.expectNoTokens()
+	config := s.Login("pass", harness.LoginListener)
+	p := startTokenProxy(t, s, config, tokens, "leases: [{topic: 'ledger*-$ID'}]")
 	for _, c := range suite.Clients(client.Transactions) {
 		name, topic := s.Name(c.Name), s.Topic("ledger-"+c.Name, 1)
 		s.GrantAll(name)
@@ -42,4 +42,14 @@ func TestATokenIsCheckedAndPassedOnToABrokerThatChecksItToo(t *testing.T) {
 		t.Errorf("a forged token got %v", err)
 	}
 	p.expectTokensToEndConnections(s.Name("ann"))
+	p.expectNoTokens()
+
+	// The HTTP side is tested here too, since no other broker takes the issuer's tokens.
+	p.Stop()
+	s.Topic("pay", 1)
+	gateway, nobody := startForCallers(t, s, config, callerPolicies)
+	holder := func(name string) httpCaller { return nobody.withToken(name, tokens.Token(name)) }
+	twoCallersGetWhatTheirACLsAllow(t, s, gateway, "oidc", holder(s.Name("writer")), holder(s.Name("reader")))
+	nobody.withToken("", tokens.Forged(s.Name("writer"))).expect(401, "signature", publishCard) // the proxy's reason, not the broker's
+	nobody.as(s.User("ann", "PLAIN")).expect(200, `"kind":"password"`, "GET /v1/whoami")
 }

@@ -11,8 +11,10 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -332,4 +334,76 @@ func TestHTTPCallersWithASecretNeedACertificateWhereKafkaClientsDo(t *testing.T)
 	ann := s.User("ann", "PLAIN")
 	callerOf(t, s, p, s.Issue(t, s.Name("device"))).as(ann).expect(200, "User:"+ann.Username, "GET /v1/whoami")
 	nobody.as(ann).expect(401, "must also present a certificate", "GET /v1/whoami")
+}
+
+func TestRightsOnAQueueReachNeitherItsSourceNorItsDeadLetters(t *testing.T) {
+	s := suite.BeginSecured(t)
+	produceDirectly(t, s, s.Topic("pay", 1), cardRecord)
+	_, nobody := startForCallers(t, s, passConfig(s),
+		"subscriptions: [{group: workers-$ID, type: shared, source: pay-$ID, queue_topic: queue-$ID, start: earliest, lanes: 1}]")
+	x := everyRouteFixture{t, s, nobody, map[string]httpCaller{}}
+	worker := x.holderOf("Read group:workers", "Read queue")
+	keeper := x.holderOf("Read group:workers", "Read queue*", "Delete queue.dlq", "Describe pay")
+	const group = "/v1/groups/workers-$ID"
+	take := func(c httpCaller, deadLetters bool) string {
+		consume := fmt.Sprintf(`POST %s/consume {"max_messages":1,"timeout":"30s","dead_letters":%t}`, group, deadLetters)
+		return gjson.Get(c.expect(200, "4111", consume), "messages.0.id").Str
+	}
+	say := func(ack, id string) string { return fmt.Sprintf(`POST %s/%s {"ids":[%q]}`, group, ack, id) }
+	worker.expect(200, `"accepted":1`, say("reject", take(worker, false)))
+
+	for _, view := range []string{"GET /v1/groups", "GET " + group, "POST " + group + "/resume"} {
+		keeper.expect(200, "pay-$ID", view)
+		if body := worker.expect(200, "queue-$ID", view); strings.Contains(body, s.Name("pay")) || strings.Contains(body, "log_end_offset") {
+			t.Errorf("%s shows the source: %s", view, body)
+		}
+	}
+
+	letter := take(keeper, true)
+	worker.expect(403, "lacks Delete", say("ack", letter))
+	worker.call(say("ack", strings.TrimPrefix(letter, "dead-")))
+	keeper.expect(200, `"in_flight":1`, "GET "+group)
+	keeper.expect(200, `"accepted":1`, say("ack", letter))
+	keeper.expect(200, `"in_flight":0,"retrying":0,"dead_letters":0`, "GET "+group)
+}
+
+func TestMappedHTTPCallersHaveTheirEntrysRightsUntilTheirCertificateIsRevoked(t *testing.T) {
+	s := suite.BeginSecured(t)
+	s.Topic("pay", 1)
+	authority, list := pki.NewAuthority(t), filepath.Join(t.TempDir(), "clients.crl")
+	config, billing := s.Login("map", harness.LoginListener), s.User("billing", "PLAIN")
+	config.TLS["client_ca"], config.TLS["crl"] = authority.Cert, savePEM(t, list, authority.Revoke(t))
+	config.Map("User:CN=ann", client.Conn{SASL: billing})
+	config.Map("User:CN=bob", client.Conn{SASL: s.User("reports", "PLAIN")})
+	s.Grant(billing.Username, onTopic(kmsg.ACLOperationWrite, s.Name("pay")), onTopic(kmsg.ACLOperationRead, s.Name("table")))
+	p := s.NewProxy()
+	p.Configure(config.YAML(fmt.Sprintf("admin: {tokens: [], tls: {cert: %[1]q, key: %[1]q, client_ca: %q, client_auth: optional}}", s.Server, authority.Cert), callerPolicies))
+	p.Launch()
+	holder := func(pair pki.Pair) httpCaller {
+		return callerOf(t, s, p, savePEM(t, filepath.Join(t.TempDir(), "caller.pem"), pair.Key+pair.Cert))
+	}
+	anns := authority.Issue(t, "ann")
+	ann := holder(anns)
+	ann.expect(200, "ready", "GET /readyz")
+	ann.expect(200, `"written"`, publishCard)
+	ann.expect(200, `"principal":"User:CN=ann"`, "GET /v1/leases")
+	ann.await("4111", "GET /v1/sow/table-$ID")
+	holder(authority.Issue(t, "bob")).expect(403, "User:CN=bob lacks Read", "GET /v1/sow/table-$ID")
+	holder(authority.Issue(t, "eve")).expect(401, "upstream.login.users", "GET /v1/sow")
+
+	ann.expectWatchToEnd("/v1/sow/table-$ID/watch", func() { savePEM(t, list, authority.Revoke(t, anns)) }, "revoked")
+	ann.expect(401, "revoked", publishCard)
+}
+
+func TestAWatchEndsWhenItsTokenExpires(t *testing.T) {
+	s := suite.BeginSecured(t)
+	produceDirectly(t, s, s.Topic("pay", 1), cardRecord)
+	tokens, config := issuer.Start(t), s.Login("delegate", harness.LoginListener)
+	config.Trust(tokens)
+	_, nobody := startForCallers(t, s, config, "sow: [{name: table-$ID, source: pay-$ID, key: [/id]}]")
+	ann := s.Name("ann")
+	s.Grant(ann, onTopic(kmsg.ACLOperationRead, s.Name("table")))
+	nobody.withToken(ann, tokens.Token(ann)).await("4111", "GET /v1/sow/table-$ID")
+	brief := tokens.Token(ann, issuer.Claims{"exp": time.Now().Add(10 * time.Second).Unix()})
+	nobody.withToken(ann, brief).expectWatchToEnd("/v1/sow/table-$ID/watch", func() {}, "expired")
 }
