@@ -91,12 +91,12 @@ func TestAMistakeInTheLoginSectionIsNamed(t *testing.T) {
 	f := newLoginFolder(t)
 	const all = `principals: ["User:*"]`
 	for upstream, want := range map[string]string{
-		"login: {" + all + "}":                                                     "upstream.login.principals: is for mode reissue or delegate, and the mode is pass",
-		"login: {mode: map, sasl: {mechanism: PLAIN}}":                             "upstream.login.sasl: is for mode shared",
-		ownCertificate + ", login: {mode: reissue, " + all + "}":                   "upstream.login.issuer: reissue needs the cert and key of an authority",
-		"tls: {}, login: {mode: reissue, issuer: {cert: ca.crt, key: ca.key}}":     "upstream.login.mode: reissue needs upstream.tls, and a certificate of the proxy's own",
-		strings.ReplaceAll(reissuing, " ca.", " ann.") + all + "}":                 "upstream.login.issuer.cert: CN=ann is not an authority",
-		reissuing + "}":                                                            "upstream.login.principals: list whom the proxy may log in as",
+		"login: {" + all + "}":                                                 "upstream.login.principals: is for mode reissue or delegate, and the mode is pass",
+		"login: {mode: map, sasl: {mechanism: PLAIN}}":                         "upstream.login.sasl: is for mode shared",
+		ownCertificate + ", login: {mode: reissue, " + all + "}":               "upstream.login.issuer: reissue needs the cert and key of an authority",
+		"tls: {}, login: {mode: reissue, issuer: {cert: ca.crt, key: ca.key}}": "upstream.login.mode: reissue needs upstream.tls, and a certificate of the proxy's own",
+		strings.ReplaceAll(reissuing, " ca.", " ann.") + all + "}":             "upstream.login.issuer.cert: CN=ann is not an authority",
+		reissuing + "}": "upstream.login.principals: list whom the proxy may log in as",
 		reissuing + "principals: [User:CN=a,OU=b]}":                                "upstream.login.principals[1]: give a principal or a glob as an ACL spells it",
 		reissuing + all + ", lifetime: 1s}":                                        "upstream.login.lifetime: use at least 10s",
 		"login: {mode: delegate, " + all + "}":                                     "upstream.login.mode: delegate needs upstream.identity.sasl",

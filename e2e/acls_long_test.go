@@ -99,7 +99,7 @@ func TestTheCommandsThatCheckPrintsKeepEveryName(t *testing.T) {
 			got = append(got, acl.Name)
 		}
 	}
-	if want := append(names, "pay"); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+	if want := slices.Concat(names, []string{"pay"}); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 		t.Errorf("the ACLs are for the groups %q, want %q", got, want)
 	}
 }

@@ -110,7 +110,7 @@ func TestFailedLoginsAreLimitedAndSpareThoseWhoAreIn(t *testing.T) {
 	testkit.Eventually(t, "a guess to be refused unheard", func() bool {
 		guesses++
 		before := s.dials.Load()
-		return s.open("GET /v1/whoami", "", basic("limited", fmt.Sprint("guess-", guesses))...).StatusCode == 429 && s.dials.Load() == before
+		return s.open("GET /v1/whoami", "", basic("limited", fmt.Sprint("guess-", guesses))...).StatusCode == http.StatusTooManyRequests && s.dials.Load() == before
 	})
 	s.expect(200, "User:limited", "GET /v1/whoami", "", basic("limited", "secret")...)
 	if logged := fmt.Sprint(s.logs.All()); guesses <= 10 || strings.Contains(logged, "guess-") {
