@@ -133,12 +133,9 @@ func (saslObserver) Close() {}
 
 func (o saslObserver) Request(r *Request) Verdict {
 	c := r.conn
-	if verdict := r.stream.gatherSASL(); verdict != Forward {
+	request, verdict := r.decodeSASL()
+	if request == nil {
 		return verdict
-	}
-	request, err := r.Decode()
-	if err != nil {
-		return r.stream.fail(reasonMalformed, err)
 	}
 	switch request := request.(type) {
 	case *kmsg.SASLHandshakeRequest:
@@ -181,6 +178,18 @@ func authenticateReply(r *Reply) Verdict {
 		}
 		return false
 	})
+}
+
+// decodeSASL gives the request, or else the verdict to return.
+func (r *Request) decodeSASL() (kmsg.Request, Verdict) {
+	if verdict := r.stream.gatherSASL(); verdict != Forward {
+		return nil, verdict
+	}
+	request, err := r.Decode()
+	if err != nil {
+		return nil, r.stream.fail(reasonMalformed, err)
+	}
+	return request, Forward
 }
 
 // gatherSASL returns Forward once the frame is complete.

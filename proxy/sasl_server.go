@@ -35,12 +35,9 @@ func (saslServer) Request(r *Request) Verdict {
 	case r.Key() == kmsg.ApiVersions:
 		return g.answerVersions(r)
 	}
-	if verdict := r.stream.gatherSASL(); verdict != Forward {
+	request, verdict := r.decodeSASL()
+	if request == nil {
 		return verdict
-	}
-	request, err := r.Decode()
-	if err != nil {
-		return r.stream.fail(reasonMalformed, err)
 	}
 	switch request := request.(type) {
 	case *kmsg.SASLHandshakeRequest:
