@@ -124,9 +124,9 @@ function driveConsumer(kafka, { settings, topics, limit }) {
 
 /**
  * Fetches a token for a login. With no URL, the password is the token.
- * @type {(sasl: {username: string, password: string, tokenUrl?: string}) => Promise<string>}
+ * @type {(sasl: {mechanism: string, username?: string, password?: string, tokenUrl?: string}) => Promise<string>}
  */
-async function token({ username, password, tokenUrl }) {
+async function token({ username, password = "", tokenUrl }) {
   if (!tokenUrl) return password;
   const answer = await globalThis.fetch(tokenUrl, {
     method: "POST",
@@ -139,7 +139,7 @@ async function token({ username, password, tokenUrl }) {
 /** @type {(opening: Opening) => Driver} */
 function drive(opening) {
   const { sasl } = opening.settings.kafka;
-  if (sasl?.mechanism === "oauthbearer" && "password" in sasl) {
+  if (sasl?.mechanism === "oauthbearer") {
     Object.assign(sasl, { oauthBearerProvider: async () => ({ value: await token(sasl) }) });
   }
   const kafka = new Kafka({
