@@ -47,7 +47,10 @@ func (c *counter) expect(t *testing.T, want int) {
 }
 
 // In a bubble, waiting moves a fake clock.
-func pass(d time.Duration) { <-time.After(d) }
+func pass(d time.Duration) {
+	<-time.After(d)
+	synctest.Wait()
+}
 
 func TestManyLoginsShareACredentialUntilHalfItsLife(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
