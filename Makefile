@@ -17,7 +17,7 @@ KAFKA_4_ONLY := KIP848|TestAWrongGuess|TestStreamsProtocol|TestShare(Group|Fetch
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-console-kafka test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint fuzz bench bench-tables bench-queues bench-rules bench-scale bench-login bench-producer
+.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-console-kafka test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint lint-go lint-programs fuzz bench bench-tables bench-queues bench-rules bench-scale bench-login bench-producer
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -73,7 +73,9 @@ soak-leases: ## Hand leases over hundreds of times under faults, and audit the l
 kafka: ## Keep a test cluster running, for quicker runs of test-kafka
 	go run ./e2e/cmd/kafka
 
-lint: ## Run every linter and type checker
+lint: lint-go lint-programs ## Run every linter and type checker
+
+lint-go:
 	go vet ./...
 	go vet -tags browser,deploy,kafka,long,release,soak,sqlite ./e2e/... ./internal/expr
 	cd examples/feature && go vet .
@@ -81,6 +83,8 @@ lint: ## Run every linter and type checker
 	dir=$$(e2e/programs/install.sh golangci-lint $(GOLANGCI_LINT_VERSION)) && "$$dir/golangci-lint" run && \
 		"$$dir/golangci-lint" run --build-tags xslt ./policy/rules/... ./internal/ruleset/... && \
 		cd examples/feature && "$$dir/golangci-lint" run
+
+lint-programs:
 	e2e/programs/lint.sh
 
 fuzz: ## Run each fuzz test for FUZZ_TIME
