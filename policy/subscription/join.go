@@ -26,6 +26,9 @@ import (
 // were given an id, the broker would count it as pending: every rebalance would
 // wait for it, and its LeaveGroup would make the real member rebalance.
 func (h *joinHandler) join(r *proxy.Request, rule *subscriptions.Rule, request join) proxy.Verdict {
+	if h.takingBack > 0 { // the broker may still list this member, which would pass for one that returns
+		return proxy.Park
+	}
 	member := newMember(h.conn, r, request.memberID, request.instance)
 	member.SessionMillis = request.sessionMillis
 	if !rule.Enforced() {
@@ -141,7 +144,11 @@ func (h *joinHandler) watchJoin(r *proxy.Request, a *attempt) {
 		case check != nil && !check.done:
 			return proxy.Park
 		case check != nil && check.crowded:
-			h.conn.Ask(a.leave(member.ID), func(kmsg.Response) { h.m.tracker.Prune(a.group, member.Reservation) })
+			h.takingBack++
+			h.conn.Ask(a.leave(member.ID), func(kmsg.Response) {
+				h.takingBack--
+				h.m.tracker.Prune(a.group, member.Reservation)
+			})
 			h.m.logger.Write(zap.WarnLevel, "took back a join that reached the broker too late", zap.String("group", a.group), zap.Object("consumer", report.Member(member)))
 			reply.Replace(a.refusal(tryAgain()))
 		default:

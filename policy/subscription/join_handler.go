@@ -43,6 +43,8 @@ type joinHandler struct {
 	states map[string]*joinState // by group
 	// held is the parked join, if there is one.
 	held *attempt
+	// takingBack counts the late joins that the broker has yet to undo.
+	takingBack int
 }
 
 // joinState is what a connection carries from one join of a group to the next.

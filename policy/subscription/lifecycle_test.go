@@ -81,6 +81,13 @@ func TestAJoinThatOutlivesItsReservationIsTakenBack(t *testing.T) {
 	late := kip848().consumer(t, one.addr, "late", kgo.RequestTimeoutOverhead(time.Minute)).joinAside()
 	<-arrived
 	member := kip848().consumer(t, two.addr, "member").mustJoin()
+	// The broker is slow over the leave, so the retry comes while it still lists the late member.
+	kafka.ControlKey(kmsg.ConsumerGroupHeartbeat.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if request.(*kmsg.ConsumerGroupHeartbeatRequest).MemberEpoch < joinEpoch {
+			kafka.SleepControl(func() { <-time.After(300 * time.Millisecond) })
+		}
+		return nil, nil, false
+	})
 	close(proceed)
 	expect(t, "the late join's retry", <-late, kerr.GroupMaxSizeReached)
 	one.expectMembers(t, member)
