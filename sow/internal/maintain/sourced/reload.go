@@ -50,7 +50,7 @@ func (m *maintainer) openStates(ctx context.Context) error {
 		return err
 	}
 	// The next owner knows of a delete for as long as Kafka keeps its tombstone.
-	p := retention{ttl: m.table.TTL}
+	p := retention{ttl: m.table.TTL, hasVersions: m.table.Version != nil}
 	if p.keepDeletes, err = strconv.ParseInt(configs[deleteRetention], 10, 64); err != nil {
 		p.keepDeletes = defaultKeepDeletes.Milliseconds()
 	}

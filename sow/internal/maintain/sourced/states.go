@@ -37,6 +37,7 @@ type retention struct {
 	level level
 	// multiPartition is set if the sources have more than one partition.
 	multiPartition bool
+	hasVersions    bool
 	ttl            time.Duration
 	// keepDeletes is how long a deleted row's version counts.
 	keepDeletes int64
@@ -170,7 +171,8 @@ func (ks *keyStates) neededUntil(k *keyState) (until int64) {
 	if ks.multiPartition && k.Source != applied.UnknownSource {
 		until = k.Time
 	}
-	if !k.detailsOrZero().version.IsNull() {
+	// A delete with no version hands its time on to the key's next record, for a higher version that comes late.
+	if !k.detailsOrZero().version.IsNull() || ks.hasVersions && ks.multiPartition && k.Kind == applied.Unversioned {
 		until = max(until, min(k.DeletedAt, forEver-ks.keepDeletes)+ks.keepDeletes)
 	}
 	return until
