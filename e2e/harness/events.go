@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// Event is one server-sent event, or a comment, whose Name is empty.
-type Event struct{ Name, Data string }
+// Event is one server-sent event, or a comment, whose Name is empty. ID is set only if the event itself has one.
+type Event struct{ Name, Data, ID string }
 
 // Events reads a stream until ctx ends, and yields an error last. Any goroutine may use it.
 // It sends no token but for what the path or the headers, given as name and value, bear.
@@ -58,6 +58,8 @@ func (p *Proxy) readEvents(ctx context.Context, path string, headers []string, e
 			event = Event{}
 		case field == "event":
 			event.Name = value
+		case field == "id":
+			event.ID = value
 		case field == "data" || field == "":
 			event.Data = value
 		}
