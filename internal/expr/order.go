@@ -50,3 +50,14 @@ func (o Order) Compare(a, b []Value) int {
 	}
 	return 0
 }
+
+// AppendKey adds bytes that sort as the record does. More may follow them, to break ties.
+func (o Order) AppendKey(dst []byte, r *Record) []byte {
+	for _, term := range o {
+		start := len(dst)
+		if dst = AppendSortKey(dst, term.Expr.Eval(r)); term.Descending {
+			Invert(dst[start:])
+		}
+	}
+	return dst
+}
