@@ -31,6 +31,8 @@ type Config struct {
 	// ReadFile is for Validate. It gives the text of a file, whose path may be relative
 	// to the config file, and has the proxy reload when that file changes.
 	ReadFile func(path string) ([]byte, error)
+	// Folder is where relative paths start.
+	Folder string
 	// Warnings lists what is allowed but probably not meant.
 	Warnings []string
 	// Fingerprint is equal on proxies with equal policies, however their files spell them.

@@ -63,7 +63,7 @@ func newSowCreateCommand() *cobra.Command {
 	command.MarkFlagsRequiredTogether("join", "join-key", "join-as")
 	return cli.WithRemote(command, func(ctx context.Context, remote *cli.Remote, args []string) error {
 		if flags.Changed("join") {
-			def.Join = &join
+			def.Joins = define.JoinDefinitions{join}
 		}
 		for _, column := range *columns {
 			name, expression, whole := strings.Cut(column, "=")

@@ -2,6 +2,7 @@ package sow
 
 import (
 	"cmp"
+	"path/filepath"
 
 	"penstock/feature"
 	"penstock/internal/setting"
@@ -12,12 +13,14 @@ const defaultTotalMemoryBytes = 4 << 30
 
 // settings is the feature's part of the config file.
 type settings struct {
-	Tables []define.Definition `yaml:"sow" reload:"live"`
-	Limits limits              `yaml:"sow_limits" reload:"live"`
+	Tables  []define.Definition `yaml:"sow" reload:"live"`
+	Limits  limits              `yaml:"sow_limits" reload:"live"`
+	DataDir string              `yaml:"data_dir"`
 }
 
 type limits struct {
-	MaxMemoryBytes int64 `yaml:"max_memory_bytes"`
+	MaxMemoryBytes int64             `yaml:"max_memory_bytes"`
+	Hold           []setting.Pattern `yaml:"hold"`
 }
 
 // Validate fills in defaults and reports the first mistake.
@@ -30,6 +33,17 @@ func (s *settings) Validate(config *feature.Config) error {
 		s.Tables[i] = t.Definition
 		if err := t.Definition.CheckRegistry(config.SchemaRegistry != nil); err != nil {
 			return setting.Under(err, "sow", i)
+		}
+		if t.OnDisk && s.DataDir == "" {
+			return setting.Under(setting.Invalid("storage", "disk needs a folder; add one at the top of the file, such as data_dir: /var/lib/penstock"), "sow", i)
+		}
+	}
+	if s.DataDir != "" && !filepath.IsAbs(s.DataDir) {
+		s.DataDir = filepath.Join(config.Folder, s.DataDir)
+	}
+	for _, pattern := range s.Limits.Hold {
+		if err := setting.CheckTopicPattern("hold", pattern); err != nil {
+			return setting.Under(err, "sow_limits")
 		}
 	}
 	if s.Limits.MaxMemoryBytes = cmp.Or(s.Limits.MaxMemoryBytes, defaultTotalMemoryBytes); s.Limits.MaxMemoryBytes < 0 {

@@ -36,7 +36,7 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 		"[1].key: a view keeps the keys":                                                           {orders, {Name: "b", Source: "orders.sow", Key: []string{"/a"}}},
 		"[1].group_by: add select":                                                                 {orders, {Name: "b", Source: "orders.sow", GroupBy: []string{"/a"}}},
 		"[1].select":                                                                               {orders, {Name: "b", Source: "orders.sow", GroupBy: []string{"/a"}, Select: columns("b", "/b")}},
-		`[1].join.table: "order.sow" is not a table; did you mean orders.sow`:                      {orders, {Name: "b", Source: "orders.sow", Join: &define.JoinDefinition{Table: "order.sow"}}},
+		`[1].join.table: "order.sow" is not a table; did you mean orders.sow`:                      {orders, {Name: "b", Source: "orders.sow", Joins: define.JoinDefinitions{{Table: "order.sow"}}}},
 		"[1].source: tables cannot read each other in a circle":                                    {{Name: "a", Source: "b"}, {Name: "b", Source: "a"}},
 		"[0].max_memory_bytes: must be more than zero":                                             {{Name: "a", MaxMemoryBytes: -1}},
 	} {

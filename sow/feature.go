@@ -51,7 +51,7 @@ func newInstance(host *feature.Host) feature.Instance {
 	return feature.Instance{
 		Configure: func(config *feature.Config) {
 			own := feature.Find[*settings](config.Settings)
-			s.tables.Configure(own.Tables, own.Limits.MaxMemoryBytes)
+			s.configure(own)
 		},
 		Run: s.tables.Run, Routes: s.routes(),
 		Reads: func(topic string) bool {
@@ -65,6 +65,10 @@ type server struct {
 	host   *feature.Host
 	tables *tableset.Set
 	reader *read.Reader
+}
+
+func (s server) configure(own *settings) {
+	s.tables.Configure(tableset.Config{Tables: own.Tables, MaxMemoryBytes: own.Limits.MaxMemoryBytes, Hold: own.Limits.Hold, DataDir: own.DataDir})
 }
 
 func newServer(host *feature.Host, limits fetch.Limits) server {

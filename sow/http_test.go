@@ -34,7 +34,7 @@ func idleTables(t *testing.T, config ...define.Definition) server {
 	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger, Metrics: metrics})
 	host := &feature.Host{Fetches: fetches.New(own), Copies: copies.New(own, log, logger), Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics}
 	s := newServer(host, fetch.Limits{})
-	s.tables.Configure(config, 0)
+	s.configure(&settings{Tables: config})
 	return s
 }
 

@@ -125,15 +125,18 @@ func (w *world) versions(topic string, partition int32, keys, times int) (last [
 type node struct {
 	*testkit.Node
 	server
-	w    *world
-	jobs *job.Runner
-	addr string
+	w       *world
+	jobs    *job.Runner
+	addr    string
+	dataDir string
 }
 
 type nodeOptions struct {
 	noTables, noJobs bool
 	limits           fetch.Limits
 	logs             zapcore.Core
+	// dataDir is that of an earlier proxy.
+	dataDir string
 	// onChange hears of each change to the control log before the tables do.
 	onChange func(*node)
 }
@@ -145,7 +148,9 @@ func (w *world) proxy(defs ...define.Definition) *node {
 
 func (w *world) proxyWith(options nodeOptions, defs ...define.Definition) *node {
 	w.t.Helper()
+	dataDir := cmp.Or(options.dataDir, w.t.TempDir()) // first, so that it outlasts the proxy
 	n := &node{w: w, Node: testkit.NewNode(w.t, w.Cluster, func(c *control.Config) { c.RunsJobs = !options.noJobs })}
+	n.dataDir = dataDir
 	if options.limits == (fetch.Limits{}) {
 		options.limits = fetch.Limits{Pins: maxPins, PinAge: maxPinAge, SyncWait: testkit.Patience}
 	}
@@ -174,9 +179,9 @@ func (w *world) proxyWith(options nodeOptions, defs ...define.Definition) *node 
 
 func (n *node) reload(defs ...define.Definition) {
 	n.w.t.Helper()
-	own := &settings{Tables: defs}
+	own := &settings{Tables: defs, Limits: n.w.limits, DataDir: n.dataDir}
 	n.w.must(own.Validate(&feature.Config{SchemaRegistry: new(format.RegistryConfig)}))
-	n.tables.Configure(defs, n.w.limits.MaxMemoryBytes)
+	n.configure(own)
 	n.Join(own.Policy().Governs...)
 }
 

@@ -40,7 +40,7 @@ func TestViewsBuildOnAJoinAndANewOwnerWritesOnlyTheDifferences(t *testing.T) {
 	w.topic("shops", 1, "compact")
 	defs := []define.Definition{
 		ordersTable(), {Name: "shops"},
-		{Name: "placed", Source: "orders.sow", Join: &define.JoinDefinition{Table: "shops", Key: []string{"/shop"}, As: "at"}, Select: columns("q", "/q", "city", "/at/city")},
+		{Name: "placed", Source: "orders.sow", Joins: define.JoinDefinitions{{Table: "shops", Key: []string{"/shop"}, As: "at"}}, Select: columns("q", "/q", "city", "/at/city")},
 		{Name: "cities", Source: "placed", GroupBy: []string{"/city"}, Select: columns("n", "COUNT(*)", "q", "SUM(/q)")},
 	}
 	first := w.proxy(defs...)

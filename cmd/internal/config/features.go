@@ -96,7 +96,7 @@ func (c *Config) decode(document *strict.Document, environment strict.Environmen
 // validateFeatures leaves in c.Features the settings that were validated, well or not, and so need closing.
 func (c *Config) validateFeatures(read func(path string) ([]byte, error)) error {
 	all := c.Features.Settings
-	c.Features = feature.Config{ReadFile: read, SchemaRegistry: c.SchemaRegistry}
+	c.Features = feature.Config{ReadFile: read, Folder: c.Features.Folder, SchemaRegistry: c.SchemaRegistry}
 	defer func() { c.Features.ReadFile = nil }()
 	var earlier []feature.Output
 	for i, settings := range all {

@@ -85,6 +85,7 @@ func (s *Source) parse(text []byte, featureFiles map[string][]byte, accept func(
 	if err != nil {
 		return nil, err
 	}
+	config.Features.Folder = filepath.Dir(s.Path)
 	err = config.validate(s.readNamed, s.readOnce(featureFiles))
 	if err == nil && accept != nil {
 		err = accept(config)

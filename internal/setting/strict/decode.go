@@ -178,12 +178,18 @@ func (d *decoder) pairs(node *yaml.Node, target reflect.Value, path []any) error
 	return nil
 }
 
+// oneOrMore is a list of sections, of which a single one may stand without its '-'.
+type oneOrMore interface{ OneOrMore() }
+
 func (d *decoder) list(node *yaml.Node, target reflect.Value, path []any) error {
 	items := node.Content
 	switch {
 	case node.Kind == yaml.SequenceNode:
 	case node.Kind == yaml.ScalarNode && !isSection(target.Type().Elem()):
 		items = []*yaml.Node{node}
+	case target.Type().Implements(reflect.TypeFor[oneOrMore]()):
+		target.Set(reflect.MakeSlice(target.Type(), 1, 1))
+		return d.value(node, target.Index(0), path)
 	default:
 		return mistake(path, "expected a list, not %s; start each entry with '- '", describe(node))
 	}

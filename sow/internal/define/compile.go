@@ -76,8 +76,8 @@ func (c *compiler) resolve(position int, waiting []string) error {
 		return err
 	}
 	var other *Table
-	if def.Join != nil {
-		if other, err = c.input(position, def.Join.Table, waiting, "join", "table"); err != nil {
+	if len(def.Joins) > 0 {
+		if other, err = c.input(position, def.Joins[0].Table, waiting, "join", "table"); err != nil {
 			return err
 		}
 	}
@@ -101,8 +101,17 @@ func (c *compiler) input(position int, name string, waiting []string, field ...a
 
 func (c *compiler) compile(def Definition, from, other *Table) (*Table, error) {
 	def.MaxMemoryBytes = cmp.Or(def.MaxMemoryBytes, defaultMaxMemoryBytes)
+	if err := setting.Choose("storage", &def.Storage, Memory, Disk); err != nil {
+		return nil, err
+	} else if def.Storage == Memory {
+		def.Storage = ""
+	}
+	indexes, err := compileIndexes(def.Index)
+	if err != nil {
+		return nil, setting.Under(err, "index")
+	}
 	t := &Table{
-		Kind: InPlace, Name: def.Name, Source: def.Source, written: c.written,
+		Kind: InPlace, Name: def.Name, Source: def.Source, written: c.written, Indexes: indexes, OnDisk: def.Storage == Disk,
 		TTL: def.TTL, History: def.History, Conflate: def.Conflate, MaxMemoryBytes: def.MaxMemoryBytes,
 	}
 	if def.Source != "" {

@@ -33,15 +33,32 @@ type Definition struct {
 	Key            []string        `yaml:"key"`
 	KeyFormat      format.Format   `yaml:"key_format"`
 	Version        string          `yaml:"version"`
-	Join           *JoinDefinition `yaml:"join"`
+	Joins          JoinDefinitions `yaml:"join"`
 	Filter         string          `yaml:"filter"`
 	GroupBy        []string        `yaml:"group_by"`
 	Select         setting.Pairs   `yaml:"select"`
 	TTL            time.Duration   `yaml:"ttl"`
 	Conflate       time.Duration   `yaml:"conflate"`
 	History        time.Duration   `yaml:"history"`
+	Index          []string        `yaml:"index"`
+	Storage        Storage         `yaml:"storage"`
 	MaxMemoryBytes int64           `yaml:"max_memory_bytes"`
 }
+
+// Storage is where a proxy keeps a table.
+type Storage string
+
+// The default stays unwritten in a compiled definition.
+const (
+	Memory Storage = "memory"
+	Disk   Storage = "disk"
+)
+
+// JoinDefinitions are applied in order.
+type JoinDefinitions []JoinDefinition
+
+// OneOrMore lets a single join be written without a list.
+func (JoinDefinitions) OneOrMore() {}
 
 // JoinDefinition adds to each row the row of another table that has a computed key.
 type JoinDefinition struct {
@@ -59,11 +76,11 @@ func (d Definition) Writes() []string {
 }
 
 // InputNames lists the names that the definition reads rows from: its source, which may be
-// a glob, and the table that it joins.
+// a glob, and the tables that it joins.
 func (d Definition) InputNames() []string {
 	names := []string{string(cmp.Or(d.Source, setting.Pattern(d.Name)))}
-	if d.Join != nil {
-		names = append(names, d.Join.Table)
+	for _, join := range d.Joins {
+		names = append(names, join.Table)
 	}
 	return names
 }
@@ -90,7 +107,7 @@ func firstSet(uses ...use) string {
 
 // viewKey is the first key that only a view may have, if there is one.
 func (d Definition) viewKey() string {
-	return firstSet(use{"join", d.Join != nil}, use{"filter", d.Filter != ""}, use{"group_by", len(d.GroupBy) > 0}, use{"select", len(d.Select) > 0})
+	return firstSet(use{"join", len(d.Joins) > 0}, use{"filter", d.Filter != ""}, use{"group_by", len(d.GroupBy) > 0}, use{"select", len(d.Select) > 0})
 }
 
 // sourcedKey is the first key that only a table on a topic may have.

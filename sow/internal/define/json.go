@@ -36,18 +36,28 @@ func (d Definition) MarshalJSON() ([]byte, error) {
 		Key            []string        `json:"key,omitempty"`
 		KeyFormat      string          `json:"key_format,omitempty"`
 		Version        string          `json:"version,omitempty"`
-		Join           *JoinDefinition `json:"join,omitempty"`
+		Joins          JoinDefinitions `json:"join,omitempty"`
 		Filter         string          `json:"filter,omitempty"`
 		GroupBy        []string        `json:"group_by,omitempty"`
 		Select         columns         `json:"select,omitzero"`
 		TTL            string          `json:"ttl,omitempty"`
 		Conflate       string          `json:"conflate,omitempty"`
 		History        string          `json:"history,omitempty"`
+		Index          []string        `json:"index,omitempty"`
+		Storage        Storage         `json:"storage,omitempty"`
 		MaxMemoryBytes int64           `json:"max_memory_bytes,omitempty"`
 	}{
-		d.Name, string(d.Source), string(d.Format), d.Key, string(d.KeyFormat), d.Version, d.Join, d.Filter, d.GroupBy, columns(d.Select),
-		formatDuration(d.TTL), formatDuration(d.Conflate), formatDuration(d.History), d.MaxMemoryBytes,
+		d.Name, string(d.Source), string(d.Format), d.Key, string(d.KeyFormat), d.Version, d.Joins, d.Filter, d.GroupBy, columns(d.Select),
+		formatDuration(d.TTL), formatDuration(d.Conflate), formatDuration(d.History), d.Index, d.Storage, d.MaxMemoryBytes,
 	})
+}
+
+// MarshalJSON writes a single join without a list.
+func (j JoinDefinitions) MarshalJSON() ([]byte, error) {
+	if len(j) == 1 {
+		return format.AppendJSON(nil, j[0])
+	}
+	return format.AppendJSON(nil, []JoinDefinition(j))
 }
 
 // columns is a JSON object in the order of its pairs.

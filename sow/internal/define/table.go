@@ -8,6 +8,7 @@ import (
 	"penstock/internal/format"
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
+	"penstock/sow/internal/index"
 )
 
 // Kind says where a table's rows come from.
@@ -40,6 +41,7 @@ type Table struct {
 	// From is a view's source. Filter, Select and Grouping see the joined row.
 	From   *Table
 	Join   *Join
+	Joins  []*Join
 	Filter *expr.Expr
 	// Select is nil if there is a Grouping, which may have no GroupBy.
 	Select   *expr.Projection
@@ -48,6 +50,8 @@ type Table struct {
 
 	TTL, History, Conflate time.Duration
 	MaxMemoryBytes         int64
+	Indexes                []*expr.Expr
+	OnDisk                 bool
 
 	// Revision changes whenever the rows must be made afresh. It is stored in
 	// Kafka, so a release that spells it otherwise rebuilds every table.
@@ -92,6 +96,11 @@ func (t *Table) StoredKeys(registry *format.Registry) format.Decoder {
 		return format.Decoder{}
 	}
 	return format.Decoder{Format: t.KeyFormat, Registry: registry}
+}
+
+// Values is what expressions need to read the table's rows.
+func (t *Table) Values(registry *format.Registry) index.Table {
+	return index.Table{Name: t.Name, FirstTopic: t.FirstTopic(), Decoder: format.Decoder{Format: t.Format, Registry: registry}}
 }
 
 // HasDecodedKeys reports whether the rows have their records' own keys, decoded.

@@ -3,6 +3,7 @@ package define
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"penstock/internal/expr"
@@ -10,7 +11,7 @@ import (
 	"penstock/internal/setting"
 )
 
-const maxKeyExpressions = 16
+const maxKeyExpressions, maxIndexes = 16, 16
 
 var errNow = errors.New("NOW() would change a row when nothing was written; use TIMESTAMP() for the record's time, or ttl to keep only recent rows")
 
@@ -19,16 +20,17 @@ func (c *compiler) compileView(t, other *Table) (err error) {
 	if key := def.sourcedKey(); key != "" {
 		return setting.Invalid(key, "a view keeps the keys and versions of %s; use group_by for other keys, or name a topic as the source", t.From.Name)
 	}
-	if t.Format = t.From.Format; def.Join != nil || len(def.Select) > 0 {
+	if t.Format = t.From.Format; len(def.Joins) > 0 || len(def.Select) > 0 {
 		t.Format = format.JSON
 	}
 	if def.Format != "" && (setting.Choose("format", &def.Format, format.Formats...) != nil || def.Format != t.Format) {
 		return setting.Invalid("format", "this view's rows are %s, which follows from its source and its other keys; remove the key", t.Format)
 	}
-	if def.Join != nil {
-		if t.Join, err = c.compileJoin(def.Join, other); err != nil {
+	if len(def.Joins) > 0 {
+		if t.Join, err = c.compileJoin(&def.Joins[0], other); err != nil {
 			return setting.Under(err, "join")
 		}
+		t.Joins = []*Join{t.Join}
 	}
 	if def.Filter != "" {
 		if t.Filter, err = compileWithoutNow(def.Filter); err != nil {
@@ -98,10 +100,29 @@ func (t *Table) compileSelect() (err error) {
 	return setting.Under(err, "select")
 }
 
-func compileKey(sources []string) (key expr.Key, err error) {
+func compileKey(sources []string) (expr.Key, error) {
 	if len(sources) > maxKeyExpressions {
 		return nil, fmt.Errorf("a key has at most %d expressions", maxKeyExpressions)
 	}
+	return compileList(sources)
+}
+
+func compileIndexes(sources []string) ([]*expr.Expr, error) {
+	if len(sources) > maxIndexes {
+		return nil, fmt.Errorf("a table has at most %d indexes", maxIndexes)
+	}
+	indexes, err := compileList(sources)
+	for i, index := range indexes {
+		if index.Uses() == (expr.Uses{}) {
+			return nil, setting.Under(fmt.Errorf("%s is the same for every row; give a path such as /price", index), i)
+		} else if slices.ContainsFunc(indexes[:i], func(other *expr.Expr) bool { return other.String() == index.String() }) {
+			return nil, setting.Under(fmt.Errorf("%s is listed twice", index), i)
+		}
+	}
+	return indexes, err
+}
+
+func compileList(sources []string) (key []*expr.Expr, _ error) {
 	for i, source := range sources {
 		part, err := compileWithoutNow(source)
 		if err != nil {

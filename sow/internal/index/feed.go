@@ -30,8 +30,11 @@ type Change struct {
 type ChangeSet struct {
 	Changes []Change
 	// Seq rises from one to the next. See Snapshot.Seq.
-	Seq   uint64
-	bytes int64
+	Seq uint64
+	// Partition has been applied up to End, with these changes.
+	Partition int32
+	End       int64
+	bytes     int64
 }
 
 // Feed is the changes after a snapshot, in order, for one reading goroutine. The
@@ -83,11 +86,11 @@ func (x *Index) addChange(change Change) {
 	}
 }
 
-func (x *Index) publish() {
+func (x *Index) publish(partition int32, end int64) {
 	if x.seq++; len(x.pending.Changes) == 0 {
 		return
 	}
-	set := &ChangeSet{Changes: x.pending.Changes, Seq: x.seq, bytes: x.pending.bytes}
+	set := &ChangeSet{Changes: x.pending.Changes, Seq: x.seq, Partition: partition, End: end, bytes: x.pending.bytes}
 	x.pending = ChangeSet{}
 	for f := range x.feeds {
 		if !f.add(set) {

@@ -154,7 +154,7 @@ func (x *Index) Apply(number int32, records []*kgo.Record, keys [][]byte, start,
 	if x.dropReplaced(p); x.superseded != nil {
 		x.evictTombstones()
 	}
-	x.publish()
+	x.publish(number, max(p.end.Load(), end, start))
 	if fits := x.budget.Charge(x.size - before); x.size > x.limit.Load() {
 		return ErrFull
 	} else if !fits {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"iter"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -88,6 +89,9 @@ func byKeyAlone(a, b entry) bool {
 	}
 	return a.row.Key() < b.row.Key()
 }
+
+// Clone is the row in memory of its own.
+func (r Row) Clone() Row { return Row(strings.Clone(string(r))) }
 
 // bytes is for reading only.
 func (r Row) bytes() []byte { return unsafe.Slice(unsafe.StringData(string(r)), len(r)) } // never written

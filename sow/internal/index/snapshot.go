@@ -12,6 +12,7 @@ import (
 type Snapshot struct {
 	rows *btree.BTreeG[entry]
 	seq  uint64
+	ends []int64
 }
 
 // Snapshot costs the same whatever the number of rows.
@@ -21,7 +22,13 @@ func (x *Index) Snapshot() Snapshot {
 	return x.snapshot()
 }
 
-func (x *Index) snapshot() Snapshot { return Snapshot{rows: x.rows.Copy(), seq: x.seq} }
+func (x *Index) snapshot() Snapshot { return Snapshot{rows: x.rows.Copy(), seq: x.seq, ends: x.Ends()} }
+
+// Ends gives the offset below which each partition has been applied. It is for reading only.
+func (s Snapshot) Ends() []int64 { return s.ends }
+
+// Err says why the rows that were read so far may be too few.
+func (s Snapshot) Err() error { return nil }
 
 // Seq places the snapshot in the feeds of its index: it includes exactly the
 // change sets whose Seq is no higher.

@@ -13,9 +13,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"penstock/internal/expr"
 	"penstock/internal/format"
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
+	"penstock/sow/internal/disk"
 	"penstock/sow/internal/index"
 )
 
@@ -43,10 +45,20 @@ const (
 	Stopped State = "stopped"
 )
 
+// Settings are what may change while a table is indexed.
+type Settings struct {
+	// Limit is how much memory the rows may take.
+	Limit   int64
+	Indexes []*expr.Expr
+	OnDisk  bool
+	Values  index.Table
+}
+
 // Config describes a table to its index.
 type Config struct {
-	Name    string
-	Limit   int64
+	Name string
+	Settings
+	Disk    *disk.Dir
 	Budget  *index.Budget
 	Cluster *kafka.Client
 	Logger  *zap.Logger
@@ -63,7 +75,7 @@ type Config struct {
 // Indexer holds one table's rows on this proxy.
 type Indexer struct {
 	config   Config
-	limit    atomic.Int64
+	settings atomic.Pointer[Settings]
 	current  atomic.Pointer[topicIndex] // nil while there is no index
 	empty    *index.Index
 	problems problems
@@ -107,14 +119,13 @@ func (e blockedError) Unwrap() error { return e.error }
 // New does no I/O.
 func New(config Config) *Indexer {
 	ix := &Indexer{config: config, empty: index.New(nil, 0), needsInspect: wake.New(), needsLoad: wake.New(), barrier: barrier{wanted: wake.New()}}
-	ix.limit.Store(config.Limit)
+	ix.settings.Store(&config.Settings)
 	return ix
 }
 
-// SetLimit changes how much memory the rows may take. Call it too when the
-// budget's limit has changed.
-func (ix *Indexer) SetLimit(limit int64) {
-	ix.limit.Store(limit)
+// Configure does no I/O. Call it too when the budget's limit has changed.
+func (ix *Indexer) Configure(settings Settings) {
+	ix.settings.Store(&settings)
 	ix.needsInspect.Send()
 }
 

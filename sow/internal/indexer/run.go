@@ -90,12 +90,12 @@ func (ix *Indexer) ensureReader(ctx context.Context, reading *reader, found kafk
 		if ix.config.AwaitMaintainer == nil {
 			newIndex = index.NewInPlace
 		}
-		x = &topicIndex{rows: newIndex(ix.config.Budget, ix.limit.Load()), id: rand.Text(), topicID: found.ID}
+		x = &topicIndex{rows: newIndex(ix.config.Budget, ix.settings.Load().Limit), id: rand.Text(), topicID: found.ID}
 		x.ctx, x.cancel = context.WithCancelCause(ctx)
 		ix.problems.clear(bySync)
 		ix.current.Store(x)
 	}
-	x.rows.SetLimit(ix.limit.Load())
+	x.rows.SetLimit(ix.settings.Load().Limit)
 	x.rows.Grow(len(found.Leaders))
 	// One that has failed stays, until the supervisor has seen why.
 	if reading != nil && (reading.ctx.Err() != nil || len(found.Leaders) <= len(reading.topic.Leaders)) {
@@ -117,7 +117,7 @@ func (ix *Indexer) recoverFrom(ctx context.Context, cause error) {
 	case errors.Is(cause, index.ErrFull):
 		limit := x.rows.Limit()
 		cause = fmt.Errorf("its rows need more than max_memory_bytes (%d); raise the table's limit", limit)
-		hasRoom = func() bool { return ix.limit.Load() > limit }
+		hasRoom = func() bool { return ix.settings.Load().Limit > limit }
 	case errors.Is(cause, index.ErrOverBudget):
 		limit := budget.Limit()
 		cause = fmt.Errorf("the rows of all tables need more than sow_limits.max_memory_bytes (%d); raise it and reload, or drop a table", limit)

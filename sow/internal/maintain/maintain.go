@@ -19,6 +19,7 @@ import (
 	"penstock/internal/setting"
 	"penstock/internal/wake"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/disk"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/maintain/sourced"
 	"penstock/sow/internal/maintain/worker"
@@ -33,6 +34,8 @@ type Maintainer struct {
 	Jobs     *job.Runner
 	Registry *format.Registry
 	Budget   *index.Budget
+	// Disk is nil on a proxy that has no data_dir.
+	Disk *disk.Dir
 	// Current reports whether the control log, as far as it has been read, still
 	// gives the table this revision.
 	Current func() bool

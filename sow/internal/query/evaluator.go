@@ -6,19 +6,12 @@ import (
 
 	"penstock/internal/expr"
 	"penstock/internal/format"
-	"penstock/internal/setting"
 	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
-	"penstock/sow/internal/rowheader"
 )
 
 // Table is what it takes to read a table's rows.
-type Table struct {
-	Name    string
-	Decoder format.Decoder
-	// FirstTopic is where producers wrote the values, unless each row names its own.
-	FirstTopic setting.Pattern
-}
+type Table = index.Table
 
 // Record is a row as a reader sees it.
 type Record struct {
@@ -52,21 +45,11 @@ func (e *Evaluator) Load(ctx context.Context, table *Table, row index.Row) error
 		e.turns.beginRow(table, cheapWork(row))
 	}
 	e.row = row
-	part := format.Part{Bytes: row.ValueBytes(), Topic: string(table.FirstTopic), Headers: &e.row}
-	if table.Decoder.Format.NeedsRegistry() && table.FirstTopic.IsGlob() {
-		part.Topic = string(row.Header(rowheader.Topic))
+	var err error
+	if e.value, err = table.Load(ctx, &e.record, &e.row, &e.decoded); errors.Is(err, format.ErrUnavailable) {
+		return failure.Unavailablef("the rows of %s cannot be decoded just now: %w", table.Name, err)
 	}
-	value, err := table.Decoder.Decode(ctx, &e.decoded, part)
-	if err != nil {
-		if value = nil; errors.Is(err, format.ErrUnavailable) {
-			return failure.Unavailablef("the rows of %s cannot be decoded just now: %w", table.Name, err)
-		}
-	}
-	e.value = value
-	r := &e.record
-	r.Reset(value)
-	r.Key, r.Topic, r.Partition, r.Timestamp, r.Headers = row.KeyBytes(), table.Name, row.Partition(), row.Timestamp(), &e.row
-	r.Pace(cheapWork(row), e.pause)
+	e.record.Pace(cheapWork(row), e.pause)
 	return nil
 }
 

@@ -30,6 +30,9 @@ func InMemory(table Table, rows iter.Seq[index.Row]) Source {
 	}}
 }
 
+// Stored is the source for a snapshot, whose indexes a run may use.
+func Stored(table Table, snapshot index.Snapshot) Source { return InMemory(table, snapshot.Rows(0)) }
+
 // run is one execution of a plan.
 type run struct {
 	plan      *Plan

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"penstock/feature"
-	"penstock/internal/format"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/query"
 	"penstock/sow/internal/tableset"
@@ -92,25 +91,6 @@ func resolveKey(e tableset.Entry, snapshot index.Snapshot, text string) string {
 	return text
 }
 
-// Watch takes the tables, the filter, the selection and the consistency of q.
-func (r *Reader) Watch(ctx context.Context, q Query, options watch.Options) (_ *watch.Watcher, err error) {
-	if options.Plan, err = query.Compile(q.Filter, "", q.Select); err != nil {
-		return nil, err
-	}
-	if err := options.Validate(); err != nil {
-		return nil, err
-	}
-	entries, err := r.tables.Await(ctx, q.Tables, q.Consistency)
-	if err != nil {
-		return nil, err
-	}
-	tables := make([]watch.Table, len(entries))
-	for i, e := range entries {
-		tables[i] = watch.Table{Table: r.readable(e), Rows: e.Indexer}
-	}
-	return r.watchers.Open(ctx, tables, options)
-}
-
 // Filter shows visit those of some records of a table that match, within the limits of any query.
 func (r *Reader) Filter(ctx context.Context, e tableset.Entry, filter string, rows []index.Row, visit func(query.Record) error) error {
 	plan, err := query.Compile(filter, "", "")
@@ -125,6 +105,4 @@ func (r *Reader) Filter(ctx context.Context, e tableset.Entry, filter string, ro
 	return pin.Run(ctx, &plan, []query.Source{query.InMemory(r.readable(e), slices.Values(rows))}, visit)
 }
 
-func (r *Reader) readable(e tableset.Entry) query.Table {
-	return query.Table{Name: e.Table.Name, FirstTopic: e.Table.FirstTopic(), Decoder: format.Decoder{Format: e.Table.Format, Registry: r.host.Registry}}
-}
+func (r *Reader) readable(e tableset.Entry) query.Table { return e.Table.Values(r.host.Registry) }

@@ -100,10 +100,11 @@ func Copies(defs iter.Seq[define.Definition]) (all []copies.Copy) {
 
 // newWorkers makes a table's maintainer and indexer. It keeps the old indexer
 // if the revision is the same. It needs mu.
-func (s *Set) newWorkers(t *define.Table) (maintainer *maintain.Maintainer, rows *indexer.Indexer) {
+func (s *Set) newWorkers(t *define.Table) (maintainer *maintain.Maintainer, _ *indexer.Indexer) {
+	settings := indexer.Settings{Limit: t.MaxMemoryBytes, Indexes: t.Indexes, OnDisk: t.OnDisk, Values: t.Values(s.host.Registry)}
 	config := indexer.Config{
-		Name: t.Name, Limit: t.MaxMemoryBytes, Budget: &s.Budget, Cluster: s.host.Cluster, Logger: s.host.Logger.With(zap.String("table", t.Name)),
-		Keys: t.StoredKeys(s.host.Registry),
+		Name: t.Name, Settings: settings, Budget: &s.Budget, Cluster: s.host.Cluster, Logger: s.host.Logger.With(zap.String("table", t.Name)),
+		Keys: t.StoredKeys(s.host.Registry), Disk: s.disk,
 	}
 	if t.Maintained() {
 		current := func() bool {
@@ -112,7 +113,7 @@ func (s *Set) newWorkers(t *define.Table) (maintainer *maintain.Maintainer, rows
 		}
 		maintainer = &maintain.Maintainer{
 			Table: t, Cluster: s.host.Cluster, Jobs: s.host.Jobs, Registry: s.host.Registry, Budget: &s.Budget, Current: current,
-			Metrics: s.counters.of(t.Name),
+			Metrics: s.counters.of(t.Name), Disk: s.disk,
 		}
 		ifCurrent := func(await func(context.Context) error) func(context.Context) error {
 			return func(ctx context.Context) error {
@@ -129,11 +130,12 @@ func (s *Set) newWorkers(t *define.Table) (maintainer *maintain.Maintainer, rows
 		config.AwaitMaintainer = ifCurrent(func(ctx context.Context) error { return s.host.Jobs.Await(ctx, t.Job()) })
 		config.AwaitBuilt = ifCurrent(maintainer.AwaitBuilt)
 	}
-	if before := s.entries[t.Name]; before.Indexer != nil && before.Table.Revision == t.Revision {
-		rows = before.Indexer
-		rows.SetLimit(t.MaxMemoryBytes)
-	} else if s.holdsRows {
-		rows = indexer.New(config)
+	if !s.holds(t.Name) {
+		return maintainer, nil
 	}
-	return maintainer, rows
+	if before := s.entries[t.Name]; before.Indexer != nil && before.Table.Revision == t.Revision {
+		before.Indexer.Configure(settings)
+		return maintainer, before.Indexer
+	}
+	return maintainer, indexer.New(config)
 }

@@ -10,9 +10,11 @@ import (
 
 	"penstock/feature"
 	"penstock/internal/control"
+	"penstock/internal/setting"
 	"penstock/internal/wake"
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/disk"
 	"penstock/sow/internal/fetch"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/indexer"
@@ -36,6 +38,8 @@ type Set struct {
 
 	mu      sync.Mutex
 	config  []define.Definition
+	hold    []setting.Pattern
+	disk    *disk.Dir
 	catalog *catalog.Catalog
 	entries map[string]Entry // replaced, never changed
 }
@@ -58,13 +62,25 @@ func New(host *feature.Host, holdsRows bool, snapshots *fetch.Server) *Set {
 	return s
 }
 
+// Config is the tables' part of a validated config file.
+type Config struct {
+	Tables         []define.Definition
+	MaxMemoryBytes int64
+	// Hold has the tables whose rows this proxy keeps. It is nil for all.
+	Hold []setting.Pattern
+	// DataDir counts only the first time.
+	DataDir string
+}
+
 // Configure applies a validated config. A table whose definition is the same
 // keeps its rows and its readers.
-func (s *Set) Configure(config []define.Definition, maxMemoryBytes int64) {
+func (s *Set) Configure(config Config) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.config = config
-	s.Budget.SetLimit(maxMemoryBytes)
+	if s.config, s.hold = config.Tables, config.Hold; s.disk == nil {
+		s.disk = disk.NewDir(config.DataDir, s.host.Logger)
+	}
+	s.Budget.SetLimit(config.MaxMemoryBytes)
 	s.update()
 }
 

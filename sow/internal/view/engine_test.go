@@ -105,7 +105,7 @@ func TestAKeyInTwoPartitionsFollowsTheLaterRow(t *testing.T) {
 }
 
 func TestRowsBelowTheLogStartLeave(t *testing.T) {
-	r := newRig(t, define.Definition{Join: joinOn("/c")})
+	r := newRig(t, define.Definition{Joins: joinOn("/c")})
 	r.right("x=1").left(`a={}`, `b={"c":"x"}`).writes(`a={"r":null}`, `b={"c":"x","r":1}`)
 	r.must(r.Trim([]int64{3}))
 	r.writes("a deleted")
@@ -154,7 +154,7 @@ func TestTheStateStopsAtItsLimit(t *testing.T) {
 		t.Fatalf("got %v with %d bytes", err, r.Bytes())
 	}
 
-	r = newRig(t, define.Definition{Join: joinOn("/c"), MaxMemoryBytes: 60_000})
+	r = newRig(t, define.Definition{Joins: joinOn("/c"), MaxMemoryBytes: 60_000})
 	for i := range 100 {
 		r.left(fmt.Sprintf(`%d={"c":1}`, i))
 	}
@@ -176,7 +176,7 @@ func TestTheBytesCountedAreCloseToTheLiveHeap(t *testing.T) {
 	for name, rule := range map[string]define.Definition{
 		"filter":      {Filter: "/q >= 0"},
 		"ttl":         {Filter: "/q >= 0", TTL: time.Hour},
-		"join":        {Join: joinOn("/g")},
+		"join":        {Joins: joinOn("/g")},
 		"few groups":  {GroupBy: []string{"/g"}, Select: sums},
 		"many groups": {GroupBy: []string{"/q"}, Select: sums},
 	} {

@@ -8,7 +8,7 @@ import (
 )
 
 func TestAJoinedRowFollowsEachChangeOnEitherSide(t *testing.T) {
-	r := newRig(t, define.Definition{Join: joinOn("/c")})
+	r := newRig(t, define.Definition{Joins: joinOn("/c")})
 	r.left(`a={"c":7}`, `b={"c":"7"}`, `z={"c":8}`).writes(`a={"c":7,"r":null}`, `b={"c":"7","r":null}`, `z={"c":8,"r":null}`)
 	r.right(`7={"v":1}`).writes(`a={"c":7,"r":{"v":1}}`, `b={"c":"7","r":{"v":1}}`)
 	r.right(`7={"v":1}`, `9={"v":9}`).writes()
@@ -20,20 +20,20 @@ func TestAJoinedRowFollowsEachChangeOnEitherSide(t *testing.T) {
 }
 
 func TestANullJoinKeyMatchesNoRow(t *testing.T) {
-	r := newRig(t, define.Definition{Join: joinOn("/c")})
+	r := newRig(t, define.Definition{Joins: joinOn("/c")})
 	r.right("null=1").left(`a={}`, `b={"c":null}`, `c={"c":""}`).writes(`a={"r":null}`, `b={"c":null,"r":null}`, `c={"c":"","r":null}`)
 	r.right("=2", "null=3").writes(`c={"c":"","r":2}`)
 }
 
 func TestTheJoinedFieldReplacesOneOfItsName(t *testing.T) {
-	r := newRig(t, define.Definition{Join: joinOn("/r", "/s")})
+	r := newRig(t, define.Definition{Joins: joinOn("/r", "/s")})
 	r.right(`["x",1]= [true] `).left(`a= { "\u0072" : "x", "s":1, "t":{"r":1} }`).writes(`a={"s":1,"t":{"r":1},"r":[true]}`)
-	r = newRig(t, define.Definition{Join: joinOn("/s")})
+	r = newRig(t, define.Definition{Joins: joinOn("/s")})
 	r.right(`1=true`).left(`a={"\u0072":"x","s":1,"r":0}`).writes(`a={"s":1,"r":true}`)
 }
 
 func TestAJoinFeedsTheFilterAndTheGroups(t *testing.T) {
-	r := newRig(t, define.Definition{Join: joinOn("/c"), Filter: "/r/open", GroupBy: []string{"/r/city"}, Select: columns("sum", "SUM(/q * /r/rate)")})
+	r := newRig(t, define.Definition{Joins: joinOn("/c"), Filter: "/r/open", GroupBy: []string{"/r/city"}, Select: columns("sum", "SUM(/q * /r/rate)")})
 	r.left(`a={"c":1,"q":1}`, `b={"c":1,"q":2}`, `c={"c":2,"q":4}`).writes()
 	r.right(`1={"open":true,"city":"oslo","rate":0.5}`).writes(`oslo={"sum":1.5}`)
 	r.right(`2={"open":true,"city":"oslo","rate":1}`).writes(`oslo={"sum":5.5}`)
@@ -42,7 +42,7 @@ func TestAJoinFeedsTheFilterAndTheGroups(t *testing.T) {
 }
 
 func TestAJoinRejectsRowsThatItCannotUse(t *testing.T) {
-	r := newRig(t, define.Definition{Join: joinOn("/c")})
+	r := newRig(t, define.Definition{Joins: joinOn("/c")})
 	r.right("1=1").left(`a={"c":1}`, "b=[1]").writes(`a={"c":1,"r":1}`)
 	r.right("1=oops").writes(`a={"c":1,"r":null}`)
 	r.right(`1="` + strings.Repeat("x", testRowBytes) + `"`).writes("a match")

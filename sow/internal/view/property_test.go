@@ -130,7 +130,7 @@ func modelViews() map[string]modelView {
 		"total": {define.Definition{Filter: "/g = 1", Select: modelColumns}, eachGroup(func(l fact, _ *fact) string {
 			return when(l.G == 1, totalKey)
 		}, totalKey)},
-		"join": {define.Definition{Join: joinOn("/g")}, eachRow(func(l fact, r *fact) string {
+		"join": {define.Definition{Joins: joinOn("/g")}, eachRow(func(l fact, r *fact) string {
 			other := "null"
 			if r != nil {
 				other = r.json()
@@ -138,7 +138,7 @@ func modelViews() map[string]modelView {
 			return fmt.Sprintf(`{"g":%d,"q":%s,"r":%s}`, l.G, hundredths(l.Q), other)
 		})},
 		"join, filter and groups": {
-			define.Definition{Join: joinOn("/g"), Filter: "/r IS NULL OR /r/q < /q", GroupBy: []string{"/r/g"}, Select: modelColumns},
+			define.Definition{Joins: joinOn("/g"), Filter: "/r IS NULL OR /r/q < /q", GroupBy: []string{"/r/g"}, Select: modelColumns},
 			eachGroup(func(l fact, r *fact) string {
 				if r == nil {
 					return "null"

@@ -24,8 +24,8 @@ func columns(words ...string) (pairs setting.Pairs) {
 	return pairs
 }
 
-func joinOn(key ...string) *define.JoinDefinition {
-	return &define.JoinDefinition{Table: "right", Key: key, As: "r"}
+func joinOn(key ...string) define.JoinDefinitions {
+	return define.JoinDefinitions{{Table: "right", Key: key, As: "r"}}
 }
 
 // compile defines a view on the table left, which is indexed in place, unless
