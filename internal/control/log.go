@@ -53,7 +53,9 @@ type Config struct {
 	Cluster          *kafka.Client
 	HeartbeatTimeout time.Duration
 	// Address tells people which proxy this is.
-	Address  string
+	Address string
+	// Admin is the URL of its HTTP side, if that is known.
+	Admin    string
 	RunsJobs bool
 	// TransientPrefixes are the prefixes of the keys that mean nothing in another log, such as those whose
 	// values hold generations. All other entries are written back if the topic is lost.
@@ -94,6 +96,7 @@ type Log struct {
 	configured    Policy
 	runtimeOwners map[string]bool
 	editors       int
+	holds         []string // sorted
 	session       *session // nil while the log is not loaded
 	me            *incarnation
 	joinAfter     time.Time

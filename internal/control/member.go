@@ -109,7 +109,7 @@ func (l *Log) tick(member bool) []completion {
 		heartbeat := replay.Record{Type: replay.TypeHeartbeat}
 		known, _ := l.State().Proxy(l.me.id)
 		// A change that is undone before it is read back shows at the next heartbeat.
-		if known.Fingerprint != l.policy.Fingerprint || !slices.Equal(known.Governs, l.policy.Governs) {
+		if known.Fingerprint != l.policy.Fingerprint || !slices.Equal(known.Governs, l.policy.Governs) || !slices.Equal(known.Holds, l.holds) {
 			heartbeat.Profile = l.profile()
 		}
 		l.me.heartbeatDue = now.Add(l.heartbeatInterval())
@@ -125,7 +125,7 @@ func ignore(Result, error) {}
 func (l *Log) profile() *replay.Profile {
 	return &replay.Profile{
 		Address: l.config.Address, RunsJobs: l.config.RunsJobs, TimeoutMillis: l.config.HeartbeatTimeout.Milliseconds(),
-		Fingerprint: l.policy.Fingerprint, Governs: l.policy.Governs,
+		Fingerprint: l.policy.Fingerprint, Governs: l.policy.Governs, Admin: l.config.Admin, Holds: l.holds,
 	}
 }
 

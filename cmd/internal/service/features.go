@@ -31,7 +31,7 @@ func (s *Service) newHost(settings *config.Config) *feature.Host {
 		transient = append(transient, f.TransientPrefixes...)
 	}
 	log := control.New(control.Config{
-		Cluster: own, Logger: logger.Named("control"), Metrics: s.registry, Address: describeSelf(settings),
+		Cluster: own, Logger: logger.Named("control"), Metrics: s.registry, Address: describeSelf(settings), Admin: adminURL(settings),
 		HeartbeatTimeout: settings.Cluster.HeartbeatTimeout, RunsJobs: slices.Contains(settings.Cluster.Roles, config.RoleJobs),
 		TransientPrefixes: transient,
 		EditFetches:       func(topics []string) { editor.Register("policies", topics...) },

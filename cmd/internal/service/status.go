@@ -61,3 +61,18 @@ func describeSelf(settings *config.Config) string {
 	}
 	return net.JoinHostPort(host, port)
 }
+
+// adminURL is where this proxy's peers send callers. The machine's name stands in for a wildcard.
+func adminURL(settings *config.Config) string {
+	host, port, _ := net.SplitHostPort(settings.Admin.Listen)
+	if port == "0" {
+		return ""
+	}
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host, _, _ = net.SplitHostPort(describeSelf(settings))
+	}
+	if settings.Admin.TLS != nil {
+		return "https://" + net.JoinHostPort(host, port)
+	}
+	return "http://" + net.JoinHostPort(host, port)
+}

@@ -62,6 +62,9 @@ type Profile struct {
 	RunsJobs      bool    `json:"runs_jobs"`
 	Fingerprint   string  `json:"fingerprint"`
 	Governs       []Scope `json:"governs,omitempty"`
+	// Admin is the URL of its HTTP side, and Holds the tables that it answers for, in order. Neither is part of its policy.
+	Admin string   `json:"admin,omitempty"`
+	Holds []string `json:"holds,omitempty"`
 }
 
 // Kind is the way in which a policy governs a name.

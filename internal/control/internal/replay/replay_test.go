@@ -254,6 +254,20 @@ func TestStoredRecordsKeepTheirMeaning(t *testing.T) {
 	}
 }
 
+func TestAStoredProfileKeepsWhatItsProxyHolds(t *testing.T) {
+	stored, err := os.ReadFile("testdata/holder1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	record := mustDecode(t, stored)
+	if got := record.Profile; got.Admin != "https://proxy-a:19080" || !cmp.Equal(got.Holds, []string{"orders.sow", "prices"}) {
+		t.Errorf("got %+v", got)
+	}
+	if again := record.Encode(); !bytes.Equal(again, bytes.TrimSpace(stored)) {
+		t.Errorf("got %s, want %s", again, stored)
+	}
+}
+
 func TestDecodeSaysWhatIsWrong(t *testing.T) {
 	for data, want := range map[string]string{
 		`hello`: "not a penstock record",
