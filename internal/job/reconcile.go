@@ -24,10 +24,8 @@ func (r *Runner) Run(ctx context.Context) error {
 		}
 	})()
 	for ctx.Err() == nil {
-		specs := r.configured()
-		if !r.control.RunsJobs() {
-			specs = nil
-		}
+		specs := maps.Clone(r.configured())
+		maps.DeleteFunc(specs, func(_ string, spec Spec) bool { return spec.Elsewhere || !r.control.RunsJobs() })
 		var retry <-chan time.Time
 		began := time.Now()
 		if !r.reconcile(ctx, specs) {

@@ -57,6 +57,7 @@ type Session struct {
 	progress, complete Progress
 	// replayed, while it is set, says whether the last run's tail has no more to say.
 	replayed func() bool
+	deferred []func()
 
 	// The rest is for a Worker. moved means that the offsets of progress and complete differ.
 	moved, held, caughtUp bool
@@ -87,6 +88,15 @@ func (s *Session) setProgress(build string, earlier []Position) {
 		Revision: s.task.spec.Revision, Build: build,
 		OutputID: s.Output.HexID(), OutputPartitions: len(s.Output.Leaders), Sources: positions(s.Sources, earlier),
 		Notes: s.Previous.Notes,
+	}
+}
+
+// Defer has f called when the run ends, also after a failed Open, and before the next run starts.
+func (s *Session) Defer(f func()) { s.deferred = append(s.deferred, f) }
+
+func (s *Session) runDeferred() {
+	for _, f := range slices.Backward(s.deferred) {
+		f()
 	}
 }
 

@@ -27,6 +27,8 @@ type Spec struct {
 	// ByTime merges the partitions of a backlog by timestamp, which is near to the
 	// order in which a job that kept up would have met the records.
 	ByTime bool
+	// Elsewhere means that this proxy cannot run the job. It does not offer to, and may still await it.
+	Elsewhere bool
 	// Admits, if set, picks from the topics that a glob matches.
 	Admits func(ctx context.Context, topics []kafka.Topic) ([]kafka.Topic, error)
 	// Prepare, if set, comes first in every run. It creates the job's topics.

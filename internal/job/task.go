@@ -140,6 +140,7 @@ func (t *task) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	defer session.runDeferred()
 	defer session.checkpoints.close()
 	defer session.watch()()
 	if drive := t.latest().Drive; drive != nil {

@@ -49,7 +49,7 @@ type Maintainer struct {
 func (m *Maintainer) Spec() job.Spec {
 	spec := job.Spec{
 		Name: m.Table.Job(), Revision: m.Table.Revision, Output: m.Table.Name, OtherOutputs: []string{m.Table.Errors}, Prepare: m.createTopics, Open: m.open,
-		Settings: fmt.Sprint(m.Table.TTL, m.Table.History, m.Table.Conflate, m.Table.MaxMemoryBytes, m.Budget.Limit()),
+		Settings: fmt.Sprint(m.Table.TTL, m.Table.History, m.Table.Conflate, m.Table.MaxMemoryBytes, m.Table.OnDisk, m.Budget.Limit()),
 	}
 	for _, input := range m.Table.Inputs() {
 		source := job.Source{Topic: setting.Pattern(input.Name)}
@@ -110,7 +110,7 @@ func (m *Maintainer) open(ctx context.Context, session *job.Session) (job.Worker
 		return nil, err
 	}
 	run := &worker.Run{
-		Table: m.Table, Session: session, Cluster: m.Cluster, Registry: m.Registry, Metrics: m.Metrics,
+		Table: m.Table, Session: session, Cluster: m.Cluster, Registry: m.Registry, Metrics: m.Metrics, Disk: m.Disk,
 		Out: worker.NewWriter(m.Table, session, m.Metrics.Rejected), Memory: worker.NewMemory(ctx, m.Table.MaxMemoryBytes, m.Budget),
 	}
 	var err error

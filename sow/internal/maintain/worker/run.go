@@ -13,6 +13,7 @@ import (
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/disk"
 )
 
 // builtNote names the last build that has caught up with its sources. Notes
@@ -33,6 +34,8 @@ type Run struct {
 	Metrics  Metrics
 	Out      *Writer
 	Memory   *Memory
+	// Disk is nil if the state is to be kept in memory.
+	Disk *disk.Dir
 
 	decoded []byte
 }
