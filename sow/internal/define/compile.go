@@ -75,13 +75,13 @@ func (c *compiler) resolve(position int, waiting []string) error {
 	if err != nil {
 		return err
 	}
-	var other *Table
-	if len(def.Joins) > 0 {
-		if other, err = c.input(position, def.Joins[0].Table, waiting, "join", "table"); err != nil {
+	joined := make([]*Table, len(def.Joins))
+	for i, join := range def.Joins {
+		if joined[i], err = c.input(position, join.Table, waiting, append(def.Joins.path(i), "table")...); err != nil {
 			return err
 		}
 	}
-	c.tables[position], err = c.compile(def, from, other)
+	c.tables[position], err = c.compile(def, from, joined)
 	return setting.Under(err, position)
 }
 
@@ -99,7 +99,7 @@ func (c *compiler) input(position int, name string, waiting []string, field ...a
 	return c.tables[at], err
 }
 
-func (c *compiler) compile(def Definition, from, other *Table) (*Table, error) {
+func (c *compiler) compile(def Definition, from *Table, joined []*Table) (*Table, error) {
 	def.MaxMemoryBytes = cmp.Or(def.MaxMemoryBytes, defaultMaxMemoryBytes)
 	if err := setting.Choose("storage", &def.Storage, Memory, Disk); err != nil {
 		return nil, err
@@ -119,10 +119,13 @@ func (c *compiler) compile(def Definition, from, other *Table) (*Table, error) {
 	}
 	if from != nil && (from.Maintained() || def.viewKey() != "") {
 		t.Kind, t.Definition, t.From = View, def, from
-		if c.depths[t] = 1 + max(c.depths[from], c.depths[other]); c.depths[t] > maxChain {
+		for _, input := range append(joined, from) {
+			c.depths[t] = max(c.depths[t], 1+c.depths[input])
+		}
+		if c.depths[t] > maxChain {
 			return nil, setting.Invalid("source", "at most %d views can build on one another; merge some of them", maxChain)
 		}
-		return t, c.compileView(t, other)
+		return t, c.compileView(t, joined)
 	}
 	if err := setting.Choose("format", &def.Format, format.Formats...); err != nil {
 		return nil, err

@@ -23,6 +23,7 @@ const (
 	textKeys    format.Format = "text"
 	maxDuration               = 100 * 365 * 24 * time.Hour
 	maxConflate               = time.Hour
+	maxJoins                  = 8
 )
 
 // Definition defines one table. docs/configuration.md describes the keys.
@@ -59,6 +60,14 @@ type JoinDefinitions []JoinDefinition
 
 // OneOrMore lets a single join be written without a list.
 func (JoinDefinitions) OneOrMore() {}
+
+// path names one of them in an error.
+func (j JoinDefinitions) path(position int) []any {
+	if len(j) == 1 {
+		return []any{"join"}
+	}
+	return []any{"join", position}
+}
 
 // JoinDefinition adds to each row the row of another table that has a computed key.
 type JoinDefinition struct {
@@ -132,6 +141,8 @@ func (d Definition) check() error {
 		return setting.Invalid("source", "a table cannot be its own source; leave source out to index a compacted topic in place")
 	case len(d.Name+ErrorsSuffix) > setting.MaxTopicLength:
 		return setting.Invalid("name", "is too long for the topic NAME%s to be made", ErrorsSuffix)
+	case len(d.Joins) > maxJoins:
+		return setting.Invalid("join", "a view has at most %d joins; put the others in a view on this one", maxJoins)
 	case d.Select != nil && len(d.Select) == 0:
 		return setting.Invalid("select", "has no columns; add some, such as {id: /id}, or remove the key to keep rows whole")
 	}

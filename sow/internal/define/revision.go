@@ -53,8 +53,8 @@ func (t *Table) setRevision(columns []expr.Column) {
 	if t.Version != nil {
 		text = fmt.Appendf(text, " version=[%s]", t.Version)
 	}
-	if t.Join != nil {
-		text = fmt.Appendf(text, " join=%s[%s] as %q", t.Join.Table.Name, t.Join.Key, t.Join.As)
+	for _, join := range t.Joins {
+		text = fmt.Appendf(text, " join=%s[%s] as %q", join.Table.Name, join.Key, join.As)
 	}
 	if t.Filter != nil {
 		text = fmt.Appendf(text, " filter=[%s]", t.Filter)

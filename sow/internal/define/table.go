@@ -2,6 +2,7 @@ package define
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"penstock/internal/expr"
@@ -18,7 +19,7 @@ type Kind string
 const (
 	InPlace Kind = "in_place" // an existing compacted topic
 	Sourced Kind = "sourced"  // made from one or more topics
-	View    Kind = "view"     // made from one or two tables
+	View    Kind = "view"     // made from other tables
 )
 
 // Table is a compiled definition.
@@ -40,7 +41,6 @@ type Table struct {
 
 	// From is a view's source. Filter, Select and Grouping see the joined row.
 	From   *Table
-	Join   *Join
 	Joins  []*Join
 	Filter *expr.Expr
 	// Select is nil if there is a Grouping, which may have no GroupBy.
@@ -79,15 +79,18 @@ func (t *Table) Job() string { return JobOf(t.Name) }
 // JobOf is Job for a table that may no longer be defined.
 func JobOf(table string) string { return "sow/" + table }
 
-// Inputs lists the tables that a view reads.
+// Inputs lists the tables that a view reads, once each, and its source first.
 func (t *Table) Inputs() []*Table {
-	switch {
-	case t.From == nil:
+	if t.From == nil {
 		return nil
-	case t.Join == nil || t.Join.Table == t.From:
-		return []*Table{t.From}
 	}
-	return []*Table{t.From, t.Join.Table}
+	inputs := []*Table{t.From}
+	for _, join := range t.Joins {
+		if !slices.Contains(inputs, join.Table) {
+			inputs = append(inputs, join.Table)
+		}
+	}
+	return inputs
 }
 
 // StoredKeys decodes the keys in the table's own topic. It has no format if they are text, as a maintainer writes them.

@@ -15,7 +15,7 @@ const maxKeyExpressions, maxIndexes = 16, 16
 
 var errNow = errors.New("NOW() would change a row when nothing was written; use TIMESTAMP() for the record's time, or ttl to keep only recent rows")
 
-func (c *compiler) compileView(t, other *Table) (err error) {
+func (c *compiler) compileView(t *Table, joined []*Table) (err error) {
 	def := t.Definition
 	if key := def.sourcedKey(); key != "" {
 		return setting.Invalid(key, "a view keeps the keys and versions of %s; use group_by for other keys, or name a topic as the source", t.From.Name)
@@ -26,11 +26,12 @@ func (c *compiler) compileView(t, other *Table) (err error) {
 	if def.Format != "" && (setting.Choose("format", &def.Format, format.Formats...) != nil || def.Format != t.Format) {
 		return setting.Invalid("format", "this view's rows are %s, which follows from its source and its other keys; remove the key", t.Format)
 	}
-	if len(def.Joins) > 0 {
-		if t.Join, err = c.compileJoin(&def.Joins[0], other); err != nil {
-			return setting.Under(err, "join")
+	for i, written := range def.Joins {
+		join, err := c.compileJoin(written, joined[i], t.Joins)
+		if err != nil {
+			return setting.Under(err, def.Joins.path(i)...)
 		}
-		t.Joins = []*Join{t.Join}
+		t.Joins = append(t.Joins, join)
 	}
 	if def.Filter != "" {
 		if t.Filter, err = compileWithoutNow(def.Filter); err != nil {
@@ -43,7 +44,7 @@ func (c *compiler) compileView(t, other *Table) (err error) {
 	return t.compileSelect()
 }
 
-func (c *compiler) compileJoin(def *JoinDefinition, other *Table) (*Join, error) {
+func (c *compiler) compileJoin(def JoinDefinition, other *Table, earlier []*Join) (*Join, error) {
 	switch {
 	case def.Table == "":
 		return nil, setting.Invalid("table", "name the table whose rows are joined")
@@ -53,6 +54,8 @@ func (c *compiler) compileJoin(def *JoinDefinition, other *Table) (*Join, error)
 		return nil, setting.Invalid("key", "say how a row finds its key in %s, such as [/customer_id]", other.Name)
 	case strings.TrimSpace(def.As) == "" || strings.HasPrefix(def.As, "/"):
 		return nil, setting.Invalid("as", "name the field that gets the row of %s, with no slash, such as customer", other.Name)
+	case slices.ContainsFunc(earlier, func(join *Join) bool { return join.As == def.As }):
+		return nil, setting.Invalid("as", "an earlier join already gives the field %q; choose another name", def.As)
 	}
 	key, err := compileKey(def.Key)
 	if err != nil {

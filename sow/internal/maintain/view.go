@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -25,19 +26,23 @@ type viewWorker struct {
 	run     *worker.Run
 	table   *define.Table
 	history *historyStart
+	state   *worker.State
 	engine  *view.Engine
 	window  worker.Window
-	// starts has the log starts of each source, as last seen.
-	starts [][]int64
 }
 
 // openView computes the view from its sources as they are now, and writes what
-// differs: the old values, which a change must retract, died with the last owner.
+// differs. It reads them whole, unless this proxy's disk has an earlier state.
 func openView(ctx context.Context, r *worker.Run, history *historyStart) (job.Worker, error) {
 	s := r.Session
-	v := &viewWorker{run: r, table: r.Table, history: history, window: worker.Window{Length: r.Table.Conflate}, starts: make([][]int64, len(s.Sources))}
+	v := &viewWorker{run: r, table: r.Table, history: history, window: worker.Window{Length: r.Table.Conflate}}
+	// The state is of the sources, and then of the output.
+	var err error
+	if v.state, err = r.OpenState(ctx, fmt.Sprint("view ", view.Format, r.Table.TTL, r.Out.MaxRow), append(slices.Clip(s.Sources), s.Output)...); err != nil {
+		return nil, err
+	}
 	var reported map[string][]int64
-	v.engine = view.New(r.Table, r.Out.MaxRow, func(record *kgo.Record, cause error) {
+	v.engine = view.New(r.Table, r.Out.MaxRow, v.state, func(record *kgo.Record, cause error) {
 		if next := reported[record.Topic]; int(record.Partition) >= len(next) || record.Partition < 0 || record.Offset >= next[record.Partition] {
 			r.Out.AddError(r.Out.Rejection(headers.CloneRecord(record), cause))
 		}
@@ -49,7 +54,7 @@ func openView(ctx context.Context, r *worker.Run, history *historyStart) (job.Wo
 			reported[source.Name] = s.Previous.Offsets(source)
 		}
 	}
-	if _, err := s.Scan(ctx, s.Output, func(record *kgo.Record) error { return v.check(v.engine.LoadOutput(record)) }); err != nil {
+	if _, err := s.ScanFrom(ctx, s.Output, v.state.Next(len(s.Sources)), func(record *kgo.Record) error { return v.check(v.engine.LoadOutput(record)) }); err != nil {
 		return nil, err
 	}
 	starts, err := r.Cluster.OffsetsOfEach(ctx, s.Sources, kafka.LogStart)
@@ -59,9 +64,10 @@ func openView(ctx context.Context, r *worker.Run, history *historyStart) (job.Wo
 	if err != nil {
 		return nil, err
 	}
-	// The joined table comes first, so that each row is joined once.
-	for _, source := range slices.Backward(s.Sources) {
-		next, err := s.Scan(ctx, source, func(record *kgo.Record) error {
+	// The joined tables come first, so that each row is joined once.
+	loadBegan := time.Now()
+	for i, source := range slices.Backward(s.Sources) {
+		next, err := s.ScanFrom(ctx, source, v.state.Next(i), func(record *kgo.Record) error {
 			record.Topic = source.Name
 			if err := v.apply(ctx, record); err != nil {
 				return err
@@ -80,12 +86,12 @@ func openView(ctx context.Context, r *worker.Run, history *historyStart) (job.Wo
 	reported = nil
 	v.engine.Loaded()
 	v.engine.Expire(time.Now())
-	if err := v.collect(ctx); err != nil {
+	if err := v.collect(ctx, r.Rebuilds()); err != nil {
 		return nil, err
 	}
 	history.began = time.Now()
 	r.MarkBuilt()
-	return v.step, v.flush(ctx)
+	return v.step, v.save(ctx, loadBegan)
 }
 
 func (v *viewWorker) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {
@@ -109,11 +115,24 @@ func (v *viewWorker) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record,
 	v.run.Session.Hold(held)
 	v.run.Session.WakeAt(v.window.NextStep(now, nextExpiry, time.Time{}))
 	if !held {
-		if err := v.collect(ctx); err != nil {
+		if err := v.collect(ctx, false); err != nil {
 			return nil, err
 		}
 	}
-	return nil, v.check(v.flush(ctx))
+	return nil, v.save(ctx, v.run.Session.Horizon())
+}
+
+// save writes the output so far, and then saves the state unless changes are kept back. It has the sources' records up to some time.
+func (v *viewWorker) save(ctx context.Context, upTo time.Time) error {
+	if err := v.flush(ctx); err != nil || !v.state.CanSave() || v.engine.Pending() {
+		return err
+	}
+	s := v.run.Session
+	var next [][]int64
+	for _, source := range s.Sources {
+		next = append(next, s.Reached(source))
+	}
+	return v.check(v.state.Save(append(next, s.Written(s.Output.Name)), upTo, nil))
 }
 
 // stopWith keeps a costly expression from outlasting the job.
@@ -121,10 +140,13 @@ func (v *viewWorker) stopWith(ctx context.Context) {
 	v.engine.StopWhen(func() bool { return ctx.Err() != nil })
 }
 
-// flush writes nothing made by an expression which was cut short.
+// flush writes nothing made by an expression which was cut short, or from a store that has failed.
 func (v *viewWorker) flush(ctx context.Context) error {
 	if v.engine.Stopped() {
 		return ctx.Err()
+	}
+	if err := v.check(v.state.Err()); err != nil {
+		return err
 	}
 	return v.run.Out.Flush(ctx, nil)
 }
@@ -135,10 +157,13 @@ func (v *viewWorker) beginsRebuild(record *kgo.Record) bool {
 }
 
 func (v *viewWorker) apply(ctx context.Context, record *kgo.Record) error {
-	if v.table.Join != nil && record.Topic == v.table.Join.Table.Name {
-		in, err := v.input(ctx, v.table.Join.Table, record)
+	for i, join := range v.table.Joins {
+		if record.Topic != join.Table.Name {
+			continue
+		}
+		in, err := v.input(ctx, join.Table, record)
 		if err == nil {
-			err = v.check(v.engine.ApplyJoined(in))
+			err = v.check(v.engine.ApplyJoined(i, in))
 		}
 		if err != nil {
 			return err
@@ -192,11 +217,10 @@ func (v *viewWorker) check(err error) error {
 func (v *viewWorker) trim(logStarts func(source int) []int64) (err error) {
 	for i, source := range v.run.Session.Sources {
 		starts := logStarts(i)
-		if slices.Equal(starts, v.starts[i]) {
-			continue
-		}
-		if v.starts[i] = starts; v.table.Join != nil && source.Name == v.table.Join.Table.Name {
-			err = v.engine.TrimJoined(starts)
+		for at, join := range v.table.Joins {
+			if err == nil && source.Name == join.Table.Name {
+				err = v.engine.TrimJoined(at, starts)
+			}
 		}
 		if err == nil && source.Name == v.table.From.Name {
 			err = v.engine.Trim(starts)
@@ -210,9 +234,12 @@ func (v *viewWorker) trim(logStarts func(source int) []int64) (err error) {
 
 // collect adds the changes to the output. One change to a joined row can alter
 // every row, so it may take several writes; a new owner repairs a part.
-func (v *viewWorker) collect(ctx context.Context) error {
+func (v *viewWorker) collect(ctx context.Context, rebuilds bool) error {
 	for change := range v.engine.Changes() {
 		row := &kgo.Record{Key: []byte(change.Key), Value: change.Value, Headers: change.Headers, Timestamp: change.Timestamp}
+		if rebuilds {
+			change.Reason = rowheader.Rebuild
+		}
 		if change.Value == nil {
 			row = rowheader.Tombstone(row.Key, change.KeySchema, change.Reason)
 		}

@@ -1,5 +1,5 @@
 // Package view keeps a view's rows in step with its sources, one change at a
-// time. It does no I/O and reads no clock. The rows depend only on what the
+// time. It keeps its state in a store, and reads no clock. The rows depend only on what the
 // sources hold, never on the order in which they came to hold it, so a new
 // Engine that is fed a snapshot agrees with one that saw every change.
 //
@@ -11,9 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"time"
 
-	"github.com/tidwall/btree"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
@@ -21,16 +21,20 @@ import (
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/keys"
+	"penstock/sow/internal/maintain/state"
 	"penstock/sow/internal/rowheader"
 	"penstock/wire/records"
 )
+
+// headerCost is what a header counts towards the size of a row, beside its bytes.
+const headerCost = 50
 
 // ErrFull means that the state has outgrown its limit. The Engine must be dropped.
 var ErrFull = errors.New("the view's state is full")
 
 // ReadsValues reports whether a view needs its source's values decoded.
 func ReadsValues(view *define.Table) bool {
-	return view.Select != nil || view.Grouping != nil || view.Join != nil || view.Filter != nil && view.Filter.Uses().Value
+	return view.Select != nil || view.Grouping != nil || len(view.Joins) > 0 || view.Filter != nil && view.Filter.Uses().Value
 }
 
 // Input is a committed record of a source. The Engine keeps none of its memory.
@@ -51,15 +55,14 @@ type Engine struct {
 	maxRowBytes int
 	readsValues bool
 	reject      func(*kgo.Record, error)
-	used        byteCount
+	store       state.Store
 
-	source     sourceRows
-	tombstones tombstones
-	loaded     bool
-	ages       *btree.BTreeG[*row] // the source's rows by timestamp; nil without a TTL
-	join       *joiner             // nil without a join
-	groups     *groups             // nil without aggregates
-	outputs    outputs
+	source  *side
+	loaded  bool
+	ages    *state.Timeline // the source's rows; nil without a TTL
+	joins   []*joiner
+	groups  *groups // nil without aggregates
+	outputs outputs
 
 	// filterReads are the filter's paths, and resultReads those that only a row which passes it needs.
 	filterReads, resultReads expr.Reads
@@ -68,29 +71,24 @@ type Engine struct {
 	scratch []byte
 }
 
-// byteCount counts bytes of state.
-type byteCount struct{ bytes int64 }
-
-func (m *byteCount) add(n int) { m.bytes += int64(n) }
-
-// New starts with empty sources and an empty view. It passes to reject each row
-// that it cannot use, and treats that row as if it failed the filter. The row
-// of a group has no Topic. The record is valid until the Engine's next call.
-func New(view *define.Table, maxRowBytes int, reject func(*kgo.Record, error)) *Engine {
-	e := &Engine{view: view, maxRowBytes: maxRowBytes, readsValues: ReadsValues(view), reject: reject, source: sourceRows{}, tombstones: tombstones{byAge: newTree(byAge)}}
-	e.outputs = newOutputs(&e.used)
+// New starts from a store that is empty, or that an Engine of the same view left with nothing
+// Pending. It passes to reject each row that it cannot use, and treats that row as if it failed
+// the filter. The row of a group has no Topic. The record is valid until the Engine's next call.
+func New(view *define.Table, maxRowBytes int, store state.Store, reject func(*kgo.Record, error)) *Engine {
+	e := &Engine{view: view, maxRowBytes: maxRowBytes, readsValues: ReadsValues(view), reject: reject, store: store, source: openSide(store, 0)}
+	e.outputs = outputs{store: store, maxRecentBytes: min(maxRecentBytes, view.MaxMemoryBytes/4)}
 	e.filterReads, e.resultReads = expr.ReadsOf(view.Filter), append(expr.ReadsOf(view.GroupBy...), view.Select.Reads()...)
 	if view.TTL > 0 {
-		e.ages = newTree(byAge)
+		e.ages = state.NewTimeline(store, agesSpace)
 	}
-	if view.Join != nil {
-		e.join = newJoiner(view.Join)
+	for i, join := range view.Joins {
+		e.joins = append(e.joins, newJoiner(openSide(store, i+1), join))
 	}
 	if view.Grouping != nil {
 		for _, call := range view.Grouping.Calls() {
 			e.resultReads = append(e.resultReads, expr.ReadsOf(call.Arg)...)
 		}
-		e.groups = newGroups(view.GroupBy, view.Grouping, &e.used)
+		e.groups = newGroups(store, view.GroupBy, view.Grouping)
 		if len(view.GroupBy) == 0 {
 			e.outputs.markDirty(totalKey, true, rowheader.Deleted)
 		}
@@ -99,10 +97,14 @@ func New(view *define.Table, maxRowBytes int, reject func(*kgo.Record, error)) *
 }
 
 // Bytes is the memory that the state takes.
-func (e *Engine) Bytes() int64 { return e.used.bytes }
+func (e *Engine) Bytes() int64 { return e.store.Bytes() + e.outputs.recentBytes }
 
-func (e *Engine) checkSize() error {
-	if e.used.bytes > e.view.MaxMemoryBytes {
+// Err is ErrFull, or the failure of the store. After either, the Engine must be dropped with all that it has rejected.
+func (e *Engine) Err() error {
+	if err := e.store.Err(); err != nil {
+		return err
+	}
+	if e.Bytes() > e.view.MaxMemoryBytes {
 		return ErrFull
 	}
 	return nil
@@ -120,9 +122,16 @@ func (e *Engine) Stopped() bool { return e.record.Abandoned() }
 // differences from it are written. It comes before any record of a source.
 func (e *Engine) LoadOutput(record *kgo.Record) error {
 	key := string(record.Key)
-	e.outputs.publish(Change{Key: key, Value: record.Value, Headers: record.Headers})
-	e.outputs.markDirty(key, e.groups != nil && e.groups.has(key), rowheader.Deleted)
-	return e.checkSize()
+	e.outputs.publish(&Change{Key: key, Value: record.Value, Headers: record.Headers})
+	e.outputs.markDirty(key, record.Value != nil || e.hasRow(record.Key), rowheader.Deleted)
+	return e.Err()
+}
+
+func (e *Engine) hasRow(key []byte) bool {
+	if e.groups != nil {
+		return e.groups.load(key)
+	}
+	return e.source.peek(key).output.value != nil
 }
 
 // Apply takes the source's next record.
@@ -130,44 +139,47 @@ func (e *Engine) Apply(in Input) error {
 	switch {
 	case in.Key == nil: // compaction discards it, so it is no row
 	case in.Value == nil:
-		e.setRow(string(in.Key), in.Partition, newRow(in.Record), in.Reason)
-		for r := e.tombstones.evictable(e.tombstoneLimit()); r != nil; r = e.tombstones.evictable(e.tombstoneLimit()) {
-			e.setRow(r.key, r.partition, nil, rowheader.Deleted)
+		e.setRow(in.Key, in.Partition, newRow(in.Record), in.Reason)
+		for key, partition := range e.source.evictable(e.tombstoneLimit()) {
+			e.setRow(key, partition, nil, rowheader.Deleted)
 		}
 	default:
-		r := newRow(in.Record)
-		e.evaluate(r, in)
-		e.setRow(r.key, r.partition, r, rowheader.Match)
+		e.setRow(in.Key, in.Partition, e.evaluate(in), rowheader.Match)
 	}
-	return e.checkSize()
+	return e.Err()
 }
 
 // Loaded says that the engine has been given all that its sources held at some time.
 func (e *Engine) Loaded() { e.loaded = true }
 
-// tombstoneLimit is for each side of a join.
+// tombstoneLimit is for each side.
 func (e *Engine) tombstoneLimit() int64 {
-	return index.TombstoneLimit(e.view.MaxMemoryBytes/2, e.loaded)
+	if e.view.OnDisk && !e.loaded {
+		return math.MaxInt64
+	}
+	return index.TombstoneLimit(e.view.MaxMemoryBytes/int64(max(1+len(e.joins), 2)), e.loaded)
 }
 
-// evaluate works out what a new row gives to the view.
-func (e *Engine) evaluate(r *row, in Input) {
-	err := in.DecodeErr
+// evaluate works out what a new row gives to the view. The row is valid until the next evaluation.
+func (e *Engine) evaluate(in Input) *row {
+	r, err := newRow(in.Record), in.DecodeErr
 	if e.record.ResetKafka(in.Record, in.JSON); err == nil && e.readsValues {
 		err = e.record.Err()
 	}
 	switch {
 	case err != nil:
-	case e.join == nil:
+	case len(e.joins) == 0:
 		r.contribution, err = e.derive(in.Record, nil)
+	case !bytes.HasPrefix(bytes.TrimSpace(in.JSON), []byte("{")):
+		err = errNoObject
 	default:
-		if r.joinInput, err = e.join.inputOf(&e.record, in); err == nil {
-			r.contribution, err = e.deriveJoined(r, in.Record)
-		}
+		r.input = payload{in.JSON, in.Headers}
+		r.contribution, err = e.deriveJoined(in.Record, in.JSON)
 	}
 	if err != nil {
 		e.reject(in.Record, err)
 	}
+	return r
 }
 
 // derive evaluates e.record, which is origin with the given joined value, if any.
@@ -184,12 +196,12 @@ func (e *Engine) derive(origin *kgo.Record, joined []byte) (s contribution, err 
 	if err := e.resultReads.Check(&e.record, "select or group_by"); err != nil {
 		return contribution{}, err
 	}
-	out := output{value: joined, headers: rowheader.KeySchemaOf(origin.Headers).Headers()}
+	out := payload{value: joined, headers: rowheader.KeySchemaOf(origin.Headers).Headers()}
 	switch {
 	case e.groups != nil:
 		s.member, err = e.groups.member(&e.record)
 		if err == nil {
-			err = e.checkRow(len(s.member.group.key))
+			err = e.checkRow(len(s.member.groupKey()))
 		}
 		if err != nil {
 			return contribution{}, err
@@ -201,12 +213,12 @@ func (e *Engine) derive(origin *kgo.Record, joined []byte) (s contribution, err 
 		}
 		e.scratch = out.value
 	case joined == nil:
-		out = output{value: origin.Value, headers: origin.Headers}
+		out = payload{value: origin.Value, headers: origin.Headers}
 	}
 	if err := e.checkRow(len(origin.Key) + len(out.value) + records.HeadersSize(out.headers, headerCost)); err != nil {
 		return contribution{}, err
 	}
-	return contribution{output: &output{value: bytes.Clone(out.value), headers: headers.Clone(out.headers)}}, nil
+	return contribution{output: out}, nil
 }
 
 func (e *Engine) checkRow(size int) error {
@@ -216,96 +228,91 @@ func (e *Engine) checkRow(size int) error {
 	return nil
 }
 
-// setRow makes r, which may be nil, the row that a partition has for a key.
-func (e *Engine) setRow(key string, partition int32, r *row, reason string) {
-	if r != nil && r.contribution == (contribution{}) && r.joinInput == nil && e.view.From.Maintained() {
-		r = nil // it gives nothing, and a maintained table has no other row of the key to hide
+// first is the row that counts among a key's, or an empty one.
+func first(rows []*row) row {
+	if len(rows) == 0 {
+		return row{}
 	}
-	before := e.source[key].contributed()
-	old := e.source.replace(key, partition, r)
-	if e.tombstones.replace(old, r); old != nil {
-		e.used.add(-e.cost(old))
-		if e.ages != nil {
-			e.ages.Delete(old)
-		}
-		if old.joinInput != nil {
-			e.join.byTarget.Delete(old)
-		}
-	}
-	if r != nil {
-		e.used.add(e.cost(r))
-		if e.ages != nil {
-			e.ages.Set(r)
-		}
-		if r.joinInput != nil {
-			e.join.byTarget.Set(r)
-		}
-	}
-	e.replaceContribution(key, before, e.source[key].contributed(), reason)
+	return *rows[0]
 }
 
-func (e *Engine) cost(r *row) int {
-	if e.ages != nil {
-		return r.cost() + treeEntryCost
+// setRow makes r, which may be nil, the row that a partition has for a key.
+func (e *Engine) setRow(key []byte, partition int32, r *row, reason string) {
+	if r != nil && r.isEmpty() && e.view.From.Maintained() {
+		r = nil // it gives nothing, and a maintained table has no other row of the key to hide
 	}
-	return r.cost()
+	rows := e.source.rows(key)
+	before, hadRows := first(rows), len(rows) > 0
+	rows, old := e.source.replace(key, rows, partition, r)
+	if e.ages != nil && old != nil {
+		e.ages.Remove(old.timestamp, old.id(key))
+	}
+	if e.ages != nil && r != nil {
+		e.ages.Add(r.timestamp, r.id(key))
+	}
+	// A row that is hidden does not follow the rows that it joins.
+	for i, other := range rows {
+		switch {
+		case other.input.value == nil:
+		case i > 0:
+			other.contribution = contribution{}
+		case other != r && other.partition != before.partition:
+			e.rejoin(key, other)
+		}
+	}
+	if hadRows || r != nil {
+		e.source.put(key, rows)
+	}
+	e.replaceContribution(key, before.contribution, first(rows).contribution, reason)
 }
 
 // replaceContribution replaces what a key gives to the view.
-func (e *Engine) replaceContribution(key string, before, after contribution, reason string) {
-	if e.groups == nil {
-		e.outputs.markDirty(key, after.output != nil, reason)
+func (e *Engine) replaceContribution(key []byte, before, after contribution, reason string) {
+	if e.replaceTargets(key, before.targets, after.targets); e.groups == nil {
+		e.outputs.markDirty(string(key), after.output.value != nil, reason)
 		return
 	}
-	// Adding first spares a group of one from being dropped and made again.
-	if after.member != nil {
-		e.groups.add(after.member)
-	}
-	if before.member != nil {
-		e.groups.remove(before.member)
-		left := before.member.group.key
-		e.outputs.markDirty(left, e.groups.has(left), reason)
-	}
-	if after.member != nil {
-		e.outputs.markDirty(after.member.group.key, true, reason)
-	}
+	e.groups.move(before.member, after.member, func(group []byte, exists bool) { e.outputs.markDirty(string(group), exists, reason) })
 }
 
 // Trim forgets the source's rows that lie below their partition's log start.
 func (e *Engine) Trim(starts []int64) error {
-	for _, r := range e.source.below(starts) {
-		e.setRow(r.key, r.partition, nil, rowheader.Deleted)
+	for key, partition := range e.source.below(starts) {
+		e.setRow(key, partition, nil, rowheader.Deleted)
 	}
-	return e.checkSize()
+	return e.Err()
 }
 
 // Expire removes the source's rows whose time is up, and says when the next
 // one's is. That is the zero time if there is none.
 func (e *Engine) Expire(now time.Time) time.Time {
-	for e.ages != nil && e.ages.Len() > 0 {
-		oldest, _ := e.ages.Min()
-		if due := time.UnixMilli(oldest.timestamp).Add(e.view.TTL); due.After(now) {
+	for e.ages != nil {
+		at, id, found := e.ages.First()
+		if !found {
+			break
+		}
+		if due := time.UnixMilli(at).Add(e.view.TTL); due.After(now) {
 			return due
 		}
-		e.setRow(oldest.key, oldest.partition, nil, rowheader.Expired)
+		key, partition := parseID(id)
+		e.setRow(key, partition, nil, rowheader.Expired)
 	}
 	return time.Time{}
 }
 
 // Pending reports whether Changes may have anything to give.
-func (e *Engine) Pending() bool { return len(e.outputs.dirty) > 0 }
+func (e *Engine) Pending() bool { return len(e.outputs.recent) > 0 || e.outputs.spilled }
 
-// Changes yields what must be written for the view's topic to be right, at most
-// once for each key, and takes it as written. A caller that stops early must
-// drop the Engine.
+// Changes yields what must be written for the view's topic to be right, at most once for each
+// key, and takes it as written. It ends if the store fails. A caller that stops early must drop the Engine.
 func (e *Engine) Changes() iter.Seq[Change] {
 	return func(yield func(Change) bool) {
-		for _, due := range e.outputs.drain() {
-			change := e.current(due.key)
+		for key, reason := range e.outputs.drain() {
+			change := e.current(key)
 			if change.Value == nil {
-				change.Reason, change.KeySchema = due.reason, e.outputs.schemas[due.key]
+				change.Reason = reason
 			}
-			if e.outputs.publish(change) && !yield(change) {
+			if alters := e.outputs.publish(&change); e.store.Err() != nil || alters && !yield(change) {
 				return
 			}
 		}
@@ -315,12 +322,12 @@ func (e *Engine) Changes() iter.Seq[Change] {
 func (e *Engine) current(key string) Change {
 	change := Change{Key: key}
 	if e.groups == nil {
-		if r := e.source[key]; r != nil && r.output != nil {
-			change.Value, change.Headers, change.Timestamp = r.output.value, r.output.headers, time.UnixMilli(r.timestamp)
+		if r := e.source.peek([]byte(key)); r.output.value != nil {
+			change.Value, change.Headers, change.Timestamp = bytes.Clone(r.output.value), headers.Clone(r.output.headers), time.UnixMilli(r.timestamp)
 		}
 		return change
 	}
-	value, err := e.groups.row(key)
+	value, err := e.groups.row([]byte(key))
 	if err == nil {
 		err = e.checkRow(len(key) + len(value))
 	}

@@ -109,7 +109,7 @@ func TestRowsBelowTheLogStartLeave(t *testing.T) {
 	r.right("x=1").left(`a={}`, `b={"c":"x"}`).writes(`a={"r":null}`, `b={"c":"x","r":1}`)
 	r.must(r.Trim([]int64{3}))
 	r.writes("a deleted")
-	r.must(r.TrimJoined([]int64{2}))
+	r.must(r.TrimJoined(0, []int64{2}))
 	r.writes(`b={"c":"x","r":null}`)
 }
 
@@ -147,7 +147,7 @@ func TestTheStateStopsAtItsLimit(t *testing.T) {
 		r.left(fmt.Sprintf(`miss%d={"q":1}`, i), fmt.Sprintf(`brief%d={"q":9}`, i), fmt.Sprint("brief", i))
 	}
 	var err error
-	for i := 0; i < 100 && err == nil; i++ {
+	for i := 0; i < 1000 && err == nil; i++ {
 		err = r.Apply(r.input("left", fmt.Sprintf(`%d={"q":9}`, i)))
 	}
 	if !errors.Is(err, ErrFull) {
@@ -158,7 +158,7 @@ func TestTheStateStopsAtItsLimit(t *testing.T) {
 	for i := range 100 {
 		r.left(fmt.Sprintf(`%d={"c":1}`, i))
 	}
-	err = r.ApplyJoined(r.input("right", `1="`+strings.Repeat("x", 900)+`"`))
+	err = r.ApplyJoined(0, r.input("right", `1="`+strings.Repeat("x", 900)+`"`))
 	if !errors.Is(err, ErrFull) || r.Bytes() > 62_000 {
 		t.Fatalf("a wide joined row gave %v with %d bytes", err, r.Bytes())
 	}
@@ -190,7 +190,7 @@ func TestTheBytesCountedAreCloseToTheLiveHeap(t *testing.T) {
 		}
 		heap := live() - before
 		t.Logf("%s: %d bytes a row counted, %d live", name, r.Bytes()/rows, heap/rows)
-		if ratio := float64(r.Bytes()) / float64(heap); ratio < 0.8 || ratio > 1.3 {
+		if ratio := float64(r.Bytes()) / float64(heap); ratio < 0.95 || ratio > 1.05 {
 			t.Errorf("%s: the count is %.2f of the live heap", name, ratio)
 		}
 	}

@@ -1,228 +1,176 @@
 package view
 
 import (
-	"github.com/tidwall/btree"
+	"bytes"
+
+	"github.com/twmb/franz-go/pkg/kbin"
 
 	"penstock/internal/expr"
+	"penstock/sow/internal/maintain/state"
 )
 
 // totalKey is the key of the one row of a view that has aggregates and no group_by.
 const totalKey = "total"
 
-// member is one source row's part in a group.
-type member struct {
-	group *groupKey
-	// arguments has a value for each aggregate call that has an argument.
-	arguments []expr.Value
-}
+// member is one source row's part in a group. It has the group's key, its variant, the values of
+// group_by, and an argument for each tally. It is nil for a row that is in no group.
+type member []byte
 
-// groupKey names a group. The members of a group share one.
-type groupKey struct {
-	key    string
-	values []expr.Value
-}
+func (m member) groupKey() []byte { return (&kbin.Reader{Src: m}).VarintBytes() }
 
-// variant tells apart the two values that one key can stand for, as 7 and "7" do.
-func (l *groupKey) variant() int {
-	if len(l.values) == 1 && l.values[0].Kind() == expr.String {
-		return 1
-	}
-	return 0
-}
-
-func (l *groupKey) cost() int { return len(l.key) + valuesSize(l.values) }
-
-type group struct {
-	// By variant. The row shows the first that has members.
-	keys    [2]*groupKey
-	members [2]int64
-	// aggregates has one for each argument.
-	aggregates []aggregate
-}
-
-// aggregate is the state of one aggregate call in one group.
-type aggregate struct {
-	count int64
-	total expr.Total
-	// values has every argument, since any may become the least or the greatest.
-	values *btree.BTreeG[valueCount]
-}
-
-type valueCount struct {
-	value expr.Value
-	times int64
-}
-
+// groups keeps the aggregates of each group.
 type groups struct {
+	store    state.Store
 	by       expr.Key
 	grouping *expr.Grouping
-	// calls leaves out COUNT(*).
-	calls []expr.Call
-	byKey map[string]*group
-	used  *byteCount
+	// tallyOf is by aggregate call, and nil for COUNT(*).
+	tallyOf []*tally
 
-	results []expr.Value
-	scratch []byte
+	// These are of the group that was loaded last. One key can stand for two variants of
+	// a value, as 7 and "7" do, and the row shows the first that has members.
+	members [2]int64
+	shown   [2][]byte
+	tallies []*tally
+
+	values                    []expr.Value
+	key, scratch, part, value []byte
 }
 
-func newGroups(by expr.Key, grouping *expr.Grouping, used *byteCount) *groups {
-	g := &groups{by: by, grouping: grouping, byKey: map[string]*group{}, used: used}
-	for _, call := range grouping.Calls() {
-		if call.Arg != nil {
-			g.calls = append(g.calls, call)
-		}
-	}
-	if len(by) == 0 {
-		g.create(totalKey)
-	}
+func newGroups(store state.Store, by expr.Key, grouping *expr.Grouping) *groups {
+	g := &groups{store: store, by: by, grouping: grouping}
+	g.tallies, g.tallyOf = newTallies(grouping.Calls())
 	return g
 }
 
-func (g *groups) has(key string) bool { return g.byKey[key] != nil }
+func (g *groups) keyOf(key []byte) []byte {
+	g.key = append(append(g.key[:0], groupsSpace), key...)
+	return g.key
+}
 
-func (g *groups) cost() int { return groupCost + aggregateCost*len(g.calls) }
-
-func (g *groups) create(key string) *group {
-	made := &group{aggregates: make([]aggregate, len(g.calls))}
-	for i, call := range g.calls {
-		if call.Func == expr.Min || call.Func == expr.Max {
-			made.aggregates[i].values = newTree(func(a, b valueCount) bool { return expr.Compare(a.value, b.value) < 0 })
+// load reports whether there is such a group. If not, it loads an empty one.
+func (g *groups) load(key []byte) bool {
+	stored, found := g.store.Get(g.keyOf(key))
+	src := kbin.Reader{Src: bytes.Clone(stored)}
+	for variant := range g.members {
+		if g.members[variant], g.shown[variant] = src.Varlong(), nil; g.members[variant] > 0 {
+			g.shown[variant] = src.VarintBytes()
 		}
 	}
-	g.byKey[key] = made
-	g.used.add(g.cost())
-	return made
+	for _, t := range g.tallies {
+		t.read(&src)
+	}
+	return found || len(g.by) == 0 && string(key) == totalKey
+}
+
+// save reports whether the group still exists.
+func (g *groups) save(key []byte) bool {
+	if g.members == [2]int64{} {
+		g.store.Delete(g.keyOf(key))
+		return len(g.by) == 0
+	}
+	stored := g.scratch[:0]
+	for variant, count := range g.members {
+		if stored = kbin.AppendVarlong(stored, count); count > 0 {
+			stored = kbin.AppendVarintBytes(stored, g.shown[variant])
+		}
+	}
+	for _, t := range g.tallies {
+		stored = t.appendTo(stored)
+	}
+	g.scratch = stored
+	g.store.Set(g.keyOf(key), stored)
+	return true
 }
 
 // member evaluates a record, and changes no group.
-func (g *groups) member(record *expr.Record) (*member, error) {
-	m := &member{group: &groupKey{key: totalKey, values: make([]expr.Value, len(g.by))}, arguments: make([]expr.Value, len(g.calls))}
-	for i, part := range g.by {
-		m.group.values[i] = part.Eval(record).Canonical()
+func (g *groups) member(record *expr.Record) (_ member, err error) {
+	g.values = g.values[:0]
+	for _, part := range g.by {
+		g.values = append(g.values, part.Eval(record).Canonical())
 	}
+	key := []byte(totalKey)
 	if len(g.by) > 0 {
-		var err error
-		if g.scratch, err = expr.AppendKey(g.scratch[:0], m.group.values...); err != nil {
+		if key, err = expr.AppendKey(key[:0], g.values...); err != nil {
 			return nil, err
 		}
-		m.group.key = string(g.scratch)
 	}
-	for i, call := range g.calls {
-		switch value := call.Arg.Eval(record); {
-		case value.IsNull():
-		case call.Func == expr.Count:
-			m.arguments[i] = expr.Int(1)
-		case call.Func == expr.Sum || call.Func == expr.Avg:
-			m.arguments[i] = value.AsNumber().Clone()
-		default:
-			m.arguments[i] = value.Canonical()
+	g.part = g.part[:0]
+	for _, value := range g.values {
+		g.part = g.appendValue(g.part, value)
+	}
+	m := kbin.AppendBool(kbin.AppendVarintBytes(g.scratch[:0], key), len(g.values) == 1 && g.values[0].Kind() == expr.String)
+	m = kbin.AppendCompactBytes(m, g.part)
+	for _, t := range g.tallies {
+		m = g.appendValue(m, t.argument(record))
+	}
+	g.scratch = m
+	return bytes.Clone(m), nil
+}
+
+func (g *groups) appendValue(dst []byte, value expr.Value) []byte {
+	g.value = value.AppendStored(g.value[:0])
+	return kbin.AppendCompactBytes(dst, g.value)
+}
+
+// move replaces a member, where either may be nil, and tells of each group that it concerns.
+func (g *groups) move(before, after member, changed func(key []byte, exists bool)) {
+	from, to := before.groupKey(), after.groupKey()
+	if before != nil && after != nil && bytes.Equal(from, to) {
+		if !bytes.Equal(before, after) {
+			g.load(to)
+			g.count(after, 1)
+			g.count(before, -1)
+			changed(to, g.save(to))
 		}
-	}
-	return m, nil
-}
-
-func (g *groups) add(m *member) {
-	to := g.byKey[m.group.key]
-	if to == nil {
-		to = g.create(m.group.key)
-	}
-	variant := m.group.variant()
-	if to.members[variant]++; to.members[variant] == 1 {
-		to.keys[variant] = m.group
-		g.used.add(m.group.cost())
-	}
-	m.group = to.keys[variant]
-	g.accumulate(to, m, 1)
-}
-
-func (g *groups) remove(m *member) {
-	from, variant := g.byKey[m.group.key], m.group.variant()
-	g.accumulate(from, m, -1)
-	if from.members[variant]--; from.members[variant] == 0 {
-		g.used.add(-from.keys[variant].cost())
-		from.keys[variant] = nil
-	}
-	if from.members == [2]int64{} && len(g.by) > 0 {
-		delete(g.byKey, m.group.key)
-		g.used.add(-g.cost())
-	}
-}
-
-// accumulate counts a member in, with a step of 1, or out, with -1.
-func (g *groups) accumulate(of *group, m *member, step int64) {
-	for i, value := range m.arguments {
-		switch t := &of.aggregates[i]; {
-		case value.IsNull():
-		case g.calls[i].Func == expr.Count:
-			t.count += step
-		case t.values != nil:
-			g.countValue(t.values, value, step)
-		case step > 0:
-			t.total.Add(value)
-		default:
-			t.total.Remove(value)
-		}
-	}
-}
-
-func (g *groups) countValue(values *btree.BTreeG[valueCount], value expr.Value, step int64) {
-	r, found := values.Get(valueCount{value: value})
-	if !found {
-		r.value = value
-		g.used.add(treeEntryCost + value.Size())
-	}
-	if r.times += step; r.times > 0 {
-		values.Set(r)
 		return
 	}
-	values.Delete(r)
-	g.used.add(-treeEntryCost - r.value.Size())
+	if before != nil {
+		g.load(from)
+		g.count(before, -1)
+		changed(from, g.save(from))
+	}
+	if after != nil {
+		g.load(to)
+		g.count(after, 1)
+		changed(to, g.save(to))
+	}
+}
+
+// count takes a member into the loaded group, with a step of 1, or out, with -1.
+func (g *groups) count(m member, step int64) {
+	src := kbin.Reader{Src: m}
+	key, variant := src.VarintBytes(), 0
+	if src.Bool() {
+		variant = 1
+	}
+	g.members[variant], g.shown[variant] = g.members[variant]+step, src.CompactBytes()
+	for i, t := range g.tallies {
+		if argument := src.CompactBytes(); len(argument) > 0 {
+			g.key = kbin.AppendUvarint(kbin.AppendCompactBytes(append(g.key[:0], valuesSpace), key), uint32(i))
+			t.take(g.store, g.key, argument, step)
+		}
+	}
 }
 
 // row is a group's JSON, or nil if there is no such group.
-func (g *groups) row(key string) ([]byte, error) {
-	of := g.byKey[key]
-	if of == nil {
+func (g *groups) row(key []byte) ([]byte, error) {
+	if !g.load(key) {
 		return nil, nil
 	}
-	results, aggregates := g.results[:0], of.aggregates
-	for _, call := range g.grouping.Calls() {
-		if call.Arg == nil {
-			results = append(results, expr.Int(of.members[0]+of.members[1]))
+	src := kbin.Reader{Src: g.shown[0]}
+	if g.members[0] == 0 {
+		src.Src = g.shown[1]
+	}
+	g.values = g.values[:0]
+	for range g.by {
+		g.values = append(g.values, expr.FromStored(src.CompactBytes()))
+	}
+	for i, call := range g.grouping.Calls() {
+		if t := g.tallyOf[i]; t != nil {
+			g.values = append(g.values, t.result(call.Func))
 		} else {
-			results, aggregates = append(results, aggregates[0].result(call)), aggregates[1:]
+			g.values = append(g.values, expr.Int(g.members[0]+g.members[1]))
 		}
 	}
-	g.results = results
-	var shown []expr.Value
-	if of.keys[0] != nil {
-		shown = of.keys[0].values
-	} else if of.keys[1] != nil {
-		shown = of.keys[1].values
-	}
-	return g.grouping.Append(nil, shown, results)
-}
-
-func (t *aggregate) result(call expr.Call) expr.Value {
-	switch call.Func {
-	case expr.Count:
-		return expr.Int(t.count)
-	case expr.Sum:
-		return t.total.Sum()
-	case expr.Avg:
-		return t.total.Average()
-	case expr.Min:
-		least, _ := t.values.Min()
-		return least.value
-	default:
-		greatest, _ := t.values.Max()
-		return greatest.value
-	}
-}
-
-func valuesSize(values []expr.Value) (size int) {
-	for _, value := range values {
-		size += value.Size()
-	}
-	return size
+	return g.grouping.Append(nil, g.values[:len(g.by)], g.values[len(g.by):])
 }

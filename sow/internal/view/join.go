@@ -2,196 +2,211 @@ package view
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"time"
 
-	"github.com/tidwall/btree"
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
-	"penstock/internal/headers"
 	"penstock/internal/rawjson"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/keys"
+	"penstock/sow/internal/maintain/state"
 	"penstock/sow/internal/rowheader"
 )
 
 var errNoObject = errors.New("a join adds a field to the row, and the value is not a JSON object")
 
-// joinInput is a row's JSON, kept for when the other side of the join changes.
-type joinInput struct {
-	value []byte
-	// The rest is for the source's rows. One with a null in its key has no target.
-	headers   []kgo.RecordHeader
-	target    string
-	hasTarget bool
-}
-
+// joiner is one join. Its side has the other table's rows, by what the join's Key gives for each.
 type joiner struct {
-	def        *define.Join
-	name       []byte // As, in JSON
-	reads      expr.Reads
-	other      sourceRows // by what Key gives for each row
-	tombstones tombstones
-	byTarget   *btree.BTreeG[*row] // the source's rows by target
-	scratch    []byte
+	*side
+	def     *define.Join
+	name    []byte // As, in JSON
+	reads   expr.Reads
+	values  []expr.Value
+	scratch []byte
 }
 
-func newJoiner(join *define.Join) *joiner {
+func newJoiner(other *side, join *define.Join) *joiner {
 	name, _ := json.Marshal(join.As) // a string always encodes
-	return &joiner{def: join, name: name, reads: expr.ReadsOf(join.Key...), other: sourceRows{}, tombstones: tombstones{byAge: newTree(byAge)}, byTarget: newTree(func(a, b *row) bool {
-		if a.joinInput.target != b.joinInput.target {
-			return a.joinInput.target < b.joinInput.target
-		}
-		return cmp.Or(cmp.Compare(a.partition, b.partition), cmp.Compare(a.offset, b.offset)) < 0
-	})}
+	return &joiner{side: other, def: join, name: name, reads: expr.ReadsOf(join.Key...), values: make([]expr.Value, len(join.Key))}
 }
 
-// inputOf keeps a source row, which record has been reset to.
-func (j *joiner) inputOf(record *expr.Record, in Input) (*joinInput, error) {
-	if !bytes.HasPrefix(bytes.TrimSpace(in.JSON), []byte("{")) {
-		return nil, errNoObject
-	}
+// target is the key that a record looks up, or nil if a part of it is null.
+func (j *joiner) target(record *expr.Record) ([]byte, error) {
 	if err := j.reads.Check(record, "the join's key"); err != nil {
 		return nil, err
 	}
-	h := &joinInput{value: bytes.Clone(in.JSON), headers: headers.Clone(in.Headers)}
-	values := make([]expr.Value, len(j.def.Key))
+	defer clear(j.values)
 	for i, part := range j.def.Key {
-		if values[i] = part.Eval(record); values[i].IsNull() {
-			return h, nil
+		if j.values[i] = part.Eval(record); j.values[i].IsNull() {
+			return nil, nil
 		}
 	}
-	var err error
-	if j.scratch, err = expr.AppendKey(j.scratch[:0], values...); err != nil {
-		return nil, err
+	target, err := expr.AppendKey([]byte{}, j.values...)
+	if err == nil && j.values[0].Kind() == expr.Object && j.def.Table.HasDecodedKeys() {
+		target = keys.FromText(target).JoinedBy(j.def.Key)
 	}
-	if h.target, h.hasTarget = string(j.scratch), true; values[0].Kind() == expr.Object && j.def.Table.HasDecodedKeys() {
-		h.target = string(keys.FromText(j.scratch).JoinedBy(j.def.Key))
-	}
-	return h, nil
+	return target, err
 }
 
-// value is the JSON of the other table's row, or nil.
-func (j *joiner) value(key string) []byte {
-	if r := j.other[key]; r != nil && r.joinInput != nil {
-		return r.joinInput.value
-	}
-	return nil
-}
-
-// joined is the source row's object, with the other row last, in place of any
-// field of that name. It is valid until the next call.
-func (j *joiner) joined(h *joinInput) []byte {
+// joined is an object with the target's row last, in place of any field of that name. It is valid until the next call.
+func (j *joiner) joined(object, target []byte) []byte {
 	out := j.scratch[:0]
 	out = append(out, '{')
-	for name, value := range rawjson.QuotedMembers(rawjson.Trim(rawjson.View(h.value))) {
+	for name, value := range rawjson.QuotedMembers(rawjson.Trim(rawjson.View(object))) {
 		if rawjson.Unquote(name) != j.def.As {
 			out = append(append(append(append(out, name...), ':'), value...), ',')
 		}
 	}
-	out = append(append(out, j.name...), ':')
-	if other := j.value(h.target); h.hasTarget && other != nil {
-		out = append(out, other...)
-	} else {
-		out = append(out, "null"...)
+	var other []byte
+	if target != nil {
+		other = j.peek(target).input.value
 	}
-	out = append(out, '}')
+	if other == nil {
+		other = []byte("null")
+	}
+	out = append(append(append(append(out, j.name...), ':'), other...), '}')
 	j.scratch = out
 	return out
 }
 
-func (e *Engine) deriveJoined(r *row, origin *kgo.Record) (contribution, error) {
-	joined := e.join.joined(r.joinInput)
-	e.record.ResetKafka(origin, joined)
-	return e.derive(origin, joined)
+// referrers is the prefix of the keys of the source's rows that join a target.
+func (j *joiner) referrers(target []byte) []byte {
+	return kbin.AppendCompactBytes([]byte{targetsSpace, j.number}, target)
 }
 
-// ApplyJoined takes the next record of the table that the view joins. A row that
-// cannot be decoded counts as missing.
-func (e *Engine) ApplyJoined(in Input) error {
+// deriveJoined passes e.record, which is origin with that JSON, through each join in turn. After
+// an error the result has the targets so far, since a change to one of them may be the remedy.
+func (e *Engine) deriveJoined(origin *kgo.Record, object []byte) (contribution, error) {
+	targets := make([][]byte, 0, len(e.joins))
+	for _, j := range e.joins {
+		target, err := j.target(&e.record)
+		if err != nil {
+			return contribution{targets: targets}, err
+		}
+		targets, object = append(targets, target), j.joined(object, target)
+		e.record.ResetKafka(origin, object)
+	}
+	c, err := e.derive(origin, object)
+	c.targets = targets
+	return c, err
+}
+
+// replaceTargets notes which rows a key of the source joins.
+func (e *Engine) replaceTargets(key []byte, before, after [][]byte) {
+	for i, j := range e.joins {
+		var old, target []byte
+		if i < len(before) {
+			old = before[i]
+		}
+		if i < len(after) {
+			target = after[i]
+		}
+		if (old == nil) == (target == nil) && bytes.Equal(old, target) {
+			continue
+		}
+		if old != nil {
+			e.store.Delete(append(j.referrers(old), key...))
+		}
+		if target != nil {
+			e.store.Set(append(j.referrers(target), key...), nil)
+		}
+	}
+}
+
+// ApplyJoined takes the next record of the table of one of the view's Joins. A row
+// that cannot be decoded counts as missing.
+func (e *Engine) ApplyJoined(join int, in Input) error {
 	if in.Key == nil {
 		return nil
 	}
-	r, err := newRow(in.Record), in.DecodeErr
+	j, key, r, err := e.joins[join], in.Key, newRow(in.Record), in.DecodeErr
 	if in.Decoded.IsStruct() {
-		r.key = string(in.Decoded.JoinedBy(e.join.def.Key))
+		key = in.Decoded.JoinedBy(j.def.Key)
 	}
 	if r.deleted {
-		return e.deleteJoined(r)
+		return e.deleteJoined(j, key, r)
 	}
 	if e.record.Reset(in.JSON); err == nil {
 		err = e.record.Err()
 	}
 	if err == nil {
-		r.joinInput = &joinInput{value: bytes.Clone(bytes.TrimSpace(in.JSON))}
-	} else {
+		r.input.value = bytes.TrimSpace(in.JSON)
+	} else if j.isFirstOfItsTable(e.view) {
 		e.reject(in.Record, err)
 	}
-	return e.setJoinedRow(r.key, r.partition, r)
+	return e.setJoinedRow(j, key, r.partition, r)
 }
 
-func (e *Engine) deleteJoined(r *row) error {
-	if e.join.def.Table.Maintained() {
-		return e.setJoinedRow(r.key, r.partition, nil)
+// isFirstOfItsTable picks the join that reports a bad row, where the view reads one table several times.
+func (j *joiner) isFirstOfItsTable(view *define.Table) bool {
+	for _, earlier := range view.Joins[:j.number-1] {
+		if earlier.Table == j.def.Table {
+			return false
+		}
 	}
-	err := e.setJoinedRow(r.key, r.partition, r)
-	for r = e.join.tombstones.evictable(e.tombstoneLimit()); r != nil && err == nil; r = e.join.tombstones.evictable(e.tombstoneLimit()) {
-		err = e.setJoinedRow(r.key, r.partition, nil)
-	}
-	return err
+	return j.def.Table != view.From
 }
 
-// TrimJoined is Trim for the table that the view joins.
-func (e *Engine) TrimJoined(starts []int64) error {
-	for _, r := range e.join.other.below(starts) {
-		if err := e.setJoinedRow(r.key, r.partition, nil); err != nil {
+func (e *Engine) deleteJoined(j *joiner, key []byte, r *row) error {
+	if j.def.Table.Maintained() {
+		return e.setJoinedRow(j, key, r.partition, nil)
+	}
+	if err := e.setJoinedRow(j, key, r.partition, r); err != nil {
+		return err
+	}
+	for key, partition := range j.evictable(e.tombstoneLimit()) {
+		if err := e.setJoinedRow(j, key, partition, nil); err != nil {
 			return err
 		}
 	}
-	return nil
+	return e.Err()
 }
 
-func (e *Engine) setJoinedRow(key string, partition int32, r *row) error {
-	before := e.join.value(key)
-	old := e.join.other.replace(key, partition, r)
-	if e.join.tombstones.replace(old, r); old != nil {
-		e.used.add(-old.cost())
+// TrimJoined is Trim for the table of one of the view's Joins.
+func (e *Engine) TrimJoined(join int, starts []int64) error {
+	for key, partition := range e.joins[join].below(starts) {
+		if err := e.setJoinedRow(e.joins[join], key, partition, nil); err != nil {
+			return err
+		}
 	}
-	if r != nil {
-		e.used.add(r.cost())
-	}
-	if !bytes.Equal(before, e.join.value(key)) {
-		e.join.byTarget.Ascend(&row{partition: -1, joinInput: &joinInput{target: key}}, func(source *row) bool {
-			if source.joinInput.target != key {
-				return false
-			}
-			if source.joinInput.hasTarget {
-				e.rejoin(source)
-			}
-			return e.checkSize() == nil
-		})
-	}
-	return e.checkSize()
+	return e.Err()
 }
 
-// rejoin brings a source row up to date with the row that it joins.
-func (e *Engine) rejoin(r *row) {
+func (e *Engine) setJoinedRow(j *joiner, key []byte, partition int32, r *row) error {
+	rows := j.rows(key)
+	before := first(rows).input.value
+	rows, _ = j.replace(key, rows, partition, r)
+	if j.put(key, rows); bytes.Equal(before, first(rows).input.value) {
+		return e.Err()
+	}
+	// Only the targets of later joins can change meanwhile.
+	for referrer := range state.Each(e.store, j.referrers(key)...) {
+		if rows := e.source.rows(referrer); len(rows) > 0 {
+			before := rows[0].contribution
+			e.rejoin(referrer, rows[0])
+			e.source.put(referrer, rows)
+			e.replaceContribution(referrer, before, rows[0].contribution, rowheader.Match)
+		}
+		if err := e.Err(); err != nil {
+			return err
+		}
+	}
+	return e.Err()
+}
+
+// rejoin brings a source row up to date with the rows that it joins.
+func (e *Engine) rejoin(key []byte, r *row) {
 	origin := &kgo.Record{
 		Topic: e.view.From.Name, Partition: r.partition, Offset: r.offset, Timestamp: time.UnixMilli(r.timestamp),
-		Key: []byte(r.key), Value: r.joinInput.value, Headers: r.joinInput.headers,
+		Key: key, Value: r.input.value, Headers: r.input.headers,
 	}
-	after, err := e.deriveJoined(r, origin)
-	if err != nil {
+	e.record.ResetKafka(origin, origin.Value)
+	var err error
+	if r.contribution, err = e.deriveJoined(origin, origin.Value); err != nil {
 		e.reject(origin, err)
-	}
-	before := r.contribution
-	e.used.add(-r.cost())
-	r.contribution = after
-	e.used.add(r.cost())
-	if e.source[r.key] == r {
-		e.replaceContribution(r.key, before, after, rowheader.Match)
 	}
 }

@@ -1,22 +1,29 @@
 package view
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/binary"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/sow/internal/maintain/state"
 	"penstock/sow/internal/rowheader"
 )
 
-// maxIdleDirtyKeys is the most entries for which room is kept after a drain. An
-// empty map costs as much to walk as it did when it was full.
-const maxIdleDirtyKeys = 8
+const (
+	// maxRecentBytes has room for the dirty keys of any one step, unless a join makes many of one record.
+	maxRecentBytes = 4 << 20
+	// dirtyKeyCost is what a recent key takes beside its bytes.
+	dirtyKeyCost = 90
+	digestBytes  = 16
+)
 
-// Change is one record for the view's topic. Its bytes must not be altered.
+// Change is one record for the view's topic. The Engine keeps none of its memory.
 type Change struct {
 	Key string
 	// Value is nil if the row has left, for Reason.
@@ -29,18 +36,16 @@ type Change struct {
 	Timestamp time.Time
 }
 
-type digest [16]byte
-
 // outputs knows what the view's topic holds, and which keys may differ from it.
 type outputs struct {
-	used      *byteCount
-	published map[string]digest
-	// schemas has those of the published keys that name one.
-	schemas  map[string]rowheader.KeySchema
-	dirty    map[string]dirtyKey
-	sequence int64
-	drained  []dirtyKey
-	scratch  []byte
+	store state.Store
+	// Most keys are dirty for one step only, so they go to the store only when there are too many. spilled says that some have.
+	recent                      map[string]dirtyKey
+	recentBytes, maxRecentBytes int64
+	spilled                     bool
+	sequence                    int64
+
+	key, scratch []byte
 }
 
 type dirtyKey struct {
@@ -49,86 +54,87 @@ type dirtyKey struct {
 	reason   string
 }
 
-func newOutputs(used *byteCount) outputs {
-	return outputs{used: used, published: map[string]digest{}, schemas: map[string]rowheader.KeySchema{}, dirty: map[string]dirtyKey{}}
+func (o *outputs) keyOf(space byte, key string) []byte {
+	o.key = append(append(o.key[:0], space), key...)
+	return o.key
 }
 
 // markDirty notes that a key may have changed. It forgets a row that came and went
-// unpublished, so that a long history of such rows takes no memory.
+// unpublished, so that a long history of such rows takes no room.
 func (o *outputs) markDirty(key string, present bool, reason string) {
-	_, pending := o.dirty[key]
+	if _, pending := o.recent[key]; pending {
+		delete(o.recent, key)
+		o.recentBytes -= int64(dirtyKeyCost + len(key))
+	}
 	if !present {
-		if _, published := o.published[key]; !published {
-			if pending {
-				delete(o.dirty, key)
-				o.used.add(-dirtyKeyCost)
+		if _, published := o.store.Get(o.keyOf(publishedSpace, key)); !published {
+			if o.spilled {
+				o.store.Delete(o.keyOf(dirtySpace, key))
 			}
 			return
 		}
 	}
-	if !pending {
-		o.used.add(dirtyKeyCost)
+	if o.recent == nil {
+		o.recent = map[string]dirtyKey{}
 	}
 	o.sequence++
-	o.dirty[key] = dirtyKey{key: key, sequence: o.sequence, reason: reason}
+	o.recent[key] = dirtyKey{key: key, sequence: o.sequence, reason: reason}
+	if o.recentBytes += int64(dirtyKeyCost + len(key)); o.recentBytes > o.maxRecentBytes {
+		o.spill()
+	}
 }
 
-// drain gives the dirty keys, in the order of their last changes.
-func (o *outputs) drain() []dirtyKey {
-	list := o.drained[:0]
-	for _, d := range o.dirty {
-		list = append(list, d)
-	}
-	slices.SortFunc(list, func(a, b dirtyKey) int { return cmp.Compare(a.sequence, b.sequence) })
-	o.used.add(-dirtyKeyCost * len(list))
-	if o.sequence > maxIdleDirtyKeys {
-		o.dirty, o.drained = map[string]dirtyKey{}, nil
-	} else {
-		clear(o.dirty)
-		o.drained = list
-	}
-	o.sequence = 0
+func (o *outputs) takeRecent() []dirtyKey {
+	list := slices.SortedFunc(maps.Values(o.recent), func(a, b dirtyKey) int { return cmp.Compare(a.sequence, b.sequence) })
+	o.recent, o.recentBytes = nil, 0
 	return list
 }
 
-// publish takes a change as written, and reports whether it alters anything.
-func (o *outputs) publish(change Change) bool {
-	before, found := o.published[change.Key]
-	if schema, named := o.schemas[change.Key]; named {
-		delete(o.schemas, change.Key)
-		o.used.add(-publishedCost - len(schema))
+func (o *outputs) spill() {
+	for _, dirty := range o.takeRecent() {
+		o.store.Set(o.keyOf(dirtySpace, dirty.key), []byte(dirty.reason))
 	}
+	o.spilled = true
+}
+
+// drain gives the dirty keys and their reasons: in the order of their last changes, or if they were spilled in their own.
+func (o *outputs) drain() iter.Seq2[string, string] {
+	return func(yield func(key, reason string) bool) {
+		if !o.spilled {
+			for _, dirty := range o.takeRecent() {
+				if !yield(dirty.key, dirty.reason) {
+					return
+				}
+			}
+			return
+		}
+		o.spill()
+		for key, reason := range state.Each(o.store, dirtySpace) {
+			if o.store.Delete(o.keyOf(dirtySpace, string(key))); !yield(string(key), string(reason)) {
+				return
+			}
+		}
+		o.spilled = false
+	}
+}
+
+// publish takes a change as written, and reports whether it alters anything. It gives a tombstone its KeySchema.
+func (o *outputs) publish(change *Change) bool {
+	key := o.keyOf(publishedSpace, change.Key)
+	before, found := o.store.Get(key)
 	if change.Value == nil {
 		if found {
-			delete(o.published, change.Key)
-			o.used.add(-publishedCost - len(change.Key))
+			change.KeySchema = rowheader.KeySchema(before[digestBytes:])
+			o.store.Delete(key)
 		}
 		return found
 	}
-	after := o.digest(change.Value, change.Headers)
-	if !found {
-		o.used.add(publishedCost + len(change.Key))
+	o.scratch = payload{change.Value, change.Headers}.appendTo(o.scratch[:0])
+	digest := sha256.Sum256(o.scratch)
+	if bytes.HasPrefix(before, digest[:digestBytes]) {
+		return false
 	}
-	o.published[change.Key] = after
-	if schema := rowheader.KeySchemaOf(change.Headers); schema != "" {
-		o.schemas[change.Key] = schema
-		o.used.add(publishedCost + len(schema))
-	}
-	return !found || before != after
-}
-
-func (o *outputs) digest(value []byte, headers []kgo.RecordHeader) digest {
-	text := binary.AppendUvarint(o.scratch[:0], uint64(len(headers)))
-	for _, header := range headers {
-		length := int64(len(header.Value))
-		if header.Value == nil {
-			length = -1
-		}
-		text = append(binary.AppendUvarint(text, uint64(len(header.Key))), header.Key...)
-		text = append(binary.AppendVarint(text, length), header.Value...)
-	}
-	text = append(text, value...)
-	o.scratch = text
-	sum := sha256.Sum256(o.scratch)
-	return digest(sum[:])
+	o.scratch = append(append(o.scratch[:0], digest[:digestBytes]...), rowheader.KeySchemaOf(change.Headers)...)
+	o.store.Set(key, o.scratch)
+	return true
 }

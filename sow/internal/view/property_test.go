@@ -11,8 +11,11 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/zap"
 
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/disk"
+	"penstock/sow/internal/maintain/state"
 	"penstock/sow/internal/rowheader"
 )
 
@@ -66,17 +69,20 @@ func (m *modelTopic) rows(expired int64) map[string]fact {
 	return rows
 }
 
+// modelRows has the left table twice, since a view's TTL is for its source only.
+type modelRows struct{ left, joinedLeft, right map[string]fact }
+
 type modelView struct {
 	rule      define.Definition
-	recompute func(left, right map[string]fact) map[string]string
+	recompute func(in modelRows) map[string]string
 }
 
-func eachRow(row func(l fact, r *fact) string) func(left, right map[string]fact) map[string]string {
-	return func(left, right map[string]fact) map[string]string {
+func eachRow(row func(l fact, r *fact) string) func(in modelRows) map[string]string {
+	return func(in modelRows) map[string]string {
 		rows := map[string]string{}
-		for key, l := range left {
+		for key, l := range in.left {
 			var other *fact
-			if r, found := right[strconv.Itoa(l.G)]; found {
+			if r, found := in.right[strconv.Itoa(l.G)]; found {
 				other = &r
 			}
 			if value := row(l, other); value != "" {
@@ -89,14 +95,14 @@ func eachRow(row func(l fact, r *fact) string) func(left, right map[string]fact)
 
 var modelColumns = columns("n", "COUNT(*)", "sum", "SUM(/q)", "least", "MIN(/q)", "most", "MAX(/q)")
 
-func eachGroup(group func(l fact, r *fact) string, always ...string) func(left, right map[string]fact) map[string]string {
-	return func(left, right map[string]fact) map[string]string {
+func eachGroup(group func(l fact, r *fact) string, always ...string) func(in modelRows) map[string]string {
+	return func(in modelRows) map[string]string {
 		rows, members := map[string]string{}, map[string][]int{}
 		for _, key := range always {
 			rows[key] = `{"n":0,"sum":null,"least":null,"most":null}`
 		}
-		for key, name := range eachRow(group)(left, right) {
-			members[name] = append(members[name], left[key].Q)
+		for key, name := range eachRow(group)(in) {
+			members[name] = append(members[name], in.left[key].Q)
 		}
 		for name, qs := range members {
 			sum := 0
@@ -137,6 +143,25 @@ func modelViews() map[string]modelView {
 			}
 			return fmt.Sprintf(`{"g":%d,"q":%s,"r":%s}`, l.G, hundredths(l.Q), other)
 		})},
+		// The second key reads the first join's field, and the third join is of the source.
+		"three joins": {define.Definition{
+			Joins: define.JoinDefinitions{
+				{Table: "right", Key: []string{"/g"}, As: "r"}, {Table: "right", Key: []string{"/r/g"}, As: "s"}, {Table: "left", Key: []string{"/s/g"}, As: "t"},
+			},
+			Select: columns("r", "/r/q", "s", "/s/q", "t", "/t/q"),
+		}, func(in modelRows) map[string]string {
+			return eachRow(func(l fact, _ *fact) string {
+				shown := []any{"null", "null", "null"}
+				for i, table := range []map[string]fact{in.right, in.right, in.joinedLeft} {
+					var found bool
+					if l, found = table[strconv.Itoa(l.G)]; !found {
+						break
+					}
+					shown[i] = hundredths(l.Q)
+				}
+				return fmt.Sprintf(`{"r":%s,"s":%s,"t":%s}`, shown...)
+			})(in)
+		}},
 		"join, filter and groups": {
 			define.Definition{Joins: joinOn("/g"), Filter: "/r IS NULL OR /r/q < /q", GroupBy: []string{"/r/g"}, Select: modelColumns},
 			eachGroup(func(l fact, r *fact) string {
@@ -151,13 +176,19 @@ func modelViews() map[string]modelView {
 
 // simulation runs an engine against random changes, with a topic that outlives it.
 type simulation struct {
-	t           *testing.T
-	random      *rand.Rand
-	view        *define.Table
-	engine      *Engine
-	now         int64
-	left, right modelTopic
-	topic       map[string]string
+	t      *testing.T
+	random *rand.Rand
+	view   *define.Table
+	engine *Engine
+	// store is in dir, unless that is nil. saved is how many records of each table its last Save had, and
+	// written has the view's records since then.
+	store               state.Store
+	dir                 *disk.Dir
+	saved               map[*modelTopic]int
+	written             []*kgo.Record
+	now, maxRecentBytes int64
+	left, right         modelTopic
+	topic               map[string]string
 }
 
 func (s *simulation) must(err error) {
@@ -171,9 +202,19 @@ func (s *simulation) feed(to *modelTopic, record *kgo.Record) {
 	in := Input{Record: record, JSON: record.Value, Reason: rowheader.Deleted}
 	if to == &s.left {
 		s.must(s.engine.Apply(in))
-	} else if s.view.Join != nil {
-		s.must(s.engine.ApplyJoined(in))
 	}
+	for i, join := range s.view.Joins {
+		if s.topicOf(join) == to {
+			s.must(s.engine.ApplyJoined(i, in))
+		}
+	}
+}
+
+func (s *simulation) topicOf(join *define.Join) *modelTopic {
+	if join.Table == s.view.From {
+		return &s.left
+	}
+	return &s.right
 }
 
 func (s *simulation) write(to *modelTopic, keys int) {
@@ -193,21 +234,51 @@ func (s *simulation) write(to *modelTopic, keys int) {
 	s.feed(to, record)
 }
 
-func (s *simulation) truncate(of *modelTopic, trim func([]int64) error) {
+func (s *simulation) truncate(of *modelTopic) {
 	p := s.random.IntN(modelPartitions)
 	of.starts[p] = max(of.starts[p], int64(len(of.records)-s.random.IntN(8)))
-	s.must(trim(of.starts[:]))
+	s.trim()
 }
 
-// restart loses what was not written, and reads the partitions in another order.
-func (s *simulation) restart() {
-	s.engine = New(s.view, testRowBytes, func(*kgo.Record, error) {})
-	for key, value := range s.topic {
-		s.must(s.engine.LoadOutput(&kgo.Record{Key: []byte(key), Value: []byte(value)}))
+func (s *simulation) trim() {
+	s.must(s.engine.Trim(s.left.starts[:]))
+	for i, join := range s.view.Joins {
+		s.must(s.engine.TrimJoined(i, s.topicOf(join).starts[:]))
 	}
+}
+
+func (s *simulation) close() {
+	if store, onDisk := s.store.(*state.Disk); onDisk {
+		store.Close()
+	}
+}
+
+// restart loses what was not written or saved, and reads the partitions in another order.
+func (s *simulation) restart() {
+	s.close()
+	var note []byte
+	if s.store = state.InMemory(); s.dir != nil {
+		var err error
+		s.store, note, err = state.OpenDisk(s.dir, "view", "state", "", 2000)
+		s.must(err)
+	}
+	s.engine = New(s.view, testRowBytes, s.store, func(*kgo.Record, error) {})
+	if s.maxRecentBytes > 0 {
+		s.engine.outputs.maxRecentBytes = s.maxRecentBytes
+	}
+	if note == nil {
+		s.saved, s.written = nil, nil
+		for key, value := range s.topic {
+			s.written = append(s.written, &kgo.Record{Key: []byte(key), Value: []byte(value)})
+		}
+	}
+	for _, record := range s.written {
+		s.must(s.engine.LoadOutput(record))
+	}
+	s.trim()
 	for _, part := range s.random.Perm(2 * modelPartitions) {
 		from, partition := []*modelTopic{&s.left, &s.right}[part%2], part/2
-		for _, record := range from.records {
+		for _, record := range from.records[s.saved[from]:] {
 			if int(record.Partition) == partition && record.Offset >= from.starts[partition] {
 				s.feed(from, record)
 			}
@@ -218,6 +289,7 @@ func (s *simulation) restart() {
 func (s *simulation) publish() {
 	s.engine.Expire(time.UnixMilli(s.now))
 	for change := range s.engine.Changes() {
+		s.written = append(s.written, &kgo.Record{Key: []byte(change.Key), Value: change.Value})
 		if before := s.topic[change.Key]; before == string(change.Value) {
 			s.t.Fatalf("key %s was written as it was: %q", change.Key, before)
 		}
@@ -227,6 +299,10 @@ func (s *simulation) publish() {
 			s.t.Fatalf("key %s is not JSON: %s", change.Key, change.Value)
 		}
 	}
+	if store, onDisk := s.store.(*state.Disk); onDisk && s.random.IntN(4) == 0 {
+		s.must(store.Save([]byte("saved")))
+		s.saved, s.written = map[*modelTopic]int{&s.left: len(s.left.records), &s.right: len(s.right.records)}, nil
+	}
 }
 
 func (s *simulation) step() {
@@ -235,9 +311,9 @@ func (s *simulation) step() {
 	case n < 3:
 		s.restart()
 	case n < 5:
-		s.truncate(&s.left, s.engine.Trim)
-	case n < 7 && s.view.Join != nil:
-		s.truncate(&s.right, s.engine.TrimJoined)
+		s.truncate(&s.left)
+	case n < 7:
+		s.truncate(&s.right)
 	case n < 35:
 		s.write(&s.right, 4)
 	default:
@@ -254,6 +330,13 @@ func TestIncrementalRowsEqualARecomputationThroughRestarts(t *testing.T) {
 					t: t, random: rand.New(rand.NewPCG(seed, 5)), view: compile(t, model.rule), now: 1000, topic: map[string]string{},
 					left: modelTopic{facts: map[*kgo.Record]fact{}}, right: modelTopic{facts: map[*kgo.Record]fact{}},
 				}
+				if onDisk := seed >= 8; onDisk {
+					s.dir = disk.NewDir(t.TempDir(), zap.NewNop())
+					defer s.close()
+				}
+				if seed%3 == 0 {
+					s.maxRecentBytes = 2 * dirtyKeyCost
+				}
 				s.restart()
 				for step := range 300 {
 					if s.step(); s.random.IntN(3) == 0 {
@@ -264,15 +347,17 @@ func TestIncrementalRowsEqualARecomputationThroughRestarts(t *testing.T) {
 					if model.rule.TTL > 0 {
 						expired = s.now - modelTTL
 					}
-					if want := model.recompute(s.left.rows(expired), s.right.rows(0)); !maps.Equal(s.topic, want) {
+					if want := model.recompute(modelRows{s.left.rows(expired), s.left.rows(0), s.right.rows(0)}); !maps.Equal(s.topic, want) {
 						t.Fatalf("after step %d\n got %v\nwant %v", step, s.topic, want)
 					}
 				}
 				s.publish()
-				counted := s.engine.Bytes()
+				kept := spell(s.store)
+				s.close()
+				s.dir, s.store = nil, nil
 				s.restart()
-				if s.publish(); s.engine.Bytes() != counted {
-					t.Errorf("the engine counted %d bytes, and a new one counts %d", counted, s.engine.Bytes())
+				if s.publish(); spell(s.store) != kept {
+					t.Errorf("the engine kept\n%s\nand a new one has\n%s", kept, spell(s.store))
 				}
 			})
 		}

@@ -11,6 +11,7 @@ import (
 
 	"penstock/internal/setting"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/maintain/state"
 	"penstock/sow/internal/rowheader"
 )
 
@@ -42,6 +43,14 @@ func compile(t testing.TB, rule define.Definition) *define.Table {
 	return tables[0]
 }
 
+// spell gives an engine's part of a store, an entry to a line.
+func spell(store state.Store) (text string) {
+	for key, value := range store.Range([]byte("a"), nil) {
+		text += fmt.Sprintf("%q %q\n", key, value)
+	}
+	return text
+}
+
 // rig feeds an engine, and spells what comes out.
 type rig struct {
 	*Engine
@@ -53,7 +62,7 @@ type rig struct {
 func newRig(t *testing.T, rule define.Definition) *rig {
 	t.Helper()
 	r := &rig{t: t}
-	r.Engine = New(compile(t, rule), testRowBytes, func(record *kgo.Record, err error) {
+	r.Engine = New(compile(t, rule), testRowBytes, state.InMemory(), func(record *kgo.Record, err error) {
 		r.rejected = append(r.rejected, fmt.Sprintf("%s/%s: %v", record.Topic, record.Key, err))
 	})
 	return r
@@ -97,7 +106,7 @@ func (r *rig) leftAt(partition int32, timestamp int64, text string) *rig {
 func (r *rig) right(texts ...string) *rig {
 	r.t.Helper()
 	for _, text := range texts {
-		r.must(r.ApplyJoined(r.input("right", text)))
+		r.must(r.ApplyJoined(0, r.input("right", text)))
 	}
 	return r
 }

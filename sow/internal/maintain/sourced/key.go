@@ -45,8 +45,10 @@ func (m *maintainer) findKey(ctx context.Context, u *update) (invalid, err error
 // findDeletedKey is for a record with no value. Its key is the row's own, or else has the fields that the row's was made of.
 func (m *maintainer) findDeletedKey(ctx context.Context, u *update) (invalid, err error) {
 	u.key = u.record.Key
-	if u.key != nil && (u.condition != nil || m.states.byKey[string(u.key)] != nil) {
-		return nil, nil
+	if u.key != nil {
+		if known, err := m.states.get(u.key); err != nil || known != nil || u.condition != nil {
+			return nil, err
+		}
 	}
 	own := keys.Key{Text: u.key}
 	if u.key != nil && (m.table.KeyFormat != "" || len(m.table.Key) > 0) {

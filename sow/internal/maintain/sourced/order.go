@@ -34,7 +34,10 @@ func (u update) isDelete() bool { return u.json == nil || u.op == rowheader.OpDe
 
 // resolve makes row the one that an update leads to, and gives what its key has then. invalid says why it leads to none.
 func (m *maintainer) resolve(ctx context.Context, row *kgo.Record, u update) (state *keyState, invalid, err error) {
-	current := m.states.byKey[string(u.key)]
+	current, err := m.states.get(u.key)
+	if err != nil {
+		return nil, nil, err
+	}
 	if current != nil && current.Kind == applied.Merged && u.Precedes(current.Origin) {
 		// Where the deltas are out of reach, versions can still tell.
 		if state, invalid, err = m.insertLate(ctx, row, u, current); m.table.Version == nil || !errors.Is(invalid, errTooLate) {

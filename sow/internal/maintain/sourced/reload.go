@@ -1,16 +1,17 @@
 package sourced
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/format"
 	"penstock/internal/headers"
+	"penstock/sow/internal/maintain/worker"
 	"penstock/sow/internal/rowheader"
 )
 
@@ -25,12 +26,9 @@ const (
 	// buildFromNote holds the table's offsets before which all is of earlier builds.
 	buildFromNote = "build_from"
 
-	deleteRetention    = "delete.retention.ms"
-	defaultKeepDeletes = 24 * time.Hour
-
-	// minLateness is how late a record may be, in milliseconds, before one has been later.
-	minLateness = 5000
-	// Eviction looks at every key, so it waits the longer, the more there are.
+	// minLateness is how late a record may be, in milliseconds, before one has been later. A disk has room for more.
+	minLateness, minLatenessOnDisk = 5000, 24 * 60 * 60 * 1000
+	// At the level keepsRecent, eviction looks at every key, so it waits the longer, the more there are.
 	evictPause, evictPausePerKey = 5 * time.Second, 20 * time.Microsecond
 	minKeysToEvict               = 10_000
 )
@@ -50,23 +48,30 @@ func (m *maintainer) openStates(ctx context.Context) error {
 		return err
 	}
 	// The next owner knows of a delete for as long as Kafka keeps its tombstone.
-	p := retention{ttl: m.table.TTL, hasVersions: m.table.Version != nil}
-	if p.keepDeletes, err = strconv.ParseInt(configs[deleteRetention], 10, 64); err != nil {
-		p.keepDeletes = defaultKeepDeletes.Milliseconds()
-	}
+	p := retention{ttl: m.table.TTL, hasVersions: m.table.Version != nil, keepDeletes: worker.KeepsDeletes(configs)}
 	sources := m.session.Sources
 	p.multiPartition = len(sources) > 1 || len(sources) == 1 && len(sources[0].Leaders) > 1
-	if m.table.Version != nil || m.table.TTL > 0 || m.session.Notes[ownTTLNote] != "" {
+	// A table on disk may be too large to be read back for a late record, and its recent keys too many for memory.
+	if m.table.Version != nil || m.table.TTL > 0 || m.session.Notes[ownTTLNote] != "" || m.table.OnDisk && p.multiPartition {
 		p.level = keepsKeys
 	}
 	m.appendTime = m.table.History > 0 || configs["message.timestamp.type"] == "LogAppendTime"
-	m.states, m.eviction.lateness = newKeyStates(p), minLateness
-	switch {
+	if m.store, err = m.run.OpenState(ctx, fmt.Sprint("keys ", statesFormat, p.ttl, p.keepDeletes), m.session.Output); err != nil {
+		return err
+	}
+	if m.states, m.eviction.lateness = newKeyStates(p, m.store), minLateness; m.table.OnDisk {
+		m.eviction.lateness = minLatenessOnDisk
+	}
+	var saved savedStates
+	switch before := min(m.newest, time.Now().UnixMilli()) - m.eviction.lateness; {
 	case m.run.Rebuilds():
 		ends, _ := json.Marshal(m.session.Ends(m.table.Name)) // they are only numbers
 		m.session.Notes[buildFromNote] = string(ends)
+	case m.store.ReadNote(&saved) && saved.Level > keepsRecent:
+		m.states.level, m.states.evictedUpTo, m.states.hasMerged = saved.Level, saved.EvictedUpTo, saved.HasMerged
+		return m.readStates(ctx, m.store.Next(0), before)
 	case p.level > keepsRecent:
-		return m.reloadStates(ctx, p.level, min(m.newest, time.Now().UnixMilli())-minLateness)
+		return m.reloadStates(ctx, p.level, before)
 	case p.multiPartition:
 		m.states.evictedUpTo = m.newest
 	}
@@ -126,22 +131,14 @@ func (m *maintainer) levelFor(record *kgo.Record) (needed level) {
 func (m *maintainer) reloadStates(ctx context.Context, needed level, before int64) error {
 	p, deletes := m.states.retention, m.states.unversionedDeletes()
 	p.level = needed
-	m.states = newKeyStates(p)
-	learn := func(row *kgo.Record) error {
-		m.states.put(m.states.stateOf(row, m.applied.OriginOf(row)), before)
-		return m.checkMemory()
-	}
+	m.store.Clear()
+	m.states = newKeyStates(p, m.store)
 	var from []int64
 	_ = json.Unmarshal([]byte(m.session.Notes[buildFromNote]), &from) // nil if there is no note
-	_, err := m.session.Scan(ctx, m.session.Output, func(row *kgo.Record) error {
-		if int(row.Partition) < len(from) && row.Offset < from[row.Partition] {
-			return nil
-		}
-		return learn(row)
-	})
+	err := m.readStates(ctx, from, before)
 	for _, row := range m.conflated.rows {
 		if err == nil {
-			err = learn(row)
+			err = m.learn(row, before)
 		}
 	}
 	for key, at := range deletes {
@@ -150,10 +147,41 @@ func (m *maintainer) reloadStates(ctx context.Context, needed level, before int6
 	return err
 }
 
+// readStates takes the table's records from some offsets on.
+func (m *maintainer) readStates(ctx context.Context, from []int64, before int64) error {
+	_, err := m.session.ScanFrom(ctx, m.session.Output, from, func(row *kgo.Record) error {
+		// Once the topic has grown, the tombstone in a key's old partition must not hide its row.
+		if row.Partition != m.run.Out.PartitionOf(row.Key) {
+			return nil
+		}
+		return m.learn(row, before)
+	})
+	return err
+}
+
+func (m *maintainer) learn(row *kgo.Record, before int64) error {
+	m.states.put(m.states.stateOf(row, m.applied.OriginOf(row)), before)
+	return m.checkMemory()
+}
+
+// saveStates is for the end of a step, whose output has been written unless a window holds it.
+func (m *maintainer) saveStates() error {
+	ks := m.states
+	if ks.release(); !m.store.CanSave() || ks.level == keepsRecent || m.conflated.bytes > 0 {
+		return nil
+	}
+	saved := savedStates{Level: ks.level, EvictedUpTo: ks.evictedUpTo, HasMerged: ks.hasMerged}
+	return cmp.Or(m.store.Save([][]int64{m.session.Written(m.table.Name)}, time.Now(), saved), m.checkMemory())
+}
+
+// checkMemory also ends the session if the store has failed.
 func (m *maintainer) checkMemory() error {
-	err := m.run.Memory.Set(m.states.bytes)
+	if err := m.store.Err(); err != nil {
+		return err
+	}
+	err := m.run.Memory.Set(m.states.bytes())
 	if err != nil && m.table.Version != nil {
-		return fmt.Errorf("%w. It remembers the versions of deleted rows for the %s of its topic", err, deleteRetention)
+		return fmt.Errorf("%w. It remembers the versions of deleted rows for the %s of its topic", err, worker.DeleteRetention)
 	}
 	return err
 }
@@ -162,14 +190,15 @@ func (m *maintainer) checkMemory() error {
 func (m *maintainer) evict(now time.Time) time.Time {
 	e, ks := &m.eviction, m.states
 	before := m.session.Horizon().UnixMilli() - e.lateness
-	if ks.firstEvictable < before && (!now.Before(e.notUntil) || len(ks.byKey) > 2*e.kept+minKeysToEvict) {
+	if ks.firstEvictable() < before && (ks.level > keepsRecent || !now.Before(e.notUntil) || ks.recent.len > 2*e.kept+minKeysToEvict) {
 		ks.evict(before)
-		e.kept = len(ks.byKey)
+		e.kept = ks.recent.len
 		e.notUntil = now.Add(max(evictPause, time.Duration(e.kept)*evictPausePerKey))
 	}
-	if ks.firstEvictable == forEver {
+	first := ks.firstEvictable()
+	if first == forEver {
 		return time.Time{}
 	}
-	wait := time.Duration(min(max(ks.firstEvictable-before+1, 0), time.Hour.Milliseconds())) * time.Millisecond
+	wait := time.Duration(min(max(first-before+1, 0), time.Hour.Milliseconds())) * time.Millisecond
 	return now.Add(max(wait, e.notUntil.Sub(now), evictPause))
 }

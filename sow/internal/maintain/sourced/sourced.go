@@ -41,6 +41,7 @@ type maintainer struct {
 	// appendTime is set if the broker replaces the rows' timestamps.
 	appendTime bool
 
+	store    *worker.State
 	states   *keyStates
 	eviction eviction
 	newest   int64
@@ -121,7 +122,7 @@ func (m *maintainer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record,
 	}
 	m.writeNotes()
 	m.session.WakeAt(m.window.NextStep(now, m.states.nextDeadline(), evictAt))
-	return nil, nil
+	return nil, m.saveStates()
 }
 
 // flushUpTo writes the output so far, which has every change to the keys up to a hash.

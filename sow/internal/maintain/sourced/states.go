@@ -2,26 +2,20 @@ package sourced
 
 import (
 	"bytes"
-	"cmp"
-	"maps"
 	"math"
 	"time"
 
-	"github.com/tidwall/btree"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/expr"
 	"penstock/internal/headers"
+	"penstock/internal/rawjson"
 	"penstock/sow/internal/maintain/applied"
+	"penstock/sow/internal/maintain/state"
 	"penstock/sow/internal/rowheader"
 )
 
-const (
-	// These are what a key takes beside its bytes.
-	keyStateCost, detailsCost = 120, 100
-
-	forEver = math.MaxInt64
-)
+const forEver = math.MaxInt64
 
 // level is how much a maintainer keeps of its table.
 type level int
@@ -46,21 +40,29 @@ type retention struct {
 // keyStates follows from the table's records, so a new owner has the same, but for what setUnversionedDelete adds.
 type keyStates struct {
 	retention
-	byKey     map[string]*keyState
-	deadlines *btree.BTreeG[*keyState]
-	bytes     int64
-	// It lacks nothing that matters to a record whose timestamp is after evictedUpTo. Nothing
-	// that it has stops mattering before firstEvictable.
-	evictedUpTo, firstEvictable int64
+	// The level keepsRecent uses recent, and the others the store.
+	recent               recentKeys
+	store                state.Store
+	deadlines, evictable *state.Timeline
+	// It lacks nothing that matters to a record whose timestamp is after evictedUpTo.
+	evictedUpTo int64
 	// hasMerged is set once it has been given a row made by a delta.
 	hasMerged bool
+
+	// found and made spare the level keepsRecent its allocations.
+	found, made keyState
+	// last is what the store has under lastKey, which spares a put its own reading.
+	last             *keyState
+	lastKey, scratch []byte
 }
 
 // keyState is what a key has: a row, or a record of its deletion. It is never changed.
 type keyState struct {
 	key string
 	applied.Origin
-	digest  uint32
+	digest uint32
+	// noted means that UnversionedAt is from setUnversionedDelete, so the topic lacks it.
+	noted   bool
 	details *details // nil for none
 }
 
@@ -73,11 +75,43 @@ type details struct {
 	keySchema rowheader.KeySchema
 }
 
-func newKeyStates(p retention) *keyStates {
-	byDeadline := func(a, b *keyState) bool {
-		return cmp.Or(cmp.Compare(a.details.deadline, b.details.deadline), cmp.Compare(a.key, b.key)) < 0
+func newKeyStates(p retention, store state.Store) *keyStates {
+	return &keyStates{
+		retention: p, recent: newRecentKeys(), store: store,
+		deadlines: state.NewTimeline(store, deadlinesSpace), evictable: state.NewTimeline(store, evictableSpace),
 	}
-	return &keyStates{retention: p, byKey: map[string]*keyState{}, deadlines: btree.NewBTreeGOptions(byDeadline, btree.Options{NoLocks: true}), firstEvictable: forEver}
+}
+
+func (ks *keyStates) bytes() int64 { return ks.recent.bytes() + ks.store.Bytes() }
+
+// get gives what a key has, or nil. At the level keepsRecent that is good only until the next call.
+func (ks *keyStates) get(key []byte) (*keyState, error) {
+	if ks.level > keepsRecent {
+		k := ks.read(rawjson.View(key))
+		return k, ks.store.Err()
+	}
+	origin, found := ks.recent.get(rawjson.View(key))
+	if !found {
+		return nil, nil
+	}
+	ks.found = keyState{key: rawjson.View(key), Origin: origin}
+	return &ks.found, nil
+}
+
+// read sets last and lastKey.
+func (ks *keyStates) read(key string) *keyState {
+	if len(ks.lastKey) == 0 || string(ks.lastKey[1:]) != key {
+		ks.last, ks.lastKey = nil, append(append(ks.lastKey[:0], statesSpace), key...)
+		if stored, found := ks.store.Get(ks.lastKey); found {
+			ks.last = readKeyState(key, bytes.Clone(stored))
+		}
+	}
+	return ks.last
+}
+
+// release lets go of the records that it was last given, and so of their fetch.
+func (ks *keyStates) release() {
+	ks.found, ks.made, ks.last, ks.lastKey = keyState{}, keyState{}, nil, ks.lastKey[:0]
 }
 
 // detailsOrZero accepts nil.
@@ -86,14 +120,6 @@ func (k *keyState) detailsOrZero() details {
 		return details{}
 	}
 	return *k.details
-}
-
-func (k *keyState) cost() int64 {
-	cost := keyStateCost + len(k.key)
-	if d := k.details; d != nil {
-		cost += detailsCost + len(d.value) + len(d.ownTTL) + len(d.keySchema) + d.version.Size()
-	}
-	return int64(cost)
 }
 
 // compareVersions is 0 if either is null. Two that both spell numbers are compared as numbers.
@@ -125,15 +151,17 @@ func (k *keyState) afterExpiry() *keyState {
 	return gone
 }
 
-// stateOf is what to keep of one of the table's own records. It is nil if that is nothing.
+// stateOf is what to keep of one of the table's own records. It is nil if that is nothing. It refers
+// to the record's bytes, and at the level keepsRecent is good only until the next call.
 func (ks *keyStates) stateOf(record *kgo.Record, from applied.Origin) *keyState {
 	if ks.level == keepsRecent && !ks.multiPartition {
 		return nil
 	}
-	k := &keyState{key: string(record.Key), Origin: from}
 	if ks.level == keepsRecent {
-		return k
+		ks.made = keyState{key: rawjson.View(record.Key), Origin: from}
+		return &ks.made
 	}
+	k := &keyState{key: rawjson.View(record.Key), Origin: from}
 	var d details
 	lifetime := ks.ttl
 	// The maintainer wrote these headers, or checked them.
@@ -141,7 +169,6 @@ func (ks *keyStates) stateOf(record *kgo.Record, from applied.Origin) *keyState 
 		switch {
 		case header.Key == rowheader.Version:
 			d.version, _ = expr.FromJSON(header.Value)
-			d.version = d.version.Clone()
 		case header.Key == headers.TTL && record.Value != nil:
 			lifetime, _ = parseTTL(header.Value)
 			d.ownTTL = string(header.Value)
@@ -150,7 +177,7 @@ func (ks *keyStates) stateOf(record *kgo.Record, from applied.Origin) *keyState 
 	if record.Value != nil {
 		written := rowheader.SourceTime(record)
 		if k.digest = rowheader.Digest(record, written); ks.level == keepsValues {
-			d.value = bytes.Clone(record.Value)
+			d.value = record.Value
 		}
 		// A timestamp at the end of time would wrap round.
 		if deadline := written + max(lifetime.Milliseconds(), 1); lifetime > 0 && deadline > written {
@@ -183,76 +210,101 @@ func (ks *keyStates) put(k *keyState, before int64) {
 	if k == nil {
 		return
 	}
-	if old := ks.byKey[k.key]; old != nil {
-		if ks.bytes -= old.cost(); old.detailsOrZero().deadline != 0 {
-			ks.deadlines.Delete(old)
-		}
-	}
 	ks.hasMerged = ks.hasMerged || k.Kind == applied.Merged
 	until := ks.neededUntil(k)
-	if until < max(before, 1) {
-		delete(ks.byKey, k.key)
+	needed := until >= max(before, 1)
+	if !needed {
 		ks.evictedUpTo = max(ks.evictedUpTo, until)
-		return
 	}
-	ks.byKey[k.key], ks.bytes, ks.firstEvictable = k, ks.bytes+k.cost(), min(ks.firstEvictable, until)
-	if k.detailsOrZero().deadline != 0 {
-		ks.deadlines.Set(k)
+	switch {
+	case ks.level > keepsRecent && needed:
+		ks.write(k.key, k)
+	case ks.level > keepsRecent:
+		ks.write(k.key, nil)
+	case needed:
+		ks.recent.set(k.key, k.Origin)
+	default:
+		ks.recent.delete(k.key)
+	}
+}
+
+// write gives a key of the store its state, which may be nil.
+func (ks *keyStates) write(key string, k *keyState) {
+	old := ks.read(key)
+	if old != nil {
+		ks.schedule(old, (*state.Timeline).Remove)
+	}
+	if ks.last = k; k != nil {
+		ks.scratch = k.appendTo(ks.scratch[:0])
+		ks.store.Set(ks.lastKey, ks.scratch)
+		ks.schedule(k, (*state.Timeline).Add)
+	} else if old != nil {
+		ks.store.Delete(ks.lastKey)
+	}
+}
+
+// schedule changes the timelines that the key of lastKey is on, with that state.
+func (ks *keyStates) schedule(k *keyState, change func(*state.Timeline, int64, []byte)) {
+	if deadline := k.detailsOrZero().deadline; deadline != 0 {
+		change(ks.deadlines, deadline, ks.lastKey[1:])
+	}
+	if until := ks.neededUntil(k); until != forEver {
+		change(ks.evictable, until, ks.lastKey[1:])
 	}
 }
 
 // setUnversionedDelete is for a delete with no version that was read after a later record. The key's next record stores it.
 func (ks *keyStates) setUnversionedDelete(key string, at int64) {
-	if k := ks.byKey[key]; k != nil && at > k.LastUnversioned() {
+	if k := ks.read(key); k != nil && at > k.LastUnversioned() {
 		noted := *k
-		noted.UnversionedAt = at
+		noted.UnversionedAt, noted.noted = at, true
 		ks.put(&noted, 0)
 	}
 }
 
 // unversionedDeletes gives what setUnversionedDelete has been told, which the topic lacks.
 func (ks *keyStates) unversionedDeletes() map[string]int64 {
+	if !ks.hasVersions {
+		return nil
+	}
 	times := map[string]int64{}
-	for key, k := range ks.byKey {
-		if k.UnversionedAt != 0 {
-			times[key] = k.UnversionedAt
+	for key, stored := range state.Each(ks.store, statesSpace) {
+		if k := readKeyState(rawjson.View(key), stored); k.noted {
+			times[k.key] = k.UnversionedAt
 		}
 	}
 	return times
 }
 
-// evict drops what matters only before some time.
-func (ks *keyStates) evict(before int64) {
-	had := len(ks.byKey)
-	ks.firstEvictable = forEver
-	for key, k := range ks.byKey {
-		if until := ks.neededUntil(k); until < before {
-			delete(ks.byKey, key)
-			ks.bytes, ks.evictedUpTo = ks.bytes-k.cost(), max(ks.evictedUpTo, until)
-		} else {
-			ks.firstEvictable = min(ks.firstEvictable, until)
-		}
+// firstEvictable is a time before which nothing that it has stops mattering.
+func (ks *keyStates) firstEvictable() int64 {
+	if until, _, found := ks.evictable.First(); found {
+		return until
 	}
-	// A map never shrinks.
-	if len(ks.byKey) < had/4 {
-		rows := make(map[string]*keyState, len(ks.byKey))
-		maps.Copy(rows, ks.byKey)
-		ks.byKey = rows
+	return ks.recent.earliest
+}
+
+// evict drops what matters only before some time, which is above zero.
+func (ks *keyStates) evict(before int64) {
+	ks.evictedUpTo = max(ks.evictedUpTo, ks.recent.evict(before))
+	for until, key, found := ks.evictable.First(); found && until < before; until, key, found = ks.evictable.First() {
+		ks.write(rawjson.View(key), nil)
+		ks.evictedUpTo = max(ks.evictedUpTo, until)
 	}
 }
 
 // expired gives a row whose time was up by then, or nil.
 func (ks *keyStates) expired(at int64) *keyState {
-	if first, some := ks.deadlines.Min(); some && first.details.deadline <= at {
-		return first
+	if deadline, key, found := ks.deadlines.First(); found && deadline <= at {
+		return ks.read(rawjson.View(key))
 	}
 	return nil
 }
 
 // nextDeadline is zero if there is none.
 func (ks *keyStates) nextDeadline() time.Time {
-	if first, found := ks.deadlines.Min(); found {
-		return time.UnixMilli(first.details.deadline)
+	if deadline, _, found := ks.deadlines.First(); found {
+		return time.UnixMilli(deadline)
 	}
 	return time.Time{}
 }

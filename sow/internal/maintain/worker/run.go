@@ -34,8 +34,10 @@ type Run struct {
 	Metrics  Metrics
 	Out      *Writer
 	Memory   *Memory
-	// Disk is nil if the state is to be kept in memory.
+	// Disk is nil on a proxy that has no data_dir.
 	Disk *disk.Dir
+	// Scratch means that the state is of no use to a later session.
+	Scratch bool
 
 	decoded []byte
 }

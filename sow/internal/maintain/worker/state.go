@@ -1,0 +1,152 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"penstock/internal/job"
+	"penstock/internal/kafka"
+	"penstock/sow/internal/disk"
+	"penstock/sow/internal/maintain/state"
+)
+
+const (
+	// stateFormat is the version of savedState.
+	stateFormat = 1
+	// maxUncommittedBytes has room for what one step writes, as a rule.
+	maxUncommittedBytes = 32 << 20
+	maxScratches        = 16
+
+	// DeleteRetention is the setting for how long a compacted topic keeps a tombstone.
+	DeleteRetention = "delete.retention.ms"
+	// DefaultDeleteRetention is Kafka's.
+	DefaultDeleteRetention = 24 * time.Hour
+)
+
+// State is what a maintainer remembers of some topics. On disk it is a cache of them.
+type State struct {
+	state.Store
+	disk  *state.Disk // nil unless it is to be saved
+	saved savedState
+}
+
+type savedState struct {
+	// Next has, by topic and partition, the offset of the first record that the state lacks.
+	Next [][]int64 `json:"next"`
+	// At is a time up to which it has all records, in milliseconds since 1970.
+	At   int64           `json:"at"`
+	Note json.RawMessage `json:"note,omitempty"`
+}
+
+// OpenState gives an empty state, unless the disk has one that can be brought up to date. settings stands
+// for all that shapes it beside the table's revision and the topics. The state is closed when the session ends.
+func (r *Run) OpenState(ctx context.Context, settings string, topics ...kafka.Topic) (*State, error) {
+	if !r.Table.OnDisk || r.Scratch {
+		return r.OpenScratch()
+	}
+	identity := fmt.Sprintf("%d %s; build %s; %s", stateFormat, r.Table.Revision, r.Session.Build(), settings)
+	for _, topic := range append(slices.Clip(r.Session.Sources), r.Session.Output) {
+		identity += fmt.Sprintf("; %s %d", topic.HexID(), len(topic.Leaders))
+	}
+	store, note, err := state.OpenDisk(r.Disk, r.Table.Name, "maintainer", identity, r.maxUncommitted())
+	if err != nil {
+		return nil, stopIfFull(err)
+	}
+	r.Session.Defer(store.Close)
+	s := &State{Store: store, disk: store}
+	usable := json.Unmarshal(note, &s.saved) == nil && len(s.saved.Next) == len(topics)
+	for i := 0; usable && i < len(topics); i++ {
+		if usable, err = r.canCatchUp(ctx, topics[i], s.saved.Next[i], time.UnixMilli(s.saved.At)); err != nil {
+			return nil, err
+		}
+	}
+	if !usable {
+		s.Clear()
+		s.saved = savedState{}
+	}
+	return s, s.Err()
+}
+
+// OpenScratch gives an empty state, where the table has its storage, that is deleted when the session ends.
+func (r *Run) OpenScratch() (_ *State, err error) {
+	if !r.Table.OnDisk {
+		return &State{Store: state.InMemory()}, nil
+	}
+	// The first name that is free, so that what a crash leaves behind is used again.
+	for number := range maxScratches {
+		var store *state.Disk
+		if store, _, err = state.OpenDisk(r.Disk, r.Table.Name, fmt.Sprint("scratch-", number), "scratch", r.maxUncommitted()); err == nil {
+			r.Session.Defer(store.Discard)
+			return &State{Store: store}, nil
+		}
+	}
+	return nil, stopIfFull(err)
+}
+
+func (r *Run) maxUncommitted() int { return int(min(maxUncommittedBytes, r.Table.MaxMemoryBytes/8)) }
+
+// canCatchUp reports whether a topic still has every record, tombstones too, that followed some offsets and a time.
+func (r *Run) canCatchUp(ctx context.Context, topic kafka.Topic, next []int64, at time.Time) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
+	defer cancel()
+	ends, err := r.Cluster.Ends(ctx, topic, next)
+	if err != nil || slices.Equal(ends, next) || kafka.EndsBefore(ends, next) {
+		return slices.Equal(ends, next), err
+	}
+	starts, err := r.Cluster.Offsets(ctx, topic, kafka.LogStart)
+	if err != nil {
+		return false, err
+	}
+	configs, err := r.Cluster.Configs(ctx, topic.Name)
+	// The other half is for the reading.
+	return !kafka.EndsBefore(next, starts) && time.Since(at).Milliseconds() < KeepsDeletes(configs)/2, err
+}
+
+// KeepsDeletes is for how many milliseconds a topic with these settings keeps a tombstone.
+func KeepsDeletes(configs map[string]string) int64 {
+	milliseconds, err := strconv.ParseInt(configs[DeleteRetention], 10, 64)
+	if err != nil {
+		return DefaultDeleteRetention.Milliseconds()
+	}
+	return milliseconds
+}
+
+// Next is where to go on reading one of the topics. It is nil for a state that was opened empty.
+func (s *State) Next(topic int) []int64 {
+	if s.saved.Next == nil {
+		return nil
+	}
+	return s.saved.Next[topic]
+}
+
+// ReadNote reads that of the last Save, and reports whether there is one.
+func (s *State) ReadNote(note any) bool { return json.Unmarshal(s.saved.Note, note) == nil }
+
+// CanSave reports whether the state may outlast the session.
+func (s *State) CanSave() bool { return s.disk != nil }
+
+// Save says that the state is what the topics give up to some offsets, with all their records up to a time.
+func (s *State) Save(next [][]int64, at time.Time, note any) error {
+	// An owner that was frozen may not know yet that the topics have moved on without it.
+	if !slices.EqualFunc(next, s.saved.Next, slices.Equal) {
+		s.saved.Next, s.saved.At = next, max(s.saved.At, at.UnixMilli())
+	}
+	s.saved.Note, _ = json.Marshal(note) // they are only numbers and flags
+	text, _ := json.Marshal(s.saved)
+	return stopIfFull(s.disk.Save(text))
+}
+
+// Err is the store's, and stops the job if the disk is full.
+func (s *State) Err() error { return stopIfFull(s.Store.Err()) }
+
+func stopIfFull(err error) error {
+	if err != nil && errors.Is(err, disk.ErrFull) {
+		return job.Stopped(err)
+	}
+	return err
+}
