@@ -89,6 +89,9 @@ func (s server) explain(c *api.Call, err error) error {
 		return err
 	}
 	if status, found := s.tables.Status(unreadable.Table); found && c.AllowTo(api.Read, status.AllInputs...) != nil {
+		if len(status.HeldBy) > 0 {
+			return api.Refuse(http.StatusServiceUnavailable, "the table %s cannot be read here; %s", unreadable.Table, status.HeldBy)
+		}
 		return api.Refuse(http.StatusServiceUnavailable, "the table %s cannot be read just now; %s", unreadable.Table, reasonWithheld)
 	}
 	return api.Refuse(http.StatusServiceUnavailable, "%v", err)

@@ -180,6 +180,10 @@ components:
         rows: *count
         memory_bytes: *count
         max_memory_bytes: *count
+        held_by:
+          description: The live proxies that hold a table which this one does not.
+          type: array
+          items: {type: object, required: [address], properties: {address: *text, admin: *text}}
         outdated_records: *count
         ties: *count
         unmatched_tombstones: *count

@@ -24,7 +24,8 @@ type Entry struct {
 	// Invalid says why the definition cannot be used. Table then has little but a name.
 	Invalid    error
 	Maintainer *maintain.Maintainer // nil if indexed in place
-	Indexer    *indexer.Indexer     // nil if this proxy holds no tables
+	Indexer    *indexer.Indexer     // nil if this proxy does not hold the table
+	notHeld    error
 }
 
 // Entries gives the tables as of the control log's latest state. The map is for reading only.
@@ -53,6 +54,7 @@ func (s *Set) update() {
 		e := Entry{Table: t, Invalid: invalid[t.Name], AtRunTime: i >= len(s.config)}
 		if e.Invalid == nil {
 			e.Maintainer, e.Indexer = s.newWorkers(t)
+			e.notHeld = s.whyNotHeld(t)
 		}
 		entries[t.Name] = e
 	}
@@ -72,7 +74,9 @@ func (s *Set) update() {
 			topics[name] = fetch.Topic{Table: e.Indexer, Maintained: e.Maintainer != nil}
 		}
 		if e.Maintainer != nil {
-			jobs = append(jobs, e.Maintainer.Spec())
+			spec := e.Maintainer.Spec()
+			spec.Elsewhere = s.lacksDisk(e.Table)
+			jobs = append(jobs, spec)
 		}
 	}
 	for name := range s.entries {
@@ -83,6 +87,7 @@ func (s *Set) update() {
 	// The log's state is ahead of its listeners, and whoever finds a table must find it guarded.
 	s.host.Copies.Register(owner, Copies(slices.Values(defs)))
 	s.entries = entries
+	s.advertise(entries)
 	s.snapshots.Serve(topics)
 	s.host.Fetches.Register(owner, append(edited, owned...)...)
 	s.host.Cluster.Own(owner, owned...)
@@ -130,7 +135,7 @@ func (s *Set) newWorkers(t *define.Table) (maintainer *maintain.Maintainer, _ *i
 		config.AwaitMaintainer = ifCurrent(func(ctx context.Context) error { return s.host.Jobs.Await(ctx, t.Job()) })
 		config.AwaitBuilt = ifCurrent(maintainer.AwaitBuilt)
 	}
-	if !s.holds(t.Name) {
+	if s.whyNotHeld(t) != nil {
 		return maintainer, nil
 	}
 	if before := s.entries[t.Name]; before.Indexer != nil && before.Table.Revision == t.Revision {

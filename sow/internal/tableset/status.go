@@ -1,7 +1,6 @@
 package tableset
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,10 +10,8 @@ import (
 	"penstock/sow/internal/maintain/sourced"
 )
 
-// NotHeld is the state of every table on a proxy that keeps no rows.
+// NotHeld is the state of a table whose rows this proxy does not keep.
 const NotHeld indexer.State = "not_held"
-
-var errNotHeld = errors.New("this proxy holds no tables; ask one that has tables among its cluster.roles")
 
 // Status describes a table on this proxy.
 type Status struct {
@@ -31,6 +28,8 @@ type Status struct {
 	Rows           int    `json:"rows"`
 	MemoryBytes    int64  `json:"memory_bytes"`
 	MaxMemoryBytes int64  `json:"max_memory_bytes"`
+	// HeldBy is set for a table that this proxy does not hold.
+	HeldBy Holders `json:"held_by,omitempty"`
 	// Counts is set for a table that is made from topics, on a proxy that holds it.
 	*sourced.Counts
 	// AllInputs lists the names and globs that the rows come from, through any
@@ -75,6 +74,9 @@ func (s *Set) status(entries map[string]Entry, name string) Status {
 	if e.Indexer != nil {
 		status.Rows, status.MemoryBytes = e.Indexer.Index().Size()
 	}
+	if e.notHeld != nil {
+		status.HeldBy = s.holdersOf(name)
+	}
 	if e.Table.Kind == define.Sourced && e.Indexer != nil {
 		status.Counts = new(sourced.CountsOf(s.host.Jobs.Known(e.Table.Job())))
 	}
@@ -89,14 +91,18 @@ func (s *Set) state(e Entry) (state indexer.State, reason error) {
 	if e.Invalid != nil {
 		return indexer.Blocked, e.Invalid
 	}
-	if state, reason = NotHeld, errNotHeld; e.Indexer != nil {
+	if e.Indexer != nil {
 		state, reason = e.Indexer.State()
+	} else {
+		state, reason = NotHeld, fmt.Errorf("%w; %s", e.notHeld, s.holdersOf(e.Table.Name))
 	}
 	switch stopped, cause := s.maintainerFailure(e); {
 	case cause == nil || state == indexer.Stopped:
 		return state, reason
 	case stopped:
 		return indexer.Stopped, cause
+	case state == NotHeld:
+		return state, fmt.Errorf("%w; %w", reason, cause)
 	case state == indexer.Loading:
 		return indexer.Blocked, cause
 	default:
