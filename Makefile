@@ -98,7 +98,7 @@ fuzz: ## Run each fuzz test for FUZZ_TIME
 bench: ## Compare Penstock with HAProxy and with no proxy
 	go run ./bench/compare $(FLAGS)
 
-bench-tables: ## Measure tables on Apache Kafka, beside direct reads and Kafka Streams
+bench-tables: ## Measure tables on Apache Kafka, beside direct reads, Kafka Streams, Redis and PostgreSQL
 	go run ./bench/tables $(FLAGS)
 
 bench-queues: ## Measure queues and failover on Apache Kafka, beside share groups and plain groups

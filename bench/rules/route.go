@@ -77,7 +77,7 @@ func (s *testbed) startStreams(ctx context.Context) (*pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
-	jvm, err := s.StartStreams(ctx, &s.Cleanups, "FiveRoutes")
+	jvm, err := s.StartStreams(ctx, &s.Cleanups, "FiveRoutes", 2)
 	if err == nil {
 		p.router = jvm.Process
 		_, err = jvm.Ask(append([]string{"start", s.Bootstrap, s.id, p.source}, p.outputs...)...)

@@ -25,18 +25,29 @@ const (
 )
 
 func (s *testbed) catchUpWithManyVersions(ctx context.Context) ([]finding, error) {
-	return s.catchUp(ctx, manyVersions, s.rounds, target{atLeast: 10, speedUp: true})
-}
-
-func (s *testbed) catchUpWithOneVersion(ctx context.Context) ([]finding, error) {
-	return s.catchUp(ctx, 1, shortTrials*s.rounds, target{atMost: 1.1})
-}
-
-func (s *testbed) catchUp(ctx context.Context, versions, rounds int, goal target) ([]finding, error) {
-	t, err := s.loadInPlace(ctx, versions)
+	t, err := s.startInPlace(ctx)
+	if err == nil {
+		err = t.load(ctx, manyVersions*s.data.keys)
+	}
 	if err != nil {
 		return nil, err
 	}
+	return s.catchUp(ctx, t, s.rounds, target{atLeast: 10, speedUp: true})
+}
+
+func (s *testbed) catchUpWithOneVersion(ctx context.Context) ([]finding, error) {
+	t, err := s.loadInPlace(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	rounds := s.rounds
+	if s.data.keys <= million {
+		rounds *= shortTrials
+	}
+	return s.catchUp(ctx, t, rounds, target{atMost: 1.1})
+}
+
+func (s *testbed) catchUp(ctx context.Context, t *inPlace, rounds int, goal target) ([]finding, error) {
 	direct := &trial{run: func(ctx context.Context) (sample, error) {
 		took, err := s.readState(ctx, s.Bootstrap, t.feed, t.written)
 		return sample{elapsed: took}, err

@@ -10,11 +10,13 @@ import (
 )
 
 const (
-	keyBytes   = 8
+	keyPrefix  = "order-"
+	keyBytes   = len(keyPrefix) + 9
 	valueBytes = 200
-	// accounts is also the number of watchers: each follows one account.
-	accounts = 1000
-	regions  = 10
+	// A key keeps its account, its desk and its region. An account has as many orders at any size.
+	ordersPerAccount = 10
+	desks            = 10_000
+	regions          = 10
 	// writeAt is where a value gives the number of its write.
 	writeAt = len(`{"id":"","seq":`) + keyBytes
 )
@@ -45,10 +47,15 @@ func newDataset(keys int) *dataset {
 
 // order is what a value says, apart from its note.
 type order struct {
-	key, account, region, cents, quantity int
-	sell                                  bool
-	noteAt                                int
+	key, account, desk, region, cents, quantity int
+	sell                                        bool
+	noteAt                                      int
 }
+
+func (d *dataset) accounts() int { return d.keys / ordersPerAccount }
+
+// bytes is the size of every key with one value.
+func (d *dataset) bytes() float64 { return float64(d.keys * (keyBytes + valueBytes)) }
 
 func (d *dataset) keyOf(write int) int {
 	return d.order[write%d.keys*d.strides[write/d.keys%len(d.strides)]%d.keys]
@@ -59,7 +66,8 @@ func (d *dataset) orderOf(write int) order {
 	source.Seed(uint64(write), uint64(write))
 	key, bits := d.keyOf(write), int(source.Uint64()>>1)
 	return order{
-		key: key, account: key % accounts, region: bits % regions, quantity: bits>>8%100 + 1, cents: bits >> 16 % 100_000,
+		key: key, account: key % d.accounts(), desk: key % desks, region: key % regions,
+		quantity: bits>>8%100 + 1, cents: bits >> 16 % 100_000,
 		sell: bits>>62 == 1, noteAt: bits >> 36 % (len(d.letters) - valueBytes),
 	}
 }
@@ -72,7 +80,9 @@ func appendDigits(dst []byte, number, width int) []byte {
 	return dst
 }
 
-func appendKey(dst []byte, key int) []byte { return appendDigits(append(dst, 'k'), key, keyBytes-1) }
+func appendKey(dst []byte, key int) []byte {
+	return appendDigits(append(dst, keyPrefix...), key, keyBytes-len(keyPrefix))
+}
 
 // appendValue appends a JSON object of ten fields and valueBytes bytes.
 func (d *dataset) appendValue(dst []byte, write int) []byte {
@@ -84,8 +94,8 @@ func (d *dataset) appendValue(dst []byte, write int) []byte {
 	dst = appendKey(append(dst, `{"id":"`...), o.key)
 	dst = strconv.AppendInt(append(dst, `","seq":`...), int64(write), 10)
 	dst = strconv.AppendInt(append(dst, `,"account":`...), int64(o.account), 10)
-	dst = appendDigits(append(dst, `,"desk":"desk-`...), o.account, 3)
-	dst = append(append(dst, `-main","side":"`...), side...)
+	dst = appendDigits(append(dst, `,"desk":"desk-`...), o.desk, 4)
+	dst = append(append(dst, `","side":"`...), side...)
 	dst = appendDigits(append(dst, `","region":"region-`...), o.region, 1)
 	dst = strconv.AppendInt(append(dst, `","price":`...), int64(o.cents/100), 10)
 	dst = appendDigits(append(dst, '.'), o.cents, 2)
@@ -96,8 +106,8 @@ func (d *dataset) appendValue(dst []byte, write int) []byte {
 
 // parseKey is quick, since a timed consumer calls it.
 func (d *dataset) parseKey(text []byte) (int, error) {
-	if len(text) == keyBytes && text[0] == 'k' {
-		if key, err := strconv.Atoi(string(text[1:])); err == nil && key >= 0 && key < d.keys {
+	if len(text) == keyBytes && string(text[:len(keyPrefix)]) == keyPrefix {
+		if key, err := strconv.Atoi(string(text[len(keyPrefix):])); err == nil && key >= 0 && key < d.keys {
 			return key, nil
 		}
 	}

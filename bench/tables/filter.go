@@ -21,7 +21,7 @@ const twoFields = "/region = 'region-3' AND /qty > 90"
 func passes(o order) bool { return o.region == 3 && o.quantity > 90 }
 
 func (s *testbed) filter(ctx context.Context) ([]finding, error) {
-	t, err := s.loadInPlace(ctx, 1)
+	t, err := s.loadInPlace(ctx, "")
 	if err != nil {
 		return nil, err
 	}

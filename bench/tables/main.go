@@ -24,8 +24,7 @@ import (
 
 const (
 	minKeys = 1000
-	// maxKeys fit within a table's default memory limit.
-	maxKeys = 2_000_000
+	maxKeys = 10_000_000
 )
 
 type options struct {
@@ -58,8 +57,8 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	flags := flag.NewFlagSet("tables", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	rows := flags.String("rows", "*", "`names` or globs, with commas between them, of "+lab.Names(allRows()))
-	sizes := flags.String("keys", "100000,1000000", "the `sizes` of the table, with commas between them")
-	flags.IntVar(&o.rounds, "rounds", 3, "how often each trial runs; the shortest run three times as often")
+	sizes := flags.String("keys", "500000,5000000", "the `sizes` of the table, with commas between them")
+	flags.IntVar(&o.rounds, "rounds", 3, "how often each trial runs; the shortest run three times as often, and maintain once above a million keys")
 	flags.IntVar(&o.warmupWrites, "warmup-records", 1_000_000, "the least that Kafka Streams has processed before it is measured")
 	// Brokers that share two cores take about 200 replicated writes a second, and a table with two views makes four of each.
 	flags.IntVar(&o.rate, "rate", 25, "the writes a second whose latency is measured")
@@ -112,7 +111,7 @@ func parseSizes(list string) ([]int, error) {
 func run(o options) error {
 	ctx, end := lab.Begin(o.timeout)
 	defer end()
-	r := &rig{options: o}
+	r := &rig{options: o, filled: map[int]*feed{}}
 	defer r.Close()
 	if err := r.setUp(ctx); err != nil {
 		return err
@@ -122,7 +121,7 @@ func run(o options) error {
 	began := time.Now()
 	for _, row := range o.rows {
 		var found []finding
-		for _, keys := range o.sizes {
+		for _, keys := range row.sizes(o.sizes) {
 			if ctx.Err() != nil {
 				break
 			}
@@ -131,13 +130,17 @@ func run(o options) error {
 				return nil
 			}
 			if err != nil {
-				failures = append(failures, fmt.Errorf("%s with %d keys: %w", row.name, keys, err))
-				more = []finding{{row: row.name, keys: keys, failed: true}}
+				fmt.Fprintln(os.Stderr, err)
+				failures = append(failures, fmt.Errorf("%s failed with %d keys", row.name, keys))
+				more = append(more, finding{row: row.name, keys: keys, failed: true})
 			}
+			printProgress(more)
 			found = append(found, more...)
 			fmt.Fprintf(os.Stderr, "%s with %d keys ended after %s\n", row.name, keys, time.Since(began).Round(time.Second))
 		}
-		findings = slices.Concat(findings, found, acrossSizes(found))
+		growth := acrossSizes(found)
+		printProgress(growth)
+		findings = slices.Concat(findings, found, growth)
 	}
 	page := markdown(o, r.Machine, findings)
 	_, err := fmt.Print(page)

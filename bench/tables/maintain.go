@@ -43,11 +43,15 @@ func (s *testbed) maintain(ctx context.Context) ([]finding, error) {
 		}}
 	}
 	penstock, streams := updateAll(r.penstock), updateAll(r.streams)
-	if err := s.compare(ctx, r.proxy, s.rounds, penstock, streams); err != nil {
+	rounds := s.rounds
+	if s.data.keys > million { // A round then takes minutes, which evens it out.
+		rounds = 1
+	}
+	if err := s.compare(ctx, r.proxy, rounds, penstock, streams); err != nil {
 		return nil, err
 	}
 	return []finding{{
 		work: "Records per CPU second", measured: penstock.spread(recordsPerCPUSecond),
-		against: "Streams", reference: streams.spread(recordsPerCPUSecond), target: target{atLeast: 2},
+		against: "Streams", reference: streams.spread(recordsPerCPUSecond), target: target{atLeast: 3},
 	}}, nil
 }

@@ -5,8 +5,6 @@ package main
 import (
 	"cmp"
 	"context"
-
-	"penstock/bench/internal/figure"
 )
 
 func (s *testbed) memory(ctx context.Context) ([]finding, error) {
@@ -37,14 +35,13 @@ func (s *testbed) memory(ctx context.Context) ([]finding, error) {
 	line := func(table string, bytes float64) finding {
 		return finding{
 			work: "Live heap a row beyond keys and values, " + table, unit: "B",
-			measured: new(figure.SpreadOf([]float64{bytes})), target: target{atMost: 150},
+			measured: once(bytes), target: target{atMost: 150},
 		}
 	}
 	return []finding{line("in place", indexed), line("from a source", maintained)}, nil
 }
 
-// heapPerRow fills an empty table. It then updates half of the rows, which leaves the trees' nodes part empty,
-// as use does.
+// heapPerRow fills an empty table. It then updates half of the rows, as use does.
 func (s *testbed) heapPerRow(ctx context.Context, p *proxy, write func(count int) error) (float64, error) {
 	empty, err := p.liveHeap(ctx)
 	if err != nil {
@@ -56,7 +53,7 @@ func (s *testbed) heapPerRow(ctx context.Context, p *proxy, write func(count int
 		}
 	}
 	full, err := p.liveHeap(ctx)
-	return (full-empty)/float64(s.data.keys) - keyBytes - valueBytes, err
+	return (full - empty - s.data.bytes()) / float64(s.data.keys), err
 }
 
 // liveHeap collects twice, since a pool keeps its spare buffers through one collection.

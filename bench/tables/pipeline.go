@@ -60,7 +60,7 @@ func (s *testbed) startMaintainer(ctx context.Context, replicas int16) (*pipelin
 	if err != nil {
 		return nil, nil, err
 	}
-	proxy, err := s.startProxy(ctx, fmt.Sprintf("{name: %s, source: %s, key: [/id]}", p.table, p.topic))
+	proxy, err := s.startProxy(ctx, fmt.Sprintf("{name: %s, source: %s, key: [/id], %s}", p.table, p.topic, roomy))
 	if err != nil {
 		return nil, nil, err
 	}

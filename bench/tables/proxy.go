@@ -20,12 +20,17 @@ import (
 // loadLimit is how long a table may take to catch up with a backlog.
 const loadLimit = 5 * time.Minute
 
-// Penstock keeps its defaults, but for the profiler and for room beside the watchers' connections.
+// roomy lifts a memory limit, so that the largest table does not stop.
+const roomy = "max_memory_bytes: 16GiB"
+
+// Penstock keeps its defaults, but for the profiler, for its memory limit and for room beside the watchers' connections.
 const penstockConfig = `listen: %s
 advertise: ` + lab.Loopback + `
 upstream: {brokers: [%q]}
-admin: {listen: %q, pprof: true, max_connections: 4096}
+admin: {listen: %q, pprof: true, max_connections: 16384}
 cluster: {name: %s}
+sow_limits: {` + roomy + `}
+data_dir: %q
 `
 
 // proxy is a running Penstock.
@@ -35,6 +40,8 @@ type proxy struct {
 	bootstrap      string
 	file, settings string
 	tables         []string
+	ports          []uint16
+	environment    []string
 }
 
 // record is a row as HTTP gives it.
@@ -43,27 +50,36 @@ type record struct {
 	Value json.RawMessage
 }
 
-// startProxy takes a table's definition, as one line of YAML.
-func (s *testbed) startProxy(ctx context.Context, table string) (*proxy, error) {
+// startProxy takes a table's definition, as one line of YAML, and variables to add to the environment.
+func (s *testbed) startProxy(ctx context.Context, table string, environment ...string) (*proxy, error) {
 	ports, err := lab.FreePorts()
 	if err != nil {
 		return nil, err
 	}
 	name, listen, admin := s.name(strconv.Itoa(len(s.proxies))), ports[0], ports[len(ports)-1]
+	dataDir := filepath.Join(s.Folder, name+".data")
 	p := &proxy{
 		Admin: lab.NewAdmin(lab.OnLoopback(admin)), bootstrap: lab.OnLoopback(listen), file: filepath.Join(s.Folder, name+".yaml"),
-		settings: fmt.Sprintf(penstockConfig, lab.OnLoopback(listen), s.Bootstrap, lab.OnLoopback(admin), name),
+		settings: fmt.Sprintf(penstockConfig, lab.OnLoopback(listen), s.Bootstrap, lab.OnLoopback(admin), name, dataDir),
+		ports:    []uint16{listen, admin}, environment: environment,
 	}
+	s.AtClose(func() { _ = os.RemoveAll(dataDir) })
 	if err := p.writeConfig(table); err != nil {
 		return nil, err
 	}
-	p.Process, err = process.Launch(exec.CommandContext(ctx, s.Penstock, "serve", "--config", p.file), filepath.Join(s.Folder, name+".log"))
-	if err != nil {
-		return nil, err
+	return p, s.launch(ctx, p)
+}
+
+// launch starts a proxy's process, for the first time or again.
+func (s *testbed) launch(ctx context.Context, p *proxy) (err error) {
+	command := exec.CommandContext(ctx, s.Penstock, "serve", "--config", p.file)
+	command.Env = append(os.Environ(), p.environment...)
+	if p.Process, err = process.Launch(command, p.file+".log"); err != nil {
+		return err
 	}
-	s.AtClose(p.Stop)
+	s.AtClose(p.Process.Stop)
 	s.proxies = append(s.proxies, p)
-	return p, lab.AwaitReady(ctx, p.Process, p.Admin, []uint16{listen, admin})
+	return lab.AwaitReady(ctx, p.Process, p.Admin, p.ports)
 }
 
 func (p *proxy) writeConfig(table string) error {
@@ -95,7 +111,7 @@ func (p *proxy) awaitRows(ctx context.Context, table string, want int) error {
 	err := lab.PollFor(ctx, loadLimit, p.Alive, func() error {
 		_, err := p.Get(ctx, "/v1/sow/"+table+"?limit=0")
 		if err != nil {
-			_ = lab.Pause(ctx, 100*time.Millisecond) // A refusal may be immediate, and the proxy is busy.
+			_ = lab.Pause(ctx, 40*time.Millisecond) // A refusal may be immediate, and the proxy is busy.
 		}
 		return err
 	})

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -33,21 +34,24 @@ type finding struct {
 	failed bool
 }
 
+// once is a figure that has no rounds.
+func once(value float64) *figure.Spread { return new(figure.SpreadOf([]float64{value})) }
+
 // acrossSizes sets each finding whose growth is bounded against the same at the size before.
 func acrossSizes(found []finding) []finding {
 	var compared []finding
-	var smaller *finding
+	before := map[string]finding{}
 	for _, f := range found {
 		if f.growth == 0 {
 			continue
 		}
-		if smaller != nil {
+		if smaller, found := before[f.work]; found {
 			compared = append(compared, finding{
 				row: f.row, keys: f.keys, work: f.work, unit: f.unit, measured: f.measured,
 				against: humanize.Comma(int64(smaller.keys)) + " keys", reference: smaller.measured, target: target{atMost: f.growth},
 			})
 		}
-		smaller = &f
+		before[f.work] = f
 	}
 	return compared
 }
@@ -84,9 +88,16 @@ func (f finding) cells() []string {
 	return []string{f.row, keys, f.work, f.measured.Format(f.unit), against, ratio, bound, verdict}
 }
 
+// printProgress gives findings at once, so that a run that is cut short keeps them.
+func printProgress(found []finding) {
+	for _, f := range found {
+		fmt.Fprintln(os.Stderr, strings.Join(f.cells(), " | "))
+	}
+}
+
 func markdown(o options, on lab.Machine, findings []finding) string {
 	var page strings.Builder
-	fmt.Fprintf(&page, "%s\nMedians of %d rounds or more, with the lowest and highest in brackets. Latency is over windows of %g s, at %d writes a second.\n",
+	fmt.Fprintf(&page, "%s\nMedians of %d rounds, with the lowest and highest in brackets; a figure with none was taken once. Latency is over windows of %g s, at %d writes a second.\n",
 		on, o.rounds, o.window.Seconds(), o.rate)
 	lines := [][]string{{"Row", "Keys", "Work", "Penstock", "Against", "Ratio", "Target", "Result"}}
 	for _, f := range findings {

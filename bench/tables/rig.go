@@ -20,6 +20,8 @@ type rig struct {
 	lab.Cleanups
 	lab.Bench
 	streams *streamsJVM // nil unless a row needs it
+	// filled has the shared topic of each size that has been asked for.
+	filled map[int]*feed
 }
 
 func (r *rig) setUp(ctx context.Context) (err error) {
@@ -32,7 +34,9 @@ func (r *rig) setUp(ctx context.Context) (err error) {
 	}
 	if slices.ContainsFunc(r.rows, func(r row) bool { return r.streams }) {
 		r.streams = new(streamsJVM)
-		r.streams.Streams, err = r.StartStreams(ctx, &r.Cleanups, "KeyedTable")
+		// Its table takes about 350 bytes a row, and the collector should have room to spare.
+		heapGiB := 2 + slices.Max(r.sizes)/million
+		r.streams.Streams, err = r.StartStreams(ctx, &r.Cleanups, "KeyedTable", heapGiB)
 	}
 	return err
 }
@@ -45,7 +49,7 @@ func (r *rig) checkDisk() error {
 	const storedBytes = valueBytes + keyBytes + 12
 	var needed uint64
 	for _, row := range r.rows {
-		for _, keys := range r.sizes {
+		for _, keys := range row.sizes(r.sizes) {
 			needed += uint64(row.copies(r.rounds) * keys * storedBytes)
 		}
 	}

@@ -28,13 +28,19 @@ type testbed struct {
 	proxies []*proxy
 }
 
-func (r *rig) measureRow(ctx context.Context, row row, keys int) ([]finding, error) {
-	s := &testbed{rig: r, id: lab.NewID(), data: newDataset(keys)}
+func (r *rig) newTestbed(ctx context.Context, data *dataset) *testbed {
+	s := &testbed{rig: r, id: lab.NewID(), data: data}
 	s.AtClose(func() {
 		if ctx.Err() == nil || lab.KafkaIsRunning() { // Otherwise the cluster is already going, with its data.
 			s.DeleteTopics(context.WithoutCancel(ctx), s.name(""))
 		}
 	})
+	return s
+}
+
+// measureRow may give some findings beside an error.
+func (r *rig) measureRow(ctx context.Context, row row, keys int) ([]finding, error) {
+	s := r.newTestbed(ctx, newDataset(keys))
 	defer s.Close()
 	found, err := row.measure(s, ctx)
 	if err != nil && ctx.Err() == nil && len(s.proxies) > 0 {
@@ -105,23 +111,51 @@ func (s *testbed) startInPlace(ctx context.Context) (*inPlace, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &inPlace{feed: &feed{data: s.data, topic: topic, keyed: true}}
-	if t.bulk, err = s.client(s.Bootstrap, bulkWriter()...); err != nil {
-		return nil, err
-	}
-	if t.proxy, err = s.startProxy(ctx, fmt.Sprintf("{name: %s}", topic)); err != nil {
-		return nil, err
-	}
-	return t, t.proxy.awaitRows(ctx, topic, 0)
+	return s.index(ctx, &feed{data: s.data, topic: topic, keyed: true}, roomy)
 }
 
-// loadInPlace returns a table that has indexed so many versions of every key.
-func (s *testbed) loadInPlace(ctx context.Context, versions int) (*inPlace, error) {
-	t, err := s.startInPlace(ctx)
+// loadInPlace starts a proxy on the shared topic, and returns when the table is ready. options are more keys of its definition.
+func (s *testbed) loadInPlace(ctx context.Context, options string) (*inPlace, error) {
+	f, err := s.sharedTopic(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return t, t.load(ctx, versions*s.data.keys)
+	return s.index(ctx, f, roomy+", "+options)
+}
+
+// sharedTopic gives a compacted topic with every key, which the rows of one size share. They may add a few writes.
+func (s *testbed) sharedTopic(ctx context.Context) (*feed, error) {
+	if f := s.filled[s.data.keys]; f != nil {
+		return f, nil
+	}
+	owner := s.newTestbed(ctx, s.data)
+	s.rig.AtClose(owner.Close)
+	topic, err := owner.createTable(ctx, "shared", oneReplica)
+	if err != nil {
+		return nil, err
+	}
+	writer, err := s.client(s.Bootstrap, bulkWriter()...)
+	if err != nil {
+		return nil, err
+	}
+	f := &feed{data: s.data, topic: topic, keyed: true}
+	if err := f.write(ctx, writer, s.data.keys); err != nil {
+		return nil, err
+	}
+	s.filled[s.data.keys] = f
+	return f, nil
+}
+
+// index starts a proxy that indexes a feed's topic in place, and waits until it has all that was written.
+func (s *testbed) index(ctx context.Context, f *feed, options string, environment ...string) (_ *inPlace, err error) {
+	t := &inPlace{feed: f}
+	if t.bulk, err = s.client(s.Bootstrap, bulkWriter()...); err != nil {
+		return nil, err
+	}
+	if t.proxy, err = s.startProxy(ctx, fmt.Sprintf("{name: %s, %s}", f.topic, options), environment...); err != nil {
+		return nil, err
+	}
+	return t, t.load(ctx, 0)
 }
 
 // load makes the next writes, and waits until the index has them.

@@ -17,24 +17,22 @@ import (
 	"penstock/bench/internal/lab"
 )
 
-const everyAccount = -1
-
 // watcher reads the changes to a table as server-sent events.
 type watcher struct {
 	filter string
-	// account is the one whose orders should pass the filter, or everyAccount.
-	account int
-	lines   *bufio.Scanner
-	close   func()
+	// passes is true of the orders that the filter should pass.
+	passes func(order) bool
+	lines  *bufio.Scanner
+	close  func()
 }
 
 func (p *proxy) watchAll(ctx context.Context, table string) (*watcher, error) {
-	return p.watch(ctx, table, "", everyAccount)
+	return p.watch(ctx, table, "", func(order) bool { return true })
 }
 
 // watch returns once the watcher is sure to get every later change.
-func (p *proxy) watch(ctx context.Context, table, filter string, account int) (*watcher, error) {
-	query := url.Values{"snapshot": {"false"}}
+func (p *proxy) watch(ctx context.Context, table, filter string, passes func(order) bool) (*watcher, error) {
+	query := url.Values{"snapshot": {"false"}, "consistency": {"local"}}
 	if filter != "" {
 		query.Set("filter", filter)
 	}
@@ -45,7 +43,7 @@ func (p *proxy) watch(ctx context.Context, table, filter string, account int) (*
 		cancel()
 		return nil, err
 	}
-	w := &watcher{filter: filter, account: account, lines: bufio.NewScanner(body), close: func() {
+	w := &watcher{filter: filter, passes: passes, lines: bufio.NewScanner(body), close: func() {
 		cancel()
 		_ = body.Close()
 	}}
@@ -103,7 +101,7 @@ func (w *watcher) noteUpdate(t *tally) error {
 	if err != nil {
 		return err
 	}
-	if w.account != everyAccount && w.account != t.data.orderOf(write).account {
+	if !w.passes(t.data.orderOf(write)) {
 		return fmt.Errorf("got %s, which does not match", update.Value)
 	}
 	return t.note(write, now)

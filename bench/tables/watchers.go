@@ -5,50 +5,77 @@ package main
 import (
 	"context"
 	"fmt"
-
-	"penstock/bench/internal/lab"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
+
+	"penstock/bench/internal/lab"
 )
 
-// accountFilter passes one account's orders. It has four shapes, so that no one trick serves every watcher.
-func accountFilter(account int) string {
-	switch account % 4 {
-	case 0:
-		return fmt.Sprintf("/account = %d", account)
-	case 1:
-		return fmt.Sprintf("/account >= %d AND /account < %d", account, account+1)
-	case 2:
-		return fmt.Sprintf("/qty > 0 AND /desk = 'desk-%03d-main'", account)
-	default:
-		return fmt.Sprintf("/desk LIKE 'desk-%03d-%%'", account)
-	}
+// audience is watchers that share the orders out by one field, so that each write concerns exactly one of them.
+type audience struct {
+	size int
+	// filter is a format, which takes the watcher's number.
+	filter    string
+	watcherOf func(order) int
+	open      []*watcher
 }
 
-// watcherSet has a watcher for each account.
-type watcherSet []*watcher
+func (a *audience) watch(ctx context.Context, t *inPlace) error {
+	for number := range a.size {
+		w, err := t.proxy.watch(ctx, t.topic, fmt.Sprintf(a.filter, number), func(o order) bool { return a.watcherOf(o) == number })
+		if err != nil {
+			return err
+		}
+		a.open = append(a.open, w)
+	}
+	// Those of the trial before must be gone.
+	return lab.Poll(ctx, t.proxy.Alive, func() error {
+		open, err := t.proxy.Metrics(ctx, "penstock_sow_watchers")
+		if err == nil && int(open) != a.size {
+			err = fmt.Errorf("the proxy has %g watchers, and not %d", open, a.size)
+		}
+		return err
+	})
+}
 
-func (c watcherSet) close() {
-	for _, w := range c {
+func (a *audience) close() {
+	for _, w := range a.open {
 		w.close()
 	}
+	a.open = nil
 }
 
-func (c watcherSet) observe(ctx context.Context, t *tally) error {
-	var due [accounts]int
+func (a *audience) observe(ctx context.Context, t *tally) error {
+	due := map[int]int{}
 	for i := range t.arrived {
-		due[t.data.orderOf(t.first+i).account]++
+		due[a.watcherOf(t.data.orderOf(t.first+i))]++
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, w := range c {
-		group.Go(func() error { return w.await(ctx, t, due[w.account]) })
+	for number, count := range due {
+		group.Go(func() error { return a.open[number].await(ctx, t, count) })
 	}
 	return group.Wait()
 }
 
+// checkFileLimit relies on Go, which has raised the soft limit as far as it may, here as in the proxy.
+func checkFileLimit(needed uint64) error {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return err
+	}
+	if limit.Cur < needed {
+		return fmt.Errorf("a process may open %d files, and needs %d; raise `ulimit -Hn`", limit.Cur, needed)
+	}
+	return nil
+}
+
 func (s *testbed) watchers(ctx context.Context) ([]finding, error) {
-	t, err := s.loadInPlace(ctx, 1)
+	if err := checkFileLimit(desks + 1000); err != nil {
+		return nil, err
+	}
+	t, err := s.loadInPlace(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -56,41 +83,29 @@ func (s *testbed) watchers(ctx context.Context) ([]finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	one := &trial{run: func(ctx context.Context) (sample, error) {
-		w, err := t.proxy.watchAll(ctx, t.topic)
-		if err != nil {
-			return nil, err
-		}
-		defer w.close()
-		return s.writeCost(ctx, t, writer, w.observe)
-	}}
-	many := &trial{run: func(ctx context.Context) (sample, error) {
-		var all watcherSet
-		defer func() { all.close() }()
-		for account := range accounts {
-			w, err := t.proxy.watch(ctx, t.topic, accountFilter(account), account)
-			if err != nil {
+	watchedBy := func(a *audience) *trial {
+		return &trial{run: func(ctx context.Context) (sample, error) {
+			defer a.close()
+			if err := a.watch(ctx, t); err != nil {
 				return nil, err
 			}
-			all = append(all, w)
-		}
-		return s.writeCost(ctx, t, writer, all.observe)
-	}}
-	if err := warmUp(ctx, one); err != nil {
-		return nil, err
+			return s.writeCost(ctx, t, writer, a.observe)
+		}}
 	}
-	if err := s.compare(ctx, t.proxy, s.rounds, many, one); err != nil {
+	few := watchedBy(&audience{size: regions, filter: "/region = 'region-%d'", watcherOf: func(o order) int { return o.region }})
+	many := watchedBy(&audience{size: desks, filter: "/desk = 'desk-%04d'", watcherOf: func(o order) int { return o.desk }})
+	if err := s.compare(ctx, t.proxy, s.rounds, many, few); err != nil {
 		return nil, err
 	}
 	line := func(work, unit string, m metric) finding {
-		return finding{work: work, unit: unit, measured: many.spread(m), against: "one watcher", reference: one.spread(m)}
+		return finding{work: work, unit: unit, measured: many.spread(m), against: "10 watchers", reference: few.spread(m)}
 	}
 	found := []finding{
-		line("CPU per write, with 1,000 watchers", "µs", cpu),
+		line("CPU per write, with 10,000 watchers", "µs", cpu),
 		line("A write to its watcher, p99", "ms", p99(watching)),
 		line("The same, median", "ms", median(watching)),
 	}
-	found[0].growth = 1.5
+	found[0].target, found[0].growth = target{atMost: 2}, 1.5
 	return found, nil
 }
 

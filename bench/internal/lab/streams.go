@@ -25,13 +25,13 @@ type Streams struct {
 }
 
 // StartStreams starts the JVM, whose application then waits to be told to start.
-func (b *Bench) StartStreams(ctx context.Context, cleanups *Cleanups, class string) (*Streams, error) {
+func (b *Bench) StartStreams(ctx context.Context, cleanups *Cleanups, class string, heapGiB int) (*Streams, error) {
 	classpath, err := InstallJars(ctx, "java")
 	if err != nil {
 		return nil, err
 	}
 	// Unlike the tests' JVMs, this one has both compilers, and the collector that takes the least CPU.
-	command := exec.CommandContext(ctx, "java", "-Xms2g", "-Xmx2g", "-XX:+UseParallelGC",
+	command := exec.CommandContext(ctx, "java", fmt.Sprintf("-Xms%dg", heapGiB), fmt.Sprintf("-Xmx%dg", heapGiB), "-XX:+UseParallelGC",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-classpath", classpath, class, filepath.Join(b.Folder, "streams"))
 	input, commands, inputErr := os.Pipe()
 	answers, output, outputErr := os.Pipe()

@@ -6,6 +6,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -77,7 +78,8 @@ func Launch(command *exec.Cmd, log string) (*Process, error) {
 	if command.Stderr = output; command.Stdout == nil {
 		command.Stdout = output
 	}
-	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	command.SysProcAttr = cmp.Or(command.SysProcAttr, new(syscall.SysProcAttr))
+	command.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	if err := command.Start(); err != nil {
 		return nil, fmt.Errorf("start %s: %w", command.Path, err)
 	}

@@ -3,6 +3,8 @@
 package process
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -24,6 +26,22 @@ func (id ID) CPU() (time.Duration, error) {
 		return 0, fmt.Errorf("read the CPU clock of process %d: %w", id, err)
 	}
 	return time.Duration(used.Nano()), nil
+}
+
+// ChildrenCPU is the time that the process's children have run, once it has waited for them. It comes in ticks of 10 ms.
+func (id ID) ChildrenCPU() (time.Duration, error) {
+	const userColumn, systemColumn, tick = 13, 14, 10 * time.Millisecond // counted from after the program's name
+	text, err := os.ReadFile(id.path("stat"))
+	if err != nil {
+		return 0, err
+	}
+	columns := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
+	if len(columns) <= systemColumn {
+		return 0, fmt.Errorf("%s has too few columns", id.path("stat"))
+	}
+	user, userErr := strconv.Atoi(columns[userColumn])
+	system, systemErr := strconv.Atoi(columns[systemColumn])
+	return time.Duration(user+system) * tick, errors.Join(userErr, systemErr)
 }
 
 // Resident is the process's resident memory in bytes, counted page by page.
