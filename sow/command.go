@@ -10,6 +10,7 @@ import (
 
 	"penstock/feature/cli"
 	"penstock/internal/recordjson"
+	"penstock/sow/internal/query"
 	"penstock/sow/internal/tableset"
 )
 
@@ -59,10 +60,22 @@ func newSowQueryCommand() *cobra.Command {
 	addReadFlags(command, "tables", "filter", "order-by", "select", "at", "consistency")
 	command.Flags().Uint("limit", 0, "print at most this many rows")
 	command.Flags().Uint("offset", 0, "skip this many rows")
+	command.Flags().String("after", "", "go on after the row of this `key`, or from the next of an answer")
+	explains := command.Flags().Bool("explain", false, "print how the rows would be found, in place of them")
 	return cli.WithRemote(command, func(ctx context.Context, remote *cli.Remote, args []string) error {
-		query := cli.GivenFlags(command, "tables", "filter", "order-by", "select", "at", "consistency", "limit", "offset")
+		query := cli.GivenFlags(command, "tables", "filter", "order-by", "select", "at", "consistency", "limit", "offset", "after", "explain")
+		if *explains {
+			return cli.PrintList(ctx, remote, tablesPath(args), query, "plans", planView())
+		}
 		return cli.PrintList(ctx, remote, tablesPath(args), query, "records", tableRowView(len(args) == 0))
 	})
+}
+
+func planView() cli.View[query.Explanation] {
+	return cli.View[query.Explanation]{
+		Columns: []string{"TABLE", "ACCESS", "PLAN"},
+		Cells:   func(e query.Explanation) []string { return []string{e.Table, e.Access, e.Summary} },
+	}
 }
 
 func newSowGetCommand() *cobra.Command {

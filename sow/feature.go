@@ -10,8 +10,10 @@
 package sow
 
 import (
+	"bufio"
 	_ "embed"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -65,6 +67,8 @@ type server struct {
 	host   *feature.Host
 	tables *tableset.Set
 	reader *read.Reader
+	// buffers has a *bufio.Writer for each answer.
+	buffers *sync.Pool
 }
 
 func (s server) configure(own *settings) {
@@ -76,5 +80,5 @@ func newServer(host *feature.Host, limits fetch.Limits) server {
 	host.Fetches.SetSource(snapshots)
 	tables := tableset.New(host, slices.Contains(host.Roles, role), snapshots)
 	registerMetrics(host.Metrics, tables)
-	return server{host, tables, read.New(host, tables)}
+	return server{host, tables, read.New(host, tables), &sync.Pool{New: func() any { return bufio.NewWriterSize(nil, streamBufferBytes) }}}
 }

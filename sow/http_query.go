@@ -39,6 +39,9 @@ func (s server) readQuery(c *api.Call, known ...string) (q read.Query, given url
 	if err := setting.Choose("consistency", &q.Consistency, tableset.Current, tableset.Local); err != nil {
 		return q, nil, api.Refuse(http.StatusBadRequest, "%v", err)
 	}
+	if given.Get("after") != "" {
+		q.After = new(given.Get("after"))
+	}
 	offset, err := api.CountParameter(given, "offset")
 	if err != nil {
 		return q, nil, err
@@ -110,13 +113,23 @@ func timeParameter(text string) (time.Time, error) {
 }
 
 func (s server) queryTables(c *api.Call) error {
-	q, _, err := s.readQuery(c, "filter", "order_by", "limit", "offset", "select", "at")
+	q, given, err := s.readQuery(c, "filter", "order_by", "limit", "offset", "after", "select", "at", "explain")
 	if err != nil {
 		return err
 	}
+	if explains, err := api.FlagParameter(given, "explain", false); err != nil {
+		return err
+	} else if explains {
+		return s.showPlans(c, q)
+	}
 	// A failure before the buffer first fills is still answered with a problem document.
 	c.Header().Set("Content-Type", "application/json")
-	out := bufio.NewWriterSize(c, streamBufferBytes)
+	out, _ := s.buffers.Get().(*bufio.Writer)
+	out.Reset(c)
+	defer s.buffers.Put(out)
+	defer out.Reset(nil)
+	ending := "\n]}\n"
+	q.Next = func(cursor string) { ending = "\n],\"next\":\"" + cursor + "\"}\n" }
 	_, _ = out.WriteString(`{"records":[`) // a failure sticks, and the next write reports it
 	separator, named := "\n", searches(c)
 	err = s.reader.Query(c.Request.Context(), q, func(record query.Record) error {
@@ -127,8 +140,16 @@ func (s server) queryTables(c *api.Call) error {
 	if err != nil {
 		return s.explain(c, err)
 	}
-	_, _ = out.WriteString("\n]}\n")
+	_, _ = out.WriteString(ending)
 	return out.Flush()
+}
+
+func (s server) showPlans(c *api.Call, q read.Query) error {
+	plans, err := s.reader.Explain(c.Request.Context(), q)
+	if err != nil {
+		return s.explain(c, err)
+	}
+	return c.Answer(map[string]any{"plans": append([]query.Explanation{}, plans...)})
 }
 
 func (s server) countRows(c *api.Call) error {
@@ -136,11 +157,7 @@ func (s server) countRows(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	count := 0
-	err = s.reader.Query(c.Request.Context(), q, func(query.Record) error {
-		count++
-		return nil
-	})
+	count, err := s.reader.Count(c.Request.Context(), q)
 	if err != nil {
 		return s.explain(c, err)
 	}

@@ -32,6 +32,9 @@ func appendChange(dst []byte, change watch.Change, withTable bool) []byte {
 	if dst = append(dst, '"'); change.Delta {
 		dst = append(dst, `,"delta":true`...)
 	}
+	if change.Removed == "" {
+		dst = recordjson.AppendHeaders(dst, row.Headers())
+	}
 	dst = strconv.AppendInt(append(dst, `,"partition":`...), int64(row.Partition()), 10)
 	dst = strconv.AppendInt(append(dst, `,"offset":`...), row.Offset(), 10)
 	dst = time.UnixMilli(row.Timestamp()).UTC().AppendFormat(append(dst, `,"timestamp":"`...), recordjson.TimeLayout)

@@ -7,7 +7,7 @@ import (
 	"penstock/internal/rawjson"
 )
 
-// An index key is a section and then a sort key. A record has one in the section Own, and more where
+// An index key is a section and then a sort key. As a rule a record has one in the section Own, and more where
 // an operator reads its value in another way too.
 const (
 	// Own has each record's value, so it gives the order of Compare.
@@ -17,8 +17,8 @@ const (
 	// element and spelledElement are those two, for each element of an array.
 	element
 	spelledElement
-	// unknownValue has the records that any look-up must find.
-	unknownValue
+	// Unknown has the records that any look-up must find. They have no other key.
+	Unknown
 )
 
 // maxElementKeys keeps one record from filling an index.
@@ -36,7 +36,7 @@ func (e *Expr) IndexKeys(keys [][]byte, r *Record) [][]byte {
 	}
 	for leaf, rest := rawjson.NextLeaf(v.text); leaf != ""; leaf, rest = rawjson.NextLeaf(rest) {
 		if keys = appendKeysOf(keys, element, fromRaw(leaf)); len(keys) > start+1+maxElementKeys {
-			return appendIndexKey(keys[:start+1], unknownValue, Value{})
+			return UnknownKeys(keys[:start])
 		}
 	}
 	slices.SortFunc(keys[start:], bytes.Compare)
@@ -45,7 +45,7 @@ func (e *Expr) IndexKeys(keys [][]byte, r *Record) [][]byte {
 
 // UnknownKeys is IndexKeys for a record on which the expression cannot be evaluated.
 func UnknownKeys(keys [][]byte) [][]byte {
-	return appendIndexKey(appendIndexKey(keys, Own, Value{}), unknownValue, Value{})
+	return appendIndexKey(keys, Unknown, Value{})
 }
 
 func appendKeysOf(keys [][]byte, section byte, v Value) [][]byte {

@@ -38,7 +38,7 @@ func (e *Expr) Lookups() (lookups []Lookup) {
 	}
 	for _, found := range lookupsOf(e.root) {
 		found.Subject = newExpr(found.subject)
-		anyLookup := Range{From: AppendSortKey([]byte{unknownValue}, Value{}), To: []byte{unknownValue + 1}, Exact: true}
+		anyLookup := Range{From: AppendSortKey([]byte{Unknown}, Value{}), To: []byte{Unknown + 1}, Exact: true}
 		found.Ranges = append(found.Ranges, anyLookup)
 		lookups = append(lookups, found.Lookup)
 	}

@@ -31,8 +31,11 @@ func appendSortKey(dst []byte, v Value, depth int) []byte {
 	return append(dst, 0)
 }
 
+// SortTextEnd ends what AppendSortText adds, and is nowhere else in it.
+const SortTextEnd = "\x00\x01"
+
 // AppendSortText adds text so that it keeps its order whatever follows it.
-func AppendSortText(dst []byte, text string) []byte { return append(appendEscaped(dst, text), 0, 1) }
+func AppendSortText(dst []byte, text string) []byte { return append(appendEscaped(dst, text), SortTextEnd...) }
 
 func appendEscaped(dst []byte, text string) []byte {
 	for at := strings.IndexByte(text, 0); at >= 0; at = strings.IndexByte(text, 0) {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"iter"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -29,8 +30,10 @@ type Content struct {
 // headers is a JSON object that keeps their order and their repeats, as Kafka does.
 type headers [][]byte
 
-func (h headers) MarshalJSON() ([]byte, error) {
-	return slices.Concat([]byte("{"), bytes.Join(h, []byte(",")), []byte("}")), nil
+func (h headers) MarshalJSON() ([]byte, error) { return h.append(nil), nil }
+
+func (h headers) append(dst []byte) []byte {
+	return append(append(append(dst, '{'), bytes.Join(h, []byte(","))...), '}')
 }
 
 // Show keeps every byte of a record.
@@ -42,15 +45,31 @@ func Show(m *kgo.Record) (shown Content) {
 		shown.Encoding = cmp.Or(shown.Encoding, "text")
 	}
 	for _, h := range m.Headers {
-		name, _ := AppendText(nil, strings.ToValidUTF8(h.Key, "\uFFFD"))
-		value, encoding := showBytes(h.Value)
-		if member := slices.Concat(name, []byte(":"), value); encoding == "" {
-			shown.Headers = append(shown.Headers, member)
-		} else {
-			shown.BinaryHeaders = append(shown.BinaryHeaders, member)
-		}
+		shown.addHeader(h.Key, h.Value)
 	}
 	return shown
+}
+
+func (c *Content) addHeader(key string, data []byte) {
+	name, _ := AppendText(nil, strings.ToValidUTF8(key, "\uFFFD"))
+	value, encoding := showBytes(data)
+	if member := slices.Concat(name, []byte(":"), value); encoding == "" {
+		c.Headers = append(c.Headers, member)
+	} else {
+		c.BinaryHeaders = append(c.BinaryHeaders, member)
+	}
+}
+
+// AppendHeaders adds a Content's members for some headers, each after a comma.
+func AppendHeaders(dst []byte, all iter.Seq2[string, []byte]) []byte {
+	var shown Content
+	for key, value := range all {
+		shown.addHeader(key, value)
+	}
+	if dst = shown.Headers.append(append(dst, `,"headers":`...)); len(shown.BinaryHeaders) > 0 {
+		return shown.BinaryHeaders.append(append(dst, `,"binary_headers":`...))
+	}
+	return dst
 }
 
 // showBytes names an encoding only where it is not text.

@@ -67,7 +67,7 @@ func Run(ctx context.Context, cluster *kafka.Client, tables *tableset.Set, reade
 	var left map[string]bool
 	for round := 1; round <= deleteRounds && (round == 1 || len(left) > 0); round++ {
 		var rows []index.Row
-		err := reader.Query(ctx, read.Query{Tables: []string{e.Table.Name}, Key: d.Key, Filter: d.Filter, Consistency: tableset.Current}, func(found query.Record) error {
+		err := reader.Query(ctx, read.Query{Tables: []string{e.Table.Name}, Key: d.Key, Filter: d.Filter, RowsOnly: true, Consistency: tableset.Current}, func(found query.Record) error {
 			if round == 1 || left[found.Row.Key()] {
 				rows = append(rows, found.Row)
 			}

@@ -54,8 +54,8 @@ func (d *deleter) deleteInPlace(ctx context.Context, rows []index.Row, condition
 		}
 		byKey[row.Key()], tombstones = w, append(tombstones, w.sent...)
 	}
-	if len(tombstones) == 0 {
-		return nil
+	if err := snapshot.Err(); err != nil || len(tombstones) == 0 {
+		return failure.Of(d.entry.Table.Name, err)
 	}
 	d.written[d.entry.Table.Name] = true
 	if err = d.Write(ctx, d.entry.Table.Name, tombstones); !conditional {

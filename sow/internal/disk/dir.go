@@ -118,6 +118,12 @@ func (d *Dir) useCache(more int) *pebble.Cache {
 	return d.cache
 }
 
+// Free is the room on the disk, or 0 if that cannot be told.
+func (d *Dir) Free() int64 {
+	usage, _ := d.FS.GetDiskUsage(d.path)
+	return int64(usage.AvailBytes)
+}
+
 // Sweep deletes the stores of the tables that are not to be kept, unless they are open.
 func (d *Dir) Sweep(keep func(table string) bool) {
 	if d == nil {

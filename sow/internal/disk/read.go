@@ -87,7 +87,11 @@ type Snapshot struct {
 
 // Snapshot costs the same whatever the store's size.
 func (s *Store) Snapshot() *Snapshot {
-	taken := &Snapshot{store: s, snapshot: s.db.NewSnapshot()}
+	taken := &Snapshot{store: s}
+	if s.closed {
+		return taken
+	}
+	taken.snapshot = s.db.NewSnapshot()
 	s.snapshotsMu.Lock()
 	defer s.snapshotsMu.Unlock()
 	s.snapshots[taken.snapshot] = struct{}{}

@@ -37,7 +37,7 @@ func (s *Server) chunk(log *indexer.Log, partition int32, from int64, limit int)
 		s.metrics.cacheHits.Inc()
 		return chunk
 	}
-	chunk = encodeChunk(log.Log, from, limit)
+	chunk = encodeChunk(log.From(from), from, log.End, limit)
 	s.chunks.use(func(cache *ristretto.Cache[string, fetches.Chunk]) {
 		cache.SetWithTTL(key, chunk, int64(cap(chunk.Batches)), chunkLifetime)
 	})

@@ -39,6 +39,9 @@ type reader struct {
 	starting []*cursor
 	// stopWaiting is set while a request is parked for their snapshots.
 	stopWaiting context.CancelFunc
+	// unread have come to the end of what was read from disk, and reading is set while a request is parked for more.
+	unread  []*cursor
+	reading bool
 }
 
 func (r *reader) Locate(topic string, partition int32, offset int64) fetches.Snapshot {
@@ -47,6 +50,9 @@ func (r *reader) Locate(topic string, partition int32, offset int64) fetches.Sna
 		r.starting = append(r.starting, c)
 	} else if c != nil {
 		if log := c.pin.current(); log != nil {
+			if log.OnDisk && !c.pin.ahead.has(offset) && offset < log.End {
+				r.unread = append(r.unread, c)
+			}
 			return snapshot{cursor: c, pin: c.pin, log: log}
 		}
 	}
@@ -60,9 +66,11 @@ func (r *reader) Preparing() bool {
 	}
 	if r.starting != nil {
 		r.pinWhenCurrent(r.starting)
-		r.starting = nil
+	} else if r.unread != nil {
+		r.readDisk(r.unread)
 	}
-	return r.stopWaiting != nil
+	r.starting, r.unread = nil, nil
+	return r.stopWaiting != nil || r.reading
 }
 
 func (r *reader) Close() {

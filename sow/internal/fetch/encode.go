@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"iter"
 	"math"
 	"slices"
 
@@ -13,12 +14,12 @@ import (
 
 const smallChunk = 32 << 10
 
-// encodeChunk takes rows from an offset below log.End on, as many as fit in limit
+// encodeChunk takes the rows of the offsets from one up to end, as many as fit in limit
 // bytes. Like a broker, it goes past the limit rather than return nothing.
-func encodeChunk(log *index.Log, from int64, limit int) fetches.Chunk {
+func encodeChunk(rows iter.Seq[index.Row], from, end int64, limit int) fetches.Chunk {
 	var b records.Builder
-	h, gap := &b.Header, fetches.Gap{From: from, To: log.End}
-	for row := range log.From(from) {
+	h, gap := &b.Header, fetches.Gap{From: from, To: end}
+	for row := range rows {
 		offset, timestamp, body := row.Offset(), row.Timestamp(), row.Body()
 		joins, size := joinsBatch(row, h), records.HeaderBytes+records.RecordBytes(0, 0, len(body))
 		if joins {

@@ -60,13 +60,13 @@ func TestChunksGiveAConsumerEveryRowAndBringItToTheEnd(t *testing.T) {
 		}
 		x := index.New(nil, 1<<30)
 		x.Grow(1)
-		if err := x.Apply(0, want, nil, 0, end); err != nil {
+		if err := x.Apply(t.Context(), 0, want, nil, 0, end); err != nil {
 			t.Fatal(err)
 		}
 		var got []*kgo.Record
 		for offset := int64(0); offset < end; {
 			limit := random.IntN(1500)
-			chunk := encodeChunk(x.Log(0), offset, limit)
+			chunk := encodeChunk(x.Log(0).From(offset), offset, x.Log(0).End, limit)
 			records, next := read(t, chunk.Batches, offset, []kgo.IsolationLevel{kgo.ReadCommitted(), kgo.ReadUncommitted()}[seed%2])
 			if len(chunk.Batches) == 0 {
 				next = chunk.Gap.To

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +15,7 @@ type pin struct {
 	server *Server
 	log    atomic.Pointer[indexer.Log] // nil once released
 	timer  *time.Timer
+	ahead  readAhead // the loop's own
 }
 
 // pin returns nil if there are too many.
@@ -35,7 +37,7 @@ func (p *pin) current() *indexer.Log {
 		return nil
 	}
 	log := p.log.Load()
-	if log != nil && log.Stale() {
+	if log == nil || log.Stale() {
 		p.release(outcomeAbandoned)
 		return nil
 	}
@@ -46,6 +48,7 @@ func (p *pin) current() *indexer.Log {
 func (p *pin) release(outcome string) {
 	if p != nil {
 		p.timer.Stop()
+		p.ahead = readAhead{}
 		p.end(outcome)
 	}
 }
@@ -69,7 +72,13 @@ func (s snapshot) End() int64 { return s.log.End }
 func (s snapshot) Stale() bool { return s.log.Stale() }
 
 func (s snapshot) Read(from int64, limit int) fetches.Chunk {
-	return s.pin.server.chunk(s.log, s.cursor.number, from, limit)
+	switch ahead := &s.pin.ahead; {
+	case !s.log.OnDisk:
+		return s.pin.server.chunk(s.log, s.cursor.number, from, limit)
+	case ahead.has(from):
+		return encodeChunk(slices.Values(ahead.rest(from)), from, ahead.to, limit)
+	}
+	return fetches.Chunk{Gap: fetches.Gap{From: from, To: from}} // a later request has moved on
 }
 
 func (s snapshot) Sent(chunk fetches.Chunk) {

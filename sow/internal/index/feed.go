@@ -31,10 +31,10 @@ type ChangeSet struct {
 	Changes []Change
 	// Seq rises from one to the next. See Snapshot.Seq.
 	Seq uint64
-	// Partition has been applied up to End, with these changes.
-	Partition int32
-	End       int64
-	bytes     int64
+	// With these changes, Partition reaches from Start up to End. There may be none if only Start has moved.
+	Partition  int32
+	Start, End int64
+	bytes      int64
 }
 
 // Feed is the changes after a snapshot, in order, for one reading goroutine. The
@@ -81,16 +81,17 @@ func (x *Index) endFeeds(cause error) {
 // addChange records a change for the feeds, if there are any.
 func (x *Index) addChange(change Change) {
 	if len(x.feeds) > 0 {
+		change.Old, change.New, change.Tombstone = change.Old.Clone(), change.New.Clone(), change.Tombstone.Clone()
 		x.pending.Changes = append(x.pending.Changes, change)
 		x.pending.bytes += int64(len(change.Old) + len(change.New) + len(change.Tombstone) + changeOverhead)
 	}
 }
 
-func (x *Index) publish(partition int32, end int64) {
-	if x.seq++; len(x.pending.Changes) == 0 {
+func (x *Index) publish(partition int32, start, end int64, startMoved bool) {
+	if x.seq++; len(x.pending.Changes) == 0 && !startMoved {
 		return
 	}
-	set := &ChangeSet{Changes: x.pending.Changes, Seq: x.seq, Partition: partition, End: end, bytes: x.pending.bytes}
+	set := &ChangeSet{Changes: x.pending.Changes, Seq: x.seq, Partition: partition, Start: start, End: end, bytes: x.pending.bytes + changeOverhead}
 	x.pending = ChangeSet{}
 	for f := range x.feeds {
 		if !f.add(set) {

@@ -1,6 +1,6 @@
-// Package index owns a table's rows in memory: the last record of each key, in
-// copy-on-write trees by key and by offset. Any goroutine may use an Index or a
-// snapshot. Only Span and Tail never wait for a writer, so only they suit an event loop.
+// Package index owns a table's rows on one proxy, in memory or on disk: the last record of each key, by key, by offset
+// and by any indexed expression. Any goroutine may use an Index or a snapshot. Only Span and Tail never wait for a
+// writer, so only they suit an event loop.
 package index
 
 import (
@@ -9,16 +9,17 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/tidwall/btree"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/wake"
+	"penstock/sow/internal/disk"
 	"penstock/sow/internal/rowheader"
 )
 
-// rowOverhead is what the two trees and the allocator add to a row. A test
-// holds it to the live heap.
-const rowOverhead = 92
+// maxUncommitted bounds what a store on disk holds in memory while a partition is trimmed.
+const maxUncommitted = 4 << 20
 
 var (
 	// ErrFull means that the rows have outgrown the index's own limit.
@@ -30,54 +31,82 @@ var (
 // Index follows one topic.
 type Index struct {
 	partitions atomic.Pointer[[]*partition]
+	indexes    atomic.Pointer[[]*secondary]
 	limit      atomic.Int64
 	budget     *Budget
+	batches    sync.Pool
+	needsBuild wake.Signal
+	db         *disk.Store // nil in memory
 
 	mu         sync.Mutex
-	rows       *btree.BTreeG[entry] // by key, and then partition unless the table is in place
-	superseded *superseded          // nil for a topic that a maintainer writes
-	size       int64
-	scratch    []byte
-	// replaced has the offsets of the rows that the present Apply has replaced.
-	replaced []int64
-	advanced chan struct{} // closed at each Apply
-	seq      uint64
-	feeds    map[*Feed]struct{}
-	pending  ChangeSet
-	closed   error
+	store      store
+	superseded *superseded // nil for a topic that a maintainer writes
+	rows       int
+	size       int64         // as charged to the budget
+	current    *moment       // nil if anything has changed since the last snapshot
+	advanced   chan struct{} // closed at each Apply
+	seq        uint64
+	feeds      map[*Feed]struct{}
+	pending    ChangeSet
+	closed     error
+
+	nextTree treeNumber
+	// suspended is set while the indexes on expressions follow no change.
+	suspended atomic.Bool
+	// prepared is the row that is being applied.
+	prepared   preparedRow
+	keyMaker   keyMaker
+	key, entry []byte
+
+	currentAt, savedAt time.Time
 }
 
 type partition struct {
 	start, end   atomic.Int64
-	afterRecords atomic.Int64         // the offset after the last data record
-	rows         *btree.BTreeG[entry] // by offset
-	tombstone    Row                  // the last data record, if it deleted a key
+	afterRecords atomic.Int64 // the offset after the last data record
+	leaderEpoch  int32        // of that record
+	tombstone    Row          // that record, if it deleted a key
 }
 
-func newTree(less func(a, b entry) bool) *btree.BTreeG[entry] {
-	return btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})
-}
-
-// New returns an index with no partitions, which may hold limit bytes. It shares
+// New returns an index in memory with no partitions, which may hold limit bytes. It shares
 // the budget, if there is one, until it is closed.
-func New(budget *Budget, limit int64) *Index {
-	x := &Index{budget: budget, rows: newTree(byKey), advanced: make(chan struct{}), feeds: map[*Feed]struct{}{}}
+func New(budget *Budget, limit int64) *Index { return newIndex(newMemoryStore(), false, budget, limit) }
+
+// NewInPlace is New for a topic that producers write, in which a key has one row whatever its partitions.
+func NewInPlace(budget *Budget, limit int64) *Index {
+	return newIndex(newMemoryStore(), true, budget, limit)
+}
+
+func newIndex(rows store, inPlace bool, budget *Budget, limit int64) *Index {
+	x := &Index{budget: budget, store: rows, needsBuild: wake.New(), advanced: make(chan struct{}), feeds: map[*Feed]struct{}{}}
+	if inPlace {
+		x.superseded = newSuperseded()
+	}
 	x.partitions.Store(new([]*partition))
+	x.setIndexes(nil)
 	x.limit.Store(limit)
 	return x
 }
 
-// Close ends the feeds with a cause, and gives back the index's share of the
-// budget. Later records are refused with the same cause.
-func (x *Index) Close(cause error) {
+// Close ends the feeds with a cause, and gives back the index's share of the budget. Later
+// records are refused with the same cause. What is on disk stays there only if keep is set.
+func (x *Index) Close(cause error, keep bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.closed == nil {
-		x.closed = cause
-		x.budget.Charge(-x.size)
-		x.endFeeds(cause)
+	if x.closed != nil {
+		return
+	}
+	x.closed = cause
+	x.endFeeds(cause)
+	if x.budget.Charge(-x.size); x.db != nil && keep {
+		x.commitSoFar()
+		x.db.Close()
+	} else if x.db != nil {
+		x.db.Discard()
 	}
 }
+
+func (x *Index) partition(number int32) *partition { return (*x.partitions.Load())[number] }
 
 // SetLimit takes effect at the next Apply.
 func (x *Index) SetLimit(limit int64) { x.limit.Store(limit) }
@@ -91,9 +120,11 @@ func (x *Index) Grow(count int) {
 	defer x.mu.Unlock()
 	partitions := slices.Clone(*x.partitions.Load())
 	for len(partitions) < count {
-		partitions = append(partitions, &partition{rows: newTree(byOffset)})
+		partitions = append(partitions, new(partition))
 	}
+	x.store.grow(count)
 	x.partitions.Store(&partitions)
+	x.current = nil
 }
 
 // Partitions is how many there are.
@@ -124,115 +155,151 @@ func (x *Index) Tail(number int32) (from, to int64) {
 	if end == 0 {
 		return 0, 0
 	}
-	return max(start, (*x.partitions.Load())[number].afterRecords.Load()), end
+	return max(start, x.partition(number).afterRecords.Load()), end
 }
 
-// Apply takes a partition's next committed data records, which reach up to end, and
-// forgets the rows below start, as the broker has. keys is nil, or has each record's
-// key decoded. After an error the index must be closed.
-func (x *Index) Apply(number int32, records []*kgo.Record, keys [][]byte, start, end int64) error {
+// Apply takes a partition's next committed data records, which reach up to end, and forgets the rows below
+// start, as the broker has. keys is nil, or has each record's key decoded. Partitions may be applied side
+// by side. Only a costly index stops for ctx. After an error the index must be closed.
+func (x *Index) Apply(ctx context.Context, number int32, records []*kgo.Record, keys [][]byte, start, end int64) error {
+	if knownStart, knownEnd := x.Span(number); len(records) == 0 && start <= knownStart && end <= knownEnd {
+		return nil
+	}
+	b := x.prepare(ctx, records, keys)
+	defer b.release(&x.batches)
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.closed != nil {
 		return x.closed
 	}
-	p, before := (*x.partitions.Load())[number], x.size
-	x.trim(number, start)
+	p := x.partition(number)
+	end, x.current = max(p.end.Load(), end, start), nil
+	moved := x.trim(ctx, number, start)
 	if len(records) > 0 {
-		p.afterRecords.Store(records[len(records)-1].Offset + 1)
+		last := records[len(records)-1]
+		p.afterRecords.Store(last.Offset + 1)
+		p.leaderEpoch = last.LeaderEpoch
 	}
-	for i, record := range records {
-		key := record.Key
-		if keys != nil {
-			key = keys[i]
-		}
-		// Compaction discards a record with no key.
-		if record.Key != nil && record.Offset >= p.start.Load() {
-			x.put(p, record, key)
+	for _, x.prepared = range b.rows {
+		if x.prepared.row.Offset() >= p.start.Load() {
+			x.put(ctx, p, x.prepared.row)
 		}
 	}
-	if x.dropReplaced(p); x.superseded != nil {
+	if x.prepared, p.tombstone = (preparedRow{}), p.tombstone.Clone(); x.superseded != nil {
 		x.evictTombstones()
 	}
-	x.publish(number, max(p.end.Load(), end, start))
-	if fits := x.budget.Charge(x.size - before); x.size > x.limit.Load() {
-		return ErrFull
-	} else if !fits {
-		return ErrOverBudget
+	x.savePartition(number, end)
+	err := x.commit()
+	if err == nil || errors.Is(err, ErrFull) || errors.Is(err, ErrOverBudget) {
+		x.publish(number, p.start.Load(), end, moved)
 	}
-	p.end.Store(max(p.end.Load(), end, start))
+	if err != nil {
+		return err
+	}
+	p.end.Store(end)
 	close(x.advanced)
 	x.advanced = make(chan struct{})
 	return nil
 }
 
-func (x *Index) put(p *partition, record *kgo.Record, key []byte) {
-	x.scratch = appendRow(x.scratch[:0], record, key)
-	row := Row(x.scratch)
-	var old entry
-	if record.Value == nil {
-		old, _ = x.rows.Delete(keyed(row))
-		p.tombstone = row
-	} else {
-		old, _ = x.rows.Set(keyed(row))
-		p.rows.Load(atOffset(record.Offset, row))
-		p.tombstone = ""
-		x.size += cost(row)
+// commit also accounts for the memory.
+func (x *Index) commit() error {
+	x.saveTable()
+	if err := x.store.commit(); err != nil {
+		return err
 	}
+	before := x.size
+	x.size = x.bytes()
+	if fits := x.budget.Charge(x.size - before); x.size > x.limit.Load() {
+		return ErrFull
+	} else if !fits {
+		return ErrOverBudget
+	}
+	return nil
+}
+
+func (x *Index) bytes() int64 {
+	if x.superseded == nil {
+		return x.store.bytes()
+	}
+	return x.store.bytes() + x.superseded.bytes
+}
+
+// keyOf gives a row's entry in byKey, which is good until the next call.
+func (x *Index) keyOf(row Row) []byte {
+	x.key = appendID(append(x.key[:0], idPrefix...), row, x.superseded != nil)
+	return x.key
+}
+
+func (x *Index) put(ctx context.Context, p *partition, row Row) {
+	var now Row
+	if p.tombstone = row; !row.isTombstone() {
+		now, p.tombstone = row, ""
+		x.store.add(row)
+	}
+	old := x.store.swap(x.keyOf(row), now)
 	switch {
-	case x.mayHaveOthers(row, old.row):
-		x.addToKey(row, old.row)
+	case x.mayHaveOthers(row, old):
+		x.addToKey(ctx, row, old)
 		return
-	case record.Value != nil:
-		x.addChange(Change{Old: old.row, New: row})
-	case old.row != "":
-		x.addChange(Change{Old: old.row, Tombstone: row, Reason: rowheader.KnownReason(row.Header(rowheader.Reason))})
+	case now != "":
+		x.change(ctx, Change{Old: old, New: row})
+	case old != "":
+		x.change(ctx, Change{Old: old, Tombstone: row, Reason: rowheader.KnownReason(row.Header(rowheader.Reason))})
 	}
-	if old.row != "" {
-		x.replaced = append(x.replaced, old.row.Offset())
-		x.size -= cost(old.row)
-	}
-}
-
-// dropReplaced goes in order, since waiting for memory is most of what a change to a large tree costs.
-func (x *Index) dropReplaced(p *partition) {
-	var hint btree.PathHint
-	slices.Sort(x.replaced)
-	for _, offset := range x.replaced {
-		p.rows.DeleteHint(atOffset(offset, ""), &hint)
-	}
-	if x.replaced = x.replaced[:0]; cap(x.replaced) > 64 {
-		x.replaced = nil // an idle table keeps no more
+	if old != "" {
+		x.store.remove(old)
 	}
 }
 
-func (x *Index) trim(number int32, start int64) {
-	p := (*x.partitions.Load())[number]
+// change has the count, the indexes and the feeds follow what has happened to a row in byKey.
+func (x *Index) change(ctx context.Context, change Change) {
+	if change.Old == "" {
+		x.rows++
+	} else if change.New == "" {
+		x.rows--
+	}
+	x.reindex(ctx, change.Old, change.New)
+	x.addChange(change)
+}
+
+func (x *Index) trim(ctx context.Context, number int32, start int64) (moved bool) {
+	p := x.partition(number)
 	if start <= p.start.Load() {
-		return
+		return false
 	}
 	if x.superseded != nil {
-		x.trimSuperseded(number, start)
+		x.trimSuperseded(ctx, number, start)
 	}
-	for oldest, ok := p.rows.Min(); ok && oldest.row.Offset() < start; oldest, ok = p.rows.Min() {
-		p.rows.Delete(oldest)
-		x.rows.Delete(keyed(oldest.row))
-		x.addChange(Change{Old: oldest.row, Reason: rowheader.Truncated})
-		x.size -= cost(oldest.row)
+	x.commitSoFar()
+	for row := range x.store.log(number).from(p.start.Load()) {
+		if row.Offset() >= start {
+			break
+		}
+		x.store.swap(x.keyOf(row), "")
+		x.change(ctx, Change{Old: row, Reason: rowheader.Truncated})
+		if x.store.remove(row); x.db != nil && x.db.Uncommitted() > maxUncommitted {
+			x.commitSoFar()
+		}
 	}
 	if p.tombstone != "" && p.tombstone.Offset() < start {
 		p.tombstone = ""
 	}
 	p.start.Store(start)
+	return true
 }
 
-func cost(row Row) int64 { return int64(len(row)) + rowOverhead }
+// commitSoFar is for a state from which a restart could go on. The last commit reports any failure.
+func (x *Index) commitSoFar() {
+	x.saveTable()
+	_ = x.store.commit()
+}
 
 // Size counts the rows and the memory that they take.
 func (x *Index) Size() (rows int, bytes int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.rows.Len(), x.size
+	return x.rows, x.size
 }
 
 // Await returns once each partition has been applied up to its offset in ends.

@@ -22,7 +22,7 @@ func record(partition int32, offset int64, key string, value []byte) *kgo.Record
 func apply(t *testing.T, x *Index, start int64, records ...*kgo.Record) {
 	t.Helper()
 	last := records[len(records)-1]
-	if err := x.Apply(last.Partition, records, nil, start, last.Offset+1); err != nil {
+	if err := x.Apply(t.Context(), last.Partition, records, nil, start, last.Offset+1); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -45,7 +45,7 @@ func TestSnapshotsAgreeWithAModel(t *testing.T) {
 	var start int64
 	for offset := int64(0); offset < 10000; offset += 1 + random.Int64N(3) {
 		number := random.IntN(500)
-		next := record(0, offset, strings.Repeat("k", number%90)+fmt.Sprint(number), fmt.Append(nil, offset))
+		next := record(0, offset, strings.Repeat("k", number%90)+fmt.Sprint(number), fmt.Appendf(nil, "%0*d", offset%7*1000, offset))
 		if model[string(next.Key)] = next; random.IntN(4) == 0 {
 			next.Value = nil
 		}
@@ -75,10 +75,8 @@ func checkSnapshots(t *testing.T, live []*kgo.Record, last *kgo.Record, snapshot
 		return expected
 	}
 	slices.SortFunc(live, func(a, b *kgo.Record) int { return slices.Compare(a.Key, b.Key) })
-	for _, skip := range []int{0, len(live) / 2, len(live)} {
-		if got, want := describe(snapshot.Rows(skip)), expect(live[skip:]); !slices.Equal(got, want) {
-			t.Fatalf("by key, after %d: got %v, want %v", skip, got, want)
-		}
+	if got, want := describe(snapshot.Rows()), expect(live); !slices.Equal(got, want) || snapshot.Len() != len(live) {
+		t.Fatalf("by key: got %v, want %v", got, want)
 	}
 	if rows := slices.Collect(snapshot.OfKey(string(last.Key))); last.Value == nil && len(rows) > 0 || last.Value != nil && (len(rows) != 1 || rows[0].Offset() != last.Offset) {
 		t.Fatalf("the key %s has the rows %q", last.Key, rows)
@@ -97,7 +95,7 @@ func TestAKeyHasARowInEachOfItsPartitions(t *testing.T) {
 	x.Grow(2)
 	apply(t, x, 0, record(0, 9, "k", []byte("newer")), record(0, 10, "", []byte{}), &kgo.Record{Offset: 11, Value: []byte("keyless")})
 	apply(t, x, 0, record(1, 5, "k", []byte("older")))
-	if got, want := describe(x.Snapshot().Rows(0)), []string{"=@10", "k=newer@9", "k=older@5"}; !slices.Equal(got, want) {
+	if got, want := describe(x.Snapshot().Rows()), []string{"=@10", "k=newer@9", "k=older@5"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	if got, want := describe(x.Snapshot().OfKey("k")), []string{"k=newer@9", "k=older@5"}; !slices.Equal(got, want) {
@@ -111,7 +109,7 @@ func TestOnlyLiveRowsCountTowardsTheLimit(t *testing.T) {
 	for offset := range int64(100) {
 		apply(t, x, 0, record(0, offset, "k", make([]byte, 500)))
 	}
-	err := x.Apply(0, []*kgo.Record{record(0, 100, "other", make([]byte, 500))}, nil, 0, 101)
+	err := x.Apply(t.Context(), 0, []*kgo.Record{record(0, 100, "other", make([]byte, 500))}, nil, 0, 101)
 	if _, end := x.Span(0); !errors.Is(err, ErrFull) || end != 100 {
 		t.Errorf("got %v with the end at %d", err, end)
 	}
@@ -155,7 +153,7 @@ func TestTheReportedSizeIsTheLiveHeap(t *testing.T) {
 		used := heap() - before
 		_, reported := x.Size()
 		t.Logf("%d bytes a row beyond its key and value", used/rows-payload)
-		if used/rows-payload > 150 || used > reported*11/10 || used < reported*8/10 {
+		if used/rows-payload > 110 || used > reported*11/10 || used < reported*8/10 {
 			t.Errorf("the heap grew by %d bytes a row, and the index reports %d", used/rows, reported/rows)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"penstock/wire/records"
 )
 
-// Row is one record in a single allocation, which shares nothing with the fetch
-// that brought it. After a fixed part come the key, the value and the headers
+// Row is one record, which shares nothing with the fetch that brought it.
+// After a fixed part come the key, the value and the headers
 // as a record batch spells them, so that serving a row is a copy. A decoded key
 // comes last, with its length after it.
 type Row string
@@ -36,58 +36,18 @@ func NewRow(record *kgo.Record) Row { return NewDecodedRow(record, record.Key) }
 // NewDecodedRow copies a record whose key reads as key.
 func NewDecodedRow(record *kgo.Record, key []byte) Row { return Row(appendRow(nil, record, key)) }
 
-// appendRow builds a row's bytes in dst, which is empty.
 func appendRow(dst []byte, record *kgo.Record, key []byte) []byte {
+	start := len(dst)
 	dst = binary.BigEndian.AppendUint64(dst, uint64(record.Offset))
 	dst = binary.BigEndian.AppendUint64(dst, uint64(record.Timestamp.UnixMilli()))
 	dst = binary.BigEndian.AppendUint32(dst, uint32(record.Partition))
 	dst = append(dst, byte(max(record.Attrs.TimestampType(), 0)))
 	dst = records.AppendBody(dst, record)
 	if !bytes.Equal(key, record.Key) {
-		dst[flagsAt] |= decodedKeyFlag
+		dst[start+flagsAt] |= decodedKeyFlag
 		dst = binary.BigEndian.AppendUint32(append(dst, key...), uint32(len(key)))
 	}
 	return dst
-}
-
-// keyProbe sorts before every row of the key.
-func keyProbe(key string) Row {
-	return Row(append(binary.AppendVarint(make([]byte, bodyAt), int64(len(key))), key...))
-}
-
-// entry is a row in a tree. Most comparisons need only its rank, and so do not
-// fetch the row from memory, which is most of what a large tree costs.
-type entry struct {
-	rank uint64
-	row  Row
-}
-
-// keyed ranks a row by the beginning of its key.
-func keyed(row Row) entry {
-	var prefix [8]byte
-	copy(prefix[:], row.Key())
-	return entry{binary.BigEndian.Uint64(prefix[:]), row}
-}
-
-func atOffset(offset int64, row Row) entry { return entry{uint64(offset), row} }
-
-func byOffset(a, b entry) bool { return a.rank < b.rank }
-
-func byKey(a, b entry) bool {
-	if a.rank != b.rank {
-		return a.rank < b.rank
-	}
-	if keyA, keyB := a.row.Key(), b.row.Key(); keyA != keyB {
-		return keyA < keyB
-	}
-	return a.row.Partition() < b.row.Partition()
-}
-
-func byKeyAlone(a, b entry) bool {
-	if a.rank != b.rank {
-		return a.rank < b.rank
-	}
-	return a.row.Key() < b.row.Key()
 }
 
 // Clone is the row in memory of its own.
@@ -150,8 +110,8 @@ func (r Row) ValueBytes() []byte {
 	return value
 }
 
-// headers yields the record's headers in order. The values are for reading only.
-func (r Row) headers() iter.Seq2[string, []byte] {
+// Headers yields the record's headers in order. The values are for reading only.
+func (r Row) Headers() iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
 		_, at := r.field(bodyAt)
 		_, at = r.field(at)
@@ -171,7 +131,7 @@ func (r Row) headers() iter.Seq2[string, []byte] {
 func (r Row) Record() *kgo.Record {
 	key, _ := r.nullable(bodyAt)
 	record := &kgo.Record{Key: key, Value: r.ValueBytes(), Partition: r.Partition(), Offset: r.Offset(), Timestamp: time.UnixMilli(r.Timestamp())}
-	for name, value := range r.headers() {
+	for name, value := range r.Headers() {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: value})
 	}
 	return record
@@ -179,7 +139,7 @@ func (r Row) Record() *kgo.Record {
 
 // Header gives the value of the last header of a name, or nil.
 func (r Row) Header(name string) (last []byte) {
-	for key, value := range r.headers() {
+	for key, value := range r.Headers() {
 		if key == name {
 			last = value
 		}

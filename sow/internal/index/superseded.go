@@ -2,6 +2,7 @@ package index
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/tidwall/btree"
@@ -31,16 +32,48 @@ type superseded struct {
 	// tombstones has the tombstones that may be forgotten, oldest first.
 	tombstones     *btree.BTreeG[Row]
 	tombstoneBytes int64
+	// bytes is the memory of all of them.
+	bytes int64
 }
 
-// NewInPlace is New for a topic that producers write, in which a key has one row whatever its partitions.
-func NewInPlace(budget *Budget, limit int64) *Index {
-	x := New(budget, limit)
-	x.rows = newTree(byKeyAlone)
-	x.superseded = &superseded{byKey: map[string][]Row{}, tombstones: btree.NewBTreeGOptions(func(a, b Row) bool {
+// recordOverhead is what the map and the tree add to a record.
+const recordOverhead = 92
+
+func cost(row Row) int64 { return int64(len(row)) + recordOverhead }
+
+func newSuperseded() *superseded {
+	return &superseded{byKey: map[string][]Row{}, tombstones: btree.NewBTreeGOptions(func(a, b Row) bool {
 		return cmp.Or(cmp.Compare(a.Timestamp(), b.Timestamp()), byPosition(a, b)) < 0
 	}, btree.Options{NoLocks: true})}
-	return x
+}
+
+// set takes records that have memory of their own.
+func (s *superseded) set(key string, records []Row) {
+	for _, r := range s.byKey[key] {
+		s.bytes -= cost(r)
+	}
+	for _, r := range records {
+		s.bytes += cost(r)
+	}
+	// The map's key is a part of a record, and must not keep one that has gone.
+	if delete(s.byKey, key); len(records) > 0 {
+		s.byKey[records[0].Key()] = records
+	}
+}
+
+func (x *Index) setSuperseded(key string, records []Row) {
+	if len(records) > 0 || x.superseded.byKey[key] != nil {
+		x.superseded.set(key, records)
+		x.saveSuperseded(key, records)
+	}
+}
+
+// listTombstone passes over any other record.
+func (s *superseded) listTombstone(r Row) {
+	if r.isTombstone() {
+		s.tombstones.Set(r)
+		s.tombstoneBytes += cost(r)
+	}
 }
 
 func byPosition(a, b Row) int {
@@ -80,34 +113,26 @@ func (x *Index) mayHaveOthers(row, old Row) bool {
 }
 
 // addToKey adds a record to those of its key, whose row was old.
-func (x *Index) addToKey(row, old Row) {
-	if row.isTombstone() {
-		x.superseded.tombstones.Set(row)
-		x.superseded.tombstoneBytes += cost(row)
-		x.size += cost(row)
-	}
-	kept := x.recordsExcept(row.Key(), old, func(r Row) bool {
-		replaced := row.replaces(r)
-		if replaced && !r.isTombstone() {
-			x.replaced = append(x.replaced, r.Offset())
-		}
-		return replaced
-	})
-	x.keepLatest(row, old, append(kept, row), rowheader.Deleted)
+func (x *Index) addToKey(ctx context.Context, row, old Row) {
+	row = row.Clone()
+	x.superseded.listTombstone(row)
+	x.keepLatest(ctx, row, old, append(x.recordsExcept(row.Key(), old, row.replaces), row), rowheader.Deleted)
 }
 
 // recordsExcept lists the records of a key, whose row is shown, and gives up those that have gone.
 func (x *Index) recordsExcept(key string, shown Row, gone func(Row) bool) []Row {
-	records := x.superseded.byKey[key]
+	records := slices.Clone(x.superseded.byKey[key])
 	if shown != "" {
-		records = append(records, shown)
+		records = append(records, shown.Clone())
 	}
 	return slices.DeleteFunc(records, func(r Row) bool {
 		if !gone(r) {
 			return false
 		}
-		if x.size -= cost(r); r.isTombstone() {
+		if r.isTombstone() {
 			x.superseded.removeTombstone(r)
+		} else {
+			x.store.remove(r)
 		}
 		return true
 	})
@@ -120,58 +145,50 @@ func (s *superseded) removeTombstone(tombstone Row) {
 }
 
 // keepLatest makes the latest of some records the row of a key, in place of old. like has that key.
-func (x *Index) keepLatest(like, old Row, records []Row, reason string) {
+func (x *Index) keepLatest(ctx context.Context, like, old Row, records []Row, reason string) {
 	change, latest := Change{Old: old}, Latest(records)
 	if latest != "" && !latest.isTombstone() {
-		x.rows.Set(keyed(latest))
+		x.store.swap(x.keyOf(like), latest)
 		change.New, records = latest, slices.DeleteFunc(records, func(r Row) bool { return r == latest })
-	} else if x.rows.Delete(keyed(like)); latest != "" && reason != rowheader.Truncated {
+	} else if x.store.swap(x.keyOf(like), ""); latest != "" && reason != rowheader.Truncated {
 		change.Tombstone, change.Reason = latest, rowheader.KnownReason(latest.Header(rowheader.Reason))
 	} else {
 		change.Reason = reason
 	}
-	// The map's key is a part of a record, and must not keep one that has gone.
-	if delete(x.superseded.byKey, like.Key()); len(records) > 0 {
-		x.superseded.byKey[records[0].Key()] = records
-	}
-	if change.Old != change.New {
-		x.addChange(change)
+	if x.setSuperseded(like.Key(), records); change.Old != change.New {
+		x.change(ctx, change)
 	}
 }
 
 // trimSuperseded takes the records below a partition's start from the keys that have several.
-func (x *Index) trimSuperseded(number int32, start int64) {
+func (x *Index) trimSuperseded(ctx context.Context, number int32, start int64) {
 	trimmed := func(r Row) bool { return r.Partition() == number && r.Offset() < start }
 	var touched []Row
 	for _, records := range x.superseded.byKey {
-		if shown, _ := x.rows.Get(keyed(records[0])); slices.ContainsFunc(records, trimmed) || shown.row != "" && trimmed(shown.row) {
+		if shown := x.store.find(x.keyOf(records[0])); slices.ContainsFunc(records, trimmed) || shown != "" && trimmed(shown) {
 			touched = append(touched, records[0])
 		}
 	}
 	for _, like := range touched {
-		shown, _ := x.rows.Get(keyed(like))
-		x.keepLatest(like, shown.row, x.recordsExcept(like.Key(), shown.row, func(r Row) bool {
-			if trimmed(r) && !r.isTombstone() {
-				(*x.partitions.Load())[number].rows.Delete(atOffset(r.Offset(), ""))
-			}
-			return trimmed(r)
-		}), rowheader.Truncated)
+		shown := x.store.find(x.keyOf(like))
+		x.keepLatest(ctx, like, shown, x.recordsExcept(like.Key(), shown, trimmed), rowheader.Truncated)
 	}
 }
 
 // evictTombstones makes room. A tombstone that hides a row stays for as long as that does.
 func (x *Index) evictTombstones() {
 	r := x.superseded
-	for r.tombstoneBytes > TombstoneLimit(x.limit.Load(), r.loaded) || r.tombstoneBytes > 0 && x.size > x.limit.Load() {
+	if r.tombstoneBytes == 0 {
+		return
+	}
+	room := x.limit.Load() - x.store.bytes()
+	for r.tombstoneBytes > TombstoneLimit(x.limit.Load(), r.loaded) || r.tombstoneBytes > 0 && r.bytes > room {
 		oldest, _ := r.tombstones.Min()
 		r.removeTombstone(oldest)
 		if slices.ContainsFunc(r.byKey[oldest.Key()], func(other Row) bool { return !other.isTombstone() }) {
 			continue
 		}
-		left := x.recordsExcept(oldest.Key(), "", func(other Row) bool { return !other.IsLaterThan(oldest) })
-		if delete(r.byKey, oldest.Key()); len(left) > 0 {
-			r.byKey[left[0].Key()] = left
-		}
+		x.setSuperseded(oldest.Key(), x.recordsExcept(oldest.Key(), "", func(other Row) bool { return !other.IsLaterThan(oldest) }))
 	}
 }
 

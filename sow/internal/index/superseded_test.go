@@ -63,13 +63,13 @@ func TestATableInPlaceAndItsFeedHaveEachKeysLatestRecord(t *testing.T) {
 				}
 			}
 		}
-		rows, want := slices.Collect(x.Snapshot().Rows(0)), latestRows(log, starts)
+		rows, want := slices.Collect(x.Snapshot().Rows()), latestRows(log, starts)
 		if got := describe(slices.Values(rows)); !slices.Equal(got, want) || !slices.Equal(slices.Sorted(maps.Values(followed)), slices.Sorted(slices.Values(rows))) {
 			t.Fatalf("at %d: got %v, want %v, and the feed gave %v", offset, got, want, describe(maps.Values(followed)))
 		}
 	}
 	for partition := range int32(len(starts)) {
-		if err := x.Apply(partition, nil, nil, 1500, 1500); err != nil || len(slices.Collect(x.Log(partition).From(0))) > 0 {
+		if err := x.Apply(t.Context(), partition, nil, nil, 1500, 1500); err != nil || len(slices.Collect(x.Log(partition).From(0))) > 0 {
 			t.Errorf("partition %d keeps rows below its start, or %v", partition, err)
 		}
 	}
@@ -96,10 +96,10 @@ func TestKeysThatDecodeAlikeAreOneRowAndAreServedAsWritten(t *testing.T) {
 	x := NewInPlace(nil, 1<<20)
 	x.Grow(1)
 	written, key := []*kgo.Record{record(0, 0, "schema 1", []byte("a")), record(0, 1, "schema 2", []byte("b"))}, []byte(`{"id":2}`)
-	if err := x.Apply(0, written, [][]byte{key, key}, 0, 2); err != nil {
+	if err := x.Apply(t.Context(), 0, written, [][]byte{key, key}, 0, 2); err != nil {
 		t.Fatal(err)
 	}
-	if got := describe(x.Snapshot().Rows(0)); !slices.Equal(got, []string{`{"id":2}=b@1`}) {
+	if got := describe(x.Snapshot().Rows()); !slices.Equal(got, []string{`{"id":2}=b@1`}) {
 		t.Errorf("got %v", got)
 	}
 	for i, row := range slices.Collect(x.Log(0).From(0)) {
@@ -107,7 +107,7 @@ func TestKeysThatDecodeAlikeAreOneRowAndAreServedAsWritten(t *testing.T) {
 			t.Errorf("a consumer would get %q", row.Body())
 		}
 	}
-	if err := x.Apply(0, []*kgo.Record{record(0, 2, "schema 2", nil)}, [][]byte{key}, 0, 3); err != nil || len(describe(x.Snapshot().Rows(0))) > 0 {
+	if err := x.Apply(t.Context(), 0, []*kgo.Record{record(0, 2, "schema 2", nil)}, [][]byte{key}, 0, 3); err != nil || len(describe(x.Snapshot().Rows())) > 0 {
 		t.Errorf("a tombstone left a row, or %v", err)
 	}
 }

@@ -54,6 +54,10 @@ type Settings struct {
 	Values  index.Table
 }
 
+func (s *Settings) isSmallerThan(other *Settings) bool {
+	return s.OnDisk && !other.OnDisk || len(s.Indexes) < len(other.Indexes)
+}
+
 // Config describes a table to its index.
 type Config struct {
 	Name string
@@ -94,21 +98,8 @@ type topicIndex struct {
 	// ctx ends when the index is dropped.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// An index is loaded once it has caught up, and until it meets a rebuild:
-	// that is, while loadedAfter is one more than the count of rebuilds.
-	rebuilds, loadedAfter atomic.Int64
-}
-
-func (x *topicIndex) loaded() bool { return x.loadedAfter.Load() == x.rebuilds.Load()+1 }
-
-// markLoaded notes that the index has caught up since it met so many rebuilds. Two
-// rounds may end in either order.
-func (x *topicIndex) markLoaded(rebuilds int64) (isFirst bool) {
-	for {
-		if before := x.loadedAfter.Load(); before > rebuilds || x.loadedAfter.CompareAndSwap(before, rebuilds+1) {
-			return before <= rebuilds
-		}
-	}
+	// loaded is set once it has caught up.
+	loaded atomic.Bool
 }
 
 // blockedError is a problem that trying again at once would not remove.
@@ -137,7 +128,7 @@ func (ix *Indexer) State() (State, error) {
 		return p.state, p.err
 	}
 	x := ix.current.Load()
-	switch loaded := x != nil && x.loaded(); {
+	switch loaded := x != nil && x.loaded.Load(); {
 	case loaded && p == nil:
 		return Ready, nil
 	case loaded:
@@ -158,11 +149,8 @@ func (ix *Indexer) Index() *index.Index {
 
 // Snapshot gives the rows of a table that is Ready. It may wait for the writer.
 func (ix *Indexer) Snapshot() (index.Snapshot, error) {
-	if x := ix.current.Load(); x != nil {
-		// A rebuild is counted before it is applied.
-		if loadedAfter, snapshot := x.loadedAfter.Load(), x.rows.Snapshot(); loadedAfter == x.rebuilds.Load()+1 {
-			return snapshot, nil
-		}
+	if x := ix.current.Load(); x != nil && x.loaded.Load() {
+		return x.rows.Snapshot(), nil
 	}
 	return index.Snapshot{}, ix.whyNotReady()
 }
@@ -170,14 +158,9 @@ func (ix *Indexer) Snapshot() (index.Snapshot, error) {
 // Follow is Snapshot with a feed of every later change, which the caller must
 // close. See index.Index.Follow.
 func (ix *Indexer) Follow(maxBytes int64) (index.Snapshot, *index.Feed, error) {
-	if x := ix.current.Load(); x != nil {
-		// A rebuild is counted before it ends the feeds.
-		loadedAfter := x.loadedAfter.Load()
+	if x := ix.current.Load(); x != nil && x.loaded.Load() {
 		snapshot, feed := x.rows.Follow(maxBytes)
-		if loadedAfter == x.rebuilds.Load()+1 {
-			return snapshot, feed, nil
-		}
-		feed.Close()
+		return snapshot, feed, nil
 	}
 	return index.Snapshot{}, nil, ix.whyNotReady()
 }
@@ -195,15 +178,15 @@ type Log struct {
 	ctx     context.Context
 }
 
-// Stale reports whether the index that the log came from has been dropped. The
+// Stale reports whether the index that the log came from has been dropped, or has failed. The
 // topic of that name may then be another.
-func (l *Log) Stale() bool { return l.ctx.Err() != nil }
+func (l *Log) Stale() bool { return l.ctx.Err() != nil || l.Err() != nil }
 
 // Log returns nil unless the table is Ready and has the partition. It may wait
 // for the writer.
 func (ix *Indexer) Log(partition int32) *Log {
 	x := ix.current.Load()
-	if x == nil || !x.loaded() {
+	if x == nil || !x.loaded.Load() {
 		return nil
 	}
 	log := x.rows.Log(partition)

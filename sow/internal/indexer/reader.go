@@ -4,16 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/format"
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
 	"penstock/sow/internal/keys"
-	"penstock/sow/internal/rowheader"
 )
 
 // reader feeds an index from the process's follower.
@@ -21,6 +22,8 @@ type reader struct {
 	indexer *Indexer
 	index   *topicIndex
 	topic   kafka.Topic
+
+	mu sync.Mutex
 	// failing has the partitions that cannot be read at present.
 	failing map[int32]bool
 
@@ -35,8 +38,12 @@ func (ix *Indexer) startReader(ctx context.Context, x *topicIndex, topic kafka.T
 	r := &reader{indexer: ix, index: x, topic: topic, failing: map[int32]bool{}}
 	r.ctx, r.fail = context.WithCancelCause(ctx)
 	r.unwatch = ix.config.Cluster.Watch(kafka.Watch{Topics: []kafka.Topic{topic}, Changed: ix.needsInspect})
-	r.running.Go(func() { r.fail(r.read()) })
+	shares := min(len(topic.Leaders), runtime.NumCPU(), runtime.GOMAXPROCS(0))
+	for share := range shares {
+		r.running.Go(func() { r.fail(r.read(share, shares)) })
+	}
 	r.running.Go(r.keepLoaded)
+	r.running.Go(func() { r.fail(r.buildIndexes()) })
 	return r
 }
 
@@ -46,6 +53,7 @@ func (r *reader) stop() *reader {
 		r.unwatch()
 		r.fail(nil)
 		r.running.Wait()
+		r.indexer.problems.clear(byReader)
 	}
 	return nil
 }
@@ -57,16 +65,19 @@ func (r *reader) failed() <-chan struct{} {
 	return r.ctx.Done()
 }
 
-// keepLoaded brings the index to Ready, again after each rebuild, and finds out
-// when a failed round would succeed.
+// keepLoaded brings the index to Ready, and finds out when a failed round would succeed.
 func (r *reader) keepLoaded() {
 	for more := true; more; {
 		// State has the reason for a failure.
 		switch {
-		case !r.index.loaded():
+		case !r.index.loaded.Load():
 			_ = r.indexer.catchUp(r.ctx, r.indexer.config.AwaitBuilt)
 		case r.indexer.problems[bySync].Load() != nil:
 			_ = r.indexer.Sync(r.ctx)
+		case r.index.rows.Disk() != nil:
+			more = r.indexer.needsLoad.Wait(r.ctx, currentInterval)
+			r.markCurrent()
+			continue
 		default:
 			more = r.indexer.needsLoad.Wait(r.ctx, time.Hour)
 			continue
@@ -75,11 +86,11 @@ func (r *reader) keepLoaded() {
 	}
 }
 
-func (r *reader) read() error {
+// read takes one share of the partitions, so that each core decodes some.
+func (r *reader) read(share, shares int) error {
 	subscription := r.indexer.config.Cluster.Subscribe()
 	defer subscription.Close()
-	defer r.indexer.problems.clear(byReader)
-	for partition := range int32(len(r.topic.Leaders)) {
+	for partition := int32(share); int(partition) < len(r.topic.Leaders); partition += int32(shares) {
 		_, end := r.index.rows.Span(partition)
 		subscription.Add(r.topic, partition, end)
 	}
@@ -102,6 +113,18 @@ func (r *reader) apply(piece kafka.Piece) error {
 	} else if piece.Silence > time.Duration(r.indexer.maxOutage.Load()) {
 		return errors.New("the topic was out of reach for longer than its tombstones are kept")
 	}
+	r.noteTrouble(piece)
+	found := slices.DeleteFunc(piece.Records, func(record *kgo.Record) bool { return record.Attrs.IsControl() })
+	decoded, err := r.decodeKeys(found)
+	if err != nil {
+		return err
+	}
+	return r.index.rows.Apply(r.ctx, piece.Partition, found, decoded, piece.LogStart, piece.Next)
+}
+
+func (r *reader) noteTrouble(piece kafka.Piece) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if piece.Trouble != nil {
 		r.failing[piece.Partition] = true
 		r.indexer.report(byReader, Loading, fmt.Errorf("read its topic: %w", piece.Trouble))
@@ -110,17 +133,31 @@ func (r *reader) apply(piece kafka.Piece) error {
 			r.indexer.problems.clear(byReader)
 		}
 	}
-	found := slices.DeleteFunc(piece.Records, func(record *kgo.Record) bool { return record.Attrs.IsControl() })
-	if r.indexer.config.AwaitMaintainer != nil && slices.ContainsFunc(found, rowheader.IsRebuild) {
-		r.index.rebuilds.Add(1)
-		r.index.rows.EndFeeds(ErrRebuilt)
-		r.indexer.needsLoad.Send()
+}
+
+// buildIndexes fills the indexes that are new, and returns if a query or a compaction has found the disk failing.
+func (r *reader) buildIndexes() error {
+	rows := r.index.rows
+	var diskFailed <-chan struct{}
+	if rows.Disk() != nil {
+		diskFailed = rows.Disk().Failed()
 	}
-	decoded, err := r.decodeKeys(found)
-	if err != nil {
-		return err
+	for r.ctx.Err() == nil {
+		switch more, err := rows.Build(r.ctx); {
+		case errors.Is(err, format.ErrUnavailable):
+			wake.Pause(r.ctx, time.Second)
+		case err != nil:
+			return err
+		case !more:
+			select {
+			case <-rows.NeedsBuild():
+			case <-diskFailed:
+				return rows.Disk().Err()
+			case <-r.ctx.Done():
+			}
+		}
 	}
-	return r.index.rows.Apply(piece.Partition, found, decoded, piece.LogStart, piece.Next)
+	return nil
 }
 
 // decodeKeys waits for as long as the registry is away. It gives nil for keys that are text.

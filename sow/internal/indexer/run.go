@@ -12,6 +12,7 @@ import (
 
 	"penstock/internal/kafka"
 	"penstock/internal/wake"
+	"penstock/sow/internal/disk"
 	"penstock/sow/internal/index"
 	"penstock/wire/records"
 )
@@ -20,6 +21,7 @@ const (
 	// settingsInterval is how often the settings of all tables' topics are read.
 	settingsInterval = 10 * time.Second
 	inspectTimeout   = 15 * time.Second
+	minFreeBytes     = 64 << 20
 )
 
 var errNotCreated = errors.New("its topic does not exist yet; the maintainer creates it, on a proxy that has the jobs role")
@@ -38,7 +40,7 @@ func (ix *Indexer) Run(ctx context.Context) {
 		cause = ErrRebuilt
 	}
 	ix.problems.set(bySupervisor, Stopped, cause)
-	ix.discard(cause)
+	ix.discard(cause, true)
 }
 
 // supervise looks at the topic when it changes, and starts and stops reading it.
@@ -47,22 +49,28 @@ func (ix *Indexer) supervise(ctx context.Context) {
 	defer func() { reading.stop() }()
 	for ctx.Err() == nil {
 		found, err := ix.inspect(ctx)
+		if err == nil {
+			reading, err = ix.ensureReader(ctx, reading, found)
+		}
 		_, blocked := errors.AsType[blockedError](err)
 		switch {
 		case ctx.Err() != nil:
 		case blocked:
 			reading = reading.stop()
-			ix.report(bySupervisor, Blocked, err)
-			ix.reload(err)
+			state := Blocked
+			if errors.Is(err, ErrStopped) {
+				state = Stopped
+			}
+			ix.report(bySupervisor, state, err)
+			ix.reload(err, true)
 		case errors.Is(err, errNotCreated):
 			reading = reading.stop()
 			ix.problems.set(bySupervisor, Loading, err) // not worth a warning: every table begins so
-			ix.reload(err)
+			ix.reload(err, true)
 		case err != nil:
 			ix.report(bySupervisor, Loading, err)
 		default:
 			ix.problems.clear(bySupervisor)
-			reading = ix.ensureReader(ctx, reading, found)
 		}
 		interval := settingsInterval
 		if err != nil {
@@ -81,28 +89,37 @@ func (ix *Indexer) supervise(ctx context.Context) {
 	}
 }
 
-func (ix *Indexer) ensureReader(ctx context.Context, reading *reader, found kafka.Topic) *reader {
-	x := ix.current.Load()
-	if x == nil || x.topicID != found.ID {
+func (ix *Indexer) ensureReader(ctx context.Context, reading *reader, found kafka.Topic) (_ *reader, err error) {
+	x, settings := ix.current.Load(), ix.settings.Load()
+	switch {
+	case x == nil:
+	case x.topicID != found.ID:
+		err = errors.New("its topic was made again")
+	case settings.OnDisk != (x.rows.Disk() != nil):
+		err = errors.New("its storage has changed")
+	}
+	if x == nil || err != nil {
 		reading = reading.stop()
-		ix.reload(errors.New("its topic was made again"))
-		newIndex := index.New
-		if ix.config.AwaitMaintainer == nil {
-			newIndex = index.NewInPlace
+		ix.reload(err, false)
+		rows, err := ix.newIndex(ctx, settings, found)
+		if err != nil {
+			return nil, err
 		}
-		x = &topicIndex{rows: newIndex(ix.config.Budget, ix.settings.Load().Limit), id: rand.Text(), topicID: found.ID}
+		x = &topicIndex{rows: rows, id: rand.Text(), topicID: found.ID}
 		x.ctx, x.cancel = context.WithCancelCause(ctx)
 		ix.problems.clear(bySync)
-		ix.current.Store(x)
 	}
-	x.rows.SetLimit(ix.settings.Load().Limit)
+	x.rows.SetLimit(settings.Limit)
 	x.rows.Grow(len(found.Leaders))
+	// Only growth can pass a limit, and that shows at the next write.
+	_ = x.rows.SetIndexes(settings.Values, settings.Indexes)
+	ix.current.Store(x)
 	// One that has failed stays, until the supervisor has seen why.
 	if reading != nil && (reading.ctx.Err() != nil || len(found.Leaders) <= len(reading.topic.Leaders)) {
-		return reading
+		return reading, nil
 	}
 	reading.stop()
-	return ix.startReader(ctx, x, found)
+	return ix.startReader(ctx, x, found), nil
 }
 
 // recoverFrom drops an index that can go no further. After a full one it waits
@@ -112,17 +129,24 @@ func (ix *Indexer) recoverFrom(ctx context.Context, cause error) {
 		return
 	}
 	x, budget := ix.current.Load(), ix.config.Budget
+	settings := ix.settings.Load()
 	var hasRoom func() bool
 	switch _, reached := x.rows.Size(); {
 	case errors.Is(cause, index.ErrFull):
 		limit := x.rows.Limit()
 		cause = fmt.Errorf("its rows need more than max_memory_bytes (%d); raise the table's limit", limit)
-		hasRoom = func() bool { return ix.settings.Load().Limit > limit }
+		hasRoom = func() bool { return ix.settings.Load().Limit > limit || ix.settings.Load().isSmallerThan(settings) }
 	case errors.Is(cause, index.ErrOverBudget):
 		limit := budget.Limit()
 		cause = fmt.Errorf("the rows of all tables need more than sow_limits.max_memory_bytes (%d); raise it and reload, or drop a table", limit)
 		// The margin keeps a table that will never fit from loading over and over.
-		hasRoom = func() bool { return budget.Limit() > limit || budget.Limit()-budget.Used() > reached+reached/4 }
+		hasRoom = func() bool {
+			return budget.Limit() > limit || budget.Limit()-budget.Used() > reached+reached/4 || ix.settings.Load().isSmallerThan(settings)
+		}
+	case errors.Is(cause, disk.ErrFull):
+		// The files go, so room for them alone would fill the disk again.
+		needed := x.rows.Disk().Size()*3/2 + minFreeBytes
+		hasRoom = func() bool { return ix.config.Disk.Free() > needed || !ix.settings.Load().OnDisk }
 	case errors.Is(cause, records.ErrTooLarge):
 		_, limit := ix.config.Cluster.ReadBudget()
 		hasRoom = func() bool {
@@ -131,24 +155,26 @@ func (ix *Indexer) recoverFrom(ctx context.Context, cause error) {
 		}
 	default:
 		ix.config.Logger.Warn("loading a table afresh", zap.Error(cause))
-		ix.reload(cause)
+		ix.reload(cause, false)
 		wake.Pause(ctx, retryInterval)
 		return
 	}
 	cause = blockedError{fmt.Errorf("%w: %w", ErrStopped, cause)}
 	ix.report(bySupervisor, Stopped, cause)
-	ix.discard(cause)
+	ix.discard(cause, true)
 	for !hasRoom() && ctx.Err() == nil {
 		ix.needsInspect.Wait(ctx, time.Second)
 	}
 	ix.problems.clear(bySupervisor)
 }
 
-func (ix *Indexer) reload(cause error) { ix.discard(fmt.Errorf("%w: %w", errReloaded, cause)) }
+func (ix *Indexer) reload(cause error, keepFiles bool) {
+	ix.discard(fmt.Errorf("%w: %w", errReloaded, cause), keepFiles)
+}
 
-func (ix *Indexer) discard(cause error) {
+func (ix *Indexer) discard(cause error, keepFiles bool) {
 	if x := ix.current.Swap(nil); x != nil {
 		x.cancel(cause)
-		x.rows.Close(cause)
+		x.rows.Close(cause, keepFiles)
 	}
 }

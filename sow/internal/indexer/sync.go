@@ -105,10 +105,6 @@ func (ix *Indexer) tryCatchUp(ctx context.Context, await func(context.Context) e
 		return err
 	}
 	x := ix.current.Load()
-	var rebuilds int64
-	if x != nil {
-		rebuilds = x.rebuilds.Load()
-	}
 	end := kafka.LastStable
 	if await != nil {
 		if err := await(ctx); err != nil {
@@ -131,10 +127,7 @@ func (ix *Indexer) tryCatchUp(ctx context.Context, await func(context.Context) e
 	if err := ix.awaitOffsets(ctx, x, topic, end); err != nil {
 		return err
 	}
-	isFirst := x.markLoaded(rebuilds)
-	if x.rebuilds.Load() != rebuilds {
-		return errors.New("the table was rebuilt meanwhile")
-	}
+	isFirst := !x.loaded.Swap(true)
 	ix.problems.clear(bySync)
 	if isFirst {
 		x.rows.Loaded()
@@ -149,6 +142,7 @@ func (ix *Indexer) awaitOffsets(ctx context.Context, x *topicIndex, topic kafka.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(x.ctx, cancel)()
+	began := time.Now()
 	ends, err := ix.config.Cluster.Offsets(ctx, topic, end)
 	if err != nil {
 		return err
@@ -156,9 +150,10 @@ func (ix *Indexer) awaitOffsets(ctx context.Context, x *topicIndex, topic kafka.
 	if x.rows.Await(ctx, ends) != nil {
 		return errIndexing
 	}
+	x.rows.MarkCurrent(began)
 	starts, err := ix.config.Cluster.Offsets(ctx, topic, kafka.LogStart)
 	for partition, start := range starts {
-		err = errors.Join(err, x.rows.Apply(int32(partition), nil, nil, start, 0))
+		err = errors.Join(err, x.rows.Apply(x.ctx, int32(partition), nil, nil, start, 0))
 	}
 	return err
 }

@@ -34,6 +34,11 @@ func (p *limiter) acquire(ctx context.Context, tables []string, wait time.Durati
 	}
 	deadline := time.Now().Add(wait)
 	await := func(s semaphore, scope string) error {
+		select {
+		case s <- struct{}{}:
+			return nil
+		default:
+		}
 		busy := failure.Unavailablef("this proxy already runs %d %s%s, and none ended within %v; try again", cap(s), p.what, scope, wait)
 		ctx, cancel := context.WithDeadlineCause(ctx, deadline, busy)
 		defer cancel()

@@ -60,11 +60,12 @@ type Pin struct {
 	limits   *Limits
 	releases []func()
 	deadline time.Time
+	heavy    bool
 }
 
 // Pin waits until the limits allow another reader. Take it before the snapshots, and release it after them.
 func (l *Limits) Pin(ctx context.Context, tables []string, heavy bool) (*Pin, error) {
-	pin, needed := &Pin{limits: l}, []*limiter{l.pins}
+	pin, needed := &Pin{limits: l, heavy: heavy}, []*limiter{l.pins}
 	if heavy {
 		// In this order, a queue of heavy queries keeps no pin from the others.
 		needed = []*limiter{l.heavy, l.pins}
@@ -81,7 +82,15 @@ func (l *Limits) Pin(ctx context.Context, tables []string, heavy bool) (*Pin, er
 	return pin, nil
 }
 
-// Heavy reports whether the plan needs a heavy pin, whatever it reads.
+// sortBytes is the memory for one pass of a sort.
+func (p *Pin) sortBytes() int {
+	if p.heavy {
+		return p.limits.heavyBytes
+	}
+	return lightBytes
+}
+
+// Heavy reports whether the plan would take many passes without a heavy pin, if it has to sort.
 func (p *Plan) Heavy() bool { return len(p.Order) > 0 && p.end() > lightRows }
 
 // WithDeadline ends ctx when the pin is too old.

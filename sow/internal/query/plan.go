@@ -17,7 +17,11 @@ type Plan struct {
 	Order  expr.Order
 	Select *expr.Projection
 
+	// After, unless it is nil, leaves out the rows up to it. Offset counts from there.
+	After         *Cursor
 	Offset, Limit int
+	// RowsOnly takes the rows in any order, and leaves out their values.
+	RowsOnly bool
 }
 
 // Compile makes a plan with no limit. An empty text leaves its part out.

@@ -1,9 +1,12 @@
 package query
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"time"
 
 	"penstock/sow/internal/index"
@@ -12,82 +15,124 @@ import (
 // turnRows is the most rows that a scan looks at in one turn.
 const turnRows = 1024
 
-var errLimitReached = errors.New("the limit has been reached")
-
-// Source is one table's rows at one moment. It gives the same rows each time.
-type Source struct {
-	Table
-	// Pages yields runs of rows in the order of their keys. It may leave out those
-	// that keep rejects, which is worth its while only if it must copy the rest.
-	Pages  func(ctx context.Context, keep func(index.Row) (bool, error)) iter.Seq2[iter.Seq[index.Row], error]
-	Copies bool
-}
-
-// InMemory is the source for rows that are at hand.
-func InMemory(table Table, rows iter.Seq[index.Row]) Source {
-	return Source{Table: table, Pages: func(context.Context, func(index.Row) (bool, error)) iter.Seq2[iter.Seq[index.Row], error] {
-		return func(yield func(iter.Seq[index.Row], error) bool) { yield(rows, nil) }
-	}}
-}
-
-// Stored is the source for a snapshot, whose indexes a run may use.
-func Stored(table Table, snapshot index.Snapshot) Source { return InMemory(table, snapshot.Rows(0)) }
+var (
+	errLimitReached = errors.New("the limit has been reached")
+	errEndTurn      = errors.New("the rows so far should be shown first")
+)
 
 // run is one execution of a plan.
 type run struct {
 	plan      *Plan
 	limits    *Limits
-	sources   []Source
+	sortBytes int
 	visit     func(Record) error
 	turns     *Turns
 	evaluator *Evaluator
 	emitted   int // matching rows that were skipped or shown
+	// place and position are those of the last row that needed them.
+	place    Cursor
+	position []byte
 }
 
 // Run shows the result to visit, which may take its time: it holds up no other
-// query. The pin must be heavy if the plan is.
+// query. The sources are in the order of their names.
 func (p *Pin) Run(ctx context.Context, plan *Plan, sources []Source, visit func(Record) error) error {
 	if plan.Limit == 0 {
 		return nil
 	}
 	ctx, cancel := p.WithDeadline(ctx)
 	defer cancel()
-	r := &run{plan: plan, limits: p.limits, sources: sources, visit: visit, turns: p.limits.NewTurns(ctx)}
+	r := &run{plan: plan, limits: p.limits, sortBytes: p.sortBytes(), visit: visit, turns: p.limits.NewTurns(ctx)}
 	defer r.turns.Release()
 	r.evaluator = r.turns.NewEvaluator()
 	r.evaluator.record.Now = time.Now().UnixMilli()
-	work := r.inKeyOrder
-	if len(plan.Order) > 0 {
-		work = r.sorted
+	sources = slices.Clone(sources)
+	for i := range sources {
+		if sources[i].snapshot != nil {
+			sources[i].access = planner{plan, *sources[i].snapshot, r.sortBytes}.choose()
+		} else if len(plan.Order) == 0 {
+			sources[i].access.arrival = inOrder
+		}
 	}
-	if err := work(ctx); err != nil && !errors.Is(err, errLimitReached) {
+	if err := r.all(ctx, sources); err != nil && !errors.Is(err, errLimitReached) {
 		return err
+	}
+	for i := range sources {
+		if err := sources[i].err(); err != nil {
+			return err
+		}
 	}
 	return r.turns.Yield()
 }
 
-func (r *run) inKeyOrder(ctx context.Context) error {
-	var matches []index.Row
-	collect := func(row index.Row) error {
-		matches = append(matches, row)
-		return nil
+// Count counts the rows that match. The plan has RowsOnly.
+func (p *Pin) Count(ctx context.Context, plan *Plan, sources []Source) (count int, _ error) {
+	if len(sources) == 1 && sources[0].snapshot != nil && plan.Filter == nil {
+		return sources[0].snapshot.Len(), nil
 	}
-	for i := range r.sources {
-		source := &r.sources[i]
-		err := r.scan(ctx, source, collect, func() error {
-			for _, row := range matches {
-				if err := r.emit(ctx, source, row); err != nil {
-					return err
-				}
-			}
-			matches = matches[:0]
-			return r.turns.Yield()
-		})
-		if err != nil {
-			return err
+	err := p.Run(ctx, plan, sources, func(Record) error {
+		count++
+		return nil
+	})
+	return count, err
+}
+
+func (r *run) all(ctx context.Context, sources []Source) (err error) {
+	if len(r.plan.Order) > 0 && len(sources) > 1 {
+		return r.sorted(ctx, sources)
+	}
+	for i := 0; i < len(sources) && err == nil; i++ {
+		switch after := r.plan.After; {
+		case len(r.plan.Order) == 0 && after != nil && sources[i].Name < after.Table:
+		case sources[i].access.arrival == inOrder:
+			err = r.stream(ctx, &sources[i])
+		default:
+			err = r.sorted(ctx, sources[i:i+1])
 		}
 	}
-	return nil
+	return err
+}
+
+// stream is for a source that gives its rows in the result's order.
+func (r *run) stream(ctx context.Context, source *Source) error {
+	var matches []index.Row
+	var after []byte
+	if r.plan.After != nil {
+		after = r.plan.After.appendPosition(nil)
+	}
+	if source.access.whole && r.plan.Filter == nil && after == nil {
+		source.skip = min(max(r.plan.Offset-r.emitted, 0), source.access.entries)
+		r.emitted += source.skip
+	}
+	size := 0
+	flush := func() error {
+		if err := source.err(); err != nil {
+			return err
+		}
+		for _, row := range matches {
+			if err := r.emit(ctx, source, row); err != nil {
+				return err
+			}
+		}
+		matches, size = matches[:0], 0
+		return r.turns.Yield()
+	}
+	return r.scan(ctx, source, r.plan.After, func(row index.Row) error {
+		if after != nil && bytes.Compare(r.positionOf(source, row), after) <= 0 {
+			return r.evaluator.check("order_by", nil)
+		}
+		if after, matches, size = nil, append(matches, row), size+len(row); r.emitted+len(matches) == r.plan.end() || size > lightBytes {
+			return errEndTurn
+		}
+		return nil
+	}, flush)
+}
+
+// positionOf is for the row that was last tested, and is good until the next call.
+func (r *run) positionOf(source *Source, row index.Row) []byte {
+	r.place.moveTo(r.plan.Order, source.Name, row, &r.evaluator.record)
+	r.position = r.place.appendPosition(r.position[:0])
+	return r.position
 }
 
 // emit skips or shows the result's next row.
@@ -98,7 +143,11 @@ func (r *run) emit(ctx context.Context, source *Source, row index.Row) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	record, err := r.evaluator.Project(&source.Table, row, r.plan.Select)
+	var err error
+	record := Record{Table: source.Name, Row: row}
+	if !r.plan.RowsOnly {
+		record, err = r.evaluator.Project(&source.Table, row, r.plan.Select)
+	}
 	switch {
 	case err != nil:
 	case !r.turns.MustDefer():
@@ -122,9 +171,21 @@ func (r *run) matches(source *Source, row index.Row) (bool, error) {
 	return r.evaluator.Matches(&source.Table, row, r.plan.Filter)
 }
 
-// scan calls found, which must not wait, for each row that matches. After each
-// turn it calls between, which may.
-func (r *run) scan(ctx context.Context, source *Source, found func(index.Row) error, between func() error) error {
+// scan calls found, which must not wait, once for each row that matches. It may leave out rows up to after.
+// After each turn it calls between, which may wait. found may end a turn with errEndTurn.
+func (r *run) scan(ctx context.Context, source *Source, after *Cursor, found func(index.Row) error, between func() error) error {
+	if source.snapshot != nil {
+		w := newWalk(source.access, r.plan, source.Name, after)
+		if source.skip > 0 {
+			w.skip(source.skip)
+		}
+		return cmp.Or(r.scanPage(source, w.rows, func(row index.Row) error {
+			if w.isRepeat(w.key, &r.evaluator.record) {
+				return nil
+			}
+			return found(row)
+		}, between), source.err())
+	}
 	keep := func(row index.Row) (bool, error) {
 		defer r.turns.Release() // the source may wait for its next row
 		return r.matches(source, row)
@@ -160,7 +221,7 @@ func (r *run) scanPage(source *Source, rows iter.Seq[index.Row], found func(inde
 			err = found(row)
 		}
 		if err != nil || seen == turnRows || r.turns.MustYield() {
-			if endTurn(); err == nil {
+			if endTurn(); err == nil || errors.Is(err, errEndTurn) {
 				err = between()
 			}
 		}

@@ -17,7 +17,7 @@ import (
 // historyWait is how long a maintainer that has just been given a history has to note so.
 const historyWait = 2 * time.Second
 
-func (r *Reader) queryPast(ctx context.Context, pin *query.Pin, plan *query.Plan, q Query, entries []tableset.Entry, visit func(query.Record) error) error {
+func (r *Reader) withPast(ctx context.Context, pin *query.Pin, plan *query.Plan, q Query, entries []tableset.Entry, use use) error {
 	ctx, cancel := pin.WithDeadline(ctx)
 	defer cancel()
 	client, err := r.host.Cluster.NewKafka()
@@ -41,7 +41,7 @@ func (r *Reader) queryPast(ctx context.Context, pin *query.Pin, plan *query.Plan
 		}
 		sources[i] = query.Source{Table: r.readable(e), Copies: true, Pages: past.Pages}
 	}
-	return pin.Run(ctx, plan, sources, visit)
+	return use(ctx, pin, plan, sources)
 }
 
 func (r *Reader) historyOf(ctx context.Context, e tableset.Entry) (history.Table, error) {

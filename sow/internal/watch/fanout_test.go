@@ -37,7 +37,7 @@ func (r *reloadable) Follow(maxBytes int64) (index.Snapshot, *index.Feed, error)
 func (r *reloadable) write(t *testing.T, value string) {
 	t.Helper()
 	r.end++
-	if err := r.index.Apply(0, []*kgo.Record{{Key: []byte("k"), Value: []byte(value), Offset: r.end - 1}}, nil, 0, r.end); err != nil {
+	if err := r.index.Apply(t.Context(), 0, []*kgo.Record{{Key: []byte("k"), Value: []byte(value), Offset: r.end - 1}}, nil, 0, r.end); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -71,7 +71,7 @@ func TestAWatcherThatJoinsAfterAReloadGetsNothingOfTheOldIndex(t *testing.T) {
 	early, reloaded := open(), errors.New("reloaded")
 	rows.write(t, "\x00\x00\x00\x00\x01old")
 	rows.write(t, "old")
-	rows.index.Close(reloaded)
+	rows.index.Close(reloaded, false)
 	rows.load()
 	late := open()
 	answer()

@@ -94,7 +94,7 @@ func (s *Service) Open(ctx context.Context, tables []Table, options Options) (_ 
 			return nil, &failure.Unreadable{Table: table.Name, Err: err}
 		}
 		if !options.ChangesOnly {
-			w.snapshots = append(w.snapshots, query.InMemory(table.Table, snapshot.Rows(0)))
+			w.snapshots = append(w.snapshots, query.InMemory(table.Table, snapshot.Rows()))
 		}
 	}
 	return w, nil

@@ -1,0 +1,85 @@
+package indexer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"go.uber.org/zap"
+
+	"penstock/internal/kafka"
+	"penstock/sow/internal/disk"
+	"penstock/sow/internal/index"
+)
+
+// currentInterval is how often a table on disk notes that it is current, so that a restart can tell how long it was away.
+const currentInterval = time.Minute
+
+// newIndex gives one that is empty, or has what its files hold if the topic still goes on from there.
+func (ix *Indexer) newIndex(ctx context.Context, settings *Settings, topic kafka.Topic) (*index.Index, error) {
+	inPlace := ix.config.AwaitMaintainer == nil
+	switch {
+	case !settings.OnDisk && inPlace:
+		return index.NewInPlace(ix.config.Budget, settings.Limit), nil
+	case !settings.OnDisk:
+		return index.New(ix.config.Budget, settings.Limit), nil
+	}
+	for {
+		rows, err := index.Open(ix.config.Disk, ix.config.Name, fmt.Sprintf("%x %s", topic.ID, ix.config.Keys.Format), inPlace, ix.config.Budget, settings.Limit)
+		if errors.Is(err, disk.ErrFull) {
+			err = fmt.Errorf("%w: %w", ErrStopped, err)
+		}
+		if err != nil {
+			return nil, blockedError{err}
+		}
+		stale, err := ix.whyStale(ctx, rows, topic)
+		if stale == nil && err == nil {
+			return rows, nil
+		}
+		if rows.Close(errReloaded, err != nil); err != nil {
+			return nil, err
+		}
+		ix.config.Logger.Warn("loading a table afresh, since its files are stale", zap.Error(stale))
+	}
+}
+
+func (ix *Indexer) whyStale(ctx context.Context, rows *index.Index, topic kafka.Topic) (stale, err error) {
+	currentAt, afterRecords, epochs := rows.Progress()
+	switch away := time.Since(currentAt); {
+	case len(epochs) == 0:
+		return nil, nil
+	case topic.ID == [16]byte{}:
+		return errors.New("the brokers give topics no ids, so the topic may be another"), nil
+	case len(epochs) > len(topic.Leaders):
+		return errors.New("the topic has fewer partitions than they do"), nil
+	case away < 0 || away > time.Duration(ix.maxOutage.Load()):
+		return fmt.Errorf("they were last current at %s, and Kafka may have removed tombstones since", currentAt.UTC().Format(time.RFC3339)), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	asked := kadm.OffsetForLeaderEpochRequest{}
+	for partition, epoch := range epochs {
+		if afterRecords[partition] > 0 && epoch >= 0 {
+			asked.Add(topic.Name, int32(partition), epoch)
+		}
+	}
+	if len(asked) == 0 {
+		return nil, nil
+	}
+	ends, err := ix.config.Cluster.Admin().OffsetForLeaderEpoch(ctx, asked)
+	for partition, end := range ends[topic.Name] {
+		// An unclean election, or a restore from a backup, has ended the last record's epoch before it.
+		if err = errors.Join(err, end.Err); end.Err == nil && end.EndOffset < afterRecords[partition] {
+			return fmt.Errorf("the broker no longer has the last records that they have of partition %d", partition), nil
+		}
+	}
+	return nil, err
+}
+
+func (r *reader) markCurrent() {
+	ctx, cancel := context.WithTimeout(r.ctx, SyncTimeout)
+	defer cancel()
+	_ = r.indexer.awaitOffsets(ctx, r.index, r.topic, kafka.LastStable) // the next try may do
+}
