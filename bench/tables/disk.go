@@ -10,8 +10,12 @@ import (
 	"penstock/bench/internal/lab"
 )
 
-// leastCap keeps a small run from doing nothing but collect garbage.
-const leastCap = 128 * mebibyte
+const (
+	// leastCap keeps a small run from doing nothing but collect garbage.
+	leastCap = 192 * mebibyte
+	// programBytes is left for the program's own pages, which are resident and which GOMEMLIMIT does not count.
+	programBytes = 48 * mebibyte
+)
 
 // disk loads a table of four times the process's memory cap, reads it every way, and starts the proxy again.
 func (s *testbed) disk(ctx context.Context) (found []finding, _ error) {
@@ -20,8 +24,7 @@ func (s *testbed) disk(ctx context.Context) (found []finding, _ error) {
 		return nil, err
 	}
 	memoryCap, began := max(s.data.bytes()/4, leastCap), time.Now()
-	// In a container of that size, the proxy would give Go nine tenths.
-	t, err := s.index(ctx, f, "storage: disk, index: [/account]", fmt.Sprintf("GOMEMLIMIT=%.0f", 0.9*memoryCap))
+	t, err := s.index(ctx, f, "storage: disk, index: [/account]", fmt.Sprintf("GOMEMLIMIT=%.0f", memoryCap-programBytes))
 	if err != nil {
 		return nil, err
 	}
