@@ -36,7 +36,7 @@ func TestTablesAnswerOverHTTPAndOnTheCommandLine(t *testing.T) {
 		harness.Must(t, writer.ProduceSync(s.Context(), record).FirstErr())
 	}
 	row := func(start string, offset int) string {
-		return fmt.Sprintf(`{%s,"partition":0,"offset":%d,"timestamp":"2023-11-14T22:13:20.123Z"}`, start, offset)
+		return fmt.Sprintf(`{%s,"headers":{},"partition":0,"offset":%d,"timestamp":"2023-11-14T22:13:20.123Z"}`, start, offset)
 	}
 	rows := []string{
 		row(`"key":"","value":"s","encoding":"json"`, 4),
@@ -45,6 +45,7 @@ func TestTablesAnswerOverHTTPAndOnTheCommandLine(t *testing.T) {
 		row(`"key":"/w==","key_encoding":"base64","value":"AP4=","encoding":"base64"`, 3),
 	}
 	list := func(rows ...string) string { return "{\"records\":[\n" + strings.Join(rows, ",\n") + "\n]}\n" }
+	page := func(rows ...string) string { return strings.TrimSuffix(list(rows...), "}\n") + `,"next":"` }
 	expect := func(path string, status int, want string) {
 		t.Helper()
 		if got, body := p.HTTP("GET", "/v1/sow"+path, ""); got != status || !strings.Contains(body, want) {
@@ -53,7 +54,7 @@ func TestTablesAnswerOverHTTPAndOnTheCommandLine(t *testing.T) {
 	}
 	p.AwaitStatus("/v1/sow/"+table, 200)
 	expect("/"+table, 200, list(rows...))
-	expect("/"+table+"?offset=1&limit=2&consistency=local", 200, list(rows[1:3]...))
+	expect("/"+table+"?offset=1&limit=2&consistency=local", 200, page(rows[1:3]...))
 	expect("/"+table+"?offset=4", 200, "{\"records\":[\n]}")
 	expect("/"+table+"?limit=0", 200, "{\"records\":[\n]}")
 	expect("/"+table+"/keys/", 200, rows[0])
@@ -65,7 +66,7 @@ func TestTablesAnswerOverHTTPAndOnTheCommandLine(t *testing.T) {
 	expect("/"+table+"?at=-1s", 400, "keeps no history")
 	expect("/"+table+"?at=noon", 400, "give a time such as")
 	expect("/"+table+"?filter=/big>1&order_by=&limit=&offset=&select=&at=", 200, list(rows[2]))
-	expect("/"+table+"?order_by=KEY()+DESC&offset=1&limit=2", 200, list(rows[2], rows[1]))
+	expect("/"+table+"?order_by=KEY()+DESC&offset=1&limit=2", 200, page(rows[2], rows[1]))
 	expect("-search?tables=^prices&select=/big&filter=KEY()='b'", 200, `{"table":"`+table+`","key":"b","value":{"big":9007199254740993},`)
 	expect("-search?tables=none&order_by=/x&limit=1", 200, "{\"records\":[\n]}")
 	expect("-search?tables=(", 400, "missing closing")

@@ -1,6 +1,6 @@
 // Package sow is the State of the World: tables that hold the last value of each
-// key. A table is a real compacted topic, and an index of it in every proxy's
-// memory. This package owns their config, HTTP routes and commands; any goroutine
+// key. A table is a real compacted topic, and an index of it on every proxy, in
+// memory or on disk. This package owns their config, HTTP routes and commands; any goroutine
 // may call its handlers.
 //
 // Under internal, define compiles the definitions of the config and of the catalog,
@@ -27,7 +27,7 @@ import (
 //go:embed openapi.yaml
 var openAPI []byte
 
-// role is that of a proxy that holds tables in memory.
+// role is that of a proxy that holds tables.
 const role = "tables"
 
 // The bounds on Kafka consumers' snapshots.

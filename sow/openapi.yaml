@@ -41,6 +41,8 @@ paths:
         - &select {name: select, in: query, description: "Expressions, each perhaps with AS and a name", schema: *text}
         - &offset {name: offset, in: query, schema: *count}
         - &limit {name: limit, in: query, schema: *count}
+        - &after {name: after, in: query, description: "Goes on after a row: the next of an answer, or a key", schema: *text}
+        - &explain {name: explain, in: query, description: Gives plans in place of records, schema: *off}
         - &at {name: at, in: query, description: "An RFC 3339 time, milliseconds since 1970, or a time before now such as -5m", schema: *text}
         - &consistency
           name: consistency
@@ -52,7 +54,13 @@ paths:
           description: The rows, streamed. A failure on the way breaks the connection.
           content:
             application/json:
-              schema: {type: object, required: [records], properties: {records: {type: array, items: {$ref: "#/components/schemas/Row"}}}}
+              schema:
+                type: object
+                properties:
+                  records: {type: array, items: {$ref: "#/components/schemas/Row"}}
+                  next: {type: string, description: "Once limit is reached, the after of the next page"}
+                  plans: {type: array, items: {$ref: "#/components/schemas/Plan"}}
+                oneOf: [{required: [records]}, {required: [plans]}]
         default: *problem
     delete:
       operationId: deleteRows
@@ -101,11 +109,17 @@ paths:
         - &snapshot {name: snapshot, in: query, description: false sends only changes, schema: *on}
         - &delta {name: delta, in: query, description: Sends later sights of a key as merge patches, schema: *off}
         - &conflate {name: conflate, in: query, description: Sends only a key's last change within this time, example: 1s, schema: *text}
+        - *order
+        - *offset
+        - *limit
+        - &resume {name: last_event_id, in: query, description: The id to resume from if there is no Last-Event-ID, schema: *text}
+        - &lastEvent {name: Last-Event-ID, in: header, description: The id to resume from, schema: *text}
       responses: &events
         "200":
           description: >-
-            Server-sent events. The data of record and update is a Row, and of remove a Row with a reason in place of its value.
-            snapshot_end has the number of records, reset says to forget all rows, and end has a reason and a detail.
+            Server-sent events. The data of record and update is a Row, and of remove a Row with a reason in place of its value;
+            on a live page they have from and position. snapshot_end and page_end have the number of records, and resumed that of changes.
+            reset says to forget all rows, and like end has a reason and a detail.
           content: {text/event-stream: {}}
         default: *problem
   /v1/sow-search:
@@ -121,6 +135,8 @@ paths:
         - *select
         - *offset
         - *limit
+        - *after
+        - *explain
         - *at
         - *consistency
       responses: *rows
@@ -131,7 +147,7 @@ paths:
       summary: Watches every table whose name matches
       x-role: read
       security: *ticketed
-      parameters: [*tables, *filter, *select, *consistency, *snapshot, *delta, *conflate]
+      parameters: [*tables, *filter, *select, *consistency, *snapshot, *delta, *conflate, *order, *offset, *limit, *resume, *lastEvent]
       responses: *events
   /v1/sow/{table}/definition:
     parameters: [*table]
@@ -180,6 +196,14 @@ components:
         rows: *count
         memory_bytes: *count
         max_memory_bytes: *count
+        storage: &storage {type: string, enum: [memory, disk]}
+        disk_bytes: *count
+        indexes:
+          type: array
+          items:
+            type: object
+            required: [expression, state, bytes]
+            properties: {expression: *text, state: {type: string, enum: [ready, building]}, bytes: *count}
         held_by:
           description: The live proxies that hold a table which this one does not.
           type: array
@@ -197,14 +221,29 @@ components:
         key: *texts
         key_format: {type: string, enum: [text, json, avro, protobuf]}
         version: *text
-        join: {type: object, properties: {table: *text, key: *texts, as: *text}}
+        join:
+          oneOf:
+            - &join {type: object, properties: {table: *text, key: *texts, as: *text}}
+            - {type: array, items: *join}
         filter: *text
         group_by: *texts
         select: {type: object, additionalProperties: *text}
         ttl: *text
         conflate: *text
         history: *text
+        index: *texts
+        storage: *storage
         max_memory_bytes: *count
+    Plan:
+      type: object
+      required: [table, access, sorts, summary]
+      properties:
+        table: *text
+        access: {type: string, enum: [index, key, scan]}
+        index: *text
+        candidates: *count
+        sorts: {type: boolean}
+        summary: *text
     Row:
       type: object
       required: [key, partition, offset, timestamp]
@@ -214,6 +253,10 @@ components:
         key_encoding: *base64
         value: *value
         encoding: *encoding
+        headers: {type: object, additionalProperties: {type: string, nullable: true}}
+        binary_headers: {type: object, description: "Those that are not text, in base64", additionalProperties: *text}
+        from: {<<: *count, description: "On a live page, the position that the row leaves"}
+        position: {<<: *count, description: "On a live page, the position that the row takes"}
         delta: {type: boolean, description: "In a watch, marks a merge patch"}
         reason: {type: string, enum: [deleted, expired, match, truncated], description: "In a watch, why the row has gone"}
         partition: *partition

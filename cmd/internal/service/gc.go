@@ -12,7 +12,9 @@ import (
 )
 
 const (
-	usualGCPercent, mostGCPercent = 100, 800
+	leastGCPercent, usualGCPercent, mostGCPercent = 12, 100, 800
+	// leastGarbageBytes keeps a small heap at the usual pace.
+	leastGarbageBytes = 64 << 20
 	// backlogBytes is how much of the read budget is in use when jobs have a backlog.
 	backlogBytes   = 1 << 20
 	backlogRecheck = time.Second
@@ -20,12 +22,13 @@ const (
 
 // paceCollector runs until ctx ends, unless the user has set GOGC. A backlog turns a small
 // heap over many times a second, and collecting that often would take a quarter of the CPU.
+// A heap that is mostly tables' blocks costs little to collect, and so need not double in between.
 func paceCollector(ctx context.Context, readBudget func() (used, limit int64)) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
 	defer debug.SetGCPercent(usualGCPercent)
-	collected, live := wake.New(), []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	collected, heap := wake.New(), []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
 	awaitCollection := func() {
 		runtime.AddCleanup(new([32]byte), wake.Signal.Send, collected) // a smaller object may share its memory, and stay
 	}
@@ -33,7 +36,7 @@ func paceCollector(ctx context.Context, readBudget func() (used, limit int64)) {
 	for percent := usualGCPercent; ; {
 		// Once a backlog is over, the next collection may be minutes away.
 		var recheck <-chan time.Time
-		if percent != usualGCPercent {
+		if percent > usualGCPercent {
 			recheck = time.After(backlogRecheck)
 		}
 		select {
@@ -43,19 +46,20 @@ func paceCollector(ctx context.Context, readBudget func() (used, limit int64)) {
 		case <-collected:
 			awaitCollection()
 		}
-		metrics.Read(live)
+		metrics.Read(heap)
 		used, limit := readBudget()
-		if wanted := gcPercent(int64(live[0].Value.Uint64()), used, limit); wanted != percent {
+		if wanted := gcPercent(int64(heap[0].Value.Uint64()), int64(heap[1].Value.Uint64()), used, limit); wanted != percent {
 			percent = wanted
 			debug.SetGCPercent(percent)
 		}
 	}
 }
 
-// gcPercent leaves room for garbage of twice the read budget, during a backlog.
-func gcPercent(live, used, limit int64) int {
-	if used < backlogBytes {
-		return usualGCPercent
+// gcPercent leaves room for as much garbage as the collector has to scan, and during a backlog for twice the read budget.
+func gcPercent(live, scanned, used, limit int64) int {
+	room := min(max(scanned, leastGarbageBytes), live)
+	if used >= backlogBytes {
+		room = max(room, 2*limit)
 	}
-	return int(min(max(200*limit/max(live, 1), usualGCPercent), mostGCPercent))
+	return int(min(max(100*max(room, 1)/max(live, 1), leastGCPercent), mostGCPercent))
 }

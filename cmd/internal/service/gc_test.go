@@ -12,13 +12,16 @@ import (
 	"penstock/internal/testkit"
 )
 
-func TestGarbageGetsRoomOnlyInASmallHeapWithABacklog(t *testing.T) {
+func TestGarbageGetsRoomByTheCostOfCollectingAndForABacklog(t *testing.T) {
 	const mib = 1 << 20
 	for _, c := range []struct {
-		live, used int64
-		want       int
-	}{{32 * mib, 0, 100}, {32 * mib, 8 * mib, 400}, {mib, 8 * mib, 800}, {1024 * mib, 64 * mib, 100}} {
-		if got := gcPercent(c.live, c.used, 64*mib); got != c.want {
+		live, scanned, used int64
+		want                int
+	}{
+		{32 * mib, mib, 0, 100}, {32 * mib, mib, 8 * mib, 400}, {mib, mib, 8 * mib, 800}, {1024 * mib, 1024 * mib, 64 * mib, 100},
+		{256 * mib, mib, 0, 25}, {256 * mib, mib, 8 * mib, 50}, {4096 * mib, 64 * mib, 0, 12},
+	} {
+		if got := gcPercent(c.live, c.scanned, c.used, 64*mib); got != c.want {
 			t.Errorf("%+v gave %d", c, got)
 		}
 	}

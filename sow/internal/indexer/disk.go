@@ -36,6 +36,9 @@ func (ix *Indexer) newIndex(ctx context.Context, settings *Settings, topic kafka
 		}
 		stale, err := ix.whyStale(ctx, rows, topic)
 		if stale == nil && err == nil {
+			if count, _ := rows.Size(); count > 0 {
+				ix.config.Logger.Info("a table goes on from its files", zap.Int("rows", count))
+			}
 			return rows, nil
 		}
 		if rows.Close(errReloaded, err != nil); err != nil {
