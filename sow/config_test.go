@@ -12,6 +12,7 @@ import (
 
 func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 	orders := define.Definition{Name: "orders.sow", Source: "orders"}
+	self := define.JoinDefinitions{{Table: "orders.sow", Key: []string{"/parent"}, As: "a"}}
 	for want, config := range map[string][]define.Definition{
 		"[0].name: a topic name is required":                                                       {{}},
 		`[0].name: "a*" holds '*'`:                                                                 {{Name: "a*"}},
@@ -37,6 +38,9 @@ func TestValidateNamesTheFieldAndTheFix(t *testing.T) {
 		"[1].group_by: add select":                                                                 {orders, {Name: "b", Source: "orders.sow", GroupBy: []string{"/a"}}},
 		"[1].select":                                                                               {orders, {Name: "b", Source: "orders.sow", GroupBy: []string{"/a"}, Select: columns("b", "/b")}},
 		`[1].join.table: "order.sow" is not a table; did you mean orders.sow`:                      {orders, {Name: "b", Source: "orders.sow", Joins: define.JoinDefinitions{{Table: "order.sow"}}}},
+		`[1].join[1].as: an earlier join already gives the field "a"`:                              {orders, {Name: "b", Source: "orders.sow", Joins: slices.Repeat(self, 2)}},
+		"[1].join: a view has at most 8 joins":                                                     {orders, {Name: "b", Source: "orders.sow", Joins: slices.Repeat(self, 9)}},
+		"[1].join[1].table: tables cannot read each other":                                         {orders, {Name: "b", Source: "orders.sow", Joins: define.JoinDefinitions{self[0], {Table: "b"}}}},
 		"[1].source: tables cannot read each other in a circle":                                    {{Name: "a", Source: "b"}, {Name: "b", Source: "a"}},
 		"[0].max_memory_bytes: must be more than zero":                                             {{Name: "a", MaxMemoryBytes: -1}},
 	} {

@@ -70,10 +70,14 @@ func TestRowsFollowTimestampsInWhateverOrderPartitionsAreRead(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w, random := ordersWorld(t), rand.New(rand.NewPCG(seed, 1))
 			def := define.Definition{Name: "orders.sow", Source: "orders", Conflate: time.Duration(seed%2) * time.Millisecond}
+			if seed == 1 || seed == 2 {
+				def.Storage = define.Disk
+			}
 			n, fields := w.proxy(def), read.Query{Tables: []string{def.Name}}
 			// Old timestamps are forgotten at once, and recent ones are not.
 			clocks := slices.Repeat([]int64{1000 + int64(seed/2%2)*time.Now().Add(-time.Second).UnixMilli()}, 3)
 			stepsBack := int64(seed / 4 * 2)
+			dataDirs := []string{"", n.dataDir}
 			var log []*kgo.Record
 			for round := range 30 {
 				partition, from := random.Int32N(3), len(log)
@@ -91,7 +95,8 @@ func TestRowsFollowTimestampsInWhateverOrderPartitionsAreRead(t *testing.T) {
 				same(t, sortedFields(t, n.query(fields)), sortedFields(t, modelRows(t, log))...)
 				if round%10 == 4 {
 					n.Stop()
-					n = w.proxy(def)
+					// On disk, the first proxy's files come back after another has written.
+					n = w.proxyWith(nodeOptions{dataDir: dataDirs[round/10%2]}, def)
 				}
 			}
 			ties := n.tables.List()[0].Ties

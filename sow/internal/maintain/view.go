@@ -157,6 +157,7 @@ func (v *viewWorker) beginsRebuild(record *kgo.Record) bool {
 }
 
 func (v *viewWorker) apply(ctx context.Context, record *kgo.Record) error {
+	v.state.Saw(record)
 	for i, join := range v.table.Joins {
 		if record.Topic != join.Table.Name {
 			continue

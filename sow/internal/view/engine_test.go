@@ -169,6 +169,7 @@ func TestTheBytesCountedAreCloseToTheLiveHeap(t *testing.T) {
 	live := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
+		runtime.GC() // for what the pools hold
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}

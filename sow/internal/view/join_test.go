@@ -49,3 +49,33 @@ func TestAJoinRejectsRowsThatItCannotUse(t *testing.T) {
 	r.right("1=2").writes(`a={"c":1,"r":2}`)
 	r.rejects("left/b: a join adds a field", "right/1: the value is not JSON", "left/a: the view's row has")
 }
+
+func TestALaterJoinFollowsTheFieldOfAnEarlierOne(t *testing.T) {
+	r := newRig(t, define.Definition{
+		Joins:  append(joinOn("/c"), define.JoinDefinition{Table: "made", Key: []string{"/r/city"}, As: "city"}),
+		Select: columns("land", "/city/land"),
+	})
+	cities := func(text string) *rig {
+		r.must(r.ApplyJoined(1, r.input("made", text)))
+		return r
+	}
+	cities(`oslo={"land":"no"}`).left(`a={"c":1}`).writes(`a={"land":null}`)
+	r.right(`1={"city":"oslo"}`).writes(`a={"land":"no"}`)
+	r.right(`1={"city":"rome"}`).writes(`a={"land":null}`)
+	cities("oslo").writes()
+	cities(`rome={"land":"it"}`).writes(`a={"land":"it"}`)
+	r.right(`1={"city":"rome","city":"oslo"}`).writes("a match")
+	r.rejects("left/a: ")
+	r.right(`1={"city":"rome"}`).writes(`a={"land":"it"}`)
+}
+
+func TestTheRevisionOfOneJoinIsSpelledAsItAlwaysWas(t *testing.T) {
+	one := compile(t, define.Definition{Joins: joinOn("/c")}).Revision
+	if !strings.HasPrefix(one, `v1 source=left key=[] join=right[/c] as "r" on=`) || strings.Count(one, " on=") != 2 {
+		t.Errorf("got %s", one)
+	}
+	twice := compile(t, define.Definition{Joins: append(joinOn("/c"), define.JoinDefinition{Table: "right", Key: []string{"/d"}, As: "s"})}).Revision
+	if twice != strings.Replace(one, " on=", ` join=right[/d] as "s" on=`, 1) {
+		t.Errorf("got %s", twice)
+	}
+}

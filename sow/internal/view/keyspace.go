@@ -4,7 +4,7 @@ package view
 const Format = 1
 
 // Each key in the store begins with one of these. A side is 0 for the source, and then counts
-// the joins. A part in brackets has its length before it. testdata/state.txt is a sample.
+// the joins. A part in brackets has its length before it. testdata/state1.txt is a sample.
 const (
 	rowsSpace       = 'r' // side, key: the key's rows
 	tombstonesSpace = 'x' // side, time, partition, key

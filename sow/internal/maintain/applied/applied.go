@@ -31,6 +31,9 @@ type Tracker struct {
 
 	lastTopic  string
 	lastSource int32
+	// text and headers are what the next origins are cut from.
+	text    []byte
+	headers []kgo.RecordHeader
 }
 
 // Partition is one of a source, which is given by its index among the session's.

@@ -3,6 +3,7 @@ package applied
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,6 +20,8 @@ import (
 //
 // The short form is a whole value whose time is its own timestamp. SOURCE is empty if it is not known.
 const originPrefix = marksFormat + " @"
+
+const maxOriginBytes = 128
 
 // Kind is what a source record did to its row.
 type Kind byte
@@ -75,7 +78,10 @@ func (o Origin) Ties(other Origin) bool { return o.competes(other) && o.Time == 
 
 // AddOrigin gives a row its last header.
 func (t *Tracker) AddOrigin(row *kgo.Record, o Origin) {
-	text := append(make([]byte, 0, 40), originPrefix...)
+	if cap(t.text) < maxOriginBytes {
+		t.text = make([]byte, 0, 32*maxOriginBytes)
+	}
+	text := append(t.text, originPrefix...)
 	if o.Source != UnknownSource {
 		text = append(text, t.tags[o.Source]...)
 	}
@@ -88,7 +94,13 @@ func (t *Tracker) AddOrigin(row *kgo.Record, o Origin) {
 	if o.UnversionedAt != 0 {
 		text = strconv.AppendInt(append(text, ':'), o.UnversionedAt, 10)
 	}
-	rowheader.Add(row, headers.Progress, text)
+	if t.text = text[len(text):]; len(row.Headers) == 0 {
+		if len(t.headers) == 0 {
+			t.headers = make([]kgo.RecordHeader, 64)
+		}
+		row.Headers, t.headers = t.headers[:0:1], t.headers[1:]
+	}
+	rowheader.Add(row, headers.Progress, slices.Clip(text))
 }
 
 // OriginOf reads one of the table's own records.

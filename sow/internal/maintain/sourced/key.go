@@ -46,7 +46,7 @@ func (m *maintainer) findKey(ctx context.Context, u *update) (invalid, err error
 func (m *maintainer) findDeletedKey(ctx context.Context, u *update) (invalid, err error) {
 	u.key = u.record.Key
 	if u.key != nil {
-		if known, err := m.states.get(u.key); err != nil || known != nil || u.condition != nil {
+		if known, err := m.states.get(u.key, u.Time); err != nil || known != nil || u.condition != nil {
 			return nil, err
 		}
 	}

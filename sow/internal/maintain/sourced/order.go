@@ -34,7 +34,7 @@ func (u update) isDelete() bool { return u.json == nil || u.op == rowheader.OpDe
 
 // resolve makes row the one that an update leads to, and gives what its key has then. invalid says why it leads to none.
 func (m *maintainer) resolve(ctx context.Context, row *kgo.Record, u update) (state *keyState, invalid, err error) {
-	current, err := m.states.get(u.key)
+	current, err := m.states.get(u.key, u.Time)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -8,18 +8,102 @@ import (
 	"penstock/sow/internal/maintain/applied"
 )
 
-// recentKeys has the origins of the keys at the level keepsRecent, which every record of most tables
-// passes through. It is a hash table with no pointers, in which a key is known by 128 bits of hash.
+// maxYoungKeys fit in a processor's cache.
+const maxYoungKeys = 4096
+
+// recentKeys has the origins of the keys at the level keepsRecent, which every record of most
+// tables passes through. It holds no pointers, and knows a key by 128 bits of hash.
+//
+// A record competes only with those of its own time or later, and few of them are not among the
+// last to be set. So those have a small table of their own, and move to the large one together.
 type recentKeys struct {
-	seeds [2]maphash.Seed
-	slots []recentKey
-	len   int
-	// No key has a time before earliest.
-	earliest int64
+	seeds      [2]maphash.Seed
+	young, old originTable
 }
 
-// recentKey is free while its hash is zero, and stands for no origin while its time is.
-type recentKey struct {
+func newRecentKeys() recentKeys {
+	return recentKeys{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}
+}
+
+func (r *recentKeys) len() int { return r.young.len + r.old.len }
+
+func (r *recentKeys) bytes() int64 {
+	return int64(len(r.young.slots)+len(r.old.slots)) * int64(unsafe.Sizeof(originSlot{}))
+}
+
+func (r *recentKeys) hash(key string) [2]uint64 {
+	return [2]uint64{maphash.String(r.seeds[0], key) | 1, maphash.String(r.seeds[1], key)}
+}
+
+// get may leave out an origin from before some time.
+func (r *recentKeys) get(key string, from int64) (o applied.Origin, found bool) {
+	if r.young.len == 0 && r.old.len == 0 {
+		return o, false
+	}
+	hash := r.hash(key)
+	slot := r.young.get(hash)
+	if slot.isFree() && from <= r.old.latest {
+		slot = r.old.get(hash)
+	}
+	o.Source, o.Number, o.Offset, o.Time, o.Kind = int32(slot.source), slot.partition, slot.offset, slot.time, slot.kind
+	return o, slot.time != 0
+}
+
+// set deletes the key if the origin has no time.
+func (r *recentKeys) set(key string, o applied.Origin) {
+	if o.Time == 0 {
+		if _, found := r.get(key, 0); !found {
+			return
+		}
+	}
+	if r.young.len == maxYoungKeys {
+		r.age()
+	}
+	r.young.makeRoom(1)
+	r.young.set(&originSlot{hash: r.hash(key), time: o.Time, offset: o.Offset, partition: o.Number, source: int16(o.Source), kind: o.Kind})
+}
+
+// age moves the young keys to the old.
+func (r *recentKeys) age() {
+	r.old.makeRoom(r.young.len)
+	for i := range r.young.slots {
+		if slot := &r.young.slots[i]; !slot.isFree() {
+			r.old.set(slot)
+		}
+	}
+	clear(r.young.slots)
+	r.young = originTable{slots: r.young.slots}
+}
+
+// earliest is a time before which it has no key.
+func (r *recentKeys) earliest() int64 { return min(r.young.earliest(), r.old.earliest()) }
+
+// evict drops the keys from before some time, and gives the latest of their times.
+func (r *recentKeys) evict(before int64) (upTo int64) {
+	r.age()
+	kept := 0
+	for i := range r.old.slots {
+		if at := r.old.slots[i].time; at >= before {
+			kept++
+		} else {
+			upTo = max(upTo, at)
+		}
+	}
+	r.young = originTable{}
+	r.old.resize(2*kept, before)
+	return upTo
+}
+
+// originTable is a hash table whose slots are in about the order of their hashes, so that a copy walks both tables from end to end.
+type originTable struct {
+	slots []originSlot
+	len   int
+	// No origin has a time outside these.
+	first, latest int64
+}
+
+// originSlot stands for no origin if its time is zero.
+type originSlot struct {
 	hash         [2]uint64
 	time, offset int64
 	partition    int32
@@ -27,78 +111,56 @@ type recentKey struct {
 	kind         applied.Kind
 }
 
-func newRecentKeys() recentKeys {
-	return recentKeys{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, earliest: forEver}
+func (s *originSlot) isFree() bool { return s.hash[0] == 0 }
+
+func (t *originTable) earliest() int64 {
+	if t.len == 0 {
+		return forEver
+	}
+	return t.first
 }
 
-func (r *recentKeys) bytes() int64 { return int64(len(r.slots)) * int64(unsafe.Sizeof(recentKey{})) }
-
-func (r *recentKeys) hash(key string) [2]uint64 {
-	return [2]uint64{maphash.String(r.seeds[0], key) | 1, maphash.String(r.seeds[1], key)}
-}
-
-// slot gives the one that has a hash, or else the free one that it would take. The slots
-// are in about the order of their hashes, so that a resize walks both tables from end to end.
-func (r *recentKeys) slot(hash [2]uint64) *recentKey {
-	at, _ := bits.Mul64(hash[0], uint64(len(r.slots)))
-	for r.slots[at].hash[0] != 0 && r.slots[at].hash != hash {
-		if at++; at == uint64(len(r.slots)) {
+// find gives the slot that has a hash, or else the free one that it would take.
+func (t *originTable) find(hash [2]uint64) *originSlot {
+	at, _ := bits.Mul64(hash[0], uint64(len(t.slots)))
+	for !t.slots[at].isFree() && t.slots[at].hash != hash {
+		if at++; at == uint64(len(t.slots)) {
 			at = 0
 		}
 	}
-	return &r.slots[at]
+	return &t.slots[at]
 }
 
-func (r *recentKeys) get(key string) (o applied.Origin, found bool) {
-	if r.len == 0 {
-		return o, false
+func (t *originTable) get(hash [2]uint64) originSlot {
+	if t.len == 0 {
+		return originSlot{}
 	}
-	slot := r.slot(r.hash(key))
-	o.Source, o.Number, o.Offset, o.Time, o.Kind = int32(slot.source), slot.partition, slot.offset, slot.time, slot.kind
-	return o, slot.time != 0
+	return *t.find(hash)
 }
 
-// set takes an origin whose time is above zero.
-func (r *recentKeys) set(key string, o applied.Origin) {
-	if r.len >= len(r.slots)*4/5 {
-		r.resize(2*r.len+8, 1)
+// set needs room.
+func (t *originTable) set(origin *originSlot) {
+	t.first, t.latest = min(t.earliest(), origin.time), max(t.latest, origin.time)
+	slot := t.find(origin.hash)
+	if slot.isFree() {
+		t.len++
 	}
-	hash := r.hash(key)
-	slot := r.slot(hash)
-	if slot.hash[0] == 0 {
-		r.len++
-	}
-	*slot = recentKey{hash: hash, time: o.Time, offset: o.Offset, partition: o.Number, source: int16(o.Source), kind: o.Kind}
-	r.earliest = min(r.earliest, o.Time)
+	*slot = *origin
 }
 
-func (r *recentKeys) delete(key string) {
-	if r.len > 0 {
-		r.slot(r.hash(key)).time = 0
+func (t *originTable) makeRoom(more int) {
+	if t.len+more > len(t.slots)*3/4 {
+		t.resize(2*(t.len+more), 0)
 	}
 }
 
-// evict drops the keys from before some time, and gives the latest of their times.
-func (r *recentKeys) evict(before int64) (upTo int64) {
-	kept := 0
-	for i := range r.slots {
-		if at := r.slots[i].time; at >= before {
-			kept++
-		} else {
-			upTo = max(upTo, at)
-		}
-	}
-	r.resize(2*kept, before)
-	return upTo
-}
-
-// resize keeps the keys from some time on, which is above zero.
-func (r *recentKeys) resize(slots int, from int64) {
-	old := r.slots
-	r.slots, r.len, r.earliest = make([]recentKey, slots), 0, forEver
+// resize keeps the slots from some time on.
+func (t *originTable) resize(slots int, from int64) {
+	old := t.slots
+	*t = originTable{slots: make([]originSlot, slots)}
 	for i := range old {
-		if key := &old[i]; key.time >= from {
-			*r.slot(key.hash), r.len, r.earliest = *key, r.len+1, min(r.earliest, key.time)
+		if slot := &old[i]; !slot.isFree() && slot.time >= from {
+			t.set(slot)
 		}
 	}
 }

@@ -190,9 +190,9 @@ func (m *maintainer) checkMemory() error {
 func (m *maintainer) evict(now time.Time) time.Time {
 	e, ks := &m.eviction, m.states
 	before := m.session.Horizon().UnixMilli() - e.lateness
-	if ks.firstEvictable() < before && (ks.level > keepsRecent || !now.Before(e.notUntil) || ks.recent.len > 2*e.kept+minKeysToEvict) {
+	if ks.firstEvictable() < before && (ks.level > keepsRecent || !now.Before(e.notUntil) || ks.recent.len() > 2*e.kept+minKeysToEvict) {
 		ks.evict(before)
-		e.kept = ks.recent.len
+		e.kept = ks.recent.len()
 		e.notUntil = now.Add(max(evictPause, time.Duration(e.kept)*evictPausePerKey))
 	}
 	first := ks.firstEvictable()

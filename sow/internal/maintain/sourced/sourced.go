@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -48,11 +49,12 @@ type maintainer struct {
 	counts   Counts
 
 	// in is the step's input. keys and rows are what its output is cut from, and ties are yet to be reported.
-	in       []*kgo.Record
-	keys     []byte
-	rows     []kgo.Record
-	ties     []tie
-	lookBack lookBack
+	in        []*kgo.Record
+	keys      []byte
+	rows      []kgo.Record
+	ties      []tie
+	lookBack  lookBack
+	spareRows sync.Pool
 
 	window    worker.Window
 	conflated conflation
@@ -83,8 +85,10 @@ func (m *maintainer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record,
 		return nil, err
 	}
 	// Kept for the next step, these would pin the last fetch for as long as the table is idle.
-	m.in, m.rows = in, make([]kgo.Record, 0, len(in))
+	m.in, m.rows = in, m.takeRows(len(in))
 	defer func() {
+		clear(m.rows)
+		m.spareRows.Put(new(m.rows[:0]))
 		m.in, m.keys, m.rows, m.lookBack = nil, nil, nil, lookBack{}
 		m.record.Reset(nil)
 	}()
@@ -123,6 +127,14 @@ func (m *maintainer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record,
 	m.writeNotes()
 	m.session.WakeAt(m.window.NextStep(now, m.states.nextDeadline(), evictAt))
 	return nil, m.saveStates()
+}
+
+// takeRows uses the last step's room again, since fresh memory is slow to write to. The collector takes it from an idle table.
+func (m *maintainer) takeRows(room int) []kgo.Record {
+	if spare, _ := m.spareRows.Get().(*[]kgo.Record); spare != nil && cap(*spare) >= room {
+		return *spare
+	}
+	return make([]kgo.Record, 0, room+room/8)
 }
 
 // flushUpTo writes the output so far, which has every change to the keys up to a hash.

@@ -84,13 +84,13 @@ func newKeyStates(p retention, store state.Store) *keyStates {
 
 func (ks *keyStates) bytes() int64 { return ks.recent.bytes() + ks.store.Bytes() }
 
-// get gives what a key has, or nil. At the level keepsRecent that is good only until the next call.
-func (ks *keyStates) get(key []byte) (*keyState, error) {
+// get gives what a key has, or nil, for a record of some time. At the level keepsRecent that is good only until the next call.
+func (ks *keyStates) get(key []byte, at int64) (*keyState, error) {
 	if ks.level > keepsRecent {
 		k := ks.read(rawjson.View(key))
 		return k, ks.store.Err()
 	}
-	origin, found := ks.recent.get(rawjson.View(key))
+	origin, found := ks.recent.get(rawjson.View(key), at)
 	if !found {
 		return nil, nil
 	}
@@ -224,7 +224,7 @@ func (ks *keyStates) put(k *keyState, before int64) {
 	case needed:
 		ks.recent.set(k.key, k.Origin)
 	default:
-		ks.recent.delete(k.key)
+		ks.recent.set(k.key, applied.Origin{})
 	}
 }
 
@@ -281,7 +281,7 @@ func (ks *keyStates) firstEvictable() int64 {
 	if until, _, found := ks.evictable.First(); found {
 		return until
 	}
-	return ks.recent.earliest
+	return ks.recent.earliest()
 }
 
 // evict drops what matters only before some time, which is above zero.

@@ -8,7 +8,7 @@ import (
 	"penstock/sow/internal/rowheader"
 )
 
-// statesFormat is the version of what keyStates keeps in its store. testdata/states.txt is a sample.
+// statesFormat is the version of what keyStates keeps in its store. testdata/states1.txt is a sample.
 const statesFormat = 1
 
 // Each key in the store begins with one of these.

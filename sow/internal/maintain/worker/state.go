@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/sow/internal/disk"
@@ -41,6 +43,14 @@ type savedState struct {
 	// At is a time up to which it has all records, in milliseconds since 1970.
 	At   int64           `json:"at"`
 	Note json.RawMessage `json:"note,omitempty"`
+	// Last is by topic, for those whose records were shown to Saw.
+	Last map[string]lastRecords `json:"last,omitempty"`
+}
+
+// lastRecords has, by partition, the leader epoch of the last record and the offset after it.
+type lastRecords struct {
+	Epochs []int32 `json:"epochs"`
+	After  []int64 `json:"after"`
 }
 
 // OpenState gives an empty state, unless the disk has one that can be brought up to date. settings stands
@@ -61,7 +71,7 @@ func (r *Run) OpenState(ctx context.Context, settings string, topics ...kafka.To
 	s := &State{Store: store, disk: store}
 	usable := json.Unmarshal(note, &s.saved) == nil && len(s.saved.Next) == len(topics)
 	for i := 0; usable && i < len(topics); i++ {
-		if usable, err = r.canCatchUp(ctx, topics[i], s.saved.Next[i], time.UnixMilli(s.saved.At)); err != nil {
+		if usable, err = r.canCatchUp(ctx, topics[i], s.saved.Next[i], s.saved); err != nil {
 			return nil, err
 		}
 	}
@@ -90,21 +100,28 @@ func (r *Run) OpenScratch() (_ *State, err error) {
 
 func (r *Run) maxUncommitted() int { return int(min(maxUncommittedBytes, r.Table.MaxMemoryBytes/8)) }
 
-// canCatchUp reports whether a topic still has every record, tombstones too, that followed some offsets and a time.
-func (r *Run) canCatchUp(ctx context.Context, topic kafka.Topic, next []int64, at time.Time) (bool, error) {
+// canCatchUp reports whether a topic is the one that a state was made from, and still has all that followed, tombstones too.
+func (r *Run) canCatchUp(ctx context.Context, topic kafka.Topic, next []int64, saved savedState) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
 	defer cancel()
+	last := saved.Last[topic.Name]
+	if lost, err := r.Cluster.LostRecords(ctx, topic.Name, last.Epochs, last.After); err != nil || lost || topic.ID == [16]byte{} {
+		return false, err
+	}
 	ends, err := r.Cluster.Ends(ctx, topic, next)
-	if err != nil || slices.Equal(ends, next) || kafka.EndsBefore(ends, next) {
-		return slices.Equal(ends, next), err
+	if err != nil || kafka.EndsBefore(ends, next) {
+		return false, err
+	} else if slices.Equal(ends, next) {
+		return true, nil
 	}
 	starts, err := r.Cluster.Offsets(ctx, topic, kafka.LogStart)
-	if err != nil {
+	if err != nil || kafka.EndsBefore(next, starts) {
 		return false, err
 	}
 	configs, err := r.Cluster.Configs(ctx, topic.Name)
 	// The other half is for the reading.
-	return !kafka.EndsBefore(next, starts) && time.Since(at).Milliseconds() < KeepsDeletes(configs)/2, err
+	away := time.Now().UnixMilli() - saved.At
+	return away >= 0 && away < KeepsDeletes(configs)/2, err
 }
 
 // KeepsDeletes is for how many milliseconds a topic with these settings keeps a tombstone.
@@ -126,6 +143,22 @@ func (s *State) Next(topic int) []int64 {
 
 // ReadNote reads that of the last Save, and reports whether there is one.
 func (s *State) ReadNote(note any) bool { return json.Unmarshal(s.saved.Note, note) == nil }
+
+// Saw takes each record of a topic that others write, so that a later session can tell whether Kafka has lost some.
+func (s *State) Saw(record *kgo.Record) {
+	if !s.CanSave() {
+		return
+	}
+	last := s.saved.Last[record.Topic]
+	if lacking := int(record.Partition) + 1 - len(last.After); lacking > 0 {
+		last = lastRecords{append(last.Epochs, make([]int32, lacking)...), append(last.After, make([]int64, lacking)...)}
+		if s.saved.Last == nil {
+			s.saved.Last = map[string]lastRecords{}
+		}
+		s.saved.Last[record.Topic] = last
+	}
+	last.Epochs[record.Partition], last.After[record.Partition] = record.LeaderEpoch, record.Offset+1
+}
 
 // CanSave reports whether the state may outlast the session.
 func (s *State) CanSave() bool { return s.disk != nil }
