@@ -81,7 +81,7 @@ func TestTablesAnswerOverHTTPAndOnTheCommandLine(t *testing.T) {
 		want string
 	}{
 		{[]string{"query", table, "-o", "values", "--offset=2"}, 0, "{\"big\":9007199254740993}\nAP4=\n"},
-		{[]string{"query", table, "-o", "json", "--limit=1", "--consistency=local"}, 0, list(rows[0])},
+		{[]string{"query", table, "-o", "json", "--limit=1", "--consistency=local"}, 0, page(rows[0])},
 		{[]string{"get", table, "a/../ %"}, 0, `2023-11-14T22:13:20.123Z  plain "text"\x1b`},
 		{[]string{"get", table, "", "-o", "values"}, 0, `"s"`},
 		{[]string{"get", table, "c"}, 1, "has no key"},

@@ -20,6 +20,8 @@ import (
 const (
 	streamBufferBytes = 64 << 10
 	maxPatternBytes   = 1024
+	// rowJSONBytes is about what JSON adds to a row.
+	rowJSONBytes = 128
 )
 
 // searches reports whether the call is about the tables that match a pattern.
@@ -172,7 +174,7 @@ func (s server) getRow(c *api.Call) error {
 	q.Key = new(c.Request.PathValue("key"))
 	var row []byte
 	err = s.reader.Query(c.Request.Context(), q, func(record query.Record) error {
-		row = appendChange(row[:0], watch.Change{Record: record}, false)
+		row = appendChange(make([]byte, 0, len(record.Row)+rowJSONBytes), watch.Change{Record: record}, false)
 		return nil
 	})
 	if err != nil {

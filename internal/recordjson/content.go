@@ -84,10 +84,17 @@ func showBytes(data []byte) (_ json.RawMessage, encoding string) {
 	return quoted, encoding
 }
 
+func needsEscape(r rune) bool {
+	return r < ' ' || r > '~' || r == '"' || r == '\\' || r == '<' || r == '>' || r == '&'
+}
+
 // AppendText writes any bytes as a JSON string.
 func AppendText(dst []byte, text string) (_ []byte, encoding string) {
 	if !utf8.ValidString(text) {
 		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), []byte(text)), '"'), "base64"
+	}
+	if !strings.ContainsFunc(text, needsEscape) {
+		return append(append(append(dst, '"'), text...), '"'), "text"
 	}
 	quoted, _ := json.Marshal(text) // a string cannot fail
 	return append(dst, quoted...), "text"

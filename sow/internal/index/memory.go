@@ -137,8 +137,10 @@ func (v *memoryView) tree(number treeNumber) *sorted.Map {
 }
 
 func (v *memoryView) entries(tree treeNumber, from, to []byte, backward bool) iter.Seq2[[]byte, []byte] {
-	first, end := v.tree(tree).Ranks(from, to)
-	return v.tree(tree).Between(first, end, backward)
+	if backward {
+		return v.tree(tree).Backward(from, to)
+	}
+	return v.tree(tree).Range(from, to)
 }
 
 func (v *memoryView) count(tree treeNumber, from, to []byte, _ int) int {

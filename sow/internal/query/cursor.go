@@ -10,7 +10,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"penstock/internal/expr"
 	"penstock/sow/internal/failure"
@@ -49,10 +48,9 @@ func (c *Cursor) moveTo(order expr.Order, table string, row index.Row, record *e
 
 // CursorAt gives the place of a row.
 func (l *Limits) CursorAt(ctx context.Context, plan *Plan, table *Table, row index.Row) (*Cursor, error) {
-	turns := l.NewTurns(ctx)
-	defer turns.Release()
-	c, e := &Cursor{Order: plan.orderDigest()}, turns.NewEvaluator()
-	if e.record.Now = time.Now().UnixMilli(); len(plan.Order) > 0 {
+	c, e := &Cursor{Order: plan.orderDigest()}, l.borrow(ctx)
+	defer l.giveBack(e)
+	if len(plan.Order) > 0 {
 		if err := e.Load(ctx, table, row); err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -72,13 +73,29 @@ func (e *Evaluator) Matches(table *Table, row index.Row, filter *expr.Expr) (boo
 // check says why the results for the loaded row cannot be trusted, if so.
 func (e *Evaluator) check(parameter string, err error) error {
 	if e.record.Abandoned() {
-		return context.Cause(e.turns.ctx)
+		return cmp.Or(context.Cause(e.turns.ctx), e.turns.pin.checkAge())
 	}
 	if err == nil {
 		err = e.record.Overrun()
 	}
 	if err != nil {
 		return failure.Parameterf(parameter, "on the key %q: %w", e.row.Key(), err)
+	}
+	return nil
+}
+
+// ShowWhole shows visit some rows as they are. That evaluates nothing and holds no snapshot, so it needs no pin.
+func (l *Limits) ShowWhole(ctx context.Context, table *Table, rows []index.Row, visit func(Record) error) error {
+	e := l.borrow(ctx)
+	defer l.giveBack(e)
+	for _, row := range rows {
+		record, err := e.Project(table, row, nil)
+		if err == nil {
+			err = visit(record)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }

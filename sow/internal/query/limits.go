@@ -3,6 +3,7 @@ package query
 import (
 	"context"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -34,6 +35,7 @@ type Limits struct {
 	pinAge, wait time.Duration
 	heavyBytes   int
 	scanned      prometheus.Counter
+	evaluators   sync.Pool
 }
 
 // NewLimits registers its metrics, unless registry is nil.
@@ -95,8 +97,19 @@ func (p *Plan) Heavy() bool { return len(p.Order) > 0 && p.end() > lightRows }
 
 // WithDeadline ends ctx when the pin is too old.
 func (p *Pin) WithDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithDeadlineCause(ctx, p.deadline,
-		failure.Unavailablef("the snapshot was held for %v, which is the most; read faster, or ask for fewer rows", p.limits.pinAge))
+	return context.WithDeadlineCause(ctx, p.deadline, p.errTooOld())
+}
+
+// checkAge accepts nil.
+func (p *Pin) checkAge() error {
+	if p != nil && time.Until(p.deadline) <= 0 {
+		return p.errTooOld()
+	}
+	return nil
+}
+
+func (p *Pin) errTooOld() error {
+	return failure.Unavailablef("the snapshot was held for %v, which is the most; read faster, or ask for fewer rows", p.limits.pinAge)
 }
 
 // Release may be called more than once.

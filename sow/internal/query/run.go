@@ -7,7 +7,6 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"time"
 
 	"penstock/sow/internal/index"
 )
@@ -40,12 +39,10 @@ func (p *Pin) Run(ctx context.Context, plan *Plan, sources []Source, visit func(
 	if plan.Limit == 0 {
 		return nil
 	}
-	ctx, cancel := p.WithDeadline(ctx)
-	defer cancel()
-	r := &run{plan: plan, limits: p.limits, sortBytes: p.sortBytes(), visit: visit, turns: p.limits.NewTurns(ctx)}
-	defer r.turns.Release()
-	r.evaluator = r.turns.NewEvaluator()
-	r.evaluator.record.Now = time.Now().UnixMilli()
+	e := p.limits.borrow(ctx)
+	defer p.limits.giveBack(e)
+	e.turns.pin = p
+	r := &run{plan: plan, limits: p.limits, sortBytes: p.sortBytes(), visit: visit, turns: e.turns, evaluator: e}
 	sources = slices.Clone(sources)
 	for i := range sources {
 		if sources[i].snapshot != nil {
@@ -143,7 +140,10 @@ func (r *run) emit(ctx context.Context, source *Source, row index.Row) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	var err error
+	err := r.turns.pin.checkAge()
+	if err != nil {
+		return err
+	}
 	record := Record{Table: source.Name, Row: row}
 	if !r.plan.RowsOnly {
 		record, err = r.evaluator.Project(&source.Table, row, r.plan.Select)

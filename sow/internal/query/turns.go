@@ -16,7 +16,9 @@ const maxUnsentBytes, unsentBytes = 64 << 10, 128
 // when the reader's context ends. It belongs to one goroutine, which must Yield or
 // Release before it waits for anything else.
 type Turns struct {
-	ctx           context.Context
+	ctx context.Context
+	// pin, if set, gives no turn once it is too old.
+	pin           *Pin
 	local, remote account
 	// next is the account for the table in hand, and held is set during a turn.
 	next, held *account
@@ -30,14 +32,35 @@ type Turns struct {
 
 // NewTurns is for a reader that lasts until ctx ends.
 func (l *Limits) NewTurns(ctx context.Context) *Turns {
-	t := &Turns{ctx: ctx, local: account{scheduler: &l.local}, remote: account{scheduler: &l.remote}}
-	t.next = &t.local
+	t := new(Turns)
+	t.reset(ctx, l)
 	return t
+}
+
+func (t *Turns) reset(ctx context.Context, l *Limits) {
+	*t = Turns{ctx: ctx, local: account{scheduler: &l.local}, remote: account{scheduler: &l.remote}, next: &t.local}
 }
 
 // NewEvaluator gives one whose work counts for this reader.
 func (t *Turns) NewEvaluator() *Evaluator {
 	return &Evaluator{turns: t, pause: func() bool { return t.acquire() == nil }}
+}
+
+// borrow gives an evaluator with turns of its own, for one query. They are kept, since making one costs a tenth of a look-up.
+func (l *Limits) borrow(ctx context.Context) *Evaluator {
+	e, _ := l.evaluators.Get().(*Evaluator)
+	if e == nil {
+		e = new(Turns).NewEvaluator()
+	}
+	e.turns.reset(ctx, l)
+	e.record.Now = time.Now().UnixMilli()
+	e.record.Pace(0, nil)
+	return e
+}
+
+func (l *Limits) giveBack(e *Evaluator) {
+	e.turns.Release()
+	l.evaluators.Put(e)
 }
 
 // selectScheduler gives up a turn that is not of the table's kind.
@@ -64,6 +87,9 @@ func (t *Turns) acquire() error {
 	}
 	t.overdue = t.overdue || t.held != nil
 	t.endTurn()
+	if err := t.pin.checkAge(); err != nil {
+		return err
+	}
 	err := t.next.acquire(t.ctx)
 	if err == nil {
 		t.held = t.next

@@ -53,6 +53,9 @@ type Query struct {
 
 // Query shows visit the result, which is made from one snapshot of each table.
 func (r *Reader) Query(ctx context.Context, q Query, visit func(query.Record) error) error {
+	if q.Key != nil && len(q.Tables) == 1 && q.Filter == "" && q.Select == "" && q.At.IsZero() {
+		return r.get(ctx, q, visit)
+	}
 	return r.withSources(ctx, q, func(ctx context.Context, pin *query.Pin, plan *query.Plan, sources []query.Source) error {
 		var last query.Record
 		shown := 0
@@ -69,6 +72,23 @@ func (r *Reader) Query(ctx context.Context, q Query, visit func(query.Record) er
 		}
 		return err
 	})
+}
+
+// get is Query for the whole row of one key.
+func (r *Reader) get(ctx context.Context, q Query, visit func(query.Record) error) error {
+	entries, err := r.tables.Await(ctx, q.Tables, q.Consistency)
+	if err != nil {
+		return err
+	}
+	snapshot, err := r.tables.Snapshot(entries[0])
+	if err != nil {
+		return err
+	}
+	rows, err := rowsOfKey(entries[0], snapshot, *q.Key)
+	if err != nil {
+		return err
+	}
+	return r.Limits.ShowWhole(ctx, new(r.readable(entries[0])), rows, visit)
 }
 
 // Count counts the rows that Query would show with no limit.

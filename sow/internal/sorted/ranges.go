@@ -1,6 +1,9 @@
 package sorted
 
-import "iter"
+import (
+	"bytes"
+	"iter"
+)
 
 // Rank counts the keys that are below one.
 func (m *Map) Rank(key []byte) (rank int) {
@@ -30,8 +33,32 @@ func (m *Map) Ranks(from, to []byte) (first, end int) {
 // Range yields the entries from one key up to, and without, another, which is nil for no end.
 // The map must not change meanwhile, and a key is good only until the next.
 func (m *Map) Range(from, to []byte) iter.Seq2[[]byte, []byte] {
-	first, end := m.Ranks(from, to)
-	return m.Between(first, end, false)
+	return func(yield func(key, value []byte) bool) {
+		var key []byte
+		if m.root != nil {
+			m.root.ascend(from, to, &key, yield)
+		}
+	}
+}
+
+// ascend finds its way down once, which is most of what a short range costs.
+func (n *node) ascend(from, to []byte, key *[]byte, yield func(key, value []byte) bool) (more bool) {
+	if !n.isLeaf() {
+		for _, c := range n.children[n.childFor(from):] {
+			if !c.ascend(from, to, key, yield) {
+				return false
+			}
+			from = nil
+		}
+		return true
+	}
+	for at, _ := n.search(from); at < n.len(); at++ {
+		_, value := n.entry(at)
+		if *key = n.appendKey((*key)[:0], at); to != nil && bytes.Compare(*key, to) >= 0 || !yield(*key, value) {
+			return false
+		}
+	}
+	return true
 }
 
 // Backward is Range from its last entry to its first.
