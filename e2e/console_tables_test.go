@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
@@ -108,4 +109,51 @@ func TestConsoleShowsRowsAsTheyAreAndPointsAtASyntaxError(t *testing.T) {
 	if left := b.text(".mistake"); left != "" {
 		t.Errorf("the page still says %q", left)
 	}
+}
+
+func TestConsoleShowsAQuerysPlanAndATablesIndexes(t *testing.T) {
+	s := suite.Begin(t)
+	table, writer := s.Topic("orders", 1, "cleanup.policy=compact"), s.Franz(s.Direct)
+	var rows []*kgo.Record
+	for n := range 500 {
+		rows = append(rows, &kgo.Record{Topic: table, Key: fmt.Appendf(nil, "k%03d", n), Value: fmt.Appendf(nil, `{"account":%d,"n":%d}`, n%100, n)})
+	}
+	harness.Must(t, writer.ProduceSync(s.Context(), rows...).FirstErr())
+	b := openConsole(t, s, s.StartProxy("sow: [{name: orders-$ID, index: [/account]}]"), "#/tables")
+	b.await(".heading", "index /account")
+	b.fill("filter", "/account = 7"+kb.Enter)
+	b.await(".plan", "index /account")
+	b.await(".browser", "k407", "of 5")
+	b.screenshot("plan")
+	b.fill("order_by", "/n DESC")
+	b.fill("filter", "/n > 7"+kb.Enter)
+	b.await(".plan", "scan sort")
+}
+
+func TestConsoleBrowsersResumeAWatchWithNoCode(t *testing.T) {
+	s := suite.Begin(t)
+	table, writer := s.Topic("prices", 1, "cleanup.policy=compact"), s.Franz(s.Direct)
+	write := func(key string, value []byte) {
+		harness.Must(t, writer.ProduceSync(s.Context(), &kgo.Record{Topic: table, Key: []byte(key), Value: value}).FirstErr())
+	}
+	write("fig", []byte("1"))
+	write("kiwi", []byte("1"))
+	p := s.StartProxy("sow: [{name: prices-$ID}]")
+	p.AwaitStatus("/v1/sow/"+table, http.StatusOK)
+	b := openConsole(t, s, p, "#/tables")
+	b.value(`(() => {
+		const events = new EventSource("v1/sow/` + table + `/watch");
+		window.seen = "";
+		for (const name of ["record", "update", "remove", "reset", "snapshot_end", "resumed"]) {
+			events.addEventListener(name, (event) => (window.seen += name + " " + (JSON.parse(event.data).key ?? "") + ";"));
+		}
+		return 0;
+	})()`)
+	const snapshot = "record fig;record kiwi;snapshot_end ;"
+	b.until(`seen === "` + snapshot + `"`)
+	p.Kill()
+	write("fig", nil)
+	write("lime", []byte("2"))
+	p.Start()
+	b.until(`seen === "` + snapshot + `remove fig;update lime;resumed ;"`)
 }

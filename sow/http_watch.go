@@ -2,8 +2,8 @@ package sow
 
 import (
 	"bufio"
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
@@ -17,6 +17,7 @@ import (
 const (
 	// heartbeatInterval is well within the idle timeouts of load balancers.
 	heartbeatInterval = 15 * time.Second
+	heartbeatMoments  = 100
 	maxConflate       = time.Hour
 	// A thousand watchers each have a buffer.
 	watchBufferBytes = 8 << 10
@@ -39,7 +40,33 @@ func watchOptions(given url.Values) (options watch.Options, err error) {
 }
 
 func (s server) watchTables(c *api.Call) error {
-	q, given, err := s.readQuery(c, "filter", "select", "snapshot", "delta", "conflate", "ticket")
+	events := &eventStream{call: c, out: bufio.NewWriterSize(c, watchBufferBytes), withTable: searches(c)}
+	err := s.explain(c, s.serveWatch(events))
+	end := map[string]string{"reason": events.endReason, "detail": api.AsProblem(err).Detail}
+	if c.Status() == 0 {
+		// An EventSource gives up for good at any status but 200, so one that has come back is told to come again.
+		if api.AsProblem(err).Status != http.StatusServiceUnavailable || c.LastEventID() == "" || c.Request.Header.Get("Accept") != eventsType {
+			return err
+		}
+		events.out.Reset(c)
+		events.begin(c.LastEventID())
+	}
+	if c.Request.Context().Err() != nil {
+		end["detail"] = "the proxy is shutting down, or the token has changed; connect again"
+		if lost, ok := errors.AsType[*api.Problem](context.Cause(c.Request.Context())); ok {
+			end["detail"] = lost.Detail
+		}
+	}
+	events.notice("end", end)
+	_ = events.flush() // the reader may have gone
+	return nil
+}
+
+// serveWatch returns why the watch ended, or did not begin.
+func (s server) serveWatch(events *eventStream) (err error) {
+	defer func() { events.endReason = watch.EndReason(err) }()
+	c := events.call
+	q, given, err := s.readQuery(c, "filter", "order_by", "limit", "offset", "select", "snapshot", "delta", "conflate", "ticket", "last_event_id")
 	if err != nil {
 		return err
 	}
@@ -47,90 +74,83 @@ func (s server) watchTables(c *api.Call) error {
 	if err != nil {
 		return err
 	}
+	options.LastID = cmp.Or(c.LastEventID(), api.BareEventID(given.Get("last_event_id")))
 	watcher, err := s.reader.Watch(c.Request.Context(), q, options)
-	if err != nil {
-		return s.explain(c, err)
-	}
-	defer watcher.Close()
-	c.Header().Set("Content-Type", "text/event-stream")
-	c.Header().Set("X-Accel-Buffering", "no")
-	events := &eventStream{call: c, out: bufio.NewWriterSize(c, watchBufferBytes), withTable: searches(c)}
-	err = events.follow(watcher)
-	if c.Status() == 0 {
-		return s.explain(c, err)
-	}
-	end := map[string]string{"reason": watch.EndReason(err), "detail": api.AsProblem(s.explain(c, err)).Detail}
-	if c.Request.Context().Err() != nil {
-		end["detail"] = "the proxy is shutting down, or the token has changed; connect again"
-		if lost, ok := errors.AsType[*api.Problem](context.Cause(c.Request.Context())); ok {
-			end["detail"] = lost.Detail
-		}
-	}
-	_ = events.notice("end", end) // the reader may have gone
-	return nil
-}
-
-// eventStream writes server-sent events.
-type eventStream struct {
-	call      *api.Call
-	out       *bufio.Writer
-	withTable bool
-}
-
-// follow returns why the watch ended.
-func (e *eventStream) follow(watcher *watch.Watcher) error {
-	// A browser that has seen an id sends it when it connects again by itself, and
-	// must then be told to forget its rows. A failed write sticks in the buffer.
-	if e.call.Request.Header.Get("Last-Event-ID") != "" {
-		_, _ = e.out.WriteString("event: reset\ndata: {}\n\n")
-	}
-	_, _ = e.out.WriteString("id: 0\nretry: 1000\n")
-	count := 0
-	err := watcher.Snapshot(func(record query.Record) error {
-		count++
-		return e.write("record", watch.Change{Record: record})
-	})
-	if err == nil {
-		err = e.notice("snapshot_end", map[string]int{"records": count})
-	}
-	heartbeats := time.NewTicker(min(heartbeatInterval, e.call.Timeout/2))
-	defer heartbeats.Stop()
-	for err == nil {
-		quiet := true
-		err = watcher.Next(heartbeats.C, func(change watch.Change) error {
-			if quiet = false; change.Removed != "" {
-				return e.write("remove", change)
-			}
-			return e.write("update", change)
-		})
-		if err == nil && quiet {
-			_, err = e.out.WriteString(": heartbeat\n\n")
-		}
-		if err == nil {
-			err = e.flush()
-		}
-	}
-	return err
-}
-
-func (e *eventStream) write(event string, change watch.Change) error {
-	text := append(append(append(e.out.AvailableBuffer(), "event: "...), event...), "\ndata: "...)
-	_, err := e.out.Write(append(appendChange(text, change, e.withTable), "\n\n"...))
-	return err
-}
-
-func (e *eventStream) notice(event string, data any) error {
-	text, err := json.Marshal(data)
 	if err != nil {
 		return err
 	}
-	_, _ = e.out.WriteString("event: " + event + "\ndata: " + string(text) + "\n\n") // flush reports a failure
+	defer watcher.Close()
+	events.paged = watcher.IsPage()
+	if err := events.showFirst(watcher, options.LastID); err != nil {
+		return err
+	}
+	return events.follow(watcher)
+}
+
+// showFirst brings the reader to the watch's snapshots.
+func (e *eventStream) showFirst(watcher *watch.Watcher, lastID string) (err error) {
+	resumes, reset := watcher.Resumes()
+	count := 0
+	if resumes {
+		e.begin(lastID)
+		if err = watcher.CatchUp(func(change watch.Change) error {
+			count++
+			return e.change(change)
+		}); err == nil {
+			e.notice("resumed", map[string]int{"changes": count})
+		}
+	} else {
+		if e.begin(watch.NoID); reset != nil {
+			e.notice("reset", reset)
+		}
+		if err = watcher.Snapshot(func(record query.Record) error {
+			count++
+			return e.row("record", watch.Change{Record: record, From: watch.Nowhere, To: count - 1})
+		}); err == nil {
+			e.notice("snapshot_end", map[string]int{"records": count})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	e.setID(watcher.ID())
 	return e.flush()
 }
 
-func (e *eventStream) flush() error {
-	if err := e.out.Flush(); err != nil {
+func (e *eventStream) follow(watcher *watch.Watcher) error {
+	interval, heartbeat := min(heartbeatInterval, e.call.Timeout/2), time.NewTimer(0)
+	defer heartbeat.Stop()
+	var due time.Time
+	var quiet bool
+	show := func(change watch.Change) error {
+		err := e.change(change)
+		if quiet && e.paged {
+			e.setID(watch.NoID)
+		}
+		quiet = false
 		return err
 	}
-	return http.NewResponseController(e.call).Flush()
+	for {
+		if now := time.Now(); quiet || !now.Before(due) {
+			// Watchers share a few moments, since waking the process costs more than a heartbeat does.
+			wait := interval - time.Duration(now.UnixNano())%(interval/heartbeatMoments+1)
+			due = now.Add(wait)
+			heartbeat.Reset(wait)
+		}
+		quiet = true
+		if err := watcher.Next(heartbeat.C, show); err != nil {
+			return err
+		}
+		if quiet {
+			e.heartbeat()
+		} else if e.paged {
+			e.notice("page_end", map[string]int{"records": watcher.PageRows()})
+		}
+		if quiet || e.paged || e.wantsID() {
+			e.setID(watcher.ID())
+		}
+		if err := e.flush(); err != nil {
+			return err
+		}
+	}
 }

@@ -26,6 +26,8 @@ type Call struct {
 	Timeout time.Duration
 	// Limit names what ends the request's context, if that is not admin.timeout.
 	Limit string
+	// Renew is set by the server if the caller bore a ticket. See AppendEventID.
+	Renew func() string
 
 	status int
 	notes  []zap.Field

@@ -27,6 +27,8 @@ type call struct {
 	// ticket, if the caller bore one, had to be good when the call began.
 	ticket string
 	began  time.Time
+	// renewal may stand in for the ticket's expiry, at the URL that is its target.
+	renewal, target string
 }
 
 // Routes lists the server's own, and then the features'.
@@ -133,6 +135,7 @@ func (s *Server) admit(config *Config, r api.Route, c *call) error {
 		c.authorization = c.Request.Header.Get("Authorization")
 		if r.Ticket && c.authorization == "" {
 			c.ticket, c.began = c.Request.URL.Query().Get("ticket"), time.Now()
+			c.renewal, c.target = c.Renewal(), c.Request.URL.RequestURI()
 		}
 		err = s.identify(config, c)
 	}
@@ -141,6 +144,9 @@ func (s *Server) admit(config *Config, r api.Route, c *call) error {
 	}
 	if err != nil {
 		return err
+	}
+	if c.ticket != "" {
+		s.offerRenewals(c)
 	}
 	return c.LimitBody(config.MaxBodyBytes)
 }

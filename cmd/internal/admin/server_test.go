@@ -47,6 +47,7 @@ func things() []api.Route {
 		if topic := c.Request.PathValue("topic"); topic != "" && !c.Sees(topic) {
 			return c.Allow(topic)
 		}
+		c.Header().Set("Event-ID", string(c.AppendEventID(nil, "7")))
 		return c.Answer(c.Caller.Name)
 	}
 	return []api.Route{

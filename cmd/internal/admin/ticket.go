@@ -16,14 +16,52 @@ import (
 // ticketLifetime is short because a URL ends up in logs.
 const ticketLifetime = sessions.IdleLifetime
 
+// A renewal lets a watch that broke off be opened again, with the same URL and no other. It travels
+// in the stream and in a header, and gives no more than the open watch did, so it may last longer.
+const renewalLifetime, renewalInterval = time.Hour, time.Minute
+
 const sessionTicketPrefix = "k."
 
 // A ticket is its expiry, signed with the secret of the token that asked for
 // it. So any proxy that has the token takes it, and none must remember it.
 func (t *Token) ticket(expiry string) string {
+	return expiry + "." + t.sign("penstock watch ticket "+expiry)
+}
+
+func (t *Token) sign(text string) string {
 	signature := hmac.New(sha256.New, []byte(t.Token))
-	signature.Write([]byte("penstock watch ticket " + expiry))
-	return expiry + "." + base64.RawURLEncoding.EncodeToString(signature.Sum(nil))
+	signature.Write([]byte(text))
+	return base64.RawURLEncoding.EncodeToString(signature.Sum(nil))
+}
+
+// signRenewal is the signer of renewals for tickets of Kafka credentials.
+func (s *Server) signRenewal(text string) string { return s.deps.Kafka.Sign("renewal", text) }
+
+func (c *call) renewalUntil(expiry string, sign func(string) string) string {
+	return expiry + "." + sign("penstock watch renewal "+expiry+" "+c.target)
+}
+
+// offerRenewals is for a call that has been admitted by its ticket.
+func (s *Server) offerRenewals(c *call) {
+	sign := s.signRenewal
+	if c.token != nil {
+		sign = c.token.sign
+	}
+	var renewal string
+	var made time.Time
+	c.Renew = func() string {
+		if time.Since(made) >= renewalInterval {
+			made = time.Now()
+			renewal = c.renewalUntil(strconv.FormatInt(made.Add(renewalLifetime).Unix(), 10), sign)
+		}
+		return renewal
+	}
+}
+
+// expired reports whether the call came after its ticket's expiry, with no renewal that is still good.
+func (c *call) expired(expiry string, sign func(string) string) bool {
+	renewed, _, _ := strings.Cut(c.renewal, ".")
+	return c.after(expiry) && (c.after(renewed) || !hmac.Equal([]byte(c.renewalUntil(renewed, sign)), []byte(c.renewal)))
 }
 
 func (s *Server) issueTicket(c *api.Call) error {
@@ -56,7 +94,7 @@ func (s *Server) redeem(c *call) (sessions.Credential, error) {
 		return sessions.Credential{}, api.Refuse(http.StatusUnauthorized, "a ticket for Kafka credentials is good only on the proxy that gave it; get one from POST /v1/tickets")
 	}
 	credential, found := s.deps.Kafka.Credential(id)
-	if !found || c.after(expiry) {
+	if !found || c.expired(expiry, s.signRenewal) {
 		return sessions.Credential{}, errExpiredTicket()
 	}
 	return credential, nil
@@ -81,7 +119,7 @@ func (c *call) findToken(tokens []Token) (*Token, error) {
 		if !hmac.Equal([]byte(tokens[i].ticket(expiry)), []byte(c.ticket)) {
 			continue
 		}
-		if c.after(expiry) {
+		if c.expired(expiry, tokens[i].sign) {
 			return nil, errExpiredTicket()
 		}
 		return &tokens[i], nil

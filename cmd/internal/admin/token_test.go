@@ -4,10 +4,13 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"penstock/feature/api"
+	"penstock/internal/testkit"
 )
 
 func TestALockedServerRefusesEveryRouteButThePublicOnes(t *testing.T) {
@@ -50,4 +53,22 @@ func TestATicketOpensOnlyWatchesForAShortWhileWithItsTokensRights(t *testing.T) 
 	s.expect(401, "has expired", "GET /v1/things/orders.eu/watch?ticket="+threeTokens()[2].ticket("1700000000"), "")
 	s.Configure(Config{Tokens: threeTokens()[:2], Timeout: s.config.Load().Timeout})
 	s.expect(401, "is not from", "GET /v1/things/orders.eu/watch?ticket="+issued.Ticket, "")
+}
+
+func TestAnEventIDRenewsItsTicketForTheSameWatchAlone(t *testing.T) {
+	first, s := startTestServer(t, Config{Tokens: threeTokens()}), startTestServer(t, Config{Tokens: threeTokens()})
+	token, expiry := threeTokens()[2], time.Now().Unix()+2
+	query := "/watch?ticket=" + token.ticket(strconv.FormatInt(expiry, 10))
+	watch := "GET /v1/things/orders.eu" + query
+	headers, _ := first.expect(200, "orders", watch, "")
+	id := headers.Get("Event-ID")
+	testkit.Eventually(t, "the ticket's end", func() bool { return time.Now().Unix() >= expiry })
+	s.expect(401, "has expired", watch, "")
+	s.expect(200, "orders", watch, "", "Last-Event-ID", id)
+	s.expect(401, "has expired", "GET /v1/things/orders.us"+query, "", "Last-Event-ID", id)
+	s.expect(401, "has expired", watch, "", "Last-Event-ID", strings.Replace(id, "~", "~9", 1))
+	lapsed := (&call{target: strings.TrimPrefix(watch, "GET ")}).renewalUntil("1700000000", token.sign)
+	s.expect(401, "has expired", watch, "", "Last-Event-ID", "7~"+lapsed)
+	s.Configure(Config{Tokens: threeTokens()[:2], Timeout: s.config.Load().Timeout})
+	s.expect(401, "is not from", watch, "", "Last-Event-ID", id)
 }

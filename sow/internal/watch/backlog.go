@@ -2,6 +2,7 @@ package watch
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -10,7 +11,6 @@ import (
 
 	"penstock/internal/wake"
 	"penstock/sow/internal/index"
-	"penstock/sow/internal/query"
 )
 
 // pendingBytes is what a change takes in a queue or a map, with room to grow.
@@ -34,7 +34,9 @@ const (
 
 // pending is a change that a watcher has yet to take.
 type pending struct {
-	table *query.Table
+	sub *subscriber
+	// seq is that of the change set.
+	seq uint64
 	// row is the record that made the change. before is the one that it replaced, and
 	// is nil unless it has yet to be tested or a delta may be made from it.
 	row, before *sharedRow
@@ -46,23 +48,28 @@ type pending struct {
 
 // rowID identifies a row. It may move from one partition to another.
 type rowID struct {
-	table *query.Table
-	key   string
+	sub *subscriber
+	key string
 }
 
-// backlog is the changes that await one watcher. Fanouts add, and its reader takes.
+// backlog is the changes that await one watcher. Fanouts add, and its reader takes them a batch at a time.
 type backlog struct {
-	total    *atomic.Int64
-	conflate time.Duration
-	// ready gets a value when the reader has something new to do or to wait for.
+	total *atomic.Int64
+	// delay is how long changes collect before they make a batch. With conflates, only the last of each row is kept.
+	delay     time.Duration
+	conflates bool
+	// ready gets a value when the reader may have something new to do or to wait for.
 	ready wake.Signal
 
 	mu     sync.Mutex
 	closed bool
-	bytes  int64
-	queue  []pending
-	// With conflation, changes collect by row until they are due and the queue is
-	// empty, so the slower a reader is, the more are conflated.
+	// skipping is set while a page is to be read afresh, and so needs no changes.
+	skipping bool
+	bytes    int64
+	batch    []pending
+	// The next batch collects in one of these until the reader has taken the last, so the
+	// slower a reader is, the more are conflated.
+	queue     []pending
 	conflated map[rowID]pending
 	due       time.Time
 	added     uint64
@@ -72,26 +79,26 @@ type backlog struct {
 func (b *backlog) add(p pending) (waiting int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if waiting = b.bytes; b.closed {
+	if waiting = b.bytes; b.closed || b.skipping {
 		return waiting
 	}
-	if b.conflate > 0 {
+	if b.delay > 0 && len(b.queue)+len(b.conflated) == 0 {
+		b.due = time.Now().Add(b.delay)
+	}
+	if b.conflates {
 		b.addConflated(p)
 	} else {
 		b.count(p, 1)
 		b.queue = append(b.queue, p)
 	}
-	if waiting == 0 {
-		b.ready.Send()
-	}
 	return waiting
 }
 
 func (b *backlog) addConflated(p pending) {
-	if len(b.conflated) == 0 {
-		b.conflated, b.due = map[rowID]pending{}, time.Now().Add(b.conflate)
+	if b.conflated == nil {
+		b.conflated = map[rowID]pending{}
 	}
-	at := rowID{p.table, p.row.row.Key()}
+	at := rowID{p.sub, p.row.row.Key()}
 	if earlier, found := b.conflated[at]; found {
 		p.had, p.before = earlier.had, earlier.before
 		b.count(earlier, -1)
@@ -122,27 +129,66 @@ func (b *backlog) count(p pending, sign int32) {
 	b.total.Add(int64(sign) * shared)
 }
 
-// take gives the next change. If there is none, it says when one is due, if ever.
-func (b *backlog) take() (next pending, found bool, due time.Time) {
+// beginBatch makes a batch of the changes that wait, but for any that isEarly reports. It says if
+// there is one, and otherwise when one is due, if ever. The last batch must have been taken.
+func (b *backlog) beginBatch(isEarly func(pending) bool) (begun bool, due time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.queue) == 0 {
-		if len(b.conflated) == 0 {
-			return pending{}, false, time.Time{}
-		}
-		if time.Now().Before(b.due) {
-			return pending{}, false, b.due
-		}
-		b.queue = slices.AppendSeq(make([]pending, 0, len(b.conflated)), maps.Values(b.conflated))
-		slices.SortFunc(b.queue, func(x, y pending) int { return cmp.Compare(x.order, y.order) })
-		b.conflated = nil
+	switch {
+	case len(b.queue)+len(b.conflated) == 0 && !b.skipping:
+		return false, time.Time{}
+	case b.delay > 0 && time.Now().Before(b.due):
+		return false, b.due
+	case b.conflates:
+		b.batch = slices.AppendSeq(make([]pending, 0, len(b.conflated)), maps.Values(b.conflated))
+		slices.SortFunc(b.batch, func(x, y pending) int { return cmp.Compare(x.order, y.order) })
+	default:
+		b.batch = b.queue
 	}
-	next, b.queue[0] = b.queue[0], pending{}
-	if b.queue = b.queue[1:]; len(b.queue) == 0 {
-		b.queue = nil // the array may be large
+	if b.queue, b.conflated = nil, nil; isEarly != nil {
+		b.batch = slices.DeleteFunc(b.batch, func(p pending) bool {
+			early := isEarly(p)
+			if early {
+				b.queue = append(b.queue, p)
+			}
+			return early
+		})
+	}
+	if len(b.batch) > 0 && len(b.queue) > 0 {
+		b.due = time.Now().Add(b.delay)
+	}
+	return len(b.batch) > 0 || b.skipping, time.Time{}
+}
+
+// take gives the batch's next change.
+func (b *backlog) take() (next pending, found bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.batch) == 0 {
+		return pending{}, false
+	}
+	next, b.batch[0] = b.batch[0], pending{}
+	if b.batch = b.batch[1:]; len(b.batch) == 0 {
+		b.batch = nil // the array may be large
 	}
 	b.count(next, -1)
-	return next, true, time.Time{}
+	return next, true
+}
+
+// skip drops all changes until stopSkipping.
+func (b *backlog) skip() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.drop()
+	b.skipping = true
+}
+
+// stopSkipping reports whether changes were dropped.
+func (b *backlog) stopSkipping() (skipped bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	skipped, b.skipping = b.skipping, false
+	return skipped
 }
 
 func (b *backlog) size() int64 {
@@ -155,11 +201,15 @@ func (b *backlog) size() int64 {
 func (b *backlog) close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, p := range b.queue {
-		b.count(p, -1)
+	b.drop()
+	b.closed = true
+}
+
+func (b *backlog) drop() {
+	for _, list := range [...]iter.Seq[pending]{slices.Values(b.batch), slices.Values(b.queue), maps.Values(b.conflated)} {
+		for p := range list {
+			b.count(p, -1)
+		}
 	}
-	for _, p := range b.conflated {
-		b.count(p, -1)
-	}
-	b.queue, b.conflated, b.closed = nil, nil, true
+	b.batch, b.queue, b.conflated = nil, nil, nil
 }

@@ -3,9 +3,9 @@ package watch
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"penstock/internal/expr"
 	"penstock/sow/internal/failure"
@@ -23,22 +23,41 @@ type fanout struct {
 	stop    context.CancelCauseFunc
 	users   int // under the service's lock
 
-	feed atomic.Pointer[index.Feed] // nil until the first subscriber joins
+	// These are set when the first subscriber joins.
+	feed    atomic.Pointer[index.Feed]
+	topicID [16]byte
 
-	mu          sync.Mutex
-	subscribers []*subscriber
+	progress progress
 
-	before, after query.Evaluator // the goroutine's own
+	mu      sync.Mutex
+	filters filters
+
+	// The rest is the goroutine's own.
+	before, after query.Evaluator
+	// touched has the subscribers that the present change set has concerned.
+	touched []*subscriber
+	place   []byte
 }
 
 // subscriber is a watcher's subscription to one fanout.
 type subscriber struct {
 	watcher *Watcher
 	fanout  *fanout
-	filter  *expr.Expr
-	// snapshotSeq is the last change set that the watcher's snapshot holds.
-	snapshotSeq uint64
+	// number counts the watcher's tables.
+	number int
+	// first is where the watcher's snapshot stands.
+	first *position
+
+	// These are under the fanout's lock.
+	group *group
+	at    int // in the group
+
+	// given counts its changes of the present set, for the fanout's goroutine.
+	given int
 }
+
+// wakeEvery has a reader begin on a large change set before the fanout has finished it.
+const wakeEvery = 64
 
 func newFanout(service *Service, table Table) *fanout {
 	f := &fanout{service: service, table: table}
@@ -54,6 +73,12 @@ func (f *fanout) ended() error {
 	return context.Cause(f.ctx)
 }
 
+// snapshot asks in this order because a feed that is still open is of the snapshot's index, so that their Seqs compare.
+func (f *fanout) snapshot() (index.Snapshot, error) {
+	snapshot, err := f.table.Rows.Snapshot()
+	return snapshot, cmp.Or(f.ended(), err)
+}
+
 // subscribe takes the snapshot under the lock, so no later change can pass unseen.
 func (f *fanout) subscribe(sub *subscriber) (snapshot index.Snapshot, err error) {
 	f.mu.Lock()
@@ -62,31 +87,29 @@ func (f *fanout) subscribe(sub *subscriber) (snapshot index.Snapshot, err error)
 	case f.ctx.Err() != nil:
 		err = context.Cause(f.ctx)
 	case f.feed.Load() != nil:
-		// In this order: a feed that is still open is of the snapshot's index, so their Seqs compare.
-		if snapshot, err = f.table.Rows.Snapshot(); err == nil {
-			err = f.ended()
-		}
+		snapshot, err = f.snapshot()
 	default:
 		var feed *index.Feed
 		if snapshot, feed, err = f.table.Rows.Follow(maxFeedBytes); err == nil {
+			f.topicID = f.table.Rows.TopicID()
+			f.progress.begin(snapshot)
 			f.feed.Store(feed)
 			go f.run(feed)
+			err = f.ended() // if so, the id may be that of a later topic
 		}
 	}
 	if err != nil {
 		return index.Snapshot{}, err
 	}
-	sub.snapshotSeq = snapshot.Seq()
-	f.subscribers = append(f.subscribers, sub)
+	sub.first = newPosition(snapshot.Seq(), snapshot.Starts(), snapshot.Ends(), time.Now())
+	f.filters.add(sub)
 	return snapshot, nil
 }
 
 func (f *fanout) unsubscribe(sub *subscriber) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if at := slices.Index(f.subscribers, sub); at >= 0 {
-		f.subscribers = slices.Delete(f.subscribers, at, at+1)
-	}
+	f.filters.remove(sub)
 }
 
 func (f *fanout) run(feed *index.Feed) {
@@ -95,8 +118,10 @@ func (f *fanout) run(feed *index.Feed) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stop(err)
-	for _, sub := range f.subscribers {
-		sub.watcher.end(&failure.Unreadable{Table: f.table.Name, Err: err})
+	for _, g := range f.filters.groups {
+		for _, sub := range g.subscribers {
+			sub.watcher.end(&failure.Unreadable{Table: f.table.Name, Err: err})
+		}
 	}
 }
 
@@ -112,6 +137,14 @@ func (f *fanout) follow(feed *index.Feed) error {
 			}
 			f.service.endSlowest()
 		}
+		// In this order, a reader that wakes finds the position that its changes lead to.
+		f.progress.advance(set)
+		for _, sub := range f.touched {
+			sub.given = 0
+			sub.watcher.backlog.ready.Send()
+		}
+		clear(f.touched)
+		f.touched = f.touched[:0]
 	}
 }
 
@@ -132,17 +165,43 @@ func (f *fanout) dispatch(seq uint64, change *index.Change) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, sub := range f.subscribers {
-		had, has := tryMatch(old, sub.filter), tryMatch(now, sub.filter)
-		if had == no && has == no || seq <= sub.snapshotSeq {
+	for _, g := range f.filters.candidates(old, now) {
+		had, has := tryMatch(old, g.filter), tryMatch(now, g.filter)
+		if had == no && has == no {
 			continue
 		}
-		if row == nil {
-			row, before = &sharedRow{row: cmp.Or(change.New, change.Tombstone, change.Old)}, &sharedRow{row: change.Old}
+		for _, sub := range g.subscribers {
+			if seq <= sub.first.seq || f.missesPage(sub, had, old, change.Old) && f.missesPage(sub, has, now, change.New) {
+				continue
+			}
+			if row == nil {
+				row, before = &sharedRow{row: cmp.Or(change.New, change.Tombstone, change.Old)}, &sharedRow{row: change.Old}
+			}
+			sub.watcher.enqueue(pending{sub: sub, seq: seq, row: row, before: before, had: had, has: has, reason: reason})
+			if sub.given++; sub.given == 1 {
+				f.touched = append(f.touched, sub)
+			} else if sub.given%wakeEvery == 0 {
+				sub.watcher.backlog.ready.Send()
+			}
 		}
-		sub.watcher.enqueue(pending{table: &f.table.Table, row: row, before: before, had: had, has: has, reason: reason})
 	}
 	return nil
+}
+
+// missesPage reports whether the watcher has a page, and the loaded row is sure not to be among those that it keeps.
+func (f *fanout) missesPage(sub *subscriber, matches match, evaluator *query.Evaluator, row index.Row) bool {
+	page := sub.watcher.page
+	if page == nil || matches == no {
+		return page != nil
+	}
+	last := page.last.Load()
+	if last == nil {
+		return false
+	}
+	var known bool
+	f.place, known = evaluator.TryAppendSortKey(f.place[:0], sub.watcher.options.Plan.Order)
+	f.place = appendTieBreak(f.place, sub, row)
+	return known && string(f.place) > *last
 }
 
 // load gives nil for no row.

@@ -18,6 +18,7 @@ import (
 
 // reloadable is a table whose index the test replaces.
 type reloadable struct {
+	Rows
 	index *index.Index
 	end   int64
 }
@@ -26,6 +27,8 @@ func (r *reloadable) load() {
 	r.index, r.end = index.New(nil, 1<<20), 0
 	r.index.Grow(1)
 }
+
+func (r *reloadable) TopicID() (id [16]byte) { return id }
 
 func (r *reloadable) Snapshot() (index.Snapshot, error) { return r.index.Snapshot(), nil }
 
@@ -59,7 +62,7 @@ func TestAWatcherThatJoinsAfterAReloadGetsNothingOfTheOldIndex(t *testing.T) {
 	registry.Configure(config)
 	service, rows := New(query.NewLimits(nil), zap.NewNop(), nil), new(reloadable)
 	open := func() *Watcher {
-		table := Table{query.Table{Name: "prices", Decoder: format.Decoder{Format: format.Avro, Registry: registry}}, rows}
+		table := Table{Table: query.Table{Name: "prices", Decoder: format.Decoder{Format: format.Avro, Registry: registry}}, Rows: rows}
 		w, err := service.Open(testkit.Context(t), []Table{table}, Options{})
 		if err != nil {
 			t.Fatal(err)

@@ -1,13 +1,16 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
+	"penstock/internal/expr"
 	"penstock/internal/mergepatch"
 	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
@@ -17,24 +20,37 @@ import (
 
 // Options says what a watcher wants.
 type Options struct {
-	// Plan has a filter and a selection at most.
+	// Plan has an order, an offset and a limit only for a page.
 	Plan query.Plan
+	// Page keeps the reader's rows equal to the plan's answer.
+	Page bool
 	// ChangesOnly leaves the snapshot empty.
 	ChangesOnly bool
 	Delta       bool
 	Conflate    time.Duration
+	// Request tells the plan from any other, and LastID is the id that the reader has, if any.
+	Request, LastID string
 }
 
 // Validate refuses what a watch cannot do.
 func (o Options) Validate() error {
 	const readsClock = "NOW() would change the result when nothing was written; put a time in its place, or watch a view that has a ttl"
-	switch {
+	switch plan := o.Plan; {
 	case o.ChangesOnly && o.Delta:
 		return failure.Parameterf("delta", "a delta needs the value that it changes; leave out snapshot=false")
-	case o.Plan.Filter.Uses().Now:
+	case plan.Filter.Uses().Now:
 		return failure.Parameterf("filter", readsClock)
-	case o.Plan.Select.Uses().Now:
+	case plan.Select.Uses().Now:
 		return failure.Parameterf("select", readsClock)
+	case slices.ContainsFunc(plan.Order, func(term expr.Term) bool { return term.Expr.Uses().Now }):
+		return failure.Parameterf("order_by", readsClock)
+	case !o.Page:
+	case plan.Limit < 1 || plan.Limit > maxPageRows:
+		return failure.Parameterf("limit", "a watch with order_by, offset or limit is a live page, which needs a limit of 1 to %d", maxPageRows)
+	case plan.Offset > maxPageEnd-plan.Limit:
+		return failure.Parameterf("offset", "a live page must end within the first %d rows; narrow the filter, or reverse the order", maxPageEnd)
+	case o.ChangesOnly:
+		return failure.Parameterf("snapshot", "a live page's changes need the rows that they move; leave out snapshot=false")
 	}
 	return nil
 }
@@ -47,6 +63,8 @@ type Change struct {
 	Removed string
 	// Delta is set if the value is a merge patch on the one before.
 	Delta bool
+	// On a page, the row is taken out at From and then put in at To. Either may be Nowhere.
+	From, To int
 }
 
 // Watcher is one reader's watch.
@@ -63,7 +81,16 @@ type Watcher struct {
 	tables []string
 	// pin and snapshots are held until the rows have been shown.
 	pin       *query.Pin
-	snapshots []query.Source
+	snapshots []index.Snapshot
+	page      *page // nil for a watch of all rows that match
+
+	request digest
+	reset   *Reset
+	// missed has, for each table, the keys that were written since the reader's id.
+	missed []map[string]index.Row
+	// The reader has every change up to shown, and with the present batch up to reached.
+	shown, reached []*position
+	inBatch        bool
 
 	turns         *query.Turns
 	before, after *query.Evaluator
@@ -83,7 +110,9 @@ func (w *Watcher) Close() {
 		w.service.slow.Inc()
 		w.service.logger.Warn("a watcher was cut off", zap.Strings("tables", w.tables), zap.Error(cause))
 	}
-	w.pin.Release()
+	if w.releaseSnapshots(); w.page != nil {
+		w.service.pagesBytes.Add(-w.page.charged)
+	}
 	w.end(context.Canceled)
 	w.service.leave(w)
 }
@@ -105,16 +134,35 @@ func EndReason(err error) string {
 	return "unavailable"
 }
 
+func (w *Watcher) releaseSnapshots() {
+	if w.pin != nil {
+		w.pin.Release()
+	}
+	w.snapshots, w.missed = nil, nil
+}
+
+func (w *Watcher) sources() (sources []query.Source) {
+	for i, snapshot := range w.snapshots {
+		sources = append(sources, query.Stored(w.subscribers[i].fanout.table.Table, snapshot))
+	}
+	return sources
+}
+
 // Snapshot shows the rows that match. Call it once, before Next.
 func (w *Watcher) Snapshot(visit func(query.Record) error) error {
-	defer w.pin.Release()
-	snapshots := w.snapshots
-	w.snapshots = nil
-	return w.pin.Run(w.ctx, &w.options.Plan, snapshots, visit)
+	defer w.releaseSnapshots()
+	defer w.turns.Release()
+	switch {
+	case w.page != nil:
+		return w.page.showAll(visit)
+	case w.options.ChangesOnly:
+		return nil
+	}
+	return w.pin.Run(w.ctx, &w.options.Plan, w.sources(), visit)
 }
 
 func (w *Watcher) enqueue(p pending) {
-	if p.had == no || p.had == yes && !w.options.Delta {
+	if p.had == no || p.had == yes && !w.options.Delta || w.page != nil {
 		p.before = nil
 	}
 	if p.had == untested || p.has == untested {
@@ -124,62 +172,126 @@ func (w *Watcher) enqueue(p pending) {
 	if w.costly.Load() {
 		limit = maxFeedBytes // it is given changes that will not match, so it may fall as far behind as a fanout
 	}
-	if waiting := w.backlog.add(p); waiting > limit && w.options.Conflate == 0 {
+	switch waiting := w.backlog.add(p); {
+	case waiting <= limit || w.backlog.conflates:
+	case w.page != nil:
+		w.backlog.skip()
+	default:
 		w.end(failure.Unavailablef("%w: over %d MiB of changes awaited it; read faster, narrow or simplify the filter, or ask for conflate",
 			errSlow, limit>>20))
 	}
 }
 
-// Next shows visit the changes that are ready, and returns when there is no other,
-// or a turn has run out. It waits for the first, and shows none if idle fires before that.
+// Next shows visit a batch of changes, or a part of one if a turn has run out and this is no page.
+// It waits for the first, and shows none if idle fires before that.
 func (w *Watcher) Next(idle <-chan time.Time, visit func(Change) error) error {
 	defer w.turns.Release()
-	for shown := false; ; {
-		p, found, due := w.backlog.take()
+	for timedOut := false; ; {
+		busy, due := w.inBatch, time.Time{}
+		if !busy {
+			busy, due = w.beginBatch()
+		}
 		if w.ctx.Err() != nil {
 			return context.Cause(w.ctx)
 		}
-		if found {
-			concerns, err := w.deliver(p, visit)
-			if shown = shown || concerns; err != nil {
+		if busy {
+			if shown, err := w.showBatch(visit); err != nil || shown {
 				return err
 			}
-			if !w.turns.MustYield() {
-				continue
-			}
 			due = time.Now() // more may be ready
+		} else if due.IsZero() {
+			copy(w.shown, w.reached)
 		}
-		if err := w.turns.Yield(); err != nil || shown || !w.await(idle, due) {
-			return err
+		if timedOut {
+			return nil
+		}
+		timedOut = !w.await(idle, due)
+	}
+}
+
+// beginBatch reads the positions first, so that no change before them is left out of the batch.
+func (w *Watcher) beginBatch() (begun bool, due time.Time) {
+	for i, sub := range w.subscribers {
+		w.reached[i] = sub.position()
+	}
+	if w.page == nil {
+		return w.backlog.beginBatch(nil)
+	}
+	// A page takes whole change sets, since no query sees a part of one.
+	return w.backlog.beginBatch(func(p pending) bool { return p.seq > w.reached[p.sub.number].seq })
+}
+
+// showBatch reports whether any change was one for this watcher.
+func (w *Watcher) showBatch(visit func(Change) error) (shown bool, _ error) {
+	if w.page != nil {
+		defer w.turns.Release()
+		if err := cmp.Or(w.page.advance(), context.Cause(w.ctx)); err != nil {
+			return false, err
+		}
+		return w.page.showChanges(visit)
+	}
+	for w.inBatch = true; w.inBatch && !w.turns.MustYield(); {
+		p, found := w.backlog.take()
+		if w.ctx.Err() != nil {
+			return false, context.Cause(w.ctx)
+		}
+		if w.inBatch = found; found {
+			concerns, err := w.deliver(p, visit)
+			if shown = shown || concerns; err != nil {
+				return false, err
+			}
 		}
 	}
+	err := w.turns.Yield()
+	if err == nil && !w.inBatch {
+		copy(w.shown, w.reached)
+	}
+	return shown, err
 }
 
 // deliver reports whether the change is one for this watcher.
 func (w *Watcher) deliver(p pending, visit func(Change) error) (_ bool, err error) {
-	if p.had, err = w.test(p.had, p.table, p.before); err != nil {
+	if p.had, err = w.test(p.had, p.sub, p.before); err != nil {
 		return false, err
 	}
-	if p.has, err = w.test(p.has, p.table, p.row); err != nil || p.had == no && p.has == no {
+	if p.has, err = w.test(p.has, p.sub, p.row); err != nil || p.had == no && p.has == no {
 		return false, err
 	}
-	change, err := w.changeOf(p)
+	if p.has == no {
+		return true, w.send(Change{Record: query.Record{Table: p.sub.fanout.table.Name, Row: p.row.row}, Removed: p.reason}, visit)
+	}
+	var old index.Row
+	if p.had == yes && p.before != nil {
+		old = p.before.row
+	}
+	change, err := w.update(p.sub, p.row.row, old)
 	if err != nil {
 		return false, err
 	}
-	if !w.turns.MustDefer() {
-		return true, visit(change)
-	}
-	removed, delta := change.Removed, change.Delta
-	w.turns.SendLater(change.Record, func(record query.Record) error { return visit(Change{record, removed, delta}) })
-	return true, nil
+	return true, w.send(change, visit)
 }
 
-func (w *Watcher) test(known match, table *query.Table, v *sharedRow) (match, error) {
+func (w *Watcher) send(change Change, visit func(Change) error) error {
+	if !w.turns.MustDefer() {
+		return visit(change)
+	}
+	removed, delta, from, to := change.Removed, change.Delta, change.From, change.To
+	w.turns.SendLater(change.Record, func(record query.Record) error { return visit(Change{record, removed, delta, from, to}) })
+	return nil
+}
+
+func (w *Watcher) yieldIfDue() error {
+	if !w.turns.MustYield() {
+		return nil
+	}
+	return w.turns.Yield()
+}
+
+func (w *Watcher) test(known match, sub *subscriber, v *sharedRow) (match, error) {
 	if known != untested {
 		return known, nil
 	}
-	if matches, err := w.after.Matches(table, v.row, w.options.Plan.Filter); err != nil || !matches {
+	if matches, err := w.after.Matches(&sub.fanout.table.Table, v.row, w.options.Plan.Filter); err != nil || !matches {
 		return no, err
 	}
 	return yes, nil
@@ -200,15 +312,14 @@ func (w *Watcher) await(idle <-chan time.Time, due time.Time) bool {
 	return true
 }
 
-func (w *Watcher) changeOf(p pending) (Change, error) {
-	if p.has == no {
-		return Change{Record: query.Record{Table: p.table.Name, Row: p.row.row}, Removed: p.reason}, nil
-	}
-	record, err := w.after.Project(p.table, p.row.row, w.options.Plan.Select)
-	if err != nil || p.had == no || !w.options.Delta || !record.IsJSON {
+// update is the change that gives a reader a row, in place of old unless that is empty.
+func (w *Watcher) update(sub *subscriber, row, old index.Row) (Change, error) {
+	table := &sub.fanout.table.Table
+	record, err := w.after.Project(table, row, w.options.Plan.Select)
+	if err != nil || old == "" || !w.options.Delta || !record.IsJSON {
 		return Change{Record: record}, err
 	}
-	before, err := w.before.Project(p.table, p.before.row, w.options.Plan.Select)
+	before, err := w.before.Project(table, old, w.options.Plan.Select)
 	if err != nil || !before.IsJSON {
 		return Change{Record: record}, err
 	}

@@ -75,7 +75,12 @@
 
 /** @typedef {Row & {id: string, topic: string, attempt: number, reason?: string}} Letter */
 
-/** @typedef {{name: string, kind?: string, source?: string, state: string, reason?: string, rows: number, memory_bytes: number}} Table */
+/**
+ * @typedef {{name: string, kind?: string, source?: string, state: string, reason?: string, rows: number, memory_bytes: number,
+ *   storage?: string, indexes?: {expression: string, state: string, bytes: number}[]}} Table
+ */
+
+/** @typedef {{access: string, index?: string, candidates?: number, sorts: boolean, summary: string}} Plan */
 
 /**
  * @typedef {{name: string, source: string, errors_topic: string, lag: number, unmatched: number, discarded: number, ignored: number, rolled_back: number,

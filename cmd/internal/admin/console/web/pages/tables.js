@@ -5,6 +5,7 @@ import { bytes, count, short } from "../lib/format.js";
 import { createExpressionBox } from "../parts/expression.js";
 import { live } from "../parts/live.js";
 import { badge, banner, describeFailure, empty, form, heading, muted } from "../parts/widgets.js";
+import { createPlan } from "./plan.js";
 import { createRows } from "./rows.js";
 
 /** @import { Table, View } from "../lib/types.js" */
@@ -39,7 +40,12 @@ const stateBadge = ({ state, reason }) =>
 /** @param {Table} table */
 function describe(table) {
   const origin = table.source ? `${table.kind === "view" ? "a view of" : "made from"} ${table.source}` : table.kind === "in_place" && "a compacted topic";
-  return [stateBadge(table), muted([table.name, origin, `${bytes(table.memory_bytes)} in memory`, table.reason].filter(Boolean).join(" · "))];
+  const held = [table.storage === "disk" && "on disk", `${bytes(table.memory_bytes)} in memory`];
+  return [
+    stateBadge(table), muted([table.name, origin, ...held, table.reason].filter(Boolean).join(" · ")),
+    (table.indexes ?? []).map((index) =>
+      index.state === "ready" ? badge(`index ${index.expression} · ${bytes(index.bytes)}`) : badge(`index ${index.expression} · ${index.state}`, "warn")),
+  ];
 }
 
 /**
@@ -73,7 +79,8 @@ function browse({ signal, name, query }, pane) {
     shown.abort();
     shown = new AbortController();
     const sorting = place.contains(document.activeElement);
-    place.replaceChildren(...createRows(name, asked, AbortSignal.any([signal, shown.signal]), {
+    const untilReplaced = AbortSignal.any([signal, shown.signal]);
+    place.replaceChildren(createPlan(name, asked, untilReplaced), ...createRows(name, asked, untilReplaced, {
       size: () => size,
       sort: (expression) => ((order.input.value = expression), apply()),
       tell: (first, last, total) => patch(tally, total > 0 && `Rows ${count(first)}–${count(last)} of ${count(total)}`),
