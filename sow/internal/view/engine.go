@@ -238,8 +238,9 @@ func first(rows []*row) row {
 
 // setRow makes r, which may be nil, the row that a partition has for a key.
 func (e *Engine) setRow(key []byte, partition int32, r *row, reason string) {
-	if r != nil && r.isEmpty() && e.view.From.Maintained() {
-		r = nil // it gives nothing, and a maintained table has no other row of the key to hide
+	// A maintained table has no other row of the key for an empty one to hide.
+	if r.isBelow(e.source.starts) || r != nil && r.isEmpty() && e.view.From.Maintained() {
+		r = nil
 	}
 	rows := e.source.rows(key)
 	before, hadRows := first(rows), len(rows) > 0

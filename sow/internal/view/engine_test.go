@@ -111,6 +111,12 @@ func TestRowsBelowTheLogStartLeave(t *testing.T) {
 	r.writes("a deleted")
 	r.must(r.TrimJoined(0, []int64{2}))
 	r.writes(`b={"c":"x","r":null}`)
+
+	// These were fetched before the broker deleted them.
+	r.must(r.TrimJoined(0, []int64{100}))
+	r.right("x=2").writes()
+	r.must(r.Trim([]int64{100}))
+	r.left("late={}").writes("b deleted")
 }
 
 func TestATTLCountsFromEachRowsLastTimestamp(t *testing.T) {

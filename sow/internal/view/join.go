@@ -177,6 +177,9 @@ func (e *Engine) TrimJoined(join int, starts []int64) error {
 }
 
 func (e *Engine) setJoinedRow(j *joiner, key []byte, partition int32, r *row) error {
+	if r.isBelow(j.starts) {
+		r = nil
+	}
 	rows := j.rows(key)
 	before := first(rows).input.value
 	rows, _ = j.replace(key, rows, partition, r)

@@ -37,6 +37,11 @@ func newRow(record *kgo.Record) *row {
 
 func (r *row) isEmpty() bool { return r.input.value == nil && r.output.value == nil && r.member == nil }
 
+// isBelow reports whether Kafka has deleted the record. It accepts nil.
+func (r *row) isBelow(starts []int64) bool {
+	return r != nil && int(r.partition) < len(starts) && r.offset < starts[r.partition]
+}
+
 // latestFirst puts first the row that counts. As in a read by key, that is the
 // latest by timestamp, and then the one in the highest partition.
 func latestFirst(a, b *row) int {

@@ -138,7 +138,7 @@ func (s *side) below(starts []int64) iter.Seq2[[]byte, int32] {
 		}
 		for key, stored := range state.Each(s.store, rowsSpace, s.number) {
 			for _, r := range slices.Backward(readRows(stored)) {
-				if int(r.partition) < len(starts) && r.offset < starts[r.partition] && !yield(key, r.partition) {
+				if r.isBelow(starts) && !yield(key, r.partition) {
 					return
 				}
 			}
