@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -26,11 +27,23 @@ func (w *world) spyOnStart(topic string) func() bool {
 	return func() bool { return seen.Swap(false) }
 }
 
+// endEpochEarly answers one question as a broker does after an unclean election.
+func (w *world) endEpochEarly(topic string) {
+	w.ControlKey(kmsg.OffsetForLeaderEpoch.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		reply := request.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+		reply.Topics = []kmsg.OffsetForLeaderEpochResponseTopic{{Topic: topic, Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{{EndOffset: 2}}}}
+		return reply, nil, true
+	})
+}
+
 // The proxies hold no rows, so only their maintainers read.
-func TestAViewOnDiskReadsOnlyWhatIsNewUnlessTombstonesMayHaveGone(t *testing.T) {
-	for retention, stale := range map[string]bool{"3600000": false, "1": true} {
-		t.Run(retention, func(t *testing.T) {
-			w := newWorld(t, 1)
+func TestAViewOnDiskReadsOnlyWhatIsNewUnlessItsStateMayBeWrong(t *testing.T) {
+	for _, change := range []string{"none", "tombstones gone", "records lost", "another ttl"} {
+		t.Run(change, func(t *testing.T) {
+			w, retention := newWorld(t, 1), "3600000"
+			if change == "tombstones gone" {
+				retention = "1"
+			}
 			w.must(w.CreateTopic("prices", 1, map[string]string{"cleanup.policy": "compact", "delete.retention.ms": retention}))
 			defs := []define.Definition{{Name: "prices"}, {Name: "least", Source: "prices", Select: columns("p", "MIN(/p)"), Storage: define.Disk}}
 			w.write("prices", 0, `a={"p":1}`, `b={"p":2}`, `c={"p":3}`, `d={"p":4}`)
@@ -50,7 +63,14 @@ func TestAViewOnDiskReadsOnlyWhatIsNewUnlessTombstonesMayHaveGone(t *testing.T) 
 			}
 			// The result is what the first proxy wrote last, and so is written only if that reads what the second wrote.
 			w.write("prices", 0, `e={"p":1}`)
-			if run(first, `total={"p":1}`); readStart() != stale {
+			switch change {
+			case "records lost":
+				w.endEpochEarly("prices")
+			case "another ttl":
+				defs[1].TTL = time.Hour
+			}
+			run(first, `total={"p":1}`)
+			if stale := change != "none"; readStart() != stale {
 				t.Errorf("the source was read from its beginning: %v", !stale)
 			}
 			w.write("prices", 0, "e", "b")
