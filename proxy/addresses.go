@@ -167,7 +167,7 @@ func (h *addressHandler) rewriteMetadata(r *Reply) Verdict {
 	}
 	r.replaceBody(func(frame []byte) []byte {
 		return append(append(appendLength(append(frame, throttle...), kept), brokers...), in.Src...)
-	})
+	}, 0)
 	return Forward
 }
 

@@ -38,8 +38,8 @@ func (m *message) Body() []byte { return slices.Clip(m.stream.frame[m.bodyAt:]) 
 func (m *message) Close(err error) Verdict { return m.stream.fail(reasonInterceptor, err) }
 
 // replaceBody gives the frame a new body, which appendBody adds to the header.
-func (m *message) replaceBody(appendBody func([]byte) []byte) {
-	frame := appendBody(append(make([]byte, 0, len(m.stream.frame)), m.stream.frame[:m.bodyAt]...))
+func (m *message) replaceBody(appendBody func([]byte) []byte, expectedBytes int) {
+	frame := appendBody(append(make([]byte, 0, max(len(m.stream.frame), m.bodyAt+expectedBytes)), m.stream.frame[:m.bodyAt]...))
 	if frame == nil {
 		panic("proxy: the replacement has a field too long to encode")
 	}
@@ -129,7 +129,7 @@ func (r *Request) Replace(request kmsg.Request) {
 		panic("proxy: Replace needs a complete request and a replacement of the same API")
 	}
 	request.SetVersion(r.Version())
-	r.replaceBody(request.AppendTo)
+	r.replaceBody(request.AppendTo, 0)
 	r.rescan()
 }
 
@@ -184,7 +184,21 @@ func (r *Reply) Replace(reply kmsg.Response) {
 		panic("proxy: Replace needs a replacement of the same API")
 	}
 	reply.SetVersion(r.Version())
-	r.replaceBody(reply.AppendTo)
+	r.replaceBody(reply.AppendTo, fetchBytes(reply))
+}
+
+// fetchBytes is about the size of a Fetch reply, which may have gained megabytes, and 0 for any other.
+func fetchBytes(reply kmsg.Response) (bytes int) {
+	const fieldBytes = 64
+	if fetch, ok := reply.(*kmsg.FetchResponse); ok {
+		for _, topic := range fetch.Topics {
+			bytes += fieldBytes + len(topic.Topic)
+			for i := range topic.Partitions {
+				bytes += fieldBytes + len(topic.Partitions[i].RecordBatches)
+			}
+		}
+	}
+	return bytes
 }
 
 // EditReply returns a function for OnReply that decodes the reply, and replaces

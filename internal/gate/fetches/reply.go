@@ -59,6 +59,7 @@ func (x *editedFetch) reply(r *proxy.Reply) proxy.Verdict {
 	if e.changed {
 		r.Replace(reply)
 	}
+	h.snapshots.Replied()
 	return proxy.Forward
 }
 

@@ -23,6 +23,8 @@ type Snapshots interface {
 	Preparing() bool
 	// Serving reports whether any snapshot is still being read.
 	Serving() bool
+	// Replied says that the chunks read so far are no longer needed.
+	Replied()
 	Close()
 }
 
@@ -56,4 +58,5 @@ func (noSource) Tail(string, int32) Gap               { return Gap{} }
 func (noSource) Locate(string, int32, int64) Snapshot { return nil }
 func (noSource) Preparing() bool                      { return false }
 func (noSource) Serving() bool                        { return false }
+func (noSource) Replied()                             {}
 func (noSource) Close()                               {}

@@ -18,7 +18,7 @@ import (
 
 const (
 	// cacheBytes is for the blocks that all stores have read, and for what they have yet to write out.
-	cacheBytes = 96 << 20
+	cacheBytes = 64 << 20
 	// Each store has two buffers for writes at most, which begin small.
 	bufferBytes = 16 << 20
 	neverStall  = 1 << 20

@@ -2,17 +2,21 @@ package fetch
 
 import (
 	"fmt"
+	"iter"
 	"sync"
 	"time"
 
 	"github.com/dgraph-io/ristretto/v2"
 
 	"penstock/internal/gate/fetches"
+	"penstock/sow/internal/index"
 	"penstock/sow/internal/indexer"
 )
 
 const (
 	cacheBytes = 64 << 20
+	// The chunks of a larger partition would push each other out before a second consumer came.
+	maxCachedLogBytes = cacheBytes / 8
 	// The next write to a partition outdates its chunks, and ristretto would keep
 	// those that were once popular.
 	chunkLifetime = 15 * time.Second
@@ -26,6 +30,24 @@ type chunkCache struct {
 	closed bool
 }
 
+// encode makes a chunk in a buffer that is used again, once the reply has been written.
+func (r *reader) encode(rows iter.Seq[index.Row], from, end int64, limit int) fetches.Chunk {
+	buffer, _ := r.server.buffers.Get().(*[]byte)
+	if buffer == nil {
+		buffer = new([]byte)
+	}
+	chunk := encodeChunk((*buffer)[:0], rows, from, end, limit)
+	*buffer, r.lent = chunk.Batches, append(r.lent, buffer)
+	return chunk
+}
+
+func (r *reader) Replied() {
+	for _, buffer := range r.lent {
+		r.server.buffers.Put(buffer)
+	}
+	r.lent = nil
+}
+
 // chunk gives the rows of a partition's log from an offset on.
 func (s *Server) chunk(log *indexer.Log, partition int32, from int64, limit int) fetches.Chunk {
 	// These fix the bytes, so a key's value never changes, as ristretto needs.
@@ -37,7 +59,7 @@ func (s *Server) chunk(log *indexer.Log, partition int32, from int64, limit int)
 		s.metrics.cacheHits.Inc()
 		return chunk
 	}
-	chunk = encodeChunk(log.From(from), from, log.End, limit)
+	chunk = encodeChunk(nil, log.From(from), from, log.End, limit)
 	s.chunks.use(func(cache *ristretto.Cache[string, fetches.Chunk]) {
 		cache.SetWithTTL(key, chunk, int64(cap(chunk.Batches)), chunkLifetime)
 	})

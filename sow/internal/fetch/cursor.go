@@ -42,6 +42,8 @@ type reader struct {
 	// unread have come to the end of what was read from disk, and reading is set while a request is parked for more.
 	unread  []*cursor
 	reading bool
+	// lent has the buffers of the reply in hand.
+	lent []*[]byte
 }
 
 func (r *reader) Locate(topic string, partition int32, offset int64) fetches.Snapshot {
@@ -53,7 +55,7 @@ func (r *reader) Locate(topic string, partition int32, offset int64) fetches.Sna
 			if log.OnDisk && !c.pin.ahead.has(offset) && offset < log.End {
 				r.unread = append(r.unread, c)
 			}
-			return snapshot{cursor: c, pin: c.pin, log: log}
+			return snapshot{reader: r, cursor: c, pin: c.pin, log: log}
 		}
 	}
 	return nil

@@ -15,9 +15,9 @@ import (
 const smallChunk = 32 << 10
 
 // encodeChunk takes the rows of the offsets from one up to end, as many as fit in limit
-// bytes. Like a broker, it goes past the limit rather than return nothing.
-func encodeChunk(rows iter.Seq[index.Row], from, end int64, limit int) fetches.Chunk {
-	var b records.Builder
+// bytes. Like a broker, it goes past the limit rather than return nothing. into is empty.
+func encodeChunk(into []byte, rows iter.Seq[index.Row], from, end int64, limit int) fetches.Chunk {
+	b := records.Builder{Bytes: into}
 	h, gap := &b.Header, fetches.Gap{From: from, To: end}
 	for row := range rows {
 		offset, timestamp, body := row.Offset(), row.Timestamp(), row.Body()

@@ -66,7 +66,7 @@ func TestChunksGiveAConsumerEveryRowAndBringItToTheEnd(t *testing.T) {
 		var got []*kgo.Record
 		for offset := int64(0); offset < end; {
 			limit := random.IntN(1500)
-			chunk := encodeChunk(x.Log(0).From(offset), offset, x.Log(0).End, limit)
+			chunk := encodeChunk(nil, x.Log(0).From(offset), offset, x.Log(0).End, limit)
 			records, next := read(t, chunk.Batches, offset, []kgo.IsolationLevel{kgo.ReadCommitted(), kgo.ReadUncommitted()}[seed%2])
 			if len(chunk.Batches) == 0 {
 				next = chunk.Gap.To

@@ -62,6 +62,7 @@ func (p *pin) end(outcome string) {
 
 // snapshot is a cursor's pin, as one fetch found it.
 type snapshot struct {
+	reader *reader
 	cursor *cursor
 	pin    *pin
 	log    *indexer.Log
@@ -73,10 +74,12 @@ func (s snapshot) Stale() bool { return s.log.Stale() }
 
 func (s snapshot) Read(from int64, limit int) fetches.Chunk {
 	switch ahead := &s.pin.ahead; {
-	case !s.log.OnDisk:
+	case !s.log.OnDisk && s.log.MemoryBytes <= maxCachedLogBytes:
 		return s.pin.server.chunk(s.log, s.cursor.number, from, limit)
+	case !s.log.OnDisk:
+		return s.reader.encode(s.log.From(from), from, s.log.End, limit)
 	case ahead.has(from):
-		return encodeChunk(slices.Values(ahead.rest(from)), from, ahead.to, limit)
+		return s.reader.encode(slices.Values(ahead.rest(from)), from, ahead.to, limit)
 	}
 	return fetches.Chunk{Gap: fetches.Gap{From: from, To: from}} // a later request has moved on
 }

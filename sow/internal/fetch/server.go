@@ -4,6 +4,7 @@
 package fetch
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,6 +41,7 @@ type Server struct {
 	topics  atomic.Pointer[topics]
 	pins    atomic.Int64
 	chunks  chunkCache
+	buffers sync.Pool
 }
 
 // New returns a server of no topics.

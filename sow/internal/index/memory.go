@@ -109,7 +109,7 @@ func (m *memoryStore) log(partition int32) logView {
 	log := &m.logs[partition]
 	blocks, version := log.snapshot(), log.version+1
 	log.version++
-	return logView{from: func(offset int64) iter.Seq[Row] { return blocks.from(offset, version) }, err: func() error { return nil }}
+	return logView{bytes: log.bytes(), from: func(offset int64) iter.Seq[Row] { return blocks.from(offset, version) }, err: func() error { return nil }}
 }
 
 func (m *memoryStore) view() view {

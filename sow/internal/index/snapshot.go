@@ -165,9 +165,10 @@ type Log struct {
 	// Start and End bound the offsets that the rows stand for.
 	Start, End int64
 	// OnDisk says that reading it may wait.
-	OnDisk    bool
-	rows      logView
-	tombstone Row
+	OnDisk      bool
+	MemoryBytes int
+	rows        logView
+	tombstone   Row
 }
 
 // Log returns nil for a partition that the index lacks.
@@ -178,7 +179,8 @@ func (x *Index) Log(number int32) *Log {
 		return nil
 	}
 	p := x.partition(number)
-	return &Log{Start: p.start.Load(), End: p.end.Load(), OnDisk: x.db != nil, rows: x.store.log(number), tombstone: p.tombstone}
+	rows := x.store.log(number)
+	return &Log{Start: p.start.Load(), End: p.end.Load(), OnDisk: x.db != nil, MemoryBytes: rows.bytes, rows: rows, tombstone: p.tombstone}
 }
 
 // Err says why the rows that were read so far may be too few.

@@ -54,8 +54,9 @@ type view interface {
 }
 
 type logView struct {
-	from func(offset int64) iter.Seq[Row]
-	err  func() error
+	from  func(offset int64) iter.Seq[Row]
+	err   func() error
+	bytes int
 }
 
 // appendID adds what orders rows, and tells them apart. A maintained table may have a key in two
