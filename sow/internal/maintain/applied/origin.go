@@ -21,6 +21,7 @@ import (
 // The short form is a whole value whose time is its own timestamp. SOURCE is empty if it is not known.
 const originPrefix = marksFormat + " @"
 
+// maxOriginBytes is room for any origin.
 const maxOriginBytes = 128
 
 // Kind is what a source record did to its row.
@@ -81,7 +82,8 @@ func (t *Tracker) AddOrigin(row *kgo.Record, o Origin) {
 	if cap(t.text) < maxOriginBytes {
 		t.text = make([]byte, 0, 32*maxOriginBytes)
 	}
-	text := append(t.text, originPrefix...)
+	text := t.text
+	text = append(text, originPrefix...)
 	if o.Source != UnknownSource {
 		text = append(text, t.tags[o.Source]...)
 	}
