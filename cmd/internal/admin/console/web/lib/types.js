@@ -80,7 +80,7 @@
  *   storage?: string, indexes?: {expression: string, state: string, bytes: number}[]}} Table
  */
 
-/** @typedef {{access: string, index?: string, candidates?: number, sorts: boolean, summary: string}} Plan */
+/** @typedef {{access: string, index?: string, sorts: boolean, summary: string}} Plan */
 
 /**
  * @typedef {{name: string, source: string, errors_topic: string, lag: number, unmatched: number, discarded: number, ignored: number, rolled_back: number,

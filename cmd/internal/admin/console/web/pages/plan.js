@@ -1,9 +1,8 @@
 // How the proxy answers the grid's query.
 import { call, path } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
-import { count } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
-import { badge, muted } from "../parts/widgets.js";
+import { badge } from "../parts/widgets.js";
 
 /** @import { Plan } from "../lib/types.js" */
 
@@ -11,12 +10,11 @@ import { badge, muted } from "../parts/widgets.js";
 const limit = 80;
 
 /** @param {Plan} plan */
-const describe = ({ access, index, candidates, sorts, summary }) => [
+const describe = ({ access, index, sorts, summary }) => [
   badge(access, access === "scan" ? "plain" : "good"),
   index && h("code", {}, index),
   sorts && badge("sort"),
-  muted(summary),
-  candidates !== undefined && muted(`Candidates: ${count(candidates)}`),
+  h("span", { class: "muted", title: summary }, summary),
 ];
 
 /**
