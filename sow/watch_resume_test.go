@@ -20,10 +20,15 @@ import (
 const pricesPath = "/v1/sow/prices"
 
 func randomWrites(random *rand.Rand) (texts []string) {
-	deletes := []int{1, 1, 1, 9}[random.IntN(4)]
-	for range 1 + random.IntN([]int{3, 60}[random.IntN(2)]) {
+	if random.IntN(12) == 0 { // enough to use up a page's spare rows
+		for _, key := range random.Perm(90)[:80+random.IntN(11)] {
+			texts = append(texts, fmt.Sprint("k", key))
+		}
+		return texts
+	}
+	for range 1 + random.IntN([]int{3, 120}[random.IntN(2)]) {
 		text := fmt.Sprint("k", random.IntN(90))
-		if random.IntN(10) >= deletes {
+		if random.IntN(10) > 0 {
 			q := []any{random.IntN(20), random.IntN(20), random.IntN(20), `"7"`, "null", "[3,12]"}[random.IntN(6)]
 			text += fmt.Sprintf(`={"q":%v,"a":"%c","n":%d}`, q, 'x'+random.IntN(3), random.IntN(1000))
 		}
@@ -232,6 +237,18 @@ func TestAPageSaysWhyRowsLeaveAndNeedsNoQueryUntilItsSpareRowsAreGone(t *testing
 	}
 	w.writeBatch("prices", 0, deletes[:90])
 	s.expect("remove k2 deleted", "remove k1 deleted", "update k90", "update k91", "page_end")
+	w.write("prices", 0, `late={"q":90.5}`)
+	s.expect("remove k91 page")
+	// The page is again as it was at the last page_end, but the reader's is not.
+	w.write("prices", 0, "late")
+	s.connect(n.serveHTTP()).expect("reset incomplete", "record k90", "record k91", "snapshot_end")
+	// It has all rows now, so it needs no query.
+	scanned = n.metric("penstock_sow_query_scanned_rows_total", "")
+	w.writeBatch("prices", 0, deletes[90:])
+	s.expect("remove k91 deleted", "remove k90 deleted", "page_end")
+	if now := n.metric("penstock_sow_query_scanned_rows_total", ""); now != scanned {
+		t.Errorf("%v rows were scanned", now-scanned)
+	}
 }
 
 func TestAPageIsNotToldOfWritesBeyondItAndIsReadAfreshIfItFallsBehind(t *testing.T) {
