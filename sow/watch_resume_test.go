@@ -276,6 +276,21 @@ func TestAPageIsNotToldOfWritesBeyondItAndIsReadAfreshIfItFallsBehind(t *testing
 	page.expect("k00=1", "k00=last")
 }
 
+func TestAPageOfLargeRowsGivesUpItsSpareRowsAndThenIsRefused(t *testing.T) {
+	w, n := watchWorld(t)
+	w.producer = w.client(kgo.ProducerBatchMaxBytes(20_000_000), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	for i := range 9 {
+		w.write("prices", 0, fmt.Sprintf("k%d=%s", i, strings.Repeat("x", 4<<20)))
+	}
+	q := read.Query{Tables: []string{"prices"}, Select: "1 AS k", Offset: 6, Limit: new(1)}
+	page := n.watch(q, watch.Options{})
+	w.write("prices", 0, "k0")
+	page.expect(`k6={"k":1}`, "k6 page", `k7={"k":1}`)
+	q.Offset = 7
+	_, err := n.reader.Watch(t.Context(), q, watch.Options{})
+	expectError(t, err, "take over 32 MiB")
+}
+
 func TestAPageThatCannotBeKeptIsRefused(t *testing.T) {
 	client := apitest.As(t, idleTables(t, define.Definition{Name: "prices"}).routes(), "viewer")
 	for query, want := range map[string]string{
