@@ -19,8 +19,9 @@ func newCheckCommand(features []feature.Feature) *cobra.Command {
 
 With --connect it also tries every broker with the config's TLS and identity,
 prints the kafka-acls commands for the rights that it lacks, asks whether the
-cluster takes the proxy's topics, and names the copies of closed topics that
-have no ACL of their own. It changes nothing in Kafka.`,
+cluster takes the proxy's topics, names the copies of closed topics that have
+no ACL of their own, and says whether a changed table would lose rows. It
+changes nothing in Kafka.`,
 		Example: "  penstock check --config penstock.yaml --connect",
 		Args:    cobra.NoArgs,
 	}

@@ -86,6 +86,7 @@ func (c *clusterCheck) asItself(ctx context.Context, own *kafka.Client) {
 		var enough bool
 		if grants, enough = c.rights(ctx, own); enough {
 			c.topics(ctx, own) // which would only fail again for each right
+			c.changes(ctx, own)
 		}
 		c.copies(ctx, own)
 	}

@@ -211,7 +211,7 @@ func TestTablesAreWatchedAsABrowserWould(t *testing.T) {
 	expect("end", "shutting down")
 }
 
-func TestTablesExpireRowsIgnoreOldVersionsAndLoseRowsOnlyWhenAsked(t *testing.T) {
+func TestTablesExpireRowsIgnoreOldVersionsAndKeepThemThroughARebuild(t *testing.T) {
 	s := suite.Begin(t)
 	orders := s.Topic("orders", 1)
 	u := tableUser{s, t, s.StartProxy("sow: [{name: latest-$ID, source: orders-$ID, key: [/id], version: /v, ttl: 1s}]")}
@@ -225,8 +225,7 @@ func TestTablesExpireRowsIgnoreOldVersionsAndLoseRowsOnlyWhenAsked(t *testing.T)
 
 	trimmed, err := s.Admin.DeleteRecords(s.Context(), kadm.Offsets{orders: {0: {Topic: orders, At: 1}}})
 	harness.Must(t, errors.Join(err, trimmed.Error()))
-	u.run(1, "a rebuild would lose rows", "", "sow", "rebuild", "latest-$ID")
+	u.run(0, "latest-$ID", "", "sow", "rebuild", "latest-$ID")
+	u.awaitChange("latest-$ID", "")
 	u.expectRows("latest-$ID", `{"id":1,"v":2}`)
-	u.run(0, "latest-$ID", "", "sow", "rebuild", "latest-$ID", "--accept-loss")
-	u.expectRows("latest-$ID", `{"id":1,"v":1}`)
 }

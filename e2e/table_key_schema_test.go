@@ -36,10 +36,10 @@ func TestEveryRecordOfAKeyNamesItsSchemaUnlessTheKeyIsReplaced(t *testing.T) {
 	orders := s.Topic("orders", 1)
 	u := tableUser{s, t, s.StartProxy(`
 sow:
-  - {name: latest-$ID, source: orders-$ID}
-  - {name: open-$ID, source: latest-$ID, filter: /open = TRUE, select: {id: /id}}
   - {name: rekeyed-$ID, source: orders-$ID, key: [/id]}
 `)}
+	u.call(http.StatusCreated, "", "PUT /v1/sow/latest-$ID/definition", `{"source":"orders-$ID"}`)
+	u.call(http.StatusCreated, "", "PUT /v1/sow/open-$ID/definition", `{"source":"latest-$ID","filter":"/open = TRUE","select":{"id":"/id"}}`)
 	schema := client.Header{Key: keySchemaHeader, Value: "\x00\x00\x00\x00\x07"}
 	order := func(key, value string, more ...client.Header) client.Record {
 		return client.Record{Topic: orders, Key: key, Value: value, Headers: append(more, schema)}
@@ -60,7 +60,8 @@ sow:
 	u.call(http.StatusOK, `{"deleted":1}`, "DELETE /v1/sow/latest-$ID?filter=/id=2", "")
 	u.awaitKeySchemas("orders-$ID", "", schema)
 	u.awaitKeySchemas("open-$ID", "deleted", schema)
-	u.rebuild("latest-$ID")
-	u.awaitKeySchemas("latest-$ID", "rebuild", schema)
+	u.call(http.StatusOK, "", "PUT /v1/sow/open-$ID/definition", `{"source":"latest-$ID","filter":"/id < 0"}`)
 	u.awaitKeySchemas("open-$ID", "rebuild", schema)
+	u.call(http.StatusOK, "", "PUT /v1/sow/latest-$ID/definition", `{"source":"orders-$ID","version":"/none"}`)
+	u.awaitKeySchemas("latest-$ID", "rebuild", schema)
 }

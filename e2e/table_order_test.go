@@ -69,6 +69,7 @@ func (u tableUser) count(table, filter string) int {
 func (u tableUser) rebuild(table string) {
 	u.t.Helper()
 	u.call(http.StatusAccepted, "", "POST /v1/sow/"+table+"/rebuild", "")
+	u.awaitChange(table, "")
 }
 
 func TestKeylessRecordsEndAtTheirLaterValueLiveAndInARebuild(t *testing.T) {

@@ -1,7 +1,10 @@
 package feature
 
 import (
+	"context"
+
 	"penstock/internal/control"
+	"penstock/internal/format"
 	"penstock/internal/gate/copies"
 	"penstock/internal/kafka"
 )
@@ -55,6 +58,8 @@ type Needs struct {
 	Topics []kafka.TopicSpec
 	// Copies are kept as closed as their sources.
 	Copies []copies.Copy
+	// Check, if set, tells check --connect what the config would do to what is stored. It writes nothing.
+	Check func(ctx context.Context, registry *format.Registry, report func(ok bool, finding string))
 	// Jobs is set if the feature runs any.
 	Jobs bool
 }

@@ -1,9 +1,7 @@
 package sow
 
 import (
-	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -36,13 +34,15 @@ func TestOpenWindowsKeepNoTableLoading(t *testing.T) {
 	}
 }
 
-func TestARebuiltTableIsLoadingUntilTheNewBuildHasCaughtUp(t *testing.T) {
+func TestTheOldDefinitionServesUntilTheNewOneHasCaughtUp(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("orders", 1, "delete")
 	w.write("orders", 0, `={"id":1,"sku":"a"}`)
 	n := w.proxy(ordersTable())
 	testkit.Eventually(t, "the first build", func() bool { return n.progress().Notes["built"] != "" })
-	first, source := n.progress().Build, w.TopicInfo("orders").TopicID
+	w.topic("sales", 1, "delete")
+	w.write("sales", 0, `={"id":1,"sku":"a"}`, `={"id":3}`)
+	source := w.TopicInfo("sales").TopicID
 	var withheld atomic.Bool
 	withheld.Store(true)
 	w.answer(kmsg.Fetch, func(request kmsg.Request) kmsg.Response {
@@ -51,14 +51,17 @@ func TestARebuiltTableIsLoadingUntilTheNewBuildHasCaughtUp(t *testing.T) {
 		}
 		return new(kmsg.FetchResponse)
 	})
-	n.reload(ordersTable("/sku"))
-	testkit.Eventually(t, "the second build", func() bool { return !slices.Contains([]string{"", first}, n.progress().Build) })
-	brief, cancel := context.WithTimeout(t.Context(), time.Second)
-	defer cancel()
-	expectError(t, n.tables.Entries()["orders.sow"].Maintainer.AwaitBuilt(brief), "offsets behind")
-	n.expectRefusal(t.Context(), "orders.sow", tableset.Local, "loading")
+	def, c := ordersTable(), n.consume("orders.sow")
+	c.take(1)
+	def.Source = "sales"
+	n.reload(def)
+	w.write("orders", 0, `={"id":2}`)
+	c.expect(`2={"id":2}`)
+	same(t, n.rows("orders.sow"), `1={"id":1,"sku":"a"}`, `2={"id":2}`)
+	n.awaitChange("orders.sow", tableset.CatchingUp)
 	withheld.Store(false)
-	same(t, n.query(locally("orders.sow")), `a={"id":1,"sku":"a"}`)
+	same(t, n.changed("orders.sow"), `1={"id":1,"sku":"a"}`, `3={"id":3}`)
+	same(t, c.events(3), "2 rebuild", `1={"id":1,"sku":"a"}`, `3={"id":3}`)
 }
 
 func (n *node) progress() job.Progress {

@@ -54,3 +54,22 @@ func TestStoredRowsAndNotesKeepTheirMeaning(t *testing.T) {
 	text, err := json.Marshal(progress.Notes)
 	samples.ExpectWhole("notes", string(text), err)
 }
+
+func TestAStoredDefinitionRunsOnWhileAChangeIsHeld(t *testing.T) {
+	samples, w := testkit.ReadSamples(t, "change1.txt"), newWorld(t, 1)
+	running, found := maintain.RunningOf(job.Progress{Build: "B", Notes: map[string]string{"built": "B", "definition": samples.Value("definition")}})
+	if !found {
+		t.Fatal("the sample cannot be read")
+	}
+	def := running.Rule.WithSettingsOf(define.Definition{Name: "orders.sow"})
+	w.topic("orders-eu", 1, "delete")
+	w.write("orders-eu", 0, `={"id":7,"v":2}`, `={"id":7,"v":1}`)
+	n := w.proxy(def)
+	same(t, n.rows(def.Name), `7={"id":7,"v":2}`)
+	samples.ExpectWhole("definition", n.progress().Notes["definition"], nil)
+	w.trim("orders-eu", 0)
+	def.Version = "/seq"
+	n.reload(def)
+	n.awaitChange(def.Name, "held")
+	samples.ExpectWhole("change", n.jobs.Known("sow/" + def.Name).Notes["change"], nil)
+}

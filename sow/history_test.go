@@ -55,7 +55,7 @@ func TestAQueryAnswersAsOfATimeInTheWindow(t *testing.T) {
 	n.expectOutside(empty.Add(-time.Minute), "orders.sow", "outside the history")
 	n.expectOutside(time.Now().Add(time.Minute), "orders.sow", "outside the history")
 
-	w.must(n.edit(allowAll).Rebuild(t.Context(), "orders.sow", false))
+	n.rebuild("orders.sow", false)
 	rebuilt := n.moment("orders.sow")
 	same(t, n.query(asOf(rebuilt, "orders.sow")), `3={"id":3,"v":3}`)
 	n.expectOutside(second, "orders.sow", "outside the history")

@@ -24,9 +24,9 @@ func (s server) routes() []api.Route {
 		{Method: http.MethodGet, Path: "/v1/sow-search/watch", Access: api.Reader, ACL: api.Read, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
 		{Method: http.MethodDelete, Path: "/v1/sow/{table}", Access: api.Admin, ACL: api.Read, Stream: true, Handle: s.deleteRows},
 		{Method: http.MethodDelete, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Admin, ACL: api.Read, Handle: s.deleteRow},
-		{Method: http.MethodPut, Path: "/v1/sow/{table}/definition", Access: api.Admin, ACL: api.Alter, Handle: s.defineTable},
+		{Method: http.MethodPut, Path: "/v1/sow/{table}/definition", Access: api.Admin, ACL: api.Alter, Stream: true, Handle: s.defineTable},
 		{Method: http.MethodDelete, Path: "/v1/sow/{table}/definition", Access: api.Admin, ACL: api.Alter, Handle: s.dropTable},
-		{Method: http.MethodPost, Path: "/v1/sow/{table}/rebuild", Access: api.Admin, ACL: api.Alter, Handle: s.rebuildTable},
+		{Method: http.MethodPost, Path: "/v1/sow/{table}/rebuild", Access: api.Admin, ACL: api.Alter, Stream: true, Handle: s.rebuildTable},
 	}
 }
 

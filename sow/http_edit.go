@@ -2,14 +2,19 @@ package sow
 
 import (
 	"cmp"
+	"context"
 	"net/http"
+	"time"
 
 	"go.uber.org/zap"
 
 	"penstock/feature/api"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/edit"
+	"penstock/sow/internal/maintain/draft"
 )
+
+const maxPreviewTime = time.Hour
 
 // changedTable checks the parameters, and the rights on a table that must exist.
 func (s server) changedTable(c *api.Call, parameters ...string) (name string, err error) {
@@ -22,8 +27,9 @@ func (s server) changedTable(c *api.Call, parameters ...string) (name string, er
 
 func (s server) defineTable(c *api.Call) error {
 	name := c.Request.PathValue("table")
-	_, err := c.Parameters()
-	if err = cmp.Or(err, c.Allow(name)); err != nil {
+	_, err := c.Parameters("dry_run")
+	dryRun, flagErr := api.FlagParameter(c.Request.URL.Query(), "dry_run", false)
+	if err = cmp.Or(err, flagErr, c.Allow(name)); err != nil {
 		return err
 	}
 	body, err := c.Body()
@@ -41,7 +47,12 @@ func (s server) defineTable(c *api.Call) error {
 	if err := cmp.Or(c.Require(api.Create, def.Writes()...), c.Require(api.Write, def.Writes()...)); err != nil {
 		return err
 	}
-	created, err := s.editor(c).Define(c.Request.Context(), def)
+	if dryRun {
+		return s.answerPreview(c, func(ctx context.Context) (draft.Counts, error) { return s.editor(c).PreviewDefine(ctx, def) })
+	}
+	ctx, cancel := context.WithTimeout(c.Request.Context(), c.Timeout)
+	defer cancel()
+	created, err := s.editor(c).Define(ctx, def)
 	if err != nil {
 		return s.explain(c, err)
 	}
@@ -71,6 +82,18 @@ func (s server) answerTable(c *api.Call, status int) error {
 	return c.AnswerWith(status, redacted(c, table))
 }
 
+// answerPreview may take as long as reading the table and its source does.
+func (s server) answerPreview(c *api.Call, preview func(context.Context) (draft.Counts, error)) error {
+	c.Note(zap.Bool("dry_run", true))
+	ctx, cancel := context.WithTimeout(c.Request.Context(), maxPreviewTime)
+	defer cancel()
+	counts, err := preview(ctx)
+	if err != nil {
+		return s.explain(c, err)
+	}
+	return c.Answer(counts)
+}
+
 func (s server) dropTable(c *api.Call) error {
 	name, err := s.changedTable(c)
 	if err != nil {
@@ -83,18 +106,24 @@ func (s server) dropTable(c *api.Call) error {
 }
 
 func (s server) rebuildTable(c *api.Call) error {
-	name, err := s.changedTable(c, "accept_loss")
+	name, err := s.changedTable(c, "accept_loss", "dry_run")
 	if err != nil {
 		return err
 	}
 	acceptLoss, err := api.FlagParameter(c.Request.URL.Query(), "accept_loss", false)
-	if err != nil {
+	dryRun, flagErr := api.FlagParameter(c.Request.URL.Query(), "dry_run", false)
+	if err = cmp.Or(err, flagErr); err != nil {
 		return err
 	}
 	if c.Request.ContentLength != 0 {
-		return api.Refuse(http.StatusBadRequest, "this route takes no body; accept_loss goes in the query string")
+		return api.Refuse(http.StatusBadRequest, "this route takes no body; accept_loss and dry_run go in the query string")
 	}
-	if err := s.editor(c).Rebuild(c.Request.Context(), name, acceptLoss); err != nil {
+	if dryRun {
+		return s.answerPreview(c, func(ctx context.Context) (draft.Counts, error) { return s.editor(c).PreviewRebuild(ctx, name) })
+	}
+	ctx, cancel := context.WithTimeout(c.Request.Context(), c.Timeout)
+	defer cancel()
+	if err := s.editor(c).Rebuild(ctx, name, acceptLoss); err != nil {
 		return s.explain(c, err)
 	}
 	return s.answerTable(c, http.StatusAccepted)

@@ -96,29 +96,27 @@ func TestAChangedKeyReplacesEveryRow(t *testing.T) {
 
 	n.reload(ordersTable("/sku", "/id"))
 	want := []string{`["a",1]={"id":1,"sku":"a"}`, `["b",2]={"id":2,"sku":"b"}`}
-	same(t, n.rows("orders.sow"), want...)
+	same(t, n.changed("orders.sow"), want...)
 	c.expect(append(want, "1", "2")...)
-	// A proxy that still has the old definition must not pass the new rows off as its own.
-	watcher.awaitState("loading", "")
-	watcher.reload(ordersTable("/sku", "/id"))
+	// A proxy that still has the old definition serves the new rows, and says that they are not of its definition.
+	watcher.awaitChange("orders.sow", "catching_up")
 	same(t, watcher.rows("orders.sow"), want...)
+	watcher.reload(ordersTable("/sku", "/id"))
+	same(t, watcher.changed("orders.sow"), want...)
 }
 
-func TestARebuildThatWouldLoseRowsWaitsForTheOperator(t *testing.T) {
+func TestAChangeThatIsHeldIsMadeOnceTheTablesTopicIsDeleted(t *testing.T) {
 	w := ordersWorld(t)
-	w.write("orders", 0, `={"id":1,"sku":"a"}`, `={"id":2,"sku":"b"}`)
+	w.write("orders", 0, `={"id":1}`, `={"id":2,"sku":"b"}`)
 	n := w.proxy(ordersTable())
 	rows := n.rows("orders.sow")
 	w.must(w.DeleteRecords("orders", 0, 1))
 
 	n.reload(ordersTable("/sku"))
-	n.awaitState("blocked", "a rebuild would lose rows")
-	n.reload(ordersTable())
+	n.awaitState("ready", "the change would lose 1 of 2 rows")
 	same(t, n.rows("orders.sow"), rows...)
-
-	n.reload(ordersTable("/sku"))
 	w.must(w.DeleteTopic("orders.sow"))
-	same(t, n.rows("orders.sow"), `b={"id":2,"sku":"b"}`)
+	same(t, n.changed("orders.sow"), `b={"id":2,"sku":"b"}`)
 }
 
 func TestRowsOutliveTheirSourceTopic(t *testing.T) {

@@ -103,7 +103,7 @@ func TestRowsFollowTimestampsInWhateverOrderPartitionsAreRead(t *testing.T) {
 			if end := w.PartitionInfo("orders.sow.errors", 0).HighWatermark; ties == 0 || ties != end {
 				t.Errorf("%d ties were counted, and the errors topic has %d records", ties, end)
 			}
-			w.must(n.edit(allowAll).Rebuild(t.Context(), def.Name, false))
+			n.rebuild(def.Name, false)
 			same(t, sortedFields(t, n.query(fields)), sortedFields(t, modelRows(t, log))...)
 		})
 	}
@@ -261,6 +261,5 @@ func TestADeletedRowStaysSoInARebuildThatComesToItLate(t *testing.T) {
 	w.writeTimed("orders", 1, time.Now().Add(time.Hour).UnixMilli(), `={"id":1}`)
 	w.write("orders", 1, `={"id":2}`)
 	n.delete(deletion.Request{Table: "orders.sow", Key: new("2")}, func() {})
-	w.must(n.edit(allowAll).Rebuild(t.Context(), "orders.sow", false))
-	same(t, n.rows("orders.sow"), `1={"id":1}`)
+	same(t, n.rebuild("orders.sow", false), `1={"id":1}`)
 }

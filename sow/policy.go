@@ -1,6 +1,7 @@
 package sow
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 
 	"penstock/feature"
 	"penstock/internal/control"
+	"penstock/internal/format"
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/sow/internal/define"
@@ -32,8 +34,11 @@ func (s *settings) Policy() feature.Policy {
 	return policy
 }
 
-func (s *settings) needs(*kafka.Client) feature.Needs {
+func (s *settings) needs(cluster *kafka.Client) feature.Needs {
 	needs := feature.Needs{Copies: tableset.Copies(slices.Values(s.Tables))}
+	needs.Check = func(ctx context.Context, registry *format.Registry, report func(bool, string)) {
+		s.checkChanges(ctx, cluster, registry, report)
+	}
 	need := func(topic string, operations ...kmsg.ACLOperation) {
 		needs.ACLs = append(needs.ACLs, kafka.TopicACLs(topic, operations...)...)
 	}

@@ -142,7 +142,7 @@ func TestATableGoesOnWhenTheJobsTopicIsDeleted(t *testing.T) {
 		written          int64
 	}{
 		{name: "under a running proxy", trimmed: true, written: 3},
-		{name: "while no proxy runs, by a rebuild", stopped: true, written: 2 + 2 + 3},
+		{name: "while no proxy runs, by a rebuild that finds no difference", stopped: true, written: 3},
 		{name: "while no proxy runs, from its rows if a rebuild would lose some", stopped: true, trimmed: true, written: 3},
 	} {
 		t.Run(c.name, func(t *testing.T) {

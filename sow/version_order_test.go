@@ -92,6 +92,5 @@ func TestADeleteKeepsLowerVersionsOutInWhateverOrderPartitionsAreRead(t *testing
 	n = w.proxy(def)
 	writeEach(func([]*kgo.Record) []*kgo.Record { return []*kgo.Record{update(2, 40, 6)} })
 	same(t, n.rows(def.Name), want...)
-	w.must(n.edit(allowAll).Rebuild(t.Context(), def.Name, false))
-	same(t, n.rows(def.Name), want...)
+	same(t, n.rebuild(def.Name, false), want...)
 }

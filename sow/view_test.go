@@ -79,41 +79,35 @@ func TestAViewDropsWhatTheBrokerHasDeletedFromItsSource(t *testing.T) {
 	n.awaitRows("total", `total={"p":2}`)
 }
 
-func TestAChangedViewClearsItsOldRowsBeforeAnyNewOne(t *testing.T) {
+func TestAChangedViewWritesOnlyTheDifferences(t *testing.T) {
 	w := newWorld(t, 1)
 	w.topic("orders", 1, "delete")
-	w.write("orders", 0, `={"id":1,"q":9}`, `={"id":2,"q":1}`)
+	w.write("orders", 0, `={"id":1,"q":9}`, `={"id":2,"q":1}`, `={"id":3,"q":6}`)
 	n := w.proxy(ordersTable(), wide("/q > 5"))
-	same(t, n.rows("wide"), `1={"id":1,"q":9}`)
+	same(t, n.rows("wide"), `1={"id":1,"q":9}`, `3={"id":3,"q":6}`)
 	c := n.consume("wide")
-	c.take(1)
+	c.take(2)
 	w.must(w.DeleteRecords("orders", 0, 2)) // a view needs only its table
-	n.reload(ordersTable(), wide("/q < 5"))
-	same(t, n.rows("wide"), `2={"id":2,"q":1}`)
-	same(t, c.events(2), "1 rebuild", `2={"id":2,"q":1}`)
+	n.reload(ordersTable(), wide("/q < 7"))
+	same(t, n.rows("wide"), `2={"id":2,"q":1}`, `3={"id":3,"q":6}`)
+	w.write("orders", 0, "2")
+	same(t, c.events(3), "1 rebuild", `2={"id":2,"q":1}`, "2 deleted")
 }
 
-func TestAViewKeepsItsRowsWhileItsTableCannotBeRebuilt(t *testing.T) {
-	w := newWorld(t, 1)
-	w.topic("orders", 1, "delete")
-	w.write("orders", 0, `={"id":1,"sku":"a","q":9}`, `={"id":2,"sku":"b","q":9}`)
-	n := w.proxy(ordersTable(), wide("/q > 5"))
-	n.rows("wide")
-	end := w.PartitionInfo("wide", 0).HighWatermark
-	w.must(w.DeleteRecords("orders", 0, 1))
-	expectError(t, n.edit(allowAll).Rebuild(t.Context(), "orders.sow", false), "a rebuild would lose rows")
-
-	n.reload(ordersTable("/sku"), wide("/q > 5"))
-	n.awaitState("blocked", "--accept-loss")
-	if status, _ := n.tables.Status("wide"); status.State != "blocked" || w.PartitionInfo("wide", 0).HighWatermark != end {
-		t.Errorf("the view went on: %+v", status)
+func TestAViewWhoseTopicHasGrownStillHasOneRowForEachKey(t *testing.T) {
+	w := oneOrdersPartition(t)
+	var in, out []string
+	for id := range 10 {
+		in, out = append(in, fmt.Sprintf(`={"id":%d,"q":9}`, id)), append(out, fmt.Sprint(id))
 	}
-	w.must(n.edit(allowAll).Rebuild(t.Context(), "orders.sow", true))
-	same(t, n.rows("wide"), `b={"id":2,"sku":"b","q":9}`)
-
-	// The consent was for that definition alone.
-	n.reload(ordersTable("/q"), wide("/q > 5"))
-	n.awaitState("blocked", "--accept-loss")
+	w.write("orders", 0, in...)
+	n := w.proxy(ordersTable(), wide("/q > 5"))
+	rows := n.rows("wide")
+	_, err := kadm.NewClient(w.producer).CreatePartitions(testkit.Context(t), 2, "wide")
+	w.must(err)
+	same(t, n.rows("wide"), rows...)
+	w.write("orders", 0, out...)
+	same(t, n.rows("wide"))
 }
 
 func TestAViewDoesNotEmptyWhileItsTableIsRebuiltForMorePartitions(t *testing.T) {

@@ -197,6 +197,8 @@ func TestAWatchOverSeveralTablesEndsWithTheReasonWhenOneChanges(t *testing.T) {
 	w.write("orders", 0, `={"id":1}`)
 	both.expect(`1={"id":1}`)
 	n.reload(define.Definition{Name: "prices"}, ordersTable("/sku"))
+	both.expect("1 deleted")
+	n.reload(define.Definition{Name: "prices"}, define.Definition{Name: "orders.sow"})
 	if reason := both.end(); reason != "rebuilt" {
 		t.Errorf("the watch ended as %s", reason)
 	}

@@ -79,6 +79,15 @@ func (c *checkpoints) flush(ctx context.Context, final bool) error {
 	return err
 }
 
+// end lets no further checkpoint be written.
+func (c *checkpoints) end() {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+}
+
 // close spares the next owner its fence, if every write has been acknowledged.
 func (c *checkpoints) close() {
 	t := c.session.task

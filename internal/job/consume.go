@@ -86,7 +86,7 @@ func (s *Session) countSkipped(topic string, offsets int64) {
 // step handles one poll, or one wake-up.
 func (s *Session) step(ctx context.Context, worker Worker, due time.Time) error {
 	in := s.input
-	if !s.caughtUp && in.caughtUp() {
+	if !s.caughtUp && in.caughtUp() || s.woken.Load() {
 		due = time.Now()
 	}
 	polled, err := in.poll(ctx, due, s.changed)
@@ -106,7 +106,7 @@ func (s *Session) step(ctx context.Context, worker Worker, due time.Time) error 
 	if woken {
 		s.wake = time.Time{}
 	}
-	if len(polled.records) > 0 || woken || polled.trimmed || s.caughtUp != wasCaughtUp {
+	if s.woken.Swap(false) || len(polled.records) > 0 || woken || polled.trimmed || s.caughtUp != wasCaughtUp {
 		out, err := worker(ctx, polled.records)
 		if err == nil {
 			err = s.Write(ctx, out)

@@ -61,6 +61,9 @@ func (r *Runner) Known(name string) (known Progress) {
 	return known
 }
 
+// Revised is sent when what Known gives for some job may have another Revision. It is for one receiver.
+func (r *Runner) Revised() <-chan struct{} { return r.progress.revised }
+
 // ProgressTopic creates the topic of every job's progress if it is missing, and describes it.
 func (r *Runner) ProgressTopic(ctx context.Context) (kafka.Topic, error) {
 	return r.progress.ensure(ctx)

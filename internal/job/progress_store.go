@@ -38,6 +38,8 @@ type progressStore struct {
 	ensure  func(context.Context) (kafka.Topic, error)
 	start   sync.Once
 	changed wake.Signal
+	// revised is sent when some job's revision may have changed.
+	revised wake.Signal
 
 	mu     sync.Mutex
 	topic  kafka.Topic
@@ -54,7 +56,7 @@ type progressStore struct {
 
 func newProgressStore(c *kafka.Client) *progressStore {
 	s := &progressStore{
-		cluster: c, name: c.Name(progressTopic), changed: wake.New(),
+		cluster: c, name: c.Name(progressTopic), changed: wake.New(), revised: wake.New(),
 		latest: map[string]string{}, beforeDeletion: map[string]string{}, local: map[string]Progress{},
 	}
 	s.ensure = kafka.Shared(c, func(ctx context.Context) (kafka.Topic, error) { return c.EnsureTopic(ctx, TopicSpec(c)) })
@@ -162,12 +164,22 @@ func (s *progressStore) apply(piece kafka.Piece) error {
 	for _, record := range piece.Records {
 		log, named := headers.Last(record.Headers, logHeader)
 		if !record.Attrs.IsControl() && record.Value != nil && (!named || string(log) == own) {
-			s.latest[string(record.Key)] = string(record.Value)
+			value := string(record.Value)
+			if revisionPart(value) != revisionPart(s.latest[string(record.Key)]) {
+				s.revised.Send()
+			}
+			s.latest[string(record.Key)] = value
 		}
 	}
 	s.next[piece.Partition], s.trouble = piece.Next, piece.Trouble
 	s.notify(piece.Partition)
 	return nil
+}
+
+// revisionPart is the beginning of stored progress, up to its build.
+func revisionPart(value string) string {
+	part, _, _ := strings.Cut(value, `,"build":`)
+	return part
 }
 
 func (s *progressStore) notify(partition int32) {
@@ -254,6 +266,9 @@ func (s *progressStore) get(job string) (Progress, error) {
 func (s *progressStore) setLocal(job string, progress Progress) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.local[job].Revision != progress.Revision {
+		s.revised.Send()
+	}
 	if s.local[job] = progress; progress.Format == 0 {
 		delete(s.local, job)
 	}

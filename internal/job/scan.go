@@ -19,11 +19,20 @@ const midStepBytes = 256 << 10
 // each partition. The last record of each key that it visits is that key's value
 // at those offsets, whatever compaction does meanwhile. Those of Output keep headers.Progress.
 func (s *Session) Scan(ctx context.Context, topic kafka.Topic, visit func(*kgo.Record) error) (next []int64, err error) {
+	return s.ScanFrom(ctx, topic, nil, visit)
+}
+
+// ScanFrom is Scan for a caller that has the records before some offsets, which may be nil.
+func (s *Session) ScanFrom(ctx context.Context, topic kafka.Topic, from []int64, visit func(*kgo.Record) error) (next []int64, err error) {
+	if s.scratch != nil && topic.Name == s.Output.Name {
+		return slices.Clone(s.ends[0]), s.scratch.Scan(visit)
+	}
 	ends, err := s.task.runner.cluster.Offsets(ctx, topic, s.task.spec.end(topic.Name))
 	if err != nil {
 		return nil, err
 	}
 	next = make([]int64, len(ends))
+	copy(next, from)
 	return next, s.scan(ctx, topic, next, ends, topic.Name == s.Output.Name, visit)
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -58,11 +59,14 @@ type Session struct {
 	// replayed, while it is set, says whether the last run's tail has no more to say.
 	replayed func() bool
 	deferred []func()
+	// scratch is set in a Draft, which has no producer and no checkpoints.
+	scratch Scratch
 
 	// The rest is for a Worker. moved means that the offsets of progress and complete differ.
 	moved, held, caughtUp bool
 	wake, horizon         time.Time
 	input                 *input
+	woken                 atomic.Bool
 }
 
 // startOver makes the run a new build, from the sources' beginning.
@@ -70,7 +74,7 @@ type Session struct {
 // so a crash in between leads to a Rebuild.
 func (s *Session) startOver() {
 	s.setProgress(rand.Text()[:12], nil)
-	s.complete = Progress{OutputID: s.progress.OutputID, Notes: s.Previous.Notes}
+	s.complete = Progress{OutputID: s.progress.OutputID, OutputPartitions: s.progress.OutputPartitions, Notes: s.Previous.Notes}
 }
 
 // Continue is for Open, before any Write. It takes the output and the offsets of
@@ -109,11 +113,28 @@ func (s *Session) Ends(topic string) []int64 {
 	return s.ends[slices.IndexFunc(s.Outputs, func(t kafka.Topic) bool { return t.Name == topic })]
 }
 
+// Written gives where one of the Outputs ends, with all that this run has written.
+func (s *Session) Written(topic string) []int64 {
+	ends := slices.Clone(s.Ends(topic))
+	s.producer.RaiseEnds(topic, ends)
+	return ends
+}
+
+func (s *Session) outputEnds() (ends []Position) {
+	for _, topic := range s.Outputs {
+		ends = append(ends, Position{Topic: topic.Name, ID: topic.HexID(), Offsets: s.Written(topic.Name)})
+	}
+	return ends
+}
+
 // BatchLimit is the largest batch that one of the Outputs takes.
 func (s *Session) BatchLimit(topic string) int { return s.limits[topic] }
 
 // Write is kafka.Producer.Write to the Outputs. It stores no progress. After it fails, the run must end.
 func (s *Session) Write(ctx context.Context, records []*kgo.Record) error {
+	if s.scratch != nil {
+		return s.scratch.Write(records)
+	}
 	// The next owner must learn that it has to fence.
 	if s.checkpoints.stored.Load() == nil {
 		s.checkpoints.note(s.complete, false)
@@ -152,12 +173,7 @@ func (s *Session) markComplete(soon bool) {
 	if s.replayed != nil && !s.replayed() {
 		s.complete.Outputs = tail
 	} else {
-		s.replayed = nil
-		for i, topic := range s.Outputs {
-			at := Position{Topic: topic.Name, ID: topic.HexID(), Offsets: slices.Clone(s.ends[i])}
-			s.producer.RaiseEnds(topic.Name, at.Offsets)
-			s.complete.Outputs = append(s.complete.Outputs, at)
-		}
+		s.replayed, s.complete.Outputs = nil, s.outputEnds()
 	}
 	s.checkpoints.note(s.complete, soon)
 }

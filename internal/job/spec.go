@@ -71,3 +71,9 @@ func Stopped(cause error) error { return stoppedError{cause} }
 type stoppedError struct{ error }
 
 func (e stoppedError) Unwrap() error { return e.error }
+
+// IsStopped reports whether an error is from Stopped.
+func IsStopped(err error) bool {
+	_, stopped := errors.AsType[stoppedError](err)
+	return stopped
+}

@@ -39,6 +39,8 @@ type task struct {
 	// failing is set from a failure until a run makes progress.
 	failing atomic.Bool
 	records prometheus.Counter
+	// tell is set for a Draft, whose troubles are not the job's.
+	tell func(error)
 }
 
 func (r *Runner) start(ctx context.Context, spec Spec, owner control.ProxyID) *task {
@@ -65,7 +67,7 @@ func (t *task) keepRunning(ctx context.Context) {
 		if !t.failing.Load() {
 			failures, delay = 0, 0
 		}
-		if _, stopped := errors.AsType[stoppedError](err); stopped {
+		if IsStopped(err) {
 			t.logger.Error("a job cannot go on until it is changed", zap.Error(err))
 			t.runner.metrics.failures.WithLabelValues(t.spec.Name).Inc()
 			t.report(err, true)
@@ -98,6 +100,10 @@ func (t *task) lastTrouble() trouble {
 
 // report shows an error on every proxy.
 func (t *task) report(err error, stopped bool) {
+	if t.tell != nil {
+		t.tell(err)
+		return
+	}
 	text := err.Error()
 	now := trouble{Error: strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "?"), Stopped: stopped}
 	if t.trouble.Swap(now) != now {

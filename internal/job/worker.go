@@ -22,6 +22,11 @@ type Worker func(ctx context.Context, in []*kgo.Record) (out []*kgo.Record, err 
 // Resume is for Open. It sets the next offset to read in each partition of a source.
 func (s *Session) Resume(source kafka.Topic, next []int64) { copy(s.progress.Offsets(source), next) }
 
+// Reached gives the offsets of a source before which the worker has been given every record.
+func (s *Session) Reached(source kafka.Topic) []int64 {
+	return slices.Clone(s.progress.Offsets(source))
+}
+
 // KeepTail is for Open. The last run's Tail has output for records up to these
 // offsets, by source and partition. Until the worker has been given them all,
 // checkpoints leave that tail for the next run to read too. absent says that it
@@ -60,6 +65,12 @@ func (s *Session) LogStarts(source int) []int64 { return slices.Clone(s.input.st
 // WakeAt has the worker called at that time or soon after, with or without
 // records. It replaces the last such wish, and the zero time withdraws it.
 func (s *Session) WakeAt(at time.Time) { s.wake = at }
+
+// Wake has the worker called soon. Any goroutine may call it.
+func (s *Session) Wake() {
+	s.woken.Store(true)
+	s.changed.Send()
+}
 
 // Hold says whether the worker keeps back output for records that it was given.
 // While it does, the stored progress stands still, so Await waits.

@@ -31,6 +31,8 @@ type Producer struct {
 	renewing sync.RWMutex
 	id       int64
 	epoch    int16
+	// extraTime is added to TransactionTimeout.
+	extraTime time.Duration
 
 	mu     sync.Mutex
 	topics map[string]*destination

@@ -54,11 +54,14 @@ func (p *Producer) NeedsRenewal() bool { return p.epoch >= lateEpoch }
 func (p *Producer) nextEpoch(ctx context.Context) error {
 	return whileCoordinatorIsBusy(ctx, func() error {
 		request := kmsg.NewPtrInitProducerIDRequest()
-		request.TransactionalID, request.TransactionTimeoutMillis = &p.transactionalID, int32(TransactionTimeout.Milliseconds())
+		request.TransactionalID, request.TransactionTimeoutMillis = &p.transactionalID, int32((TransactionTimeout + p.extraTime).Milliseconds())
 		request.ProducerID, request.ProducerEpoch = p.id, p.epoch
 		reply, err := request.RequestWith(ctx, &p.client.coordinators)
 		if err != nil {
 			return err
+		} else if reply.ErrorCode == kerr.InvalidTransactionTimeout.Code && p.extraTime > 0 {
+			p.extraTime = (p.extraTime / 2).Truncate(time.Second)
+			return p.nextEpoch(ctx)
 		} else if reply.ErrorCode != 0 {
 			return kerr.ErrorForCode(reply.ErrorCode)
 		}

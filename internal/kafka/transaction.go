@@ -13,8 +13,11 @@ import (
 	"penstock/wire/records"
 )
 
-// maxTransactionTopics bounds the topics whose sequences an epoch keeps.
-const maxTransactionTopics = 4096
+const (
+	// maxTransactionTopics bounds the topics whose sequences an epoch keeps.
+	maxTransactionTopics = 4096
+	maxExtraTime         = 24 * time.Hour
+)
 
 // Link is a way to the brokers, with one connection to each, that any number of Transactions may share.
 type Link struct{ writer *writer }
@@ -59,6 +62,13 @@ func (c *Client) NewTransactions(ctx context.Context, transactionalID string) (*
 		return nil, err
 	}
 	return &Transactions{producer: producer}, nil
+}
+
+// Transactions takes the next epoch, whose transactions may last longer by extraTime, as far as the
+// brokers allow. The producer must make no plain Write after that.
+func (p *Producer) Transactions(ctx context.Context, extraTime time.Duration) (*Transactions, error) {
+	p.extraTime = min(extraTime, maxExtraTime)
+	return &Transactions{producer: p}, p.Renew(ctx)
 }
 
 // Add begins a transaction on some partitions. It waits for each to have a leader,

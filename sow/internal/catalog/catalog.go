@@ -164,6 +164,9 @@ func (c *Catalog) Compile(config []define.Definition) (tables []*define.Table, i
 	return tables, invalid
 }
 
+// Rebuilds gives a copy of the requests for rebuilds, by table.
+func (c *Catalog) Rebuilds() map[string]define.Rebuild { return maps.Clone(c.rebuilds) }
+
 // Explain words an error of define.Compile for someone who is defining one table.
 func Explain(err error, defs []define.Definition, name string) error {
 	mistake, ok := errors.AsType[*setting.Error](err)

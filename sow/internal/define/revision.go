@@ -27,6 +27,9 @@ func (t *Table) AcceptsLoss(previous string) bool {
 	return t.rebuild.LossAccepted == t.BaseDigest() && !strings.HasSuffix(previous, t.rebuildSuffix())
 }
 
+// RebuildID is that of the last request for a rebuild, if there was one.
+func (t *Table) RebuildID() string { return t.rebuild.ID }
+
 // HasBaseRevision reports whether an earlier revision differs from this one at most
 // in a request for a rebuild.
 func (t *Table) HasBaseRevision(previous string) bool {
@@ -43,16 +46,7 @@ func (t *Table) rebuildSuffix() string {
 
 // setRevision sets the revision, which people read in errors too.
 func (t *Table) setRevision(columns []expr.Column) {
-	text := fmt.Appendf(nil, "v1 source=%s key=[%s]", t.Source, t.Key)
-	if t.Format != format.JSON {
-		text = fmt.Appendf(text, " format=%s", t.Format)
-	}
-	if t.KeyFormat != "" {
-		text = fmt.Appendf(text, " key_format=%s", t.KeyFormat)
-	}
-	if t.Version != nil {
-		text = fmt.Appendf(text, " version=[%s]", t.Version)
-	}
+	text := fmt.Appendf(nil, "v1 source=%s %s%s", t.Source, t.keyPart(), t.versionPart())
 	for _, join := range t.Joins {
 		text = fmt.Appendf(text, " join=%s[%s] as %q", join.Table.Name, join.Key, join.As)
 	}
@@ -74,6 +68,24 @@ func (t *Table) setRevision(columns []expr.Column) {
 		t.baseRevision = strings.ToValidUTF8(t.baseRevision[:most], "") + "…" + digest(t.baseRevision)
 	}
 	t.Revision = t.baseRevision + t.rebuildSuffix()
+}
+
+func (t *Table) keyPart() string {
+	text := fmt.Sprintf("key=[%s]", t.Key)
+	if t.Format != format.JSON {
+		text += " format=" + string(t.Format)
+	}
+	if t.KeyFormat != "" {
+		text += " key_format=" + string(t.KeyFormat)
+	}
+	return text
+}
+
+func (t *Table) versionPart() string {
+	if t.Version == nil {
+		return ""
+	}
+	return fmt.Sprintf(" version=[%s]", t.Version)
 }
 
 func digest(text string) string {

@@ -13,8 +13,6 @@ import (
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/failure"
-	"penstock/sow/internal/maintain"
-	"penstock/sow/internal/tableset"
 )
 
 // maxRunTimeTables bounds the catalog, which every proxy holds and compiles.
@@ -31,7 +29,7 @@ func (ed Editor) compile(stored *catalog.Catalog, tables entries, def define.Def
 	defs := []define.Definition{def}
 	for _, name := range slices.Sorted(maps.Keys(tables)) {
 		if e := tables[name]; name != def.Name && e.Invalid == nil {
-			defs = append(defs, e.Table.Definition)
+			defs = append(defs, e.Wanted.Definition)
 		}
 	}
 	compiled, err := define.Compile(defs, nil)
@@ -39,7 +37,7 @@ func (ed Editor) compile(stored *catalog.Catalog, tables entries, def define.Def
 		return nil, &failure.Parameter{Parameter: "the definition", Err: ed.explainMistake(err, defs)}
 	}
 	for _, other := range compiled[1:] {
-		if other.Kind != tables[other.Name].Table.Kind {
+		if other.Kind != tables[other.Name].Wanted.Kind {
 			return nil, failure.Conflictf("%s reads %s as it is now; drop that first, or choose another name", ed.mention(other.Name), def.Name)
 		}
 	}
@@ -101,23 +99,6 @@ func (ed Editor) checkTopicsUnused(ctx context.Context, t *define.Table) error {
 		if !progress.Wrote(topic) && (name == t.Name || progress.Format == 0) {
 			return failure.Conflictf("the topic %s exists, and was not made for this table; name the table differently, or leave out source to index a topic in place", name)
 		}
-	}
-	return nil
-}
-
-func (ed Editor) checkLoss(ctx context.Context, e tableset.Entry) error {
-	sources, err := ed.Host.Jobs.Sources(ctx, e.Maintainer.Spec())
-	if err != nil {
-		return &failure.Unreadable{Table: e.Table.Name, Err: err}
-	}
-	progress, err := ed.Host.Jobs.Progress(ctx, e.Table.Job())
-	if err == nil {
-		err = e.Maintainer.CheckLoss(ctx, sources, progress)
-	}
-	if _, lossy := errors.AsType[*maintain.LossError](err); lossy {
-		return failure.Conflictf("%w; to go on all the same, use --accept-loss, or accept_loss in the API", err)
-	} else if err != nil {
-		return &failure.Unreadable{Table: e.Table.Name, Err: err}
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/failure"
+	"penstock/sow/internal/maintain"
 	"penstock/sow/internal/tableset"
 )
 
@@ -48,26 +49,42 @@ func (ed Editor) Define(ctx context.Context, def define.Definition) (created boo
 		return false, err
 	}
 	err := ed.edit(ctx, func(stored *catalog.Catalog, tables entries) (control.Command, error) {
-		old, exists := tables[def.Name]
-		if created = !exists; exists {
-			if err := ed.Allow(old.Table.Definition); err != nil {
-				return control.Command{}, err
-			}
-		}
-		// Again, since an input may have proved to be a table, which is as closed as its own source.
-		if err := ed.Allow(def); err != nil {
-			return control.Command{}, err
-		}
-		t, err := ed.compile(stored, tables, def)
-		if err == nil && t.NamedSource() != "" {
-			err = ed.AllowSource(t.NamedSource())
-		}
-		if err == nil && t.Maintained() && old.Maintainer == nil {
-			err = ed.checkTopicsUnused(ctx, t)
-		}
+		_, exists := tables[def.Name]
+		created = !exists
+		_, err := ed.admit(ctx, stored, tables, def)
 		return stored.Define(def), err
 	})
 	return created, err
+}
+
+// admit compiles a definition that the caller may make.
+func (ed Editor) admit(ctx context.Context, stored *catalog.Catalog, tables entries, def define.Definition) (*define.Table, error) {
+	old, exists := tables[def.Name]
+	if exists {
+		if err := ed.allowEntry(old); err != nil {
+			return nil, err
+		}
+	}
+	// Again, since an input may have proved to be a table, which is as closed as its own source.
+	if err := ed.Allow(def); err != nil {
+		return nil, err
+	}
+	t, err := ed.compile(stored, tables, def)
+	if err == nil && t.NamedSource() != "" {
+		err = ed.AllowSource(t.NamedSource())
+	}
+	if err == nil && t.Maintained() && old.Maintainer == nil {
+		err = ed.checkTopicsUnused(ctx, t)
+	}
+	return t, err
+}
+
+// allowEntry covers an earlier definition too, while the rows follow that.
+func (ed Editor) allowEntry(e tableset.Entry) error {
+	if err := ed.Allow(e.Wanted.Definition); err != nil || e.Table.Revision == e.Wanted.Revision {
+		return err
+	}
+	return ed.Allow(e.Table.Definition)
 }
 
 // editTable is edit for a table that must exist, and that the caller may change.
@@ -78,7 +95,7 @@ func (ed Editor) editTable(ctx context.Context, name string, plan func(*catalog.
 	return ed.edit(ctx, func(stored *catalog.Catalog, tables entries) (control.Command, error) {
 		if _, found := tables[name]; !found {
 			return control.Command{}, failure.ErrUnknownTable
-		} else if err := ed.Allow(tables[name].Table.Definition); err != nil {
+		} else if err := ed.allowEntry(tables[name]); err != nil {
 			return control.Command{}, err
 		}
 		return plan(stored, tables)
@@ -92,7 +109,7 @@ func (ed Editor) Drop(ctx context.Context, name string) error {
 			return control.Command{}, failure.Conflictf("the table %s is in the config file; remove it there", name)
 		}
 		for _, other := range tables {
-			if slices.ContainsFunc(other.Table.Inputs(), func(input *define.Table) bool { return input.Name == name }) {
+			if slices.ContainsFunc(other.Wanted.Inputs(), func(input *define.Table) bool { return input.Name == name }) {
 				return control.Command{}, failure.Conflictf("%s is made from %s; drop that first", ed.mention(other.Table.Name), name)
 			}
 		}
@@ -100,18 +117,30 @@ func (ed Editor) Drop(ctx context.Context, name string) error {
 	})
 }
 
-// Rebuild has a table's rows made afresh from its source, and then those of its views.
+// Rebuild has a table's rows made afresh, and the differences written.
 func (ed Editor) Rebuild(ctx context.Context, name string, acceptLoss bool) error {
-	return ed.editTable(ctx, name, func(stored *catalog.Catalog, tables entries) (control.Command, error) {
-		e := tables[name]
-		switch {
-		case e.Invalid != nil:
-			return control.Command{}, &failure.Unreadable{Table: name, Err: e.Invalid}
-		case e.Maintainer == nil:
-			return control.Command{}, failure.Conflictf("the table %s is indexed in place, so there is nothing to rebuild it from", name)
-		case acceptLoss:
-			return stored.Rebuild(e.Table, true), nil
+	// A change that is held for its loss would only be held again, unless the rows have changed since.
+	if status, _ := ed.Tables.Status(name); !acceptLoss && status.Change != nil && status.Change.Lost > 0 {
+		if counts, err := ed.PreviewRebuild(ctx, name); err != nil {
+			return err
+		} else if counts.Lost > 0 {
+			return failure.Conflictf("%w; to go on all the same, use --accept-loss, or accept_loss in the API", &maintain.LossError{Counts: counts})
 		}
-		return stored.Rebuild(e.Table, false), ed.checkLoss(ctx, e)
+	}
+	return ed.editTable(ctx, name, func(stored *catalog.Catalog, tables entries) (control.Command, error) {
+		if err := checkRebuildable(tables[name]); err != nil {
+			return control.Command{}, err
+		}
+		return stored.Rebuild(tables[name].Wanted, acceptLoss), nil
 	})
+}
+
+func checkRebuildable(e tableset.Entry) error {
+	switch {
+	case e.Invalid != nil:
+		return &failure.Unreadable{Table: e.Table.Name, Err: e.Invalid}
+	case e.Maintainer == nil:
+		return failure.Conflictf("the table %s is indexed in place, so there is nothing to rebuild it from", e.Table.Name)
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -12,8 +13,11 @@ import (
 
 const builtPause = 250 * time.Millisecond
 
+// Await returns once the table's topic holds all that its sources held at the call.
+func (m *Maintainer) Await(ctx context.Context) error { return m.Jobs.Await(ctx, m.Table.Job()) }
+
 // AwaitBuilt returns once the table's topic is whole: its present build has
-// caught up at some time. Unlike Jobs.Await, it waits for no conflation window.
+// caught up at some time. Unlike Await, it waits for no conflation window.
 func (m *Maintainer) AwaitBuilt(ctx context.Context) error { return m.awaitBuilt(ctx, m.Table) }
 
 func (m *Maintainer) awaitBuilt(ctx context.Context, t *define.Table) error {
@@ -30,7 +34,11 @@ func (m *Maintainer) awaitBuilt(ctx context.Context, t *define.Table) error {
 		}
 	}()
 	// A job that is current is built too, and one that is not says how far it is behind.
-	if err := m.Jobs.Await(ctx, t.Job()); err != nil && !built.Load() && !m.isBuilt(ctx, t) {
+	err := m.Jobs.Await(ctx, t.Job())
+	if err == nil && m.Jobs.Known(t.Job()).Revision != t.Revision {
+		err = fmt.Errorf("the table %s still has an earlier definition", t.Name)
+	}
+	if err != nil && !built.Load() && !m.isBuilt(ctx, t) {
 		return err
 	}
 	return nil

@@ -97,6 +97,18 @@ func (m *Maintainer) configureHistory(ctx context.Context) error {
 	return nil
 }
 
+// restartHistory sets the notes of a new build that is whole from the start.
+func restartHistory(notes, before map[string]string) {
+	for _, name := range []string{windowNote, fromNote} {
+		if before[name] != "" {
+			notes[name] = before[name]
+		}
+	}
+	if before[sinceNote] != "" {
+		notes[sinceNote] = strconv.FormatInt(time.Now().UnixMilli(), 10)
+	}
+}
+
 // historyStart notes when a history begins, which is once the table has caught up for the first time.
 type historyStart struct {
 	session             *job.Session

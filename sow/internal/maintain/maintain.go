@@ -1,5 +1,5 @@
-// Package maintain is the job that writes a table's topic. It creates the topics, clears the
-// rows for a rebuild, and then runs the package sourced or a view's engine. The job runner
+// Package maintain is the job that writes a table's topic. It creates the topics, runs the package
+// sourced or a view's engine, and changes from one definition to the next. The job runner
 // calls it on one goroutine for each table; any goroutine may use a Maintainer.
 package maintain
 
@@ -36,9 +36,13 @@ type Maintainer struct {
 	Budget   *index.Budget
 	// Disk is nil on a proxy that has no data_dir.
 	Disk *disk.Dir
-	// Current reports whether the control log, as far as it has been read, still
-	// gives the table this revision.
+	// Next is set while Table is an earlier definition, which runs until that one has caught up.
+	Next *Maintainer
+	// Current reports whether Table and Next are still what the proxy is to run, going
+	// by the control log and the job's progress as far as they have been read.
 	Current func() bool
+	// GiveUp has Next take the place of a Table that cannot run.
+	GiveUp  func()
 	Metrics worker.Metrics
 
 	// dropped says, by id, which of the topics that a glob matches were left behind by a table.
@@ -48,8 +52,11 @@ type Maintainer struct {
 // Spec describes the job.
 func (m *Maintainer) Spec() job.Spec {
 	spec := job.Spec{
-		Name: m.Table.Job(), Revision: m.Table.Revision, Output: m.Table.Name, OtherOutputs: []string{m.Table.Errors}, Prepare: m.createTopics, Open: m.open,
+		Name: m.Table.Job(), Revision: m.Table.Revision, Output: m.Table.Name, OtherOutputs: []string{m.Table.Errors}, Prepare: m.createTopicsOrGiveUp, Open: m.open,
 		Settings: fmt.Sprint(m.Table.TTL, m.Table.History, m.Table.Conflate, m.Table.MaxMemoryBytes, m.Table.OnDisk, m.Budget.Limit()),
+	}
+	if m.Next != nil {
+		spec.Settings += " next " + m.Next.Table.Revision
 	}
 	for _, input := range m.Table.Inputs() {
 		source := job.Source{Topic: setting.Pattern(input.Name)}
@@ -63,6 +70,14 @@ func (m *Maintainer) Spec() job.Spec {
 		spec.Admits = m.admits
 	}
 	return spec
+}
+
+func (m *Maintainer) createTopicsOrGiveUp(ctx context.Context) error {
+	err := m.createTopics(ctx)
+	if _, deleted := errors.AsType[*job.DeletedSourceError](err); m.Next != nil && (deleted || errors.Is(err, kerr.TopicAuthorizationFailed)) {
+		m.GiveUp()
+	}
+	return err
 }
 
 func (m *Maintainer) createTopics(ctx context.Context) error {
@@ -105,14 +120,25 @@ func (m *Maintainer) open(ctx context.Context, session *job.Session) (job.Worker
 		wake.Pause(ctx, retryPause)
 		return nil, job.ErrRestart
 	}
-	history := &historyStart{session: session, began: time.Now()}
 	if err := m.takeOver(ctx, session); err != nil {
 		return nil, err
 	}
-	run := &worker.Run{
-		Table: m.Table, Session: session, Cluster: m.Cluster, Registry: m.Registry, Metrics: m.Metrics, Disk: m.Disk,
-		Out: worker.NewWriter(m.Table, session, m.Metrics.Rejected), Memory: worker.NewMemory(ctx, m.Table.MaxMemoryBytes, m.Budget),
+	delete(session.Notes, changeNote)
+	if session.Notes[runningNote] = encodeRunning(m.Table); m.Next != nil {
+		return m.openWithChange(ctx, session)
 	}
+	return m.openWorker(ctx, session)
+}
+
+func (m *Maintainer) newRun(ctx context.Context, table *define.Table, session *job.Session, metrics worker.Metrics) *worker.Run {
+	return &worker.Run{
+		Table: table, Session: session, Cluster: m.Cluster, Registry: m.Registry, Metrics: metrics, Disk: m.Disk,
+		Out: worker.NewWriter(table, session, metrics.Rejected), Memory: worker.NewMemory(ctx, table.MaxMemoryBytes, m.Budget),
+	}
+}
+
+func (m *Maintainer) openWorker(ctx context.Context, session *job.Session) (job.Worker, error) {
+	history, run := &historyStart{session: session, began: time.Now()}, m.newRun(ctx, m.Table, session, m.Metrics)
 	var err error
 	if history.pending, err = m.keepHistory(ctx, run); err != nil {
 		return nil, err

@@ -54,7 +54,7 @@ func openView(ctx context.Context, r *worker.Run, history *historyStart) (job.Wo
 			reported[source.Name] = s.Previous.Offsets(source)
 		}
 	}
-	if _, err := s.ScanFrom(ctx, s.Output, v.state.Next(len(s.Sources)), func(record *kgo.Record) error { return v.check(v.engine.LoadOutput(record)) }); err != nil {
+	if _, err := s.ScanFrom(ctx, s.Output, v.state.Next(len(s.Sources)), v.loadOutput); err != nil {
 		return nil, err
 	}
 	starts, err := r.Cluster.OffsetsOfEach(ctx, s.Sources, kafka.LogStart)
@@ -92,6 +92,14 @@ func openView(ctx context.Context, r *worker.Run, history *historyStart) (job.Wo
 	history.began = time.Now()
 	r.MarkBuilt()
 	return v.step, v.save(ctx, loadBegan)
+}
+
+// loadOutput leaves out the tombstone that a key has left in another partition, when the topic grew.
+func (v *viewWorker) loadOutput(record *kgo.Record) error {
+	if record.Value == nil && record.Partition != v.run.Out.PartitionOf(record.Key) {
+		return nil
+	}
+	return v.check(v.engine.LoadOutput(record))
 }
 
 func (v *viewWorker) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {

@@ -33,7 +33,7 @@ const (
 	Expired = "expired"
 	// Match is for a row that is still in its table, and has left a view or a watch.
 	Match = "match"
-	// Rebuild is for the rows of a definition that has changed.
+	// Rebuild is for a row that a changed definition, or a rebuild, does not give.
 	Rebuild = "rebuild"
 	// Truncated means that the broker deleted the row's record, so no tombstone has it.
 	Truncated = "truncated"
@@ -56,6 +56,11 @@ func Add(record *kgo.Record, name string, value []byte) {
 // WithoutReserved drops the headers that only a maintainer may give a row.
 func WithoutReserved(list []kgo.RecordHeader) []kgo.RecordHeader {
 	return without(list, isReserved)
+}
+
+// WithoutVersion is for a tombstone whose version no longer counts.
+func WithoutVersion(list []kgo.RecordHeader) []kgo.RecordHeader {
+	return without(list, func(header kgo.RecordHeader) bool { return header.Key == Version })
 }
 
 func isReserved(header kgo.RecordHeader) bool {

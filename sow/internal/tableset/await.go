@@ -49,8 +49,15 @@ func (s *Set) Find(ctx context.Context, name string, consistency Consistency) (E
 
 // Await gives tables whose indexes hold what the consistency asks for.
 func (s *Set) Await(ctx context.Context, names []string, consistency Consistency) ([]Entry, error) {
-	ctx, cancel := context.WithTimeout(ctx, indexer.SyncTimeout)
-	defer cancel()
+	if consistency == Current {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, indexer.SyncTimeout)
+		defer cancel()
+	}
+	if len(names) == 1 { // every look-up comes this way
+		e, err := s.awaitOne(ctx, names[0], consistency)
+		return []Entry{e}, err
+	}
 	entries := make([]Entry, len(names))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, name := range names {

@@ -1,6 +1,7 @@
 package tableset
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -18,7 +19,8 @@ import (
 
 // Entry is one table.
 type Entry struct {
-	Table *define.Table
+	// Table is the definition that the rows follow. It is an earlier one than Wanted until a change has been made.
+	Table, Wanted *define.Table
 	// AtRunTime is false for a table of the config.
 	AtRunTime bool
 	// Invalid says why the definition cannot be used. Table then has little but a name.
@@ -50,10 +52,13 @@ func (s *Set) update() {
 	tables, invalid := s.catalog.Compile(s.config)
 	entries, topics := map[string]Entry{}, map[string]fetch.Topic{}
 	var jobs []job.Spec
-	for i, t := range tables {
-		e := Entry{Table: t, Invalid: invalid[t.Name], AtRunTime: i >= len(s.config)}
+	running := s.compileRunning(tables)
+	for i, wanted := range tables {
+		t := cmp.Or(running[wanted.Name], wanted)
+		e := Entry{Table: t, Wanted: wanted, Invalid: invalid[t.Name], AtRunTime: i >= len(s.config)}
 		if e.Invalid == nil {
-			e.Maintainer, e.Indexer = s.newWorkers(t)
+			e.Maintainer = s.newMaintainer(t, wanted)
+			e.Indexer = s.indexerFor(t)
 			e.notHeld = s.whyNotHeld(t)
 		}
 		entries[t.Name] = e
@@ -62,13 +67,17 @@ func (s *Set) update() {
 		if _, compiled := entries[name]; !compiled {
 			def := s.catalog.Definitions[name]
 			def.Name = name
-			entries[name] = Entry{Table: &define.Table{Name: name, Definition: def}, AtRunTime: true, Invalid: cause}
+			t := &define.Table{Name: name, Definition: def}
+			entries[name] = Entry{Table: t, Wanted: t, AtRunTime: true, Invalid: cause}
 		}
 	}
 	var owned, edited []string
 	var defs []define.Definition
 	for name, e := range entries {
-		defs = append(defs, e.Table.Definition)
+		// The rows are as closed as the sources of both.
+		if defs = append(defs, e.Table.Definition); e.Table.Revision != e.Wanted.Revision {
+			defs = append(defs, e.Wanted.Definition)
+		}
 		owned, edited = append(owned, e.Table.Definition.Writes()...), append(edited, name)
 		if e.Indexer != nil {
 			topics[name] = fetch.Topic{Table: e.Indexer, Maintained: e.Maintainer != nil}
@@ -92,6 +101,8 @@ func (s *Set) update() {
 	s.host.Fetches.Register(owner, append(edited, owned...)...)
 	s.host.Cluster.Own(owner, owned...)
 	s.host.Jobs.Configure(owner, jobs)
+	s.outdate()
+	s.edition, s.outdate = context.WithCancel(context.Background())
 	s.changed.Send()
 }
 
@@ -103,44 +114,69 @@ func Copies(defs iter.Seq[define.Definition]) (all []copies.Copy) {
 	return all
 }
 
-// newWorkers makes a table's maintainer and indexer. It keeps the old indexer
-// if the revision is the same. It needs mu.
-func (s *Set) newWorkers(t *define.Table) (maintainer *maintain.Maintainer, _ *indexer.Indexer) {
+// newMaintainer gives nil for a table that is indexed in place. It needs mu.
+func (s *Set) newMaintainer(t, wanted *define.Table) *maintain.Maintainer {
+	if !t.Maintained() {
+		return nil
+	}
+	m := s.maintainerOf(t)
+	m.Metrics = s.counters.of(t.Name)
+	m.Current = func() bool {
+		s.refresh(t.Name)
+		now, found := s.Entries()[t.Name]
+		return found && now.Table.Revision == t.Revision && now.Wanted.Revision == wanted.Revision
+	}
+	// One view becomes another by itself, once its inputs have changed.
+	if t.Revision != wanted.Revision && (t.Kind == define.Sourced || wanted.Kind == define.Sourced) {
+		m.Next, m.GiveUp = s.maintainerOf(wanted), func() { s.giveUp(wanted) }
+		m.Next.Metrics = m.Metrics
+	}
+	return m
+}
+
+// maintainerOf needs mu.
+func (s *Set) maintainerOf(t *define.Table) *maintain.Maintainer {
+	return &maintain.Maintainer{Table: t, Cluster: s.host.Cluster, Jobs: s.host.Jobs, Registry: s.host.Registry, Budget: &s.Budget, Disk: s.disk}
+}
+
+// indexerFor keeps the table's indexer, and so its readers, unless the rows are now to be read in another way. It needs mu.
+func (s *Set) indexerFor(t *define.Table) *indexer.Indexer {
+	if s.whyNotHeld(t) != nil {
+		return nil
+	}
 	settings := indexer.Settings{Limit: t.MaxMemoryBytes, Indexes: t.Indexes, OnDisk: t.OnDisk, Values: t.Values(s.host.Registry)}
+	if before := s.entries[t.Name]; before.Indexer != nil && before.Table.IsReadLike(t) {
+		before.Indexer.Configure(settings)
+		return before.Indexer
+	}
 	config := indexer.Config{
 		Name: t.Name, Settings: settings, Budget: &s.Budget, Cluster: s.host.Cluster, Logger: s.host.Logger.With(zap.String("table", t.Name)),
 		Keys: t.StoredKeys(s.host.Registry), Disk: s.disk,
 	}
 	if t.Maintained() {
-		current := func() bool {
-			now, found := s.Entries()[t.Name]
-			return found && now.Table.Revision == t.Revision
-		}
-		maintainer = &maintain.Maintainer{
-			Table: t, Cluster: s.host.Cluster, Jobs: s.host.Jobs, Registry: s.host.Registry, Budget: &s.Budget, Current: current,
-			Metrics: s.counters.of(t.Name), Disk: s.disk,
-		}
-		ifCurrent := func(await func(context.Context) error) func(context.Context) error {
-			return func(ctx context.Context) error {
-				// The definition may just have been changed through another proxy.
-				if _, err := s.host.Control.Sync(ctx); err != nil {
-					return err
-				}
-				if !current() {
-					return indexer.ErrRebuilt
-				}
-				return await(ctx)
-			}
-		}
-		config.AwaitMaintainer = ifCurrent(func(ctx context.Context) error { return s.host.Jobs.Await(ctx, t.Job()) })
-		config.AwaitBuilt = ifCurrent(maintainer.AwaitBuilt)
+		config.AwaitMaintainer = s.withLatest(t, (*maintain.Maintainer).Await)
+		config.AwaitBuilt = s.withLatest(t, (*maintain.Maintainer).AwaitBuilt)
 	}
-	if s.whyNotHeld(t) != nil {
-		return maintainer, nil
+	return indexer.New(config)
+}
+
+// withLatest waits with the table's maintainer as it is at the time. The wait fails if the entries change meanwhile.
+func (s *Set) withLatest(t *define.Table, await func(*maintain.Maintainer, context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		// The definition may just have been changed through another proxy.
+		if _, err := s.host.Control.Sync(ctx); err != nil {
+			return err
+		}
+		s.Entries()
+		s.mu.Lock()
+		e, edition := s.entries[t.Name], s.edition
+		s.mu.Unlock()
+		if e.Maintainer == nil || !e.Table.IsReadLike(t) {
+			return indexer.ErrRebuilt
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(edition, cancel)()
+		return await(e.Maintainer, ctx)
 	}
-	if before := s.entries[t.Name]; before.Indexer != nil && before.Table.Revision == t.Revision {
-		before.Indexer.Configure(settings)
-		return maintainer, before.Indexer
-	}
-	return maintainer, indexer.New(config)
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"time"
 
 	"penstock/feature"
 	"penstock/internal/control"
@@ -23,6 +24,8 @@ import (
 // owner is the feature's name to the parts of the proxy that several share.
 const owner = "sow"
 
+const sweepPause = time.Minute
+
 // Set holds the tables.
 type Set struct {
 	// Budget is the memory that all of them share.
@@ -35,6 +38,8 @@ type Set struct {
 	snapshots *fetch.Server
 	counters  counters
 	changed   wake.Signal
+	// previewing is held during a dry run.
+	previewing sync.Mutex
 
 	mu      sync.Mutex
 	config  []define.Definition
@@ -42,14 +47,22 @@ type Set struct {
 	disk    *disk.Dir
 	catalog *catalog.Catalog
 	entries map[string]Entry // replaced, never changed
+	// edition ends when the entries are replaced.
+	edition context.Context
+	outdate context.CancelFunc
+	// earlier has the stored revision of each table that still runs another definition than it is given.
+	earlier map[string]string
+	// givenUp has the wanted revision of each table whose earlier definition cannot run.
+	givenUp map[string]string
 }
 
 // New does no I/O. The set tells snapshots which tables to serve.
 func New(host *feature.Host, holdsRows bool, snapshots *fetch.Server) *Set {
 	s := &Set{
 		host: host, holdsRows: holdsRows, snapshots: snapshots, counters: newCounters(host.Metrics),
-		changed: wake.New(), catalog: catalog.Read(host.Control.State()),
+		changed: wake.New(), catalog: catalog.Read(host.Control.State()), givenUp: map[string]string{},
 	}
+	s.edition, s.outdate = context.WithCancel(context.Background())
 	host.Control.OnChange(func(change control.Change) {
 		if change.Touches(catalog.Prefix) {
 			// At once, so that the proxy that made the change stays a member.
@@ -90,6 +103,8 @@ func (s *Set) Run(ctx context.Context) error {
 	defer s.snapshots.Close()
 	var tables sync.WaitGroup
 	defer tables.Wait()
+	tables.Go(func() { s.followChanges(ctx) })
+	tables.Go(func() { s.sweepDisk(ctx) })
 	type run struct {
 		indexer *indexer.Indexer
 		end     context.CancelCauseFunc
@@ -119,6 +134,26 @@ func (s *Set) Run(ctx context.Context) error {
 		case <-s.changed:
 		case <-ctx.Done():
 			return nil
+		}
+	}
+}
+
+// sweepDisk deletes the files of the tables that have gone, or have moved to memory.
+func (s *Set) sweepDisk(ctx context.Context) {
+	for wake.Pause(ctx, sweepPause) {
+		s.mu.Lock()
+		dir := s.disk
+		s.mu.Unlock()
+		if dir == nil {
+			continue
+		}
+		// Without the control log, the tables that were defined at run time would seem dropped.
+		if _, err := s.host.Control.Sync(ctx); err == nil {
+			entries := s.Entries()
+			dir.Sweep(func(name string) bool {
+				e, found := entries[name]
+				return found && (e.Invalid != nil || e.Table.OnDisk && (e.Indexer != nil || e.Maintainer != nil))
+			})
 		}
 	}
 }

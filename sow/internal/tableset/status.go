@@ -1,11 +1,13 @@
 package tableset
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/index"
 	"penstock/sow/internal/indexer"
 	"penstock/sow/internal/maintain/sourced"
 )
@@ -28,6 +30,12 @@ type Status struct {
 	Rows           int    `json:"rows"`
 	MemoryBytes    int64  `json:"memory_bytes"`
 	MaxMemoryBytes int64  `json:"max_memory_bytes"`
+	// Storage is memory or disk.
+	Storage   define.Storage      `json:"storage"`
+	DiskBytes int64               `json:"disk_bytes,omitempty"`
+	Indexes   []index.IndexStatus `json:"indexes,omitempty"`
+	// Change is set until the rows follow Definition. Reason then says more, unless something is wrong.
+	Change *Change `json:"change,omitempty"`
 	// HeldBy is set for a table that this proxy does not hold.
 	HeldBy Holders `json:"held_by,omitempty"`
 	// Counts is set for a table that is made from topics, on a proxy that holds it.
@@ -58,21 +66,26 @@ func (s *Set) Status(name string) (_ Status, found bool) {
 
 func (s *Set) status(entries map[string]Entry, name string) Status {
 	e := entries[name]
+	def := &e.Wanted.Definition
 	status := Status{
-		Name: name, Kind: string(e.Table.Kind), Source: string(e.Table.Definition.Source), Key: e.Table.Definition.Key, DefinedIn: "config", Definition: &e.Table.Definition,
-		MaxMemoryBytes: e.Table.MaxMemoryBytes, AllInputs: e.Table.Definition.InputNames(),
+		Name: name, Kind: string(e.Wanted.Kind), Source: string(def.Source), Key: def.Key, DefinedIn: "config", Definition: def,
+		MaxMemoryBytes: e.Table.MaxMemoryBytes, Storage: cmp.Or(def.Storage, define.Memory), AllInputs: e.inputNames(),
 	}
 	for i := 0; i < len(status.AllInputs); i++ {
 		if input, found := entries[status.AllInputs[i]]; found {
 			known := func(inputName string) bool { return slices.Contains(status.AllInputs, inputName) }
-			status.AllInputs = append(status.AllInputs, slices.DeleteFunc(input.Table.Definition.InputNames(), known)...)
+			status.AllInputs = append(status.AllInputs, slices.DeleteFunc(input.inputNames(), known)...)
 		}
 	}
 	if e.AtRunTime {
 		status.DefinedIn = "api"
 	}
 	if e.Indexer != nil {
-		status.Rows, status.MemoryBytes = e.Indexer.Index().Size()
+		rows := e.Indexer.Index()
+		status.Rows, status.MemoryBytes = rows.Size()
+		if status.Indexes = rows.Indexes(); rows.Disk() != nil {
+			status.DiskBytes = rows.Disk().Size()
+		}
 	}
 	if e.notHeld != nil {
 		status.HeldBy = s.holdersOf(name)
@@ -81,6 +94,9 @@ func (s *Set) status(entries map[string]Entry, name string) Status {
 		status.Counts = new(sourced.CountsOf(s.host.Jobs.Known(e.Table.Job())))
 	}
 	state, reason := s.state(e)
+	if change, why := s.changeOf(entries, e); change != nil {
+		status.Change, reason = change, cmp.Or(reason, why)
+	}
 	if status.State = string(state); reason != nil {
 		status.Reason = reason.Error()
 	}

@@ -72,7 +72,7 @@ func New(session *job.Session, rebuilds bool) *Tracker {
 		unwritten: make([]map[Partition]int64, partitions), written: make([]marks, partitions),
 	}
 	for i, source := range session.Sources {
-		t.tags = append(t.tags, sourceTag(source.ID))
+		t.tags = append(t.tags, Tag(source.ID))
 		t.byName[source.Name], t.byTag[t.tags[i]] = i, i
 		if t.next = append(t.next, make([]int64, len(source.Leaders))); !rebuilds {
 			copy(t.next[i], session.Previous.Offsets(source))

@@ -35,7 +35,11 @@ type mark struct {
 // marks has, for each, the next offset of the source that the table's partition lacks.
 type marks map[mark]int64
 
-func sourceTag(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:9]) }
+// TagLength is that of a Tag.
+const TagLength = 12
+
+// Tag is how the headers name a topic.
+func Tag(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:9]) }
 
 // KeyHash orders the keys of a conflation window that takes several batches.
 func KeyHash(key []byte) uint64 {

@@ -12,7 +12,7 @@ func TestStoredMarksKeepTheirMeaning(t *testing.T) {
 	samples := testkit.ReadSamples(t, "marks1.txt")
 	header, got := strings.Trim(samples.Value("penstock-progress"), `"`), marks{}
 	err := got.merge([]byte(header))
-	tag := sourceTag([16]byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10})
+	tag := Tag([16]byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10})
 	if want := (marks{{tag, 0, AllKeys}: 42, {tag, 3, KeyHash([]byte("k"))}: 7}); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}

@@ -105,8 +105,28 @@ func (t *Tracker) AddOrigin(row *kgo.Record, o Origin) {
 	rowheader.Add(row, headers.Progress, slices.Clip(text))
 }
 
+// WithoutMarks cuts a headers.Progress down to its origin.
+func WithoutMarks(header []byte) []byte {
+	if rest, found := bytes.CutPrefix(header, []byte(originPrefix)); found {
+		entry, _, _ := bytes.Cut(rest, []byte(" "))
+		return header[:len(originPrefix)+len(entry)]
+	}
+	return header
+}
+
 // OriginOf reads one of the table's own records.
 func (t *Tracker) OriginOf(row *kgo.Record) Origin {
+	tag, o := StoredOrigin(row)
+	if source, present := t.byTag[string(tag)]; present {
+		o.Source = int32(source)
+	} else {
+		o.Position = Position{Partition: Partition{Source: UnknownSource}}
+	}
+	return o
+}
+
+// StoredOrigin is OriginOf for any source, which it gives by its Tag.
+func StoredOrigin(row *kgo.Record) (tag []byte, _ Origin) {
 	o := Origin{Time: rowheader.SourceTime(row), Kind: Replaced}
 	if o.Source = UnknownSource; row.Value == nil {
 		o.Kind = Deleted
@@ -116,15 +136,13 @@ func (t *Tracker) OriginOf(row *kgo.Record) Origin {
 	entry, _, _ = bytes.Cut(entry, []byte(" "))
 	parts := bytes.Split(entry, []byte(":"))
 	if !found || len(parts) < 3 {
-		return o
+		return nil, o
 	}
 	number := func(at, bits int) int64 {
 		n, _ := strconv.ParseInt(string(parts[at]), 10, bits) // the maintainer wrote it
 		return n
 	}
-	if source, present := t.byTag[string(parts[0])]; present {
-		o.Position = Position{Partition{int32(source), int32(number(1, 32))}, number(2, 64)}
-	}
+	o.Number, o.Offset = int32(number(1, 32)), number(2, 64)
 	if len(parts) >= 6 && len(parts[3]) == 1 {
 		o.Time = number(4, 64)
 		if stored := Kind(parts[3][0]); o.Kind == Replaced && stored == Merged || o.Kind == Deleted && stored == Unversioned {
@@ -137,5 +155,5 @@ func (t *Tracker) OriginOf(row *kgo.Record) Origin {
 			o.UnversionedAt = number(6, 64)
 		}
 	}
-	return o
+	return parts[0], o
 }

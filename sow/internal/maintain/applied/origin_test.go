@@ -16,7 +16,7 @@ import (
 const sampleTime = 1_700_000_000_000
 
 func sampleSources() *Tracker {
-	tag := sourceTag([16]byte{1, 2, 3, 4, 5, 6, 7, 8, 9})
+	tag := Tag([16]byte{1, 2, 3, 4, 5, 6, 7, 8, 9})
 	return &Tracker{tags: []string{tag}, byTag: map[string]int{tag: 0}}
 }
 

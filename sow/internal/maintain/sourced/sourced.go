@@ -58,16 +58,19 @@ type maintainer struct {
 
 	window    worker.Window
 	conflated conflation
+	// isSettled is set in a Draft whose sources have lost records. It picks those that are not to be applied again.
+	isSettled func(context.Context, update) bool
 }
 
 // Open takes up where the last run ended.
 func Open(ctx context.Context, r *worker.Run) (job.Worker, error) {
+	m, err := open(ctx, r)
+	return m.step, err
+}
+
+func open(ctx context.Context, r *worker.Run) (*maintainer, error) {
 	m := &maintainer{run: r, table: r.Table, session: r.Session, applied: applied.New(r.Session, r.Rebuilds()), window: worker.Window{Length: r.Table.Conflate}}
-	for _, part := range r.Table.Key {
-		m.keyUses = m.keyUses.With(part.Uses())
-	}
-	m.reads = append(expr.ReadsOf(r.Table.Key...), expr.ReadsOf(r.Table.Version)...)
-	m.readsOwnKey = len(r.Table.Key) == 0 || m.keyUses.With(r.Table.Version.Uses()).Metadata
+	m.studyKey()
 	if r.Rebuilds() {
 		delete(r.Session.Notes, ownTTLNote)
 	} else {
@@ -77,7 +80,15 @@ func Open(ctx context.Context, r *worker.Run) (job.Worker, error) {
 		}
 	}
 	m.writeNotes()
-	return m.step, m.openStates(ctx)
+	return m, m.openStates(ctx)
+}
+
+func (m *maintainer) studyKey() {
+	for _, part := range m.table.Key {
+		m.keyUses = m.keyUses.With(part.Uses())
+	}
+	m.reads = append(expr.ReadsOf(m.table.Key...), expr.ReadsOf(m.table.Version)...)
+	m.readsOwnKey = len(m.table.Key) == 0 || m.keyUses.With(m.table.Version.Uses()).Metadata
 }
 
 func (m *maintainer) step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {
@@ -158,7 +169,7 @@ func (m *maintainer) apply(ctx context.Context, record *kgo.Record) error {
 	rows, ties := len(m.rows), len(m.ties)
 	row := &m.rows[:rows+1][rows] // the step has room for one a record
 	if invalid == nil {
-		if partition = m.run.Out.PartitionOf(u.key); m.applied.AppliedEarlier(record, u.key, partition) {
+		if partition = m.run.Out.PartitionOf(u.key); m.applied.AppliedEarlier(record, u.key, partition) || m.isSettled != nil && m.isSettled(ctx, u) {
 			return nil
 		}
 		if state, invalid, err = m.resolve(ctx, row, u); err != nil {
