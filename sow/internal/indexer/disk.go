@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"go.uber.org/zap"
 
 	"penstock/internal/kafka"
@@ -62,21 +61,9 @@ func (ix *Indexer) whyStale(ctx context.Context, rows *index.Index, topic kafka.
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	asked := kadm.OffsetForLeaderEpochRequest{}
-	for partition, epoch := range epochs {
-		if afterRecords[partition] > 0 && epoch >= 0 {
-			asked.Add(topic.Name, int32(partition), epoch)
-		}
-	}
-	if len(asked) == 0 {
-		return nil, nil
-	}
-	ends, err := ix.config.Cluster.Admin().OffsetForLeaderEpoch(ctx, asked)
-	for partition, end := range ends[topic.Name] {
-		// An unclean election, or a restore from a backup, has ended the last record's epoch before it.
-		if err = errors.Join(err, end.Err); end.Err == nil && end.EndOffset < afterRecords[partition] {
-			return fmt.Errorf("the broker no longer has the last records that they have of partition %d", partition), nil
-		}
+	lost, err := ix.config.Cluster.LostRecords(ctx, topic.Name, epochs, afterRecords)
+	if lost {
+		return errors.New("the brokers no longer have their last records"), nil
 	}
 	return nil, err
 }

@@ -114,7 +114,7 @@ func (t *tally) takeValue(store state.Store, prefix, argument []byte, step int64
 		return
 	}
 	if store.Delete(t.key); toLeast == 0 {
-		t.least = firstValue(store.Range(t.key, state.PrefixEnd(prefix)))
+		t.least = firstValue(store.Range(t.key, expr.PrefixEnd(prefix)))
 	}
 	if toGreatest == 0 {
 		t.greatest = firstValue(store.Backward(prefix, t.key))

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"iter"
 
+	"penstock/internal/expr"
 	"penstock/sow/internal/sorted"
 )
 
@@ -39,21 +40,11 @@ func (m *memory) Clear() { *m = memory{} }
 
 func (*memory) Err() error { return nil }
 
-// PrefixEnd is the first key after all that have a prefix, or nil if there is none.
-func PrefixEnd(prefix []byte) []byte {
-	for last := len(prefix) - 1; last >= 0; last-- {
-		if prefix[last] != 0xff {
-			return append(bytes.Clone(prefix[:last]), prefix[last]+1)
-		}
-	}
-	return nil
-}
-
 // Each gives the keys that have a prefix, without it, and their values. They are copies, so
 // the loop may keep them, and may write to the store. It may not see its own writes.
 func Each(store Store, prefix ...byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		end := PrefixEnd(prefix)
+		end := expr.PrefixEnd(prefix)
 		var chunk [][2][]byte
 		for from, more := prefix, true; more; {
 			size := 0

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+
+	"penstock/internal/expr"
 )
 
 // headLength is how many of a Timeline's entries are read at a time.
@@ -24,7 +26,7 @@ type Timeline struct {
 
 // NewTimeline takes the keys of a store that have a prefix.
 func NewTimeline(store Store, prefix ...byte) *Timeline {
-	return &Timeline{store: store, prefix: prefix, rest: prefix, end: PrefixEnd(prefix)}
+	return &Timeline{store: store, prefix: prefix, rest: prefix, end: expr.PrefixEnd(prefix)}
 }
 
 // keyOf is valid until the next call.
