@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -49,21 +50,28 @@ func (ix *Indexer) newIndex(ctx context.Context, settings *Settings, topic kafka
 
 func (ix *Indexer) whyStale(ctx context.Context, rows *index.Index, topic kafka.Topic) (stale, err error) {
 	currentAt, afterRecords, epochs := rows.Progress()
-	switch away := time.Since(currentAt); {
+	switch {
 	case len(epochs) == 0:
 		return nil, nil
 	case topic.ID == [16]byte{}:
 		return errors.New("the brokers give topics no ids, so the topic may be another"), nil
 	case len(epochs) > len(topic.Leaders):
 		return errors.New("the topic has fewer partitions than they do"), nil
-	case away < 0 || away > time.Duration(ix.maxOutage.Load()):
-		return fmt.Errorf("they were last current at %s, and Kafka may have removed tombstones since", currentAt.UTC().Format(time.RFC3339)), nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	lost, err := ix.config.Cluster.LostRecords(ctx, topic.Name, epochs, afterRecords)
-	if lost {
+	if lost, err := ix.config.Cluster.LostRecords(ctx, topic.Name, epochs, afterRecords); err != nil {
+		return nil, err
+	} else if lost {
 		return errors.New("the brokers no longer have their last records"), nil
+	}
+	ends, err := ix.config.Cluster.Offsets(ctx, topic, kafka.HighWatermark)
+	if err != nil || slices.Equal(ends, rows.Ends()) {
+		return nil, err
+	}
+	configs, err := ix.config.Cluster.Configs(ctx, topic.Name)
+	if err == nil && !kafka.StillHasTombstones(configs, currentAt) {
+		return fmt.Errorf("they were last current at %s, and Kafka may have removed tombstones since", currentAt.UTC().Format(time.RFC3339)), nil
 	}
 	return nil, err
 }

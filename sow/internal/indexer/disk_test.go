@@ -107,6 +107,7 @@ func TestARestartReadsOnlyWhatIsNewUnlessTheFilesAreStale(t *testing.T) {
 	stop()
 
 	// Compaction may have removed a tombstone meanwhile.
+	d.write("b", []byte("1"))
 	ix, stop = d.start()
 	d.expect(ix, 0, "b=1")
 	// The files get ahead of the topic, as after an unclean election.

@@ -134,7 +134,7 @@ func (ix *Indexer) Changes(ctx context.Context, from, to []int64, since time.Tim
 		if err != nil {
 			return err
 		}
-		if time.Since(since) >= min(tombstoneRetention(configs)/2, maxGapAge) {
+		if time.Since(since) >= min(kafka.TombstoneRetention(configs)/2, maxGapAge) {
 			return ErrCompacted
 		}
 		// Compaction may have dropped a record for a later one of its key.

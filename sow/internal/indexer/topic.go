@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -34,13 +32,8 @@ func (ix *Indexer) readSettings(ctx context.Context) error {
 	if policy := configs["cleanup.policy"]; !strings.Contains(policy, "compact") {
 		return blockedError{fmt.Errorf("its topic is not compacted (cleanup.policy is %q); set cleanup.policy=compact, or make a table of another name with this topic as its source", policy)}
 	}
-	ix.maxOutage.Store(int64(max(tombstoneRetention(configs), kafka.MinSilence)))
+	ix.maxOutage.Store(int64(max(kafka.TombstoneRetention(configs), kafka.MinSilence)))
 	return nil
-}
-
-func tombstoneRetention(configs map[string]string) time.Duration {
-	retention, _ := strconv.ParseInt(configs["delete.retention.ms"], 10, 40) // saturates; 0 if it is absent
-	return time.Duration(retention) * time.Millisecond
 }
 
 func (ix *Indexer) describe(ctx context.Context) (kafka.Topic, error) {

@@ -11,7 +11,7 @@ import (
 
 	"penstock/internal/format"
 	"penstock/internal/headers"
-	"penstock/sow/internal/maintain/worker"
+	"penstock/internal/kafka"
 	"penstock/sow/internal/rowheader"
 )
 
@@ -48,7 +48,7 @@ func (m *maintainer) openStates(ctx context.Context) error {
 		return err
 	}
 	// The next owner knows of a delete for as long as Kafka keeps its tombstone.
-	p := retention{ttl: m.table.TTL, hasVersions: m.table.Version != nil, keepDeletes: worker.KeepsDeletes(configs)}
+	p := retention{ttl: m.table.TTL, hasVersions: m.table.Version != nil, keepDeletes: kafka.TombstoneRetention(configs).Milliseconds()}
 	sources := m.session.Sources
 	p.multiPartition = len(sources) > 1 || len(sources) == 1 && len(sources[0].Leaders) > 1
 	// A table on disk may be too large to be read back for a late record, and its recent keys too many for memory.
@@ -181,7 +181,7 @@ func (m *maintainer) checkMemory() error {
 	}
 	err := m.run.Memory.Set(m.states.bytes())
 	if err != nil && m.table.Version != nil {
-		return fmt.Errorf("%w. It remembers the versions of deleted rows for the %s of its topic", err, worker.DeleteRetention)
+		return fmt.Errorf("%w. It remembers the versions of deleted rows for the %s of its topic", err, kafka.DeleteRetention)
 	}
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,11 +22,6 @@ const (
 	// maxUncommittedBytes has room for what one step writes, as a rule.
 	maxUncommittedBytes = 32 << 20
 	maxScratches        = 16
-
-	// DeleteRetention is the setting for how long a compacted topic keeps a tombstone.
-	DeleteRetention = "delete.retention.ms"
-	// DefaultDeleteRetention is Kafka's.
-	DefaultDeleteRetention = 24 * time.Hour
 )
 
 // State is what a maintainer remembers of some topics. On disk it is a cache of them.
@@ -119,18 +113,7 @@ func (r *Run) canCatchUp(ctx context.Context, topic kafka.Topic, next []int64, s
 		return false, err
 	}
 	configs, err := r.Cluster.Configs(ctx, topic.Name)
-	// The other half is for the reading.
-	away := time.Now().UnixMilli() - saved.At
-	return away >= 0 && away < KeepsDeletes(configs)/2, err
-}
-
-// KeepsDeletes is for how many milliseconds a topic with these settings keeps a tombstone.
-func KeepsDeletes(configs map[string]string) int64 {
-	milliseconds, err := strconv.ParseInt(configs[DeleteRetention], 10, 64)
-	if err != nil {
-		return DefaultDeleteRetention.Milliseconds()
-	}
-	return milliseconds
+	return kafka.StillHasTombstones(configs, time.UnixMilli(saved.At)), err
 }
 
 // Next is where to go on reading one of the topics. It is nil for a state that was opened empty.
