@@ -10,8 +10,8 @@ import (
 // metrics reads the tables' gauges when they are scraped, so that a table that
 // is removed leaves no series behind.
 type metrics struct {
-	tables                    *tableset.Set
-	state, rows, bytes, limit *prometheus.Desc
+	tables                          *tableset.Set
+	state, rows, bytes, limit, disk *prometheus.Desc
 }
 
 func registerMetrics(registry prometheus.Registerer, tables *tableset.Set) {
@@ -26,6 +26,7 @@ func registerMetrics(registry prometheus.Registerer, tables *tableset.Set) {
 			rows:   prometheus.NewDesc("penstock_sow_rows", "Rows in a table's index.", byTable, nil),
 			bytes:  prometheus.NewDesc("penstock_sow_memory_bytes", "Memory that a table's rows take.", byTable, nil),
 			limit:  prometheus.NewDesc("penstock_sow_memory_limit_bytes", "The memory at which a table stops.", byTable, nil),
+			disk:   prometheus.NewDesc("penstock_sow_disk_bytes", "The files of a table's rows and indexes.", byTable, nil),
 		},
 		total("penstock_sow_total_memory_bytes", "Memory that all tables and their maintainers take.", tables.Budget.Used),
 		total("penstock_sow_total_memory_limit_bytes", "The memory at which a table that grows stops.", tables.Budget.Limit),
@@ -33,7 +34,7 @@ func registerMetrics(registry prometheus.Registerer, tables *tableset.Set) {
 }
 
 func (m metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{m.state, m.rows, m.bytes, m.limit} {
+	for _, description := range []*prometheus.Desc{m.state, m.rows, m.bytes, m.limit, m.disk} {
 		out <- description
 	}
 }
@@ -53,5 +54,6 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 		gauge(m.rows, int64(status.Rows), status.Name)
 		gauge(m.bytes, status.MemoryBytes, status.Name)
 		gauge(m.limit, status.MaxMemoryBytes, status.Name)
+		gauge(m.disk, status.DiskBytes, status.Name)
 	}
 }
