@@ -157,9 +157,12 @@ paths:
       summary: Defines a table, or changes it
       x-role: admin
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TableDefinition"}}}}
+      parameters: [&dryRun {name: dry_run, in: query, description: "Changes nothing, and counts what would change", schema: *off}]
       responses:
-        "200": &tableStatus {description: How the table stands, content: {application/json: {schema: {$ref: "#/components/schemas/Table"}}}}
-        "201": *tableStatus
+        "200":
+          description: How the table stands, or what a dry run found
+          content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/Table"}, {$ref: "#/components/schemas/Differences"}]}}}
+        "201": &tableStatus {description: How the table stands, content: {application/json: {schema: {$ref: "#/components/schemas/Table"}}}}
         default: *problem
     delete:
       operationId: dropTable
@@ -174,10 +177,13 @@ paths:
     post:
       operationId: rebuildTable
       tags: [tables]
-      summary: Starts to build a table again from its source
+      summary: Makes a table's rows afresh, and writes those that differ
       x-role: admin
-      parameters: [{name: accept_loss, in: query, description: Goes on although the source has lost records, schema: *off}]
-      responses: {"202": *tableStatus, default: *problem}
+      parameters: [{name: accept_loss, in: query, description: Goes on although that loses rows, schema: *off}, *dryRun]
+      responses:
+        "200": {description: What a dry run found, content: {application/json: {schema: {$ref: "#/components/schemas/Differences"}}}}
+        "202": *tableStatus
+        default: *problem
 
 components:
   schemas:
@@ -204,6 +210,11 @@ components:
             type: object
             required: [expression, state, bytes]
             properties: {expression: *text, state: {type: string, enum: [ready, building]}, bytes: *count}
+        change:
+          description: Set while a change of definition or a rebuild has yet to be made
+          type: object
+          required: [state]
+          properties: {state: {type: string, enum: [catching_up, waiting, held]}, lost: *count}
         held_by:
           description: The live proxies that hold a table which this one does not.
           type: array
@@ -234,6 +245,10 @@ components:
         index: *texts
         storage: *storage
         max_memory_bytes: *count
+    Differences:
+      type: object
+      required: [rows, added, changed, removed, lost, rejected]
+      properties: {rows: *count, added: *count, changed: *count, removed: *count, lost: *count, rejected: *count}
     Plan:
       type: object
       required: [table, access, sorts, summary]
@@ -258,7 +273,7 @@ components:
         from: {<<: *count, description: "On a live page, the position that the row leaves"}
         position: {<<: *count, description: "On a live page, the position that the row takes"}
         delta: {type: boolean, description: "In a watch, marks a merge patch"}
-        reason: {type: string, enum: [deleted, expired, match, truncated], description: "In a watch, why the row has gone"}
+        reason: {type: string, enum: [deleted, expired, match, truncated, page], description: "In a watch, why the row has gone"}
         partition: *partition
         offset: *count
         timestamp: *time
