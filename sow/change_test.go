@@ -210,6 +210,23 @@ func TestARebuildKeepsTheRowsWhoseRecordsCompactionHasRemoved(t *testing.T) {
 	same(t, n.changed("orders.sow"), rows...)
 }
 
+func TestARowThatNamesNoSourceRecordOutlastsAnOlderOneThatTheSourceStillHas(t *testing.T) {
+	w := newWorld(t, 1)
+	w.topic("orders", 2, "delete")
+	w.topic("orders.sow", 1, "compact")
+	w.write("orders", 0, `={"id":1,"v":1}`)
+	w.write("orders", 1, `={"id":2,"v":1}`)
+	first := w.proxy(ordersTable())
+	first.rows("orders.sow")
+	first.Stop()
+	w.trim("orders", 1)
+	w.write("orders.sow", 0, `1={"id":1,"v":1,"later":true}`) // as an earlier release wrote rows
+	n := w.proxy(ordersTable())
+	n.rows("orders.sow")
+	n.reload(versionedOrders("/v"))
+	same(t, n.changed("orders.sow"), `1={"id":1,"v":1,"later":true}`, `2={"id":2,"v":1}`)
+}
+
 func TestATableLeavesASourceThatIsGoneOnlyWithConsent(t *testing.T) {
 	w, def := oneOrdersPartition(t), ordersTable()
 	w.topic("sales", 1, "delete")

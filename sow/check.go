@@ -34,17 +34,15 @@ func (s *settings) checkChanges(ctx context.Context, cluster *kafka.Client, regi
 	}
 }
 
-// checkChange finds nothing for a table that stays as it is. It reads the rows only if some may be lost.
+// checkChange finds nothing for a table that stays as it is, or for a view, which can always be made again.
+// It reads the rows only if some may be lost.
 func checkChange(ctx context.Context, m *maintain.Maintainer) (finding string, _ error) {
 	t := m.Table
 	brief, cancel := context.WithTimeout(ctx, job.StepTimeout)
 	defer cancel()
 	previous, err := m.Jobs.Latest(brief, t.Job())
-	if err != nil || previous.Build == "" || t.HasBaseRevision(previous.Revision) || t.ChangeFrom(previous.Revision).OnlyInputs {
+	if err != nil || previous.Build == "" || t.HasBaseRevision(previous.Revision) || t.Kind == define.View && t.ChangeFrom(previous.Revision).FromView {
 		return "", err
-	}
-	if t.Kind == define.View && t.ChangeFrom(previous.Revision).FromView {
-		return "a view can always be made again", nil
 	}
 	if mayLose, err := m.MayLose(brief, previous); err != nil || !mayLose {
 		return "Kafka still has all the records that it was made from", err

@@ -72,6 +72,13 @@ func (s *Session) Wake() {
 	s.changed.Send()
 }
 
+// StopReading is for a worker that will end the run, and has more to read first. It frees the input's share of the memory for reading.
+func (s *Session) StopReading() {
+	if s.input != nil {
+		s.input.subscription.Close()
+	}
+}
+
 // Hold says whether the worker keeps back output for records that it was given.
 // While it does, the stored progress stands still, so Await waits.
 func (s *Session) Hold(held bool) { s.held = held }

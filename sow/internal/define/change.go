@@ -15,7 +15,6 @@ var (
 	revisionParts = regexp.MustCompile(`(?s)^v1 source=(\S+) (.*?)( rebuild=\w+)?$`)
 	viewRevision  = regexp.MustCompile(`^key=\[\]( format=\w+)? (join=|filter=|group_by=|"|on=)`)
 	ownKeys       = regexp.MustCompile(`^key=\[\]( format=\w+)?( version=|$)`)
-	inputDigests  = regexp.MustCompile(`( on=[0-9a-f]+)+( rebuild=\w+)?$`)
 )
 
 // Change is how a table differs from an earlier revision. What a revision does not show counts as changed.
@@ -24,10 +23,10 @@ type Change struct {
 	Source string
 	// Key is about all that a row's key is made from, the formats too. Glob is set if only one of the sources is one.
 	Key, Version, Glob bool
-	// HadOwnKeys is set if the rows have their records' keys, byte for byte.
+	// HadOwnKeys is set if the rows have their records' keys, byte for byte, and HadVersion if they have versions.
 	HadOwnKeys, HadVersion bool
-	// FromView is set if the earlier revision is a view's, and OnlyInputs if this view differs only in the tables beneath it.
-	FromView, OnlyInputs bool
+	// FromView is set if the earlier revision is a view's.
+	FromView bool
 }
 
 // ChangeFrom accepts any text.
@@ -40,7 +39,6 @@ func (t *Table) ChangeFrom(previous string) Change {
 		Source: parts[1], Glob: setting.Pattern(parts[1]).IsGlob() != t.Source.IsGlob(),
 		FromView: viewRevision.MatchString(parts[2]), HadOwnKeys: ownKeys.MatchString(parts[2]), HadVersion: strings.Contains(parts[2], " version=["),
 	}
-	c.OnlyInputs = c.FromView && inputDigests.ReplaceAllString(previous, "$2") == inputDigests.ReplaceAllString(t.Revision, "$2")
 	if !t.HasBaseRevision(previous) {
 		rest, same := strings.CutPrefix(parts[2], t.keyPart())
 		c.Key = !same || rest != "" && !strings.HasPrefix(rest, " version=[")

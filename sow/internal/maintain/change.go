@@ -151,6 +151,9 @@ func (m *Maintainer) openWithChange(ctx context.Context, session *job.Session) (
 			return err
 		}
 		stopEarlier()
+		if session.StopReading(); job.IsStopped(err) {
+			session.Report(err) // the change may be the remedy
+		}
 		if <-c.done; c.ready == nil || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}

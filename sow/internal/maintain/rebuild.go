@@ -31,13 +31,12 @@ func (m *Maintainer) takeOver(ctx context.Context, s *job.Session) error {
 		})
 		return err
 	}
-	change, inPlace := m.Table.ChangeFrom(before.Revision), before.OutputPartitions == len(s.Output.Leaders)
 	switch {
-	case !inPlace:
-	case m.Table.Kind == define.View && change.OnlyInputs && !s.Lost:
-		s.Continue()
+	case before.OutputPartitions != len(s.Output.Leaders): // keys move to other partitions
+	case m.Table.Kind == define.View && before.Build != "" && before.Notes[runningNote] == encodeRunning(m.Table):
+		s.Continue() // only the tables beneath it have changed
 		return nil
-	case m.Table.Kind == define.View && (change.FromView || before.Build == ""):
+	case m.Table.Kind == define.View && (m.Table.ChangeFrom(before.Revision).FromView || before.Build == ""):
 		return nil // a view always begins by writing the differences
 	case s.Lost && m.Table.HasBaseRevision(before.Revision):
 		// The rows are right as they are, and say what they were made from.
@@ -65,7 +64,7 @@ func (m *Maintainer) awaitInputs(ctx context.Context, tell func(error)) error {
 		if !input.Maintained() {
 			continue
 		}
-		for range backoff.Constant(retryPause).Attempts(ctx) {
+		for range (backoff.Policy{First: retryPause, Max: time.Second}).Attempts(ctx) {
 			brief, cancel := context.WithTimeout(ctx, inputWait)
 			err := m.awaitBuilt(brief, input)
 			if cancel(); err == nil {

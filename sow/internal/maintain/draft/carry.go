@@ -136,8 +136,11 @@ func (d *Draft) sourceOf(tag []byte) int {
 	return -1
 }
 
-// waitingKey puts the records of each source partition in order.
+// waitingKey puts the records of each source partition in order, and those that name none by their times.
 func waitingKey(source []byte, origin applied.Origin, place []byte) []byte {
+	if len(source) == 0 {
+		origin.Offset = origin.Time
+	}
 	key := make([]byte, 1+applied.TagLength, 1+originLength+len(place))
 	key[0] = carryPrefix
 	copy(key[1:], source)

@@ -102,7 +102,7 @@ func (d *Draft) Carry(ctx context.Context, rows []*kgo.Record) (keys [][]byte, _
 		}
 		origin = m.applied.OriginOf(row)
 		m.newest = max(m.newest, origin.Time)
-		if origin.Source != applied.UnknownSource && (origin.Kind != applied.Replaced || origin.Offset >= d.starts[origin.Source][origin.Number]) {
+		if d.standsForEarlier(old, origin) {
 			d.cover(row.Key, origin)
 		}
 		if err := m.write(ctx, m.run.Out.Address(row), m.states.stateOf(row, origin)); err != nil {
@@ -162,7 +162,17 @@ func (d *Draft) rowFor(ctx context.Context, old *kgo.Record, u update) (row *kgo
 	return row, nil, nil
 }
 
-// cover keeps a delta from being applied to its own result, and a record from undoing a later one that is gone.
+// standsForEarlier reports whether a row's earlier records must not be applied again: a delta to its own
+// result, or any record in place of a later one that is gone. A whole value whose place in the order is
+// known, and from before all that its partition still has, can hold its own against them.
+func (d *Draft) standsForEarlier(old *kgo.Record, origin applied.Origin) bool {
+	if origin.Source == applied.UnknownSource {
+		tag, _ := applied.StoredOrigin(old)
+		return len(tag) == 0
+	}
+	return origin.Kind != applied.Replaced || origin.Offset >= d.starts[origin.Source][origin.Number]
+}
+
 func (d *Draft) cover(key []byte, by applied.Origin) {
 	value, _ := binary.Append(nil, binary.BigEndian, by) // it has only numbers
 	d.covered.Set(append([]byte{'k'}, key...), value)
@@ -177,7 +187,7 @@ func (d *Draft) isCovered(u update) bool {
 	if _, _ = binary.Decode(value, binary.BigEndian, &by); u.Partition == by.Partition { // cover wrote it
 		return u.Offset <= by.Offset
 	}
-	return u.Precedes(by) && d.WasRead(u.Position)
+	return (by.Source == applied.UnknownSource || u.Precedes(by)) && d.WasRead(u.Position)
 }
 
 // WasRead reports whether the present build had taken a source record when the draft began.
