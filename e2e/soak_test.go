@@ -71,7 +71,7 @@ func TestSoakEveryFeature(t *testing.T) {
 		{"payments", s.load.pay(payments, routed)}, {"tables", tables.play(workloadPace)}, {"queues", s.queue(jobs)},
 		{"the exclusive group", s.subscribe("exclusive", payments)}, {"the failover group", s.subscribe("failover", payments)},
 	}
-	run := s.begin(soakSeed(t), soakPartitionsPerMode, claims...)
+	run := s.begin(harness.Seed(t), soakPartitionsPerMode, claims...)
 	began, rounds, usage := time.Now(), 0, usageLog{}
 	audits = slices.Insert(audits, 0,
 		soakAudit{"usage", func() { usage.expectFlat(t) }}, soakAudit{"leases", func() { run.conclude(rounds * len(run.partitions)) }})

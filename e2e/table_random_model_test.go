@@ -15,6 +15,8 @@ type modelRow struct {
 	Q       int `json:"q"`
 }
 
+var modelTables = []string{"latest", "wide", "placed", "cities"}
+
 // tableState is a table's values by key, each in the one spelling that equal values share.
 type tableState map[string]string
 
@@ -26,8 +28,25 @@ func canonical(value any) string {
 	return string(text)
 }
 
-// recompute gives every table of randomTablesConfig from scratch.
-func recompute(orders map[int]modelRow, cities map[int]string) map[string]tableState {
+// edition numbers the definitions that the tables go through. The first is randomTablesConfig, and editionConfig has the others.
+type edition int
+
+// wideAbove is the quantity that a row of "wide" exceeds.
+func (e edition) wideAbove() int { return []int{5, 3, 7}[e%3] }
+
+// rows gives those of a state of "latest", or of a table like it, by key.
+func (state tableState) rows() map[string]modelRow {
+	rows := map[string]modelRow{}
+	for key, value := range state {
+		var row modelRow
+		_ = json.Unmarshal([]byte(value), &row) // canonical wrote it
+		rows[key] = row
+	}
+	return rows
+}
+
+// recompute gives every table from scratch.
+func (e edition) recompute(orders map[int]modelRow, cities map[int]string) map[string]tableState {
 	tables := map[string]tableState{"latest": {}, "wide": {}, "placed": {}, "cities": {}}
 	type total struct {
 		N    int `json:"n"`
@@ -37,7 +56,7 @@ func recompute(orders map[int]modelRow, cities map[int]string) map[string]tableS
 	totals := map[string]total{}
 	for id, row := range orders {
 		key := strconv.Itoa(id)
-		if tables["latest"][key] = canonical(row); row.Q > 5 {
+		if tables["latest"][key] = canonical(row); row.Q > e.wideAbove() {
 			tables["wide"][key] = canonical(row)
 		}
 		var city any
@@ -45,7 +64,14 @@ func recompute(orders map[int]modelRow, cities map[int]string) map[string]tableS
 		if name, found := cities[row.Shop]; found {
 			city, group = name, name
 		}
-		tables["placed"][key] = canonical(map[string]any{"v": row.Version, "q": row.Q, "city": city})
+		placed := map[string]any{"v": row.Version, "q": row.Q, "city": city}
+		if e > 0 {
+			placed["near"], placed[fmt.Sprint("id", e)] = nil, id
+			if name, found := cities[row.Q]; found {
+				placed["near"] = name
+			}
+		}
+		tables["placed"][key] = canonical(placed)
 		totals[group] = total{totals[group].N + 1, totals[group].Q + row.Q, max(totals[group].Most, row.Q)}
 	}
 	for group, sums := range totals {
@@ -60,10 +86,14 @@ type replica struct {
 	versions map[string]int
 	// exact, if set, says for which keys the reader is owed every write, once.
 	exact func(key string) bool
+	// counted has the keys whose every write since some version has been seen.
+	counted map[string]bool
+	// catchingUp is true from a resume until the reader is up to date. It may then miss versions, and be told what it knows.
+	catchingUp bool
 }
 
 func newReplica(exact func(string) bool) *replica {
-	return &replica{state: tableState{}, versions: map[string]int{}, exact: exact}
+	return &replica{state: tableState{}, versions: map[string]int{}, exact: exact, counted: map[string]bool{}}
 }
 
 func (r *replica) put(key string, value json.RawMessage, delta bool) error {
@@ -77,21 +107,31 @@ func (r *replica) put(key string, value json.RawMessage, delta bool) error {
 		return err
 	}
 	version, _ := fields["v"].(float64)
-	last, seen := r.versions[key]
+	last := r.versions[key]
 	switch {
 	case fields["aborted"] != nil:
 		return fmt.Errorf("key %s shows an aborted write", key)
 	case int(version) < last:
 		return fmt.Errorf("key %s went back from version %d to %v", key, last, version)
-	case seen && r.exact != nil && r.exact(key) && int(version) != last+1:
+	case r.isOwedAll(key) && int(version) != last+1:
 		return fmt.Errorf("key %s went from version %d to %v", key, last, version)
 	}
-	r.state[key], r.versions[key] = canonical(fields), int(version)
+	r.state[key], r.versions[key], r.counted[key] = canonical(fields), int(version), true
 	return nil
 }
 
+func (r *replica) isOwedAll(key string) bool {
+	return !r.catchingUp && r.counted[key] && r.exact != nil && r.exact(key)
+}
+
+// caughtUp counts on from the rows that are there. The others may have come and gone unseen.
+func (r *replica) caughtUp() {
+	r.catchingUp = false
+	maps.DeleteFunc(r.counted, func(key string, _ bool) bool { return r.state[key] == "" })
+}
+
 func (r *replica) remove(key string) {
-	if _, held := r.state[key]; held && r.exact != nil && r.exact(key) {
+	if _, held := r.state[key]; held && r.isOwedAll(key) {
 		r.versions[key]++
 	}
 	delete(r.state, key)

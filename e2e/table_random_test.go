@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -21,6 +20,7 @@ import (
 	"penstock/e2e/harness"
 )
 
+// randomTablesConfig has only what the last release knows, since the upgrade test shares it.
 const randomTablesConfig = `
 sow:
   - {name: shops-$ID}
@@ -36,7 +36,6 @@ sow:
 const (
 	// Each writer has keysEach keys to itself. The last writes over HTTP, where a retry may repeat a write.
 	keysEach, httpWriter = 20, 2
-	kills                = 5
 	writePace            = 50 * time.Millisecond
 )
 
@@ -48,46 +47,34 @@ type randomFixture struct {
 	writes  atomic.Int64
 	// drains says that proxies are shut down in order, which ends their watches.
 	drains bool
+	seed   uint64
+	// edition is that of the config. From 1 on, the readers use indexes, pages and resumes too.
+	edition atomic.Int64
+	// rekeyed says that "latest" itself has been changed. The writes that come meanwhile are folded into its differences.
+	rekeyed atomic.Bool
+	// resumes and pagedQueries count those that were checked while writes went on.
+	resumes, pagedQueries atomic.Int64
 
 	mu     sync.Mutex
 	orders map[int]modelRow
 	cities map[int]string
+	// written has every row that "latest" may ever show.
+	written map[modelRow]bool
+	// deletes has the versions that are deletes, by key.
+	deletes map[string][]int
 }
 
 func newRandomFixture(t *testing.T, s *harness.Scenario) *randomFixture {
 	s.Topic("orders", 3)
 	s.Topic("shops", 2, "cleanup.policy=compact")
-	return &randomFixture{Scenario: s, t: t, orders: map[int]modelRow{}, cities: map[int]string{}}
-}
-
-// It runs alone, since four jobs that never rest are all that a small cluster can bear.
-func TestTablesEqualTheirModelWhileMaintainersAreKilledAndFrozen(t *testing.T) {
-	s := newRandomFixture(t, suite.Alone(t))
-	relay, upstream := s.NewRelay()
-	config := upstream + randomTablesConfig + "cluster: {heartbeat_timeout: 4s}"
-	s.proxies = []*harness.Proxy{s.StartProxy(config), s.StartProxy(config)}
-	audit := s.play(writePace)
-	// The first has a source, and the second is a view whose rows sum up others.
-	for _, table := range []string{s.Name("latest"), s.Name("cities")} {
-		s.awaitWrites()
-		s.FreezeOwner(relay, maintainerOf(table), table, s.proxies...).AwaitStatus("/readyz", http.StatusOK)
-	}
-	for range kills {
-		s.awaitWrites()
-		victim, survivor := s.owner()
-		victim.Kill()
-		survivor.AwaitStatus("/v1/sow/"+s.Name("latest")+"?limit=0", http.StatusOK)
-		victim.Start()
-		victim.AwaitStatus("/v1/sow/"+s.Name("latest")+"?limit=0", http.StatusOK)
-	}
-	audit()
+	return &randomFixture{Scenario: s, t: t, orders: map[int]modelRow{}, cities: map[int]string{}, written: map[modelRow]bool{}, deletes: map[string][]int{}}
 }
 
 func maintainerOf(table string) string { return "sow/" + table }
 
-func (s *randomFixture) awaitWrites() {
+func (s *randomFixture) awaitWrites(count int) {
 	before := s.writes.Load()
-	s.Until("more writes", func() bool { return s.writes.Load() > before+60 || s.t.Failed() })
+	s.Until("more writes", func() bool { return s.writes.Load() >= before+int64(count) || s.t.Failed() })
 }
 
 // play starts the readers and the writers. audit stops the writers, and compares every reader with the model.
@@ -99,19 +86,20 @@ func (s *randomFixture) play(every time.Duration) (audit func()) {
 	var readers, writers sync.WaitGroup
 	defer t.Cleanup(func() { stopReading(); writers.Wait(); readers.Wait() })
 	checks := s.startConsumers()
-	for _, p := range s.proxies {
-		for _, w := range []*modelWatcher{
-			{table: "latest", shows: "latest", exact: true}, {table: "latest", shows: "latest", exact: true, query: "delta=true"},
-			{table: "latest", shows: "wide", query: "filter=/q>5"}, {table: "latest", shows: "wide", query: "filter=/q>5&delta=true&conflate=30ms"},
-			{table: "placed", shows: "placed"}, {table: "cities", shows: "cities"},
-		} {
-			readers.Go(func() { w.run(reading, s, p) })
-			checks[fmt.Sprintf("the watcher of %s?%s on %s", w.table, w.query, p.Addr)] = w.check
+	for turn, p := range s.proxies {
+		for _, w := range s.watchers() {
+			random := rand.New(rand.NewPCG(uint64(len(checks)), s.seed))
+			readers.Go(func() { w.run(reading, s, turn, random) })
+			checks[fmt.Sprintf("watcher %d, of %s?%s, first on %s", len(checks), w.table, w.query, p.Addr)] = w.check
 		}
+	}
+	if s.edition.Load() > 0 {
+		writers.Go(func() { s.queryAtRandom(writing) })
+		checks["the queries by index"] = s.checkEveryQuery
 	}
 	for number, step := range []func(*rand.Rand) error{s.plainWriter(), s.transactionalWriter(), s.httpWriter(), s.shopWriter()} {
 		writers.Go(func() {
-			random, pace := rand.New(rand.NewPCG(uint64(number), 1)), time.NewTicker(every)
+			random, pace := rand.New(rand.NewPCG(uint64(number), s.seed)), time.NewTicker(every)
 			defer pace.Stop()
 			for ; writing.Err() == nil; <-pace.C {
 				if err := step(random); err != nil && reading.Err() == nil {
@@ -129,7 +117,7 @@ func (s *randomFixture) play(every time.Duration) (audit func()) {
 }
 
 func (s *randomFixture) expectModel(checks map[string]modelCheck) {
-	t, want := s.t, recompute(s.orders, s.cities)
+	t, want := s.t, edition(s.edition.Load()).recompute(s.orders, s.cities)
 	s.awaitReady()
 	for _, p := range s.proxies {
 		for table, rows := range want {
@@ -147,26 +135,27 @@ func (s *randomFixture) expectModel(checks map[string]modelCheck) {
 		}
 		return err
 	}
+	if t.Failed() {
+		t.FailNow() // A reader that has given up would only be waited for.
+	}
 	for name, check := range checks {
 		s.Eventually(name, func() error { return check(want) })
 	}
 	all, committed := s.ReadAll(s.Name("latest"), client.ReadUncommitted), s.ReadAll(s.Name("latest"), client.ReadCommitted)
-	s.replayInto(newReplica(writtenOnce), committed)
+	s.expectEveryWrite()
 	t.Logf("%d writes, %d readers; the table has %d committed records and %d aborted", s.writes.Load(), len(checks), len(committed), len(all)-len(committed))
+}
+
+func (s *randomFixture) expectEveryWrite() {
+	s.replayInto(newReplica(s.showsEveryWrite), s.ReadAll(s.Name("latest"), client.ReadCommitted))
 }
 
 func (s *randomFixture) awaitReady() {
 	for _, p := range s.proxies {
-		for table := range recompute(nil, nil) {
+		for _, table := range modelTables {
 			p.AwaitStatus("/v1/sow/"+s.Name(table)+"?limit=0", http.StatusOK)
 		}
 	}
-}
-
-// owner gives the proxy that maintains the first table, and the other.
-func (s *randomFixture) owner() (owner, other *harness.Proxy) {
-	owner = s.Owner(maintainerOf(s.Name("latest")), s.proxies...)
-	return owner, s.proxies[1-slices.Index(s.proxies, owner)]
 }
 
 func (s *randomFixture) query(p *harness.Proxy, table string) *replica {
@@ -192,6 +181,7 @@ func (s *randomFixture) nextWrite(random *rand.Rand, writer int, versions map[in
 	op := func(name string) { record.Headers = []kgo.RecordHeader{{Key: "penstock-op", Value: []byte(name)}} }
 	switch luck := random.IntN(10); {
 	case exists && luck < 2 && writer != httpWriter:
+		s.deletes[string(record.Key)] = append(s.deletes[string(record.Key)], row.Version)
 		if delete(s.orders, id); luck == 0 {
 			op("delete")
 			record.Value = fmt.Appendf(nil, `{"id":%d}`, id)
@@ -204,7 +194,7 @@ func (s *randomFixture) nextWrite(random *rand.Rand, writer int, versions map[in
 		row.Shop = random.IntN(6)
 		record.Value = []byte(canonical(row))
 	}
-	s.orders[id] = row
+	s.orders[id], s.written[row] = row, true
 	return record
 }
 
