@@ -61,7 +61,7 @@ func (ed Editor) Define(ctx context.Context, def define.Definition) (created boo
 func (ed Editor) admit(ctx context.Context, stored *catalog.Catalog, tables entries, def define.Definition) (*define.Table, error) {
 	old, exists := tables[def.Name]
 	if exists {
-		if err := ed.allowEntry(old); err != nil {
+		if err := ed.Allow(old.Wanted.Definition); err != nil {
 			return nil, err
 		}
 	}
@@ -79,14 +79,6 @@ func (ed Editor) admit(ctx context.Context, stored *catalog.Catalog, tables entr
 	return t, err
 }
 
-// allowEntry covers an earlier definition too, while the rows follow that.
-func (ed Editor) allowEntry(e tableset.Entry) error {
-	if err := ed.Allow(e.Wanted.Definition); err != nil || e.Table.Revision == e.Wanted.Revision {
-		return err
-	}
-	return ed.Allow(e.Table.Definition)
-}
-
 // editTable is edit for a table that must exist, and that the caller may change.
 func (ed Editor) editTable(ctx context.Context, name string, plan func(*catalog.Catalog, entries) (control.Command, error)) error {
 	if _, err := ed.Tables.Find(ctx, name, tableset.Current); err != nil {
@@ -95,7 +87,7 @@ func (ed Editor) editTable(ctx context.Context, name string, plan func(*catalog.
 	return ed.edit(ctx, func(stored *catalog.Catalog, tables entries) (control.Command, error) {
 		if _, found := tables[name]; !found {
 			return control.Command{}, failure.ErrUnknownTable
-		} else if err := ed.allowEntry(tables[name]); err != nil {
+		} else if err := ed.Allow(tables[name].Wanted.Definition); err != nil {
 			return control.Command{}, err
 		}
 		return plan(stored, tables)

@@ -14,7 +14,7 @@ func (ed Editor) PreviewRebuild(ctx context.Context, name string) (draft.Counts,
 	ed.Tables.SyncCatalog(ctx)
 	e, err := ed.Tables.Find(ctx, name, tableset.Local)
 	if err == nil {
-		err = ed.allowEntry(e)
+		err = ed.Allow(e.Wanted.Definition)
 	}
 	if err == nil {
 		err = checkRebuildable(e)
