@@ -106,7 +106,7 @@ func (w *modelWatcher) run(ctx context.Context, s *randomFixture, turn int, rand
 		}
 		p, begun := s.proxies[turn%len(s.proxies)], false
 		for event, err := range p.Events(ctx, "/v1/sow/"+s.Name(w.table)+"/watch?"+w.query, headers...) {
-			if err != nil || s.mayEndWith(event) {
+			if err != nil || s.drains && event.Name == "end" && strings.Contains(event.Data, `"reason":"unavailable"`) {
 				break // the proxy is down, or still loading
 			}
 			w.mu.Lock()
@@ -133,13 +133,6 @@ func (w *modelWatcher) check(want map[string]tableState) error {
 	return w.follower.check(want)
 }
 
-func (s *randomFixture) mayEndWith(event harness.Event) bool {
-	because := func(reason string) bool {
-		return event.Name == "end" && strings.Contains(event.Data, `"reason":"`+reason+`"`)
-	}
-	return s.drains && because("unavailable") || s.edition.Load() > 1 && because("rebuilt")
-}
-
 // noteResume counts the resumes that had something to tell, and refuses a reset for which nothing here gives cause.
 func (s *randomFixture) noteResume(event harness.Event) error {
 	var data struct {
@@ -150,7 +143,7 @@ func (s *randomFixture) noteResume(event harness.Event) error {
 	if event.Name == "resumed" && data.Changes > 0 {
 		s.resumes.Add(1)
 	}
-	if event.Name != "reset" || slices.Contains([]string{"incomplete", "page", "unavailable"}, data.Reason) || data.Reason == "different" && s.edition.Load() > 1 {
+	if event.Name != "reset" || slices.Contains([]string{"incomplete", "page", "unavailable"}, data.Reason) {
 		return nil
 	}
 	return fmt.Errorf("it had to start afresh: %s", event.Data)

@@ -77,11 +77,11 @@ func (t *inPlace) asking(ask question, count int) *trial {
 	}}
 }
 
-// quickly is asking for queries that an index should serve. It fails at once if they turn out to be scans.
+// quickly is asking for queries that an index should serve. It gives up soon if they turn out to be scans.
 func (t *inPlace) quickly(ask question) *trial {
 	many := t.asking(ask, quickQueries)
 	return &trial{run: func(ctx context.Context) (sample, error) {
-		const limit = 10 * time.Second
+		const limit = lab.Patience
 		ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%d queries by index took over %s", quickQueries, limit))
 		defer cancel()
 		return many.run(ctx)
