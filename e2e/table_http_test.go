@@ -108,18 +108,20 @@ func TestTablesAreDefinedFilledAndEmptiedFromTheCommandLine(t *testing.T) {
 	b.run(1, "is a view", "", "sow", "delete", "sums-$ID", "x")
 	b.run(1, "belongs to Penstock", "{}", "publish", "latest-$ID")
 
-	// Deleted rows stay so, and a watcher is told that it must start again.
+	// Deleted rows stay so, and a watch lasts until its table is dropped.
 	const seen = "snapshot_end\nupdate\t1\t{\"id\":1,\"g\":\"x\",\"q\":1}\nupdate\t1\t{\"q\":10}\nremove\t1\tdeleted\n"
 	s.Until("the watcher's lines", func() bool { return watch.Stdout.String() == seen })
 	a.run(0, "1", `{"id":5,"g":"z","q":5}`, "publish", "orders-$ID")
 	a.run(0, "latest-$ID", "", "sow", "rebuild", "latest-$ID")
+	a.awaitChange("sums-$ID", "")
 	b.expectRows("sums-$ID", `{"g":"z","q":5}`)
-	if got := watch.Wait(); got.Code != 1 || !strings.Contains(got.Stderr, "(rebuilt)") {
-		t.Errorf("the watcher ended with %+v", got)
-	}
 	a.run(1, "drop that first", "", "sow", "drop", "latest-$ID")
 	a.run(0, "sums-$ID", "", "sow", "drop", "sums-$ID")
 	b.call(404, "there is no table", "GET /v1/sow/sums-$ID", "")
+	a.run(0, "latest-$ID", "", "sow", "drop", "latest-$ID")
+	if got := watch.Wait(); got.Code != 1 || !strings.Contains(got.Stderr, "(dropped)") {
+		t.Errorf("the watcher ended with %+v", got)
+	}
 }
 
 const tableTokensConfig = `
