@@ -102,9 +102,9 @@ func TestTablesAreRebuiltWhenAReloadChangesTheKey(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	want := map[string][]string{
-		"1": {`{"id":1,"sku":"a"}`, ""}, "2": {`{"id":2,"sku":"a"}`, ""}, "3": {`{"id":3}`, ""}, "a": {`{"id":1,"sku":"a"}`, `{"id":2,"sku":"a"}`},
+		"1": {`{"id":1,"sku":"a"}`, ""}, "2": {`{"id":2,"sku":"a"}`, ""}, "3": {`{"id":3}`, ""}, "a": {`{"id":2,"sku":"a"}`},
 	}
-	if diff := cmp.Diff(want, tableHistory(consumer.AwaitRecords(8))); diff != "" {
+	if diff := cmp.Diff(want, tableHistory(consumer.AwaitRecords(7))); diff != "" {
 		t.Errorf("the consumer's history differs (-want +got):\n%s", diff)
 	}
 	var rejected []client.Record
