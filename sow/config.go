@@ -2,6 +2,7 @@ package sow
 
 import (
 	"cmp"
+	"os"
 	"path/filepath"
 
 	"penstock/feature"
@@ -40,6 +41,9 @@ func (s *settings) Validate(config *feature.Config) error {
 	}
 	if s.DataDir != "" && !filepath.IsAbs(s.DataDir) {
 		s.DataDir = filepath.Join(config.Folder, s.DataDir)
+	}
+	if info, err := os.Stat(s.DataDir); err == nil && !info.IsDir() {
+		return setting.Invalid("data_dir", "%s is a file; name a folder, which is made if it is missing", s.DataDir)
 	}
 	for _, pattern := range s.Limits.Hold {
 		if err := setting.CheckTopicPattern("hold", pattern); err != nil {

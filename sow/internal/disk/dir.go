@@ -6,6 +6,7 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -55,11 +56,13 @@ func (d *Dir) Open(table, part, identity string) (*Store, error) {
 	}
 	path := filepath.Join(d.path, table, part)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, fmt.Errorf("cannot use data_dir: %w", err)
+		return nil, fmt.Errorf("cannot use data_dir: %w", explain(path, err))
 	}
 	// Pebble's own lock is inside the folder, and would not keep that from being deleted.
 	lock, err := d.FS.Lock(path + ".lock")
-	if err != nil {
+	if _, unopened := errors.AsType[*fs.PathError](err); unopened {
+		return nil, fmt.Errorf("cannot use data_dir: %w", explain(path, err))
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot lock %s; no two proxies may share a data_dir: %w", path, err)
 	}
 	s, err := d.openStore(path, identity)

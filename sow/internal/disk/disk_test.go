@@ -91,6 +91,16 @@ func TestAStoreInUseIsNeitherOpenedNorSwept(t *testing.T) {
 	}
 }
 
+func TestAFolderThatCannotBeWrittenIsNotSaidToBeShared(t *testing.T) {
+	d := NewDir(t.TempDir(), zap.NewNop())
+	if err := os.MkdirAll(filepath.Join(d.path, "t", "rows.lock"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := d.Open("t", "rows", "a"); err == nil || !strings.HasPrefix(err.Error(), "cannot use data_dir") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestDamageToAnyFileGivesAllTheEntriesNoneOrAnError(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	outcomes := map[string]int{}
