@@ -108,7 +108,8 @@ func (p *postgres) load(ctx context.Context, latest []int) error {
 		// In the order in which Kafka has them.
 		for _, key := range data.order {
 			line = fmt.Appendf(appendKey(line[:0], key), "\t%d\t", key%data.accounts())
-			line = append(data.appendValue(line, latest[key]), '\n')
+			line = data.appendValue(line, latest[key])
+			line = append(line, '\n')
 			_, _ = w.Write(line)
 		}
 		_, _ = w.WriteString(postgresAfter)
