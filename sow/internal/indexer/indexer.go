@@ -99,7 +99,8 @@ type topicIndex struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	// loaded is set once it has caught up.
-	loaded atomic.Bool
+	loaded     atomic.Bool
+	switchover switchover
 }
 
 // blockedError is a problem that trying again at once would not remove.

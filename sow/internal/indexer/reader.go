@@ -43,6 +43,9 @@ func (ix *Indexer) startReader(ctx context.Context, x *topicIndex, topic kafka.T
 		r.running.Go(func() { r.fail(r.read(share, shares)) })
 	}
 	r.running.Go(r.keepLoaded)
+	if ix.config.AwaitMaintainer != nil {
+		r.running.Go(r.endSwitchovers)
+	}
 	r.running.Go(func() { r.fail(r.buildIndexes()) })
 	return r
 }
@@ -118,6 +121,9 @@ func (r *reader) apply(piece kafka.Piece) error {
 	decoded, err := r.decodeKeys(found)
 	if err != nil {
 		return err
+	}
+	if r.indexer.config.AwaitMaintainer != nil {
+		r.index.switchover.notice(r.index.rows, found)
 	}
 	return r.index.rows.Apply(r.ctx, piece.Partition, found, decoded, piece.LogStart, piece.Next)
 }

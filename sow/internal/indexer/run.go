@@ -105,7 +105,7 @@ func (ix *Indexer) ensureReader(ctx context.Context, reading *reader, found kafk
 		if err != nil {
 			return nil, err
 		}
-		x = &topicIndex{rows: rows, id: rand.Text(), topicID: found.ID}
+		x = &topicIndex{rows: rows, id: rand.Text(), topicID: found.ID, switchover: switchover{begun: wake.New()}}
 		x.ctx, x.cancel = context.WithCancelCause(ctx)
 		ix.problems.clear(bySync)
 	}

@@ -147,7 +147,7 @@ func (ix *Indexer) awaitOffsets(ctx context.Context, x *topicIndex, topic kafka.
 	if err != nil {
 		return err
 	}
-	if x.rows.Await(ctx, ends) != nil {
+	if x.rows.Await(ctx, ends) != nil || x.switchover.await(ctx) != nil {
 		return errIndexing
 	}
 	x.rows.MarkCurrent(began)

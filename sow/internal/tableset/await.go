@@ -114,9 +114,9 @@ func (s *Set) Unreadable(e Entry, cause error) error {
 	return &failure.Unreadable{Table: e.Table.Name, Err: cause}
 }
 
-// Snapshot never gives the rows of a table that is still loading.
+// Snapshot never gives the rows of a table that is still loading, or of a part of a change of definition.
 func (s *Set) Snapshot(e Entry) (index.Snapshot, error) {
-	snapshot, err := e.Indexer.Snapshot()
+	snapshot, err := e.Indexer.WholeSnapshot()
 	if err != nil {
 		return index.Snapshot{}, s.Unreadable(e, err)
 	}
