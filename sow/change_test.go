@@ -227,6 +227,22 @@ func TestARowThatNamesNoSourceRecordOutlastsAnOlderOneThatTheSourceStillHas(t *t
 	same(t, n.changed("orders.sow"), `1={"id":1,"v":1,"later":true}`, `2={"id":2,"v":1}`)
 }
 
+func TestALateRecordGoesBeforeTheDeltaOfARowThatStandsForItsRecords(t *testing.T) {
+	w, began := ordersWorld(t), time.Now().Add(-time.Minute).UnixMilli()
+	w.writeTimed("orders", 2, began, `={"id":2,"v":1}`)
+	w.writeTimed("orders", 0, began+2, `={"id":1,"v":2}`, "merge")
+	first := w.proxy(ordersTable())
+	first.rows("orders.sow")
+	first.Stop()
+	w.trim("orders", 2)
+	w.writeTimed("orders", 1, began+1, `={"id":1,"a":1,"v":1}`)
+
+	// No maintainer runs, so the dry run finds the row as the delta left it.
+	n := w.proxyWith(nodeOptions{noJobs: true}, ordersTable())
+	n.expectPreview(define.Definition{Name: "orders.sow"}, "2 rows +0 ~1 -0, 0 lost")
+	same(t, w.proxy(versionedOrders("/v")).changed("orders.sow"), `1={"id":1,"a":1,"v":2}`, `2={"id":2,"v":1}`)
+}
+
 func TestATableLeavesASourceThatIsGoneOnlyWithConsent(t *testing.T) {
 	w, def := oneOrdersPartition(t), ordersTable()
 	w.topic("sales", 1, "delete")

@@ -32,6 +32,8 @@ type Draft struct {
 	change       define.Change
 	// covered has, by key, the origin of a carried row that stands for all the records before it.
 	covered state.Store
+	// coveredEnds has the offsets after the last of those origins.
+	coveredEnds map[applied.Partition]int64
 	// earlier finds keys as the present build does. It is nil if that one's definition is not known.
 	earlier *maintainer
 	hasRow  func(key []byte) bool
@@ -40,7 +42,7 @@ type Draft struct {
 // OpenDraft takes the progress of the table's present build, and an empty store.
 func OpenDraft(ctx context.Context, r *worker.Run, previous job.Progress, store state.Store) (*Draft, error) {
 	m, err := open(ctx, r)
-	d := &Draft{m: m, change: r.Table.ChangeFrom(previous.Revision), covered: store}
+	d := &Draft{m: m, change: r.Table.ChangeFrom(previous.Revision), covered: store, coveredEnds: map[applied.Partition]int64{}}
 	for _, source := range r.Session.Sources {
 		d.starts, d.read = append(d.starts, r.Session.Reached(source)), append(d.read, previous.Offsets(source))
 	}
@@ -54,8 +56,7 @@ func (d *Draft) Distrust(earlier *define.Table, hasRow func(key []byte) bool) {
 		d.earlier = &maintainer{run: d.m.run, table: earlier}
 		d.earlier.studyKey()
 	}
-	d.hasRow = hasRow
-	d.m.isSettled = func(ctx context.Context, u update) bool { return d.isCovered(u) || d.wasDeleted(ctx, u) }
+	d.hasRow, d.m.draft = hasRow, d
 }
 
 // Step is the job.Worker. It leaves no row that is overdue.
@@ -174,6 +175,7 @@ func (d *Draft) standsForEarlier(old *kgo.Record, origin applied.Origin) bool {
 }
 
 func (d *Draft) cover(key []byte, by applied.Origin) {
+	d.coveredEnds[by.Partition] = max(d.coveredEnds[by.Partition], by.Offset+1)
 	value, _ := binary.Append(nil, binary.BigEndian, by) // it has only numbers
 	d.covered.Set(append([]byte{'k'}, key...), value)
 }
@@ -188,6 +190,14 @@ func (d *Draft) isCovered(u update) bool {
 		return u.Offset <= by.Offset
 	}
 	return (by.Source == applied.UnknownSource || u.Precedes(by)) && d.WasRead(u.Position)
+}
+
+// coveredEnd is an offset that no covered record of a partition reaches.
+func (d *Draft) coveredEnd(partition applied.Partition) int64 {
+	if read := d.read[partition.Source]; int(partition.Number) < len(read) {
+		return max(d.coveredEnds[partition], read[partition.Number])
+	}
+	return d.coveredEnds[partition]
 }
 
 // WasRead reports whether the present build had taken a source record when the draft began.

@@ -39,7 +39,9 @@ func (m *maintainer) insertLate(ctx context.Context, row *kgo.Record, u update, 
 		return nil, nil, err
 	}
 	partition := m.run.Out.PartitionOf(u.key)
-	known := slices.DeleteFunc(slices.Clone(m.lookBack.byKey[current.key]), func(other update) bool { return !m.applied.Includes(other.record, other.key, partition) })
+	known := slices.DeleteFunc(slices.Clone(m.lookBack.byKey[current.key]), func(other update) bool {
+		return !m.applied.Includes(other.record, other.key, partition) && (m.draft == nil || !m.draft.isCovered(other))
+	})
 	if u.Time < m.lookBack.from || !slices.ContainsFunc(known, func(other update) bool { return other.Position == current.Position }) {
 		return nil, errTooLate, nil
 	}
@@ -127,6 +129,9 @@ func (m *maintainer) spansFrom(ctx context.Context, from int64) (spans []job.Spa
 		return nil, 0, err
 	}
 	for partition, to := range m.applied.Ends(m.in) {
+		if m.draft != nil {
+			to = max(to, m.draft.coveredEnd(partition))
+		}
 		if first, found := listed.Lookup(names[partition.Source], partition.Number); found && first.Offset >= 0 && first.Offset < to {
 			spans = append(spans, job.Span{Source: int(partition.Source), Partition: partition.Number, From: first.Offset, To: to})
 			offsets += to - first.Offset

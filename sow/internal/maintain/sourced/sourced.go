@@ -58,8 +58,8 @@ type maintainer struct {
 
 	window    worker.Window
 	conflated conflation
-	// isSettled is set in a Draft whose sources have lost records. It picks those that are not to be applied again.
-	isSettled func(context.Context, update) bool
+	// draft is set in one whose sources have lost records, so that its rows already stand for some.
+	draft *Draft
 }
 
 // Open takes up where the last run ended.
@@ -169,7 +169,7 @@ func (m *maintainer) apply(ctx context.Context, record *kgo.Record) error {
 	rows, ties := len(m.rows), len(m.ties)
 	row := &m.rows[:rows+1][rows] // the step has room for one a record
 	if invalid == nil {
-		if partition = m.run.Out.PartitionOf(u.key); m.applied.AppliedEarlier(record, u.key, partition) || m.isSettled != nil && m.isSettled(ctx, u) {
+		if partition = m.run.Out.PartitionOf(u.key); m.applied.AppliedEarlier(record, u.key, partition) || m.draft != nil && (m.draft.isCovered(u) || m.draft.wasDeleted(ctx, u)) {
 			return nil
 		}
 		if state, invalid, err = m.resolve(ctx, row, u); err != nil {
