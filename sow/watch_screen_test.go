@@ -81,7 +81,7 @@ func (s *screen) get(address string, headers http.Header) io.ReadCloser {
 		s.t.Fatal(err)
 	}
 	request.Header = headers
-	response, err := http.DefaultClient.Do(request) //nolint:bodyclose // the caller does
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		s.t.Fatal(err)
 	} else if response.StatusCode != http.StatusOK {

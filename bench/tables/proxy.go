@@ -77,7 +77,7 @@ func (s *testbed) launch(ctx context.Context, p *proxy) (err error) {
 	if p.Process, err = process.Launch(command, p.file+".log"); err != nil {
 		return err
 	}
-	s.AtClose(p.Process.Stop)
+	s.AtClose(p.Stop)
 	s.proxies = append(s.proxies, p)
 	return lab.AwaitReady(ctx, p.Process, p.Admin, p.ports)
 }

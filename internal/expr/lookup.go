@@ -58,7 +58,8 @@ func lookupsOf(n *node) []condition {
 		for _, next := range lookupsOf(n.args[1]) {
 			// Two conditions may hold of one string, one for its text and one for its number.
 			at := slices.IndexFunc(found, func(c condition) bool {
-				return c.name == next.name && !(c.byNumber && next.byText || c.byText && next.byNumber)
+				mixed := c.byNumber && next.byText || c.byText && next.byNumber
+				return c.name == next.name && !mixed
 			})
 			if at < 0 {
 				found = append(found, next)
@@ -167,7 +168,7 @@ func (c *condition) addLike(args []*node) bool {
 	// LIKE reads numbers and booleans as text.
 	if strings.Trim(beginning, "-.e0123456789") == "" && beginning[0] != 'e' {
 		prefixes = append(prefixes, []byte{byte(Number)})
-	} else if strings.HasPrefix("true", beginning) || strings.HasPrefix("false", beginning) {
+	} else if slices.ContainsFunc([]string{"true", "false"}, func(word string) bool { return strings.HasPrefix(word, beginning) }) {
 		prefixes = append(prefixes, []byte{byte(Bool)})
 	}
 	for _, prefix := range prefixes {

@@ -35,7 +35,9 @@ func appendSortKey(dst []byte, v Value, depth int) []byte {
 const SortTextEnd = "\x00\x01"
 
 // AppendSortText adds text so that it keeps its order whatever follows it.
-func AppendSortText(dst []byte, text string) []byte { return append(appendEscaped(dst, text), SortTextEnd...) }
+func AppendSortText(dst []byte, text string) []byte {
+	return append(appendEscaped(dst, text), SortTextEnd...)
+}
 
 func appendEscaped(dst []byte, text string) []byte {
 	for at := strings.IndexByte(text, 0); at >= 0; at = strings.IndexByte(text, 0) {

@@ -57,12 +57,13 @@ func (p *Producer) nextEpoch(ctx context.Context) error {
 		request.TransactionalID, request.TransactionTimeoutMillis = &p.transactionalID, int32((TransactionTimeout + p.extraTime).Milliseconds())
 		request.ProducerID, request.ProducerEpoch = p.id, p.epoch
 		reply, err := request.RequestWith(ctx, &p.client.coordinators)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if reply.ErrorCode == kerr.InvalidTransactionTimeout.Code && p.extraTime > 0 {
+		case reply.ErrorCode == kerr.InvalidTransactionTimeout.Code && p.extraTime > 0:
 			p.extraTime = (p.extraTime / 2).Truncate(time.Second)
 			return p.nextEpoch(ctx)
-		} else if reply.ErrorCode != 0 {
+		case reply.ErrorCode != 0:
 			return kerr.ErrorForCode(reply.ErrorCode)
 		}
 		p.id, p.epoch = reply.ProducerID, reply.ProducerEpoch

@@ -28,8 +28,8 @@ type secondary struct {
 	builtTo []byte
 }
 
-// IndexStatus describes an index on an expression.
-type IndexStatus struct {
+// Status describes an index on an expression.
+type Status struct {
 	Expression string `json:"expression"`
 	// State is "ready" or "building".
 	State string `json:"state"`
@@ -88,11 +88,11 @@ func (x *Index) replaceIndexes(list []*secondary) {
 func (x *Index) NeedsBuild() <-chan struct{} { return x.needsBuild }
 
 // Indexes describes the indexes on expressions.
-func (x *Index) Indexes() (all []IndexStatus) {
+func (x *Index) Indexes() (all []Status) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, index := range x.indexList() {
-		status := IndexStatus{Expression: index.expr.String(), State: "building", Bytes: x.store.treeBytes(index.tree)}
+		status := Status{Expression: index.expr.String(), State: "building", Bytes: x.store.treeBytes(index.tree)}
 		if index.ready {
 			status.State = "ready"
 		}

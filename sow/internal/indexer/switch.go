@@ -78,14 +78,15 @@ func (ix *Indexer) WholeSnapshot() (index.Snapshot, error) {
 // endSwitchovers ends each once the index has reached the topic's ends, below which a committed transaction lies whole.
 func (r *reader) endSwitchovers() {
 	for s := &r.index.switchover; r.ctx.Err() == nil; {
-		if s.underWay() == nil {
+		switch {
+		case s.underWay() == nil:
 			select {
 			case <-s.begun:
 			case <-r.ctx.Done():
 			}
-		} else if r.reachEnds() == nil {
+		case r.reachEnds() == nil:
 			s.end()
-		} else {
+		default:
 			wake.Pause(r.ctx, retryInterval)
 		}
 	}

@@ -31,9 +31,9 @@ type Status struct {
 	MemoryBytes    int64  `json:"memory_bytes"`
 	MaxMemoryBytes int64  `json:"max_memory_bytes"`
 	// Storage is memory or disk.
-	Storage   define.Storage      `json:"storage"`
-	DiskBytes int64               `json:"disk_bytes,omitempty"`
-	Indexes   []index.IndexStatus `json:"indexes,omitempty"`
+	Storage   define.Storage `json:"storage"`
+	DiskBytes int64          `json:"disk_bytes,omitempty"`
+	Indexes   []index.Status `json:"indexes,omitempty"`
 	// Change is set until the rows follow Definition. Reason then says more, unless something is wrong.
 	Change *Change `json:"change,omitempty"`
 	// HeldBy is set for a table that this proxy does not hold.
