@@ -18,6 +18,7 @@ import (
 	"penstock/internal/format"
 	"penstock/internal/testkit"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/deletion"
 	"penstock/sow/internal/maintain/draft"
 	"penstock/sow/internal/tableset"
 	"penstock/sow/internal/watch"
@@ -241,6 +242,41 @@ func TestALateRecordGoesBeforeTheDeltaOfARowThatStandsForItsRecords(t *testing.T
 	n := w.proxyWith(nodeOptions{noJobs: true}, ordersTable())
 	n.expectPreview(define.Definition{Name: "orders.sow"}, "2 rows +0 ~1 -0, 0 lost")
 	same(t, w.proxy(versionedOrders("/v")).changed("orders.sow"), `1={"id":1,"a":1,"v":2}`, `2={"id":2,"v":1}`)
+}
+
+func TestDeletesAndDeltasByTheOldKeyStillCountUnderEveryLaterOne(t *testing.T) {
+	w := oneOrdersPartition(t)
+	w.write("orders", 0, `={"id":0,"u":"a","q":1}`, `={"id":1,"u":"b"}`, `={"id":1,"u":"c"}`, `={"id":2,"u":"d"}`, `={"id":3,"u":"1"}`, "1")
+	w.writeWith("penstock-op=merge", "orders", 0, `={"id":0,"q":2}`)
+	n := w.proxy(ordersTable())
+	n.delete(deletion.Request{Table: "orders.sow", Key: new("2")}, func() {})
+	want := []string{`1={"id":3,"u":"1"}`, `a={"id":0,"u":"a","q":2}`}
+	n.reload(ordersTable("/u"))
+	same(t, n.changed("orders.sow"), want...)
+	same(t, n.rebuild("orders.sow", false), want...)
+	n.reload(ordersTable("LOWER(/u)"))
+	same(t, n.changed("orders.sow"), want...)
+}
+
+func TestAFinerKeyKeepsTheRowsThatATombstoneDoesNotName(t *testing.T) {
+	w := oneOrdersPartition(t)
+	w.write("orders", 0, `={"site":1,"sku":1}`, `={"site":1,"sku":2}`, `{"site":1,"sku":2}`)
+	n := w.proxy(ordersTable("/site"))
+	same(t, n.rows("orders.sow"))
+	n.reload(ordersTable("/site", "/sku"))
+	same(t, n.changed("orders.sow"), `[1,1]={"site":1,"sku":1}`)
+}
+
+func TestARowThatAVersionOutdatedComesBackWithTheOldDefinition(t *testing.T) {
+	w := oneOrdersPartition(t)
+	w.write("orders", 0, `={"id":1,"v":1}`, `={"id":2,"v":9}`, "2", `={"id":2,"v":1}`)
+	n := w.proxy(ordersTable())
+	rows := n.rows("orders.sow")
+	w.must(w.DeleteRecords("orders", 0, 1))
+	n.reload(versionedOrders("/v"))
+	same(t, n.changed("orders.sow"), rows[0])
+	n.reload(ordersTable())
+	same(t, n.changed("orders.sow"), rows...)
 }
 
 func TestATableLeavesASourceThatIsGoneOnlyWithConsent(t *testing.T) {

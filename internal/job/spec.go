@@ -66,9 +66,21 @@ var ErrRestart = errors.New("the job must start again")
 
 // Stopped marks an error that trying again would not remove. The job rests
 // until its Spec changes or it moves to another proxy.
-func Stopped(cause error) error { return stoppedError{cause} }
+func Stopped(cause error) error { return stoppedError{error: cause} }
 
-type stoppedError struct{ error }
+// StoppedUntil is Stopped for a cause that may pass. The job also goes on once passed, which is asked every second, is true.
+func StoppedUntil(cause error, passed func() bool) error { return stoppedError{cause, passed} }
+
+// HasPassed reports whether the cause of an error from StoppedUntil has.
+func HasPassed(err error) bool {
+	stopped, _ := errors.AsType[stoppedError](err)
+	return stopped.passed != nil && stopped.passed()
+}
+
+type stoppedError struct {
+	error
+	passed func() bool
+}
 
 func (e stoppedError) Unwrap() error { return e.error }
 

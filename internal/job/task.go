@@ -71,7 +71,7 @@ func (t *task) keepRunning(ctx context.Context) {
 			t.logger.Error("a job cannot go on until it is changed", zap.Error(err))
 			t.runner.metrics.failures.WithLabelValues(t.spec.Name).Inc()
 			t.report(err, true)
-			t.awaitLargerBudget(ctx)
+			t.awaitRemedy(ctx, err)
 		} else if !errors.Is(err, ErrRestart) {
 			failures, delay = failures+1, restarts.Delay(failures)
 			t.failing.Store(true)
@@ -85,10 +85,10 @@ func (t *task) keepRunning(ctx context.Context) {
 	}
 }
 
-// awaitLargerBudget waits for the one remedy that changes no Spec.
-func (t *task) awaitLargerBudget(ctx context.Context) {
+// awaitRemedy waits for those that change no Spec.
+func (t *task) awaitRemedy(ctx context.Context, stopped error) {
 	_, before := t.runner.cluster.ReadBudget()
-	for limit := before; limit <= before && wake.Pause(ctx, time.Second); {
+	for limit := before; limit <= before && wake.Pause(ctx, time.Second) && !HasPassed(stopped); {
 		_, limit = t.runner.cluster.ReadBudget()
 	}
 }

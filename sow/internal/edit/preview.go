@@ -38,5 +38,10 @@ func (ed Editor) PreviewDefine(ctx context.Context, def define.Definition) (draf
 	} else if !t.Maintained() {
 		return draft.Counts{}, failure.Conflictf("the table %s would be indexed in place, so no row would be written; leave out dry_run", t.Name)
 	}
-	return ed.Tables.Preview(ctx, t)
+	counts, err := ed.Tables.Preview(ctx, t)
+	// With only other settings there is no rebuild, though a shorter ttl removes rows.
+	if old, exists := tables[t.Name]; exists && old.Maintainer != nil && old.Table.Kind == define.Sourced && t.HasBaseRevision(old.Table.Revision) {
+		counts.Added, counts.Changed, counts.Rejected = 0, 0, 0
+	}
+	return counts, err
 }

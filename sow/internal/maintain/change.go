@@ -13,6 +13,7 @@ import (
 
 	"penstock/internal/backoff"
 	"penstock/internal/job"
+	"penstock/internal/wake"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/maintain/draft"
 	"penstock/sow/internal/maintain/worker"
@@ -122,6 +123,8 @@ type change struct {
 	session *job.Session
 	// obstacle is the changeNote that the job is to store.
 	obstacle atomic.Pointer[string]
+	// earlierStopped ends the wait for room on the disk, since the job then does that itself.
+	earlierStopped atomic.Bool
 	// ready is set before done is closed, unless the change is held or the run has ended.
 	ready *draft.Draft
 	done  chan struct{}
@@ -152,6 +155,7 @@ func (m *Maintainer) openWithChange(ctx context.Context, session *job.Session) (
 		}
 		stopEarlier()
 		if session.StopReading(); job.IsStopped(err) {
+			c.earlierStopped.Store(true)
 			session.Report(err) // the change may be the remedy
 		}
 		if <-c.done; c.ready == nil || ctx.Err() != nil {
@@ -188,7 +192,11 @@ func (c *change) prepare(ctx context.Context, previous job.Progress) *draft.Draf
 			return nil
 		case job.IsStopped(err):
 			c.tell(Obstacle{Held: true}, err)
-			return nil
+			for !job.HasPassed(err) {
+				if c.earlierStopped.Load() || !wake.Pause(ctx, time.Second) {
+					return nil
+				}
+			}
 		}
 		c.tell(Obstacle{}, err)
 	}

@@ -15,6 +15,7 @@ import (
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/sow/internal/maintain/applied"
+	"penstock/sow/internal/maintain/sourced"
 	"penstock/sow/internal/maintain/state"
 	"penstock/sow/internal/rowheader"
 )
@@ -83,7 +84,7 @@ func (d *Draft) readHoldings(ctx context.Context) (*holdings, error) {
 	}
 	compacted, err := d.anyIsCompacted(ctx, read)
 	// Compaction keeps the last record of each Kafka key, which is the row's if the table has those keys and no versions.
-	h.first, h.incomplete, h.holed = d.change.Source, h.incomplete || compacted, compacted && (!d.change.HadOwnKeys || d.change.HadVersion)
+	h.first, h.incomplete, h.holed = d.change.Source, h.incomplete || compacted || sourced.WasRekeyed(d.Previous), compacted && (!d.change.HadOwnKeys || d.change.HadVersion)
 	return h, err
 }
 
@@ -153,8 +154,8 @@ func (d *Draft) carry(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if held.incomplete && d.sourced != nil {
-		d.sourced.Distrust(d.Earlier, d.hasRow)
+	if d.sourced != nil {
+		d.sourced.Begin(d.Earlier, d.lastOf, held.incomplete)
 	}
 	d.present.next = make([]int64, len(d.Job.Output.Leaders))
 	err = d.Job.ScanOutput(ctx, d.present.next, func(record *kgo.Record) error {
@@ -182,17 +183,17 @@ func (d *Draft) carry(ctx context.Context) error {
 	return d.carryBatch(ctx, places, batch)
 }
 
-// hasRow looks in every partition of a table that has grown.
-func (d *Draft) hasRow(key []byte) bool {
+// lastOf gives the origin of a key's row, or else of its tombstone. It looks in every partition of a table that has grown.
+func (d *Draft) lastOf(key []byte) (last applied.Origin, found bool) {
 	home, grown := d.run.Out.PartitionOf(key), d.Previous.OutputPartitions != len(d.Job.Output.Leaders)
 	for partition := range int32(len(d.Job.Output.Leaders)) {
 		if grown || partition == home {
-			if e, _ := d.present.get(placeOf(partition, key)); e.Live {
-				return true
+			if e, has := d.present.get(placeOf(partition, key)); has && !last.IsLive() {
+				last, found = e.Origin, true
 			}
 		}
 	}
-	return false
+	return last, found
 }
 
 func (d *Draft) carryBatch(ctx context.Context, places [][]byte, batch []*kgo.Record) error {
@@ -204,7 +205,7 @@ func (d *Draft) carryBatch(ctx context.Context, places [][]byte, batch []*kgo.Re
 	for i, key := range keys {
 		e, _ := d.present.get(places[i])
 		d.present.store.Delete(e.waiting)
-		if e.waiting, e.Lost = nil, key == nil; d.change.Key {
+		if e.waiting, e.Lost = nil, key == nil && !e.InSource; d.change.Key && !e.InSource {
 			e.home = key
 		}
 		d.present.set(places[i], e)

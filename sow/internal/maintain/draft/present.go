@@ -41,6 +41,9 @@ type entryHead struct {
 	Live, Versioned bool
 	// Lost is set for a row that neither the sources nor the draft can have.
 	Lost bool
+	// InSource is set if the sources have all its records. It is then carried only if its deltas may lack the new key.
+	InSource bool
+	Origin   applied.Origin
 }
 
 func placeOf(partition int32, key []byte) []byte {
@@ -78,15 +81,20 @@ func (d *Draft) notePresent(record *kgo.Record, held *holdings) {
 	}
 	_, versioned := headers.Last(record.Headers, rowheader.Version)
 	e := entry{entryHead: entryHead{Digest: d.digest(record), Live: record.Value != nil, Versioned: versioned}, schema: rowheader.KeySchemaOf(record.Headers)}
-	switch source, origin := applied.StoredOrigin(record); {
+	if d.sourced != nil {
+		e.Origin = d.sourced.OriginOf(record)
+	}
+	source, origin := applied.StoredOrigin(record)
+	e.InSource = held != nil && !held.lacks(record, source, origin)
+	switch {
 	case held == nil:
 		e.Lost = before.Lost && origin.Kind == applied.Merged
-	case !held.lacks(record, source, origin):
+	case e.InSource && (!d.change.Key || origin.Kind != applied.Merged):
 	case d.canCarry(record, held.topicOf(record)):
 		e.Content, e.waiting = contentOf(record), waitingKey(source, origin, place)
 		d.present.store.Set(e.waiting, encodeRecord(record))
 	default:
-		e.Lost = e.Live
+		e.Lost = e.Live && !e.InSource
 	}
 	d.present.set(place, e)
 }

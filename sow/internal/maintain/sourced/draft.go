@@ -30,13 +30,15 @@ type Draft struct {
 	// These have, by source, the first offsets and those of the present build.
 	starts, read [][]int64
 	change       define.Change
-	// covered has, by key, the origin of a carried row that stands for all the records before it.
+	// covered has, by key, the origin of a carried row that stands for all the records before it, and the aliases of old keys.
 	covered state.Store
 	// coveredEnds has the offsets after the last of those origins.
 	coveredEnds map[applied.Partition]int64
 	// earlier finds keys as the present build does. It is nil if that one's definition is not known.
 	earlier *maintainer
-	hasRow  func(key []byte) bool
+	lastOf  func(key []byte) (applied.Origin, bool)
+	// distrusts is set if reading the sources again could undo what records that are gone did.
+	distrusts, wasRekeyed bool
 }
 
 // OpenDraft takes the progress of the table's present build, and an empty store.
@@ -46,21 +48,30 @@ func OpenDraft(ctx context.Context, r *worker.Run, previous job.Progress, store 
 	for _, source := range r.Session.Sources {
 		d.starts, d.read = append(d.starts, r.Session.Reached(source)), append(d.read, previous.Offsets(source))
 	}
+	if d.wasRekeyed = WasRekeyed(previous); d.wasRekeyed {
+		r.Session.Notes[rekeyedNote] = "yes"
+	}
 	return d, err
 }
 
-// Distrust is for sources that have lost records, so that reading them again could undo what those did.
-// earlier is the present build's definition, or nil, and hasRow tells which keys it has.
-func (d *Draft) Distrust(earlier *define.Table, hasRow func(key []byte) bool) {
+// Begin comes first. earlier is the present build's definition, or nil, and lastOf gives the origin of the last record that
+// it has for a key. distrusts is for sources that have lost records, so that reading them again could undo what those did.
+func (d *Draft) Begin(earlier *define.Table, lastOf func(key []byte) (applied.Origin, bool), distrusts bool) {
 	if earlier != nil && earlier.Format == d.m.table.Format {
-		d.earlier = &maintainer{run: d.m.run, table: earlier}
+		d.earlier = &maintainer{run: d.m.run, table: earlier, applied: d.m.applied}
 		d.earlier.studyKey()
 	}
-	d.hasRow, d.m.draft = hasRow, d
+	d.lastOf, d.distrusts, d.m.draft = lastOf, distrusts, d
 }
 
+// OriginOf reads one of the table's own records.
+func (d *Draft) OriginOf(row *kgo.Record) applied.Origin { return d.m.applied.OriginOf(row) }
+
 // Step is the job.Worker. It leaves no row that is overdue.
-func (d *Draft) Step(ctx context.Context, in []*kgo.Record) ([]*kgo.Record, error) {
+func (d *Draft) Step(ctx context.Context, in []*kgo.Record) (_ []*kgo.Record, err error) {
+	if in, err = d.redirectDeletes(ctx, in); err != nil {
+		return nil, err
+	}
 	for {
 		if _, err := d.m.step(ctx, in); err != nil {
 			return nil, err
@@ -109,7 +120,11 @@ func (d *Draft) Carry(ctx context.Context, rows []*kgo.Record) (keys [][]byte, _
 		if err := m.write(ctx, m.run.Out.Address(row), m.states.stateOf(row, origin)); err != nil {
 			return nil, err
 		}
-		keys = append(keys, bytes.Clone(row.Key))
+		if keys = append(keys, bytes.Clone(row.Key)); d.change.Key {
+			if d.addAlias(old.Key, row.Key); origin.Kind == applied.Merged {
+				m.session.Notes[rekeyedNote] = "yes" // its deltas may lack the new key
+			}
+		}
 	}
 	return keys, cmp.Or(m.flushUpTo(ctx, applied.AllKeys), m.checkMemory())
 }
@@ -186,7 +201,13 @@ func (d *Draft) isCovered(u update) bool {
 		return false
 	}
 	var by applied.Origin
-	if _, _ = binary.Decode(value, binary.BigEndian, &by); u.Partition == by.Partition { // cover wrote it
+	_, _ = binary.Decode(value, binary.BigEndian, &by) // cover wrote it
+	return d.isUpTo(u, by)
+}
+
+// isUpTo reports whether the present build took a record no later than the one that is some origin.
+func (d *Draft) isUpTo(u update, by applied.Origin) bool {
+	if u.Partition == by.Partition {
 		return u.Offset <= by.Offset
 	}
 	return (by.Source == applied.UnknownSource || u.Precedes(by)) && d.WasRead(u.Position)
@@ -210,7 +231,7 @@ func (d *Draft) WasRead(at applied.Position) bool {
 // The delete may be gone from the source, and its tombstone from the table.
 func (d *Draft) wasDeleted(ctx context.Context, u update) bool {
 	e := d.earlier
-	if u.isDelete() || !d.WasRead(u.Position) || e == nil && d.change.Key {
+	if !d.distrusts || u.isDelete() || !d.WasRead(u.Position) || e == nil && d.change.Key {
 		return false
 	}
 	if e != nil {
@@ -222,5 +243,7 @@ func (d *Draft) wasDeleted(ctx context.Context, u update) bool {
 			return false
 		}
 	}
-	return !d.hasRow(u.key)
+	// One that came after the delete was outdated by its version.
+	last, found := d.lastOf(u.key)
+	return !found || !last.IsLive() && (last.Source == applied.UnknownSource || d.isUpTo(u, last))
 }

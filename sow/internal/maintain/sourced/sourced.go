@@ -58,7 +58,7 @@ type maintainer struct {
 
 	window    worker.Window
 	conflated conflation
-	// draft is set in one whose sources have lost records, so that its rows already stand for some.
+	// draft is set in a Draft, whose rows may already stand for some records.
 	draft *Draft
 }
 

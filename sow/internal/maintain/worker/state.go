@@ -21,6 +21,7 @@ const (
 	stateFormat = 1
 	// maxUncommittedBytes has room for what one step writes, as a rule.
 	maxUncommittedBytes = 32 << 20
+	minFreeBytes        = 64 << 20
 	maxScratches        = 16
 )
 
@@ -29,6 +30,9 @@ type State struct {
 	state.Store
 	disk  *state.Disk // nil unless it is to be saved
 	saved savedState
+	// These are nil in memory.
+	dir   *disk.Dir
+	files *state.Disk
 }
 
 type savedState struct {
@@ -59,10 +63,10 @@ func (r *Run) OpenState(ctx context.Context, settings string, topics ...kafka.To
 	}
 	store, note, err := state.OpenDisk(r.Disk, r.Table.Name, "maintainer", identity, r.maxUncommitted())
 	if err != nil {
-		return nil, stopIfFull(err)
+		return nil, stopIfFull(err, r.Disk, nil)
 	}
 	r.Session.Defer(store.Close)
-	s := &State{Store: store, disk: store}
+	s := &State{Store: store, disk: store, dir: r.Disk, files: store}
 	usable := json.Unmarshal(note, &s.saved) == nil && len(s.saved.Next) == len(topics)
 	for i := 0; usable && i < len(topics); i++ {
 		if usable, err = r.canCatchUp(ctx, topics[i], s.saved.Next[i], s.saved); err != nil {
@@ -86,10 +90,10 @@ func (r *Run) OpenScratch() (_ *State, err error) {
 		var store *state.Disk
 		if store, _, err = state.OpenDisk(r.Disk, r.Table.Name, fmt.Sprint("scratch-", number), "scratch", r.maxUncommitted()); err == nil {
 			r.Session.Defer(store.Discard)
-			return &State{Store: store}, nil
+			return &State{Store: store, dir: r.Disk, files: store}, nil
 		}
 	}
-	return nil, stopIfFull(err)
+	return nil, stopIfFull(err, r.Disk, nil)
 }
 
 func (r *Run) maxUncommitted() int { return int(min(maxUncommittedBytes, r.Table.MaxMemoryBytes/8)) }
@@ -154,15 +158,21 @@ func (s *State) Save(next [][]int64, at time.Time, note any) error {
 	}
 	s.saved.Note, _ = json.Marshal(note) // they are only numbers and flags
 	text, _ := json.Marshal(s.saved)
-	return stopIfFull(s.disk.Save(text))
+	return stopIfFull(s.disk.Save(text), s.dir, s.files)
 }
 
 // Err is the store's, and stops the job if the disk is full.
-func (s *State) Err() error { return stopIfFull(s.Store.Err()) }
+func (s *State) Err() error { return stopIfFull(s.Store.Err(), s.dir, s.files) }
 
-func stopIfFull(err error) error {
-	if err != nil && errors.Is(err, disk.ErrFull) {
-		return job.Stopped(err)
+// stopIfFull accepts nil for a store that could not be opened.
+func stopIfFull(err error, dir *disk.Dir, store *state.Disk) error {
+	if err == nil || !errors.Is(err, disk.ErrFull) {
+		return err
 	}
-	return err
+	// The files go, so room for them alone would fill the disk again.
+	needed := int64(minFreeBytes)
+	if store != nil {
+		needed += store.Size() * 3 / 2
+	}
+	return job.StoppedUntil(err, func() bool { return dir.Free() > needed })
 }
