@@ -37,7 +37,7 @@ func TestAFullDiskStopsTheJob(t *testing.T) {
 	for i := 0; i < 100 && s.Err() == nil; i++ {
 		s.Set([]byte{'k', byte(i)}, make([]byte, 1<<20))
 	}
-	if cause := s.Store.Err(); !errors.Is(cause, disk.ErrFull) || !errors.Is(s.Err(), job.Stopped(cause)) {
+	if cause := s.Store.Err(); !errors.Is(cause, disk.ErrFull) || !job.IsStopped(s.Err()) || !job.HasPassed(s.Err()) {
 		t.Errorf("got %#v", s.Err())
 	}
 }
