@@ -22,10 +22,11 @@ const (
 
 // block is rows of one partition, in the order of their offsets. Rows are added at its end, and never changed.
 type block struct {
-	first int64
-	data  []byte
-	slots []slot
-	dead  int // bytes; the writer's own
+	// span is from the first offset to the last.
+	first, span int64
+	data        []byte
+	slots       []slot
+	dead        int // bytes; the writer's own
 }
 
 type slot struct {
@@ -45,23 +46,35 @@ func (b *block) row(i int) Row {
 	return Row(rawjson.View(b.data[start:b.slots[i].end]))
 }
 
-// search gives the position of the first row whose offset is no lower.
+// guess gives where an offset would be, if the rows were spread evenly. The block has some.
+func (b *block) guess(offset int64) int {
+	last := int64(len(b.slots) - 1)
+	return int(min(max(offset-b.first, 0), b.span) * last / max(b.span, 1))
+}
+
+// search gives the position of the first row whose offset is no lower. It looks ever further from its guess.
 func (b *block) search(offset int64) int {
-	wanted := offset - b.first
-	if wanted <= 0 {
+	if len(b.slots) == 0 {
 		return 0
-	} else if wanted < int64(len(b.slots)) && int64(b.slots[wanted].offset) == wanted {
-		return int(wanted)
 	}
-	return sort.Search(len(b.slots), func(i int) bool { return int64(b.slots[i].offset) >= wanted })
+	isNoLower := func(i int) bool { return int64(b.slots[i].offset) >= offset-b.first }
+	low := b.guess(offset)
+	high := low
+	for step := 1; low > 0 && isNoLower(low-1); step *= 2 {
+		low, high = max(low-step, 0), low-1
+	}
+	for step := 1; high < len(b.slots) && !isNoLower(high); step *= 2 {
+		low, high = high+1, min(high+step, len(b.slots))
+	}
+	return low + sort.Search(high-low, func(i int) bool { return isNoLower(low + i) })
 }
 
 func (b *block) add(row Row) {
 	if len(b.slots) == 0 {
 		b.first = row.Offset()
 	}
-	b.data = append(b.data, row...)
-	b.slots = append(b.slots, slot{offset: uint32(row.Offset() - b.first), end: uint32(len(b.data))})
+	b.data, b.span = append(b.data, row...), row.Offset()-b.first
+	b.slots = append(b.slots, slot{offset: uint32(b.span), end: uint32(len(b.data))})
 }
 
 func (b *block) reserve(bytes, rows int) {
@@ -214,7 +227,7 @@ func (l *blockLog) compactFull(at int) {
 		l.firsts, l.full, l.shared = slices.Clone(l.firsts), slices.Clone(l.full), false
 	}
 	b, from := l.full[at], at
-	if live := len(b.data) - b.dead; at > 0 && live > 0 && live < blockBytes/4 && l.full[at-1].canTake(live, b.row(len(b.slots)-1).Offset()) {
+	if live := len(b.data) - b.dead; at > 0 && live > 0 && live < blockBytes/4 && l.full[at-1].canTake(live, b.first+b.span) {
 		from--
 	}
 	whole := liveRowsOf(l.full[from : at+1]...)

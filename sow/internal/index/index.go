@@ -57,6 +57,7 @@ type Index struct {
 	prepared   preparedRow
 	keyMaker   keyMaker
 	key, entry []byte
+	keys       [][]byte
 
 	currentAt, savedAt time.Time
 }
@@ -180,9 +181,12 @@ func (x *Index) Apply(ctx context.Context, number int32, records []*kgo.Record, 
 		p.afterRecords.Store(last.Offset + 1)
 		p.leaderEpoch = last.LeaderEpoch
 	}
-	for _, x.prepared = range b.rows {
-		if x.prepared.row.Offset() >= p.start.Load() {
-			x.put(ctx, p, x.prepared.row)
+	for group := range slices.Chunk(b.rows, prefetchRows) {
+		x.prefetch(group)
+		for _, x.prepared = range group {
+			if x.prepared.row.Offset() >= p.start.Load() {
+				x.put(ctx, p, x.prepared.row)
+			}
 		}
 	}
 	if x.prepared, p.tombstone = (preparedRow{}), p.tombstone.Clone(); x.superseded != nil {

@@ -140,6 +140,9 @@ func (v *memoryView) entries(tree treeNumber, from, to []byte, backward bool) it
 	if backward {
 		return v.tree(tree).Backward(from, to)
 	}
+	if v.tree(byKey).Len() >= minRowsToPrefetch {
+		return v.prefetching(tree, from, to)
+	}
 	return v.tree(tree).Range(from, to)
 }
 

@@ -14,6 +14,15 @@ type treeNumber uint32
 // an index key and then the id of a row make an entry. Its value begins with the index key's length.
 const byKey treeNumber = 0
 
+// reference gives what leads to the row, of an entry's value.
+func (t treeNumber) reference(value []byte) []byte {
+	if t == byKey {
+		return value
+	}
+	_, width := binary.Uvarint(value)
+	return value[width:]
+}
+
 // idPrefix makes the entries of byKey the index keys of KEY().
 const idPrefix = string(expr.Own) + string(expr.String)
 
@@ -26,6 +35,8 @@ type store interface {
 	// swap makes a row of a log that of a key in byKey, or with an empty one takes the key out.
 	swap(key []byte, row Row) (old Row)
 	find(key []byte) Row
+	// prefetch is for keys that are about to be swapped.
+	prefetch(keys [][]byte)
 
 	addEntry(tree treeNumber, entry []byte, keyLength int, row Row)
 	removeEntry(tree treeNumber, entry []byte)
