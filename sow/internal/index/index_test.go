@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/internal/expr"
 )
 
 func record(partition int32, offset int64, key string, value []byte) *kgo.Record {
@@ -87,6 +89,35 @@ func checkSnapshots(t *testing.T, live []*kgo.Record, last *kgo.Record, snapshot
 	}
 	if got, want := describe(log.From(log.Start)), expect(live); !slices.Equal(got, want) || log.End != last.Offset+1 {
 		t.Fatalf("by offset, up to %d: got %v, want %v", log.End, got, want)
+	}
+}
+
+func TestATableThatIsLargeEnoughToPrefetchHasTheSameRows(t *testing.T) {
+	const rows = 2 * minRowsToPrefetch
+	x, random, latest := New(nil, 1<<30), rand.New(rand.NewPCG(1, 2)), map[string]int64{}
+	x.Grow(1)
+	on, _ := expr.Compile("TIMESTAMP()")
+	if err := x.SetIndexes(Table{}, []*expr.Expr{on}); err != nil {
+		t.Fatal(err)
+	}
+	for offset := int64(0); offset < 2*rows; {
+		var batch []*kgo.Record
+		for range 1 + random.IntN(2000) {
+			key := fmt.Sprint(random.IntN(rows))
+			batch, latest[key] = append(batch, record(0, offset, key, []byte("v"))), offset
+			offset++
+		}
+		apply(t, x, 0, batch...)
+	}
+	byTime, _ := x.Snapshot().Index(on)
+	for _, tree := range []Tree{x.Snapshot().ByKey(), byTime} {
+		got := map[string]int64{}
+		for row := range tree.Rows(nil, nil) {
+			got[row.Key()] = row.Offset()
+		}
+		if !maps.Equal(got, latest) || len(got) < minRowsToPrefetch {
+			t.Errorf("got %d rows, want %d", len(got), len(latest))
+		}
 	}
 }
 

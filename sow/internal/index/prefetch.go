@@ -59,7 +59,7 @@ func (m *memoryStore) prefetch(keys [][]byte) {
 	group.run(1)
 }
 
-func (d *diskStore) prefetch([][]byte) {}
+func (*diskStore) prefetch([][]byte) {}
 
 // prefetch is for rows that are about to be applied.
 func (x *Index) prefetch(rows []preparedRow) {

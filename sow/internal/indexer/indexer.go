@@ -85,6 +85,8 @@ type Indexer struct {
 	problems problems
 	// maxOutage is how long a reader may be cut off before compaction may have removed a tombstone that it has not seen.
 	maxOutage atomic.Int64
+	// deletesRecords is false for a topic that is only compacted, whose log start passes no row.
+	deletesRecords atomic.Bool
 	// needsInspect has the topic looked at, and needsLoad has the index brought to Ready.
 	needsInspect, needsLoad wake.Signal
 	barrier                 barrier

@@ -150,7 +150,9 @@ func (ix *Indexer) awaitOffsets(ctx context.Context, x *topicIndex, topic kafka.
 	if x.rows.Await(ctx, ends) != nil || x.switchover.await(ctx) != nil {
 		return errIndexing
 	}
-	x.rows.MarkCurrent(began)
+	if x.rows.MarkCurrent(began); !ix.deletesRecords.Load() {
+		return nil
+	}
 	starts, err := ix.config.Cluster.Offsets(ctx, topic, kafka.LogStart)
 	for partition, start := range starts {
 		err = errors.Join(err, x.rows.Apply(x.ctx, int32(partition), nil, nil, start, 0))

@@ -32,6 +32,7 @@ func (ix *Indexer) readSettings(ctx context.Context) error {
 	if policy := configs["cleanup.policy"]; !strings.Contains(policy, "compact") {
 		return blockedError{fmt.Errorf("its topic is not compacted (cleanup.policy is %q); set cleanup.policy=compact, or make a table of another name with this topic as its source", policy)}
 	}
+	ix.deletesRecords.Store(strings.Contains(configs["cleanup.policy"], "delete"))
 	ix.maxOutage.Store(int64(max(kafka.TombstoneRetention(configs), kafka.MinSilence)))
 	return nil
 }
