@@ -188,7 +188,7 @@ func TestTheDeletesOfAnEarlierDefinitionOutrankNothing(t *testing.T) {
 	same(t, n.rows("orders.sow"))
 	def.Version, def.Key = "/w", []string{"/id + IF(/w = 2, 0, 5)"}
 	n.reload(def)
-	n.rows("orders.sow")
+	n.changed("orders.sow")
 	n.Stop()
 	w.write("orders", 0, `={"id":1,"w":2}`)
 	same(t, w.proxy(def).rows("orders.sow"), `1={"id":1,"w":2}`, `6={"id":1,"v":1,"w":1}`)

@@ -181,7 +181,7 @@ func TestAWatchThatCannotBeResumedSaysWhy(t *testing.T) {
 	} {
 		t.Run(reason, func(t *testing.T) {
 			w := newWorld(t, 1)
-			w.must(w.CreateTopic("prices", 1, map[string]string{"cleanup.policy": "compact", "delete.retention.ms": "0"}))
+			w.must(w.CreateTopic("prices", 1, map[string]string{"cleanup.policy": "compact,delete", "delete.retention.ms": "0"}))
 			w.write("prices", 0, "a=1")
 			n := w.proxy(define.Definition{Name: "prices"})
 			n.rows("prices")
