@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	leastGCPercent, usualGCPercent, mostGCPercent = 12, 100, 800
+	leastGCPercent, usualGCPercent, mostGCPercent = 8, 100, 800
 	// leastGarbageBytes keeps a small heap at the usual pace.
 	leastGarbageBytes = 64 << 20
 	// backlogBytes is how much of the read budget is in use when jobs have a backlog.

@@ -19,7 +19,7 @@ func TestGarbageGetsRoomByTheCostOfCollectingAndForABacklog(t *testing.T) {
 		want                int
 	}{
 		{32 * mib, mib, 0, 100}, {32 * mib, mib, 8 * mib, 400}, {mib, mib, 8 * mib, 800}, {1024 * mib, 1024 * mib, 64 * mib, 100},
-		{256 * mib, mib, 0, 25}, {256 * mib, mib, 8 * mib, 50}, {4096 * mib, 64 * mib, 0, 12},
+		{256 * mib, mib, 0, 25}, {256 * mib, mib, 8 * mib, 50}, {4096 * mib, 64 * mib, 0, 8},
 	} {
 		if got := gcPercent(c.live, c.scanned, c.used, 64*mib); got != c.want {
 			t.Errorf("%+v gave %d", c, got)
