@@ -38,6 +38,9 @@ SELECT pg_prewarm('orders'), pg_prewarm('orders_pkey'), pg_prewarm('orders_accou
 	postgresByIndex = "\\set n random(0, %d)\nSELECT key, value FROM orders WHERE account = :n;\n"
 )
 
+// postgresWarmUp is the seconds that are not counted, in which each new session maps the shared buffers.
+const postgresWarmUp = 4
+
 type postgres struct {
 	*process.Process
 	testbed *testbed
@@ -117,40 +120,39 @@ func (p *postgres) load(ctx context.Context, latest []int) error {
 	return err
 }
 
-// CPU is that of the sessions that have ended. It waits until no more are ending.
-func (p *postgres) CPU() (time.Duration, error) {
-	const settled = 200 * time.Millisecond
-	for before := time.Duration(-1); ; time.Sleep(settled) {
-		used, err := p.ChildrenCPU()
-		if err != nil || used == before {
-			return used, err
-		}
-		before = used
-	}
-}
-
 func (p *postgres) trial(kind lookUp) *trial {
 	script := fmt.Sprintf(postgresByKey, p.testbed.data.keys-1)
 	if kind == byIndex {
 		script = fmt.Sprintf(postgresByIndex, p.testbed.data.accounts()-1)
 	}
 	return &trial{run: func(ctx context.Context) (sample, error) {
-		pgbench := p.tool(ctx, "pgbench", "--no-vacuum", "--protocol=prepared", "--file=-",
-			"--client="+strconv.Itoa(lookUpConnections), "--time="+strconv.Itoa(p.testbed.lookUpSeconds()))
+		seconds := p.testbed.lookUpSeconds()
+		pgbench := p.tool(ctx, "pgbench", "--no-vacuum", "--protocol=prepared", "--file=-", "--progress=1",
+			"--client="+strconv.Itoa(lookUpConnections), "--time="+strconv.Itoa(postgresWarmUp+seconds+1))
 		pgbench.Stdin = strings.NewReader(script)
-		var report string
-		used, err := lab.CPUDuring(p, func() (err error) {
-			report, err = runTool(pgbench, nil)
-			return err
-		})
+		progress, err := pgbench.StderrPipe()
+		if err == nil {
+			err = pgbench.Start()
+		}
 		if err != nil {
 			return nil, err
 		}
+		var report string
 		var answered float64
-		_, count, _ := strings.Cut(report, "actually processed: ")
-		if _, err := fmt.Sscan(count, &answered); err != nil {
-			return nil, fmt.Errorf("pgbench gave no count: %w\n%s", err, report)
+		var used []time.Duration
+		for lines := bufio.NewScanner(progress); lines.Scan(); report += lines.Text() + "\n" {
+			var second, rate float64
+			if _, unlike := fmt.Sscanf(lines.Text(), "progress: %f s, %f tps", &second, &rate); unlike != nil || second < postgresWarmUp || len(used) > seconds {
+				continue
+			}
+			now, failure := p.ChildrenCPU()
+			if used, err = append(used, now), errors.Join(err, failure); len(used) > 1 {
+				answered += rate
+			}
 		}
-		return sample{perCPUSecond: answered / used.Seconds()}, nil
+		if err = errors.Join(err, pgbench.Wait()); err != nil || len(used) <= seconds {
+			return nil, errors.Join(fmt.Errorf("pgbench gave no counts:\n%s", report), err)
+		}
+		return sample{perCPUSecond: answered / (used[seconds] - used[0]).Seconds()}, nil
 	}}
 }

@@ -4,9 +4,9 @@ package process
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -28,20 +28,24 @@ func (id ID) CPU() (time.Duration, error) {
 	return time.Duration(used.Nano()), nil
 }
 
-// ChildrenCPU is the time that the process's children have run, once it has waited for them. It comes in ticks of 10 ms.
-func (id ID) ChildrenCPU() (time.Duration, error) {
-	const userColumn, systemColumn, tick = 13, 14, 10 * time.Millisecond // counted from after the program's name
-	text, err := os.ReadFile(id.path("stat"))
-	if err != nil {
-		return 0, err
+// ChildrenCPU is the time that the process's present children have run.
+func (id ID) ChildrenCPU() (total time.Duration, _ error) {
+	stats, _ := filepath.Glob("/proc/[0-9]*/stat") // The pattern is valid.
+	for _, file := range stats {
+		text, _ := os.ReadFile(file) // It may just have ended.
+		var child, parent ID
+		var state string
+		_, _ = fmt.Sscan(string(text), &child)
+		if _, _ = fmt.Sscan(string(text[bytes.LastIndexByte(text, ')')+1:]), &state, &parent); parent != id {
+			continue
+		}
+		used, err := child.CPU()
+		if err != nil {
+			return 0, err
+		}
+		total += used
 	}
-	columns := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
-	if len(columns) <= systemColumn {
-		return 0, fmt.Errorf("%s has too few columns", id.path("stat"))
-	}
-	user, userErr := strconv.Atoi(columns[userColumn])
-	system, systemErr := strconv.Atoi(columns[systemColumn])
-	return time.Duration(user+system) * tick, errors.Join(userErr, systemErr)
+	return total, nil
 }
 
 // Resident is the process's resident memory in bytes, counted page by page.
