@@ -15,6 +15,7 @@ import (
 
 	"penstock/internal/testkit"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/query"
 )
 
 func ordersTable(key ...string) define.Definition {
@@ -144,8 +145,28 @@ func TestAGrownTableTopicStillHasOneRowForEachKey(t *testing.T) {
 	w.write("orders", 0, in...)
 	n := w.proxy(ordersTable())
 	same(t, n.rows("orders.sow"), want...)
+	before := map[string]int32{}
+	for _, record := range n.consume("orders.sow").take(10) {
+		before[string(record.Key)] = record.Partition
+	}
 	_, err := kadm.NewClient(w.producer).CreatePartitions(testkit.Context(t), 2, "orders.sow")
 	w.must(err)
+	same(t, n.rows("orders.sow"), want...)
+	// Beside its first record, a row that has moved has a tombstone and two more.
+	byKey, moved := map[string]int{}, 0
+	c := consumer{w.client(kgo.ConsumeTopics("orders.sow"), kgo.FetchIsolationLevel(kgo.ReadCommitted())), t}
+	w.must(n.reader.Query(t.Context(), of("orders.sow"), func(record query.Record) error {
+		if record.Row.Partition() != before[record.Row.Key()] {
+			moved++
+		}
+		return nil
+	}))
+	for _, record := range c.take(10 + 3*moved) {
+		byKey[string(record.Key)]++
+	}
+	if counts := slices.Compact(slices.Sorted(maps.Values(byKey))); !slices.Equal(counts, []int{1, 4}) {
+		t.Errorf("the keys have %v records", byKey)
+	}
 	w.write("orders", 0, in...)
 	same(t, n.rows("orders.sow"), want...)
 }

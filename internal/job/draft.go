@@ -117,10 +117,13 @@ func (d *Draft) ScanOutput(ctx context.Context, next []int64, visit func(*kgo.Re
 	return d.scan(ctx, d.Output, next, ends, true, visit)
 }
 
-// Adopt makes a draft the job's build. One transaction has the draft's progress and all that produce
-// gives to write, which is about so many bytes. So after any failure the job has all of one build, and
-// nothing of the other. The run must end then: the error is ErrRestart if all went well.
-func (s *Session) Adopt(ctx context.Context, d *Draft, bytes int64, produce func(write func([]*kgo.Record) error) error) error {
+// Produce gives write the records of one transaction.
+type Produce func(write func([]*kgo.Record) error) error
+
+// Adopt makes a draft the job's build. One transaction has the draft's progress and all that the first step
+// gives, which is about so many bytes. So after any failure the job has all of one build, and nothing of the other.
+// Each further step is a transaction after that. The run must end then: the error is ErrRestart if all went well.
+func (s *Session) Adopt(ctx context.Context, d *Draft, bytes int64, steps ...Produce) error {
 	if !slices.EqualFunc(d.Outputs, s.Outputs, kafka.Topic.Same) {
 		return ErrRestart
 	}
@@ -131,9 +134,13 @@ func (s *Session) Adopt(ctx context.Context, d *Draft, bytes int64, produce func
 		transaction, err = s.producer.Transactions(ctx, time.Duration(bytes/adoptBytesPerSecond)*time.Second)
 		return err
 	})
-	if err != nil {
-		return err
+	for i := 0; i < len(steps) && err == nil; i++ {
+		err = s.commit(ctx, transaction, d, steps[i])
 	}
+	return cmp.Or(err, ErrRestart)
+}
+
+func (s *Session) commit(ctx context.Context, transaction *kafka.Transactions, d *Draft, produce Produce) (err error) {
 	write := func(records []*kgo.Record) error { return s.writeIn(ctx, transaction, records) }
 	var record *kgo.Record
 	if err = produce(write); err == nil {
@@ -150,9 +157,9 @@ func (s *Session) Adopt(ctx context.Context, d *Draft, bytes int64, produce func
 	if err := withStepTimeout(ending, transaction.Commit); err != nil {
 		return err
 	}
-	return cmp.Or(withStepTimeout(ctx, func(ctx context.Context) error {
+	return withStepTimeout(ctx, func(ctx context.Context) error {
 		return s.task.runner.progress.awaitOffset(ctx, s.checkpoints.topic, record.Partition, record.Offset+1)
-	}), ErrRestart)
+	})
 }
 
 func (s *Session) writeIn(ctx context.Context, transaction *kafka.Transactions, records []*kgo.Record) error {

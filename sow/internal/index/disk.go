@@ -54,6 +54,13 @@ func (d *diskStore) add(row Row)         { d.db.Set(d.logKey(row), row.bytes()) 
 func (d *diskStore) remove(row Row)      { d.db.Delete(d.logKey(row)) }
 func (d *diskStore) find(key []byte) Row { return rowOf(d.db.Get(d.treeKey(byKey, key))) }
 
+func (d *diskStore) first(prefix []byte) Row {
+	for _, row := range d.db.Range(treeBounds(byKey, prefix, expr.PrefixEnd(prefix))) {
+		return rowOf(row, true)
+	}
+	return ""
+}
+
 func (d *diskStore) swap(key []byte, row Row) Row {
 	old := d.find(key)
 	if row != "" {

@@ -264,6 +264,12 @@ func (x *Index) change(ctx context.Context, change Change) {
 		x.rows--
 	}
 	x.reindex(ctx, change.Old, change.New)
+	// A row that moves as its topic grows may have reached its new partition first.
+	if gone := change.Tombstone; len(x.feeds) > 0 && x.superseded == nil && gone != "" && string(gone.Header(rowheader.Reason)) == rowheader.Rebuild {
+		if moved := x.store.first(KeyEntry(gone.Key())); moved != "" {
+			change = Change{Old: change.Old, New: moved}
+		}
+	}
 	x.addChange(change)
 }
 

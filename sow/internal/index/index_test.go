@@ -13,8 +13,11 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/zap"
 
 	"penstock/internal/expr"
+	"penstock/sow/internal/disk"
+	"penstock/sow/internal/rowheader"
 )
 
 func record(partition int32, offset int64, key string, value []byte) *kgo.Record {
@@ -131,6 +134,28 @@ func TestAKeyHasARowInEachOfItsPartitions(t *testing.T) {
 	}
 	if got, want := describe(x.Snapshot().OfKey("k")), []string{"k=newer@9", "k=older@5"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAFeedRemovesNoKeyThatHasMovedToAnotherPartition(t *testing.T) {
+	onDisk, err := Open(disk.NewDir(t.TempDir(), zap.NewNop()), "t", "topic", false, nil, 1<<20)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer onDisk.Close(ErrFull, false)
+	for _, x := range []*Index{New(nil, 1<<20), onDisk} {
+		x.Grow(2)
+		apply(t, x, 0, record(0, 0, "moved", []byte("v")), record(0, 1, "move", []byte("v")))
+		apply(t, x, 0, record(1, 7, "moved", []byte("v")))
+		_, feed := x.Follow(1 << 20)
+		tombstones := []*kgo.Record{record(0, 2, "moved", nil), record(0, 3, "move", nil)}
+		for _, tombstone := range tombstones {
+			rowheader.Add(tombstone, rowheader.Reason, []byte(rowheader.Rebuild))
+		}
+		apply(t, x, 0, tombstones...)
+		if set, _ := feed.poll(); len(set.Changes) != 2 || set.Changes[0].New == "" || set.Changes[0].New.Offset() != 7 || set.Changes[1].New != "" {
+			t.Errorf("the feed has %q", set.Changes)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"iter"
 
+	"penstock/internal/expr"
 	"penstock/sow/internal/sorted"
 )
 
@@ -62,6 +63,13 @@ func (m *memoryStore) swap(key []byte, row Row) Row {
 }
 
 func (m *memoryStore) find(key []byte) Row { return m.row(m.keys.Get(key)) }
+
+func (m *memoryStore) first(prefix []byte) Row {
+	for _, reference := range m.keys.Range(prefix, expr.PrefixEnd(prefix)) {
+		return m.row(reference, true)
+	}
+	return ""
+}
 
 func (m *memoryStore) tree(number treeNumber) *sorted.Map {
 	if m.indexes[number] == nil {

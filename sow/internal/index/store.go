@@ -35,6 +35,8 @@ type store interface {
 	// swap makes a row of a log that of a key in byKey, or with an empty one takes the key out.
 	swap(key []byte, row Row) (old Row)
 	find(key []byte) Row
+	// first is find for any key with a prefix.
+	first(prefix []byte) Row
 	// prefetch is for keys that are about to be swapped.
 	prefetch(keys [][]byte)
 

@@ -102,10 +102,13 @@ func (p *page) fill() error {
 	for i, sub := range w.subscribers {
 		subs[sub.fanout.table.Name], p.filledAt = sub, append(p.filledAt, w.snapshots[i].Seq())
 	}
-	var read int
+	var rows, read int
 	err := w.pin.Run(w.ctx, p.plan(), w.sources(), func(record query.Record) error {
-		p.rows = append(p.rows, &keptRow{sub: subs[record.Table], row: record.Row.Clone()})
-		if read += len(record.Row); read > maxPageBytes || len(p.rows) == p.capacity() {
+		// A row is in two partitions while it moves.
+		if kept := (&keptRow{sub: subs[record.Table], row: record.Row.Clone()}); p.byID[kept.id()] == nil {
+			p.rows, p.byID[kept.id()] = append(p.rows, kept), kept
+		}
+		if rows, read = rows+1, read+len(record.Row); read > maxPageBytes || rows == p.capacity() {
 			return errPageFull
 		}
 		return nil
@@ -119,7 +122,10 @@ func (p *page) fill() error {
 		if r.place, err = p.placeOf(r.sub, r.row); err != nil {
 			return err
 		}
-		if p.byID[r.id()], p.bytes = r, p.bytes+r.size(); p.bytes > maxPageBytes {
+		if p.bytes += r.size(); p.bytes > maxPageBytes {
+			for _, beyond := range p.rows[i+1:] {
+				delete(p.byID, beyond.id())
+			}
 			p.rows, full = slices.Delete(p.rows, i+1, len(p.rows)), true
 			break
 		}

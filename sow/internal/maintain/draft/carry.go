@@ -185,7 +185,7 @@ func (d *Draft) carry(ctx context.Context) error {
 
 // lastOf gives the origin of a key's row, or else of its tombstone. It looks in every partition of a table that has grown.
 func (d *Draft) lastOf(key []byte) (last applied.Origin, found bool) {
-	home, grown := d.run.Out.PartitionOf(key), d.Previous.OutputPartitions != len(d.Job.Output.Leaders)
+	home, grown := d.run.Out.PartitionOf(key), d.hasGrown()
 	for partition := range int32(len(d.Job.Output.Leaders)) {
 		if grown || partition == home {
 			if e, has := d.present.get(placeOf(partition, key)); has && !last.IsLive() {

@@ -38,28 +38,42 @@ func (d *Draft) Compare(ctx context.Context) (Counts, error) {
 
 // Adopt writes the differences that Compare has counted, and makes the draft the job's build. See job.Session.Adopt.
 func (d *Draft) Adopt(ctx context.Context, session *job.Session, counts Counts) error {
-	return session.Adopt(ctx, d.Job, counts.bytes+int64(d.rows.rejectedBytes), func(write func([]*kgo.Record) error) error {
+	steps := []job.Produce{func(write func([]*kgo.Record) error) error {
 		if err := write(d.rows.rejected); err != nil {
 			return err
 		}
-		var batch []*kgo.Record
-		size := 0
-		_, err := d.differences(ctx, func(record *kgo.Record) error {
-			if d.Table.History > 0 || record.Timestamp.IsZero() {
-				record.Timestamp = time.Now()
-			}
-			if batch, size = append(batch, record), size+weight(record); size < worker.MaxWriteBytes {
-				return nil
-			}
-			full := batch
-			batch, size = nil, 0
-			return write(full)
-		})
-		if err != nil {
-			return err
+		return d.writeDifferences(ctx, write, true)
+	}}
+	// A row that moves leaves a tombstone in another partition, and a consumer may read that last. So the rows follow once more.
+	if d.hasGrown() {
+		steps = append(steps, func(write func([]*kgo.Record) error) error { return d.writeDifferences(ctx, write, false) })
+	}
+	return session.Adopt(ctx, d.Job, counts.bytes+int64(d.rows.rejectedBytes), steps...)
+}
+
+func (d *Draft) hasGrown() bool { return d.Previous.OutputPartitions != len(d.Job.Output.Leaders) }
+
+func (d *Draft) writeDifferences(ctx context.Context, write func([]*kgo.Record) error, withTombstones bool) error {
+	var batch []*kgo.Record
+	size := 0
+	_, err := d.differences(ctx, func(record *kgo.Record) error {
+		if record.Value == nil && !withTombstones {
+			return nil
 		}
-		return write(batch)
+		if d.Table.History > 0 || record.Timestamp.IsZero() {
+			record.Timestamp = time.Now()
+		}
+		if batch, size = append(batch, record), size+weight(record); size < worker.MaxWriteBytes {
+			return nil
+		}
+		full := batch
+		batch, size = nil, 0
+		return write(full)
 	})
+	if err != nil {
+		return err
+	}
+	return write(batch)
 }
 
 // differences visits the records that turn the table into the draft.
