@@ -67,11 +67,11 @@ func (s server) readQuery(c *api.Call, known ...string) (q read.Query, given url
 // allowTable finds the table before it asks a broker. Until this proxy knows
 // the table, it cannot keep that as closed as its source.
 func (s server) allowTable(c *api.Call, name string) error {
-	if _, known := s.tables.Status(name); known || c.Caller.Kafka == nil {
+	if _, known := s.tables.Entries()[name]; known || c.Caller.Kafka == nil {
 		return c.Allow(name)
 	}
 	s.tables.SyncCatalog(c.Request.Context())
-	_, known := s.tables.Status(name)
+	_, known := s.tables.Entries()[name]
 	if err := c.Allow(name); err != nil || known {
 		return err
 	}

@@ -21,6 +21,8 @@ func Choose[T ~string](field string, value *T, choices ...T) error {
 	return Invalid(field, "%q is not known; use %s", *value, strings.Join(names, " or "))
 }
 
+var underscores = strings.NewReplacer("-", "_", " ", "_")
+
 func spelling(text string) string {
-	return strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(strings.TrimSpace(text)))
+	return underscores.Replace(strings.ToLower(strings.TrimSpace(text)))
 }
