@@ -122,6 +122,17 @@ func TestAddingAVersionKeepsTheRowsThatTheSourceHasLost(t *testing.T) {
 	}
 }
 
+func TestADryRunOfANewTTLCountsOnlyTheRowsThatWouldExpire(t *testing.T) {
+	w, def := oneOrdersPartition(t), ordersTable()
+	w.writeTimed("orders", 0, time.Now().Add(-2*time.Hour).UnixMilli(), `={"id":1}`)
+	w.write("orders", 0, `={"id":2}`, `={"id":3}`, `={"sku":"a"}`)
+	n := w.proxy()
+	w.must(n.define(def))
+	n.rows("orders.sow")
+	def.TTL = time.Hour
+	n.expectPreview(def, "3 rows +0 ~0 -1, 0 lost")
+}
+
 func TestAChangeThatWouldLoseRowsLeavesTheOldDefinitionRunningOnAnyProxy(t *testing.T) {
 	w := oneOrdersPartition(t)
 	w.write("orders", 0, `={"id":1,"sku":"a","q":9}`, `={"id":2,"q":9}`, `={"id":3,"sku":"a","q":9}`, `={"id":4,"sku":"b","q":9}`)
