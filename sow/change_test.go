@@ -125,12 +125,17 @@ func TestAddingAVersionKeepsTheRowsThatTheSourceHasLost(t *testing.T) {
 func TestADryRunOfANewTTLCountsOnlyTheRowsThatWouldExpire(t *testing.T) {
 	w, def := oneOrdersPartition(t), ordersTable()
 	w.writeTimed("orders", 0, time.Now().Add(-2*time.Hour).UnixMilli(), `={"id":1}`)
-	w.write("orders", 0, `={"id":2}`, `={"id":3}`, `={"sku":"a"}`)
+	w.write("orders", 0, `={"id":2}`, `={"id":3}`)
 	n := w.proxy()
 	w.must(n.define(def))
 	n.rows("orders.sow")
 	def.TTL = time.Hour
 	n.expectPreview(def, "3 rows +0 ~0 -1, 0 lost")
+
+	w.must(n.define(def))
+	testkit.Eventually(t, "the old row to expire", func() bool { return len(n.rows("orders.sow")) == 2 })
+	def.TTL = 3 * time.Hour
+	n.expectPreview(def, "2 rows +0 ~0 -0, 0 lost")
 }
 
 func TestAChangeThatWouldLoseRowsLeavesTheOldDefinitionRunningOnAnyProxy(t *testing.T) {
