@@ -38,6 +38,8 @@ func TestConsoleReachesAnyOfAMillionRowsAndLoadsOnlyThoseInSight(t *testing.T) {
 	t.Logf("the last row showed after %v", time.Since(began).Round(time.Millisecond))
 	harness.Must(t, writer.ProduceSync(s.Context(), row(rows-1, "changed")).FirstErr())
 	b.await(".grid [aria-selected=true]", "k0999999 999999 changed")
+	b.value(`document.querySelector(".grid").style.maxHeight = "200px"`)
+	b.await(".browser", "Rows 999,996–1,000,000")
 	b.keys(kb.ArrowUp + kb.Enter)
 	b.await("dialog", "k0999998")
 	b.keys(kb.Escape)

@@ -24,7 +24,7 @@ const describe = ({ access, index, sorts, summary }) => [
  * @param {AbortSignal} signal
  */
 export function createPlan(table, asked, signal) {
-  const element = h("div", { class: "plan badges", role: "group", "aria-label": "Query plan" });
+  const element = h("section", { class: "plan badges", role: "group", "aria-label": "Query plan" });
   poll(signal, 3000, async () => {
     const { plans } = await call("GET", path`v1/sow/${table}`, { signal, query: { ...asked, limit, explain: "true", consistency: "local" } });
     patch(element, describe(plans[0]));

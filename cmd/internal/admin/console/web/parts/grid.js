@@ -84,7 +84,7 @@ export function createGrid(label, source, signal) {
     source.moved(first, inSight());
   }
 
-  const resizes = new ResizeObserver(() => requestAnimationFrame(draw));
+  const resizes = new ResizeObserver(() => requestAnimationFrame(() => goTo(current)));
   resizes.observe(element);
   signal.addEventListener("abort", () => resizes.disconnect());
   return { element, draw, goTo };
