@@ -125,7 +125,7 @@ func TestProjectionsAndOrders(t *testing.T) {
 	got := slices.Clone(want)
 	slices.Reverse(got)
 	slices.SortFunc(got, func(a, b string) int {
-		return order.Compare(order.Values(nil, recordOf(a)), order.Values(nil, recordOf(b)))
+		return slices.Compare(order.AppendKey(nil, recordOf(a)), order.AppendKey(nil, recordOf(b)))
 	})
 	if !slices.Equal(got, want) {
 		t.Errorf("got %v", got)

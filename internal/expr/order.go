@@ -31,26 +31,6 @@ func CompileOrder(source string) (order Order, _ error) {
 	return order, nil
 }
 
-// Values adds what the record is sorted by: one value for each term.
-func (o Order) Values(dst []Value, r *Record) []Value {
-	for _, term := range o {
-		dst = append(dst, term.Expr.Eval(r))
-	}
-	return dst
-}
-
-// Compare orders two results of Values.
-func (o Order) Compare(a, b []Value) int {
-	for i, term := range o {
-		if order := Compare(a[i], b[i]); order != 0 && term.Descending {
-			return -order
-		} else if order != 0 {
-			return order
-		}
-	}
-	return 0
-}
-
 // AppendKey adds bytes that sort as the record does. More may follow them, to break ties.
 func (o Order) AppendKey(dst []byte, r *Record) []byte {
 	for _, term := range o {
