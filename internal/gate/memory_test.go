@@ -14,14 +14,6 @@ import (
 	"penstock/internal/testkit"
 )
 
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // the second empties the pools
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 // What a connection remembers counts towards no limit, and its client needs no rights.
 func TestAConnectionDoesNotKeepTheLongNamesInRefusedWrites(t *testing.T) {
 	const requests, nameBytes = 600, 30_000
@@ -30,7 +22,7 @@ func TestAConnectionDoesNotKeepTheLongNamesInRefusedWrites(t *testing.T) {
 		ctx, broker := testkit.Context(t), testkit.Client(t, address, kgo.MaxVersions(kversion.V2_7_0())).Broker(0)
 		batch := kmsg.RecordBatch{Length: 49, Magic: 2, ProducerID: 7}
 		partitions := []kmsg.ProduceRequestTopicPartition{{Records: batch.AppendTo(nil)}}
-		before := liveHeap()
+		before := testkit.LiveHeap()
 		for i := range requests {
 			request := kmsg.ProduceRequest{Topics: []kmsg.ProduceRequestTopic{
 				{Topic: "owned", Partitions: partitions},
@@ -40,7 +32,7 @@ func TestAConnectionDoesNotKeepTheLongNamesInRefusedWrites(t *testing.T) {
 				t.Fatal("the write was let through")
 			}
 		}
-		if kept := liveHeap() - before; kept > requests*nameBytes/2 {
+		if kept := testkit.LiveHeap() - before; kept > requests*nameBytes/2 {
 			t.Errorf("names that were %s take %d bytes", what, kept)
 		}
 	}

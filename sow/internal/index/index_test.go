@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/internal/expr"
+	"penstock/internal/testkit"
 	"penstock/sow/internal/disk"
 	"penstock/sow/internal/rowheader"
 )
@@ -190,14 +190,8 @@ func TestAwaitWaitsForEveryPartition(t *testing.T) {
 
 func TestTheReportedSizeIsTheLiveHeap(t *testing.T) {
 	const rows, payload = 20_000, 12 + 200
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	random := rand.New(rand.NewPCG(5, 6))
-	before := heap()
+	before := testkit.LiveHeap()
 	x := New(nil, 1<<30)
 	x.Grow(1)
 	for round, offset := 0, int64(0); round < 2; round++ {
@@ -206,7 +200,7 @@ func TestTheReportedSizeIsTheLiveHeap(t *testing.T) {
 			apply(t, x, 0, record(0, offset, fmt.Sprintf("key-%08d", key), make([]byte, 1000)[:200]))
 			offset++
 		}
-		used := heap() - before
+		used := testkit.LiveHeap() - before
 		_, reported := x.Size()
 		t.Logf("%d bytes a row beyond its key and value", used/rows-payload)
 		if used/rows-payload > 110 || used > reported*11/10 || used < reported*8/10 {

@@ -3,13 +3,13 @@ package view
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/testkit"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/rowheader"
 )
@@ -172,13 +172,6 @@ func TestTheStateStopsAtItsLimit(t *testing.T) {
 
 func TestTheBytesCountedAreCloseToTheLiveHeap(t *testing.T) {
 	const rows = 20_000
-	live := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC() // for what the pools hold
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	sums := columns("n", "COUNT(*)", "sum", "SUM(/q)", "most", "MAX(/q)")
 	for name, rule := range map[string]define.Definition{
 		"filter":      {Filter: "/q >= 0"},
@@ -188,14 +181,14 @@ func TestTheBytesCountedAreCloseToTheLiveHeap(t *testing.T) {
 		"many groups": {GroupBy: []string{"/q"}, Select: sums},
 	} {
 		r := newRig(t, rule)
-		before := live()
+		before := testkit.LiveHeap()
 		for i := range rows {
 			r.left(fmt.Sprintf(`key%05d={"g":%d,"q":%[1]d,"pad":"%0[3]*d"}`, i, i%10, 170, 0))
 		}
 		for range r.Changes() {
 			continue
 		}
-		heap := live() - before
+		heap := testkit.LiveHeap() - before
 		t.Logf("%s: %d bytes a row counted, %d live", name, r.Bytes()/rows, heap/rows)
 		if ratio := float64(r.Bytes()) / float64(heap); ratio < 0.95 || ratio > 1.05 {
 			t.Errorf("%s: the count is %.2f of the live heap", name, ratio)

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"reflect"
-	"runtime"
 	"testing"
 
 	"go.uber.org/zap"
@@ -93,20 +92,13 @@ func TestStoredKeysExpireAndAreEvictedAsInAModel(t *testing.T) {
 
 func TestTheBytesCountedAreCloseToTheLiveHeap(t *testing.T) {
 	const keys = 50_000
-	live := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC() // for what the pools hold
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	for level, d := range map[level]*details{keepsRecent: nil, keepsKeys: nil, keepsValues: {value: make([]byte, 200), version: expr.Int(7), deadline: 1 << 41}} {
 		ks := newKeyStates(retention{level: level, multiPartition: true}, state.InMemory())
-		before := live()
+		before := testkit.LiveHeap()
 		for _, i := range rand.New(rand.NewPCG(5, 6)).Perm(keys) {
 			ks.put(&keyState{key: fmt.Sprintf("order-%09d", i), Origin: originAt(1, int64(i), 1<<40), details: d}, 0)
 		}
-		heap := live() - before
+		heap := testkit.LiveHeap() - before
 		t.Logf("level %d: %d bytes a key counted, %d live", level, ks.bytes()/keys, heap/keys)
 		if ratio := float64(ks.bytes()) / float64(heap); ratio < 0.95 || ratio > 1.05 {
 			t.Errorf("level %d: the count is %.2f of the live heap", level, ratio)
