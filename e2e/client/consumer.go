@@ -162,3 +162,22 @@ func (c *Consumer) AwaitError(code int16) (found *Error) {
 
 // Commit commits every record read so far. sarama reports a failed commit among Errors instead.
 func (c *Consumer) Commit() error { c.t.Helper(); return c.call("commit") }
+
+// Seek moves the consumer within a partition that it holds. Records that were on their way may still follow, so let it catch
+// up first. kafka-go can seek only outside a group, and sarama only in one, which it joins again.
+func (c *Consumer) Seek(p Partition, offset int64) {
+	c.t.Helper()
+	if err := c.call("seek", Record{Topic: p.Topic, Partition: p.Partition, Offset: offset}); err != nil {
+		c.t.Fatalf("%s: seek: %v", c.name, err)
+	}
+}
+
+// Position returns the offset at which Java's consumer will go on. The other drivers lack it.
+func (c *Consumer) Position(p Partition) int64 {
+	c.t.Helper()
+	e := c.outcome(c.issue("position", []Record{{Topic: p.Topic, Partition: p.Partition}}), "position")
+	if e.Error != nil {
+		c.t.Fatalf("%s: position: %v", c.name, e.Error)
+	}
+	return e.Offset
+}

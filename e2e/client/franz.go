@@ -188,6 +188,11 @@ func (f *franz) call(op string) error {
 	}
 }
 
+func (f *franz) seek(to Record) error {
+	f.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{to.Topic: {to.Partition: {Epoch: -1, Offset: to.Offset}}})
+	return nil
+}
+
 func (f *franz) close() error {
 	defer f.client.Close()
 	return f.client.Flush(f.alive)

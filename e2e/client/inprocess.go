@@ -29,6 +29,11 @@ type library interface {
 	close() error
 }
 
+// seeker is a library that consumes.
+type seeker interface {
+	seek(to Record) error
+}
+
 // host gives a Go client its connections, so that it can be cut off as if its process had died.
 type host struct {
 	config
@@ -75,6 +80,10 @@ func (h *host) serve(open func(*host) (library, error)) {
 				for i, r := range c.Records {
 					lib.send(r, func(offset int64, err error) { h.finish(c.ID+i, offset, err) })
 				}
+			case "seek":
+				h.finish(c.ID, 0, lib.(seeker).seek(c.Records[0]))
+			case "position":
+				h.finish(c.ID, 0, errors.ErrUnsupported)
 			case "close":
 				h.finish(c.ID, 0, lib.close())
 				return

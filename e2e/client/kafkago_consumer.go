@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -109,6 +110,14 @@ func (k *kafkaGoConsumer) call(string) error {
 	k.uncommitted = nil
 	k.mu.Unlock()
 	return k.readers[0].CommitMessages(k.alive, messages...)
+}
+
+func (k *kafkaGoConsumer) seek(to Record) error {
+	i := slices.Index(k.consumer.Assign, Partition{to.Topic, to.Partition})
+	if i < 0 {
+		return errors.New("kafka-go can seek only in a partition that was assigned by hand")
+	}
+	return k.readers[i].SetOffset(to.Offset)
 }
 
 func (k *kafkaGoConsumer) close() (err error) {

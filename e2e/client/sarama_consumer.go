@@ -16,6 +16,9 @@ type saramaConsumer struct {
 	*host
 	stop    func() error
 	session atomic.Pointer[sarama.ConsumerGroupSession]
+	// A seek ends the session with rejoin, and the next one begins at sought.
+	rejoin atomic.Pointer[context.CancelFunc]
+	sought atomic.Pointer[Record]
 }
 
 func openSaramaConsumer(h *host, addrs []string, cfg *sarama.Config) (library, error) {
@@ -92,10 +95,13 @@ func (s *saramaConsumer) join(addrs []string, cfg *sarama.Config) error {
 	}()
 	go func() {
 		for ctx.Err() == nil {
-			if err := group.Consume(ctx, s.consumer.Topics, s); err != nil && ctx.Err() == nil {
+			session, rejoin := context.WithCancel(ctx)
+			s.rejoin.Store(&rejoin)
+			if err := group.Consume(session, s.consumer.Topics, s); err != nil && session.Err() == nil {
 				s.fail(err)
 				time.Sleep(rejoinPause)
 			}
+			rejoin()
 		}
 	}()
 	return nil
@@ -103,6 +109,11 @@ func (s *saramaConsumer) join(addrs []string, cfg *sarama.Config) error {
 
 func (s *saramaConsumer) Setup(session sarama.ConsumerGroupSession) error {
 	s.session.Store(&session)
+	if to := s.sought.Swap(nil); to != nil {
+		// The first only moves back, and the second only forward.
+		session.ResetOffset(to.Topic, to.Partition, to.Offset, "")
+		session.MarkOffset(to.Topic, to.Partition, to.Offset, "")
+	}
 	return nil
 }
 
@@ -146,6 +157,15 @@ func (s *saramaConsumer) call(string) error {
 		return errors.New("commit outside a group session")
 	}
 	(*session).Commit()
+	return nil
+}
+
+func (s *saramaConsumer) seek(to Record) error {
+	if s.session.Load() == nil {
+		return errors.New("seek outside a group session")
+	}
+	s.sought.Store(&to)
+	(*s.rejoin.Load())()
 	return nil
 }
 

@@ -13,8 +13,9 @@ type config struct {
 	consumer *ConsumerConfig
 }
 
-// command asks a driver to open, send, begin, commit, abort or close. It is answered by a "done" event
+// command asks a driver to open, send, begin, commit, abort, seek, give a position or close. It is answered by a "done" event
 // with its id. A send is answered once for each record, with ids that count up from its own.
+// A seek or a position has one record, which names the place.
 type command struct {
 	Op      string   `json:"op"`
 	ID      int      `json:"id"`
@@ -127,9 +128,9 @@ func (s *session) outcome(id int, op string) (e event) {
 	return e
 }
 
-func (s *session) call(op string) error {
+func (s *session) call(op string, records ...Record) error {
 	s.t.Helper()
-	if e := s.outcome(s.issue(op, nil), op); e.Error != nil {
+	if e := s.outcome(s.issue(op, records), op); e.Error != nil {
 		return e.Error
 	}
 	return nil

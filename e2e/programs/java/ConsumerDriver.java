@@ -49,6 +49,26 @@ final class ConsumerDriver extends Driver implements ConsumerRebalanceListener {
   }
 
   @Override
+  void obey(JsonNode command) {
+    if (!command.has("records")) {
+      super.obey(command);
+      return;
+    }
+    int id = command.get("id").asInt();
+    JsonNode place = command.get("records").get(0);
+    TopicPartition partition =
+        new TopicPartition(place.get("topic").asText(), place.get("partition").asInt());
+    try {
+      if (command.get("op").asText().equals("seek")) {
+        consumer.seek(partition, place.get("offset").asLong());
+      }
+      done(id, consumer.position(partition), null);
+    } catch (RuntimeException e) {
+      done(id, 0, e);
+    }
+  }
+
+  @Override
   void call(String op) {
     switch (op) {
       case "open" -> open();

@@ -7,7 +7,7 @@ const { Kafka, logLevel } = require("kafkajs");
 
 /**
  * @typedef {{topic: string, partition: number}} Partition
- * @typedef {Partition & {key: string, value: string, tombstone: boolean, headers?: {key: string, value: string}[]}} KafkaRecord
+ * @typedef {Partition & {key: string, value: string, tombstone: boolean, offset: number, headers?: {key: string, value: string}[]}} KafkaRecord
  * @typedef {{op: string, id: number, records?: KafkaRecord[]}} Command
  * @typedef {object} Opening
  * @property {boolean} producer
@@ -19,7 +19,7 @@ const { Kafka, logLevel } = require("kafkajs");
  * @property {import("kafkajs").ProducerConfig & import("kafkajs").ConsumerConfig} settings.role
  * @property {import("kafkajs").ProducerBatch & import("kafkajs").ConsumerRunConfig} settings.call
  * @typedef {object} Driver
- * @property {Record<string, () => Promise<unknown>>} calls
+ * @property {Record<string, (records: KafkaRecord[]) => Promise<unknown>>} calls
  * @property {(records: KafkaRecord[]) => Promise<number[]>} [send] gives the records' offsets
  */
 
@@ -117,6 +117,7 @@ function driveConsumer(kafka, { settings, topics, limit }) {
         consumer.run({ ...settings.call, eachMessage }).catch((e) => emit("error", { error: describe(e) }));
       },
       commit: () => consumer.commitOffsets([...positions.values()]),
+      seek: async ([{ topic, partition, offset }]) => consumer.seek({ topic, partition, offset: String(offset) }),
       close: () => consumer.disconnect(),
     },
   };
@@ -160,7 +161,7 @@ async function obey(driver, { op, id, records }) {
     );
     return;
   }
-  await driver.calls[op]().then(
+  await driver.calls[op](records ?? []).then(
     () => emit("done", { id }),
     (failure) => emit("done", { id, error: describe(failure) }),
   );

@@ -70,7 +70,10 @@ def open_consumer(opening: Json) -> Driver:
             emit_record(Record(r.topic, r.partition, r.key, r.value, r.headers), r.offset)
         return len(records)
 
-    return Driver(poll=poll, calls={"commit": consumer.commit, "close": consumer.close})
+    def seek(topic: str, partition: int, offset: int) -> None:
+        consumer.seek(TopicPartition(topic, partition), offset)
+
+    return Driver(poll=poll, seek=seek, calls={"commit": consumer.commit, "close": consumer.close})
 
 
 class Tokens(AbstractTokenProvider):

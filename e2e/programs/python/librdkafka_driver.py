@@ -79,7 +79,10 @@ def open_consumer(opening: Json) -> Driver:
             if failure.args[0].code() != KafkaError._NO_OFFSET:
                 raise
 
-    return Driver(poll=poll, calls={"commit": commit, "close": consumer.close})
+    def seek(topic: str, partition: int, offset: int) -> None:
+        consumer.seek(TopicPartition(topic, partition, offset))
+
+    return Driver(poll=poll, seek=seek, calls={"commit": commit, "close": consumer.close})
 
 
 if __name__ == "__main__":

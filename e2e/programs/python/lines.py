@@ -42,12 +42,13 @@ class Record:
 
 @dataclass
 class Driver:
-    """What an open client can do. A producer has send, and a consumer has poll."""
+    """What an open client can do. A producer has send, and a consumer has poll and seek."""
 
     calls: Mapping[str, Callable[[], object]] = field(default_factory=dict)
     send: Callable[[int, Record], None] | None = None
     # It is told the most records to take, and says how many it took.
     poll: Callable[[int], int] | None = None
+    seek: Callable[[str, int, int], None] | None = None
 
 
 def transaction_calls(producer: Transactional, opening: Json) -> dict[str, Callable[[], None]]:
@@ -128,6 +129,8 @@ def serve(open_driver: Callable[[Json], Driver], describe: Callable[[Exception],
                     continue
                 if command["op"] == "open":
                     driver = open_driver(opening)
+                elif command["op"] == "seek" and driver.seek:
+                    driver.seek(record["topic"], record["partition"], record["offset"])
                 else:
                     if command["op"] == "close":
                         driver.poll = None
