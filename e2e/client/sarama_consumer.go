@@ -17,8 +17,9 @@ type saramaConsumer struct {
 	stop    func() error
 	session atomic.Pointer[sarama.ConsumerGroupSession]
 	// A seek ends the session with rejoin, and the next one begins at sought.
-	rejoin atomic.Pointer[context.CancelFunc]
-	sought atomic.Pointer[Record]
+	rejoin  atomic.Pointer[context.CancelFunc]
+	sought  atomic.Pointer[Record]
+	arrived chan struct{}
 }
 
 func openSaramaConsumer(h *host, addrs []string, cfg *sarama.Config) (library, error) {
@@ -42,7 +43,7 @@ func openSaramaConsumer(h *host, addrs []string, cfg *sarama.Config) (library, e
 		cfg.Consumer.Group.Rebalance.GroupStrategies = []sarama.BalanceStrategy{sarama.NewBalanceStrategyCooperativeSticky()}
 	default:
 	}
-	s := &saramaConsumer{host: h}
+	s := &saramaConsumer{host: h, arrived: make(chan struct{}, 1)}
 	if c.Group == "" {
 		return s, s.assign(addrs, cfg)
 	}
@@ -113,6 +114,7 @@ func (s *saramaConsumer) Setup(session sarama.ConsumerGroupSession) error {
 		// The first only moves back, and the second only forward.
 		session.ResetOffset(to.Topic, to.Partition, to.Offset, "")
 		session.MarkOffset(to.Topic, to.Partition, to.Offset, "")
+		s.arrived <- struct{}{}
 	}
 	return nil
 }
@@ -166,7 +168,11 @@ func (s *saramaConsumer) seek(to Record) error {
 	}
 	s.sought.Store(&to)
 	(*s.rejoin.Load())()
-	return nil
+	select {
+	case <-s.arrived:
+	case <-s.alive.Done():
+	}
+	return s.alive.Err()
 }
 
 func (s *saramaConsumer) close() error { return s.stop() }
