@@ -1,16 +1,26 @@
 package format
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"math"
 	"math/big"
 	"strconv"
 	"time"
+
+	"github.com/twmb/avro"
 )
 
+type avroCodec struct {
+	schema *avro.Schema
+	root   *avro.SchemaNode
+}
+
 func compileAvro(text string, references []reference) (appendFunc, error) {
+	return asFunc(newAvroCodec(text, references))
+}
+
+func newAvroCodec(text string, references []reference) (codec, error) {
 	parser := avroParser{defined: map[string]any{}}
 	for _, other := range references {
 		if _, err := parser.parse(other.text); err != nil {
@@ -21,21 +31,27 @@ func compileAvro(text string, references []reference) (appendFunc, error) {
 	if err != nil {
 		return nil, err
 	}
-	isBytes := compiled.Root().Type == "bytes"
-	return func(dst []byte, message payload) ([]byte, error) {
-		if isBytes { // the registry's writers leave out its length
-			message.body = append(binary.AppendVarint(nil, int64(len(message.body))), message.body...)
-		}
-		var value any
-		rest, err := compiled.Decode(message.body, &value)
-		if err != nil {
-			return nil, err
-		}
-		if len(rest) > 0 {
-			return nil, fmt.Errorf("%d bytes are left over", len(rest))
-		}
-		return AppendJSON(dst, plainAvro(value))
-	}, nil
+	return &avroCodec{compiled, linkAvro(compiled.Root())}, nil
+}
+
+// withLength restores the length of a value that is bytes alone, which the registry's writers leave out.
+func (c *avroCodec) withLength(body []byte) []byte {
+	if c.root.Type == "bytes" {
+		return appendAvroBytes(nil, body)
+	}
+	return body
+}
+
+func (c *avroCodec) appendJSON(dst []byte, message payload) ([]byte, error) {
+	var value any
+	rest, err := c.schema.Decode(c.withLength(message.body), &value)
+	if err != nil {
+		return nil, err
+	}
+	if len(rest) > 0 {
+		return nil, fmt.Errorf("%d bytes are left over", len(rest))
+	}
+	return AppendJSON(dst, plainAvro(value))
 }
 
 // plainAvro gives logical types the forms that expressions can compare, which

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -13,26 +14,41 @@ import (
 
 const maxMessageDepth = 100
 
+type protobufCodec struct {
+	file    protoreflect.FileDescriptor
+	implied map[protoreflect.FullName]bool
+}
+
 func compileProtobuf(text string, references []reference) (appendFunc, error) {
+	return asFunc(newProtobufCodec(text, references))
+}
+
+func newProtobufCodec(text string, references []reference) (codec, error) {
 	file, implied, err := linkProtobuf(text, references)
 	if err != nil {
 		return nil, err
 	}
-	return func(dst []byte, message payload) ([]byte, error) {
-		// Java's indexes count the messages in the schema's text. Those of Python
-		// and others also count the entry type that each map<K, V> implies.
-		java, others := messageAt(file, message.indexes, implied), messageAt(file, message.indexes, nil)
-		switch {
-		case java == nil && others == nil:
-			return nil, fmt.Errorf("there is no message at %v", message.indexes)
-		case java == nil:
-			java = others
-		case others != nil && others != java:
-			return appendEither(dst, java, others, message)
-		}
-		only := decodeMessage(dst, java, message.body)
-		return only.json, only.err
-	}, nil
+	return &protobufCodec{file, implied}, nil
+}
+
+func (c *protobufCodec) appendJSON(dst []byte, message payload) ([]byte, error) {
+	decoded := c.decode(dst, message)
+	return decoded.json, decoded.err
+}
+
+func (c *protobufCodec) decode(dst []byte, message payload) decodedMessage {
+	// Java's indexes count the messages in the schema's text. Those of Python
+	// and others also count the entry type that each map<K, V> implies.
+	java, others := messageAt(c.file, message.indexes, c.implied), messageAt(c.file, message.indexes, nil)
+	switch {
+	case java == nil && others == nil:
+		return decodedMessage{err: fmt.Errorf("there is no message at %v", message.indexes)}
+	case java == nil:
+		java = others
+	case others != nil && others != java:
+		return decodeEither(dst, java, others, message)
+	}
+	return decodeMessage(dst, java, message.body)
 }
 
 // messageAt counts all messages but those skipped. It gives nil where there is
@@ -56,23 +72,25 @@ func messageAt(file protoreflect.FileDescriptor, indexes []int, skipped map[prot
 	return kind
 }
 
-// appendEither takes the type that the bytes fit better, and does not guess.
-func appendEither(dst []byte, one, other protoreflect.MessageDescriptor, message payload) ([]byte, error) {
+// decodeEither takes the type that the bytes fit better, and does not guess.
+func decodeEither(dst []byte, one, other protoreflect.MessageDescriptor, message payload) decodedMessage {
 	a, b := decodeMessage(nil, one, message.body), decodeMessage(nil, other, message.body)
 	switch {
 	case b.fit() > a.fit():
 		a = b
 	case a.err == nil && a.fit() == b.fit() && !bytes.Equal(a.json, b.json):
-		return nil, fmt.Errorf("the message at %v is %s as Java counts and %s as other clients do, and the bytes fit both; declare the type outside any message that has a map",
+		a.err = fmt.Errorf("the message at %v is %s as Java counts and %s as other clients do, and the bytes fit both; declare the type outside any message that has a map",
 			message.indexes, one.FullName(), other.FullName())
 	}
-	return append(dst, a.json...), a.err
+	a.json = slices.Concat(dst, a.json)
+	return a
 }
 
 // decodedMessage is a message's bytes, taken as one type.
 type decodedMessage struct {
-	json []byte
-	err  error
+	message *dynamicpb.Message
+	json    []byte
+	err     error
 	// unknown says that some bytes belong to no field.
 	unknown bool
 	// budget is what is left of maxJSONBytes. Defaults are shown, so a few bytes can stand for much text.
@@ -80,9 +98,9 @@ type decodedMessage struct {
 }
 
 func decodeMessage(dst []byte, kind protoreflect.MessageDescriptor, body []byte) decodedMessage {
-	r, message := decodedMessage{budget: maxJSONBytes}, dynamicpb.NewMessage(kind)
-	if r.err = (proto.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(body, message); r.err == nil {
-		if plain := r.plainMessage(message); r.err == nil {
+	r := decodedMessage{budget: maxJSONBytes, message: dynamicpb.NewMessage(kind)}
+	if r.err = (proto.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(body, r.message); r.err == nil {
+		if plain := r.plainMessage(r.message); r.err == nil {
 			r.json, r.err = AppendJSON(dst, plain)
 		}
 	}

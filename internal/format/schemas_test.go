@@ -192,7 +192,7 @@ func FuzzSchema(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, body []byte) {
 		for _, compile := range []func(string, []reference) (appendFunc, error){compileAvro, compileProtobuf} {
 			if appendJSON, err := compile(text, nil); err == nil {
-				if got, err := appendJSON(nil, payload{[]int{0}, body}); err == nil && !expr.IsJSON(got) {
+				if got, err := appendJSON(nil, payload{indexes: []int{0}, body: body}); err == nil && !expr.IsJSON(got) {
 					t.Fatalf("got %q", got)
 				}
 			}

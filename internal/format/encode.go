@@ -1,0 +1,60 @@
+package format
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+// Encode writes changed JSON in the original's schema, behind the original's frame if it
+// has one. What did not change keeps its meaning, and what Decode does not show is dropped.
+// A field that is null or missing becomes null if it can, and else its type's empty value.
+// An error names the field and never quotes its value.
+func (d Decoder) Encode(ctx context.Context, original Part, changed []byte) ([]byte, error) {
+	if !d.Format.NeedsRegistry() {
+		frame, _ := Unframe(original.Bytes)
+		return slices.Concat(frame, changed), nil
+	}
+	shown, err := d.Decode(ctx, new([]byte), original)
+	if err != nil {
+		return nil, err
+	}
+	id, message, err := original.parse(d.Format)
+	if err != nil {
+		return nil, err
+	}
+	found, err := d.Registry.schema(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	var edit change
+	if edit.from, err = parseJSON(shown); err == nil {
+		edit.to, err = parseJSON(changed)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the changed %s is not JSON", original.name())
+	}
+	// Never nil, which would be a tombstone.
+	encoded := append(make([]byte, 0, len(original.Bytes)), original.Bytes[:len(original.Bytes)-len(message.body)]...)
+	message.edit = &edit
+	if encoded, err = found.appendJSON(encoded, message); err != nil {
+		return nil, fmt.Errorf("the changed %s does not fit its schema, %s: %w", original.name(), id, err)
+	}
+	return encoded, nil
+}
+
+// A codec reads and writes the messages of one schema.
+type codec interface {
+	appendJSON(dst []byte, message payload) ([]byte, error)
+	// appendChanged takes only a message that appendJSON has accepted.
+	appendChanged(dst []byte, message payload, edit change) ([]byte, error)
+}
+
+func asFunc(compiled codec, err error) (appendFunc, error) {
+	return func(dst []byte, message payload) ([]byte, error) {
+		if message.edit != nil {
+			return compiled.appendChanged(dst, message, *message.edit)
+		}
+		return compiled.appendJSON(dst, message)
+	}, err
+}
