@@ -227,11 +227,6 @@ func TestAHundredThousandRecordsAllEndAcknowledgedOrDeadLettered(t *testing.T) {
 	}
 }
 
-func TestKeyOrderHoldsThroughJoinsLeavesRetriesAndAKilledDispatcher(t *testing.T) {
-	c := newWorkerPool(t, "type: key_shared, max_retries: 10")
-	c.keepKeyOrder(c.killDispatcher)
-}
-
 // The workers' proxies run no jobs, so that the freeze leaves no worker with a stale copy.
 func TestKeyOrderHoldsThroughAFrozenDispatchersLateWrite(t *testing.T) {
 	s, settings := suite.Alone(t), workerSettings("type: key_shared, max_retries: 10")

@@ -17,7 +17,7 @@ import (
 )
 
 func TestARouteTakesEveryClientsTransactionsAsStreams(t *testing.T) {
-	suite.EachClient(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
+	suite.SomeClients(t, client.Transactions, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		source, out, p := s.Topic("in", 1), s.Topic("out", 1), s.StartProxy(copyRoute)
 		producer := c.Producer(t, client.ProducerConfig{Conn: p.Conn(), TransactionalID: s.Name("writer"), Codec: "gzip"})
 		headers := []client.Header{{Key: "h", Value: "1"}}

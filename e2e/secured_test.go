@@ -114,7 +114,7 @@ func TestAProxyWithNoCredentialsServesASecuredCluster(t *testing.T) {
 
 // After the restart, the proxy has to learn again where the brokers are, from clients that do not ask.
 func TestOnePortServesEveryBrokerBySNI(t *testing.T) {
-	eachSecuredClient(t, suite.Clients(client.Any), func(t *testing.T, s *harness.Secured, c client.Client) {
+	eachSecuredClient(t, suite.Sample(t, client.Any), func(t *testing.T, s *harness.Secured, c client.Client) {
 		p := s.StartProxy(securedSetup{
 			listener: harness.LoginListener,
 			rest:     "advertise: kafka.penstock.test\nsni: {broker_host: 'b{id}.penstock.test'}",

@@ -18,11 +18,16 @@ import (
 type routeTest func(t *testing.T, s *harness.Scenario, c client.Client, conn client.Conn)
 
 // directAndProxied holds a scenario to the same expectations with and without a proxy,
-// so that a failure shows whether it is the proxy's.
+// so that a failure shows whether it is the proxy's. Only the long target tries every client without one.
 func directAndProxied(t *testing.T, needs client.Feature, test routeTest) {
 	t.Parallel()
 	t.Run("direct", func(t *testing.T) {
-		suite.SomeClients(t, needs, func(t *testing.T, s *harness.Scenario, c client.Client) { test(t, s, c, s.Direct) })
+		direct := func(t *testing.T, s *harness.Scenario, c client.Client) { test(t, s, c, s.Direct) }
+		if harness.Long {
+			suite.EachClient(t, needs, direct)
+		} else {
+			direct(t, suite.Begin(t), suite.Clients(needs)[0])
+		}
 	})
 	t.Run("proxied", func(t *testing.T) {
 		suite.EachClient(t, needs, func(t *testing.T, s *harness.Scenario, c client.Client) {
