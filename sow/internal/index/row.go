@@ -50,6 +50,13 @@ func appendRow(dst []byte, record *kgo.Record, key []byte) []byte {
 	return dst
 }
 
+// WithBody is the row with the key, the value and the headers of a record, and with no decoded key.
+func (r Row) WithBody(record *kgo.Record) Row {
+	head := []byte(r[:bodyAt])
+	head[flagsAt] &^= decodedKeyFlag
+	return Row(records.AppendBody(head, record))
+}
+
 // Clone is the row in memory of its own.
 func (r Row) Clone() Row { return Row(strings.Clone(string(r))) }
 

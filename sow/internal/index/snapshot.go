@@ -169,10 +169,11 @@ type Log struct {
 	MemoryBytes int
 	rows        logView
 	tombstone   Row
+	candidates  func() (offsets []int64, found bool)
 }
 
-// Log returns nil for a partition that the index lacks.
-func (x *Index) Log(number int32) *Log {
+// Log returns nil for a partition that the index lacks. It may leave out the rows that one of the look-ups does not find.
+func (x *Index) Log(number int32, lookups ...expr.Lookup) *Log {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if number < 0 || int(number) >= x.Partitions() {
@@ -180,7 +181,11 @@ func (x *Index) Log(number int32) *Log {
 	}
 	p := x.partition(number)
 	rows := x.store.log(number)
-	return &Log{Start: p.start.Load(), End: p.end.Load(), OnDisk: x.db != nil, MemoryBytes: rows.bytes, rows: rows, tombstone: p.tombstone}
+	log := &Log{Start: p.start.Load(), End: p.end.Load(), OnDisk: x.db != nil, MemoryBytes: rows.bytes, rows: rows, tombstone: p.tombstone}
+	if len(lookups) > 0 {
+		x.narrow(log, number, lookups)
+	}
+	return log
 }
 
 // Err says why the rows that were read so far may be too few.
@@ -190,6 +195,9 @@ func (l *Log) Err() error { return l.rows.err() }
 // a tombstone, that comes too: franz-go and sarama commit only past records that
 // they were given, and would otherwise show lag for ever.
 func (l *Log) From(offset int64) iter.Seq[Row] {
+	if l.Narrowed() {
+		return l.candidatesFrom(offset)
+	}
 	return func(yield func(Row) bool) {
 		for row := range l.rows.from(offset) {
 			if !yield(row) {

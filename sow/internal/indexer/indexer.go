@@ -186,13 +186,13 @@ type Log struct {
 func (l *Log) Stale() bool { return l.ctx.Err() != nil || l.Err() != nil }
 
 // Log returns nil unless the table is Ready and has the partition. It may wait
-// for the writer.
-func (ix *Indexer) Log(partition int32) *Log {
+// for the writer. The look-ups are as for index.Index.Log.
+func (ix *Indexer) Log(partition int32, lookups ...expr.Lookup) *Log {
 	x := ix.current.Load()
 	if x == nil || !x.loaded.Load() {
 		return nil
 	}
-	log := x.rows.Log(partition)
+	log := x.rows.Log(partition, lookups...)
 	if log == nil {
 		return nil
 	}
