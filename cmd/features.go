@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"penstock/feature"
+	"penstock/policy/filter"
 	"penstock/policy/group"
 	"penstock/policy/lease"
 	"penstock/policy/publish"
@@ -21,6 +22,7 @@ func features(extras ...any) ([]feature.Feature, error) {
 	own, plugins, err := sortExtras(extras)
 	return append(own, // first, so that they see every request, and what they refuse has no effect
 		rules.Feature(plugins...), // before leases, so that a refused write takes none
+		filter.Feature(),
 		lease.Feature(),
 		subscription.Feature(),
 		queue.Feature(),

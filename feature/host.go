@@ -12,6 +12,7 @@ import (
 	"penstock/internal/gate"
 	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
+	"penstock/internal/gate/filters"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/internal/publish"
@@ -35,6 +36,7 @@ type Host struct {
 	Jobs      *job.Runner
 	Fetches   *fetches.Editor
 	Copies    *copies.Guard
+	Filters   *filters.Book
 	Registry  *format.Registry
 	Publisher *publish.Publisher
 	// Dial connects through this proxy's interceptors, which see the principal. The

@@ -12,6 +12,7 @@ import (
 	"penstock/internal/control"
 	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
+	"penstock/internal/gate/filters"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/sow/internal/define"
@@ -32,7 +33,8 @@ func idleTables(t *testing.T, config ...define.Definition) server {
 	logger, metrics := zap.NewNop(), prometheus.NewRegistry()
 	log := control.New(control.Config{Cluster: own, Logger: logger, Metrics: metrics})
 	jobs := job.New(job.Config{Cluster: own, Control: log, Logger: logger, Metrics: metrics})
-	host := &feature.Host{Fetches: fetches.New(own), Copies: copies.New(own, log, logger), Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics}
+	book := filters.New(nil, logger, nil)
+	host := &feature.Host{Filters: book, Fetches: fetches.New(own, book), Copies: copies.New(own, log, book, logger), Cluster: own, Control: log, Jobs: jobs, Logger: logger, Metrics: metrics}
 	s := newServer(host, fetch.Limits{})
 	s.configure(&settings{Tables: config})
 	return s

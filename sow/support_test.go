@@ -19,6 +19,7 @@ import (
 	"penstock/internal/format"
 	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
+	"penstock/internal/gate/filters"
 	"penstock/internal/job"
 	"penstock/internal/publish"
 	"penstock/internal/setting"
@@ -158,9 +159,10 @@ func (w *world) proxyWith(options nodeOptions, defs ...define.Definition) *node 
 		n.Logger = zap.New(options.logs)
 	}
 	n.jobs = job.New(job.Config{Cluster: n.Cluster, Control: n.Control, Logger: n.Logger, Metrics: n.Metrics})
-	editor := fetches.New(n.Cluster)
+	book := filters.New(w.registry, n.Logger, n.Metrics)
+	editor := fetches.New(n.Cluster, book)
 	host := &feature.Host{
-		Copies:  copies.New(n.Cluster, n.Control, n.Logger),
+		Copies: copies.New(n.Cluster, n.Control, book, n.Logger), Filters: book,
 		Fetches: editor, Cluster: n.Cluster, Control: n.Control, Jobs: n.jobs, Registry: cmp.Or(w.registry, new(format.Registry)), Logger: n.Logger, Metrics: n.Metrics,
 	}
 	if !options.noTables {

@@ -3,7 +3,6 @@ package api
 import (
 	"slices"
 	"strconv"
-	"strings"
 
 	"penstock/internal/setting"
 )
@@ -42,9 +41,7 @@ func (c *Caller) Covers(topic string) bool {
 // CoversPattern reports whether the token covers every topic that a name or a
 // glob can match. Only a * of the token's can stand for the glob's wildcards.
 func (c *Caller) CoversPattern(wanted setting.Pattern) bool {
-	return c.Topics == nil || slices.ContainsFunc(c.Topics, func(own setting.Pattern) bool {
-		return own == wanted || own.Match(string(wanted)) && (!wanted.IsGlob() || !strings.Contains(string(own), "?"))
-	})
+	return c.Topics == nil || slices.ContainsFunc(c.Topics, func(own setting.Pattern) bool { return own.Covers(wanted) })
 }
 
 // CoversAll reports whether the caller has rights on every topic.

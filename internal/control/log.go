@@ -19,6 +19,7 @@ import (
 
 	"penstock/internal/control/internal/replay"
 	"penstock/internal/kafka"
+	"penstock/internal/setting"
 	"penstock/internal/wake"
 )
 
@@ -62,6 +63,8 @@ type Config struct {
 	TransientPrefixes []string
 	// EditFetches, if set, is told the owned and edited topics of this proxy's policy and of its peers'.
 	EditFetches func(topics []string)
+	// LackFilters, if set, is told the topics on which a peer has a filter that this proxy lacks.
+	LackFilters func(topics []setting.Pattern)
 	Logger      *zap.Logger
 	Metrics     prometheus.Registerer
 }

@@ -24,6 +24,12 @@ const (
 	ManagedOffsets Kind = "queue"
 )
 
+// filteredPrefix opens the kind of a topic that has a filter for its readers. No record of it is served.
+const filteredPrefix = "filtered_topic:"
+
+// FilteredTopic is a kind of its own for each digest, since one filter is no stand-in for another.
+func FilteredTopic(digest string) Kind { return Kind(filteredPrefix + digest) }
+
 // Policy is what a proxy tells its peers about its config.
 type Policy struct {
 	// Fingerprint is equal on proxies whose policies are. A proxy with an empty

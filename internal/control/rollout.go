@@ -2,8 +2,11 @@ package control
 
 import (
 	"slices"
+	"strings"
 
 	"go.uber.org/zap"
+
+	"penstock/internal/setting"
 )
 
 // rollout is an immutable comparison of this proxy's policy with its peers'.
@@ -39,6 +42,7 @@ func (l *Log) compareWithPeers() {
 		known[scope] = true
 	}
 	var owned, redirected []string
+	var filtered []setting.Pattern
 	for _, peer := range l.State().Proxies() {
 		if l.silent[peer.ID] {
 			continue
@@ -63,6 +67,9 @@ func (l *Log) compareWithPeers() {
 			if scope.Kind == OwnedTopic {
 				owned = append(owned, string(scope.Pattern))
 			}
+			if strings.HasPrefix(string(scope.Kind), filteredPrefix) {
+				filtered = append(filtered, scope.Pattern)
+			}
 		}
 	}
 	if member || len(next.live) > 0 {
@@ -70,6 +77,9 @@ func (l *Log) compareWithPeers() {
 	}
 	l.config.Cluster.Own("control", owned...)
 	l.config.Cluster.Preserve("control", redirected...)
+	if l.config.LackFilters != nil {
+		l.config.LackFilters(filtered)
+	}
 	if l.config.EditFetches != nil {
 		var edited []string
 		for scope := range known {

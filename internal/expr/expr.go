@@ -38,6 +38,13 @@ func (e *SyntaxError) Error() string { return fmt.Sprintf("column %d: %s", e.Col
 // Compile parses source, which may not call an aggregate. Any error is a *SyntaxError.
 func Compile(source string) (*Expr, error) { return compile(newParser(source)) }
 
+// CompileFor is Compile for one reader, whose name PRINCIPAL() gives. That becomes a constant, which an index can look up.
+func CompileFor(principal, source string) (*Expr, error) {
+	p := newParser(source)
+	p.principal = new(Text(principal))
+	return compile(p)
+}
+
 // CompileAggregate is Compile for a column of a Grouping, which may call aggregates.
 func CompileAggregate(source string) (*Expr, error) {
 	p := newParser(source)

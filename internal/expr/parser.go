@@ -31,6 +31,8 @@ type parser struct {
 	depth        int
 	patternSteps int
 	aggregates   aggregatePolicy
+	// principal is what PRINCIPAL() stands for, where that may be called.
+	principal *Value
 }
 
 func newParser(source string) *parser { return &parser{lexer: newLexer(source)} }
@@ -237,6 +239,14 @@ func (p *parser) word(at int) *node {
 	called, known := functionNamed(name)
 	isCall := name != "" && p.symbol("(") != ""
 	switch {
+	case name == "PRINCIPAL" && isCall:
+		if p.principal == nil {
+			p.failAt(at, "PRINCIPAL() is only for an entry of filters, and a consumer's own filter")
+		} else if p.symbol(")") == "" {
+			p.expected(")")
+		} else {
+			return literal(*p.principal)
+		}
 	case known && isCall:
 		return p.call(&node{form: callForm, name: name, function: called}, at)
 	case isCall:

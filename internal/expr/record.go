@@ -69,6 +69,9 @@ func (r *Record) ResetKafka(record *kgo.Record, value []byte) {
 // IsJSON is Err with no reason, and so with no allocation.
 func (r *Record) IsJSON() bool { return r.json.Valid() }
 
+// MetFault reports whether the part of the value that has been read so far is not JSON.
+func (r *Record) MetFault() bool { return r.json.Invalid() }
+
 // Err says why the value is not JSON, or is nil.
 func (r *Record) Err() error {
 	if r.json.Valid() {

@@ -18,6 +18,8 @@ const (
 	TTL = "penstock-ttl"
 	// Progress is the last header of a job's records. It tells the job's next owner where each came from, and what is written already.
 	Progress = "penstock-progress"
+	// Reason says why a table's tombstone was written.
+	Reason = "penstock-reason"
 	// ErrorPrefix opens the names that Kafka gives the headers of its own dead letters (KIP-1191).
 	ErrorPrefix = "__dlq.errors."
 )

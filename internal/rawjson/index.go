@@ -63,6 +63,9 @@ func (x *Index) Valid() bool {
 	return x.state == valid
 }
 
+// Invalid reports a fault in what has been read so far, and reads no more.
+func (x *Index) Invalid() bool { return x.state == invalid }
+
 func (x *Index) open() {
 	start := skipSpace(x.text, 0)
 	x.at = skipSpace(x.text, start+1)

@@ -65,7 +65,8 @@ type Plugin interface {
 type Catalog struct {
 	limits   Limits
 	rulesets map[string]*ruleset
-	files    [sha256.Size]byte
+	// files is a digest of all that were read, and lastFiles of the last ruleset's.
+	files, lastFiles [sha256.Size]byte
 
 	users   atomic.Int64
 	closers []func() error
@@ -86,7 +87,7 @@ func Compile(configs []Config, env Env) (*Catalog, error) {
 			_ = c.Close() // the mistake matters more
 			return nil, setting.Under(err, i)
 		}
-		c.rulesets[config.Name] = compiled
+		c.rulesets[config.Name], compiled.files, c.lastFiles = compiled, c.lastFiles, [sha256.Size]byte{}
 	}
 	return c, nil
 }
@@ -97,7 +98,7 @@ func (c *Catalog) actionEnv(env Env) action.Env {
 		AtClose: atClose,
 		ReadFile: func(path string) ([]byte, error) {
 			content, err := env.ReadFile(path)
-			c.files = sha256.Sum256(append(c.files[:], content...))
+			c.files, c.lastFiles = sha256.Sum256(append(c.files[:], content...)), sha256.Sum256(append(c.lastFiles[:], content...))
 			return content, err
 		},
 		NewPlugin: func(name string, settings map[string]string) (func(context.Context, *kgo.Record) error, error) {

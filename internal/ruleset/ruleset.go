@@ -2,6 +2,7 @@ package ruleset
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"regexp"
@@ -24,13 +25,16 @@ type ruleset struct {
 	actions []action.Compiled
 	// light means that its time is in proportion to the record's size, and small.
 	light bool
+	// config and files, a digest of those that it names, are all that it was made from.
+	config Config
+	files  [sha256.Size]byte
 }
 
 func (c Config) compile(env action.Env) (_ *ruleset, err error) {
 	if !regexp.MustCompile(`^[\w.-]{1,128}$`).MatchString(c.Name) {
 		return nil, setting.Invalid("name", "give a name of up to 128 ASCII letters, digits, '.', '_' and '-'")
 	}
-	r := &ruleset{name: c.Name, actions: make([]action.Compiled, len(c.Actions)), light: len(c.Actions) == 0}
+	r := &ruleset{name: c.Name, actions: make([]action.Compiled, len(c.Actions)), light: len(c.Actions) == 0, config: c}
 	if c.Match != nil {
 		if r.match, err = c.Match.compile(); err != nil {
 			return nil, setting.Under(err, "match")

@@ -18,6 +18,12 @@ type Provider interface {
 	CheckWrite(ctx context.Context, scratch *Runner, record *kgo.Record, registry *format.Registry) error
 }
 
+// Readers is the settings of the feature that says what each reader is shown. It is good while the Catalog of its config is open.
+type Readers interface {
+	// ReadEvaluator reaches no broker. Its verdicts are show, hide and withhold. It fails if the reader is refused the topic.
+	ReadEvaluator(principal, clientID, topic string, registry *format.Registry) (Evaluator, error)
+}
+
 // A Router is the settings of a feature that sends records on by named routes. It is good
 // while the Catalog of its config is open.
 type Router interface {

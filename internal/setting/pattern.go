@@ -40,6 +40,32 @@ func (p Pattern) Match(name string) bool {
 	return strings.TrimLeft(string(p[at:]), "*") == ""
 }
 
+// Covers reports whether p matches every name that other does. Only a * can stand for other's wildcards.
+func (p Pattern) Covers(other Pattern) bool {
+	return p == other || p.Match(string(other)) && (!other.IsGlob() || !strings.Contains(string(p), "?"))
+}
+
+// Overlaps reports whether some name fits both. They are ASCII, as topics' names are.
+func (p Pattern) Overlaps(other Pattern) bool {
+	if !other.IsGlob() {
+		return p.Match(string(other))
+	}
+	// fits[j] says whether the rest of p overlaps other[j:], and fitted the same for one character less of p.
+	fits, fitted := make([]bool, len(other)+1), make([]bool, len(other)+1)
+	for i := len(p); i >= 0; i-- {
+		fits, fitted = fitted, fits
+		for j := len(other); j >= 0; j-- {
+			mine, theirs := i < len(p), j < len(other)
+			if mine && p[i] == '*' || theirs && other[j] == '*' {
+				fits[j] = mine && fitted[j] || theirs && fits[j+1]
+			} else {
+				fits[j] = mine == theirs && (!mine || fitted[j+1] && (p[i] == other[j] || p[i] == '?' || other[j] == '?'))
+			}
+		}
+	}
+	return fits[0]
+}
+
 // CheckTopic reports a name that Kafka would refuse for a topic.
 func CheckTopic(field, name string) error { return checkTopic(field, name, "") }
 

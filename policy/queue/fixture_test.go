@@ -11,6 +11,7 @@ import (
 	"penstock/feature"
 	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
+	"penstock/internal/gate/filters"
 	"penstock/internal/groups"
 	"penstock/internal/groups/registry"
 	"penstock/internal/groups/subscriptions"
@@ -42,8 +43,10 @@ func newKafka(t *testing.T) *kfake.Cluster {
 func newSite(t *testing.T, kafka *kfake.Cluster) *site {
 	n := testkit.NewNode(t, kafka)
 	shared := registry.New(n.Cluster, n.Control, n.Logger, nil)
+	book := filters.New(nil, n.Logger, nil)
 	m := newManager(&feature.Host{
-		Cluster: n.Cluster, Control: n.Control, Fetches: fetches.New(n.Cluster), Copies: copies.New(n.Cluster, n.Control, n.Logger), Logger: n.Logger,
+		Filters: book,
+		Cluster: n.Cluster, Control: n.Control, Fetches: fetches.New(n.Cluster, book), Copies: copies.New(n.Cluster, n.Control, book, n.Logger), Logger: n.Logger,
 		Jobs: job.New(job.Config{Cluster: n.Cluster, Control: n.Control, Logger: n.Logger}),
 	}, shared)
 	rules := subscriptions.Config{{Group: group, Type: subscriptions.Shared, Queue: subscriptions.Queue{Source: source}}}

@@ -30,6 +30,7 @@ const (
 	lengthAt, lengthEnd     = 8, 12
 	leaderEpochAt           = 12
 	crcAt, crcEnd           = 17, 21
+	attributesAt            = 21
 	lastOffsetDeltaAt       = 23
 	firstTimestampAt        = 27
 	maxTimestampAt          = 35
@@ -107,7 +108,10 @@ func Seal(batch []byte) {
 }
 
 // Intact reports whether one whole batch matches its checksum.
-func Intact(batch []byte) bool { return checksum(batch) == binary.BigEndian.Uint32(batch[crcAt:]) }
+func Intact(batch []byte) bool { return checksum(batch) == Checksum(batch) }
+
+// Checksum is the one that a batch of format 2 states.
+func Checksum(batch []byte) uint32 { return binary.BigEndian.Uint32(batch[crcAt:]) }
 
 func checksum(batch []byte) uint32 {
 	return crc32.Checksum(batch[crcEnd:], crc32.MakeTable(crc32.Castagnoli))

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -26,6 +27,28 @@ func (b *Builder) Open(header kmsg.RecordBatch) {
 	header.Magic, header.PartitionLeaderEpoch, header.MaxTimestamp = 2, -1, header.FirstTimestamp
 	b.Header, b.start, b.open = header, len(b.Bytes), true
 	b.Bytes = append(b.Bytes, make([]byte, HeaderBytes)...)
+}
+
+// Joins reports whether the open batch can hold a later record. A batch has one append
+// time for all its records, and its deltas are 32 bits wide in some clients.
+func (b *Builder) Joins(offset, timestamp int64, appendTime bool) bool {
+	h := &b.Header
+	if !b.open || offset-h.FirstOffset >= math.MaxInt32 || appendTime != (h.Attributes == AppendTimeBit) {
+		return false
+	}
+	delta := timestamp - h.FirstTimestamp
+	return delta == 0 || !appendTime && delta > -math.MaxInt32/2 && delta < math.MaxInt32/2
+}
+
+// Put is Add for a record of a log. It opens a batch, of no producer, unless the record Joins the open one.
+func (b *Builder) Put(offset, timestamp int64, appendTime bool, body string) {
+	if !b.Joins(offset, timestamp, appendTime) {
+		b.Open(kmsg.RecordBatch{FirstOffset: offset, FirstTimestamp: timestamp, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1})
+		if appendTime {
+			b.Header.Attributes = AppendTimeBit
+		}
+	}
+	b.Add(offset, timestamp, body)
 }
 
 // Add appends a record to the open batch. Its body is as AppendBody encodes it.

@@ -17,10 +17,32 @@ import (
 // maxWindowBytes is the most memory that a zstd frame may ask for. It is what the highest levels use.
 const maxWindowBytes = 128 << 20
 
-// compressor keeps the state of each codec from one batch to the next.
-type compressor [kgo.CodecZstd + 1]kgo.Compressor
+// Fewer bytes than this gain nothing by compression.
+const minCompressedBytes = 256
 
-func (c *compressor) compress(codec kgo.CompressionCodecType, plain []byte) (_ []byte, err error) {
+// Compressor keeps the state of each codec from one batch to the next.
+type Compressor [kgo.CodecZstd + 1]kgo.Compressor
+
+// AppendBatches adds the batches of a Builder to dst, with a leader epoch, and compressed where that makes them smaller.
+func (c *Compressor) AppendBatches(dst, batches []byte, codec kgo.CompressionCodecType, leaderEpoch int32) []byte {
+	for _, plain := range Batches(batches) {
+		start, body := len(dst), plain[HeaderBytes:]
+		dst = append(dst, plain[:HeaderBytes]...)
+		binary.BigEndian.PutUint32(dst[start+leaderEpochAt:], uint32(leaderEpoch))
+		if len(body) >= minCompressedBytes && int(codec) < len(c) {
+			if compressed, err := c.compress(codec, body); err == nil && len(compressed) < len(body) {
+				dst[start+attributesAt+1] |= byte(codec)
+				dst = append(dst, compressed...)
+				Seal(dst[start:])
+				continue
+			}
+		}
+		dst = append(dst, body...)
+	}
+	return dst
+}
+
+func (c *Compressor) compress(codec kgo.CompressionCodecType, plain []byte) (_ []byte, err error) {
 	if codec == kgo.CodecNone {
 		return plain, nil
 	}

@@ -31,7 +31,7 @@ type Editor struct {
 	Index int
 
 	decompressor decompressor
-	compressor   compressor
+	compressor   Compressor
 	plain        bytes.Buffer
 
 	header    []byte

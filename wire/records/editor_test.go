@@ -11,8 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const attributesAt = 21
-
 func seal(codec kgo.CompressionCodecType, count int, records []byte) []byte {
 	batch := (&kmsg.RecordBatch{
 		Magic: 2, Attributes: int16(codec) | 1<<4, LastOffsetDelta: int32(count - 1), FirstTimestamp: 1000, MaxTimestamp: 1000 + int64(count),
@@ -35,7 +33,7 @@ func encode(values ...[]byte) (records []byte) {
 func inEveryCodec(t testing.TB, values ...[]byte) map[string][]byte {
 	batches := map[string][]byte{"xerial": seal(kgo.CodecSnappy, len(values), xerial.Encode(nil, encode(values...)))}
 	for codec := range kgo.CodecZstd + 1 {
-		records, err := new(compressor).compress(codec, encode(values...))
+		records, err := new(Compressor).compress(codec, encode(values...))
 		if err != nil {
 			t.Fatal(err)
 		}

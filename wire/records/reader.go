@@ -40,6 +40,9 @@ type Reader struct {
 
 	aborts AbortTracker
 	open   batch
+	// lends is set during Each, and room is where that decompresses.
+	lends bool
+	room  []byte
 }
 
 // batch is the one that is being read. left is 0 if there is none.
@@ -85,13 +88,58 @@ func (r *Reader) Read(limit int) (found []*kgo.Record, weight int, err error) {
 		if record.Offset >= r.Next {
 			found, weight, slab, r.Next = append(found, record), weight+Weight(record), slab[1:], record.Offset+1
 		}
-		if r.open.left--; r.open.left == 0 {
-			r.Suspend()
-			r.pass(r.open.BatchHeader)
-			r.open = batch{}
-		}
+		r.countRecord()
 	}
 	return found, weight, nil
+}
+
+// Each is Read for a caller that keeps no record, and so uses the same memory for all. It ends when visit
+// gives false or there is an error, and then the Reader can be given other Batches.
+func (r *Reader) Each(visit func(*kgo.Record) (goOn bool)) error {
+	r.lends = true
+	defer func() {
+		r.Suspend()
+		if r.open, r.lends = (batch{}), false; cap(r.room) > keptBytes {
+			r.room = nil
+		}
+	}()
+	var record kgo.Record
+	var headers []kgo.RecordHeader
+	for !r.Done() {
+		if r.open.left == 0 {
+			legacy, err := r.openBatch()
+			if err != nil {
+				return r.explain(err)
+			}
+			for _, record := range legacy {
+				if r.Next = record.Offset + 1; !visit(record) {
+					return nil
+				}
+			}
+			continue
+		}
+		spare := headers
+		if err := r.decode(&record, &spare); err != nil {
+			return r.explain(err)
+		} else if len(record.Headers) > len(headers) {
+			headers = record.Headers
+		}
+		if record.Offset >= r.Next {
+			if r.Next = record.Offset + 1; !visit(&record) {
+				return nil
+			}
+		}
+		r.countRecord()
+	}
+	return nil
+}
+
+func (r *Reader) countRecord() {
+	if r.open.left--; r.open.left == 0 {
+		r.Suspend()
+		r.pass(r.open.BatchHeader)
+		r.open = batch{}
+	}
 }
 
 func (r *Reader) explain(err error) error {
@@ -224,7 +272,13 @@ func (r *Reader) fill(wanted int) (err error) {
 		}
 	}
 	var ended bool
-	if b.unread, ended, err = b.stream.extend(b.unread, wanted); ended {
+	if r.lends {
+		r.room, ended, err = b.stream.refill(r.room, b.unread, wanted)
+		b.unread = r.room
+	} else {
+		b.unread, ended, err = b.stream.extend(b.unread, wanted)
+	}
+	if ended {
 		streams.Put(b.stream)
 		b.stream, b.compressed = nil, nil
 	}

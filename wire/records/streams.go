@@ -31,6 +31,18 @@ func (s *stream) extend(unread []byte, wanted int) (_ []byte, ended bool, err er
 		n, err = io.ReadFull(s.reader, s.scratch[:])
 		unread = slices.Concat(unread, s.scratch[:n])
 	}
+	return endOfStream(unread, err)
+}
+
+// refill is extend that reuses room, of which unread may be a part.
+func (s *stream) refill(room, unread []byte, wanted int) (_ []byte, ended bool, err error) {
+	size := max(wanted, len(unread)+readAhead)
+	room = slices.Grow(append(room[:0], unread...), size-len(unread))
+	n, err := io.ReadFull(s.reader, room[len(unread):size])
+	return endOfStream(room[:len(unread)+n], err)
+}
+
+func endOfStream(unread []byte, err error) (_ []byte, ended bool, _ error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return unread, true, nil
 	}

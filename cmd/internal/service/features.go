@@ -13,6 +13,7 @@ import (
 	"penstock/internal/gate"
 	"penstock/internal/gate/copies"
 	"penstock/internal/gate/fetches"
+	"penstock/internal/gate/filters"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
 	"penstock/proxy"
@@ -25,7 +26,9 @@ type instance struct {
 }
 
 func (s *Service) newHost(settings *config.Config) *feature.Host {
-	own, logger, editor := s.cluster, s.logs.main, fetches.New(s.cluster)
+	own, logger, registry := s.cluster, s.logs.main, new(format.Registry)
+	book := filters.New(registry, logger.Named("filters"), s.registry)
+	editor := fetches.New(own, book)
 	transient := job.TransientPrefixes()
 	for _, f := range s.source.Features {
 		transient = append(transient, f.TransientPrefixes...)
@@ -35,12 +38,13 @@ func (s *Service) newHost(settings *config.Config) *feature.Host {
 		HeartbeatTimeout: settings.Cluster.HeartbeatTimeout, RunsJobs: slices.Contains(settings.Cluster.Roles, config.RoleJobs),
 		TransientPrefixes: transient,
 		EditFetches:       func(topics []string) { editor.Register("policies", topics...) },
+		LackFilters:       book.SetLacking,
 	})
 	return &feature.Host{
 		Logger: logger, Metrics: s.registry, Roles: settings.Cluster.Roles, Dial: s.dialForFeature,
-		Cluster: own, Control: log, Fetches: editor, Registry: new(format.Registry), Publisher: s.newPublisher(),
+		Cluster: own, Control: log, Fetches: editor, Filters: book, Registry: registry, Publisher: s.newPublisher(),
 		Jobs:   job.New(job.Config{Cluster: own, Control: log, Logger: logger.Named("job"), Metrics: s.registry}),
-		Copies: copies.New(own, log, logger.Named("copies")),
+		Copies: copies.New(own, log, book, logger.Named("copies")),
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"penstock/internal/control"
 	"penstock/internal/gate"
+	"penstock/internal/gate/filters"
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/internal/wake"
@@ -28,6 +29,7 @@ import (
 type Guard struct {
 	cluster  *kafka.Client
 	control  *control.Log
+	filters  *filters.Book
 	logger   *zap.Logger
 	acls     aclCache
 	changed  wake.Signal
@@ -55,8 +57,8 @@ type revision struct {
 }
 
 // New does no I/O.
-func New(cluster *kafka.Client, log *control.Log, logger *zap.Logger) *Guard {
-	g := &Guard{cluster: cluster, control: log, logger: logger, acls: aclCache{cluster: cluster}, changed: wake.New(), byOwner: map[string][]Copy{}}
+func New(cluster *kafka.Client, log *control.Log, book *filters.Book, logger *zap.Logger) *Guard {
+	g := &Guard{cluster: cluster, control: log, filters: book, logger: logger, acls: aclCache{cluster: cluster}, changed: wake.New(), byOwner: map[string][]Copy{}}
 	g.update(func() { g.records, g.recordedAt = records{}, log.State() })
 	log.OnChange(func(change control.Change) {
 		if change.Touches(storedRecords().Prefix) {
@@ -95,6 +97,7 @@ func (g *Guard) update(change func()) {
 	if before != nil && before.enforced == next.enforced && reflect.DeepEqual(before.lineage, next.lineage) {
 		return
 	}
+	g.filters.SetSources(next.overlappingSources)
 	next.current, next.end = context.WithCancel(context.Background())
 	if g.revision.Store(next); before != nil {
 		before.end()
@@ -102,9 +105,12 @@ func (g *Guard) update(change func()) {
 }
 
 // Wants asks for what reads a topic or moves a group in it, while there are copies on a cluster with ACLs.
+// It always wants a ShareFetch, since any client may name a filter, and one cannot be filtered.
 func (g *Guard) Wants(key kmsg.Key) proxy.Interest {
 	switch key {
-	case kmsg.Fetch, kmsg.ShareFetch, kmsg.ListOffsets, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.OffsetDelete:
+	case kmsg.ShareFetch:
+		return proxy.Whole
+	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetCommit, kmsg.TxnOffsetCommit, kmsg.OffsetDelete:
 		if g.revision.Load().enforced {
 			return proxy.Whole
 		}
@@ -115,5 +121,5 @@ func (g *Guard) Wants(key kmsg.Key) proxy.Interest {
 
 // Open begins to check a connection's reads.
 func (g *Guard) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{rights: rights{guard: g, conn: conn, access: gate.AccessOf(g.cluster, conn)}}
+	return &handler{reader: g.filters.Open(conn), rights: rights{guard: g, conn: conn, access: gate.AccessOf(g.cluster, conn)}}
 }

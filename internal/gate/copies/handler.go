@@ -7,11 +7,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
+	"penstock/internal/gate/filters"
 	"penstock/proxy"
 )
 
 type handler struct {
 	rights       rights
+	reader       *filters.Connection
 	fetchSession *fetchSession
 	shareSession shareSession
 }
@@ -36,7 +38,13 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 }
 
 func (h *handler) dispatch(r *proxy.Request) proxy.Verdict {
-	if h.rights.conn.InProcess() || !h.rights.revision.enforced {
+	filtered := false
+	if r.Key() == kmsg.ShareFetch {
+		h.reader.Begin(r.ClientID())
+		filtered = h.reader.Bound()
+	}
+	if !filtered && (h.rights.conn.InProcess() || !h.rights.revision.enforced) {
+		h.shareSession = shareSession{}
 		return proxy.Forward
 	}
 	if r.Key() == kmsg.Fetch {

@@ -69,6 +69,25 @@ func (l *lineage) sourcePatterns(topic string) []setting.Pattern {
 	return patterns
 }
 
+// overlappingSources gives the direct sources of a topic, or of all that a glob may stand for.
+func (l *lineage) overlappingSources(topic setting.Pattern) (sources []setting.Pattern) {
+	if !topic.IsGlob() {
+		return l.sourcePatterns(string(topic))
+	}
+	for name, patterns := range l.byName {
+		if globCovers(topic, name) {
+			sources = append(sources, patterns...)
+		}
+	}
+	for _, c := range l.byGlob {
+		if c.Topic.Overlaps(topic) {
+			sources = append(sources, c.Source)
+		}
+	}
+	slices.Sort(sources)
+	return slices.Compact(sources)
+}
+
 // sourceGlobs lists the globs that need matches.
 func (l *lineage) sourceGlobs() []setting.Pattern {
 	patterns := slices.Concat(slices.Collect(maps.Values(l.byName))...)

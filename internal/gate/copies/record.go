@@ -103,7 +103,7 @@ func (g *Guard) Remember(ctx context.Context, topic kafka.Topic, source string) 
 		}
 		return storedRecords().Set(state, topic.Name, new(stored.with(topic.HexID(), setting.Pattern(source)))), nil
 	}
-	if command, err := plan("", g.control.State()); !g.revision.Load().enforced || err == nil && len(command.Put) == 0 {
+	if command, err := plan("", g.control.State()); !g.revision.Load().enforced && !g.filters.HasEntries() || err == nil && len(command.Put) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -34,6 +34,7 @@ func (g *Guard) Run(ctx context.Context) error {
 	defer s.watch(nil, nil)
 	for {
 		var again <-chan time.Time
+		filters := g.filters.Revision()
 		if err := s.round(ctx); err != nil {
 			g.logger.Debug("could not refresh the copies", zap.Error(err))
 			again = time.After(retryPause)
@@ -43,6 +44,7 @@ func (g *Guard) Run(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 		case <-g.changed:
+		case <-filters.Done():
 		case <-again:
 		}
 		if !wake.Pause(ctx, refreshPause) {
@@ -74,7 +76,7 @@ func (s *refresher) round(ctx context.Context) (err error) {
 		if s.secured, err = s.guard.cluster.HasAuthorizer(ctx); err != nil {
 			return err
 		}
-		if s.guard.update(func() { s.guard.unsecured = !s.secured }); !s.secured {
+		if s.guard.update(func() { s.guard.unsecured = !s.secured }); !s.secured && !s.guard.filters.HasEntries() {
 			return nil
 		}
 	}

@@ -1,6 +1,7 @@
 package copies
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -44,7 +45,7 @@ func (h *handler) shareFetch(r *proxy.Request, request *kmsg.ShareFetchRequest) 
 	}
 	codes := make(map[[16]byte]int16, len(s.topics))
 	for id := range s.topics {
-		codes[id] = h.rights.check("", id, kmsg.ACLOperationRead).Code
+		codes[id] = h.refuseShared(id)
 	}
 	if verdict, ok := h.rights.finish(r); !ok {
 		return verdict
@@ -64,6 +65,27 @@ func (h *handler) shareFetch(r *proxy.Request, request *kmsg.ShareFetchRequest) 
 	}
 	r.OnReply(func(reply *proxy.Reply) proxy.Verdict { return completeShareReply(reply, codes, refused) })
 	return proxy.Forward
+}
+
+// refuseShared gives 0 for a topic that the client may have whole. A record that a filter left
+// out would have been acquired all the same, and be lost to the group's other members.
+func (h *handler) refuseShared(id [16]byte) int16 {
+	topic, refusal := h.rights.name("", id)
+	if topic != "" && h.rights.revision.enforced {
+		refusal = h.rights.check(topic, id, kmsg.ACLOperationRead)
+	}
+	if topic == "" || refusal.Code != 0 {
+		return refusal.Code
+	}
+	switch decision := h.reader.Decide(topic); {
+	case decision.Delayed():
+		return kerr.KafkaStorageError.Code // which clients retry
+	case decision.Plain():
+		return 0
+	default:
+		h.reader.LogRefusal(topic, cmp.Or(decision.Err, errors.New("a share group cannot read a topic through a filter; use a consumer group")))
+		return kerr.TopicAuthorizationFailed.Code
+	}
 }
 
 // end has the client open its session afresh.

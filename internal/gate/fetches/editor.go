@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
+	"penstock/internal/gate/filters"
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/proxy"
@@ -26,6 +27,7 @@ import (
 // others see the offsets that clients commit.
 type Editor struct {
 	cluster *kafka.Client
+	filters *filters.Book
 	source  Source
 	topics  atomic.Pointer[topicSet]
 	tails   tails
@@ -35,8 +37,8 @@ type Editor struct {
 }
 
 // New returns an editor of no topics.
-func New(cluster *kafka.Client) *Editor {
-	e := &Editor{cluster: cluster, source: noSource{}, byOwner: map[string][]setting.Pattern{}}
+func New(cluster *kafka.Client, book *filters.Book) *Editor {
+	e := &Editor{cluster: cluster, filters: book, source: noSource{}, byOwner: map[string][]setting.Pattern{}}
 	e.topics.Store(&topicSet{})
 	return e
 }

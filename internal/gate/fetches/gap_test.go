@@ -41,7 +41,7 @@ func TestAnOffsetIsMovedOnlyPastWhatTheBrokerShowedToBeEmpty(t *testing.T) {
 		"once the topic is gone":            {func(e *Editor) { newReader(e).gets(20, -1, kerr.UnknownTopicOrPartition.Code, nil) }, 19, 19},
 		"once it is no longer registered":   {func(e *Editor) { e.Register("test") }, 19, 19},
 	} {
-		editor := New(nil)
+		editor := New(nil, nil)
 		newReader(editor).gets(19, 20, 0, marker(19))
 		if c.then(editor); editor.PassTail("out", 0, c.from) != c.to {
 			t.Errorf("%s: %d became %d, want %d", name, c.from, editor.PassTail("out", 0, c.from), c.to)

@@ -202,7 +202,7 @@ func (h *handler) locate(request *kmsg.FetchRequest) *editedFetch {
 		for i, p := range t.Partitions {
 			at := position{topic: name, asked: p, inRequest: &t.Partitions[i]}
 			if !fromReplica {
-				at.snapshot = h.snapshots.Locate(name, p.Partition, p.FetchOffset)
+				at.snapshot = h.snapshots.Locate(name, p.Partition, p.FetchOffset, nil)
 			}
 			// Of a partition that is named twice, a broker takes the last.
 			x.edited[partitionRef{topic, p.Partition}], x.snapshots = at, x.snapshots || at.snapshot != nil

@@ -7,8 +7,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
 
 	"penstock/internal/gate"
+	"penstock/internal/gate/filters"
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
 	"penstock/proxy"
@@ -39,7 +41,7 @@ func learned(t *testing.T, names ...string) (*kafka.Client, map[string][16]byte)
 func TestAFetchThatNamesNoRegisteredTopicIsPassedOnWithoutAllocating(t *testing.T) {
 	const plain = "a-topic-whose-name-is-too-long-for-a-buffer-on-the-stack"
 	client, ids := learned(t, plain, "table")
-	editor := New(client)
+	editor := New(client, filters.New(nil, zap.NewNop(), nil))
 	if editor.Wants(kmsg.Fetch) != proxy.Ignore {
 		t.Error("fetches are wanted while there is no table")
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"penstock/internal/gate/fetches"
+	"penstock/internal/gate/filters"
 	"penstock/proxy"
 	"penstock/sow/internal/indexer"
 )
@@ -46,7 +47,10 @@ type reader struct {
 	lent []*[]byte
 }
 
-func (r *reader) Locate(topic string, partition int32, offset int64) fetches.Snapshot {
+func (r *reader) Locate(topic string, partition int32, offset int64, filter *filters.Filter) fetches.Snapshot {
+	if filter != nil {
+		return nil
+	}
 	c, arrived := r.move((*r.topics)[topic], partition, offset)
 	if arrived {
 		r.starting = append(r.starting, c)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"penstock/internal/cache"
 	"penstock/internal/gate/fetches"
 	"penstock/proxy"
 	"penstock/sow/internal/indexer"
@@ -40,7 +41,7 @@ type Server struct {
 	metrics metrics
 	topics  atomic.Pointer[topics]
 	pins    atomic.Int64
-	chunks  chunkCache
+	chunks  cache.Shared[fetches.Chunk]
 	buffers sync.Pool
 }
 
@@ -56,7 +57,7 @@ func New(limits Limits, registry prometheus.Registerer) *Server {
 func (s *Server) Serve(byName map[string]Topic) { s.topics.Store(new(topics(byName))) }
 
 // Close frees the cache. Fetches are still served, without it.
-func (s *Server) Close() { s.chunks.close() }
+func (s *Server) Close() { s.chunks.Close() }
 
 // Open begins to follow a connection's fetches.
 func (s *Server) Open(conn *proxy.Conn) fetches.Snapshots { return &reader{server: s, conn: conn} }

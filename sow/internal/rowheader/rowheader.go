@@ -24,7 +24,7 @@ const (
 	// Time is the source record's timestamp in milliseconds, where the broker replaces the row's own.
 	Time = "penstock-timestamp"
 	// Reason says why a tombstone was written.
-	Reason = "penstock-reason"
+	Reason = headers.Reason
 )
 
 // Why a row was removed.

@@ -1,0 +1,76 @@
+// Package filter is the config's filters, which say what each reader is shown. internal/gate/filters
+// applies them, for every feature that serves records. Its settings are safe for any goroutine.
+package filter
+
+import (
+	"context"
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"penstock/feature"
+	"penstock/internal/control"
+	"penstock/internal/format"
+	"penstock/internal/gate/filters"
+	"penstock/internal/ruleset"
+	"penstock/internal/setting"
+)
+
+// Feature is filtered and masked reads. It comes after the rules, whose rulesets are its masks.
+func Feature() feature.Feature {
+	return feature.Feature{Name: "filters", NewSettings: func() feature.Settings { return new(settings) }, New: newInstance}
+}
+
+func newInstance(host *feature.Host) feature.Instance {
+	return feature.Instance{
+		Configure: func(config *feature.Config) { host.Filters.Configure(feature.Find[*settings](config.Settings).list) },
+		Run: func(ctx context.Context) error {
+			<-ctx.Done()
+			host.Filters.Close()
+			return nil
+		},
+	}
+}
+
+type settings struct {
+	Filters []filters.Config `yaml:"filters" reload:"live"`
+
+	list   filters.List
+	config *feature.Config
+}
+
+var _ ruleset.Readers = (*settings)(nil)
+
+func (s *settings) Validate(config *feature.Config) (err error) {
+	rules := feature.Find[ruleset.Provider](config.Settings)
+	s.config = config
+	s.list, err = filters.Compile(s.Filters, rules.Catalog(), config.SchemaRegistry != nil)
+	return setting.Under(err, "filters")
+}
+
+func (s *settings) Policy() feature.Policy {
+	policy := feature.Policy{Rank: 6, Summary: fmt.Sprint("filters: ", len(s.Filters))}
+	var entries [][]any
+	for _, e := range s.list.Entries {
+		if entries = append(entries, []any{e.Topic, e.Digest, e.ClientFilter}); e.Restricts() {
+			policy.Governs = append(policy.Governs, control.Scope{Kind: control.FilteredTopic(e.Digest), Pattern: e.Topic})
+		}
+	}
+	policy.Value = feature.NilIfEmpty(entries)
+	return policy
+}
+
+func (s *settings) HidesRecords() bool {
+	for _, e := range s.list.Entries {
+		if e.Filter != "" {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *settings) ReadEvaluator(principal, clientID, topic string, registry *format.Registry) (ruleset.Evaluator, error) {
+	book := filters.New(registry, zap.NewNop(), nil)
+	book.Configure(s.list)
+	return book.Evaluator(filters.Reader{Principal: principal, ClientID: clientID}, topic)
+}
