@@ -16,10 +16,6 @@ type avroCodec struct {
 	root   *avro.SchemaNode
 }
 
-func compileAvro(text string, references []reference) (appendFunc, error) {
-	return asFunc(newAvroCodec(text, references))
-}
-
 func newAvroCodec(text string, references []reference) (codec, error) {
 	parser := avroParser{defined: map[string]any{}}
 	for _, other := range references {

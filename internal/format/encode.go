@@ -36,8 +36,7 @@ func (d Decoder) Encode(ctx context.Context, original Part, changed []byte) ([]b
 	}
 	// Never nil, which would be a tombstone.
 	encoded := append(make([]byte, 0, len(original.Bytes)), original.Bytes[:len(original.Bytes)-len(message.body)]...)
-	message.edit = &edit
-	if encoded, err = found.appendJSON(encoded, message); err != nil {
+	if encoded, err = found.appendChanged(encoded, message, edit); err != nil {
 		return nil, fmt.Errorf("the changed %s does not fit its schema, %s: %w", original.name(), id, err)
 	}
 	return encoded, nil
@@ -48,13 +47,4 @@ type codec interface {
 	appendJSON(dst []byte, message payload) ([]byte, error)
 	// appendChanged takes only a message that appendJSON has accepted.
 	appendChanged(dst []byte, message payload, edit change) ([]byte, error)
-}
-
-func asFunc(compiled codec, err error) (appendFunc, error) {
-	return func(dst []byte, message payload) ([]byte, error) {
-		if message.edit != nil {
-			return compiled.appendChanged(dst, message, *message.edit)
-		}
-		return compiled.appendJSON(dst, message)
-	}, err
 }

@@ -52,8 +52,6 @@ func (p Part) name() string {
 type payload struct {
 	indexes []int
 	body    []byte
-	// edit asks for the message with this change, in place of its JSON.
-	edit *change
 }
 
 // parse finds the part's schema where Confluent's readers do: in its header, or else in its frame.

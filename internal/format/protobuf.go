@@ -19,10 +19,6 @@ type protobufCodec struct {
 	implied map[protoreflect.FullName]bool
 }
 
-func compileProtobuf(text string, references []reference) (appendFunc, error) {
-	return asFunc(newProtobufCodec(text, references))
-}
-
 func newProtobufCodec(text string, references []reference) (codec, error) {
 	file, implied, err := linkProtobuf(text, references)
 	if err != nil {

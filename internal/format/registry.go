@@ -13,6 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/sr"
 	"golang.org/x/sync/singleflight"
+
+	"penstock/internal/format/jsonschema"
 )
 
 const (
@@ -34,21 +36,22 @@ type Registry struct {
 
 // schema is a compiled schema, or why an id has none.
 type schema struct {
-	format     Format
-	appendJSON appendFunc
+	format Format
+	// codec is for Avro and Protobuf, and jsonSchema for JSON.
+	codec
+	jsonSchema *jsonschema.Schema
 
 	err     error
 	expires time.Time // zero for never
 }
-
-// appendFunc adds a message to dst as JSON.
-type appendFunc func(dst []byte, message payload) ([]byte, error)
 
 // schemaID is a GUID, or a number and what decides its context.
 type schemaID struct {
 	guid        string
 	number      int
 	topic, part string
+	// inSubject asks only whether the subject has the schema as a version.
+	inSubject bool
 }
 
 func (id schemaID) String() string {
@@ -97,7 +100,12 @@ func (r *Registry) schema(ctx context.Context, id schemaID) (*schema, error) {
 	if config == nil {
 		return nil, fmt.Errorf("%w: this proxy's config has no schema_registry", ErrUnavailable)
 	}
-	fetched := r.fetches.DoChan(id.String()+" "+id.subject(), func() (any, error) {
+	// What was so stays so until the registry says otherwise, and holds up no record meanwhile.
+	stale := id.inSubject && known != nil && known.err == nil
+	if stale {
+		r.store(config, id, &schema{expires: time.Now().Add(unknownLifetime)})
+	}
+	fetched := r.fetches.DoChan(fmt.Sprint(id, " ", id.subject(), " ", id.inSubject), func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), fetchTimeout)
 		defer cancel()
 		found, err := fetchSchema(ctx, config.client, id)
@@ -106,6 +114,9 @@ func (r *Registry) schema(ctx context.Context, id schemaID) (*schema, error) {
 		}
 		return found, err
 	})
+	if stale {
+		return known, nil
+	}
 	select {
 	case <-ctx.Done():
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, context.Cause(ctx))
@@ -135,6 +146,9 @@ func (r *Registry) store(from *RegistryConfig, id schemaID, found *schema) {
 
 // fetchSchema fails only where the registry did not give a clear answer.
 func fetchSchema(ctx context.Context, client *sr.Client, id schemaID) (*schema, error) {
+	if id.inSubject {
+		return fetchRegistration(ctx, client, id)
+	}
 	root, err := lookUp(ctx, client, id)
 	if isNotFound(err) {
 		return &schema{err: fmt.Errorf("the schema registry has no schema %s", id), expires: time.Now().Add(unknownLifetime)}, nil
@@ -167,10 +181,12 @@ func (s *schema) compile(root sr.Schema, references []reference) (err error) {
 	switch s.format = JSON; root.Type {
 	case sr.TypeAvro:
 		s.format = Avro
-		s.appendJSON, err = compileAvro(root.Schema, references)
+		s.codec, err = newAvroCodec(root.Schema, references)
 	case sr.TypeProtobuf:
 		s.format = Protobuf
-		s.appendJSON, err = compileProtobuf(root.Schema, references)
+		s.codec, err = newProtobufCodec(root.Schema, references)
+	case sr.TypeJSON:
+		s.jsonSchema, err = compileJSONSchema(root.Schema, references)
 	}
 	return err
 }

@@ -190,9 +190,9 @@ func FuzzSchema(f *testing.F) {
 	f.Add(strings.Replace(avroOrder, "SITE", avroSite, 1), avroValue(f)[idFrameBytes:])
 	f.Add(`edition = "2024"; export message M { map<string, M> m = 1; message N {} }`, []byte("\x0a\x00"))
 	f.Fuzz(func(t *testing.T, text string, body []byte) {
-		for _, compile := range []func(string, []reference) (appendFunc, error){compileAvro, compileProtobuf} {
-			if appendJSON, err := compile(text, nil); err == nil {
-				if got, err := appendJSON(nil, payload{indexes: []int{0}, body: body}); err == nil && !expr.IsJSON(got) {
+		for _, compile := range []func(string, []reference) (codec, error){newAvroCodec, newProtobufCodec} {
+			if compiled, err := compile(text, nil); err == nil {
+				if got, err := compiled.appendJSON(nil, payload{indexes: []int{0}, body: body}); err == nil && !expr.IsJSON(got) {
 					t.Fatalf("got %q", got)
 				}
 			}

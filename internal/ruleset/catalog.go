@@ -50,6 +50,9 @@ type Env struct {
 	Limits    Limits
 	ReadFile  func(path string) ([]byte, error)
 	NewPlugin func(name string, settings map[string]string) (Plugin, error)
+	// Folder is where the relative paths of ReadFile start.
+	Folder      string
+	HasRegistry bool
 }
 
 // A Plugin is an action from outside this package. It is closed with its Catalog.
@@ -95,11 +98,9 @@ func Compile(configs []Config, env Env) (*Catalog, error) {
 func (c *Catalog) actionEnv(env Env) action.Env {
 	atClose := func(closer func() error) { c.closers = append(c.closers, closer) }
 	return action.Env{
-		AtClose: atClose,
-		ReadFile: func(path string) ([]byte, error) {
-			content, err := env.ReadFile(path)
+		AtClose: atClose, ReadFile: env.ReadFile, Folder: env.Folder, HasRegistry: env.HasRegistry,
+		Digest: func(content []byte) {
 			c.files, c.lastFiles = sha256.Sum256(append(c.files[:], content...)), sha256.Sum256(append(c.lastFiles[:], content...))
-			return content, err
 		},
 		NewPlugin: func(name string, settings map[string]string) (func(context.Context, *kgo.Record) error, error) {
 			plugin, err := env.NewPlugin(name, settings)
@@ -115,7 +116,7 @@ func (c *Catalog) actionEnv(env Env) action.Env {
 // Limits are those that it was compiled with.
 func (c *Catalog) Limits() Limits { return c.limits }
 
-// FilesDigest changes with the contents of the templates and stylesheets.
+// FilesDigest changes with the contents of the templates, stylesheets and schemas.
 func (c *Catalog) FilesDigest() []byte { return c.files[:] }
 
 // Retain adds a user, who calls Close. It reports false if the Catalog is closed or nil.

@@ -45,7 +45,7 @@ func (p *Program) Evaluate(ctx context.Context, record *kgo.Record, decoder form
 	runner := new(Runner)
 	runner.Prepare(p.catalog, decoder)
 	runner.Begin(record)
-	if err := runner.FetchSchema(ctx); err != nil {
+	if err := runner.FetchSchema(ctx, p); err != nil {
 		return Evaluation{}, Result{}, err
 	}
 	ctx, cancel := p.withTimeout(ctx)

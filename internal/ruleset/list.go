@@ -108,6 +108,12 @@ func bodySetter(rulesets []*ruleset) string {
 	return ""
 }
 
+func needsRegistry(rulesets []*ruleset) bool {
+	return slices.ContainsFunc(rulesets, func(r *ruleset) bool {
+		return slices.ContainsFunc(r.actions, func(a action.Compiled) bool { return a.NeedsRegistry })
+	})
+}
+
 func (l list) light() bool {
 	return !slices.ContainsFunc(l.rulesets, func(r *ruleset) bool { return !r.light })
 }

@@ -32,6 +32,8 @@ type Program struct {
 	options Options
 	list    list
 	light   bool
+	// needsRegistry is true if an action that it may run does.
+	needsRegistry bool
 }
 
 // Program reports a mistake under the key ruleset or from_header. With a nil config,
@@ -49,17 +51,21 @@ func (c *Catalog) Program(config *ListConfig, options Options) (_ *Program, err 
 		}
 	}
 	p.light = len(options.FromHeader) == 0 && p.list.light()
+	p.needsRegistry = needsRegistry(p.list.rulesets) || needsRegistry(c.matching(options.FromHeader...))
 	return p, nil
 }
 
 // ParseProgram takes a list as a header spells it.
 func (c *Catalog) ParseProgram(text string) (*Program, error) {
 	list, err := c.parseList(text, nil)
-	return &Program{catalog: c, list: list, light: list.light()}, err
+	return &Program{catalog: c, list: list, light: list.light(), needsRegistry: needsRegistry(list.rulesets)}, err
 }
 
 // Light reports whether the Program is only expressions, and so may run on an event loop for a small record.
 func (p *Program) Light() bool { return p.light }
+
+// NeedsRegistry reports whether the Program may wait for the schema registry, whatever the record's format.
+func (p *Program) NeedsRegistry() bool { return p.needsRegistry }
 
 // BodySetter names a ruleset that the Program may run and that writes the body, if there is one.
 func (p *Program) BodySetter() string {

@@ -26,8 +26,13 @@ func (r *Runner) Prepare(c *Catalog, decoder format.Decoder) {
 func (r *Runner) Begin(record *kgo.Record) { r.work.Begin(record) }
 
 // FetchSchema fails only if the registry does. Call it before the record's time
-// begins to run, since that wait is not the record's doing.
-func (r *Runner) FetchSchema(ctx context.Context) error {
+// under the Program begins to run, since that wait is not the record's doing.
+func (r *Runner) FetchSchema(ctx context.Context, p *Program) error {
+	if p.needsRegistry {
+		if err := r.work.FetchRegistered(ctx); errors.Is(err, format.ErrUnavailable) {
+			return err
+		}
+	}
 	if r.work.Decoder.Format.NeedsRegistry() {
 		if _, err := r.work.Body(ctx); errors.Is(err, format.ErrUnavailable) {
 			return err

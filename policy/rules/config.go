@@ -32,10 +32,11 @@ func (s *settings) Validate(config *feature.Config) (err error) {
 	if err := s.Limits.Validate(); err != nil {
 		return setting.Under(err, "rule_limits")
 	}
-	if s.catalog, err = ruleset.Compile(s.Rulesets, ruleset.Env{Limits: s.Limits, ReadFile: s.readFiles(config), NewPlugin: s.newPlugin}); err != nil {
+	env := ruleset.Env{Limits: s.Limits, ReadFile: s.readFiles(config), NewPlugin: s.newPlugin, Folder: config.Folder, HasRegistry: config.SchemaRegistry != nil}
+	if s.catalog, err = ruleset.Compile(s.Rulesets, env); err != nil {
 		return setting.Under(err, "rulesets")
 	}
-	s.inspections, err = inspect.Compile(s.Inspect, s.catalog, config.SchemaRegistry != nil)
+	s.inspections, err = inspect.Compile(s.Inspect, s.catalog, env.HasRegistry)
 	return setting.Under(err, "inspect")
 }
 

@@ -10,7 +10,7 @@ import (
 	"penstock/internal/setting"
 )
 
-// readFiles gives templates and stylesheets as text, and warns of a template whose lines do not end in LF.
+// readFiles gives templates, stylesheets and schemas as text, and warns of a template whose lines do not end in LF.
 func (s *settings) readFiles(config *feature.Config) func(path string) ([]byte, error) {
 	declaresUTF16 := regexp.MustCompile(`\A<\?xml [^>]*encoding *= *["'](?i:utf-16)`)
 	return func(path string) ([]byte, error) {

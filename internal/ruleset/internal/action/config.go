@@ -25,11 +25,18 @@ type Config struct {
 	TimeWindow   *TimeWindow   `yaml:"time_window"`
 	Lookup       *Lookup       `yaml:"lookup"`
 	Plugin       *Plugin       `yaml:"plugin"`
+	// Schema is left out when unset, so that a policy without one keeps its fingerprint.
+	Schema *Schema `yaml:"schema" json:",omitempty"`
 }
 
 // Env is what compiling needs from outside.
 type Env struct {
 	ReadFile func(path string) ([]byte, error)
+	// Digest makes a file's content part of the policy.
+	Digest func(content []byte)
+	// Folder is where relative paths start.
+	Folder      string
+	HasRegistry bool
 	// NewPlugin gives a function that may replace a record's key, value and headers.
 	NewPlugin func(name string, settings map[string]string) (func(context.Context, *kgo.Record) error, error)
 	// AtClose has something freed with the rulesets.
@@ -43,6 +50,8 @@ type Compiled struct {
 	Kind string
 	// SetsBody is true if it writes the body whenever it succeeds.
 	SetsBody bool
+	// NeedsRegistry is true if Work.FetchRegistered should come first.
+	NeedsRegistry bool
 }
 
 type compiler interface {
@@ -68,6 +77,7 @@ func (c Config) Compile(env Env) (compiled Compiled, err error) {
 	if compiled.Kind == "" {
 		return compiled, errors.New("name an action: " + strings.Join(kinds, ", "))
 	}
+	compiled.NeedsRegistry = c.Schema != nil && c.Schema.Registry
 	return compiled, nil
 }
 
@@ -76,6 +86,7 @@ func (e Env) read(path string) ([]byte, error) {
 		return nil, setting.Invalid("file", "a file is required")
 	}
 	content, err := e.ReadFile(path)
+	e.Digest(content)
 	return content, setting.Under(err, "file")
 }
 

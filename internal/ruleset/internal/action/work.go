@@ -62,12 +62,16 @@ type Work struct {
 
 	ambiguous       bool
 	ambiguousHeader string
+
+	registered   format.Registered
+	unregistered error
 }
 
 // Begin starts on a record, which is not written to.
 func (w *Work) Begin(record *kgo.Record) {
 	w.versions++
 	w.Draft, w.ambiguous = Draft{Record: *record, version: w.versions}, false
+	w.registered, w.unregistered = format.Registered{}, nil
 }
 
 // Body is the value without a registry's frame, and as JSON if it is Avro or Protobuf.

@@ -98,6 +98,9 @@ func (x *Decider) Decide(ctx context.Context, record *kgo.Record, sourceID strin
 		return d, fmt.Errorf("%w, and the route's default is rollback", err)
 	}
 	if d.Rule.program != nil {
+		if err := x.runner.FetchSchema(ctx, d.Rule.program); err != nil {
+			return d, err
+		}
 		if x.result = x.runner.RunInTime(ctx, d.Rule.program); x.result.Code == ruleset.Failure {
 			return d, errors.New("the record " + x.result.Explain())
 		}

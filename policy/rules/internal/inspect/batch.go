@@ -78,7 +78,7 @@ func (s *scratch) check(ctx context.Context, b Batch, registry *format.Registry,
 	for editor.Record.Topic, editor.Record.Partition = b.Topic, b.Partition; editor.Next(); {
 		runner.Begin(&editor.Record)
 		if begin != nil {
-			if err := runner.FetchSchema(ctx); err != nil {
+			if err := runner.FetchSchema(ctx, i.program); err != nil {
 				return Outcome{Refusal: Retry(err)}
 			}
 			begin(editor.Index)

@@ -49,7 +49,7 @@ func NewChecker(registry *format.Registry) *Checker {
 func (c *Checker) CheckInline(batches []Batch) []Outcome {
 	room := inlineBytes
 	for _, b := range batches {
-		if room -= len(b.Records); room < 0 || b.Inspection.format.NeedsRegistry() || !b.Inspection.program.Light() {
+		if room -= len(b.Records); room < 0 || b.Inspection.needsRegistry() || !b.Inspection.program.Light() {
 			return nil
 		}
 	}
@@ -70,7 +70,7 @@ func (c *Checker) CheckInline(batches []Batch) []Outcome {
 // that takes too long is answered at once, from another goroutine, and Check returns when its action has.
 func (c *Checker) Check(ctx context.Context, batches []Batch, answer func([]Outcome)) {
 	workers := c.workers
-	if slices.ContainsFunc(batches, func(b Batch) bool { return b.Inspection.format.NeedsRegistry() }) {
+	if slices.ContainsFunc(batches, func(b Batch) bool { return b.Inspection.needsRegistry() }) {
 		workers = c.registryWorkers
 	}
 	select {

@@ -106,6 +106,10 @@ func (l List) For(topic string) *Inspection {
 	return nil
 }
 
+func (i *Inspection) needsRegistry() bool {
+	return i.format.NeedsRegistry() || i.program.NeedsRegistry()
+}
+
 func (i *Inspection) rejects(result ruleset.Result) bool {
 	// An ambiguous record may be a miss as well, and must not pass where a miss would not.
 	return result.Code == ruleset.Miss && i.rejectsMiss ||
@@ -116,7 +120,7 @@ func (i *Inspection) rejects(result ruleset.Result) bool {
 func (i *Inspection) CheckRecord(ctx context.Context, scratch *ruleset.Runner, record *kgo.Record, registry *format.Registry) error {
 	scratch.Prepare(i.catalog, format.Decoder{Format: i.format, Registry: registry})
 	scratch.Begin(record)
-	if err := scratch.FetchSchema(ctx); err != nil {
+	if err := scratch.FetchSchema(ctx, i.program); err != nil {
 		return err
 	}
 	if result := scratch.RunInTime(ctx, i.program); i.rejects(result) {
