@@ -17,7 +17,7 @@ KAFKA_4_ONLY := KIP848|TestAWrongGuess|TestStreamsProtocol|TestShare(Group|Fetch
 TOO_NEW := $(if $(filter 3.%,$(KAFKA_VERSION)),-skip '$(KAFKA_4_ONLY)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-console-kafka test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint lint-go lint-programs fuzz bench bench-tables bench-queues bench-rules bench-scale bench-login bench-producer
+.PHONY: help build build-xslt dist run test test-xslt test-sqlite test-console test-console-kafka test-kafka test-kafka-long test-franz-go test-deploy test-release soak soak-leases kafka lint lint-go lint-programs fuzz bench bench-tables bench-queues bench-rules bench-filters bench-scale bench-login bench-producer
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -106,6 +106,9 @@ bench-queues: ## Measure queues and failover on Apache Kafka, beside share group
 
 bench-rules: ## Measure a route beside Kafka Streams, and inline validation beside a bare loop
 	go run ./bench/rules $(FLAGS)
+
+bench-filters: ## Measure filtered reads on Apache Kafka, beside a consumer that filters and a bare loop
+	go run ./bench/filters $(FLAGS)
 
 bench-scale: ## Measure one proxy with many jobs, with large backlogs, and beside light traffic
 	go run ./bench/scale $(FLAGS)

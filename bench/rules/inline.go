@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,17 +10,18 @@ import (
 	"os"
 	"slices"
 
-	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
-	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/bench/internal/figure"
+	"penstock/bench/internal/lab"
+	"penstock/bench/internal/orders"
 	"penstock/bench/internal/process"
 	"penstock/bench/internal/sink"
 	"penstock/internal/expr"
 )
+
+// validOrder holds for every order.
+const validOrder = "/id IS NOT NULL AND /price > 0 AND /qty > 0"
 
 // againstNoRules compares a proxy that inspects a topic, one with no rules, and any further trials, in that order.
 func (s *testbed) againstNoRules(ctx context.Context, topic string, batches []kmsg.RecordBatch, more ...trial) ([][]float64, error) {
@@ -35,7 +35,7 @@ func (s *testbed) againstNoRules(ctx context.Context, topic string, batches []km
 	}
 	trials := append([]trial{s.repeating(with, with.write), s.repeating(without, without.write)}, more...)
 	_, err = compare(ctx, 1, turns/4, trials...) // a warm-up
-	if err = errors.Join(err, s.saveProfile(ctx, with.Proxy, trials[0])); err != nil {
+	if err = errors.Join(err, lab.ProfileUnder(ctx, with.Admin, s.profile, trials[0])); err != nil {
 		return nil, err
 	}
 	figures, err := compare(ctx, s.rounds, turns, trials...)
@@ -55,7 +55,7 @@ func (s *testbed) againstNoRules(ctx context.Context, topic string, batches []km
 
 func bystander(of shape) func(context.Context, *testbed) ([]figure.Comparison, error) {
 	return func(ctx context.Context, s *testbed) ([]figure.Comparison, error) {
-		batches, err := of.batches(s.orders)
+		batches, err := orders.Batches(s.orders, of.codec, of.records)
 		if err != nil {
 			return nil, err
 		}
@@ -69,21 +69,20 @@ func bystander(of shape) func(context.Context, *testbed) ([]figure.Comparison, e
 
 func inline(of shape) func(context.Context, *testbed) ([]figure.Comparison, error) {
 	return func(ctx context.Context, s *testbed) ([]figure.Comparison, error) {
-		batches, batchesErr := of.batches(s.orders)
+		batches, batchesErr := orders.Batches(s.orders, of.codec, of.records)
 		condition, conditionErr := expr.Compile(validOrder)
-		unzstd, zstdErr := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
-		if err := errors.Join(batchesErr, conditionErr, zstdErr); err != nil {
+		loop, loopErr := orders.NewBareLoop()
+		if err := errors.Join(batchesErr, conditionErr, loopErr); err != nil {
 			return nil, err
 		}
-		defer unzstd.Close()
 		var record expr.Record
-		loop, self := &bareLoop{batches: batches, lz4: lz4.NewReader(nil), zstd: unzstd}, process.ID(os.Getpid())
+		self := process.ID(os.Getpid())
 		figures, err := s.againstNoRules(ctx, sink.Topic, batches,
-			s.repeating(self, loop.step(func(value []byte) bool {
+			s.repeating(self, bareStep(loop, batches, func(value []byte) bool {
 				record.Reset(value)
 				return condition.Match(&record)
 			})),
-			s.repeating(self, loop.step(json.Valid)))
+			s.repeating(self, bareStep(loop, batches, json.Valid)))
 		if err != nil {
 			return nil, err
 		}
@@ -100,38 +99,14 @@ func inline(of shape) func(context.Context, *testbed) ([]figure.Comparison, erro
 	}
 }
 
-// bareLoop decompresses batches and tests their values, and does nothing else. It reuses all of its memory.
-type bareLoop struct {
-	batches []kmsg.RecordBatch
-	next    int
-	input   bytes.Reader
-	lz4     *lz4.Reader
-	zstd    *zstd.Decoder
-	plain   bytes.Buffer
-}
-
-func (l *bareLoop) decompress(b *kmsg.RecordBatch) ([]byte, error) {
-	l.plain.Reset()
-	if kgo.CompressionCodecType(b.Attributes) == kgo.CodecZstd {
-		l.plain.Grow(2 * valueBytes * int(b.NumRecords))
-		return l.zstd.DecodeAll(b.Records, l.plain.AvailableBuffer())
-	}
-	l.input.Reset(b.Records)
-	l.lz4.Reset(&l.input)
-	_, err := l.plain.ReadFrom(l.lz4)
-	return l.plain.Bytes(), err
-}
-
-func (l *bareLoop) step(valid func(value []byte) bool) func() (int, error) {
-	return func() (count int, _ error) {
-		l.next = (l.next + 1) % len(l.batches)
-		plain, err := l.decompress(&l.batches[l.next])
-		for records := (kbin.Reader{Src: plain}); err == nil && len(records.Src) > 0; count++ {
-			record := kbin.Reader{Src: records.VarintBytes()}
-			_, _, _, _ = record.Int8(), record.Varlong(), record.Varint(), record.VarintBytes() // up to the key
-			if value := record.VarintBytes(); !valid(value) {
-				err = fmt.Errorf("the bare loop refused %q", value)
-			}
+// bareStep takes the next batch, all of whose values must be valid.
+func bareStep(loop *orders.BareLoop, batches []kmsg.RecordBatch, valid func(value []byte) bool) func() (int, error) {
+	next := 0
+	return func() (int, error) {
+		next = (next + 1) % len(batches)
+		count, err := loop.Count(&batches[next], valid)
+		if err == nil && count != int(batches[next].NumRecords) {
+			err = fmt.Errorf("the bare loop passed %d of a batch's %d values", count, batches[next].NumRecords)
 		}
 		return count, err
 	}

@@ -3,11 +3,9 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -27,25 +25,6 @@ const inFlight = 5
 type shape struct {
 	codec   kgo.CompressionCodec
 	records int
-}
-
-func (s shape) batches(orders []order) (batches []kmsg.RecordBatch, _ error) {
-	compressor, err := kgo.DefaultCompressor(s.codec)
-	if err != nil {
-		return nil, err
-	}
-	for some := range slices.Chunk(orders, s.records) {
-		b := kmsg.RecordBatch{Magic: 2, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, LastOffsetDelta: int32(len(some) - 1), NumRecords: int32(len(some))}
-		for i, o := range some {
-			b.Records = batch.AppendRecord(b.Records, kmsg.Record{OffsetDelta: int32(i), Key: o.key, Value: o.value})
-		}
-		if compressor != nil {
-			records, codec := compressor.Compress(new(bytes.Buffer), b.Records)
-			b.Records, b.Attributes = records, int16(codec)
-		}
-		batches = append(batches, b)
-	}
-	return batches, nil
 }
 
 // load is one connection that writes the same batches over and over, through a proxy to a sink of its own.

@@ -18,6 +18,7 @@ import (
 
 	"penstock/bench/internal/figure"
 	"penstock/bench/internal/lab"
+	"penstock/bench/internal/orders"
 )
 
 type row struct {
@@ -52,7 +53,7 @@ type testbed struct {
 	lab.Cleanups
 	// id is in every name that the row makes.
 	id     string
-	orders []order
+	orders []orders.Order
 }
 
 func main() {
@@ -89,25 +90,10 @@ func run(o options, bench *lab.Bench, rows []row) error {
 	if err := bench.Prepare(ctx, &cleanups); err != nil {
 		return err
 	}
-	orders := newOrders()
+	all := orders.New()
 	return lab.Report(&bench.Machine, o.rounds, rows, func(r row) ([]figure.Comparison, error) {
-		s := &testbed{options: o, Bench: bench, id: lab.NewID(), orders: orders}
+		s := &testbed{options: o, Bench: bench, id: lab.NewID(), orders: all}
 		defer s.Close()
 		return r.measure(ctx, s)
 	})
-}
-
-// saveProfile repeats a trial for as long as the profile takes, if one is wanted.
-func (s *testbed) saveProfile(ctx context.Context, p *lab.Proxy, t trial) error {
-	if s.profile == "" {
-		return nil
-	}
-	saved := make(chan error, 1)
-	go func() { saved <- p.SaveCPUProfile(ctx, s.profile) }()
-	for len(saved) == 0 {
-		if _, err := t(ctx); err != nil {
-			return err
-		}
-	}
-	return <-saved
 }

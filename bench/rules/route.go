@@ -15,6 +15,7 @@ import (
 
 	"penstock/bench/internal/figure"
 	"penstock/bench/internal/lab"
+	"penstock/bench/internal/orders"
 	"penstock/bench/internal/process"
 )
 
@@ -22,6 +23,22 @@ const (
 	partitions   = 3
 	backlogLimit = 5 * time.Minute
 )
+
+// routeRules are those of e2e/programs/java/FiveRoutes.java.
+var routeRules = [...]string{
+	"all: [/price > 800, /qty > 50]",
+	"all: [/side = 'sell', /region = 'eu']",
+	"any: [/region = 'us', /region = 'ca']",
+	"all: [/qty <= 20]",
+	"all: [/price >= 100]",
+}
+
+// ruleOf gives the first of routeRules that an order meets, or -1.
+func ruleOf(o orders.Order) int {
+	return slices.Index([]bool{
+		o.Cents > 80_000 && o.Quantity > 50, o.Side == "sell" && o.Region == "eu", o.Region == "us" || o.Region == "ca", o.Quantity <= 20, o.Cents >= 10_000,
+	}, true)
+}
 
 func route(ctx context.Context, s *testbed) ([]figure.Comparison, error) {
 	if err := s.StartCluster(ctx, &s.Cleanups); err != nil {
@@ -40,7 +57,7 @@ func route(ctx context.Context, s *testbed) ([]figure.Comparison, error) {
 	for err == nil && baseline.written < max(s.warmupRecords, 1) {
 		_, err = baseline.backlog(ctx)
 	}
-	if err = errors.Join(err, s.saveProfile(ctx, proxy, own.backlog)); err != nil {
+	if err = errors.Join(err, lab.ProfileUnder(ctx, proxy.Admin, s.profile, own.backlog)); err != nil {
 		return nil, err
 	}
 	figures, err := compare(ctx, s.rounds, 1, own.backlog, baseline.backlog)
@@ -151,7 +168,7 @@ func (p *pipeline) backlog(ctx context.Context) (usage, error) {
 func (p *pipeline) writeBehindOpenTransaction(ctx context.Context) (want content, routed int, err error) {
 	err = p.blocker.BeginTransaction()
 	for partition := int32(0); partition < partitions && err == nil; partition++ {
-		err = p.blocker.ProduceSync(ctx, &kgo.Record{Partition: partition, Value: p.orders[0].value}).FirstErr()
+		err = p.blocker.ProduceSync(ctx, &kgo.Record{Partition: partition, Value: p.orders[0].Value}).FirstErr()
 	}
 	if err != nil {
 		return want, 0, err
@@ -159,9 +176,10 @@ func (p *pipeline) writeBehindOpenTransaction(ctx context.Context) (want content
 	outcome := kgo.AbortingFirstErrPromise(p.writer)
 	for range p.records {
 		o := p.orders[p.written%len(p.orders)]
-		p.writer.Produce(ctx, &kgo.Record{Key: o.key, Value: o.value}, outcome.Promise())
-		if p.written++; o.rule >= 0 {
-			want.add(o.rule, o.key, o.value)
+		p.writer.Produce(ctx, &kgo.Record{Key: o.Key, Value: o.Value}, outcome.Promise())
+		p.written++
+		if rule := ruleOf(o); rule >= 0 {
+			want.add(rule, o.Key, o.Value)
 			routed++
 		}
 	}

@@ -4,7 +4,10 @@ package main
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	"penstock/bench/internal/lab"
 )
 
 // usage is the CPU time that some records took.
@@ -14,28 +17,20 @@ type usage struct {
 }
 
 // trial takes one turn.
-type trial func(context.Context) (usage, error)
+type trial = func(context.Context) (usage, error)
 
-// compare gives each trial's nanoseconds of CPU for a record, by round. The trials take turns within a round, forwards
-// and then backwards, so that a drift in the machine's speed falls on all of them.
+// compare gives each trial's nanoseconds of CPU for a record, by round. Each has so many turns in a round.
 func compare(ctx context.Context, rounds, turns int, trials ...trial) ([][]float64, error) {
-	figures := make([][]float64, len(trials))
-	for round := range rounds {
-		sums := make([]usage, len(trials))
-		for step := range turns * len(trials) {
-			at := step % len(trials)
-			if (round*turns+step/len(trials))%2 == 1 {
-				at = len(trials) - 1 - at
+	samples, err := lab.TakeTurns(ctx, rounds*turns, trials...)
+	figures := make([][]float64, len(samples))
+	for at, all := range samples {
+		for round := range slices.Chunk(all, turns) {
+			var sum usage
+			for _, used := range round {
+				sum = usage{sum.cpu + used.cpu, sum.records + used.records}
 			}
-			used, err := trials[at](ctx)
-			if err != nil {
-				return nil, err
-			}
-			sums[at] = usage{sums[at].cpu + used.cpu, sums[at].records + used.records}
-		}
-		for at, sum := range sums {
 			figures[at] = append(figures[at], float64(sum.cpu)/float64(sum.records))
 		}
 	}
-	return figures, nil
+	return figures, err
 }

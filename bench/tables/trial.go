@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"penstock/bench/internal/figure"
+	"penstock/bench/internal/lab"
 )
 
 // errProfiled ends a row once its profile is written.
@@ -53,7 +54,7 @@ func warmUp(ctx context.Context, trials ...*trial) error {
 // compare lets the trials take turns at going first, so that a machine whose speed drifts treats them alike.
 func (s *testbed) compare(ctx context.Context, p *proxy, rounds int, subject *trial, baselines ...*trial) error {
 	if s.profile != "" {
-		return s.profileUnder(ctx, p, subject)
+		return cmp.Or(lab.ProfileUnder(ctx, p.Admin, s.profile, subject.run), errProfiled)
 	}
 	order := append([]*trial{subject}, baselines...)
 	for range rounds {
@@ -68,18 +69,4 @@ func (s *testbed) compare(ctx context.Context, p *proxy, rounds int, subject *tr
 		slices.Reverse(order)
 	}
 	return nil
-}
-
-// profileUnder repeats a trial for as long as the profile takes.
-func (s *testbed) profileUnder(ctx context.Context, p *proxy, t *trial) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	saved := make(chan error, 1)
-	go func() { saved <- p.SaveCPUProfile(ctx, s.profile) }()
-	for len(saved) == 0 {
-		if _, err := t.run(ctx); err != nil {
-			return err
-		}
-	}
-	return cmp.Or(<-saved, errProfiled)
 }
