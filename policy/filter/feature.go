@@ -5,6 +5,7 @@ package filter
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -35,15 +36,13 @@ func newInstance(host *feature.Host) feature.Instance {
 type settings struct {
 	Filters []filters.Config `yaml:"filters" reload:"live"`
 
-	list   filters.List
-	config *feature.Config
+	list filters.List
 }
 
 var _ ruleset.Readers = (*settings)(nil)
 
 func (s *settings) Validate(config *feature.Config) (err error) {
 	rules := feature.Find[ruleset.Provider](config.Settings)
-	s.config = config
 	s.list, err = filters.Compile(s.Filters, rules.Catalog(), config.SchemaRegistry != nil)
 	return setting.Under(err, "filters")
 }
@@ -60,13 +59,9 @@ func (s *settings) Policy() feature.Policy {
 	return policy
 }
 
-func (s *settings) HidesRecords() bool {
-	for _, e := range s.list.Entries {
-		if e.Filter != "" {
-			return true
-		}
-	}
-	return false
+// HidesRows reports whether some reader may be kept from some records of a topic.
+func (s *settings) HidesRows(topic string) bool {
+	return slices.ContainsFunc(s.Filters, func(c filters.Config) bool { return c.Filter != "" && c.Topic.Match(topic) })
 }
 
 func (s *settings) ReadEvaluator(principal, clientID, topic string, registry *format.Registry) (ruleset.Evaluator, error) {

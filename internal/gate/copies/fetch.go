@@ -1,7 +1,6 @@
 package copies
 
 import (
-	"encoding/binary"
 	"fmt"
 	"strings"
 
@@ -19,6 +18,8 @@ type fetchSession struct {
 	id     int32
 	copies map[string]bool
 }
+
+func (s *fetchSession) setID(id int32) { s.id = id }
 
 // fetch does not allocate, unless it opens a session, asks the broker or refuses. It reads the clock only for a copy.
 func (h *handler) fetch(r *proxy.Request) proxy.Verdict {
@@ -46,7 +47,7 @@ func (h *handler) fetch(r *proxy.Request) proxy.Verdict {
 		return fetches.EndSession(r)
 	}
 	if h.fetchSession = session; scan.SessionEpoch == fetches.OpeningEpoch {
-		r.OnReplyStart(session.learnID)
+		fetches.OnSessionID(r, session.setID)
 	}
 	return proxy.Forward
 }
@@ -76,15 +77,6 @@ func (h *handler) checkFetch(scan *wire.FetchScanner, session *fetchSession) (re
 
 func (h *handler) refusesRead(topic string) bool {
 	return h.rights.check(topic, [16]byte{}, kmsg.ACLOperationRead).Code != 0
-}
-
-func (s *fetchSession) learnID(r *proxy.Reply) proxy.Verdict {
-	const idAt, idEnd = 6, 10 // after the throttle time and the error code
-	if len(r.Body()) < idEnd {
-		return proxy.NeedWhole
-	}
-	s.id = int32(binary.BigEndian.Uint32(r.Body()[idAt:]))
-	return proxy.Forward
 }
 
 // refuseFetch lets no session open, so that the client goes on naming what it was refused.

@@ -4,7 +4,9 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
 
+	"penstock/internal/gate/filters"
 	"penstock/internal/kafka"
 	"penstock/proxy"
 	"penstock/wire"
@@ -16,7 +18,7 @@ func TestAFetchOfNoCopyIsCheckedWithoutAllocatingOrReadingTheClock(t *testing.T)
 	for name, id := range ids {
 		cluster.LearnTopic(id, name)
 	}
-	g := &Guard{cluster: cluster, byOwner: map[string][]Copy{"test": Of([]string{"table", "routed-*"}, "source")}}
+	g := &Guard{cluster: cluster, filters: filters.New(nil, zap.NewNop(), nil), byOwner: map[string][]Copy{"test": Of([]string{"table", "routed-*"}, "source")}}
 	g.update(func() {})
 	for _, version := range []int16{12, 17} {
 		h := g.Open(new(proxy.Conn)).(*handler)

@@ -13,8 +13,11 @@ import (
 // segmentio/kafka-go fetches with older versions than this.
 const firstEmptyBatchVersion = 11
 
-// filtered is what is left of one partition's records.
-type filtered struct {
+// emptyRecordBytes is the size of a record with no key, value or header.
+const emptyRecordBytes = 7
+
+// committedPart is what is left of one partition's records.
+type committedPart struct {
 	batches []byte
 	// gap runs from after the last batch that is left to where the client goes on.
 	gap Gap
@@ -26,11 +29,11 @@ type filtered struct {
 	undecided bool
 }
 
-// filter leaves, in place, the batches that a read_committed application would
+// keepCommitted leaves, in place, the batches that a read_committed application would
 // be given. committed is the level that the broker was asked for, at offset from.
-func filter(p *kmsg.FetchResponseTopicPartition, from int64, committed bool) filtered {
+func keepCommitted(p *kmsg.FetchResponseTopicPartition, from int64, committed bool) committedPart {
 	data, aborts := p.RecordBatches, records.AbortTracker{Pending: p.AbortedTransactions}
-	f := filtered{gap: Gap{from, from}, first: from}
+	f := committedPart{gap: Gap{from, from}, first: from}
 	var read, kept, lastKept int
 	var leaderEpoch int32
 	for header, batch := range records.Batches(data) {
@@ -101,3 +104,6 @@ func cut(data []byte, limit int, atLeastOne bool) []byte {
 	}
 	return data[:size]
 }
+
+// hasRecords is false for nothing, and for a gapBatch.
+func hasRecords(batches []byte) bool { return len(batches) > records.HeaderBytes+emptyRecordBytes }

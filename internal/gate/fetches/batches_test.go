@@ -81,7 +81,7 @@ func TestAFilteredReplyGivesAnyClientWhatTheOriginalGivesACommittedReader(t *tes
 		reply := slices.Concat(log...)
 		p := kmsg.FetchResponseTopicPartition{RecordBatches: reply[:random.IntN(len(reply)+1)], AbortedTransactions: aborted, LastStableOffset: int64(len(log))}
 		want, wantNext := read(t, p, kgo.ProcessFetchPartitionOpts{IsolationLevel: kgo.ReadCommitted()})
-		f := filter(&p, 0, true)
+		f := keepCommitted(&p, 0, true)
 		got, next := readAll(t, f.batches, 0)
 		if !slices.Equal(got, want) || f.gap.To != wantNext || len(got) > 0 && (next != wantNext || f.gap.From != got[len(got)-1]+1) {
 			t.Fatalf("seed %d:\n got %v up to %d, with the gap %v\nwant %v up to %d", seed, got, next, f.gap, want, wantNext)
@@ -100,7 +100,7 @@ func TestAnUncommittedReplyIsCutWhereATransactionMayBeAborted(t *testing.T) {
 		"and so is a part of it": {stored(2, 7, transactionalBit, dataRecord)[:65], 4},
 	} {
 		p := kmsg.FetchResponseTopicPartition{RecordBatches: slices.Concat(plain(0), plain(1), c.third), LastStableOffset: c.lastStable}
-		if f := filter(&p, 0, false); !bytes.Equal(f.batches, slices.Concat(plain(0), plain(1))) || f.gap != (Gap{2, 2}) {
+		if f := keepCommitted(&p, 0, false); !bytes.Equal(f.batches, slices.Concat(plain(0), plain(1))) || f.gap != (Gap{2, 2}) {
 			t.Errorf("%s: got %+v", name, f)
 		}
 	}
@@ -111,12 +111,12 @@ func TestAnExtendedBatchHasTheEpochOfItsLastOffsetAndStaysCorruptIfItWas(t *test
 		return &kmsg.FetchResponseTopicPartition{RecordBatches: append(stored(4, -1, 0, dataRecord), stored(5, 7, transactionalBit|controlBit, commitRecord)...)}
 	}
 	var batch kmsg.RecordBatch
-	if err := batch.ReadFrom(filter(reply(), 4, true).batches); err != nil || batch.LastOffsetDelta != 1 || batch.PartitionLeaderEpoch != 5 {
+	if err := batch.ReadFrom(keepCommitted(reply(), 4, true).batches); err != nil || batch.LastOffsetDelta != 1 || batch.PartitionLeaderEpoch != 5 {
 		t.Errorf("got %+v, %v", batch, err)
 	}
 	damaged := reply()
 	damaged.RecordBatches[66]++
-	if records.Intact(filter(damaged, 4, true).batches) {
+	if records.Intact(keepCommitted(damaged, 4, true).batches) {
 		t.Error("a damaged batch got a new checksum")
 	}
 }
@@ -155,7 +155,7 @@ func FuzzFilterAndCut(f *testing.F) {
 		p := kmsg.FetchResponseTopicPartition{
 			RecordBatches: slices.Clone(data), AbortedTransactions: []records.Aborted{{ProducerID: producer}}, LastStableOffset: int64(limit),
 		}
-		for header := range records.Batches(filter(&p, 0, committed).batches) {
+		for header := range records.Batches(keepCommitted(&p, 0, committed).batches) {
 			if header.Control() || header.Transactional() && !committed {
 				t.Fatalf("%+v was left", header)
 			}

@@ -1,16 +1,19 @@
 package fetches
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"penstock/internal/gate/filters"
 	"penstock/proxy"
 )
 
-// editedFetch is one fetch that involves a registered topic, from the request to the reply.
+// editedFetch is one fetch that involves a registered or filtered topic, from the request to the reply.
 type editedFetch struct {
 	handler *handler
 	request *kmsg.FetchRequest
-	// edited has the partitions of registered topics, also those that only the
+	// edited has the partitions of such topics, also those that only the
 	// broker's session names.
 	edited map[partitionRef]position
 	// unresolved topics have an id that the broker did not name.
@@ -22,9 +25,14 @@ type editedFetch struct {
 	changed   bool
 	// raised is set if the client reads uncommitted and the broker is asked not to.
 	raised bool
+	// filtered is set if a filter has a say, and refuses if it lets some partition have no record.
+	filtered, refuses bool
+	began             time.Time
+	// parked is the work on the reply, while that waits.
+	parked *replyEdit
 }
 
-// position is where a client is in a partition of a registered topic.
+// position is where a client is in a partition of such a topic.
 type position struct {
 	topic string
 	asked kmsg.FetchRequestTopicPartition
@@ -33,6 +41,9 @@ type position struct {
 	// sent is the offset that the broker has.
 	sent     int64
 	snapshot Snapshot
+	// from is the offset from which the snapshot is read.
+	from int64
+	filters.Decision
 }
 
 func (x *editedFetch) forward(r *proxy.Request) proxy.Verdict {
@@ -41,7 +52,7 @@ func (x *editedFetch) forward(r *proxy.Request) proxy.Verdict {
 	if x.changed {
 		r.Replace(x.request)
 	}
-	if x.sessionID != 0 || len(x.edited)+len(x.unresolved) > 0 {
+	if x.began = time.Now(); x.sessionID != 0 || x.filtered || len(x.edited)+len(x.unresolved) > 0 {
 		r.OnReply(x.reply)
 	}
 	return proxy.Forward
@@ -68,6 +79,9 @@ func (x *editedFetch) moveOffsets() {
 		if at.snapshot != nil {
 			p.FetchOffset, p.PartitionMaxBytes = at.snapshot.End(), 1
 			x.request.MaxWaitMillis, x.request.MinBytes = 0, 0
+		}
+		if at.Err != nil {
+			p.PartitionMaxBytes, x.changed = 1, true
 		}
 		moved := p.FetchOffset != at.asked.FetchOffset
 		if moved {

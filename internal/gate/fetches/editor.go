@@ -1,7 +1,7 @@
-// Package fetches edits what consumers fetch from the topics that are
-// registered. A reply leaves out some offsets, such as transaction markers, aborted
-// records and the records that a snapshot replaces, and the client still moves past
-// them.
+// Package fetches edits what consumers fetch from the topics that are registered, or
+// filtered. A reply leaves out some offsets, such as transaction markers, aborted records,
+// those that a snapshot replaces and those that a filter hides, and the client still moves
+// past them.
 //
 // An Editor is safe for any goroutine. A handler, with its session and its gaps,
 // belongs to its connection's loop.
@@ -31,6 +31,9 @@ type Editor struct {
 	source  Source
 	topics  atomic.Pointer[topicSet]
 	tails   tails
+	hidden  hiddenGaps
+	// copies has a *[]byte for each reply that is being filtered.
+	copies sync.Pool
 
 	mu      sync.Mutex
 	byOwner map[string][]setting.Pattern
@@ -72,9 +75,21 @@ func (e *Editor) Register(owner string, topics ...string) {
 // SetSource has snapshots served for registered topics. Call it before the proxy starts.
 func (e *Editor) SetSource(source Source) { e.source = source }
 
-// Wants asks for fetches and for groups' offsets while any topic is registered.
+// Wants asks for every Fetch, since any client id may have a filter, and for the rest while it may be edited.
 func (e *Editor) Wants(key kmsg.Key) proxy.Interest {
-	if (key == kmsg.Fetch || key == kmsg.ShareFetch || key == kmsg.OffsetCommit || key == kmsg.OffsetFetch) && !e.topics.Load().empty() {
+	wanted := false
+	switch key {
+	case kmsg.Fetch:
+		return proxy.Early
+	case kmsg.ShareFetch, kmsg.OffsetFetch:
+		wanted = !e.topics.Load().empty()
+	case kmsg.OffsetCommit:
+		wanted = !e.topics.Load().empty() || e.hidden.any()
+	case kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat:
+		wanted = e.hidden.any()
+	default:
+	}
+	if wanted {
 		return proxy.Whole
 	}
 	return proxy.Ignore
@@ -82,7 +97,7 @@ func (e *Editor) Wants(key kmsg.Key) proxy.Interest {
 
 // Open begins to follow a connection's fetches.
 func (e *Editor) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{editor: e, conn: conn, access: gate.AccessOf(e.cluster, conn), snapshots: e.source.Open(conn)}
+	return &handler{editor: e, conn: conn, reader: e.filters.Open(conn), access: gate.AccessOf(e.cluster, conn), snapshots: e.source.Open(conn)}
 }
 
 // topicSet is never changed.

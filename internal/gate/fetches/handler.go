@@ -1,11 +1,13 @@
 package fetches
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/gate"
+	"penstock/internal/gate/filters"
 	"penstock/proxy"
 	"penstock/wire"
 )
@@ -21,6 +23,7 @@ type handler struct {
 	editor    *Editor
 	conn      *proxy.Conn
 	access    *gate.Access
+	reader    *filters.Connection
 	snapshots Snapshots
 	topics    *topicSet
 	session   session
@@ -33,6 +36,10 @@ type handler struct {
 	share         *shareFetch
 	// plainShare is the set of which the connection's share session is known to have no topic.
 	plainShare *topicSet
+	// stopFiltering is set while a reply is with the workers.
+	stopFiltering context.CancelFunc
+	outOfRange    outOfRange
+	member        member
 }
 
 // lastReply is a gap, and what the broker said of the partition with it.
@@ -44,7 +51,11 @@ type lastReply struct {
 	highWatermark, lastStable, logStart int64
 }
 
-func (h *handler) Close() { h.snapshots.Close() }
+func (h *handler) Close() {
+	if h.snapshots.Close(); h.stopFiltering != nil {
+		h.stopFiltering()
+	}
+}
 
 // handling is what a fetch needs.
 type handling int8
@@ -57,17 +68,27 @@ const (
 )
 
 func (h *handler) Request(r *proxy.Request) proxy.Verdict {
+	if h.reader.Begin(r.ClientID()) {
+		h.topics = nil // so that the session and the gaps begin afresh
+	}
 	switch {
+	case r.Key() == kmsg.Heartbeat, r.Key() == kmsg.ConsumerGroupHeartbeat:
+		return h.heartbeat(r)
 	case r.Key() == kmsg.OffsetCommit:
 		return h.commitOffsets(r)
 	case r.Key() == kmsg.OffsetFetch:
 		return h.fetchOffsets(r)
 	case r.Key() == kmsg.ShareFetch:
 		return h.fetchShared(r)
-	case h.snapshots.Preparing():
+	case h.snapshots.Preparing() || h.findLogStarts():
 		return proxy.Park
-	case r.Version() < firstBatchVersion:
+	case h.editor.topics.Load().empty() && !h.reader.Bound():
+		h.topics = nil
 		return proxy.Forward
+	case !r.Complete():
+		return proxy.NeedWhole
+	case r.Version() < firstBatchVersion:
+		return h.fetchMessageSets(r)
 	}
 	scan := wire.ScanFetch(r.Body(), r.Version())
 	switch need := h.classify(&scan, r.Version()); {
@@ -78,6 +99,9 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	case need == lostSession:
 		return h.endSession(r, scan.SessionID)
 	case need == passOn:
+		if scan.SessionEpoch == OpeningEpoch {
+			h.learnSession(r)
+		}
 		return proxy.Forward
 	}
 	request, verdict := proxy.DecodeRequest[*kmsg.FetchRequest](r)
@@ -101,18 +125,46 @@ func (h *handler) classify(scan *wire.FetchScanner, version int16) handling {
 				return awaitTopic
 			}
 		}
-		involved = involved || answer != gate.Granted || h.topics.has(name)
+		involved = involved || answer != gate.Granted || h.topics.has(name) || !h.reader.Decide(name).Plain()
 	}
 	switch full := IsFull(scan.SessionEpoch); {
-	case !full && !h.session.admits(scan.SessionID, scan.SessionEpoch, version):
+	case !full && !h.session.admits(scan.SessionID, version):
 		return lostSession
-	case involved || !full && len(h.session.edited) > 0:
+	case involved || !full && (len(h.session.edited) > 0 || h.session.filtered):
 		return needsEdit
 	case full:
-		h.session.restart(scan.SessionEpoch, version)
+		h.session = session{version: version}
 	}
 	h.session.mixed = true
 	return passOn
+}
+
+// fetchMessageSets passes a fetch of the old formats on, unless it would get around a filter.
+func (h *handler) fetchMessageSets(r *proxy.Request) proxy.Verdict {
+	if !h.reader.Bound() {
+		return proxy.Forward
+	}
+	request, verdict := proxy.DecodeRequest[*kmsg.FetchRequest](r)
+	if request == nil {
+		return verdict
+	}
+	for _, t := range request.Topics {
+		if !h.reader.Decide(t.Topic).Plain() {
+			return r.Close(fmt.Errorf("the topic %q is filtered, which takes a client of Kafka 0.11 or later", t.Topic))
+		}
+	}
+	return proxy.Forward
+}
+
+// learnSession takes the id from the broker's reply, and never from the client, which could name another connection's.
+func (h *handler) learnSession(r *proxy.Request) {
+	awaited := new(opening)
+	h.session.opening = awaited
+	OnSessionID(r, func(id int32) {
+		if s := &h.session; s.opening == awaited && id != 0 {
+			s.state, s.id, s.opening = brokerSession, id, nil
+		}
+	})
 }
 
 func (h *handler) endSession(r *proxy.Request, id int32) proxy.Verdict {
@@ -135,8 +187,8 @@ func (h *handler) edit(r *proxy.Request, request *kmsg.FetchRequest) proxy.Verdi
 	}
 	switch {
 	case full:
-		h.openSession(x)
-	case h.session.state == brokerSession && !x.snapshots:
+		h.openSession(r, x)
+	case h.session.state == brokerSession && !x.snapshots && !x.refuses:
 		h.continueBrokerSession(x)
 	case h.session.state == proxySession && (x.snapshots || h.snapshots.Serving()):
 		x.sessionID, x.changed = h.session.id, true
@@ -151,7 +203,7 @@ func (h *handler) edit(r *proxy.Request, request *kmsg.FetchRequest) proxy.Verdi
 	return x.forward(r)
 }
 
-func (h *handler) openSession(x *editedFetch) {
+func (h *handler) openSession(r *proxy.Request, x *editedFetch) {
 	request := x.request
 	if id := h.session.toClose(request.SessionID); id != request.SessionID {
 		request.SessionID, x.changed = id, true
@@ -161,8 +213,12 @@ func (h *handler) openSession(x *editedFetch) {
 		x.sessionID, request.SessionEpoch = h.session.id, FinalEpoch
 		return
 	}
-	h.session.restart(request.SessionEpoch, request.Version)
-	h.session.edited, h.session.mixed = x.edited, x.mixed
+	if x.refuses { // in a session, a broker would not list the partition again
+		request.SessionEpoch, x.changed = FinalEpoch, true
+	}
+	if h.session = (session{version: request.Version, edited: x.edited, mixed: x.mixed, filtered: x.filtered}); request.SessionEpoch == OpeningEpoch {
+		h.learnSession(r)
+	}
 }
 
 // continueBrokerSession adds the partitions that the request does not name again.
@@ -177,13 +233,13 @@ func (h *handler) continueBrokerSession(x *editedFetch) {
 		delete(x.edited, ref)
 		delete(h.gaps, ref)
 	}
-	x.mixed = x.mixed || h.session.mixed
-	if h.session.edited, h.session.mixed = x.edited, x.mixed; len(x.edited) > maxSessionPartitions {
+	x.mixed, x.filtered = x.mixed || h.session.mixed, x.filtered || h.session.filtered
+	if h.session.edited, h.session.mixed, h.session.filtered = x.edited, x.mixed, x.filtered; len(x.edited) > maxSessionPartitions {
 		h.session = session{}
 	}
 }
 
-// locate finds the registered topics among a request's partitions, and their snapshots.
+// locate finds the registered and the filtered topics among a request's partitions, and their snapshots.
 func (h *handler) locate(request *kmsg.FetchRequest) *editedFetch {
 	x := &editedFetch{handler: h, request: request, edited: map[partitionRef]position{}, unresolved: map[topicRef]bool{}}
 	fromReplica := request.ReplicaID >= 0 || request.ReplicaState.ID >= 0
@@ -192,20 +248,27 @@ func (h *handler) locate(request *kmsg.FetchRequest) *editedFetch {
 		if request.Version >= wire.FirstTopicIDVersion {
 			name, named = h.editor.cluster.TopicName(t.TopicID)
 		}
-		if !named {
+		var decision filters.Decision
+		if named {
+			decision = h.reader.Decide(name)
+		} else {
 			x.unresolved[topic] = true
 		}
-		if !named || !h.topics.has(name) {
+		if !named || !h.topics.has(name) && decision.Plain() {
 			x.mixed = true
 			continue
 		}
+		x.filtered, x.refuses = x.filtered || !decision.Plain(), x.refuses || decision.Err != nil
 		for i, p := range t.Partitions {
-			at := position{topic: name, asked: p, inRequest: &t.Partitions[i]}
-			if !fromReplica {
-				at.snapshot = h.snapshots.Locate(name, p.Partition, p.FetchOffset, nil)
+			ref, at := partitionRef{topic, p.Partition}, position{topic: name, asked: p, inRequest: &t.Partitions[i], Decision: decision, from: p.FetchOffset}
+			if at.Filter != nil {
+				at.from = h.gaps[ref].pass(at.from)
+			}
+			if !fromReplica && at.Err == nil {
+				at.snapshot = h.snapshots.Locate(name, p.Partition, at.from, at.Filter)
 			}
 			// Of a partition that is named twice, a broker takes the last.
-			x.edited[partitionRef{topic, p.Partition}], x.snapshots = at, x.snapshots || at.snapshot != nil
+			x.edited[ref], x.snapshots = at, x.snapshots || at.snapshot != nil
 		}
 	}
 	return x

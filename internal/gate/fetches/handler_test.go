@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
-	"penstock/internal/gate"
 	"penstock/internal/gate/filters"
 	"penstock/internal/kafka"
 	"penstock/internal/testkit"
@@ -42,12 +41,14 @@ func TestAFetchThatNamesNoRegisteredTopicIsPassedOnWithoutAllocating(t *testing.
 	const plain = "a-topic-whose-name-is-too-long-for-a-buffer-on-the-stack"
 	client, ids := learned(t, plain, "table")
 	editor := New(client, filters.New(nil, zap.NewNop(), nil))
-	if editor.Wants(kmsg.Fetch) != proxy.Ignore {
-		t.Error("fetches are wanted while there is no table")
+	for _, key := range []kmsg.Key{kmsg.Fetch, kmsg.ShareFetch, kmsg.OffsetCommit, kmsg.OffsetFetch, kmsg.Heartbeat} {
+		if editor.Wants(key) == proxy.Whole {
+			t.Errorf("%s is held whole while there is no table", key.Name())
+		}
 	}
 	editor.Register("test", "table", "routed-*")
 	for _, version := range []int16{4, 12, 17} {
-		h := &handler{editor: editor, access: gate.AccessOf(client, new(proxy.Conn))}
+		h := editor.Open(new(proxy.Conn)).(*handler)
 		classify := func(topic string, session, epoch int32) (way handling, allocations float64) {
 			request := kmsg.NewPtrFetchRequest()
 			request.Version, request.SessionID, request.SessionEpoch = version, session, epoch
@@ -62,6 +63,12 @@ func TestAFetchThatNamesNoRegisteredTopicIsPassedOnWithoutAllocating(t *testing.
 		for epoch := int32(-1); epoch < 3; epoch++ {
 			if way, allocations := classify(plain, min(max(epoch, 0), 1)*77, epoch); way != passOn || allocations != 0 {
 				t.Errorf("v%d at epoch %d: handling %d with %v allocations", version, epoch, way, allocations)
+			}
+			if epoch == OpeningEpoch {
+				if way, _ := classify(plain, 77, 1); way != lostSession {
+					t.Errorf("v%d: a session that no broker has named got handling %d", version, way)
+				}
+				h.session.state, h.session.id = brokerSession, 77
 			}
 		}
 		if way, _ := classify("table", 77, 3); way != needsEdit {

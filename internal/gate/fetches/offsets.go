@@ -25,15 +25,21 @@ func (e *Editor) PassTail(topic string, partition int32, offset int64) int64 {
 
 // offsetMover applies PassTail to the partitions of a request or a reply.
 type offsetMover struct {
-	editor  *Editor
-	changed bool
+	editor *Editor
+	// committer is set for a commit, which also passes what a filter hides from that client.
+	committer *handler
+	changed   bool
 }
 
 func (m *offsetMover) move(topic string, id [16]byte, partition int32, offset *int64, leaderEpoch *int32) {
 	if topic == "" {
 		topic, _ = m.editor.cluster.TopicName(id)
 	}
-	if passed := m.editor.PassTail(topic, partition, *offset); passed != *offset {
+	passed := *offset
+	if m.committer != nil {
+		passed = m.committer.hiddenGap(topicPartition{topic, partition}, time.Now()).pass(passed)
+	}
+	if passed = m.editor.PassTail(topic, partition, passed); passed != *offset {
 		// The gap may be of a later epoch, and a client would take that for a truncation.
 		*offset, *leaderEpoch, m.changed = passed, -1, true
 	}
@@ -61,7 +67,7 @@ func (h *handler) commitOffsets(r *proxy.Request) proxy.Verdict {
 	if r.Version() >= firstOffsetsByIDVersion && !h.resolved(ids) {
 		return proxy.Park
 	}
-	m := offsetMover{editor: h.editor}
+	m := offsetMover{editor: h.editor, committer: h}
 	for _, t := range request.Topics {
 		for i := range t.Partitions {
 			p := &t.Partitions[i]

@@ -30,18 +30,27 @@ type replyEdit struct {
 	room, encodable int
 	// These choose the next fetch's isolation level.
 	undecided, moreTransactions, othersHeldBack bool
+
+	reply *kmsg.FetchResponse
+	filtering
 }
 
 func (x *editedFetch) reply(r *proxy.Reply) proxy.Verdict {
-	// The records are not copied, and are edited where they are.
-	reply := &kmsg.FetchResponse{Version: r.Version()}
-	if err := reply.ReadFrom(r.Body()); err != nil {
+	if x.parked != nil {
+		return x.parked.resume(r)
+	}
+	// The records are edited where they are. They are not copied, unless they must outlast this call.
+	reply, body := &kmsg.FetchResponse{Version: r.Version()}, r.Body()
+	e := &replyEdit{fetch: x, reply: reply, now: time.Now(), room: int(x.request.MaxBytes), encodable: maxEncodedBytes}
+	if x.filtered {
+		body = e.keep(body)
+	}
+	if err := reply.ReadFrom(body); err != nil {
 		return r.Close(fmt.Errorf("read a Fetch reply: %w", err))
 	}
 	if reply.ErrorCode != 0 {
 		return proxy.Forward
 	}
-	e := replyEdit{fetch: x, now: time.Now(), room: int(x.request.MaxBytes), encodable: maxEncodedBytes}
 	if x.snapshots || x.sessionID != 0 {
 		e.served, e.changed, reply.SessionID = map[partitionRef]bool{}, true, x.sessionID
 	}
@@ -53,11 +62,20 @@ func (x *editedFetch) reply(r *proxy.Reply) proxy.Verdict {
 	}
 	h := x.handler
 	h.committedNext = e.undecided || e.moreTransactions && !e.othersHeldBack
+	if x.filtered {
+		x.parked = e
+		return e.resume(r)
+	}
+	return e.finish(r)
+}
+
+func (e *replyEdit) finish(r *proxy.Reply) proxy.Verdict {
+	x, h := e.fetch, e.fetch.handler
 	if x.sessionID != 0 && h.session.id == x.sessionID {
 		h.session.rotate(e.served)
 	}
 	if e.changed {
-		r.Replace(reply)
+		r.Replace(e.reply)
 	}
 	h.snapshots.Replied()
 	return proxy.Forward
@@ -93,25 +111,34 @@ func (x *editedFetch) addOmitted(reply *kmsg.FetchResponse) {
 
 func (e *replyEdit) partition(ref partitionRef, p *kmsg.FetchResponseTopicPartition) {
 	at, edited := e.fetch.edited[ref]
-	if e.served != nil && at.snapshot == nil {
+	if e.served != nil && at.snapshot == nil && at.Plain() {
 		p.RecordBatches = cut(p.RecordBatches, e.room, len(e.served) == 0)
 	}
 	switch {
 	case e.fetch.unresolved[ref.topicRef] && p.ErrorCode == 0:
 		e.refuse(p, kerr.UnknownTopicID)
+	case !edited && e.fetch.filtered && !e.isPlain(ref.topicRef):
+		p.RecordBatches = []byte{}
+		e.fetch.handler.session.abandon(e.reply.SessionID)
 	case !edited:
 		e.othersHeldBack = e.othersHeldBack || p.LastStableOffset < p.HighWatermark
 	case p.ErrorCode != 0 || p.PreferredReadReplica >= 0:
 		e.handleError(ref, at, p)
+	case at.Err != nil:
+		e.withhold(at, p)
 	case at.snapshot != nil:
 		e.serveSnapshot(ref, at, p)
 	default:
-		f := filter(p, at.sent, e.fetch.request.IsolationLevel == readCommitted)
+		f := keepCommitted(p, at.sent, e.fetch.request.IsolationLevel == readCommitted)
 		e.undecided = e.undecided || f.undecided
 		e.moreTransactions = e.moreTransactions || f.transactional && f.gap.To < p.LastStableOffset
 		e.changed = e.changed || len(f.batches) != len(p.RecordBatches)
 		e.fetch.handler.editor.tails.check(topicPartition{at.topic, ref.number}, at.sent, f.gap.From, p.HighWatermark)
-		e.put(ref, at, p, Chunk{f.batches, f.gap}, f.first)
+		if at.Filter != nil {
+			e.filterLater(ref, at, p, f)
+		} else {
+			e.put(ref, at, p, Chunk{f.batches, f.gap}, f.first)
+		}
 	}
 	if (edited || e.fetch.raised) && len(p.AbortedTransactions) > 0 {
 		p.AbortedTransactions, e.changed = p.AbortedTransactions[:0], true
@@ -131,17 +158,26 @@ func (e *replyEdit) put(ref partitionRef, at position, p *kmsg.FetchResponseTopi
 			p.RecordBatches, e.changed = gapBatch(at.asked.FetchOffset, gap.To, e.fetch.request.Version), true
 		}
 	}
+	if at.Filter != nil {
+		// What is hidden from this reader says nothing for others.
+		seen = Gap{}
+		h.editor.hidden.note(h, topicPartition{at.topic, ref.number}, at.Filter, gap, e.now)
+	}
 	if gap.empty() {
 		delete(h.gaps, ref)
 		return
 	}
-	if h.gaps == nil || len(h.gaps) >= maxGaps {
-		h.gaps = map[partitionRef]lastReply{}
-	}
-	h.gaps[ref] = lastReply{gap, seen, p.HighWatermark, p.LastStableOffset, p.LogStartOffset}
+	h.remember(ref, lastReply{gap, seen, p.HighWatermark, p.LastStableOffset, p.LogStartOffset})
 	if !seen.empty() && seen.To >= p.LastStableOffset {
 		h.editor.tails.confirm(topicPartition{at.topic, ref.number}, seen, e.now)
 	}
+}
+
+func (h *handler) remember(ref partitionRef, last lastReply) {
+	if h.gaps == nil || len(h.gaps) >= maxGaps {
+		h.gaps = map[partitionRef]lastReply{}
+	}
+	h.gaps[ref] = last
 }
 
 // handleError follows an error, or the advice to read from another replica.
@@ -156,6 +192,8 @@ func (e *replyEdit) handleError(ref partitionRef, at position, p *kmsg.FetchResp
 		// That is about an offset that the client never named, and it would reset
 		// its position. Its next try goes to the broker as it is.
 		e.refuse(p, kerr.NotLeaderForPartition)
+	} else if outOfRange && at.Filter != nil && e.fetch.handler.outOfRange.suspect(ref, at) {
+		p.ErrorCode = 0
 	}
 	// After these two, the client comes back here for the same offset.
 	if at.snapshot != nil && p.ErrorCode != kerr.FencedLeaderEpoch.Code && p.ErrorCode != kerr.UnknownLeaderEpoch.Code {
@@ -166,11 +204,15 @@ func (e *replyEdit) handleError(ref partitionRef, at position, p *kmsg.FetchResp
 // serveSnapshot puts a chunk in place of what the broker sent for the snapshot's end.
 func (e *replyEdit) serveSnapshot(ref partitionRef, at position, p *kmsg.FetchResponseTopicPartition) {
 	p.RecordBatches = []byte{}
-	if p.LogStartOffset > at.asked.FetchOffset {
+	if p.LogStartOffset > at.from {
 		e.refuse(p, kerr.OffsetOutOfRange)
 	}
 	if p.ErrorCode != 0 || at.snapshot.Stale() {
 		at.snapshot.Abandon(false)
+		return
+	}
+	if at.Filter != nil {
+		e.tasks = append(e.tasks, &filterTask{ref: ref, at: at, p: p})
 		return
 	}
 	room, first := min(int(at.asked.PartitionMaxBytes), e.room), len(e.served) == 0

@@ -1,6 +1,7 @@
 package fetches
 
 import (
+	"encoding/binary"
 	"iter"
 	"unsafe"
 
@@ -34,6 +35,18 @@ func Topics(scan *wire.FetchScanner) iter.Seq2[string, [16]byte] {
 			last = topic
 		}
 	}
+}
+
+// OnSessionID tells the session id in the reply to a Fetch, which still streams. It is 0 if no session was opened.
+func OnSessionID(r *proxy.Request, learn func(id int32)) {
+	r.OnReplyStart(func(reply *proxy.Reply) proxy.Verdict {
+		const idAt, idEnd = 6, 10 // after the throttle time and the error code
+		if len(reply.Body()) < idEnd {
+			return proxy.NeedWhole
+		}
+		learn(int32(binary.BigEndian.Uint32(reply.Body()[idAt:])))
+		return proxy.Forward
+	})
 }
 
 // EndSession has the client send a full request, as a broker does after it has evicted a session.

@@ -36,35 +36,31 @@ type session struct {
 	// topics, and mixed is set once it has had others.
 	edited map[partitionRef]position
 	mixed  bool
+	// filtered is set once it has had a filtered topic. That stays so, since the
+	// broker may have refused the request that told it to forget the topic.
+	filtered bool
+	// opening stands for the request whose reply will have the id.
+	opening *opening
 	// topics is the whole of the proxy's own session.
 	topics []kmsg.FetchRequestTopic
 	// orphan is a broker's session that the client was made to give up.
 	orphan int32
 }
 
+// opening has a size, so that pointers to two of them differ.
+type opening struct{ _ byte }
+
 type sessionState int8
 
 const (
 	noSession sessionState = iota
-	opening                // the broker's reply, which has the id, is not read
 	brokerSession
 	proxySession
 )
 
 // admits reports whether an incremental request belongs to the session.
-func (s *session) admits(id, epoch int32, version int16) bool {
-	if s.state == opening && epoch == 1 {
-		s.state, s.id = brokerSession, id
-	}
-	return s.state >= brokerSession && s.id == id && s.version == version
-}
-
-// restart follows a full request that goes to the broker with its session fields.
-func (s *session) restart(epoch int32, version int16) {
-	*s = session{version: version}
-	if epoch == OpeningEpoch {
-		s.state = opening
-	}
+func (s *session) admits(id int32, version int16) bool {
+	return s.state != noSession && s.id == id && s.version == version
 }
 
 // abandon forgets the session that the client calls id.

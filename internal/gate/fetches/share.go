@@ -155,7 +155,7 @@ func (c *shareCheck) dropAborted(committed *kmsg.FetchResponseTopicPartition) {
 		return
 	}
 	from, _ := c.undecided()
-	f, kept := filter(committed, from, true), map[int64]bool{}
+	f, kept := keepCommitted(committed, from, true), map[int64]bool{}
 	for header := range records.Batches(f.batches) {
 		kept[header.BaseOffset] = true
 	}

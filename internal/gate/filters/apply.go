@@ -38,6 +38,9 @@ func (f *Filter) Apply(ctx context.Context, span Span) (shown Shown, err error) 
 		rest = rest[len(batchesBelow(rest, shown.Next)):]
 		run := firstRun(rest)
 		if len(run) == 0 {
+			if f.isTable && shown.Next < span.To {
+				_, err = span.Pick(nil, shown.Next, span.To)
+			}
 			shown.Next = max(shown.Next, span.To)
 			break
 		} else if shown.Next > span.From && time.Now().After(span.Until) {

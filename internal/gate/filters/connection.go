@@ -2,6 +2,7 @@ package filters
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -87,6 +88,11 @@ func (c *Connection) LogRefusal(topic string, why error) {
 func (c *Connection) LogDelay(topic string, why error) {
 	c.book.metrics.delays.Inc()
 	c.log("a consumer waits, since its topic cannot be filtered just now", topic, why)
+}
+
+// LogSkip says that a reader has passed records that were deleted before its filter saw them.
+func (c *Connection) LogSkip(topic string, partition int32, from, to int64) {
+	c.log("a filtered consumer goes on from the log start", topic, fmt.Errorf("offsets %d to %d of partition %d have been deleted", from, to-1, partition))
 }
 
 func (c *Connection) log(message, topic string, why error) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"penstock/internal/expr"
+	"penstock/internal/kafka"
 	"penstock/internal/ruleset"
 	"penstock/internal/setting"
 )
@@ -17,6 +18,9 @@ var (
 	ErrRefused = errors.New("the topic is refused")
 	ErrRollout = errors.New("another penstock proxy has a filter for these records that this one lacks; retry until their configs agree")
 )
+
+// ShownTopic ends the name of the proxy's own topic in which tables note the keys that filtered readers were shown.
+const ShownTopic = "shown"
 
 // ownFilterMark comes between a consumer's name and its own filter, in its client id.
 const ownFilterMark = "?filter="
@@ -79,6 +83,9 @@ func (r *revision) filterFor(reader Reader, topic string) (*Filter, error) {
 	name := setting.Pattern(topic)
 	if len(r.lacking) > 0 && r.lacks(name, map[setting.Pattern]bool{}) {
 		return nil, ErrRollout
+	}
+	if len(r.Entries) > 0 && strings.HasPrefix(topic, kafka.InternalPrefix) && strings.HasSuffix(topic, "."+ShownTopic) {
+		return nil, refuse("%s tells which keys other readers were shown", topic)
 	}
 	own, err := ownFilter(reader)
 	if err != nil {

@@ -186,7 +186,7 @@ func (j *Judge) mask(ctx context.Context, record *kgo.Record) (_ *kgo.Record, er
 	case record.Value == nil || bytes.Equal(j.shown.Value, j.draft.Value) && j.shown.Value != nil:
 		j.shown.Value = record.Value
 	case decoder.Format.NeedsRegistry():
-		err = errors.ErrUnsupported
+		j.shown.Value, err = decoder.Encode(ctx, j.valueOf(record), j.shown.Value)
 	}
 	return &j.shown, err
 }
