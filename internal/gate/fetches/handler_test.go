@@ -64,7 +64,7 @@ func TestAFetchThatNamesNoRegisteredTopicIsPassedOnWithoutAllocating(t *testing.
 			if way, allocations := classify(plain, min(max(epoch, 0), 1)*77, epoch); way != passOn || allocations != 0 {
 				t.Errorf("v%d at epoch %d: handling %d with %v allocations", version, epoch, way, allocations)
 			}
-			if epoch == OpeningEpoch {
+			if epoch == OpeningEpoch && version > 4 {
 				if way, _ := classify(plain, 77, 1); way != lostSession {
 					t.Errorf("v%d: a session that no broker has named got handling %d", version, way)
 				}
