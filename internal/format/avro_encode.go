@@ -13,7 +13,15 @@ import (
 
 // appendChanged copies the bytes of each unchanged scalar. The library's values would not do
 // for that, since it rounds some and refuses to write others that it reads.
-func (c *avroCodec) appendChanged(dst []byte, message payload, edit change) ([]byte, error) {
+func (c *avroCodec) appendChanged(dst []byte, message payload, to any) ([]byte, error) {
+	shown, err := c.appendJSON(nil, message)
+	if err != nil {
+		return nil, err
+	}
+	edit, err := changeOf(shown, to)
+	if err != nil {
+		return nil, err
+	}
 	reader := avroReader{rest: c.withLength(message.body)}
 	old := reader.read(c.root)
 	if reader.damaged {

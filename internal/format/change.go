@@ -24,6 +24,11 @@ func parseJSON(text []byte) (value any, err error) {
 // A change is one value as JSON, before and after. nil is null, or no value.
 type change struct{ from, to any }
 
+func changeOf(shown []byte, to any) (change, error) {
+	from, err := parseJSON(shown)
+	return change{from, to}, err
+}
+
 // unchanged is false of null, which no stored bytes are needed for.
 func (c change) unchanged() bool { return c.to != nil && reflect.DeepEqual(c.from, c.to) }
 

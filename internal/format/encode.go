@@ -15,28 +15,17 @@ func (d Decoder) Encode(ctx context.Context, original Part, changed []byte) ([]b
 		frame, _ := Unframe(original.Bytes)
 		return slices.Concat(frame, changed), nil
 	}
-	shown, err := d.Decode(ctx, new([]byte), original)
+	id, found, message, err := d.find(ctx, original)
 	if err != nil {
 		return nil, err
 	}
-	id, message, err := original.parse(d.Format)
-	if err != nil {
-		return nil, err
-	}
-	found, err := d.Registry.schema(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	var edit change
-	if edit.from, err = parseJSON(shown); err == nil {
-		edit.to, err = parseJSON(changed)
-	}
+	to, err := parseJSON(changed)
 	if err != nil {
 		return nil, fmt.Errorf("the changed %s is not JSON", original.name())
 	}
 	// Never nil, which would be a tombstone.
 	encoded := append(make([]byte, 0, len(original.Bytes)), original.Bytes[:len(original.Bytes)-len(message.body)]...)
-	if encoded, err = found.appendChanged(encoded, message, edit); err != nil {
+	if encoded, err = found.appendChanged(encoded, message, to); err != nil {
 		return nil, fmt.Errorf("the changed %s does not fit its schema, %s: %w", original.name(), id, err)
 	}
 	return encoded, nil
@@ -45,6 +34,6 @@ func (d Decoder) Encode(ctx context.Context, original Part, changed []byte) ([]b
 // A codec reads and writes the messages of one schema.
 type codec interface {
 	appendJSON(dst []byte, message payload) ([]byte, error)
-	// appendChanged takes only a message that appendJSON has accepted.
-	appendChanged(dst []byte, message payload, edit change) ([]byte, error)
+	// appendChanged writes a message whose JSON has been changed to what parseJSON gave.
+	appendChanged(dst []byte, message payload, to any) ([]byte, error)
 }

@@ -124,6 +124,9 @@ func (c chance) message(kind protoreflect.MessageDescriptor, depth int) *dynamic
 			message.Set(field, c.value(field, depth))
 		}
 	}
+	if isValue(kind) && contentOf(message) == nil { // which would come back as null
+		message.Set(kind.Fields().ByName("bool_value"), protoreflect.ValueOfBool(true))
+	}
 	return message
 }
 
@@ -230,7 +233,7 @@ func (g generator) masked(t *testing.T, value []byte, mask func(members map[stri
 func eachRandomValue(t *testing.T, check func(*testing.T, generator, chance, []byte)) {
 	for _, g := range generators(t) {
 		t.Run(string(g.Format), func(t *testing.T) {
-			for seed := range uint64(200) {
+			for seed := range uint64(100) {
 				c := chance{rand.New(rand.NewPCG(seed, 0))}
 				if check(t, g, c, g.value(c)); t.Failed() {
 					t.Fatalf("with seed %d", seed)

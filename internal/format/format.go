@@ -57,16 +57,9 @@ func (d Decoder) Decode(ctx context.Context, scratch *[]byte, part Part) ([]byte
 		_, body := Unframe(part.Bytes)
 		return body, nil
 	}
-	id, message, err := part.parse(d.Format)
+	id, found, message, err := d.find(ctx, part)
 	if err != nil {
 		return nil, err
-	}
-	found, err := d.Registry.schema(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	if found.format != d.Format {
-		return nil, fmt.Errorf("the %s's schema, %s, is for %s and not for %s", part.name(), id, found.format, d.Format)
 	}
 	decoded, err := found.appendJSON((*scratch)[:0], message)
 	if err == nil && len(decoded) > maxJSONBytes {
@@ -77,4 +70,15 @@ func (d Decoder) Decode(ctx context.Context, scratch *[]byte, part Part) ([]byte
 	}
 	*scratch = decoded
 	return decoded, nil
+}
+
+// find gives a part's schema, and the message without its frame.
+func (d Decoder) find(ctx context.Context, part Part) (id schemaID, found *schema, message payload, err error) {
+	if id, message, err = part.parse(d.Format); err == nil {
+		found, err = d.Registry.schema(ctx, id)
+	}
+	if err == nil && found.format != d.Format {
+		err = fmt.Errorf("the %s's schema, %s, is for %s and not for %s", part.name(), id, found.format, d.Format)
+	}
+	return id, found, message, err
 }

@@ -93,8 +93,9 @@ type decodedMessage struct {
 	budget int
 }
 
-func decodeMessage(dst []byte, kind protoreflect.MessageDescriptor, body []byte) decodedMessage {
-	r := decodedMessage{budget: maxJSONBytes, message: dynamicpb.NewMessage(kind)}
+func decodeMessage(dst []byte, kind protoreflect.MessageDescriptor, body []byte) (r decodedMessage) {
+	defer survive(&r.err)
+	r = decodedMessage{budget: maxJSONBytes, message: dynamicpb.NewMessage(kind)}
 	if r.err = (proto.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(body, r.message); r.err == nil {
 		if plain := r.plainMessage(r.message); r.err == nil {
 			r.json, r.err = AppendJSON(dst, plain)
@@ -134,6 +135,13 @@ func (r *decodedMessage) plainMessage(message protoreflect.Message) any {
 	case kind.ParentFile().Package() == "google.protobuf":
 		if text, err := protojson.Marshal(message.Interface()); err == nil {
 			return json.RawMessage(text)
+		}
+		// One NaN must not move the members beside it from the paths at which masks look for them.
+		if isFreeForm(kind) {
+			if field := contentOf(message); field != nil {
+				return r.plainField(field, message.Get(field))
+			}
+			return nil
 		}
 	}
 	fields, members := message.Descriptor().Fields(), map[string]any{}

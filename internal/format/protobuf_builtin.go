@@ -96,3 +96,27 @@ func confluentDecimal(message protoreflect.Message) (json.Number, error) {
 	number.Reduce(number)
 	return json.Number(number.Text('f')), nil
 }
+
+func isValue(kind protoreflect.MessageDescriptor) bool {
+	return kind != nil && kind.FullName() == "google.protobuf.Value"
+}
+
+// isFreeForm reports the types that stand for any JSON.
+func isFreeForm(kind protoreflect.MessageDescriptor) bool {
+	return isValue(kind) || kind.FullName() == "google.protobuf.Struct" || kind.FullName() == "google.protobuf.ListValue"
+}
+
+// contentOf gives the field that a free-form message is shown as, or nil for a Value that has none.
+func contentOf(message protoreflect.Message) protoreflect.FieldDescriptor {
+	if kind := message.Descriptor(); isValue(kind) {
+		return message.WhichOneof(kind.Oneofs().Get(0))
+	}
+	return message.Descriptor().Fields().Get(0)
+}
+
+// survive is deferred. A schema may give a well-known type other fields than its own, on which the library panics.
+func survive(err *error) {
+	if recover() != nil {
+		*err = errors.New("the schema defines a type of google.protobuf otherwise than Protobuf does")
+	}
+}

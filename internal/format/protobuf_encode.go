@@ -14,10 +14,15 @@ import (
 )
 
 // appendChanged fills a new message, so that only what the changed JSON has can reach it.
-func (c *protobufCodec) appendChanged(dst []byte, message payload, edit change) ([]byte, error) {
+func (c *protobufCodec) appendChanged(dst []byte, message payload, to any) (_ []byte, err error) {
+	defer survive(&err)
 	old := c.decode(nil, message)
 	if old.err != nil {
 		return nil, old.err
+	}
+	edit, err := changeOf(old.json, to)
+	if err != nil {
+		return nil, err
 	}
 	fresh := dynamicpb.NewMessage(old.message.Descriptor())
 	if err := new(protobufWriter).fill(fresh, old.message, edit); err != nil {
@@ -39,6 +44,8 @@ func (w *protobufWriter) fill(message, old protoreflect.Message, edit change) er
 	switch {
 	case isConfluentDecimal(kind):
 		return fillDecimal(message, old, edit)
+	case isFreeForm(kind):
+		return w.fillFreeForm(message, old, edit)
 	case hasOwnJSON(old, edit):
 		text, _ := json.Marshal(edit.to) // it came from JSON
 		if (protojson.UnmarshalOptions{RecursionLimit: maxMessageDepth}).Unmarshal(text, message.Interface()) != nil {
@@ -59,7 +66,7 @@ func (w *protobufWriter) fill(message, old protoreflect.Message, edit change) er
 		field := kind.Fields().Get(i)
 		name := string(field.Name())
 		value, given := members[name]
-		if value == nil && field.Cardinality() != protoreflect.Required && (!given || field.IsList() || !holdsNull(field.Message())) {
+		if value == nil && field.Cardinality() != protoreflect.Required && (!given || field.IsList() || !isValue(field.Message())) {
 			continue
 		}
 		if err := w.set(message, old, field, edit.member(name)); err != nil {
@@ -69,8 +76,26 @@ func (w *protobufWriter) fill(message, old protoreflect.Message, edit change) er
 	return nil
 }
 
-func holdsNull(kind protoreflect.MessageDescriptor) bool {
-	return kind != nil && kind.FullName() == "google.protobuf.Value"
+// fillFreeForm leaves a Value's unchanged text in the field that it came from, which may be NaN's.
+func (w *protobufWriter) fillFreeForm(message, old protoreflect.Message, edit change) error {
+	name := protoreflect.Name("null_value")
+	switch edit.to.(type) {
+	case json.Number:
+		name = "number_value"
+	case string:
+		name = "string_value"
+	case bool:
+		name = "bool_value"
+	case map[string]any:
+		name = "struct_value"
+	case []any:
+		name = "list_value"
+	}
+	field := contentOf(old)
+	if isValue(old.Descriptor()) && (name != "string_value" || field == nil || !edit.unchanged()) {
+		field = old.Descriptor().Fields().ByName(name)
+	}
+	return w.set(message, old, field, edit)
 }
 
 // hasOwnJSON reports whether a changed message is in the form of a well-known type. One that
@@ -78,10 +103,8 @@ func holdsNull(kind protoreflect.MessageDescriptor) bool {
 func hasOwnJSON(old protoreflect.Message, edit change) bool {
 	members, isObject := edit.to.(map[string]any)
 	switch kind := old.Descriptor(); {
-	case kind.ParentFile().Package() != "google.protobuf":
+	case kind.ParentFile().Package() != "google.protobuf" || edit.to == nil:
 		return false
-	case edit.to == nil:
-		return holdsNull(kind)
 	case kind.FullName() == "google.protobuf.Any":
 		return members["@type"] != nil
 	case !isObject || edit.from == nil:

@@ -89,6 +89,8 @@ func TestProtobufIsReadAsLenientlyAsTheRegistrysReadersDo(t *testing.T) {
 	for _, c := range []schemaCase{
 		{name: "a map spelled as its entries", schema: v3 + `package p; message Row { repeated .p.Row.ByIdEntry by_id = 1; ` + entry + ` }`, body: "\x00\x0a\x05\x08\x07\x12\x01x", want: `{"by_id":{"7":"x"}}`},
 		{name: "Google's common types", schema: v3 + `import "google/type/date.proto"; import "google/type/interval.proto"; message Row { google.type.Date on = 1; google.type.Interval i = 2; }`, body: "\x00\x0a\x02\x10\x05\x12\x04\x0a\x02\x08\x3c", want: `{"i":{"start_time":"1970-01-01T00:01:00Z"},"on":{"day":0,"month":5,"year":0}}`},
+		{name: "a Struct that JSON cannot spell", schema: protobufImports + `message Row { google.protobuf.Struct s = 1; }`, body: "\x00\x0a\x21\x0a\x08\x0a\x01c\x12\x03\x1a\x01x\x0a\x05\x0a\x01e\x12\x00\x0a\x0e\x0a\x01n\x12\x09\x11\x00\x00\x00\x00\x00\x00\xf0\x7f", want: `{"s":{"c":"x","e":null,"n":"Infinity"}}`},
+		{name: "another Timestamp of that name", schema: v3 + `package google.protobuf; message Timestamp {}`, body: "\x00", want: "otherwise than Protobuf does"},
 		{name: "a decimal", schema: price, body: "\x00\x0a\x08\x0a\x02\x04\xe2\x10\x04\x18\x02", want: `{"d":12.5}`},
 		{name: "a negative decimal and scale", schema: price, body: "\x00\x0a\x0e\x0a\x01\xf9\x18\xfe\xff\xff\xff\xff\xff\xff\xff\xff\x01", want: `{"d":-700}`},
 		{name: "a decimal beyond its precision", schema: price, body: "\x00\x0a\x08\x0a\x02\x04\xe2\x10\x02\x18\x02", want: `{"d":13}`},
