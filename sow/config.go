@@ -17,6 +17,9 @@ type settings struct {
 	Tables  []define.Definition `yaml:"sow" reload:"live"`
 	Limits  limits              `yaml:"sow_limits" reload:"live"`
 	DataDir string              `yaml:"data_dir"`
+
+	// hidesRows is set if a filter may keep some of a table's rows from a reader.
+	hidesRows bool
 }
 
 type limits struct {
@@ -26,6 +29,9 @@ type limits struct {
 
 // Validate fills in defaults and reports the first mistake.
 func (s *settings) Validate(config *feature.Config) error {
+	if filters := feature.Find[interface{ HidesRecords() bool }](config.Settings); filters != nil {
+		s.hidesRows = filters.HidesRecords()
+	}
 	tables, err := define.Compile(s.Tables, nil)
 	if err != nil {
 		return setting.Under(err, "sow")

@@ -5,8 +5,9 @@
 //
 // Under internal, define compiles the definitions of the config and of the catalog,
 // and tableset runs them. maintain writes a table's topic, and indexer reads that
-// topic into an index. fetch serves the index to Kafka consumers, and read to HTTP
-// callers, through query, watch and history. edit and deletion make their changes.
+// topic into an index. fetch serves the index to Kafka consumers, and keeps in shown
+// what the filtered ones have seen. read serves HTTP callers, through query, watch
+// and history. edit and deletion make their changes.
 package sow
 
 import (
@@ -21,6 +22,7 @@ import (
 	"penstock/feature"
 	"penstock/sow/internal/fetch"
 	"penstock/sow/internal/read"
+	"penstock/sow/internal/shown"
 	"penstock/sow/internal/tableset"
 )
 
@@ -36,6 +38,8 @@ const (
 	maxPinAge = 15 * time.Minute
 	// firstFetchWait is well within every client's request timeout.
 	firstFetchWait = 5 * time.Second
+	// For filtered consumers: the keys that each holds, and those of the ledger. They take about 20 and 30 bytes.
+	maxHeldKeys, maxShownKeys = 8_000_000, 8_000_000
 )
 
 // Feature is tables and views: the State of the World.
@@ -49,7 +53,7 @@ func Feature() feature.Feature {
 func newInstance(host *feature.Host) feature.Instance {
 	named := *host
 	named.Logger = host.Logger.Named("sow")
-	s := newServer(&named, fetch.Limits{Pins: maxPins, PinAge: maxPinAge, SyncWait: firstFetchWait})
+	s := newServer(&named, fetch.Limits{Pins: maxPins, PinAge: maxPinAge, SyncWait: firstFetchWait, HeldKeys: maxHeldKeys})
 	return feature.Instance{
 		Configure: func(config *feature.Config) {
 			own := feature.Find[*settings](config.Settings)
@@ -76,7 +80,7 @@ func (s server) configure(own *settings) {
 }
 
 func newServer(host *feature.Host, limits fetch.Limits) server {
-	snapshots := fetch.New(limits, host.Metrics)
+	snapshots := fetch.New(limits, shown.New(host.Cluster, maxShownKeys), host.Logger, host.Metrics)
 	host.Fetches.SetSource(snapshots)
 	tables := tableset.New(host, slices.Contains(host.Roles, role), snapshots)
 	registerMetrics(host.Metrics, tables)

@@ -13,6 +13,7 @@ import (
 	"penstock/internal/kafka"
 	"penstock/internal/setting"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/shown"
 	"penstock/sow/internal/tableset"
 )
 
@@ -41,6 +42,10 @@ func (s *settings) needs(cluster *kafka.Client) feature.Needs {
 	}
 	need := func(topic string, operations ...kmsg.ACLOperation) {
 		needs.ACLs = append(needs.ACLs, kafka.TopicACLs(topic, operations...)...)
+	}
+	if s.hidesRows && len(s.Tables) > 0 {
+		ledger := shown.TopicSpec(cluster)
+		needs.ACLs, needs.Topics = kafka.OwnedTopicACLs(ledger.Name), []kafka.TopicSpec{ledger}
 	}
 	for _, def := range s.Tables {
 		switch source := string(def.Source); {

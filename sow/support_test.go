@@ -153,7 +153,7 @@ func (w *world) proxyWith(options nodeOptions, defs ...define.Definition) *node 
 	n := &node{w: w, Node: testkit.NewNode(w.t, w.Cluster, func(c *control.Config) { c.RunsJobs = !options.noJobs })}
 	n.dataDir = dataDir
 	if options.limits == (fetch.Limits{}) {
-		options.limits = fetch.Limits{Pins: maxPins, PinAge: maxPinAge, SyncWait: testkit.Patience}
+		options.limits = fetch.Limits{Pins: maxPins, PinAge: maxPinAge, SyncWait: testkit.Patience, HeldKeys: maxHeldKeys}
 	}
 	if options.logs != nil {
 		n.Logger = zap.New(options.logs)

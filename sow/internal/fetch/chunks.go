@@ -38,9 +38,9 @@ func (s *Server) chunk(log *indexer.Log, partition int32, from int64, limit int)
 	chunk, found := s.chunks.Get(key)
 	if found {
 		s.metrics.cacheHits.Inc()
-		return chunk
+		return chunk.Chunk
 	}
-	chunk = encodeChunk(nil, log.From(from), from, log.End, limit)
+	chunk.Chunk = encodeChunk(nil, log.From(from), from, log.End, limit)
 	s.chunks.Set(key, chunk, int64(cap(chunk.Batches)))
-	return chunk
+	return chunk.Chunk
 }

@@ -28,6 +28,8 @@ type cursor struct {
 	// offset is where the client is expected next: the only one that pin serves.
 	offset int64
 	pin    *pin
+	// filter is the client's, or nil.
+	filter *filters.Filter
 }
 
 // reader is one connection's cursors.
@@ -36,6 +38,7 @@ type reader struct {
 	conn    *proxy.Conn
 	topics  *topics
 	cursors map[tablePartition]*cursor
+	holders map[topicPartition]*holder
 	// starting may have just come to the beginning of their partitions.
 	starting []*cursor
 	// stopWaiting is set while a request is parked for their snapshots.
@@ -48,22 +51,39 @@ type reader struct {
 }
 
 func (r *reader) Locate(topic string, partition int32, offset int64, filter *filters.Filter) fetches.Snapshot {
-	if filter != nil {
+	var h *holder
+	if at := (topicPartition{topic, partition}); filter != nil && filter.OnTable() {
+		h = r.holderOf(at, filter)
+	} else if r.dropHolder(at); filter != nil {
 		return nil
 	}
 	c, arrived := r.move((*r.topics)[topic], partition, offset)
+	if c != nil {
+		// A snapshot is for one filter. One that has yet to begin is taken again.
+		if log := c.pin.current(); log != nil && !showSame(c.filter, filter) {
+			c.pin.release(outcomeAbandoned)
+			c.pin, arrived = nil, offset == log.Start
+		}
+		c.filter = filter
+	}
 	if arrived {
 		r.starting = append(r.starting, c)
+		return nil
 	} else if c != nil {
 		if log := c.pin.current(); log != nil {
-			if log.OnDisk && !c.pin.ahead.has(offset) && offset < log.End {
+			if log.OnDisk && h == nil && !c.pin.ahead.has(offset) && offset < log.End {
 				r.unread = append(r.unread, c)
 			}
-			return snapshot{reader: r, cursor: c, pin: c.pin, log: log}
+			return snapshot{reader: r, cursor: c, pin: c.pin, log: log, holder: h}
 		}
+	}
+	if h != nil {
+		h.expect(offset)
 	}
 	return nil
 }
+
+func showSame(a, b *filters.Filter) bool { return a == b || a != nil && b != nil && a.ID() == b.ID() }
 
 func (r *reader) Preparing() bool {
 	if current := r.server.topics.Load(); current != r.topics {
@@ -85,6 +105,9 @@ func (r *reader) Close() {
 	}
 	for _, c := range r.cursors {
 		c.pin.release(outcomeAbandoned)
+	}
+	for _, h := range r.holders {
+		h.end()
 	}
 }
 
@@ -122,12 +145,16 @@ func (r *reader) move(topic Topic, partition int32, offset int64) (c *cursor, ar
 func (r *reader) pinWhenCurrent(starting []*cursor) {
 	ctx, cancel := context.WithTimeout(context.Background(), r.server.limits.SyncWait)
 	r.stopWaiting = cancel
+	filterOf := make([]*filters.Filter, len(starting))
+	for i, c := range starting {
+		filterOf[i] = c.filter
+	}
 	go func() {
 		defer cancel()
 		r.server.sync(ctx, starting)
 		logs := make([]*indexer.Log, len(starting))
 		for i, c := range starting {
-			logs[i] = c.table.Log(c.number)
+			logs[i] = logFor(c.table, c.number, filterOf[i])
 		}
 		r.conn.Resume(func() {
 			r.stopWaiting = nil

@@ -16,22 +16,32 @@ const (
 	outcomeTooManyPins = "too_many_pins"
 )
 
+// How a filter's rows were found.
+const accessIndex, accessScan = "index", "scan"
+
 type metrics struct {
+	filteredRows *prometheus.CounterVec
 	snapshots    *prometheus.CounterVec
 	bytes        prometheus.Counter
 	cacheHits    prometheus.Counter
 	waitTimeouts prometheus.Counter
 }
 
-func newMetrics(registry prometheus.Registerer, pins *atomic.Int64) metrics {
+func newMetrics(registry prometheus.Registerer, s *Server) metrics {
 	factory := promauto.With(registry)
 	counter := func(name, help string) prometheus.Counter {
 		return factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 	}
-	factory.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "penstock_sow_pins", Help: "Partition snapshots that consumers are reading.",
-	}, func() float64 { return float64(pins.Load()) })
+	gauge := func(name, help string, value *atomic.Int64) {
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value.Load()) })
+	}
+	gauge("penstock_sow_pins", "Partition snapshots that consumers are reading.", &s.pins)
+	gauge("penstock_sow_held_keys", "Keys that are remembered for filtered consumers.", &s.heldKeys)
+	gauge("penstock_sow_unsure_readers", "Filtered consumers of a partition that may get tombstones for rows which they do not hold.", &s.unsure)
 	return metrics{
+		filteredRows: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "penstock_sow_filtered_rows_total", Help: "Stored rows that were judged for filtered consumers, by how they were found.",
+		}, []string{"access"}),
 		snapshots: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "penstock_sow_snapshots_total", Help: "Starts at the beginning of a table's partition, by outcome.",
 		}, []string{"outcome"}),

@@ -66,6 +66,7 @@ type snapshot struct {
 	cursor *cursor
 	pin    *pin
 	log    *indexer.Log
+	holder *holder // nil with no filter
 }
 
 func (s snapshot) End() int64 { return s.log.End }
@@ -87,7 +88,9 @@ func (s snapshot) Read(from int64, limit int) fetches.Chunk {
 func (s snapshot) Sent(chunk fetches.Chunk) {
 	s.pin.server.metrics.bytes.Add(float64(len(chunk.Batches)))
 	if s.cursor.pin == s.pin {
-		s.cursor.offset = chunk.Gap.From
+		if s.cursor.offset = chunk.Gap.From; s.holder != nil {
+			s.cursor.offset = chunk.Gap.To
+		}
 	}
 	if chunk.Gap.To == s.log.End {
 		s.pin.release(outcomeCompleted)

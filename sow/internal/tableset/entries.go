@@ -6,15 +6,21 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
+	"penstock/internal/format"
 	"penstock/internal/gate/copies"
+	"penstock/internal/gate/filters"
+	"penstock/internal/headers"
 	"penstock/internal/job"
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/fetch"
 	"penstock/sow/internal/indexer"
+	"penstock/sow/internal/keys"
 	"penstock/sow/internal/maintain"
+	"penstock/sow/internal/rowheader"
 )
 
 // Entry is one table.
@@ -73,7 +79,9 @@ func (s *Set) update() {
 	}
 	var owned, edited []string
 	var defs []define.Definition
+	filtered := map[string]filters.Table{}
 	for name, e := range entries {
+		filtered[name] = s.filterTable(e.Table)
 		// The rows are as closed as the sources of both.
 		if defs = append(defs, e.Table.Definition); e.Table.Revision != e.Wanted.Revision {
 			defs = append(defs, e.Wanted.Definition)
@@ -95,6 +103,7 @@ func (s *Set) update() {
 	}
 	// The log's state is ahead of its listeners, and whoever finds a table must find it guarded.
 	s.host.Copies.Register(owner, Copies(slices.Values(defs)))
+	s.host.Filters.SetTables(filtered)
 	s.entries = entries
 	s.advertise(entries)
 	s.snapshots.Serve(topics)
@@ -104,6 +113,26 @@ func (s *Set) update() {
 	s.outdate()
 	s.edition, s.outdate = context.WithCancel(context.Background())
 	s.changed.Send()
+}
+
+// filterTable has a filter read a table's records as its indexes do.
+func (s *Set) filterTable(t *define.Table) filters.Table {
+	values := t.Values(s.host.Registry)
+	values.Decoder.Format = cmp.Or(t.Format, t.Definition.Format, format.JSON) // an invalid table has none
+	table := filters.Table{Decoder: values.Decoder, Subject: func(record *kgo.Record) string {
+		if !values.FirstTopic.IsGlob() {
+			return string(values.FirstTopic)
+		}
+		topic, _ := headers.Last(record.Headers, rowheader.Topic)
+		return string(topic)
+	}}
+	if decoder := t.StoredKeys(s.host.Registry); decoder.Format != "" {
+		table.Key = func(ctx context.Context, record *kgo.Record) ([]byte, error) {
+			key, err := keys.Read(ctx, decoder, record)
+			return key.Text, err
+		}
+	}
+	return table
 }
 
 // Copies lists the topics that hold records of others.

@@ -69,7 +69,8 @@ func New(host *feature.Host, holdsRows bool, snapshots *fetch.Server) *Set {
 			host.Control.SetRuntimePolicies(owner, catalog.HasDefinitions(change.State))
 			// Kafka consumers read a table's topic without waiting for its entry.
 			host.Copies.Register("run-time tables", Copies(maps.Values(catalog.Read(change.State).Definitions)))
-			s.changed.Send()
+			// Until a filter knows a topic for a table, it passes over the changes with which rows leave.
+			s.Entries()
 		}
 	})
 	return s
