@@ -6,8 +6,11 @@ import (
 	"path/filepath"
 
 	"penstock/feature"
+	"penstock/internal/format"
+	"penstock/internal/gate/filters"
 	"penstock/internal/setting"
 	"penstock/sow/internal/define"
+	"penstock/sow/internal/tableset"
 )
 
 const defaultTotalMemoryBytes = 4 << 30
@@ -29,14 +32,13 @@ type limits struct {
 
 // Validate fills in defaults and reports the first mistake.
 func (s *settings) Validate(config *feature.Config) error {
-	if filters := feature.Find[interface{ HidesRecords() bool }](config.Settings); filters != nil {
-		s.hidesRows = filters.HidesRecords()
-	}
 	tables, err := define.Compile(s.Tables, nil)
 	if err != nil {
 		return setting.Under(err, "sow")
 	}
+	entries := feature.Find[interface{ HidesRows(topic string) bool }](config.Settings)
 	for i, t := range tables {
+		s.hidesRows = s.hidesRows || entries != nil && entries.HidesRows(t.Name)
 		s.Tables[i] = t.Definition
 		if err := t.Definition.CheckRegistry(config.SchemaRegistry != nil); err != nil {
 			return setting.Under(err, "sow", i)
@@ -60,4 +62,14 @@ func (s *settings) Validate(config *feature.Config) error {
 		return setting.Under(setting.Invalid("max_memory_bytes", "must be more than zero"), "sow_limits")
 	}
 	return nil
+}
+
+// FilterTables tells a filter that runs outside a proxy how the tables are read.
+func (s *settings) FilterTables(registry *format.Registry) map[string]filters.Table {
+	tables, _ := define.Compile(s.Tables, nil) // the config is valid
+	byName := map[string]filters.Table{}
+	for _, t := range tables {
+		byName[t.Name] = tableset.FilterTable(t, registry)
+	}
+	return byName
 }

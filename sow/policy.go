@@ -43,7 +43,7 @@ func (s *settings) needs(cluster *kafka.Client) feature.Needs {
 	need := func(topic string, operations ...kmsg.ACLOperation) {
 		needs.ACLs = append(needs.ACLs, kafka.TopicACLs(topic, operations...)...)
 	}
-	if s.hidesRows && len(s.Tables) > 0 {
+	if s.hidesRows {
 		ledger := shown.TopicSpec(cluster)
 		needs.ACLs, needs.Topics = kafka.OwnedTopicACLs(ledger.Name), []kafka.TopicSpec{ledger}
 	}

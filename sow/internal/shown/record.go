@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"penstock/internal/gate/filters"
 	"penstock/internal/kafka"
 )
 
@@ -27,7 +28,7 @@ const (
 // TopicSpec is that of the ledger's topic.
 func TopicSpec(c *kafka.Client) kafka.TopicSpec {
 	return kafka.TopicSpec{
-		Name: c.Name("shown"), Partitions: topicPartitions,
+		Name: c.Name(filters.ShownTopic), Partitions: topicPartitions,
 		Require: map[string]string{"cleanup.policy": "delete", "retention.ms": strconv.FormatInt(retention.Milliseconds(), 10), "retention.bytes": "-1"},
 		Prefer:  map[string]string{"segment.ms": "86400000"},
 	}

@@ -6,21 +6,16 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"penstock/internal/format"
 	"penstock/internal/gate/copies"
 	"penstock/internal/gate/filters"
-	"penstock/internal/headers"
 	"penstock/internal/job"
 	"penstock/sow/internal/catalog"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/fetch"
 	"penstock/sow/internal/indexer"
-	"penstock/sow/internal/keys"
 	"penstock/sow/internal/maintain"
-	"penstock/sow/internal/rowheader"
 )
 
 // Entry is one table.
@@ -81,7 +76,7 @@ func (s *Set) update() {
 	var defs []define.Definition
 	filtered := map[string]filters.Table{}
 	for name, e := range entries {
-		filtered[name] = s.filterTable(e.Table)
+		filtered[name] = FilterTable(e.Table, s.host.Registry)
 		// The rows are as closed as the sources of both.
 		if defs = append(defs, e.Table.Definition); e.Table.Revision != e.Wanted.Revision {
 			defs = append(defs, e.Wanted.Definition)
@@ -113,26 +108,6 @@ func (s *Set) update() {
 	s.outdate()
 	s.edition, s.outdate = context.WithCancel(context.Background())
 	s.changed.Send()
-}
-
-// filterTable has a filter read a table's records as its indexes do.
-func (s *Set) filterTable(t *define.Table) filters.Table {
-	values := t.Values(s.host.Registry)
-	values.Decoder.Format = cmp.Or(t.Format, t.Definition.Format, format.JSON) // an invalid table has none
-	table := filters.Table{Decoder: values.Decoder, Subject: func(record *kgo.Record) string {
-		if !values.FirstTopic.IsGlob() {
-			return string(values.FirstTopic)
-		}
-		topic, _ := headers.Last(record.Headers, rowheader.Topic)
-		return string(topic)
-	}}
-	if decoder := t.StoredKeys(s.host.Registry); decoder.Format != "" {
-		table.Key = func(ctx context.Context, record *kgo.Record) ([]byte, error) {
-			key, err := keys.Read(ctx, decoder, record)
-			return key.Text, err
-		}
-	}
-	return table
 }
 
 // Copies lists the topics that hold records of others.
