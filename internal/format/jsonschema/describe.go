@@ -36,16 +36,21 @@ func describe(misfit *library.ValidationError, whole string) string {
 	slices.SortStableFunc(faults, func(a, b fault) int { return slices.Compare(a.path, b.path) })
 	var shown []string
 	for _, f := range faults[:min(len(faults), maxFaultsShown)] {
-		path := ""
-		for _, name := range f.path {
-			path += fmt.Sprintf("/%.100s", strings.NewReplacer("~", "~0", "/", "~1").Replace(name))
-		}
-		shown = append(shown, cmp.Or(path, whole)+" "+reason(f.kind))
+		shown = append(shown, cmp.Or(pointer(f.path), whole)+" "+reason(f.kind))
 	}
 	if more := len(faults) - len(shown); more > 0 {
 		shown = append(shown, fmt.Sprint("and ", more, " more"))
 	}
 	return strings.Join(slices.Compact(shown), ", ")
+}
+
+// pointer spells a path as RFC 6901 does, with long names cut and control characters escaped.
+func pointer(path []string) (text string) {
+	for _, name := range path {
+		quoted := fmt.Sprintf("%.100q", strings.NewReplacer("~", "~0", "/", "~1").Replace(name))
+		text += "/" + quoted[1:len(quoted)-1]
+	}
+	return text
 }
 
 func appendFaults(faults []fault, e *library.ValidationError) []fault {
@@ -138,6 +143,10 @@ func reason(of library.ErrorKind) string {
 		return "must be less than " + decimal(k.Want)
 	case *kind.MultipleOf:
 		return "must be a multiple of " + decimal(k.Want)
+	case *kind.MinLength:
+		return fmt.Sprint("must have a length of at least ", k.Want)
+	case *kind.MaxLength:
+		return fmt.Sprint("must have a length of at most ", k.Want)
 	case *kind.OneOf:
 		return "fits more than one alternative of oneOf"
 	case *kind.Not:

@@ -13,8 +13,8 @@ import (
 	"penstock/internal/rawjson"
 )
 
-// These bound a schema with all that it refers to. The library's time to compile is quadratic.
-const maxDocuments, maxSchemaDepth, maxSchemaValues = 1000, 500, 200_000
+// These bound a schema with all that it refers to. The library's time to compile is quadratic in the subschemas.
+const maxDocuments, maxSchemaDepth, maxSubschemas = 1000, 500, 20_000
 
 // documents is the library's only way to a schema's text, apart from the metaschemas that are
 // built into it. After the first compilation nothing more is read, and it does not change.
@@ -26,8 +26,8 @@ type documents struct {
 	// read gives the text at an address, and what a user calls it.
 	read func(address string) (name string, text []byte, err error)
 
-	loaded []*document
-	values int
+	loaded     []*document
+	subschemas int
 }
 
 type document struct {
@@ -84,15 +84,35 @@ func (d *documents) parse(text string) (any, error) {
 	if fault, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
 		return nil, fmt.Errorf("line %d is not JSON: %w", 1+strings.Count(text[:max(fault.Offset-1, 0)], "\n"), fault)
 	}
-	depth, values := rawjson.Measure(text)
-	if d.values += values; depth > maxSchemaDepth || d.values > maxSchemaValues {
-		return nil, fmt.Errorf("a schema may nest %d deep, and have %d values with those that it refers to", maxSchemaDepth, maxSchemaValues)
+	if depth, _ := rawjson.Measure(text); depth > maxSchemaDepth {
+		return nil, fmt.Errorf("it is nested more than %d deep", maxSchemaDepth)
 	}
 	text, err := rawjson.Parse("it", text)
 	if err != nil {
 		return nil, err
 	}
-	return decode(context.Background(), text)
+	content, err := decode(context.Background(), text)
+	if d.count(content); d.subschemas > maxSubschemas {
+		return nil, fmt.Errorf("the schema has over %d objects and booleans, with those that it refers to", maxSubschemas)
+	}
+	return content, err
+}
+
+// count counts all that may be a subschema.
+func (d *documents) count(value any) {
+	switch value := value.(type) {
+	case bool:
+		d.subschemas++
+	case map[string]any:
+		d.subschemas++
+		for _, member := range value {
+			d.count(member)
+		}
+	case []any:
+		for _, element := range value {
+			d.count(element)
+		}
+	}
 }
 
 func idOf(content any, address string) string {

@@ -55,7 +55,8 @@ func TestAMisfitIsNamedByItsPathAndNeverQuoted(t *testing.T) {
 		{`{"items":{"type":"string"}}`, `[1,"",null,[],{},true]`, `/0 must be of type string, not number, /2 must be of type string, not null, /3 must be of type string, not array, and 2 more`},
 		{`{"enum":["a",1]}`, `"4111"`, `the value must be one of ["a",1]`}, {`{"enum":["a",1]}`, `1.0`, ``},
 		{`{"pattern":"^a"}`, `"4111"`, `the value must match ^a`},
-		{`{"maxLength":2}`, `"4111"`, `the value does not fit (maxLength: got 4, want 2)`},
+		{`{"maxLength":2}`, `"4111"`, `the value must have a length of at most 2`},
+		{`{"additionalProperties":{"minItems":1}}`, `{"a\nb":[]}`, `/a\nb does not fit (minItems: got 0, want 1)`},
 		{`{` + draft7 + `,"format":"date"}`, `"4111"`, `the value is not a valid date`}, {`{"format":"date"}`, `"4111"`, ``},
 		{`{` + draft4 + `,"maximum":3,"exclusiveMaximum":true}`, `3`, `the value must be less than 3`},
 		{payment, `{"kind":"card","n":1}`, `/cvc is missing, /n must be of type string, not number`},
@@ -152,17 +153,18 @@ func TestReferencesAreFoundAmongTheFiles(t *testing.T) {
 
 func TestAMistakeInASchemaIsPlaced(t *testing.T) {
 	for text, want := range map[string]string{
-		"{\n\"a\": 1,\n}":                       "s.json: line 3 is not JSON",
-		`{"type":"string","type":"null"}`:       `s.json: a JSON object repeats the name "type"`,
-		`{"properties":{"a":{"type":"strng"}}}`: "s.json is not a valid schema: /properties/a/type must be one of",
-		`{"$ref":"../bad.json"}`:                "../bad.json is not a valid schema: /required must be of type array",
-		`{"$ref":"absent.json"}`:                "the schema refers to absent.json: file does not exist",
-		`{"$ref":"#/$defs/absent"}`:             `"s.json#/$defs/absent" not found`,
-		`{"pattern":"("}`:                       "/pattern is not a valid regex",
+		"{\n\"a\": 1,\n}":                                       "s.json: line 3 is not JSON",
+		`{"type":"string","type":"null"}`:                       `s.json: a JSON object repeats the name "type"`,
+		`{"properties":{"a":{"type":"strng"}}}`:                 "s.json is not a valid schema: /properties/a/type must be one of",
+		`{"$ref":"../bad.json"}`:                                "../bad.json is not a valid schema: /required must be of type array",
+		`{"$ref":"absent.json"}`:                                "the schema refers to absent.json: file does not exist",
+		`{"$ref":"#/$defs/absent"}`:                             `"s.json#/$defs/absent" not found`,
+		`{"allOf":[` + strings.Repeat("true,", 20_000) + `{}]}`: "s.json: the schema has over 20000",
+		`{"pattern":"("}`:                                       "/pattern is not a valid regex",
 		`{"$schema":"https://json-schema.org/draft/2019-09/schema","items":{"minimum":"1"}}`: "/items/minimum must be of type number",
 	} {
 		if _, err := (folder{"s.json": text, "../bad.json": `{"required":true}`}).files().Compile("s.json"); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s\ngot  %v\nwant %s", text, err, want)
+			t.Errorf("%.100s\ngot  %v\nwant %s", text, err, want)
 		}
 	}
 }
