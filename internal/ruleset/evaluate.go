@@ -14,6 +14,8 @@ type Evaluation struct {
 	Result *int
 	// Hits names the rulesets that took effect.
 	Hits []string
+	// RanMask is set if one of the rulesets is also a mask. Its readers could test their guesses with it.
+	RanMask bool
 	// Verdict is what the feature that was asked would do with the record.
 	Verdict string
 	Reason  string
@@ -28,12 +30,12 @@ type Evaluator func(ctx context.Context, record *kgo.Record) (Evaluation, error)
 
 // Evaluation has the result's code and hits, and a record.
 func (r Result) Evaluation(record *kgo.Record) Evaluation {
-	e := Evaluation{Hits: []string{}, Record: record}
+	e := Evaluation{Hits: []string{}, Record: record, RanMask: r.cause != nil && r.cause.isMask}
 	if r.Ran {
 		e.Result = new(int(r.Code))
 	}
 	for i, ruleset := range r.list.rulesets {
-		if r.hits&(1<<i) != 0 {
+		if e.RanMask = e.RanMask || ruleset.isMask; r.hits&(1<<i) != 0 {
 			e.Hits = append(e.Hits, ruleset.name)
 		}
 	}

@@ -25,6 +25,8 @@ type ruleset struct {
 	actions []action.Compiled
 	// light means that its time is in proportion to the record's size, and small.
 	light bool
+	// isMask is set if it changes what some reader is shown.
+	isMask bool
 	// config and files, a digest of those that it names, are all that it was made from.
 	config Config
 	files  [sha256.Size]byte
