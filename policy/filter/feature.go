@@ -7,11 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"go.uber.org/zap"
-
 	"penstock/feature"
 	"penstock/internal/control"
-	"penstock/internal/format"
 	"penstock/internal/gate/filters"
 	"penstock/internal/ruleset"
 	"penstock/internal/setting"
@@ -37,12 +34,15 @@ type settings struct {
 	Filters []filters.Config `yaml:"filters" reload:"live"`
 
 	list filters.List
+	// config has the later features' settings too, once they are valid.
+	config *feature.Config
 }
 
 var _ ruleset.Readers = (*settings)(nil)
 
 func (s *settings) Validate(config *feature.Config) (err error) {
 	rules := feature.Find[ruleset.Provider](config.Settings)
+	s.config = config
 	s.list, err = filters.Compile(s.Filters, rules.Catalog(), config.SchemaRegistry != nil)
 	return setting.Under(err, "filters")
 }
@@ -62,10 +62,4 @@ func (s *settings) Policy() feature.Policy {
 // HidesRows reports whether some reader may be kept from some records of a topic.
 func (s *settings) HidesRows(topic string) bool {
 	return slices.ContainsFunc(s.Filters, func(c filters.Config) bool { return c.Filter != "" && c.Topic.Match(topic) })
-}
-
-func (s *settings) ReadEvaluator(principal, clientID, topic string, registry *format.Registry) (ruleset.Evaluator, error) {
-	book := filters.New(registry, zap.NewNop(), nil)
-	book.Configure(s.list)
-	return book.Evaluator(filters.Reader{Principal: principal, ClientID: clientID}, topic)
 }

@@ -69,6 +69,11 @@ func (l *lineage) sourcePatterns(topic string) []setting.Pattern {
 	return patterns
 }
 
+// SourcesOf is for a filters.Book that no Guard keeps up to date.
+func SourcesOf(copies []Copy) func(setting.Pattern) []setting.Pattern {
+	return newLineage(copies).overlappingSources
+}
+
 // overlappingSources gives the direct sources of a topic, or of all that a glob may stand for.
 func (l *lineage) overlappingSources(topic setting.Pattern) (sources []setting.Pattern) {
 	if !topic.IsGlob() {
