@@ -183,9 +183,14 @@ func (j *Judge) mask(ctx context.Context, record *kgo.Record) (_ *kgo.Record, er
 	switch j.shown = *j.runner.Record(); {
 	case f.isTable && (!bytes.Equal(j.shown.Key, record.Key) || j.shown.Value == nil):
 		return nil, errors.New("the ruleset has changed a row's key, or removed its value")
-	case record.Value == nil || bytes.Equal(j.shown.Value, j.draft.Value) && j.shown.Value != nil:
-		j.shown.Value = record.Value
-	case decoder.Format.NeedsRegistry():
+	case record.Value == nil:
+		j.shown.Value = nil
+	case j.shown.Value != nil && decoder.Format.NeedsRegistry():
+		// Also if the JSON is as it was, since the bytes may hold more than the mask saw.
+		before, _ := headers.Last(record.Headers, format.ValueSchemaHeader)
+		if after, _ := headers.Last(j.shown.Headers, format.ValueSchemaHeader); !bytes.Equal(before, after) {
+			return nil, errors.New("the ruleset has changed the header that names the value's schema")
+		}
 		j.shown.Value, err = decoder.Encode(ctx, j.valueOf(record), j.shown.Value)
 	}
 	return &j.shown, err
