@@ -11,7 +11,6 @@ import (
 	"penstock/feature/cli"
 	"penstock/internal/recordjson"
 	"penstock/sow/internal/query"
-	"penstock/sow/internal/tableset"
 )
 
 func newSowCommand() *cobra.Command {
@@ -34,17 +33,20 @@ func newSowListCommand() *cobra.Command {
 	})
 }
 
-func tableStatusView() cli.View[tableset.Status] {
-	return cli.View[tableset.Status]{
+func tableStatusView() cli.View[shownStatus] {
+	return cli.View[shownStatus]{
 		Columns: []string{"TABLE", "SOURCE", "KEY", "STATE", "ROWS", "BYTES", "OUTDATED", "TIES", "UNMATCHED", "REASON"},
-		Cells: func(t tableset.Status) []string {
-			var outdated, ties, unmatched string
+		Cells: func(t shownStatus) []string {
+			var rows, bytes, outdated, ties, unmatched string
+			if t.Rows != nil && t.MemoryBytes != nil {
+				rows, bytes = strconv.Itoa(*t.Rows), strconv.FormatInt(*t.MemoryBytes, 10)
+			}
 			if t.Counts != nil {
 				outdated, ties, unmatched = strconv.FormatInt(t.Outdated, 10), strconv.FormatInt(t.Ties, 10), strconv.FormatInt(t.Unmatched, 10)
 			}
 			return []string{
 				t.Name, t.Source, strings.Join(t.Key, ", "), t.State,
-				strconv.Itoa(t.Rows), strconv.FormatInt(t.MemoryBytes, 10), outdated, ties, unmatched, t.Reason,
+				rows, bytes, outdated, ties, unmatched, t.Reason,
 			}
 		},
 	}

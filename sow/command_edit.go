@@ -14,7 +14,6 @@ import (
 	"penstock/internal/setting"
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/maintain/draft"
-	"penstock/sow/internal/tableset"
 )
 
 func newSowDeleteCommand() *cobra.Command {
@@ -108,7 +107,7 @@ func printChange(remote *cli.Remote, dryRun bool, call func() (io.ReadCloser, er
 	if err != nil {
 		return err
 	} else if !dryRun {
-		return cli.PrintBody(remote, body, tableStatusView(), cli.DecodeItem[tableset.Status])
+		return cli.PrintBody(remote, body, tableStatusView(), cli.DecodeItem[shownStatus])
 	}
 	return cli.PrintBody(remote, body, cli.View[draft.Counts]{
 		Columns: []string{"ROWS", "ADDED", "CHANGED", "REMOVED", "LOST", "REJECTED"},

@@ -10,16 +10,17 @@ import (
 	"penstock/sow/internal/tableset"
 )
 
-// A maintainer's errors name its source.
-const reasonWithheld = "the reason is shown only to a token that covers its source, or a principal that may read that"
+// A maintainer's errors name its source, and may quote a record.
+const reasonWithheld = "the reason is shown only to a token that covers its source, or a principal that may read that, with no filter"
 
 func (s server) routes() []api.Route {
+	queryTables := s.withQuery(s.queryTables, "filter", "order_by", "limit", "offset", "after", "select", "at", "explain")
 	return []api.Route{
 		{Method: http.MethodGet, Path: "/v1/sow", Access: api.Reader, ACL: api.Describe, Handle: s.listTables},
-		{Method: http.MethodGet, Path: "/v1/sow/{table}", Access: api.Reader, ACL: api.Read, Stream: true, Handle: s.queryTables},
-		{Method: http.MethodGet, Path: "/v1/sow-search", Access: api.Reader, ACL: api.Read, Stream: true, Handle: s.queryTables},
-		{Method: http.MethodGet, Path: "/v1/sow/{table}/count", Access: api.Reader, ACL: api.Read, Stream: true, Handle: s.countRows},
-		{Method: http.MethodGet, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Reader, ACL: api.Read, Handle: s.getRow},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}", Access: api.Reader, ACL: api.Read, Stream: true, Handle: queryTables},
+		{Method: http.MethodGet, Path: "/v1/sow-search", Access: api.Reader, ACL: api.Read, Stream: true, Handle: queryTables},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}/count", Access: api.Reader, ACL: api.Read, Stream: true, Handle: s.withQuery(s.countRows, "filter", "at")},
+		{Method: http.MethodGet, Path: "/v1/sow/{table}/keys/{key...}", Access: api.Reader, ACL: api.Read, Handle: s.withQuery(s.getRow, "select", "at")},
 		{Method: http.MethodGet, Path: "/v1/sow/{table}/watch", Access: api.Reader, ACL: api.Read, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
 		{Method: http.MethodGet, Path: "/v1/sow-search/watch", Access: api.Reader, ACL: api.Read, Stream: true, Watch: true, Ticket: true, Handle: s.watchTables},
 		{Method: http.MethodDelete, Path: "/v1/sow/{table}", Access: api.Admin, ACL: api.Read, Stream: true, Handle: s.deleteRows},
@@ -38,25 +39,45 @@ func (s server) listTables(c *api.Call) error {
 	if err != nil {
 		return err
 	}
+	shown := make([]shownStatus, len(tables))
 	for i, table := range tables {
-		tables[i] = redacted(c, table)
+		shown[i] = s.redacted(c, table)
 	}
-	return c.Answer(map[string]any{"tables": tables})
+	return c.Answer(map[string]any{"tables": shown})
 }
 
 func (s server) visibleTables(c *api.Call) ([]tableset.Status, error) {
 	return api.Listed(c, s.tables.List(), func(table tableset.Status) string { return table.Name })
 }
 
-// redacted leaves out what names a topic that the caller may not read.
-func redacted(c *api.Call, table tableset.Status) tableset.Status {
-	if c.AllowTo(api.Read, table.AllInputs...) != nil && table.Reason != "" {
+// shownStatus is a table's status as a caller gets it. A restricted one has no figure that would tell of hidden rows.
+type shownStatus struct {
+	tableset.Status
+	Restricted bool `json:"restricted,omitempty"`
+	// These stand in for the fields of their names, so that they can be left out.
+	Rows        *int   `json:"rows,omitempty"`
+	MemoryBytes *int64 `json:"memory_bytes,omitempty"`
+}
+
+// redacted leaves out what names a topic that the caller may not read, or tells of rows that it is not shown.
+func (s server) redacted(c *api.Call, table tableset.Status) shownStatus {
+	if table.Reason != "" && !s.showsReason(c, table) {
 		table.Reason = reasonWithheld
 	}
 	if c.AllowTo(api.Read, table.Definition.InputNames()...) != nil {
 		table.Source, table.Definition = "", nil
 	}
-	return table
+	if c.Unrestricted(s.host.Filters, table.Name) == nil {
+		return shownStatus{Status: table, Rows: &table.Rows, MemoryBytes: &table.MemoryBytes}
+	}
+	if table.DiskBytes, table.Indexes, table.Counts = 0, nil, nil; table.Change != nil {
+		table.Change = &tableset.Change{State: table.Change.State}
+	}
+	return shownStatus{Status: table, Restricted: true}
+}
+
+func (s server) showsReason(c *api.Call, table tableset.Status) bool {
+	return c.AllowTo(api.Read, table.AllInputs...) == nil && c.Unrestricted(s.host.Filters, append([]string{table.Name}, table.AllInputs...)...) == nil
 }
 
 // explain gives a failure of the tables its status.
@@ -88,7 +109,7 @@ func (s server) explain(c *api.Call, err error) error {
 	if !ok {
 		return err
 	}
-	if status, found := s.tables.Status(unreadable.Table); found && c.AllowTo(api.Read, status.AllInputs...) != nil {
+	if status, found := s.tables.Status(unreadable.Table); found && !s.showsReason(c, status) {
 		if len(status.HeldBy) > 0 {
 			return api.Refuse(http.StatusServiceUnavailable, "the table %s cannot be read here; %s", unreadable.Table, status.HeldBy)
 		}

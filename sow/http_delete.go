@@ -32,6 +32,12 @@ func (s server) deleteRows(c *api.Call) error {
 }
 
 func (s server) delete(c *api.Call, request deletion.Request) error {
+	restrictions, release, err := s.restrict(c, request.Table)
+	if err != nil {
+		return err
+	}
+	defer release()
+	request.Restrictions = restrictions
 	counts := map[publish.Status]int{}
 	request.Write = func(ctx context.Context, topic string, records []publish.Record) error {
 		if c.AllowTo(api.Write, topic) != nil {
@@ -44,6 +50,9 @@ func (s server) delete(c *api.Call, request deletion.Request) error {
 			counts[result.Status]++
 		}
 		if failure, failed := errors.AsType[*publish.Error](err); failed {
+			if restrictions != nil && records[0].Value != nil { // a rule's refusal may quote the hidden row
+				return api.Refuse(http.StatusServiceUnavailable, "a row that was updated meanwhile was deleted too, and could not be written again")
+			}
 			return publish.Explain(failure)
 		}
 		return err

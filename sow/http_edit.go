@@ -12,6 +12,7 @@ import (
 	"penstock/sow/internal/define"
 	"penstock/sow/internal/edit"
 	"penstock/sow/internal/maintain/draft"
+	"penstock/sow/internal/tableset"
 )
 
 const maxPreviewTime = time.Hour
@@ -22,7 +23,7 @@ func (s server) changedTable(c *api.Call, parameters ...string) (name string, er
 		return "", err
 	}
 	name = c.Request.PathValue("table")
-	return name, s.allowTable(c, name)
+	return name, s.allowTable(c, name, tableset.Current)
 }
 
 func (s server) defineTable(c *api.Call) error {
@@ -63,11 +64,14 @@ func (s server) defineTable(c *api.Call) error {
 	return s.answerTable(c, http.StatusOK)
 }
 
-// editor demands rights on all that a table reads, since its rows show that.
+// editor demands rights on all that a table reads, since its rows show that. Whoever is restricted there or
+// on the table could get round the filter with a definition, or count the hidden rows with a dry run.
 func (s server) editor(c *api.Call) edit.Editor {
 	allowSource := func(topic string) error { return c.RequireSource(s.host.Cluster, topic) }
 	return edit.Editor{Host: s.host, Tables: s.tables, AllowSource: allowSource, Allow: func(def define.Definition) error {
-		if err := c.AllowTo(api.Read, def.InputNames()...); err == nil || def.Source == "" {
+		if err := c.AllowTo(api.Read, def.InputNames()...); err == nil {
+			return c.Unrestricted(s.host.Filters, append(def.InputNames(), def.Name)...)
+		} else if def.Source == "" {
 			return err
 		}
 		return api.Refuse(http.StatusForbidden, "%s has no rights on all that the table %s reads", c.Caller, def.Name)
@@ -79,7 +83,7 @@ func (s server) answerTable(c *api.Call, status int) error {
 	if !found {
 		return api.Refuse(http.StatusConflict, "the change was made, and then someone dropped the table")
 	}
-	return c.AnswerWith(status, redacted(c, table))
+	return c.AnswerWith(status, s.redacted(c, table))
 }
 
 // answerPreview may take as long as reading the table and its source does.

@@ -24,7 +24,6 @@ type eventStream struct {
 	call             *api.Call
 	out              *bufio.Writer
 	withTable, paged bool
-	endReason        string
 
 	open bool
 	// firstID waits for the first event.

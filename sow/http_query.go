@@ -2,15 +2,17 @@ package sow
 
 import (
 	"bufio"
+	"cmp"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"penstock/feature/api"
+	"penstock/internal/gate/filters"
 	"penstock/internal/setting"
-	"penstock/sow/internal/failure"
 	"penstock/sow/internal/query"
 	"penstock/sow/internal/read"
 	"penstock/sow/internal/tableset"
@@ -26,6 +28,22 @@ const (
 
 // searches reports whether the call is about the tables that match a pattern.
 func searches(c *api.Call) bool { return c.Request.PathValue("table") == "" }
+
+// withQuery makes the handler of a route that reads rows and takes some parameters.
+func (s server) withQuery(answer func(*api.Call, read.Query, url.Values) error, known ...string) func(*api.Call) error {
+	return func(c *api.Call) error {
+		q, given, err := s.readQuery(c, slices.Clip(known)...)
+		if err != nil {
+			return err
+		}
+		var release func()
+		if q.Restrictions, release, err = s.restrict(c, q.Tables...); err != nil {
+			return err
+		}
+		defer release()
+		return answer(c, q, given)
+	}
+}
 
 // readQuery reads the parameters that the route takes, and finds its tables.
 func (s server) readQuery(c *api.Call, known ...string) (q read.Query, given url.Values, err error) {
@@ -61,21 +79,42 @@ func (s server) readQuery(c *api.Call, known ...string) (q read.Query, given url
 		return q, given, err
 	}
 	q.Tables = []string{c.Request.PathValue("table")}
-	return q, given, s.allowTable(c, q.Tables[0])
+	return q, given, s.allowTable(c, q.Tables[0], q.Consistency)
 }
 
-// allowTable finds the table before it asks a broker. Until this proxy knows
+// allowTable finds the table before it asks a broker or the filters. Until this proxy knows
 // the table, it cannot keep that as closed as its source.
-func (s server) allowTable(c *api.Call, name string) error {
-	if _, known := s.tables.Entries()[name]; known || c.Caller.Kafka == nil {
-		return c.Allow(name)
-	}
-	s.tables.SyncCatalog(c.Request.Context())
-	_, known := s.tables.Entries()[name]
-	if err := c.Allow(name); err != nil || known {
+func (s server) allowTable(c *api.Call, name string, consistency tableset.Consistency) error {
+	if c.Caller.Kafka != nil {
+		consistency = tableset.Current
+	} else if err := c.Allow(name); err != nil {
 		return err
 	}
-	return s.explain(c, failure.ErrUnknownTable)
+	_, err := s.tables.Find(c.Request.Context(), name, consistency)
+	return cmp.Or(c.Allow(name), s.explain(c, err))
+}
+
+// restrict opens the caller's filters on some tables. Until release, a change of those ends the call, unless that is about one key and so is brief.
+func (s server) restrict(c *api.Call, tables ...string) (_ query.Restrictions, release func(), err error) {
+	var found map[string]*filters.Filter
+	stop := func() bool { return false }
+	if c.Request.PathValue("key") != "" {
+		found, err = c.Filters(s.host.Filters, tables...)
+	} else {
+		found, stop, err = c.HoldFilters(s.host.Filters, tables...)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	restrictions, err := query.Restrict(found)
+	if err != nil {
+		stop()
+		return nil, nil, s.explain(c, err)
+	}
+	return restrictions, func() {
+		stop()
+		restrictions.Close()
+	}, nil
 }
 
 func (s server) matchTables(c *api.Call, text string, consistency tableset.Consistency) (names []string, _ error) {
@@ -90,7 +129,10 @@ func (s server) matchTables(c *api.Call, text string, consistency tableset.Consi
 		return nil, err
 	}
 	for _, table := range tables {
-		names = append(names, table.Name)
+		// A search leaves out a table that is refused to the caller, as it does one that the caller has no rights on.
+		if _, err := c.Filter(s.host.Filters, table.Name); err == nil || api.AsProblem(err).Status != http.StatusForbidden {
+			names = append(names, table.Name)
+		}
 	}
 	names, err = s.reader.Limits.MatchNames(c.Request.Context(), text, names)
 	return names, s.explain(c, err)
@@ -114,11 +156,7 @@ func timeParameter(text string) (time.Time, error) {
 		"at is %q; give a time such as 2026-03-01T09:30:00Z, milliseconds since 1970, or a time before now such as -5m", text)
 }
 
-func (s server) queryTables(c *api.Call) error {
-	q, given, err := s.readQuery(c, "filter", "order_by", "limit", "offset", "after", "select", "at", "explain")
-	if err != nil {
-		return err
-	}
+func (s server) queryTables(c *api.Call, q read.Query, given url.Values) error {
 	if explains, err := api.FlagParameter(given, "explain", false); err != nil {
 		return err
 	} else if explains {
@@ -134,7 +172,7 @@ func (s server) queryTables(c *api.Call) error {
 	q.Next = func(cursor string) { ending = "\n],\"next\":\"" + cursor + "\"}\n" }
 	_, _ = out.WriteString(`{"records":[`) // a failure sticks, and the next write reports it
 	separator, named := "\n", searches(c)
-	err = s.reader.Query(c.Request.Context(), q, func(record query.Record) error {
+	err := s.reader.Query(c.Request.Context(), q, func(record query.Record) error {
 		_, err := out.Write(appendChange(append(out.AvailableBuffer(), separator...), watch.Change{Record: record}, named))
 		separator = ",\n"
 		return err
@@ -154,11 +192,7 @@ func (s server) showPlans(c *api.Call, q read.Query) error {
 	return c.Answer(map[string]any{"plans": append([]query.Explanation{}, plans...)})
 }
 
-func (s server) countRows(c *api.Call) error {
-	q, _, err := s.readQuery(c, "filter", "at")
-	if err != nil {
-		return err
-	}
+func (s server) countRows(c *api.Call, q read.Query, _ url.Values) error {
 	count, err := s.reader.Count(c.Request.Context(), q)
 	if err != nil {
 		return s.explain(c, err)
@@ -166,14 +200,10 @@ func (s server) countRows(c *api.Call) error {
 	return c.Answer(map[string]int{"count": count})
 }
 
-func (s server) getRow(c *api.Call) error {
-	q, _, err := s.readQuery(c, "select", "at")
-	if err != nil {
-		return err
-	}
+func (s server) getRow(c *api.Call, q read.Query, _ url.Values) error {
 	q.Key = new(c.Request.PathValue("key"))
 	var row []byte
-	err = s.reader.Query(c.Request.Context(), q, func(record query.Record) error {
+	err := s.reader.Query(c.Request.Context(), q, func(record query.Record) error {
 		row = appendChange(make([]byte, 0, len(record.Row)+rowJSONBytes), watch.Change{Record: record}, false)
 		return nil
 	})

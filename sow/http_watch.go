@@ -11,6 +11,7 @@ import (
 
 	"penstock/feature/api"
 	"penstock/sow/internal/query"
+	"penstock/sow/internal/read"
 	"penstock/sow/internal/watch"
 )
 
@@ -41,8 +42,10 @@ func watchOptions(given url.Values) (options watch.Options, err error) {
 
 func (s server) watchTables(c *api.Call) error {
 	events := &eventStream{call: c, out: bufio.NewWriterSize(c, watchBufferBytes), withTable: searches(c)}
-	err := s.explain(c, s.serveWatch(events))
-	end := map[string]string{"reason": events.endReason, "detail": api.AsProblem(err).Detail}
+	serve := func(_ *api.Call, q read.Query, given url.Values) error { return s.serveWatch(events, q, given) }
+	cause := s.withQuery(serve, "filter", "order_by", "limit", "offset", "select", "snapshot", "delta", "conflate", "ticket", "last_event_id")(c)
+	err := s.explain(c, cause)
+	end := map[string]string{"reason": watch.EndReason(cause), "detail": api.AsProblem(err).Detail}
 	if c.Status() == 0 {
 		// An EventSource gives up for good at any status but 200, so one that has come back is told to come again.
 		if api.AsProblem(err).Status != http.StatusServiceUnavailable || c.LastEventID() == "" || c.Request.Header.Get("Accept") != eventsType {
@@ -63,13 +66,8 @@ func (s server) watchTables(c *api.Call) error {
 }
 
 // serveWatch returns why the watch ended, or did not begin.
-func (s server) serveWatch(events *eventStream) (err error) {
-	defer func() { events.endReason = watch.EndReason(err) }()
+func (s server) serveWatch(events *eventStream, q read.Query, given url.Values) error {
 	c := events.call
-	q, given, err := s.readQuery(c, "filter", "order_by", "limit", "offset", "select", "snapshot", "delta", "conflate", "ticket", "last_event_id")
-	if err != nil {
-		return err
-	}
 	options, err := watchOptions(given)
 	if err != nil {
 		return err

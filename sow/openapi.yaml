@@ -189,7 +189,7 @@ components:
   schemas:
     Table:
       type: object
-      required: [name, defined_in, state, rows, memory_bytes, max_memory_bytes]
+      required: [name, defined_in, state, max_memory_bytes]
       properties:
         name: *text
         kind: {type: string, enum: [in_place, sourced, view]}
@@ -199,6 +199,7 @@ components:
         definition: {$ref: "#/components/schemas/TableDefinition"}
         state: {type: string, enum: [loading, ready, blocked, stopped, not_held]}
         reason: *text
+        restricted: {type: boolean, description: Set in place of the figures about rows if a filter restricts the caller}
         rows: *count
         memory_bytes: *count
         max_memory_bytes: *count

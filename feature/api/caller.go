@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"penstock/internal/leased"
 	"penstock/internal/setting"
 )
 
@@ -23,6 +24,14 @@ type Caller struct {
 // KafkaCaller is a principal that has logged in to a broker.
 func KafkaCaller(principal string, login Login) *Caller {
 	return &Caller{Name: principal, Topics: []setting.Pattern{}, Kafka: login}
+}
+
+// Principal is the caller as filters and leases know it.
+func (c *Caller) Principal() string {
+	if c.Kafka != nil {
+		return c.Name
+	}
+	return leased.TokenPrefix + c.Name
 }
 
 // String names the caller in a sentence.

@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"context"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -24,6 +25,22 @@ type Pull struct {
 	Timeout  time.Duration
 	// DeadLetters takes from a queue's dead letters instead.
 	DeadLetters bool
+	// Show applies the consumer's filters, in a group that is no queue.
+	Show Show
+}
+
+// Show visits some records of one topic in order, until visit gives false. shown is the record as
+// its consumer sees it, which visit may keep, or nil if it is hidden. There is at least one record.
+type Show func(ctx context.Context, records []*kgo.Record, visit func(stored, shown *kgo.Record) (more bool)) error
+
+// ShowAll is the Show of a consumer that has no filter.
+func ShowAll(_ context.Context, records []*kgo.Record, visit func(stored, shown *kgo.Record) bool) error {
+	for _, record := range records {
+		if !visit(record, record) {
+			break
+		}
+	}
+	return nil
 }
 
 // Message is one delivery of a record. The record has its source's topic,

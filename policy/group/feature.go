@@ -26,7 +26,7 @@ func Feature() feature.Feature {
 
 func newInstance(host *feature.Host) feature.Instance {
 	shared := feature.Find[*registry.Registry](host.Shared)
-	s := server{&directory.Directory{Cluster: host.Cluster, Control: host.Control, Registry: shared}}
+	s := server{&directory.Directory{Cluster: host.Cluster, Control: host.Control, Registry: shared}, host.Filters}
 	shared.Server = s
 	return feature.Instance{Interceptors: []proxy.Interceptor{shared.Bindings}, Run: shared.Bindings.Run, Routes: s.routes()}
 }

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"penstock/feature/api"
+	"penstock/internal/gate/filters"
 	"penstock/internal/groups"
 	"penstock/internal/groups/registry"
 	"penstock/internal/groups/subscriptions"
@@ -26,31 +27,35 @@ const groupTimeout = 90 * time.Second
 func (s server) routes() []api.Route {
 	const group = "/v1/groups/{group}"
 	routes := []api.Route{
-		{Method: http.MethodGet, Path: "/v1/groups", Access: api.Reader, ACL: api.Describe, Handle: withGroup(s.listGroups)},
-		{Method: http.MethodGet, Path: group, Access: api.Reader, ACL: api.Describe, Handle: withGroup(s.describeGroup)},
-		{Method: http.MethodPut, Path: group, Access: api.Admin, ACL: api.Read, Handle: withGroup(s.createGroup)},
-		{Method: http.MethodDelete, Path: group, Access: api.Admin, ACL: api.Delete, Handle: withGroup(s.deleteGroup)},
-		{Method: http.MethodPut, Path: group + "/bindings/{topic}", Access: api.Admin, ACL: api.Read, Handle: withGroup(s.bindGroup)},
-		{Method: http.MethodDelete, Path: group + "/bindings/{topic}", Access: api.Admin, ACL: api.Delete, Handle: withGroup(s.unbindGroup)},
-		{Method: http.MethodPost, Path: group + "/reset", Access: api.Admin, ACL: api.Read, Stream: true, Handle: withGroup(s.resetGroup)},
-		{Method: http.MethodPost, Path: group + "/skip", Access: api.Admin, ACL: api.Read, Stream: true, Handle: withGroup(s.skipRecord)},
-		{Method: http.MethodPost, Path: group + "/pause", Access: api.Admin, ACL: api.Read, Stream: true, Handle: withGroup(s.pauseGroup)},
-		{Method: http.MethodPost, Path: group + "/resume", Access: api.Admin, ACL: api.Read, Handle: withGroup(s.resumeGroup)},
-		{Method: http.MethodPost, Path: group + "/consume", Access: api.Admin, ACL: api.Read, Stream: true, Handle: withGroup(s.consume)},
-		{Method: http.MethodPost, Path: group + "/leave", Access: api.Admin, ACL: api.Read, Handle: withGroup(s.leaveGroup)},
+		{Method: http.MethodGet, Path: "/v1/groups", Access: api.Reader, ACL: api.Describe, Handle: s.withGroup(s.listGroups)},
+		{Method: http.MethodGet, Path: group, Access: api.Reader, ACL: api.Describe, Handle: s.withGroup(s.describeGroup)},
+		{Method: http.MethodPut, Path: group, Access: api.Admin, ACL: api.Read, Handle: s.withGroup(s.createGroup)},
+		{Method: http.MethodDelete, Path: group, Access: api.Admin, ACL: api.Delete, Handle: s.withGroup(s.deleteGroup)},
+		{Method: http.MethodPut, Path: group + "/bindings/{topic}", Access: api.Admin, ACL: api.Read, Handle: s.withGroup(s.bindGroup)},
+		{Method: http.MethodDelete, Path: group + "/bindings/{topic}", Access: api.Admin, ACL: api.Delete, Handle: s.withGroup(s.unbindGroup)},
+		{Method: http.MethodPost, Path: group + "/reset", Access: api.Admin, ACL: api.Read, Stream: true, Handle: s.withGroup(s.resetGroup)},
+		{Method: http.MethodPost, Path: group + "/skip", Access: api.Admin, ACL: api.Read, Stream: true, Handle: s.withGroup(s.skipRecord)},
+		{Method: http.MethodPost, Path: group + "/pause", Access: api.Admin, ACL: api.Read, Stream: true, Handle: s.withGroup(s.pauseGroup)},
+		{Method: http.MethodPost, Path: group + "/resume", Access: api.Admin, ACL: api.Read, Handle: s.withGroup(s.resumeGroup)},
+		{Method: http.MethodPost, Path: group + "/consume", Access: api.Admin, ACL: api.Read, Stream: true, Handle: s.withGroup(s.consume)},
+		{Method: http.MethodPost, Path: group + "/leave", Access: api.Admin, ACL: api.Read, Handle: s.withGroup(s.leaveGroup)},
 	}
 	for _, ack := range []groups.AckType{groups.Ack, groups.Nack, groups.Reject, groups.Extend} {
-		routes = append(routes, api.Route{Method: http.MethodPost, Path: group + "/" + string(ack), Access: api.Admin, ACL: api.Read, Handle: withGroup(s.acknowledge(ack))})
+		routes = append(routes, api.Route{Method: http.MethodPost, Path: group + "/" + string(ack), Access: api.Admin, ACL: api.Read, Handle: s.withGroup(s.acknowledge(ack))})
 	}
 	return routes
 }
 
 // server answers the HTTP routes.
-type server struct{ groups *directory.Directory }
+type server struct {
+	groups  *directory.Directory
+	filters *filters.Book
+}
 
 // call is a call about a group.
 type call struct {
 	*api.Call
+	filters *filters.Book
 	// allowed is true once the caller is known to have rights on the group in the path.
 	allowed bool
 	// source is that group's, if it is a queue.
@@ -58,9 +63,9 @@ type call struct {
 }
 
 // withGroup bounds a call's time, and words its failure.
-func withGroup(handle func(*call) error) func(*api.Call) error {
+func (s server) withGroup(handle func(*call) error) func(*api.Call) error {
 	return func(given *api.Call) error {
-		c := &call{Call: given}
+		c := &call{Call: given, filters: s.filters}
 		if limit, limited := c.Request.Context().Deadline(); !limited || time.Until(limit) > groupTimeout {
 			c.Limit = fmt.Sprintf("%.0f s", groupTimeout.Seconds())
 		}
@@ -125,7 +130,7 @@ func (s server) existingGroup(c *call, parameters ...string) (*directory.Group, 
 
 // ServeGroup is registry.Server.
 func (s server) ServeGroup(given *api.Call, parameters []string, handle func(*registry.Group) error) error {
-	return withGroup(func(c *call) error {
+	return s.withGroup(func(c *call) error {
 		g, err := s.existingGroup(c, parameters...)
 		if err != nil {
 			return err
@@ -163,6 +168,9 @@ func (c *call) answerGroup(status int, g *directory.Group) error {
 	}
 	if c.hidesSource() {
 		description.Hide(c.source)
+	}
+	if description.Problem != "" && c.hidesProblems() {
+		description.Problem = problemWithheld
 	}
 	return c.AnswerWith(status, description)
 }
@@ -235,7 +243,10 @@ func (s server) deleteGroup(c *call) error {
 		return err
 	}
 	discard, err := api.FlagParameter(c.Request.URL.Query(), "discard", false)
-	if err = cmp.Or(err, c.Require(api.Delete, g.Queue.Topics()...)); err == nil {
+	if err = cmp.Or(err, c.Require(api.Delete, g.Queue.Topics()...)); err == nil && discard {
+		err = c.unrestricted(g.Queue.Topics()...)
+	}
+	if err == nil {
 		err = g.Delete(c.Request.Context(), discard)
 	}
 	if err != nil {

@@ -71,7 +71,7 @@ func (s server) consume(c *call) error {
 	if err != nil {
 		return err
 	}
-	messages, err := g.Driver.Pull(c.Request.Context(), g.Group, pull)
+	messages, err := c.pull(g, pull)
 	shown, ids, topics := make([]groups.MessageJSON, len(messages)), make([]string, len(messages)), make([]string, len(messages))
 	for i, m := range messages {
 		shown[i], ids[i], topics[i] = m.JSON(), m.ID, m.Topic
@@ -105,8 +105,10 @@ func (s server) acknowledge(ack groups.AckType) func(*call) error {
 		}
 		g, err := c.group(s.groups.OpenToConsume)
 		isDead := func(id string) bool { return strings.HasPrefix(id, groups.DeadLetterPrefix) }
-		if err == nil && g.Rule.IsQueue() && slices.ContainsFunc(body.IDs, isDead) {
-			err = c.Require(api.Delete, g.Queue.DeadLetters)
+		if err == nil && g.Rule.IsQueue() {
+			if err = c.unrestricted(g.Queue.Topic); err == nil && slices.ContainsFunc(body.IDs, isDead) {
+				err = cmp.Or(c.Require(api.Delete, g.Queue.DeadLetters), c.unrestricted(g.Queue.DeadLetters))
+			}
 		}
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -43,7 +44,7 @@ func (s server) groupToMove(c *call, given *string) (_ *directory.Group, topic s
 	}
 	g, err := c.group(s.groups.Open, topic)
 	if err == nil && g.Rule.IsQueue() { // its place is in its source
-		err = c.Require(api.Read, g.Queue.Source)
+		err = cmp.Or(c.Require(api.Read, g.Queue.Source), c.unrestricted(g.Queue.Topic))
 	}
 	return g, topic, err
 }

@@ -50,8 +50,8 @@ func (c *call) allowPrincipal(g *registry.Group, named []string) error {
 
 // allowToDefine demands what it takes to give a group a type, and for a queue to copy its source to new topics.
 func (s server) allowToDefine(c *call, g *directory.Group, source string) error {
-	if c.Caller.Kafka == nil {
-		return nil
+	if err := c.unrestricted(source, g.Queue.Source); err != nil || c.Caller.Kafka == nil {
+		return err
 	}
 	g.Allow = func(topics ...string) error {
 		made := slices.DeleteFunc(topics, func(topic string) bool { return topic == source })
@@ -66,10 +66,21 @@ func (s server) allowToDefine(c *call, g *directory.Group, source string) error 
 // hidesSource reports whether the call's group is a queue whose source the caller may not describe.
 func (c *call) hidesSource() bool { return c.source != "" && c.Require(api.Describe, c.source) != nil }
 
-// reason words a failure of Kafka or of a queue's dispatcher, which may name the source.
+// unrestricted refuses a caller that a filter restricts on one of the topics, of which any may be "".
+// A queue gives each record to one consumer, so it cannot leave out those that are hidden from that one.
+func (c *call) unrestricted(topics ...string) error {
+	return c.Unrestricted(c.filters, slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return topic == "" })...)
+}
+
+const problemWithheld = "the queue has a problem, which is shown only to a caller that may describe its source, and has no filter on it"
+
+// hidesProblems is for a dispatcher's errors, which may name the source or quote a record.
+func (c *call) hidesProblems() bool { return c.hidesSource() || c.unrestricted(c.source) != nil }
+
+// reason words a failure of Kafka or of a queue's dispatcher.
 func (c *call) reason(err error) string {
-	if c.hidesSource() {
-		return directory.ProblemWithheld
+	if c.hidesProblems() {
+		return problemWithheld
 	}
 	return c.Reason(err)
 }

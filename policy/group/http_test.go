@@ -23,7 +23,7 @@ func TestAMoveThatNamesNothingIsRefusedAndNotWidened(t *testing.T) {
 }
 
 func TestAGroupCallThatRunsOutOfTimeNamesTheLimit(t *testing.T) {
-	late := withGroup(func(*call) error { return fmt.Errorf("reading the offsets: %w", context.DeadlineExceeded) })
+	late := server{}.withGroup(func(*call) error { return fmt.Errorf("reading the offsets: %w", context.DeadlineExceeded) })
 	ops := apitest.As(t, []api.Route{
 		{Method: http.MethodGet, Path: "/out-of-time", Handle: func(c *api.Call) error {
 			ctx, cancel := context.WithTimeout(c.Request.Context(), 0)

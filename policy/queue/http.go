@@ -35,7 +35,10 @@ func (m *manager) withQueue(c *api.Call, operation api.Operation, parameters []s
 	return m.shared.Server.ServeGroup(c, parameters, func(g *registry.Group) error {
 		queue, err := m.clientOf(g.Name)
 		if err == nil {
-			err = c.Require(operation, g.Queue.DeadLetters)
+			err = cmp.Or(c.Require(operation, g.Queue.DeadLetters), c.Unrestricted(m.host.Filters, g.Queue.DeadLetters))
+		}
+		if err == nil && operation != api.Read {
+			err = c.Unrestricted(m.host.Filters, g.Queue.Topic)
 		}
 		if err != nil {
 			return err

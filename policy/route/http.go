@@ -53,10 +53,10 @@ func (m *manager) describeRoute(c *api.Call) error {
 	return c.Answer(status)
 }
 
-// statusFor keeps errors, which may quote a record, from a caller who may not read the source.
+// statusFor keeps errors, which may quote a record, from a caller who may not read all of the source.
 func (m *manager) statusFor(c *api.Call, route *routing.Route) (routeStatus, error) {
 	status, err := m.status(c.Request.Context(), route)
-	if c.Require(api.Read, route.Source) == nil {
+	if c.Require(api.Read, route.Source) == nil && c.Unrestricted(m.host.Filters, route.Source) == nil {
 		return status, err
 	}
 	texts := []*string{&status.Error}
@@ -69,7 +69,7 @@ func (m *manager) statusFor(c *api.Call, route *routing.Route) (routeStatus, err
 	}
 	for _, text := range texts {
 		if *text != "" {
-			*text = "the reason is shown only to a principal that may read the source"
+			*text = "the reason is shown only to a principal that may read the source, with no filter"
 		}
 	}
 	return status, err

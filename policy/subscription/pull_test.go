@@ -39,7 +39,7 @@ func newCaller(t *testing.T) *caller {
 
 func (c *caller) pull(want ...string) {
 	c.t.Helper()
-	messages, err := c.pulls.Pull(testkit.Context(c.t), group, c.catalog.Rule(group), groups.Pull{Consumer: "c", Topics: []string{topic, otherTopic}, Count: 2})
+	messages, err := c.pulls.Pull(testkit.Context(c.t), group, c.catalog.Rule(group), groups.Pull{Consumer: "c", Topics: []string{topic, otherTopic}, Count: 2, Show: groups.ShowAll})
 	expect(c.t, "pull", err, nil)
 	c.held = map[string]string{}
 	for _, message := range messages {

@@ -62,13 +62,13 @@ func (s *streams) endAll() {
 	}
 }
 
-// recheck fails if the caller's token has gone or has other rights now.
+// recheck fails if the caller's token has gone or has other rights now. Filters go by its name.
 func (c *call) recheck(tokens []Token) error {
 	if c.token == nil {
 		return nil
 	}
 	now, err := c.findToken(tokens)
-	if err == nil && (now.Role != c.token.Role || !slices.Equal(now.Topics, c.token.Topics)) {
+	if err == nil && (now.Name != c.token.Name || now.Role != c.token.Role || !slices.Equal(now.Topics, c.token.Topics)) {
 		return api.Refuse(http.StatusServiceUnavailable, "the token's rights have just changed; try again")
 	}
 	return err

@@ -38,6 +38,8 @@ type Request struct {
 	// Key, or else Filter, finds the rows.
 	Key    *string
 	Filter string
+	// Restrictions keep it to the rows that the caller is shown, and are what Filter sees.
+	Restrictions query.Restrictions
 	// Write appends records to a topic, as a producer would.
 	Write func(ctx context.Context, topic string, records []publish.Record) error
 }
@@ -64,10 +66,13 @@ func Run(ctx context.Context, cluster *kafka.Client, tables *tableset.Set, reade
 		return 0, failure.Conflictf("%s is a view, which follows the table that it is made from; delete the rows there", e.Table.Name)
 	}
 	d := &deleter{Request: request, cluster: cluster, tables: tables, reader: reader, entry: e}
+	q := read.Query{Tables: []string{e.Table.Name}, Restrictions: d.Restrictions, Key: d.Key, Filter: d.Filter, RowsOnly: true, Consistency: tableset.Current}
+	// Whoever names a key means its row, whatever that holds, unless an update could hide the row from it.
+	anyValue := d.Key != nil && d.Restrictions[e.Table.Name] == nil
 	var left map[string]bool
 	for round := 1; round <= deleteRounds && (round == 1 || len(left) > 0); round++ {
 		var rows []index.Row
-		err := reader.Query(ctx, read.Query{Tables: []string{e.Table.Name}, Key: d.Key, Filter: d.Filter, RowsOnly: true, Consistency: tableset.Current}, func(found query.Record) error {
+		err := reader.Query(ctx, q, func(found query.Record) error {
 			if round == 1 || left[found.Row.Key()] {
 				rows = append(rows, found.Row)
 			}
@@ -76,15 +81,17 @@ func Run(ctx context.Context, cluster *kafka.Client, tables *tableset.Set, reade
 		if err != nil || len(rows) == 0 {
 			return deleted, err
 		}
-		// Whoever names a key means its row, whatever that holds.
-		conditional := d.Key == nil || e.Table.Maintained() && round < deleteRounds
+		conditional := !anyValue || e.Table.Maintained() && round < deleteRounds
 		if err := d.deleteAll(ctx, rows, conditional); err != nil {
 			return deleted, err
 		}
 		left = d.remaining(ctx, rows)
-		if deleted += len(rows) - len(left); d.Key != nil {
+		if deleted += len(rows) - len(left); anyValue || d.Key != nil && deleted > 0 {
 			deleted = 1
 		}
+	}
+	if d.Key != nil && deleted == 0 {
+		return 0, failure.Unavailablef("the row kept changing, and was not deleted; try again")
 	}
 	return deleted, nil
 }

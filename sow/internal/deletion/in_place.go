@@ -128,7 +128,7 @@ func (d *deleter) dropMatching(ctx context.Context, byKey map[string]*keyWrites)
 	for _, w := range byKey {
 		updates = append(updates, w.expected)
 	}
-	return d.reader.Filter(ctx, d.entry, d.Filter, updates, func(found query.Record) error {
+	return d.reader.Filter(ctx, d.entry, d.Restrictions[d.Table], d.Filter, updates, func(found query.Record) error {
 		delete(byKey, found.Row.Key())
 		return nil
 	})

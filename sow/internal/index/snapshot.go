@@ -6,7 +6,6 @@ import (
 	"iter"
 
 	"penstock/internal/expr"
-	"penstock/sow/internal/keys"
 )
 
 // Snapshot is every row and every index at one moment: a prefix of each partition. A row that
@@ -67,19 +66,6 @@ func (s Snapshot) Err() error { return s.view.err() }
 
 // Rows yields the rows in the order of their keys.
 func (s Snapshot) Rows() iter.Seq[Row] { return s.ByKey().Rows(nil, nil) }
-
-// ResolveKey gives the key that a reader means by some text, in a table whose keys are decoded.
-func (s Snapshot) ResolveKey(text string) string {
-	for first := range s.Rows() {
-		for _, key := range keys.Spellings(text, first.Key()) {
-			for range s.OfKey(key) {
-				return key
-			}
-		}
-		break
-	}
-	return text
-}
 
 // OfKey yields a key's row, if it has one.
 func (s Snapshot) OfKey(key string) iter.Seq[Row] {

@@ -20,7 +20,7 @@ type Plan struct {
 	// After, unless it is nil, leaves out the rows up to it. Offset counts from there.
 	After         *Cursor
 	Offset, Limit int
-	// RowsOnly takes the rows in any order, and leaves out their values.
+	// RowsOnly takes the rows in any order, and leaves out their values. It gives them as they are stored, with no mask.
 	RowsOnly bool
 }
 

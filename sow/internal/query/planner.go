@@ -11,8 +11,6 @@ import (
 
 // Costs are counted in rows that a scan reads.
 const (
-	// diskLookupCost is that of a row which an index on disk leads to.
-	diskLookupCost = 8
 	// doubt weighs an estimate which takes the matches to be spread evenly, and may be far off.
 	doubt = 4
 	// firstCount is how far entries on disk are counted at first.
@@ -20,8 +18,6 @@ const (
 	// typicalCandidateBytes is what a sort holds for a row.
 	typicalCandidateBytes = 128
 )
-
-const keyExpression = "KEY()"
 
 // arrival is the order in which an access gives rows.
 type arrival int
@@ -51,13 +47,13 @@ type access struct {
 
 // planner chooses the access to one snapshot.
 type planner struct {
-	plan      *Plan
-	snapshot  index.Snapshot
+	plan *Plan
+	*Source
 	sortBytes int
 }
 
 func (p planner) choose() access {
-	lookups := p.plan.Filter.Lookups()
+	lookups := p.Restriction.lookups(p.plan.Filter)
 	for most := firstCount; ; most *= 8 {
 		options := p.options(lookups, most)
 		matches := slices.MinFunc(options, func(a, b access) int { return a.entries - b.entries }).entries
@@ -77,7 +73,7 @@ func (p planner) choose() access {
 func (p planner) options(lookups []expr.Lookup, most int) []access {
 	whole := access{tree: p.snapshot.ByKey(), ranges: []expr.Range{{From: []byte{expr.Own}, To: []byte{expr.Own + 1}}}, whole: true, entries: p.snapshot.Len()}
 	options := []access{whole}
-	if len(p.plan.Order) > 0 {
+	if len(p.plan.Order) > 0 && !p.Restriction.Masks() {
 		first := p.plan.Order[0].Expr
 		if tree, found := p.snapshot.Index(first); found && tree.Count([]byte{expr.Unknown}, nil, 1) == 0 {
 			whole.tree, whole.subject = tree, first
@@ -85,13 +81,9 @@ func (p planner) options(lookups []expr.Lookup, most int) []access {
 		}
 	}
 	for _, lookup := range lookups {
-		a := access{tree: p.snapshot.ByKey()}
-		if lookup.Subject.String() != keyExpression || !lookup.OwnKeysSuffice() {
-			var found bool
-			if a.tree, found = p.snapshot.Index(lookup.Subject); !found {
-				continue
-			}
-			a.subject = lookup.Subject
+		a, found := p.accessFor(lookup)
+		if !found {
+			continue
 		}
 		for _, r := range lookup.Ranges {
 			if count := a.tree.Count(r.From, r.To, max(most-a.entries, 1)); count > 0 {
@@ -102,13 +94,22 @@ func (p planner) options(lookups []expr.Lookup, most int) []access {
 		options = append(options, a)
 	}
 	for i := range options {
-		options[i].setArrival(p.plan)
+		options[i].setArrival(p.plan, p.Restriction.Masks())
 	}
 	return options
 }
 
-func (a *access) setArrival(plan *Plan) {
-	name := keyExpression
+// accessFor finds the tree that serves a look-up.
+func (p planner) accessFor(lookup expr.Lookup) (_ access, found bool) {
+	tree, isByKey, found := p.snapshot.TreeFor(lookup)
+	if isByKey {
+		return access{tree: tree}, true
+	}
+	return access{tree: tree, subject: lookup.Subject}, found
+}
+
+func (a *access) setArrival(plan *Plan, masked bool) {
+	name := index.KeyExpression
 	if a.subject != nil {
 		name = a.subject.String()
 	}
@@ -120,7 +121,7 @@ func (a *access) setArrival(plan *Plan) {
 		if a.subject == nil || len(a.ranges) == 1 && a.ranges[0].Exact {
 			a.arrival = inOrder
 		}
-	case ownOnly && plan.Order[0].Expr.String() == name:
+	case ownOnly && plan.Order[0].Expr.String() == name && (!masked || name == index.KeyExpression):
 		if a.byValue, a.arrival = true, byFirstTerm; len(plan.Order) == 1 {
 			a.arrival = inOrder
 		}
@@ -139,16 +140,16 @@ func (p planner) cost(a access, matches int) float64 {
 		rows = min(rows, doubt*wanted*rows/float64(matches))
 	}
 	if p.snapshot.OnDisk() && a.subject != nil {
-		return rows * diskLookupCost
+		return rows * index.DiskLookupCost
 	}
 	return rows
 }
 
+// mayRepeat reports whether an index key is of a kind that a row may have besides others.
+func mayRepeat(key []byte) bool { return len(key) > 0 && key[0] != expr.Own && key[0] != expr.Unknown }
+
 // isRepeat reports whether the ranges have an earlier key of the loaded row, as for two elements of an array.
 func (a *access) isRepeat(key []byte, record *expr.Record) bool {
-	if len(key) == 0 || key[0] == expr.Own || key[0] == expr.Unknown {
-		return false
-	}
 	return slices.ContainsFunc(a.subject.IndexKeys(nil, record), func(other []byte) bool {
 		return bytes.Compare(other, key) < 0 && slices.ContainsFunc(a.ranges, func(r expr.Range) bool { return r.Contains(other) })
 	})
@@ -160,7 +161,7 @@ type Explanation struct {
 	// Access is "index", "key" or "scan".
 	Access string `json:"access"`
 	Index  string `json:"index,omitempty"`
-	// Candidates is how many rows it may look at, or on disk at least how many.
+	// Candidates is how many rows it may look at, or on disk at least how many. A restricted reader is not told.
 	Candidates *int   `json:"candidates,omitempty"`
 	Sorts      bool   `json:"sorts"`
 	Summary    string `json:"summary"`
@@ -171,7 +172,7 @@ func (p *Pin) Explain(plan *Plan, sources []Source) (all []Explanation) {
 	for _, source := range sources {
 		e := Explanation{Table: source.Name, Access: "scan", Sorts: len(plan.Order) > 0, Summary: "Reads every row from the table's topic"}
 		if source.snapshot != nil {
-			e = planner{plan, *source.snapshot, p.sortBytes()}.choose().explain(source.Name)
+			e = planner{plan, &source, p.sortBytes()}.explain()
 			e.Sorts = e.Sorts || len(sources) > 1 && len(plan.Order) > 0
 		}
 		if plan.Filter != nil {
@@ -184,6 +185,23 @@ func (p *Pin) Explain(plan *Plan, sources []Source) (all []Explanation) {
 		all = append(all, e)
 	}
 	return all
+}
+
+// explain tells a restricted reader only of a way that is open to it. Which one is chosen depends on the hidden rows.
+func (p planner) explain() Explanation {
+	if p.Restriction == nil {
+		return p.choose().explain(p.Name)
+	}
+	e := Explanation{Table: p.Name, Access: "scan", Sorts: len(p.plan.Order) > 0, Summary: "Reads the rows that the caller is shown"}
+	for _, lookup := range p.Restriction.lookups(p.plan.Filter) {
+		if a, found := p.accessFor(lookup); found {
+			way := a.explain(p.Name)
+			e.Access, e.Index = way.Access, way.Index
+			e.Summary += ", by " + lookup.Subject.String() + " unless another way costs less"
+			break
+		}
+	}
+	return e
 }
 
 func (a access) explain(table string) Explanation {

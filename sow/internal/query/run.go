@@ -27,7 +27,8 @@ type run struct {
 	visit     func(Record) error
 	turns     *Turns
 	evaluator *Evaluator
-	emitted   int // matching rows that were skipped or shown
+	unmasked  *Evaluator // for isRepeat
+	emitted   int        // matching rows that were skipped or shown
 	// place and position are those of the last row that needed them.
 	place    Cursor
 	position []byte
@@ -46,7 +47,7 @@ func (p *Pin) Run(ctx context.Context, plan *Plan, sources []Source, visit func(
 	sources = slices.Clone(sources)
 	for i := range sources {
 		if sources[i].snapshot != nil {
-			sources[i].access = planner{plan, *sources[i].snapshot, r.sortBytes}.choose()
+			sources[i].access = planner{plan, &sources[i], r.sortBytes}.choose()
 		} else if len(plan.Order) == 0 {
 			sources[i].access.arrival = inOrder
 		}
@@ -64,7 +65,7 @@ func (p *Pin) Run(ctx context.Context, plan *Plan, sources []Source, visit func(
 
 // Count counts the rows that match. The plan has RowsOnly.
 func (p *Pin) Count(ctx context.Context, plan *Plan, sources []Source) (count int, _ error) {
-	if len(sources) == 1 && sources[0].snapshot != nil && plan.Filter == nil {
+	if len(sources) == 1 && sources[0].snapshot != nil && sources[0].Restriction == nil && plan.Filter == nil {
 		return sources[0].snapshot.Len(), nil
 	}
 	err := p.Run(ctx, plan, sources, func(Record) error {
@@ -97,7 +98,7 @@ func (r *run) stream(ctx context.Context, source *Source) error {
 	if r.plan.After != nil {
 		after = r.plan.After.appendPosition(nil)
 	}
-	if source.access.whole && r.plan.Filter == nil && after == nil {
+	if source.access.whole && source.Restriction == nil && r.plan.Filter == nil && after == nil {
 		source.skip = min(max(r.plan.Offset-r.emitted, 0), source.access.entries)
 		r.emitted += source.skip
 	}
@@ -163,12 +164,41 @@ func (r *run) emit(ctx context.Context, source *Source, row index.Row) error {
 	return err
 }
 
-// matches leaves the row loaded, if the plan has a filter or an order.
-func (r *run) matches(source *Source, row index.Row) (bool, error) {
-	if r.plan.Filter == nil && len(r.plan.Order) == 0 {
-		return true, nil
+// match gives a stored row as the result has it, or "" if that lacks it. It leaves it loaded, if the plan has
+// a filter or an order. w is the walk that led to the row, if one did.
+func (r *run) match(source *Source, w *walk, stored index.Row) (row index.Row, err error) {
+	if row, err = r.evaluator.Show(&source.Table, source.Restriction, stored); row == "" {
+		return "", err
 	}
-	return r.evaluator.Matches(&source.Table, row, r.plan.Filter)
+	if r.plan.Filter != nil || len(r.plan.Order) > 0 {
+		if matches, err := r.evaluator.Matches(&source.Table, row, r.plan.Filter); err != nil || !matches {
+			return "", err
+		}
+	}
+	if w != nil && mayRepeat(w.key) {
+		if repeat, err := r.isRepeat(source, w, stored); err != nil || repeat {
+			return "", err
+		}
+	}
+	if r.plan.RowsOnly {
+		return stored, nil
+	}
+	return row, nil
+}
+
+// isRepeat goes by the stored row, as the index does. With no restriction, the filter that chose the index has loaded that.
+func (r *run) isRepeat(source *Source, w *walk, stored index.Row) (bool, error) {
+	if source.Restriction == nil {
+		return w.isRepeat(w.key, &r.evaluator.record), nil
+	}
+	if r.unmasked == nil {
+		r.unmasked = r.turns.NewEvaluator()
+	}
+	if err := r.unmasked.Load(r.turns.ctx, &source.Table, stored); err != nil {
+		return false, err
+	}
+	repeat := w.isRepeat(w.key, &r.unmasked.record)
+	return repeat, r.unmasked.check("filter", nil)
 }
 
 // scan calls found, which must not wait, once for each row that matches. It may leave out rows up to after.
@@ -179,20 +209,16 @@ func (r *run) scan(ctx context.Context, source *Source, after *Cursor, found fun
 		if source.skip > 0 {
 			w.skip(source.skip)
 		}
-		return cmp.Or(r.scanPage(source, w.rows, func(row index.Row) error {
-			if w.isRepeat(w.key, &r.evaluator.record) {
-				return nil
-			}
-			return found(row)
-		}, between), source.err())
+		return cmp.Or(r.scanPage(source, w, w.rows, found, between), source.err())
 	}
 	keep := func(row index.Row) (bool, error) {
 		defer r.turns.Release() // the source may wait for its next row
-		return r.matches(source, row)
+		row, err := r.match(source, nil, row)
+		return row != "", err
 	}
 	for rows, err := range source.Pages(ctx, keep) {
 		if err == nil {
-			err = r.scanPage(source, rows, found, between)
+			err = r.scanPage(source, nil, rows, found, between)
 		}
 		if err != nil {
 			return err
@@ -201,7 +227,7 @@ func (r *run) scan(ctx context.Context, source *Source, after *Cursor, found fun
 	return nil
 }
 
-func (r *run) scanPage(source *Source, rows iter.Seq[index.Row], found func(index.Row) error, between func() error) error {
+func (r *run) scanPage(source *Source, w *walk, rows iter.Seq[index.Row], found func(index.Row) error, between func() error) error {
 	seen := 0 // more than zero while the turn is held
 	endTurn := func() {
 		r.turns.Release()
@@ -216,8 +242,8 @@ func (r *run) scanPage(source *Source, rows iter.Seq[index.Row], found func(inde
 			}
 		}
 		seen++
-		matches, err := r.matches(source, row)
-		if err == nil && matches {
+		row, err := r.match(source, w, row)
+		if err == nil && row != "" {
 			err = found(row)
 		}
 		if err != nil || seen == turnRows || r.turns.MustYield() {

@@ -26,7 +26,7 @@ type candidate struct {
 }
 
 func (c *candidate) bytes() int {
-	if c.source.Copies {
+	if c.source.Copies || c.source.Restriction.Masks() {
 		return candidateBytes + len(c.position) + len(c.row)
 	}
 	return candidateBytes + len(c.position)

@@ -15,6 +15,8 @@ type Source struct {
 	// that keep rejects, which is worth its while only if it must copy the rest.
 	Pages  func(ctx context.Context, keep func(index.Row) (bool, error)) iter.Seq2[iter.Seq[index.Row], error]
 	Copies bool
+	// Restriction comes between these rows and all of a plan.
+	Restriction *Restriction
 
 	// snapshot stands in for Pages. A run sets access, and how many of its rows to skip unread.
 	snapshot *index.Snapshot

@@ -37,9 +37,12 @@ func (r *Reader) withPast(ctx context.Context, pin *query.Pin, plan *query.Plan,
 		}
 		past.Key = q.Key
 		if snapshot, err := e.Indexer.Snapshot(); q.Key != nil && err == nil {
-			past.Key = new(resolveKey(e, snapshot, *q.Key))
+			key, err := r.finder(e, snapshot, q).resolve(ctx, *q.Key)
+			if past.Key = &key; err != nil {
+				return err
+			}
 		}
-		sources[i] = query.Source{Table: r.readable(e), Copies: true, Pages: past.Pages}
+		sources[i] = query.Source{Table: r.readable(e), Copies: true, Pages: past.Pages, Restriction: q.Restrictions[e.Table.Name]}
 	}
 	return use(ctx, pin, plan, sources)
 }

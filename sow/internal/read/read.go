@@ -35,6 +35,8 @@ func New(host *feature.Host, tables *tableset.Set) *Reader {
 // Query is what a reader asks of some tables. An empty text leaves its part out.
 type Query struct {
 	Tables []string
+	// Restrictions come first: the rest is asked of the rows as those show them.
+	Restrictions query.Restrictions
 	// Key, if set, narrows each table to the row of that key.
 	Key                     *string
 	Filter, OrderBy, Select string
@@ -53,7 +55,7 @@ type Query struct {
 
 // Query shows visit the result, which is made from one snapshot of each table.
 func (r *Reader) Query(ctx context.Context, q Query, visit func(query.Record) error) error {
-	if q.Key != nil && len(q.Tables) == 1 && q.Filter == "" && q.Select == "" && q.At.IsZero() {
+	if q.Key != nil && len(q.Tables) == 1 && q.Filter == "" && q.Select == "" && q.At.IsZero() && !q.RowsOnly {
 		return r.get(ctx, q, visit)
 	}
 	return r.withSources(ctx, q, func(ctx context.Context, pin *query.Pin, plan *query.Plan, sources []query.Source) error {
@@ -84,7 +86,7 @@ func (r *Reader) get(ctx context.Context, q Query, visit func(query.Record) erro
 	if err != nil {
 		return err
 	}
-	rows, err := rowsOfKey(entries[0], snapshot, *q.Key)
+	rows, err := r.finder(entries[0], snapshot, q).shown(ctx, *q.Key)
 	if err != nil {
 		return err
 	}
@@ -128,7 +130,7 @@ func (r *Reader) withSources(ctx context.Context, q Query, use use) error {
 	if err != nil {
 		return err
 	}
-	pin, err := r.Limits.Pin(ctx, q.Tables, plan.Heavy() && !followsIndex(&plan, entries) || !q.At.IsZero())
+	pin, err := r.Limits.Pin(ctx, q.Tables, plan.Heavy() && (len(q.Restrictions) > 0 || !followsIndex(&plan, entries)) || !q.At.IsZero())
 	if err != nil {
 		return err
 	}
@@ -143,12 +145,13 @@ func (r *Reader) withSources(ctx context.Context, q Query, use use) error {
 			return err
 		}
 		if sources[i] = query.Stored(r.readable(e), snapshot); q.Key != nil {
-			rows, err := rowsOfKey(e, snapshot, *q.Key)
+			rows, err := r.finder(e, snapshot, q).stored(ctx, *q.Key)
 			if err != nil {
 				return err
 			}
 			sources[i] = query.InMemory(r.readable(e), slices.Values(rows))
 		}
+		sources[i].Restriction = q.Restrictions[e.Table.Name]
 	}
 	return use(ctx, pin, &plan, sources)
 }
@@ -159,11 +162,6 @@ func followsIndex(plan *query.Plan, entries []tableset.Entry) (found bool) {
 		_, found = entries[0].Indexer.Index().Snapshot().Index(plan.Order[0].Expr)
 	}
 	return found
-}
-
-func rowsOfKey(e tableset.Entry, snapshot index.Snapshot, text string) ([]index.Row, error) {
-	rows := slices.Collect(snapshot.OfKey(resolveKey(e, snapshot, text)))
-	return rows, failure.Of(e.Table.Name, snapshot.Err())
 }
 
 // cursorFor reads q.After. A key stands for the place that its row has now.
@@ -180,25 +178,18 @@ func (r *Reader) cursorFor(ctx context.Context, plan *query.Plan, q Query, entri
 	if err != nil {
 		return nil, err
 	} else if len(plan.Order) == 0 {
-		return query.AfterKey(e.Table.Name, resolveKey(e, snapshot, *q.After)), nil
+		key, err := r.finder(e, snapshot, q).resolve(ctx, *q.After)
+		return query.AfterKey(e.Table.Name, key), err
 	}
-	rows, err := rowsOfKey(e, snapshot, *q.After)
+	rows, err := r.finder(e, snapshot, q).shown(ctx, *q.After)
 	if len(rows) == 0 {
 		return nil, cmp.Or(err, failure.Parameterf("after", "the key %.100q has no row, and so no place in the order; "+useNext, *q.After))
 	}
 	return r.Limits.CursorAt(ctx, plan, new(r.readable(e)), rows[len(rows)-1])
 }
 
-// resolveKey gives the key that a reader means by some text.
-func resolveKey(e tableset.Entry, snapshot index.Snapshot, text string) string {
-	if e.Table.HasDecodedKeys() {
-		return snapshot.ResolveKey(text)
-	}
-	return text
-}
-
 // Filter shows visit those of some records of a table that match, within the limits of any query.
-func (r *Reader) Filter(ctx context.Context, e tableset.Entry, filter string, rows []index.Row, visit func(query.Record) error) error {
+func (r *Reader) Filter(ctx context.Context, e tableset.Entry, restriction *query.Restriction, filter string, rows []index.Row, visit func(query.Record) error) error {
 	plan, err := query.Compile(filter, "", "")
 	if err != nil {
 		return err
@@ -208,7 +199,9 @@ func (r *Reader) Filter(ctx context.Context, e tableset.Entry, filter string, ro
 		return err
 	}
 	defer pin.Release()
-	return pin.Run(ctx, &plan, []query.Source{query.InMemory(r.readable(e), slices.Values(rows))}, visit)
+	source := query.InMemory(r.readable(e), slices.Values(rows))
+	source.Restriction = restriction
+	return pin.Run(ctx, &plan, []query.Source{source}, visit)
 }
 
 func (r *Reader) readable(e tableset.Entry) query.Table { return e.Table.Values(r.host.Registry) }

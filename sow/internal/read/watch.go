@@ -17,6 +17,7 @@ func (r *Reader) Watch(ctx context.Context, q Query, options watch.Options) (_ *
 	if options.Plan.Offset = q.Offset; q.Limit != nil {
 		options.Plan.Limit = *q.Limit
 	}
+	options.Restrictions = q.Restrictions
 	options.Page = len(options.Plan.Order) > 0 || q.Offset > 0 || q.Limit != nil
 	options.Request = fmt.Sprintf("%q %q %q %d %d", q.Filter, q.OrderBy, q.Select, q.Offset, options.Plan.Limit)
 	if err := options.Validate(); err != nil {

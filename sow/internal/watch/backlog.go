@@ -28,7 +28,7 @@ type match uint8
 const (
 	no match = iota
 	yes
-	// untested is for a test that is too costly for the fanout, and is left to the watcher's reader.
+	// untested is for a test that is left to the watcher's reader: one that is too costly for the fanout, or a restriction.
 	untested
 )
 

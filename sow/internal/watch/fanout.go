@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"penstock/internal/expr"
 	"penstock/sow/internal/failure"
 	"penstock/sow/internal/index"
 	"penstock/sow/internal/query"
@@ -15,7 +14,7 @@ import (
 )
 
 // fanout reads one table's feed for all of its watchers. It keeps nothing about
-// rows: a watcher has a row exactly if that row matches its filter.
+// rows: a watcher has a row exactly if it is shown that row, and that matches its filter.
 type fanout struct {
 	service *Service
 	table   Table
@@ -44,7 +43,8 @@ type subscriber struct {
 	watcher *Watcher
 	fanout  *fanout
 	// number counts the watcher's tables.
-	number int
+	number      int
+	restriction *query.Restriction
 	// first is where the watcher's snapshot stands.
 	first *position
 
@@ -166,7 +166,7 @@ func (f *fanout) dispatch(seq uint64, change *index.Change) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, g := range f.filters.candidates(old, now) {
-		had, has := tryMatch(old, g.filter), tryMatch(now, g.filter)
+		had, has := g.tryMatch(old), g.tryMatch(now)
 		if had == no && has == no {
 			continue
 		}
@@ -195,7 +195,7 @@ func (f *fanout) missesPage(sub *subscriber, matches match, evaluator *query.Eva
 		return page != nil
 	}
 	last := page.last.Load()
-	if last == nil {
+	if last == nil || sub.restriction.Masks() {
 		return false
 	}
 	var known bool
@@ -212,15 +212,20 @@ func (f *fanout) load(evaluator *query.Evaluator, row index.Row) (*query.Evaluat
 	return evaluator, evaluator.Load(f.ctx, &f.table.Table, row)
 }
 
-func tryMatch(evaluator *query.Evaluator, filter *expr.Expr) match {
+func (g *group) tryMatch(evaluator *query.Evaluator) match {
 	if evaluator == nil {
 		return no
 	}
-	switch matches, known := evaluator.TryMatch(filter); {
-	case !known:
-		return untested
-	case matches:
-		return yes
+	result := yes
+	if g.restricted {
+		result = untested
 	}
-	return no
+	for _, condition := range g.conditions {
+		if matches, known := evaluator.TryMatch(condition); !known {
+			result = untested
+		} else if !matches {
+			return no
+		}
+	}
+	return result
 }

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -13,7 +14,7 @@ const maxRanges = 1024
 
 // filters is one table's subscribers, indexed by what their filters need of a row.
 type filters struct {
-	groups map[string]*group // by the filter's text
+	groups map[string]*group // by the text of their conditions
 	// unindexed has the groups that every change may concern.
 	unindexed postings
 	subjects  []*subject
@@ -27,8 +28,10 @@ type filters struct {
 
 // group is the subscribers that have one filter, which is thus tested once.
 type group struct {
-	name        string
-	filter      *expr.Expr
+	name string
+	// conditions are true of each stored row that they have. Unless they are restricted, nothing else is needed.
+	conditions  []*expr.Expr
+	restricted  bool
 	subscribers []*subscriber
 	subject     *subject // nil if it is not indexed
 	postings    []posting
@@ -76,11 +79,11 @@ func (f *filters) add(sub *subscriber) {
 	if f.groups == nil {
 		f.groups, f.byName = map[string]*group{}, map[string]*subject{}
 	}
-	filter := sub.watcher.options.Plan.Filter
-	name := filter.String()
+	conditions := sub.restriction.Conditions(sub.watcher.options.Plan.Filter)
+	name := fmt.Sprintf("%q %q", sub.restriction.ID(), conditions)
 	g := f.groups[name]
 	if g == nil {
-		g = &group{name: name, filter: filter}
+		g = &group{name: name, conditions: conditions, restricted: sub.restriction != nil}
 		f.groups[name] = g
 		f.index(g)
 	}
@@ -88,7 +91,11 @@ func (f *filters) add(sub *subscriber) {
 }
 
 func (f *filters) index(g *group) {
-	lookups := slices.DeleteFunc(g.filter.Lookups(), func(l expr.Lookup) bool { return len(l.Ranges) > maxRanges })
+	var lookups []expr.Lookup
+	for _, condition := range g.conditions {
+		lookups = append(lookups, condition.Lookups()...)
+	}
+	lookups = slices.DeleteFunc(lookups, func(l expr.Lookup) bool { return len(l.Ranges) > maxRanges })
 	if len(lookups) == 0 {
 		g.postings = []posting{{group: g}}
 		f.unindexed = f.unindexed.with(&g.postings[0])

@@ -60,7 +60,7 @@ func TestARowFindsEveryFilterThatItMatches(t *testing.T) {
 			}
 		}
 		for _, sub := range subs {
-			if found[sub] > 1 || found[sub] == 0 && tryMatch(row, sub.group.filter) == yes {
+			if found[sub] > 1 || found[sub] == 0 && sub.group.tryMatch(row) == yes {
 				t.Fatalf("%s found %s %d times", text, sub.group.name, found[sub])
 			}
 			delete(found, sub)

@@ -172,18 +172,18 @@ func (p *page) trim() error {
 
 // apply takes a change into the kept rows.
 func (p *page) apply(change pending) error {
-	sub, row := change.sub, change.row.row
+	sub := change.sub
 	if change.seq <= p.filledAt[sub.number] {
 		return nil
 	}
-	has, err := p.w.test(change.has, sub, change.row)
+	row, has, err := p.w.test(change.has, sub, change.row)
 	if err != nil {
 		return err
 	}
-	if old := p.byID[rowID{sub, row.Key()}]; old != nil {
+	if old := p.byID[rowID{sub, change.row.row.Key()}]; old != nil {
 		p.remove(p.search(old.place))
 	}
-	if p.noteLeft(change, has == no); has == no {
+	if p.noteLeft(change, !has); !has {
 		return nil
 	}
 	place, err := p.placeOf(sub, row)

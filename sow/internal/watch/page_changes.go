@@ -48,7 +48,7 @@ func (p *page) explainLeft() error {
 			}
 			continue
 		}
-		matches, err := p.w.after.Matches(&shown.sub.fanout.table.Table, now, p.w.options.Plan.Filter)
+		_, matches, err := p.w.test(untested, shown.sub, &sharedRow{row: now})
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,10 @@ type Reset struct {
 	Detail string `json:"detail"`
 }
 
-var errTooMany = errors.New("too much has been written meanwhile")
+var (
+	errTooMany = errors.New("too much has been written meanwhile")
+	errHidden  = errors.New("a filter keeps the proxy from knowing which of the keys that were written meanwhile the reader has")
+)
 
 // digestRequest covers all that decides which rows a reader has, and how they look.
 func (w *Watcher) digestRequest() digest {
@@ -41,6 +44,9 @@ func (w *Watcher) digestRequest() digest {
 	for _, sub := range w.subscribers {
 		table := &sub.fanout.table
 		_, _ = fmt.Fprintf(hash, " %q %x %q %q", table.Name, sub.fanout.topicID, table.Decoder.Format, table.KeyFormat)
+		if sub.restriction != nil {
+			_, _ = fmt.Fprintf(hash, " filter %q", sub.restriction.ID())
+		}
 	}
 	return digest(hash.Sum(nil))
 }
@@ -76,7 +82,7 @@ func (w *Watcher) resume() *Reset {
 	case !ok:
 		return invalid
 	case request != w.request:
-		return &Reset{"different", "the id is from a watch with other parameters, tables or topics"}
+		return &Reset{"different", "the id is from a watch with other parameters, tables, topics or filters"}
 	case w.page != nil && !bytes.Equal(rest, w.page.digest()):
 		return &Reset{"page", "the page has changed meanwhile"}
 	case w.page != nil:
@@ -91,6 +97,8 @@ func (w *Watcher) resume() *Reset {
 		return nil
 	case errors.Is(err, errTooMany):
 		return &Reset{"too_many", err.Error()}
+	case errors.Is(err, errHidden):
+		return &Reset{"filter", err.Error()}
 	case errors.Is(err, indexer.ErrCompacted):
 		return &Reset{"expired", err.Error()}
 	case errors.Is(err, indexer.ErrTruncated):
@@ -136,11 +144,37 @@ func (w *Watcher) findMissed(marks []tableMark) error {
 			}
 			return nil
 		})
+		if err == nil {
+			err = w.checkShown(i, missed[i])
+		}
 		if err != nil {
 			return err
 		}
 	}
 	w.missed = missed
+	return nil
+}
+
+// checkShown fails unless a restricted reader is shown each of some keys now. The removal
+// of any other could name a key that it was never allowed to see.
+func (w *Watcher) checkShown(table int, keys map[string]index.Row) error {
+	sub := w.subscribers[table]
+	if sub.restriction == nil {
+		return nil
+	}
+	defer w.turns.Release()
+	for key := range keys {
+		var shown index.Row
+		for row := range w.snapshots[table].OfKey(key) {
+			var err error
+			if shown, err = w.after.Show(&sub.fanout.table.Table, sub.restriction, row); err != nil {
+				return err
+			}
+		}
+		if shown == "" {
+			return errHidden
+		}
+	}
 	return nil
 }
 

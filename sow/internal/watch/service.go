@@ -109,7 +109,7 @@ func (s *Service) Open(ctx context.Context, tables []Table, options Options) (_ 
 func (s *Service) begin(w *Watcher, tables []Table) error {
 	defer w.turns.Release()
 	for i, table := range tables {
-		sub := &subscriber{watcher: w, fanout: s.fanoutFor(table, w), number: i}
+		sub := &subscriber{watcher: w, fanout: s.fanoutFor(table, w), number: i, restriction: w.options.Restrictions[table.Name]}
 		w.subscribers = append(w.subscribers, sub)
 		snapshot, err := sub.fanout.subscribe(sub)
 		if err != nil {

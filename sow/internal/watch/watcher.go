@@ -22,6 +22,8 @@ import (
 type Options struct {
 	// Plan has an order, an offset and a limit only for a page.
 	Plan query.Plan
+	// Restrictions come before the plan, and must stay open while the watcher does.
+	Restrictions query.Restrictions
 	// Page keeps the reader's rows equal to the plan's answer.
 	Page bool
 	// ChangesOnly leaves the snapshot empty.
@@ -144,6 +146,7 @@ func (w *Watcher) releaseSnapshots() {
 func (w *Watcher) sources() (sources []query.Source) {
 	for i, snapshot := range w.snapshots {
 		sources = append(sources, query.Stored(w.subscribers[i].fanout.table.Table, snapshot))
+		sources[i].Restriction = w.subscribers[i].restriction
 	}
 	return sources
 }
@@ -251,20 +254,18 @@ func (w *Watcher) showBatch(visit func(Change) error) (shown bool, _ error) {
 
 // deliver reports whether the change is one for this watcher.
 func (w *Watcher) deliver(p pending, visit func(Change) error) (_ bool, err error) {
-	if p.had, err = w.test(p.had, p.sub, p.before); err != nil {
+	old, had, err := w.test(p.had, p.sub, p.before)
+	if err != nil {
 		return false, err
 	}
-	if p.has, err = w.test(p.has, p.sub, p.row); err != nil || p.had == no && p.has == no {
+	row, has, err := w.test(p.has, p.sub, p.row)
+	if err != nil || !had && !has {
 		return false, err
 	}
-	if p.has == no {
+	if !has {
 		return true, w.send(Change{Record: query.Record{Table: p.sub.fanout.table.Name, Row: p.row.row}, Removed: p.reason}, visit)
 	}
-	var old index.Row
-	if p.had == yes && p.before != nil {
-		old = p.before.row
-	}
-	change, err := w.update(p.sub, p.row.row, old)
+	change, err := w.update(p.sub, row, old)
 	if err != nil {
 		return false, err
 	}
@@ -287,14 +288,21 @@ func (w *Watcher) yieldIfDue() error {
 	return w.turns.Yield()
 }
 
-func (w *Watcher) test(known match, sub *subscriber, v *sharedRow) (match, error) {
-	if known != untested {
-		return known, nil
+// test settles whether the reader has a row, and gives it as the reader sees it. stored may be nil if that is known.
+func (w *Watcher) test(known match, sub *subscriber, stored *sharedRow) (row index.Row, has bool, err error) {
+	switch {
+	case known == no || stored == nil:
+		return "", known == yes, nil
+	case known == yes:
+		return stored.row, true, nil
 	}
-	if matches, err := w.after.Matches(&sub.fanout.table.Table, v.row, w.options.Plan.Filter); err != nil || !matches {
-		return no, err
+	if row, err = w.after.Show(&sub.fanout.table.Table, sub.restriction, stored.row); row == "" {
+		return "", false, err
 	}
-	return yes, nil
+	if has, err = w.after.Matches(&sub.fanout.table.Table, row, w.options.Plan.Filter); err != nil || !has {
+		return "", false, err
+	}
+	return row, true, nil
 }
 
 func (w *Watcher) await(idle <-chan time.Time, due time.Time) bool {

@@ -76,10 +76,7 @@ func (g *Group) Describe(ctx context.Context) (d Description, err error) {
 	return d, err
 }
 
-// ProblemWithheld stands in for a text that may name a queue's source.
-const ProblemWithheld = "the queue has a problem, which is shown only to a caller that may describe its source"
-
-// Hide leaves out what tells of a queue's source. It changes nothing that other calls share.
+// Hide leaves out what tells of a queue's source, but for Problem. It changes nothing that other calls share.
 func (d *Description) Hide(source string) {
 	if d.Subscription != nil {
 		d.Subscription = new(*d.Subscription)
@@ -92,7 +89,4 @@ func (d *Description) Hide(source string) {
 	d.Bindings = slices.DeleteFunc(d.Bindings, func(topic string) bool { return topic == source })
 	d.Partitions = slices.DeleteFunc(d.Partitions, func(p groups.Partition) bool { return p.Topic == source })
 	d.Warnings = slices.DeleteFunc(d.Warnings, func(w groups.Warning) bool { return w.Topic == source })
-	if d.Problem != "" {
-		d.Problem = ProblemWithheld
-	}
 }

@@ -35,16 +35,27 @@ type Part struct {
 	Open []int64 `json:"open,omitempty"`
 }
 
-// New makes a batch of records, of which each partition's are in order.
-func New(records []*kgo.Record, topics map[string]kafka.Topic) Batch {
+// New makes a batch of records, of which each partition's are in order. hidden has each partition's last offset
+// that a filter has left out. That counts as acknowledged, so that the group moves past it.
+func New(records []*kgo.Record, hidden groups.Offsets, topics map[string]kafka.Topic) Batch {
 	b := Batch{ID: strings.ToLower(rand.Text()[:12]), Attempt: 1}
-	for _, r := range records {
+	partFor := func(r *kgo.Record) *Part {
 		at := b.partOf(r)
 		if at < 0 {
 			at, b.Parts = len(b.Parts), append(b.Parts, Part{Topic: r.Topic, TopicID: topics[r.Topic].HexID(), Partition: r.Partition})
 		}
-		part := &b.Parts[at]
+		return &b.Parts[at]
+	}
+	for _, r := range records {
+		part := partFor(r)
 		part.Offsets, part.Open = append(part.Offsets, r.Offset), append(part.Open, r.Offset)
+	}
+	for topic, partitions := range hidden {
+		for partition, offset := range partitions {
+			if part := partFor(&kgo.Record{Topic: topic, Partition: partition}); len(part.Offsets) == 0 || offset > slices.Max(part.Offsets) {
+				part.Offsets = append(part.Offsets, offset)
+			}
+		}
 	}
 	return b
 }
@@ -86,7 +97,7 @@ func (b Batch) id(part int, offset int64) string {
 }
 
 // Repeat counts another attempt, and gives those of the records that are still
-// open. An open record that is not among them no longer exists, and is closed.
+// open. An open record that is not among them no longer exists, or is hidden now, and is closed.
 func (b *Batch) Repeat(records []*kgo.Record) []*kgo.Record {
 	b.Attempt++
 	records = slices.DeleteFunc(slices.Clone(records), func(r *kgo.Record) bool { return !slices.Contains(b.Parts[b.partOf(r)].Open, r.Offset) })

@@ -65,7 +65,7 @@ func (p *Pauser) dropBatches(ctx context.Context, group string) error {
 		next := slices.Clone(found.Group)
 		for i := range next {
 			if next[i].OverHTTP() {
-				next[i].Batch = httpbatch.New(nil, nil).Encode()
+				next[i].Batch = httpbatch.New(nil, nil, nil).Encode()
 			}
 		}
 		return next

@@ -86,7 +86,7 @@ func (p *puller) wait(ctx context.Context, pause time.Duration) bool {
 	}
 }
 
-// repeat reads again what is still open. A record that compaction or retention
+// repeat reads again what is still open. A record that compaction, retention or a filter
 // has taken meanwhile counts as acknowledged, and one whose topic is gone is dropped.
 func (p *puller) repeat(ctx context.Context, last httpbatch.Batch) ([]groups.Message, error) {
 	var records []*kgo.Record
@@ -107,7 +107,9 @@ func (p *puller) repeat(ctx context.Context, last httpbatch.Batch) ([]groups.Mes
 				return nil, fmt.Errorf("offset %d in partition %d of %s cannot be read just now", open[0], part.Partition, part.Topic)
 			}
 			read := found[len(found)-1].Offset
-			records = append(records, slices.DeleteFunc(found, func(r *kgo.Record) bool { return !slices.Contains(open, r.Offset) })...)
+			if records, err = p.appendShown(ctx, records, slices.DeleteFunc(found, func(r *kgo.Record) bool { return !slices.Contains(open, r.Offset) })); err != nil {
+				return nil, err
+			}
 			open = slices.DeleteFunc(slices.Clone(open), func(offset int64) bool { return offset <= read })
 		}
 	}
@@ -123,19 +125,31 @@ func (p *puller) repeat(ctx context.Context, last httpbatch.Batch) ([]groups.Mes
 	return member.batch.Messages(records), nil
 }
 
+func (p *puller) appendShown(ctx context.Context, records, stored []*kgo.Record) ([]*kgo.Record, error) {
+	if len(stored) == 0 {
+		return records, nil
+	}
+	err := p.call.Show(ctx, stored, func(_, shown *kgo.Record) bool {
+		if shown != nil {
+			records = append(records, shown)
+		}
+		return true
+	})
+	return records, err
+}
+
 // gather makes the next batch, unless the consumer's membership or the group's position changes meanwhile.
 func (p *puller) gather(ctx context.Context, last httpbatch.Batch) ([]groups.Message, error) {
 	position, err := p.position(ctx, last)
 	if err != nil {
 		return nil, err
 	}
-	var records []*kgo.Record
+	found := &draft{count: p.call.Count, position: position, hidden: groups.Offsets{}}
 	for refreshed := time.Now(); ; {
-		var full bool
-		if records, full, err = p.read(ctx, position, records); err != nil {
+		if err = p.read(ctx, found); err != nil {
 			return nil, err
 		}
-		if full || !p.wait(ctx, overrides.PollInterval) {
+		if found.full || !p.wait(ctx, overrides.PollInterval) {
 			break
 		}
 		if time.Since(refreshed) > min(p.rule.AckTimeout/4, time.Second) {
@@ -145,10 +159,10 @@ func (p *puller) gather(ctx context.Context, last httpbatch.Batch) ([]groups.Mes
 			}
 		}
 	}
-	if len(records) == 0 {
+	if len(found.records)+len(found.hidden) == 0 {
 		return nil, nil
 	}
-	next := httpbatch.New(records, p.sources)
+	next := httpbatch.New(found.records, found.hidden, p.sources)
 	member, err := p.service.join(ctx, p.group, p.rule, p.call.Consumer, func(now *httpbatch.Batch) {
 		if now.ID == last.ID {
 			*now = next
@@ -157,7 +171,12 @@ func (p *puller) gather(ctx context.Context, last httpbatch.Batch) ([]groups.Mes
 	if err != nil || member.batch.ID != next.ID {
 		return nil, err
 	}
-	return next.Messages(records), nil
+	if len(found.hidden) > 0 { // no acknowledgement may come to commit what was passed
+		if _, err := p.position(ctx, next); err != nil && len(found.records) == 0 {
+			return nil, err
+		}
+	}
+	return next.Messages(found.records), nil
 }
 
 // position gives the group's offsets. It first makes good the commit of the last
@@ -186,37 +205,26 @@ func (p *puller) position(ctx context.Context, last httpbatch.Batch) (groups.Off
 	return position, err
 }
 
-// read adds what there is to records, and moves position past it. Partitions come
-// in a random order, so that a busy one starves no other.
-func (p *puller) read(ctx context.Context, position groups.Offsets, records []*kgo.Record) (_ []*kgo.Record, full bool, _ error) {
-	var bytes int
-	for _, record := range records {
-		bytes += groups.Size(record)
-	}
+// read adds what there is to a draft. Partitions come in a random order, so that a busy one starves no other.
+func (p *puller) read(ctx context.Context, into *draft) error {
 	for _, t := range rand.Perm(len(p.call.Topics)) {
 		log, err := groups.DescribeLog(ctx, p.service.Cluster, p.call.Topics[t])
 		// One topic that is gone does not stop the others.
 		if err != nil && (!groups.IsMissing(err) || len(p.call.Topics) == 1) {
-			return nil, false, err
+			return err
 		}
 		p.sources[log.Name] = log.Topic
 		for _, i := range rand.Perm(len(log.Ends)) {
 			for partition, more := int32(i), true; more; {
-				found, err := log.Next(ctx, p.service.Cluster, partition, position[log.Name][partition])
-				if more = len(found) > 0; err != nil {
-					return nil, false, err
+				found, err := log.Next(ctx, p.service.Cluster, partition, into.position[log.Name][partition])
+				if more = len(found) > 0; more && err == nil {
+					err = p.call.Show(ctx, found, into.add)
 				}
-				for _, record := range found {
-					if bytes += groups.Size(record); bytes > groups.MaxBatchBytes && len(records) > 0 {
-						return records, true, nil
-					}
-					position.Set(log.Name, partition, record.Offset+1)
-					if records = append(records, record); len(records) == p.call.Count || bytes >= groups.MaxBatchBytes {
-						return records, true, nil
-					}
+				if err != nil || into.full {
+					return err
 				}
 			}
 		}
 	}
-	return records, false, nil
+	return nil
 }

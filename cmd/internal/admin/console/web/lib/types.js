@@ -76,8 +76,8 @@
 /** @typedef {Row & {id: string, topic: string, attempt: number, reason?: string}} Letter */
 
 /**
- * @typedef {{name: string, kind?: string, source?: string, state: string, reason?: string, rows: number, memory_bytes: number,
- *   storage?: string, indexes?: {expression: string, state: string, bytes: number}[]}} Table
+ * @typedef {{name: string, kind?: string, source?: string, state: string, reason?: string, rows?: number, memory_bytes?: number,
+ *   restricted?: boolean, storage?: string, indexes?: {expression: string, state: string, bytes: number}[]}} Table
  */
 
 /** @typedef {{access: string, index?: string, sorts: boolean, summary: string}} Plan */

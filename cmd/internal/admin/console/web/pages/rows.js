@@ -34,12 +34,13 @@ const pathTo = (name) => (/^[A-Za-z_]\w*$/.test(name) ? `/${name}` : `/"${name.r
  * @param {{filter: string, order_by: string}} asked
  * @param {AbortSignal} signal
  * @param {object} page
+ * @param {boolean} page.restricted Whether a filter in the config hides the table's size.
  * @param {() => number} page.size The table's rows, before any filter.
  * @param {(expression: string) => void} page.sort
  * @param {(first: number, last: number, total: number) => void} page.tell
  */
-export function createRows(table, asked, signal, { size, sort, tell }) {
-  const filtered = asked.filter.trim() !== "";
+export function createRows(table, asked, signal, { restricted, size, sort, tell }) {
+  const filtered = restricted || asked.filter.trim() !== "";
   let loaded = { offset: 0, limit: 0, rows: /** @type {Row[]} */ ([]), fresh: new Set() };
   let requested = { offset: 0, limit: 0 };
   let wanted = { first: 0, count: 0 };

@@ -24,11 +24,11 @@ export function showTables(view) {
     name ||= tables[0]?.name;
     if (!name) return patch(pane, empty("There is no table. Define some under ", h("code", {}, "sow"), " in the config."));
     const table = tables.find((candidate) => candidate.name === name);
-    browser ??= browse({ ...view, name }, pane);
+    browser ??= browse({ ...view, name }, pane, table?.restricted ?? false);
     browser.setSize(table?.rows ?? 0);
     patch(about, table && describe(table));
     patch(picker, tables.map((each) => h("a", { href: addressOf("tables", each.name), "data-key": each.name, "aria-current": each === table && "true" },
-      h("span", {}, each.name), each.state === "ready" && !each.reason ? muted(short(each.rows)) : stateBadge(each))));
+      h("span", {}, each.name), each.state === "ready" && !each.reason ? muted(each.rows === undefined ? "filtered" : short(each.rows)) : stateBadge(each))));
   });
   root.append(heading("Tables", about), trouble, h("div", { class: "tables" }, picker, pane));
 }
@@ -40,7 +40,7 @@ const stateBadge = ({ state, reason }) =>
 /** @param {Table} table */
 function describe(table) {
   const origin = table.source ? `${table.kind === "view" ? "a view of" : "made from"} ${table.source}` : table.kind === "in_place" && "a compacted topic";
-  const held = [table.storage === "disk" && "on disk", `${bytes(table.memory_bytes)} in memory`];
+  const held = [table.storage === "disk" && "on disk", table.memory_bytes === undefined ? "filtered for you" : `${bytes(table.memory_bytes)} in memory`];
   return [
     stateBadge(table), muted([table.name, origin, ...held, table.reason].filter(Boolean).join(" · ")),
     (table.indexes ?? []).map((index) =>
@@ -52,8 +52,9 @@ function describe(table) {
  * Fills the pane with one table's query boxes and rows.
  * @param {View} view
  * @param {HTMLElement} pane
+ * @param {boolean} restricted
  */
-function browse({ signal, name, query }, pane) {
+function browse({ signal, name, query }, pane, restricted) {
   const filter = createExpressionBox("Filter", "filter", "/status = 'open' AND /qty > 10", query.get("filter") ?? "");
   const order = createExpressionBox("Order by", "order_by", "/qty DESC", query.get("order_by") ?? "");
   const [failure, place, tally] = [h("div"), h("div", { class: "rows" }), h("footer", { class: "muted" })];
@@ -81,6 +82,7 @@ function browse({ signal, name, query }, pane) {
     const sorting = place.contains(document.activeElement);
     const untilReplaced = AbortSignal.any([signal, shown.signal]);
     place.replaceChildren(createPlan(name, asked, untilReplaced), ...createRows(name, asked, untilReplaced, {
+      restricted,
       size: () => size,
       sort: (expression) => ((order.input.value = expression), apply()),
       tell: (first, last, total) => patch(tally, total > 0 && `Rows ${count(first)}–${count(last)} of ${count(total)}`),
