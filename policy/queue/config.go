@@ -107,6 +107,16 @@ func outputs(rule subscriptions.Rule) []string {
 	return []string{rule.QueueTopic, stored.DeadLetterTopic(rule.QueueTopic)}
 }
 
+// QueueTopics lists those of the config's queues, which no filter may apply to.
+func (s *settings) QueueTopics() []string { return queueTopics(s.rules.Queues()) }
+
+func queueTopics(rules subscriptions.Config) (topics []string) {
+	for _, rule := range rules {
+		topics = append(topics, rule.QueueTopic)
+	}
+	return topics
+}
+
 func (s *settings) Policy() feature.Policy {
 	policy := feature.Policy{Needs: s.needs}
 	for i, rule := range s.rules {

@@ -85,11 +85,7 @@ func newManager(host *feature.Host, shared *registry.Registry) *manager {
 
 func (m *manager) configure(rules subscriptions.Config) {
 	m.host.Copies.Register("queues", copiesOf(rules, m.host.Cluster)) // before anything is written to them
-	var lanes []string
-	for _, rule := range rules {
-		lanes = append(lanes, rule.QueueTopic)
-	}
-	m.host.Filters.SetQueues(lanes)
+	m.host.Filters.SetQueues(queueTopics(rules))
 	before, queues := *m.queues.Load(), map[string]*queue{}
 	if len(before)+len(rules) == 0 {
 		return

@@ -1,6 +1,7 @@
 package subscription
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -80,4 +81,37 @@ func TestRecordsOfATopicThatOnlySeemedGoneComeAgain(t *testing.T) {
 	lag.Remove()
 	c.ack(topic)
 	c.pull(otherTopic)
+}
+
+func TestAPullPassesABoundedRunOfHiddenRecordsAndCommitsPastIt(t *testing.T) {
+	c := newCaller(t)
+	c.ack(topic)
+	c.ack(otherTopic)
+	const hidden = 40
+	client, large := testkit.Client(t, c.kafka.ListenAddrs(), kgo.RecordPartitioner(kgo.ManualPartitioner())), make([]byte, 900_000)
+	for range hidden {
+		expect(t, "produce", client.ProduceSync(testkit.Context(t), &kgo.Record{Topic: topic, Value: large}).FirstErr(), nil)
+	}
+	expect(t, "produce", client.ProduceSync(testkit.Context(t), &kgo.Record{Topic: topic}).FirstErr(), nil)
+	hideLarge := func(ctx context.Context, records []*kgo.Record, visit func(stored, shown *kgo.Record) bool) error {
+		return groups.ShowAll(ctx, records, func(stored, shown *kgo.Record) bool {
+			if stored.Value != nil {
+				shown = nil
+			}
+			return visit(stored, shown)
+		})
+	}
+	pull := func() (messages int, committed int64) {
+		batch, err := c.pulls.Pull(testkit.Context(t), group, c.catalog.Rule(group), groups.Pull{Consumer: "c", Topics: []string{topic}, Count: 2, Show: hideLarge})
+		expect(t, "pull", err, nil)
+		offsets, err := c.pulls.Bindings.Offsets(testkit.Context(t), group)
+		expect(t, "offsets", err, nil)
+		return len(batch), offsets[topic][0]
+	}
+	if messages, committed := pull(); messages != 0 || committed < hidden/2 || committed > hidden {
+		t.Errorf("the first batch has %d records, and the group is at %d", messages, committed)
+	}
+	if messages, committed := pull(); messages != 1 || committed != hidden+1 {
+		t.Errorf("the second batch has %d records, and the group is at %d", messages, committed)
+	}
 }
