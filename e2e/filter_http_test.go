@@ -23,6 +23,8 @@ sow:
 subscriptions:
   - {group: ordered-$ID, type: exclusive}
   - {group: queue-$ID, type: shared, source: orders-$ID, start: earliest, lanes: 1}
+routes:
+  - {name: route-$ID, source: orders-$ID, default: errors, rules: [{name: never, all: [/id = 0], to: {kafka: {topic: never-$ID}}}]}
 filters:
   - {topic: latest-$ID, principals: ["Token:fx"], filter: "CONCAT('Token:', /desk) = PRINCIPAL()", ruleset: mask}
   - {topic: orders-$ID, principals: ["Token:fx"], filter: "/desk = 'fx'", ruleset: mask}`
@@ -90,6 +92,11 @@ filters:
 		fx().call(http.StatusForbidden, "Token:fx", call, body)
 	}
 	operator().call(200, "4111", "POST /v1/groups/queue-$ID/consume", `{"max_messages":1,"timeout":"30s"}`)
+
+	s.Until("the route's first error", func() bool {
+		return strings.Contains(operator().call(200, "", "GET /v1/routes/route-$ID", ""), `"message":"partition 0`)
+	})
+	fx().call(200, `"message":"the reason is shown only`, "GET /v1/routes/route-$ID", "")
 
 	var ticket struct{ Ticket string }
 	harness.Must(t, json.Unmarshal([]byte(fx().call(200, "", "POST /v1/tickets", "")), &ticket))

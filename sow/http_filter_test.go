@@ -10,10 +10,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/sr"
+	"github.com/twmb/franz-go/pkg/sr/srfake"
+
 	"penstock/feature/api/apitest"
+	"penstock/internal/format"
 	"penstock/internal/gate/filters"
 	"penstock/internal/gate/filters/filtertest"
 	"penstock/internal/setting"
@@ -270,4 +275,57 @@ func TestARestrictedCallerCanNeitherReadNorMakeACopy(t *testing.T) {
 
 	n.host.Filters.SetLacking([]setting.Pattern{"orders"})
 	bob.Expect(503, "another penstock proxy", "GET /v1/sow-search?tables=orders")
+}
+
+func TestAFilterWaitsForTheRegistryAndMasksAvro(t *testing.T) {
+	w, server := newWorld(t, 1), srfake.New()
+	t.Cleanup(server.Close)
+	server.SeedSchema("prices", 1, 1, sr.Schema{Schema: `{"type":"record","name":"P","fields":[{"name":"desk","type":"string"},{"name":"card","type":"int"}]}`})
+	var up atomic.Bool
+	server.Intercept(func(reply http.ResponseWriter, _ *http.Request) bool {
+		down := !up.Load()
+		if down {
+			reply.WriteHeader(http.StatusServiceUnavailable)
+		}
+		return down
+	})
+	config := &format.RegistryConfig{URL: server.URL()}
+	w.must(config.Load(nil))
+	w.registry = new(format.Registry)
+	w.registry.Configure(config)
+	w.topic("prices", 1, "compact")
+	const frame = "\x00\x00\x00\x00\x01"
+	w.write("prices", 0, "mine="+frame+"\x02a\x12", "hidden="+frame+"\x02b\x12", "withheld=not avro")
+	n := w.proxy(define.Definition{Name: "prices", Format: format.Avro})
+	n.awaitState("ready", "")
+	filtertest.Configure(t, n.host.Filters, cardMask)
+	caller := apitest.As(t, n.routes(), "ann")
+	caller.Expect(503, "schema registry", "GET /v1/sow/prices/count")
+	up.Store(true)
+	address := n.serveHTTP() + pricesPath
+	testkit.Eventually(t, "the registry", func() bool { return strings.Contains(answerOf(t, address+"/count"), `{"count":1}`) })
+	caller.Expect(200, `{"card":0,"desk":"mine"}`, "GET /v1/sow/prices/keys/mine")
+}
+
+func TestAHiddenRowDoesNotDecideWhichKeyIsMeant(t *testing.T) {
+	w := newWorld(t, 1)
+	w.topic("prices", 1, "compact")
+	w.write("prices", 0, `{"id":"5"}={"desk":"a"}`, `{"id":5}={"desk":"b"}`, `{"id":7}={"desk":"b"}`)
+	n := w.proxy(define.Definition{Name: "prices", KeyFormat: format.JSON})
+	n.rows("prices")
+	filtertest.Configure(t, n.host.Filters, deskFilter)
+	caller := apitest.As(t, n.routes(), "ann")
+	caller.Expect(200, `{"desk":"a"}`, "GET /v1/sow/prices/keys/5")
+	if hidden, absent := caller.Expect(200, "", "GET /v1/sow/prices?after=7"), caller.Expect(200, "", "GET /v1/sow/prices?after=8"); hidden != absent {
+		t.Errorf("after a hidden key comes %s, and after an absent one %s", hidden, absent)
+	}
+}
+
+func TestATablesReasonIsKeptFromACallerThatIsRestrictedOnItsSource(t *testing.T) {
+	s := idleTables(t, ordersTable())
+	filtertest.Configure(t, s.host.Filters, `filters: [{topic: orders.sow}, {topic: orders, principals: ["Token:ann"], filter: /id = 1}]`)
+	for name, want := range map[string]string{"ann": reasonWithheld, "bob": "role"} {
+		apitest.As(t, s.routes(), name).Expect(200, want, "GET /v1/sow")
+		apitest.As(t, s.routes(), name).Expect(503, want, "GET /v1/sow/orders.sow")
+	}
 }

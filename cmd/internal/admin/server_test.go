@@ -327,6 +327,18 @@ func TestAStreamOutlivesTheTimeoutButNotItsToken(t *testing.T) {
 	}
 }
 
+func TestAStreamEndsWhenItsTokenIsRenamed(t *testing.T) {
+	s := startTestServer(t, Config{Tokens: threeTokens()}).with(ticks(10 * time.Millisecond))
+	stream := s.open("GET /", readToken).Body
+	next := *s.config.Load()
+	next.Tokens = threeTokens()
+	next.Tokens[1].Name = "another principal"
+	s.Configure(next)
+	if _, err := io.ReadAll(stream); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("the stream ended with %v", err)
+	}
+}
+
 func TestAReloadDoesNotReadTheRequestThatAHandlerOwns(t *testing.T) {
 	s := startTestServer(t, Config{Tokens: threeTokens()})
 	s.with(api.Route{Access: api.Reader, Stream: true, Handle: func(c *api.Call) error {
