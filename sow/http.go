@@ -39,7 +39,7 @@ func (s server) listTables(c *api.Call) error {
 	if err != nil {
 		return err
 	}
-	shown := make([]shownStatus, len(tables))
+	shown := make([]any, len(tables))
 	for i, table := range tables {
 		shown[i] = s.redacted(c, table)
 	}
@@ -50,7 +50,7 @@ func (s server) visibleTables(c *api.Call) ([]tableset.Status, error) {
 	return api.Listed(c, s.tables.List(), func(table tableset.Status) string { return table.Name })
 }
 
-// shownStatus is a table's status as a caller gets it. A restricted one has no figure that would tell of hidden rows.
+// shownStatus is a table's status that may lack the figures which would tell a restricted caller of hidden rows.
 type shownStatus struct {
 	tableset.Status
 	Restricted bool `json:"restricted,omitempty"`
@@ -60,7 +60,7 @@ type shownStatus struct {
 }
 
 // redacted leaves out what names a topic that the caller may not read, or tells of rows that it is not shown.
-func (s server) redacted(c *api.Call, table tableset.Status) shownStatus {
+func (s server) redacted(c *api.Call, table tableset.Status) any {
 	if table.Reason != "" && !s.showsReason(c, table) {
 		table.Reason = reasonWithheld
 	}
@@ -68,7 +68,7 @@ func (s server) redacted(c *api.Call, table tableset.Status) shownStatus {
 		table.Source, table.Definition = "", nil
 	}
 	if c.Unrestricted(s.host.Filters, table.Name) == nil {
-		return shownStatus{Status: table, Rows: &table.Rows, MemoryBytes: &table.MemoryBytes}
+		return table
 	}
 	if table.DiskBytes, table.Indexes, table.Counts = 0, nil, nil; table.Change != nil {
 		table.Change = &tableset.Change{State: table.Change.State}
