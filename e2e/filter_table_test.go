@@ -41,7 +41,8 @@ type dealBook struct {
 
 func beginDealBook(t *testing.T, s *harness.Scenario, c client.Client, config string, partitions int32) *dealBook {
 	b := &dealBook{
-		Scenario: s, t: t, c: c, partitions: partitions, source: s.Topic("deals", partitions), writer: tableWriter(t, s.Direct, ""),
+		Scenario: s, t: t, c: c, partitions: partitions, source: s.Topic("deals", partitions),
+		writer: suite.Client(t, client.FranzGo).Producer(t, client.ProducerConfig{Conn: s.Direct, Codec: "gzip"}), // which every client reads
 		tables: []string{s.Topic("table-kept", partitions, "cleanup.policy=compact", "min.compaction.lag.ms=3600000"), s.Name("table-made")},
 	}
 	b.p = s.StartProxy(dealTables + config)
