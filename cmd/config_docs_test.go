@@ -57,7 +57,9 @@ func loadExample(t *testing.T, name, text string) {
 		f.write(file[1], "the-secret-in-"+file[1])
 	}
 	for _, file := range regexp.MustCompile(`\bfile: ([\w./-]+)`).FindAllStringSubmatch(text, -1) {
-		f.write(file[1], stylesheet) // which is a template too
+		if f.write(file[1], stylesheet); strings.HasSuffix(file[1], ".schema.json") { // a stylesheet is a template too
+			f.write(file[1], "{}")
+		}
 	}
 	if strings.Contains(text, "penstock.keytab") {
 		keys := keytab.New()
@@ -159,7 +161,7 @@ func TestTheReferenceHasEverySettingAndNoOther(t *testing.T) {
 	// The keys within these have pages of their own.
 	files := readProjectFiles(t, "docs/*.md")
 	pages := files["docs/rules.md"] + files["docs/routes.md"] + files["docs/aws.md"]
-	nested := regexp.MustCompile(`^(rulesets\[]\.(?:match|actions)|inspect\[]\.ruleset|routes\[]\.(?:on_\w+|aws|rules))(?:\[])?\.(.*)`)
+	nested := regexp.MustCompile(`^(rulesets\[]\.(?:match|actions)|(?:inspect|filters)\[]\.ruleset|routes\[]\.(?:on_\w+|aws|rules))(?:\[])?\.(.*)`)
 	likeTheIdentity := regexp.MustCompile(`^(upstream\.login\.(?:users\[]\.)?sasl)\.(.*)`)
 	for key := range built {
 		if parts := likeTheIdentity.FindStringSubmatch(key); parts != nil && documented["upstream.identity.sasl."+parts[2]] != "" {

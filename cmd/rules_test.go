@@ -1,7 +1,10 @@
 package cmd
 
 import (
+	"bytes"
+	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,4 +34,41 @@ func TestAKeyThatNeedsMoreThanTheValueIsRefused(t *testing.T) {
 			expectRun(t, append(command, "--key-from", "/id", "--key-from", key), cli.ExitUsage, "reads more than the value")
 		}
 	}
+}
+
+func TestRulesTestShowsWhatAPrincipalWouldRead(t *testing.T) {
+	trial := []string{"rules", "test", "--config", writeFile(t, `
+rulesets: [{name: mask, actions: [{json: {steps: [{op: remove, selector: $.card}]}}]}]
+filters: [{topic: orders, principals: ["User:desk-*"], filter: /desk = PRINCIPAL(), ruleset: mask, client_filter: true}]`), "--topic", "orders"}
+	const input = `{"desk":"desk-1","card":1,"q":1}` + "\n" + `{"desk":"desk-2"}` + "\n" + `{"desk":"desk-1","card":1,"card":2,"q":9}`
+	for _, c := range []struct {
+		flags []string
+		want  string
+	}{
+		{[]string{"--principal", "desk-1"}, `show {"desk":"desk-1","q":1}, hide null, withhold null, `},
+		{[]string{"--principal", "User:desk-1", "--client-id", "a?filter=/card = 1"}, `hide null, hide null, withhold null, `},
+		{[]string{"--principal", "Token:desk-2"}, `show {"desk":"desk-1","card":1,"q":1}, show {"desk":"desk-2"}, show {"desk":"desk-1","card":1,"card":2,"q":9}, `},
+	} {
+		var out bytes.Buffer
+		root := newRootCommand(builtIn(t))
+		root.SetArgs(slices.Concat(trial, c.flags, []string{"-o", "json"}))
+		root.SetIn(strings.NewReader(input))
+		root.SetOut(&out)
+		must(t, root.ExecuteContext(t.Context()))
+		var got string
+		for lines := json.NewDecoder(&out); lines.More(); {
+			var line struct {
+				Verdict string
+				Record  struct{ Value json.RawMessage }
+			}
+			must(t, lines.Decode(&line))
+			got += line.Verdict + " " + string(line.Record.Value) + ", "
+		}
+		if got != c.want {
+			t.Errorf("%q:\ngot  %s\nwant %s", c.flags, got, c.want)
+		}
+	}
+	expectRun(t, append(trial, "--client-id", "a"), cli.ExitUsage, "name its principal")
+	expectRun(t, append(trial, "--principal", "a", "--ruleset", "mask"), cli.ExitUsage, "with no ruleset")
+	expectRun(t, append(trial, "--principal", "desk-1", "--client-id", "a?filter=/q >"), cli.ExitUsage, "column")
 }

@@ -26,14 +26,17 @@ func newRulesCommand(load feature.Loader) *cobra.Command {
 			"It shows each record's result, the rules that hit, the output and, for a route, the destination.",
 		Example: `  echo '{"id":7,"amount":0}' | penstock rules test --config penstock.yaml --topic payments
   penstock rules test --config penstock.yaml --ruleset 'sms|mail' -H channel=sms < samples.jsonl
-  penstock rules test --config penstock.yaml --route split-payments < samples.jsonl`,
+  penstock rules test --config penstock.yaml --route split-payments < samples.jsonl
+  penstock rules test --config penstock.yaml --topic orders --principal User:desk-1 < samples.jsonl`,
 	}
 	var of subject
 	var lines cli.LineFormat
 	flags := test.Flags()
 	path := flags.StringP("config", "c", "", "YAML `file` with the rules")
 	flags.StringVar(&of.ruleset, "ruleset", "", "a `name`, or a list: A,B for all, A|B for the first hit, A:B for each")
-	flags.StringVar(&of.topic, "topic", "", "judge the records as writes to this `topic`")
+	flags.StringVar(&of.topic, "topic", "", "judge the records as writes to this `topic`, or with --principal as its records")
+	flags.StringVar(&of.reader.Principal, "principal", "", "show what the reader of this `name` would get; a bare name is a User")
+	flags.StringVar(&of.reader.ClientID, "client-id", "", "with --principal: its client `id`, which may end in ?filter=EXPRESSION")
 	flags.StringVar(&of.route, "route", "", "send the records through the route of this `name`")
 	flags.StringVar((*string)(&of.format), "format", "", "with --ruleset: json, avro or protobuf")
 	output := flags.StringP("output", "o", "", "`format`: table, json or values; table if not given")
@@ -45,7 +48,7 @@ func newRulesCommand(load feature.Loader) *cobra.Command {
 	}
 	test.RunE = func(command *cobra.Command, _ []string) error {
 		shape, err := cli.ParseOutputFormat(*output)
-		if err = errors.Join(err, lines.ReadFlags(command)); err != nil {
+		if err = errors.Join(err, lines.ReadFlags(command), of.checkReader()); err != nil {
 			return cli.Usage(err)
 		}
 		config, err := load(*path)
@@ -55,7 +58,7 @@ func newRulesCommand(load feature.Loader) *cobra.Command {
 		defer func() { _ = config.Close() }() // it has only evaluated
 		registry := new(format.Registry)
 		registry.Configure(config.SchemaRegistry)
-		evaluate, err := feature.Find[*settings](config.Settings).evaluator(of, feature.Find[ruleset.Router](config.Settings), registry)
+		evaluate, err := evaluatorOf(config, of, registry)
 		if err != nil {
 			return cli.Usage(err)
 		}
@@ -65,7 +68,14 @@ func newRulesCommand(load feature.Loader) *cobra.Command {
 		}
 		return printEvaluations(command.Context(), command.InOrStdin(), cli.NewRowWriter(command.OutOrStdout(), shape, shown), &lines, evaluate)
 	}
-	return cli.NewGroup("rules", "Try rulesets and routes before they meet real records", test)
+	return cli.NewGroup("rules", "Try rulesets, routes and filters before they meet real records", test)
+}
+
+func evaluatorOf(config *feature.Config, of subject, registry *format.Registry) (ruleset.Evaluator, error) {
+	if of.reader.Principal != "" {
+		return feature.Find[ruleset.Readers](config.Settings).ReadEvaluator(of.reader.Principal, of.reader.ClientID, of.topic, registry)
+	}
+	return feature.Find[*settings](config.Settings).evaluator(of, feature.Find[ruleset.Router](config.Settings), registry)
 }
 
 type evaluatedLine struct {

@@ -4,20 +4,40 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"penstock/internal/format"
+	"penstock/internal/gate/filters"
 	"penstock/internal/recordjson"
 	"penstock/internal/ruleset"
 	"penstock/internal/setting"
 )
 
-// subject says what to evaluate records under: a route, a topic's inspection, or
-// a list of rulesets as a header spells it, with values in a format.
+// subject says what to evaluate records under: a route, a topic's inspection, a list of
+// rulesets as a header spells it, with values in a format, or the filter of a topic's reader.
 type subject struct {
 	route, topic, ruleset string
 	format                format.Format
+	reader                filters.Reader
+}
+
+// beyondTopics is true for a subject that may tell of any topic's rules and masks.
+func (of *subject) beyondTopics() bool { return of.ruleset != "" || of.reader.Principal != "" }
+
+// checkReader gives a bare name the type that Kafka's principals have.
+func (of *subject) checkReader() error {
+	switch principal := of.reader.Principal; {
+	case principal == "" && of.reader.ClientID != "":
+		return errors.New("a client id is a reader's; name its principal too")
+	case principal == "":
+	case of.topic == "" || of.route+of.ruleset+string(of.format) != "":
+		return errors.New("a principal goes with the topic that it reads, and with no ruleset, route or format")
+	case !strings.Contains(principal, ":"):
+		of.reader.Principal = "User:" + principal
+	}
+	return nil
 }
 
 // evaluator fails for a subject that names nothing. Use it only while the catalog is open.

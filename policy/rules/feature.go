@@ -27,5 +27,5 @@ func Feature(plugins ...Plugin) feature.Feature {
 
 func newInstance(host *feature.Host) feature.Instance {
 	in := newInterceptor(host)
-	return feature.Instance{Configure: in.configure, Interceptors: []proxy.Interceptor{in}, Routes: []api.Route{evaluateRoute(in, host.Registry)}}
+	return feature.Instance{Configure: in.configure, Interceptors: []proxy.Interceptor{in}, Routes: []api.Route{evaluateRoute(in, host.Registry, host.Filters)}}
 }

@@ -10,13 +10,14 @@ import (
 
 	"penstock/feature/api"
 	"penstock/internal/format"
+	"penstock/internal/gate/filters"
 	"penstock/internal/recordjson"
 	"penstock/internal/ruleset"
 )
 
 const maxEvaluated = 1000
 
-func evaluateRoute(in *interceptor, registry *format.Registry) api.Route {
+func evaluateRoute(in *interceptor, registry *format.Registry, book *filters.Book) api.Route {
 	return api.Route{Method: http.MethodPost, Path: "/v1/rules/evaluate", Access: api.Reader, ACL: api.Read, Handle: func(c *api.Call) error {
 		of, records, err := readEvaluateRequest(c)
 		if err != nil {
@@ -30,6 +31,14 @@ func evaluateRoute(in *interceptor, registry *format.Registry) api.Route {
 		if err := allow(c, of, current.router); err != nil {
 			return err
 		}
+		if of.beyondTopics() {
+			if err := c.Unrestricted(book, "*"); err != nil {
+				return err
+			}
+		}
+		if of.reader.Principal != "" {
+			return answerReads(c, of, records, book)
+		}
 		if target, _ := current.inspectionOf(of.topic); target != of.topic {
 			if err := c.Require(api.Read, target); err != nil { // a claim topic's records are read there
 				return err
@@ -40,17 +49,32 @@ func evaluateRoute(in *interceptor, registry *format.Registry) api.Route {
 		if err != nil {
 			return api.Refuse(http.StatusBadRequest, "%v", err)
 		}
-		return answerEvaluations(c, records, evaluate)
+		return answerEvaluations(c, records, evaluate, book)
 	}}
+}
+
+func answerReads(c *api.Call, of subject, records []recordjson.Posted, book *filters.Book) error {
+	if err := c.AllowTopic(of.topic); err != nil {
+		return err
+	}
+	evaluate, err := book.Evaluator(of.reader, of.topic)
+	if errors.Is(err, filters.ErrRollout) {
+		return api.Refuse(http.StatusServiceUnavailable, "%v", err)
+	} else if err != nil {
+		return api.Refuse(http.StatusBadRequest, "%v", err)
+	}
+	return answerEvaluations(c, records, evaluate, book)
 }
 
 func readEvaluateRequest(c *api.Call) (_ subject, _ []recordjson.Posted, err error) {
 	var body struct {
-		Topic   string              `json:"topic"`
-		Ruleset string              `json:"ruleset"`
-		Route   string              `json:"route"`
-		Format  format.Format       `json:"format"`
-		Records []recordjson.Posted `json:"records"`
+		Topic     string              `json:"topic"`
+		Ruleset   string              `json:"ruleset"`
+		Route     string              `json:"route"`
+		Format    format.Format       `json:"format"`
+		Principal string              `json:"principal"`
+		ClientID  string              `json:"client_id"`
+		Records   []recordjson.Posted `json:"records"`
 	}
 	switch err = c.DecodeOptional(&body); {
 	case err != nil:
@@ -59,7 +83,11 @@ func readEvaluateRequest(c *api.Call) (_ subject, _ []recordjson.Posted, err err
 	case body.Route != "" && body.Topic+body.Ruleset+string(body.Format) != "":
 		err = api.Refuse(http.StatusBadRequest, "a route has its own source, rulesets and format; leave those out")
 	}
-	return subject{route: body.Route, topic: body.Topic, ruleset: body.Ruleset, format: body.Format}, body.Records, err
+	of := subject{route: body.Route, topic: body.Topic, ruleset: body.Ruleset, format: body.Format, reader: filters.Reader{Principal: body.Principal, ClientID: body.ClientID}}
+	if mistake := of.checkReader(); err == nil && mistake != nil {
+		err = api.Refuse(http.StatusBadRequest, "%v", mistake)
+	}
+	return of, body.Records, err
 }
 
 // allow tells a caller nothing of the rules and routes beyond its topics. To try a record is to write
@@ -72,17 +100,17 @@ func allow(c *api.Call, of subject, router ruleset.Router) error {
 			return err
 		}
 		return c.Require(api.Write, topics[0])
-	case of.ruleset != "" && c.Caller.Kafka != nil:
+	case of.beyondTopics() && c.Caller.Kafka != nil:
 		return c.RequireOnCluster(api.Alter)
-	case of.ruleset != "" && !c.Caller.CoversAll():
-		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics; name one of those, and no ruleset", c.Caller.Name)
+	case of.beyondTopics() && !c.Caller.CoversAll():
+		return api.Refuse(http.StatusForbidden, "the token %q is held to some topics; name one of those, and no ruleset or principal", c.Caller.Name)
 	case of.topic != "":
 		return cmp.Or(c.AllowTopic(of.topic), c.Require(api.Write, of.topic))
 	}
 	return nil
 }
 
-func answerEvaluations(c *api.Call, records []recordjson.Posted, evaluate ruleset.Evaluator) error {
+func answerEvaluations(c *api.Call, records []recordjson.Posted, evaluate ruleset.Evaluator, book *filters.Book) error {
 	results := make([]evaluated, len(records))
 	for i, posted := range records {
 		given, err := posted.Decode()
@@ -95,6 +123,11 @@ func answerEvaluations(c *api.Call, records []recordjson.Posted, evaluate rulese
 			return api.Refuse(http.StatusServiceUnavailable, "%v", err)
 		} else if err != nil {
 			return err
+		}
+		if evaluation.RanMask { // an inspection or a route may share it with a filter
+			if err := c.Unrestricted(book, "*"); err != nil {
+				return err
+			}
 		}
 		results[i] = showEvaluation(evaluation)
 	}

@@ -19,9 +19,11 @@ paths:
               required: [records]
               properties:
                 route: {type: string, description: "A route, which goes with no topic, ruleset or format"}
-                topic: {type: string, description: An inspected topic}
+                topic: {type: string, description: "An inspected topic, or the one that principal reads"}
                 ruleset: {type: string, description: "One or more rulesets, as the header penstock-rule spells them"}
                 format: *text
+                principal: {type: string, description: "Shows what this reader would get, and goes with a topic alone"}
+                client_id: {type: string, description: "That reader's, which may end in a filter of its own"}
                 records: {type: array, minItems: 1, maxItems: 1000, items: {$ref: "#/components/schemas/PostedRecord"}}
       responses:
         "200":
@@ -39,7 +41,7 @@ components:
       properties:
         result: {type: integer, nullable: true, minimum: -1, maximum: 1, description: "0 for a hit, 1 for a miss, -1 for a failure; null if no ruleset ran"}
         hits: *texts
-        verdict: {type: string, enum: [accept, reject, would_reject, route, errors, discard, rollback, fail]}
+        verdict: {type: string, enum: [accept, reject, would_reject, route, errors, discard, rollback, fail, show, hide, withhold]}
         rule: {type: string, description: The route's rule that took the record}
         destinations: {type: array, items: {type: object, description: "A service, with the fields that were calculated for it"}}
         reason: *text
