@@ -173,9 +173,12 @@ func (r *avroReader) take(size int64) (taken []byte) {
 	return taken
 }
 
+// maxRetries bounds the search among unions of records, which doubles with each level of them.
+const maxRetries = 10_000
+
 type avroWriter struct {
-	out     []byte
-	written int
+	out              []byte
+	written, retries int
 }
 
 func (w *avroWriter) long(number int) { w.out = binary.AppendVarint(w.out, int64(number)) }
@@ -284,6 +287,11 @@ func (w *avroWriter) writeUnion(kind *avro.SchemaNode, old storedAvro, edit chan
 	for branch := range kind.Branches {
 		if branch == null || branch == kept {
 			continue
+		}
+		if next := &kind.Branches[branch]; first != nil && (next.Fields != nil || next.Items != nil || next.Values != nil) {
+			if w.retries++; w.retries > maxRetries {
+				break
+			}
 		}
 		if err := try(branch, storedAvro{}); err == nil {
 			return nil

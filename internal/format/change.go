@@ -22,11 +22,15 @@ func parseJSON(text []byte) (value any, err error) {
 }
 
 // A change is one value as JSON, before and after. nil is null, or no value.
-type change struct{ from, to any }
+type change struct {
+	from, to any
+	// arrays is how many it lies within.
+	arrays int
+}
 
 func changeOf(shown []byte, to any) (change, error) {
 	from, err := parseJSON(shown)
-	return change{from, to}, err
+	return change{from: from, to: to}, err
 }
 
 // unchanged is false of null, which no stored bytes are needed for.
@@ -44,7 +48,7 @@ func (c change) members() (map[string]any, error) {
 func (c change) member(name string) change {
 	from, _ := c.from.(map[string]any)
 	to, _ := c.to.(map[string]any)
-	return change{from[name], to[name]}
+	return change{from[name], to[name], c.arrays}
 }
 
 // An elementChange is that of an array's element, which was at index source, or is new if that is -1.
@@ -53,6 +57,9 @@ type elementChange struct {
 	source int
 }
 
+// maxFollowedDepth bounds how often a value is compared for the sake of the arrays around it.
+const maxFollowedDepth = 8
+
 // elements follows the elements that have only moved. Any other is taken for a change to the one that was in its place.
 func (c change) elements() ([]elementChange, error) {
 	from, _ := c.from.([]any)
@@ -60,11 +67,13 @@ func (c change) elements() ([]elementChange, error) {
 	if !isArray && c.to != nil {
 		return nil, misfit("an array")
 	}
-	if len(from) == len(to) && c.unchanged() {
-		elements := make([]elementChange, len(to))
-		for i := range to {
-			elements[i] = elementChange{change{from[i], to[i]}, i}
+	elements := make([]elementChange, len(to))
+	for i := range to {
+		if elements[i] = (elementChange{change{nil, to[i], c.arrays + 1}, -1}); i < len(from) {
+			elements[i].from, elements[i].source = from[i], i
 		}
+	}
+	if c.arrays >= maxFollowedDepth || c.unchanged() {
 		return elements, nil
 	}
 	text := func(value any) string {
@@ -76,15 +85,13 @@ func (c change) elements() ([]elementChange, error) {
 		key := text(element)
 		places[key] = append(places[key], i)
 	}
-	elements := make([]elementChange, len(to))
-	for i, element := range to {
-		source, key := i, text(element)
-		stayed := len(from) == len(to) && reflect.DeepEqual(from[i], element)
-		if left := places[key]; !stayed && len(left) > 0 {
-			source, places[key] = left[0], left[1:]
+	for i := range elements {
+		if len(from) == len(to) && elements[i].unchanged() {
+			continue
 		}
-		if elements[i] = (elementChange{change{to: element}, -1}); source < len(from) {
-			elements[i].from, elements[i].source = from[source], source
+		if key := text(to[i]); len(places[key]) > 0 {
+			source := places[key][0]
+			elements[i].from, elements[i].source, places[key] = from[source], source, places[key][1:]
 		}
 	}
 	return elements, nil

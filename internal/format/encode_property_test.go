@@ -298,7 +298,7 @@ func FuzzEncode(f *testing.F) {
 		again, decodeErr := g.Decode(t.Context(), new([]byte), Part{Bytes: same})
 		before, _ := parseJSON(shown)
 		after, _ := parseJSON(again)
-		if err := errors.Join(encodeErr, decodeErr); err != nil || !(change{before, after}).unchanged() {
+		if err := errors.Join(encodeErr, decodeErr); err != nil || !(change{from: before, to: after}).unchanged() {
 			t.Fatalf("%s\ncame back as\n%s\n%v", shown, again, err)
 		}
 		if encoded, err := g.Encode(t.Context(), original, changed); err == nil {

@@ -37,6 +37,7 @@ func TestChangedJSONIsWrittenAsAvro(t *testing.T) {
 	price := field(`{"type":"bytes","logicalType":"decimal","precision":4,"scale":2}`)
 	numbers := field(`{"type":"array","items":["int","long","double"]}`)
 	twins := field(`[` + avroRecord("A", `{"name":"s","type":"string"}`) + `,` + avroRecord("B", `{"name":"s","type":"string"}`) + `]`)
+	tree := field(`["int","Row",` + avroRecord("Twin", `{"name":"f","type":["int","Row","Twin"]}`) + `]`)
 	colour := field(`{"type":"enum","name":"E","symbols":["RED","BLUE"]}`)
 	span := field(`{"type":"fixed","name":"D","size":12,"logicalType":"duration"}`)
 	for _, c := range []encodeCase{
@@ -66,6 +67,7 @@ func TestChangedJSONIsWrittenAsAvro(t *testing.T) {
 		{name: "bytes alone", schema: `"bytes"`, body: "abc", changed: `"eA=="`, want: "x"},
 		{name: "a type that holds itself", schema: avroRecord("a.Row", `{"name":"n","type":"int"},{"name":"next","type":["null","Row"]}`), body: "\x06\x02\x08\x00", changed: `{"n":3,"next":{}}`, want: "\x06\x02\x00\x00"},
 		{name: "an endless empty value", schema: field(`["Row","int"]`), body: "\x02\x02", changed: `{}`, refusal: "too large or too deep"},
+		{name: "a misfit deep among twins", schema: tree, body: strings.Repeat("\x02", 50) + "\x00\x02", changed: strings.Repeat(`{"f":`, 51) + `"*"` + strings.Repeat("}", 51), refusal: strings.Repeat("/f", 51) + " must be a whole number of 32 bits"},
 		{name: "an unknown member", schema: field(avroSite), body: "\x02a", changed: `{"f":{"a/b":1}}`, refusal: "/f/a~1b is not a field"},
 		{name: "text for a number", schema: numbers, body: "\x00", changed: `{"f":[1,"*"]}`, refusal: "/f/1 must be a whole number of 32 bits"},
 		{name: "too large an int", schema: field(`"int"`), body: "\x00", changed: `{"f":2147483648}`, refusal: "/f must be a whole number of 32 bits"},
