@@ -71,8 +71,8 @@ func (r *Request) rescan() {
 // ClientID returns the id in the header. It is valid only during the call.
 func (r *Request) ClientID() []byte { return r.clientID }
 
-// Complete reports whether Body is all there, as it always is for the Whole interest.
-func (r *Request) Complete() bool { return r.stream.complete() }
+// Complete reports whether Body is all there, as it always is for the Whole interest and for OnReply.
+func (m *message) Complete() bool { return m.stream.complete() }
 
 // ExpectsReply is false for a Produce with acks=0.
 func (r *Request) ExpectsReply() bool { return r.exchange.expectsReply }
@@ -158,7 +158,7 @@ func (r *Request) OnReply(fn func(*Reply) Verdict) { r.watch(fn, Whole) }
 
 // OnReplyStart is OnReply for a reply that may have only begun, so that a large
 // one can be read by its first bytes and then streamed. fn may return NeedWhole,
-// and must not decode or replace the reply.
+// and must not decode or replace the reply until it is Complete.
 func (r *Request) OnReplyStart(fn func(*Reply) Verdict) { r.watch(fn, Early) }
 
 func (r *Request) watch(fn func(*Reply) Verdict, interest Interest) {

@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"penstock/feature"
 	"penstock/internal/control"
 	"penstock/internal/gate/filters"
+	"penstock/internal/kafka"
 	"penstock/internal/ruleset"
 	"penstock/internal/setting"
 )
@@ -48,7 +51,7 @@ func (s *settings) Validate(config *feature.Config) (err error) {
 }
 
 func (s *settings) Policy() feature.Policy {
-	policy := feature.Policy{Rank: 6, Summary: fmt.Sprint("filters: ", len(s.Filters))}
+	policy := feature.Policy{Rank: 6, Summary: fmt.Sprint("filters: ", len(s.Filters)), Needs: s.needs}
 	var entries [][]any
 	for _, e := range s.list.Entries {
 		if entries = append(entries, []any{e.Topic, e.Digest, e.ClientFilter}); e.Restricts() {
@@ -57,6 +60,16 @@ func (s *settings) Policy() feature.Policy {
 	}
 	policy.Value = feature.NilIfEmpty(entries)
 	return policy
+}
+
+// needs has the right to ask where a log starts, for a reader that has fallen below it.
+func (s *settings) needs(*kafka.Client) (needs feature.Needs) {
+	for _, e := range s.list.Entries {
+		if e.Restricts() || e.ClientFilter {
+			needs.ACLs = append(needs.ACLs, kafka.TopicACLs(string(e.Topic), kmsg.ACLOperationDescribe)...)
+		}
+	}
+	return needs
 }
 
 // HidesRows reports whether some reader may be kept from some records of a topic.

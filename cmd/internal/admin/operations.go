@@ -32,7 +32,7 @@ func (s *Server) status(c *api.Call) error {
 	if _, err := c.Parameters(); err != nil {
 		return err
 	}
-	return c.Answer(s.deps.Status())
+	return c.Answer(s.deps.Status(c))
 }
 
 func (s *Server) reload(c *api.Call) error {
@@ -44,7 +44,7 @@ func (s *Server) reload(c *api.Call) error {
 	} else if err != nil {
 		return api.Refuse(http.StatusUnprocessableEntity, "the old config is still running: %v", err)
 	}
-	return c.Answer(s.deps.Status())
+	return c.Answer(s.deps.Status(c))
 }
 
 func (s *Server) profile(c *api.Call) error {

@@ -38,7 +38,7 @@ type Deps struct {
 	Ready func() error
 	// Reload says why the old config is still running, or returns nil or ErrStopping.
 	Reload func() error
-	Status func() any
+	Status func(*api.Call) any
 	// Clients are those of the Kafka side.
 	Clients func(context.Context) ([]proxy.Client, error)
 	// Kafka logs in the callers with Kafka credentials. The server closes it. It may be nil.

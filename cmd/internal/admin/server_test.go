@@ -74,7 +74,7 @@ func startTestServer(t *testing.T, config Config) *testServer {
 	server, err := Start(config, Deps{
 		Logger: zap.New(core), Audit: zap.New(core).Named("audit"), Metrics: prometheus.NewRegistry(),
 		Ready: func() error { return errors.New("no broker has answered") }, Reload: func() error { return nil },
-		Status: func() any { return map[string]bool{"ready": false} },
+		Status: func(*api.Call) any { return map[string]bool{"ready": false} },
 		Routes: things(),
 	})
 	if err != nil {

@@ -139,7 +139,7 @@ func (s *Service) listen(settings *config.Config) (err error) {
 	s.admin, err = admin.Start(settings.Admin.Config, admin.Deps{
 		Logger: s.logs.main.Named("admin"), Audit: s.logs.audit, Metrics: s.registry,
 		TLS:   credential.ServerTLS(func() *credential.Listener { return s.config.Load().Admin.TLS }, nil),
-		Ready: s.Ready, Reload: func() error { return s.reload("api") }, Status: func() any { return s.status() },
+		Ready: s.Ready, Reload: func() error { return s.reload("api") }, Status: s.statusFor,
 		Clients: s.proxy.Clients, Kafka: s.newSessions(), Routes: routes, OpenAPI: openAPI,
 	})
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"penstock/cmd/internal/config"
+	"penstock/feature/api"
 	"penstock/internal/control"
 	"penstock/internal/job"
 	"penstock/internal/kafka"
@@ -75,4 +76,15 @@ func adminURL(settings *config.Config) string {
 		return "https://" + net.JoinHostPort(host, port)
 	}
 	return "http://" + net.JoinHostPort(host, port)
+}
+
+// statusFor leaves out the jobs' errors, which may quote records, for a caller that some filter restricts.
+func (s *Service) statusFor(c *api.Call) any {
+	report := s.status()
+	for i := range report.Jobs {
+		if report.Jobs[i].Error != "" && c.Unrestricted(s.host.Filters, "*") != nil {
+			report.Jobs[i].Error = "the error is shown only to a caller that no filter restricts"
+		}
+	}
+	return report
 }

@@ -81,8 +81,10 @@ func (e *Editor) Wants(key kmsg.Key) proxy.Interest {
 	switch key {
 	case kmsg.Fetch:
 		return proxy.Early
-	case kmsg.ShareFetch, kmsg.OffsetFetch:
+	case kmsg.ShareFetch:
 		wanted = !e.topics.Load().empty()
+	case kmsg.OffsetFetch:
+		wanted = !e.topics.Load().empty() || e.filters.HasEntries()
 	case kmsg.OffsetCommit:
 		wanted = !e.topics.Load().empty() || e.hidden.any()
 	case kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat:
@@ -97,7 +99,9 @@ func (e *Editor) Wants(key kmsg.Key) proxy.Interest {
 
 // Open begins to follow a connection's fetches.
 func (e *Editor) Open(conn *proxy.Conn) proxy.Handler {
-	return &handler{editor: e, conn: conn, reader: e.filters.Open(conn), access: gate.AccessOf(e.cluster, conn), snapshots: e.source.Open(conn)}
+	h := &handler{editor: e, conn: conn, reader: e.filters.Open(conn), access: gate.AccessOf(e.cluster, conn), snapshots: e.source.Open(conn)}
+	h.onFetchReply = h.dropOutdated
+	return h
 }
 
 // topicSet is never changed.

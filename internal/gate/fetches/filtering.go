@@ -42,6 +42,8 @@ type filterTask struct {
 	p         *kmsg.FetchResponseTopicPartition
 	committed committedPart
 	changes   Changes
+	// outOfRange is set if the broker had no records to give.
+	outOfRange bool
 
 	// chunk is nil if the task has not been begun.
 	chunk *Chunk
@@ -54,15 +56,6 @@ func (e *replyEdit) keep(body []byte) []byte {
 	}
 	*e.body, e.changed = append((*e.body)[:0], body...), true
 	return *e.body
-}
-
-// isPlain is for a topic that the broker's session has, and the proxy's account of it lacks.
-func (e *replyEdit) isPlain(topic topicRef) bool {
-	h, name, named := e.fetch.handler, topic.name, true
-	if name == "" {
-		name, named = h.editor.cluster.TopicName(topic.id)
-	}
-	return named && h.reader.Decide(name).Plain()
 }
 
 // withhold gives a reader nothing of a partition. Every client reports this error to its application, and keeps its position.
@@ -127,7 +120,7 @@ func (e *replyEdit) startTasks() {
 	e.tasks, e.waiting, h.stopFiltering = nil, true, cancel
 	go func() {
 		defer cancel()
-		runTasks(ctx, tasks, room)
+		h.editor.runTasks(ctx, tasks, room)
 		h.conn.Resume(func() {
 			e.waiting, e.now = false, time.Now()
 			for _, t := range tasks {
@@ -138,25 +131,29 @@ func (e *replyEdit) startTasks() {
 }
 
 // runTasks begins anywhere, so that the limits on time and bytes starve no partition.
-func runTasks(ctx context.Context, tasks []*filterTask, room int) {
+func (e *Editor) runTasks(ctx context.Context, tasks []*filterTask, room int) {
 	until, first := time.Now().Add(filterTime), rand.IntN(len(tasks))
 	for i := range tasks {
-		if i > 0 && (room <= 0 || time.Now().After(until)) {
-			return
-		}
 		t := tasks[(first+i)%len(tasks)]
-		t.run(ctx, max(1, min(int(t.at.asked.PartitionMaxBytes), room)), until)
+		if i > 0 && !t.outOfRange && (room <= 0 || time.Now().After(until)) {
+			continue
+		}
+		t.run(ctx, e, max(1, min(int(t.at.asked.PartitionMaxBytes), room)), until)
 		room -= len(t.chunk.Batches)
 	}
 }
 
-func (t *filterTask) run(ctx context.Context, limit int, until time.Time) {
+func (t *filterTask) run(ctx context.Context, editor *Editor, limit int, until time.Time) {
 	t.chunk = &Chunk{}
 	defer func() {
 		if cause := recover(); cause != nil { // on a loop too, it would cost only this reader
 			t.err = fmt.Errorf("filtering panicked: %v", cause)
 		}
 	}()
+	if t.outOfRange {
+		t.findLogStart(ctx, editor)
+		return
+	}
 	if t.at.snapshot != nil {
 		if chunk, err := t.at.snapshot.ReadFiltered(ctx, t.at.from, min(limit, maxChunkBytes)); err == nil {
 			t.chunk = &chunk
@@ -188,6 +185,8 @@ func (e *replyEdit) finishTask(t *filterTask) {
 		return
 	case t.chunk.Gap.To == 0: // it got nowhere
 		return
+	case t.outOfRange:
+		e.fetch.handler.reader.LogSkip(t.at.topic, t.ref.number, t.chunk.Gap.From, t.chunk.Gap.To)
 	case snapshot != nil && snapshot.Stale():
 		snapshot.Abandon(false)
 		return

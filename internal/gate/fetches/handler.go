@@ -38,8 +38,11 @@ type handler struct {
 	plainShare *topicSet
 	// stopFiltering is set while a reply is with the workers.
 	stopFiltering context.CancelFunc
-	outOfRange    outOfRange
 	member        member
+	// awaited counts the fetches whose replies are due, of which the first outdated were sent before a change to the filters.
+	awaited, outdated int
+	// onFetchReply is dropOutdated, which would otherwise be allocated for each fetch.
+	onFetchReply func(*proxy.Reply) proxy.Verdict
 }
 
 // lastReply is a gap, and what the broker said of the partition with it.
@@ -69,7 +72,7 @@ const (
 
 func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 	if h.reader.Begin(r.ClientID()) {
-		h.topics = nil // so that the session and the gaps begin afresh
+		h.outdate()
 	}
 	switch {
 	case r.Key() == kmsg.Heartbeat, r.Key() == kmsg.ConsumerGroupHeartbeat:
@@ -80,7 +83,18 @@ func (h *handler) Request(r *proxy.Request) proxy.Verdict {
 		return h.fetchOffsets(r)
 	case r.Key() == kmsg.ShareFetch:
 		return h.fetchShared(r)
-	case h.snapshots.Preparing() || h.findLogStarts():
+	}
+	verdict := h.fetch(r)
+	if verdict == proxy.Forward {
+		h.awaited++
+		r.OnReplyStart(h.onFetchReply) // last, and so the first to see it
+	}
+	return verdict
+}
+
+func (h *handler) fetch(r *proxy.Request) proxy.Verdict {
+	switch {
+	case h.snapshots.Preparing():
 		return proxy.Park
 	case h.editor.topics.Load().empty() && !h.reader.Bound():
 		h.topics = nil

@@ -1,70 +1,87 @@
 package fetches
 
 import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"penstock/internal/kafka"
+	"penstock/proxy"
 )
 
-const (
-	earliest = -2
-	// Every broker from 0.11 on has this version.
-	listOffsetsVersion = 2
-)
+// A filtered reader may have had no record to commit for longer than its topic keeps them. At most clients'
+// defaults it would then jump to the end, past the records that it has been waiting for. So it goes on from
+// the log start. Only the leader knows that, and a reply cannot wait for its own connection, so the proxy's client asks.
 
-// outOfRange lets a filtered reader go on from the log start. It may have had no record to commit for
-// longer than the topic keeps them, and at most clients' defaults it would then jump to the end, past
-// the records that it has been waiting for. The broker's error does not say where the log starts.
-type outOfRange struct {
-	// suspects await the answer, and beyond has the offsets that proved not to be below the start.
-	suspects map[partitionRef]position
-	beyond   map[partitionRef]int64
-	asking   bool
+// logStartWait is how long the reply to an OffsetFetch waits for leaders.
+const logStartWait = 3 * time.Second
+
+func (e *Editor) logStarts(ctx context.Context, name string) ([]int64, error) {
+	topic, err := e.cluster.Describe(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return e.cluster.Offsets(ctx, topic, kafka.LogStart)
 }
 
-// suspect reports whether to keep the error from the client, until its next fetch has asked.
-func (o *outOfRange) suspect(ref partitionRef, at position) bool {
-	if offset, asked := o.beyond[ref]; asked && offset == at.asked.FetchOffset {
-		delete(o.beyond, ref)
-		return false
+// findLogStart follows OFFSET_OUT_OF_RANGE. It makes a gap of what lies before the start, or else lets the error stand.
+func (t *filterTask) findLogStart(ctx context.Context, editor *Editor) {
+	starts, err := editor.logStarts(ctx, t.at.topic)
+	if t.err = err; int(t.ref.number) < len(starts) && t.at.sent >= 0 && t.at.sent < starts[t.ref.number] {
+		t.chunk.Gap = Gap{t.at.sent, starts[t.ref.number]}
+	} else if err == nil || errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return
 	}
-	if o.suspects == nil {
-		o.suspects = map[partitionRef]position{}
-	}
-	o.suspects[ref] = at
-	return true
+	t.p.ErrorCode = 0
 }
 
-// findLogStarts reports that the fetch in hand must be parked. It makes a gap of what lies before each start.
-func (h *handler) findLogStarts() bool {
-	o := &h.outOfRange
-	if o.asking || o.suspects == nil {
-		return o.asking
-	}
-	request, suspects := kmsg.NewPtrListOffsetsRequest(), o.suspects
-	request.Version = listOffsetsVersion
-	for ref, at := range suspects {
-		p := kmsg.NewListOffsetsRequestTopicPartition()
-		p.Partition, p.Timestamp = ref.number, earliest
-		request.Topics = append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: at.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}})
-	}
-	o.suspects, o.asking = nil, true
-	h.conn.Ask(request, func(answer kmsg.Response) {
-		starts := map[topicPartition]int64{}
-		for _, t := range answer.(*kmsg.ListOffsetsResponse).Topics {
-			for _, p := range t.Partitions {
-				if p.ErrorCode == 0 {
-					starts[topicPartition{t.Topic, p.Partition}] = p.Offset
-				}
-			}
+// startRaiser raises the offsets in the reply to an OffsetFetch. sarama compares them with the log start itself, and would never fetch there.
+type startRaiser struct {
+	handler *handler
+	reply   *kmsg.OffsetFetchResponse
+	// starts is set once they have been asked for.
+	starts map[string][]int64
+}
+
+func (s *startRaiser) raise(r *proxy.Reply) (verdict proxy.Verdict) {
+	h := s.handler
+	if s.reply == nil {
+		if s.reply, verdict = proxy.DecodeReply[*kmsg.OffsetFetchResponse](r); s.reply == nil {
+			return verdict
 		}
-		o.beyond, o.asking = map[partitionRef]int64{}, false
-		for ref, at := range suspects {
-			if offset, start := at.asked.FetchOffset, starts[topicPartition{at.topic, ref.number}]; offset >= 0 && offset < start {
-				h.remember(ref, lastReply{Gap: Gap{offset, start}, highWatermark: -1, lastStable: -1, logStart: start})
-				h.reader.LogSkip(at.topic, ref.number, offset, start)
-			} else {
-				o.beyond[ref] = offset
+		filtered := map[string][]int64{}
+		h.editor.eachCommitted(s.reply, func(at topicPartition, offset *int64, _ *int32) {
+			if *offset >= 0 && h.reader.Decide(at.topic).Filter != nil {
+				filtered[at.topic] = nil
 			}
+		})
+		if len(filtered) == 0 {
+			return proxy.Forward
+		}
+		go s.ask(filtered)
+	}
+	if s.starts == nil {
+		return proxy.Park
+	}
+	h.editor.eachCommitted(s.reply, func(at topicPartition, offset *int64, leaderEpoch *int32) {
+		if starts := s.starts[at.topic]; at.number >= 0 && int(at.number) < len(starts) && *offset >= 0 && *offset < starts[at.number] {
+			h.reader.LogSkip(at.topic, at.number, *offset, starts[at.number])
+			*offset, *leaderEpoch = starts[at.number], -1
 		}
 	})
-	return true
+	r.Replace(s.reply)
+	return proxy.Forward
+}
+
+// ask leaves out the topics that it cannot ask about, whose offsets then stay as they are.
+func (s *startRaiser) ask(starts map[string][]int64) {
+	ctx, cancel := context.WithTimeout(context.Background(), logStartWait)
+	defer cancel()
+	for topic := range starts {
+		starts[topic], _ = s.handler.editor.logStarts(ctx, topic)
+	}
+	s.handler.conn.Resume(func() { s.starts = starts })
 }

@@ -31,15 +31,20 @@ type offsetMover struct {
 	changed   bool
 }
 
-func (m *offsetMover) move(topic string, id [16]byte, partition int32, offset *int64, leaderEpoch *int32) {
+// nameOf gives "" for an id that is not known.
+func (e *Editor) nameOf(topic string, id [16]byte) string {
 	if topic == "" {
-		topic, _ = m.editor.cluster.TopicName(id)
+		topic, _ = e.cluster.TopicName(id)
 	}
+	return topic
+}
+
+func (m *offsetMover) move(at topicPartition, offset *int64, leaderEpoch *int32) {
 	passed := *offset
 	if m.committer != nil {
-		passed = m.committer.hiddenGap(topicPartition{topic, partition}, time.Now()).pass(passed)
+		passed = m.committer.hiddenGap(at, time.Now()).pass(passed)
 	}
-	if passed = m.editor.PassTail(topic, partition, passed); passed != *offset {
+	if passed = m.editor.PassTail(at.topic, at.number, passed); passed != *offset {
 		// The gap may be of a later epoch, and a client would take that for a truncation.
 		*offset, *leaderEpoch, m.changed = passed, -1, true
 	}
@@ -71,7 +76,7 @@ func (h *handler) commitOffsets(r *proxy.Request) proxy.Verdict {
 	for _, t := range request.Topics {
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
-			m.move(t.Topic, t.TopicID, p.Partition, &p.Offset, &p.LeaderEpoch)
+			m.move(topicPartition{h.editor.nameOf(t.Topic, t.TopicID), p.Partition}, &p.Offset, &p.LeaderEpoch)
 		}
 	}
 	if m.changed {
@@ -100,7 +105,9 @@ func (h *handler) fetchOffsets(r *proxy.Request) proxy.Verdict {
 		}
 		h.listing = nil
 	}
-	r.OnReply(proxy.EditReply(h.editor.editCommitted))
+	if r.OnReply(proxy.EditReply(h.editor.editCommitted)); h.reader.Bound() {
+		r.OnReply((&startRaiser{handler: h}).raise)
+	}
 	return proxy.Forward
 }
 
@@ -130,19 +137,23 @@ func (h *handler) list(request *kmsg.OffsetFetchRequest) *listing {
 // editCommitted is for a gap that came after the commit, as a takeover's marker does.
 func (e *Editor) editCommitted(reply *kmsg.OffsetFetchResponse) (changed bool) {
 	m := offsetMover{editor: e}
+	e.eachCommitted(reply, m.move)
+	return m.changed
+}
+
+func (e *Editor) eachCommitted(reply *kmsg.OffsetFetchResponse, visit func(at topicPartition, offset *int64, leaderEpoch *int32)) {
 	for _, t := range reply.Topics { // up to v7
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
-			m.move(t.Topic, [16]byte{}, p.Partition, &p.Offset, &p.LeaderEpoch)
+			visit(topicPartition{t.Topic, p.Partition}, &p.Offset, &p.LeaderEpoch)
 		}
 	}
 	for _, group := range reply.Groups {
 		for _, t := range group.Topics {
 			for i := range t.Partitions {
 				p := &t.Partitions[i]
-				m.move(t.Topic, t.TopicID, p.Partition, &p.Offset, &p.LeaderEpoch)
+				visit(topicPartition{e.nameOf(t.Topic, t.TopicID), p.Partition}, &p.Offset, &p.LeaderEpoch)
 			}
 		}
 	}
-	return m.changed
 }

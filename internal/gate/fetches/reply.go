@@ -117,7 +117,7 @@ func (e *replyEdit) partition(ref partitionRef, p *kmsg.FetchResponseTopicPartit
 	switch {
 	case e.fetch.unresolved[ref.topicRef] && p.ErrorCode == 0:
 		e.refuse(p, kerr.UnknownTopicID)
-	case !edited && e.fetch.filtered && !e.isPlain(ref.topicRef):
+	case !edited && e.fetch.filtered && !e.fetch.handler.isPlain(ref.topicRef):
 		p.RecordBatches = []byte{}
 		e.fetch.handler.session.abandon(e.reply.SessionID)
 	case !edited:
@@ -167,17 +167,13 @@ func (e *replyEdit) put(ref partitionRef, at position, p *kmsg.FetchResponseTopi
 		delete(h.gaps, ref)
 		return
 	}
-	h.remember(ref, lastReply{gap, seen, p.HighWatermark, p.LastStableOffset, p.LogStartOffset})
-	if !seen.empty() && seen.To >= p.LastStableOffset {
-		h.editor.tails.confirm(topicPartition{at.topic, ref.number}, seen, e.now)
-	}
-}
-
-func (h *handler) remember(ref partitionRef, last lastReply) {
 	if h.gaps == nil || len(h.gaps) >= maxGaps {
 		h.gaps = map[partitionRef]lastReply{}
 	}
-	h.gaps[ref] = last
+	h.gaps[ref] = lastReply{gap, seen, p.HighWatermark, p.LastStableOffset, p.LogStartOffset}
+	if !seen.empty() && seen.To >= p.LastStableOffset {
+		h.editor.tails.confirm(topicPartition{at.topic, ref.number}, seen, e.now)
+	}
 }
 
 // handleError follows an error, or the advice to read from another replica.
@@ -192,8 +188,8 @@ func (e *replyEdit) handleError(ref partitionRef, at position, p *kmsg.FetchResp
 		// That is about an offset that the client never named, and it would reset
 		// its position. Its next try goes to the broker as it is.
 		e.refuse(p, kerr.NotLeaderForPartition)
-	} else if outOfRange && at.Filter != nil && e.fetch.handler.outOfRange.suspect(ref, at) {
-		p.ErrorCode = 0
+	} else if outOfRange && at.Filter != nil && at.snapshot == nil {
+		e.tasks = append(e.tasks, &filterTask{ref: ref, at: at, p: p, outOfRange: true})
 	}
 	// After these two, the client comes back here for the same offset.
 	if at.snapshot != nil && p.ErrorCode != kerr.FencedLeaderEpoch.Code && p.ErrorCode != kerr.UnknownLeaderEpoch.Code {

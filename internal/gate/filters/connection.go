@@ -47,13 +47,19 @@ func (b *Book) Open(conn *proxy.Conn) *Connection { return &Connection{book: b, 
 // Begin comes first for each request, since any may have another client id. It reports whether
 // a decision may have changed. It runs for every fetch, so as a rule it does not allocate.
 func (c *Connection) Begin(clientID []byte) (changed bool) {
-	current, principal := c.book.current.Load(), c.conn.Principal()
-	if current == c.revision && string(clientID) == c.reader.ClientID && principal == c.reader.Principal {
+	if principal := c.conn.Principal(); string(clientID) != c.reader.ClientID || principal != c.reader.Principal {
+		c.reader, c.revision = Reader{principal, string(clientID)}, nil
+	}
+	return c.Refresh()
+}
+
+// Refresh is Begin for the same reader as before.
+func (c *Connection) Refresh() (changed bool) {
+	current, wasBound := c.book.current.Load(), c.bound
+	if current == c.revision {
 		return false
 	}
-	wasBound := c.bound
-	c.revision, c.reader, c.decisions = current, Reader{principal, string(clientID)}, nil
-	c.bound = current.binds(c.reader.ClientID)
+	c.revision, c.decisions, c.bound = current, nil, current.binds(c.reader.ClientID)
 	return wasBound || c.bound
 }
 
