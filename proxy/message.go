@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ func (m *message) Close(err error) Verdict { return m.stream.fail(reasonIntercep
 
 // replaceBody gives the frame a new body, which appendBody adds to the header.
 func (m *message) replaceBody(appendBody func([]byte) []byte, expectedBytes int) {
-	frame := appendBody(append(make([]byte, 0, max(len(m.stream.frame), m.bodyAt+expectedBytes)), m.stream.frame[:m.bodyAt]...))
+	frame := appendBody(append(make([]byte, 0, m.bodyAt+cmp.Or(expectedBytes, len(m.stream.frame)-m.bodyAt)), m.stream.frame[:m.bodyAt]...))
 	if frame == nil {
 		panic("proxy: the replacement has a field too long to encode")
 	}
@@ -178,6 +179,16 @@ func (r *Reply) Decode() (kmsg.Response, error) {
 	return reply, nil
 }
 
+// LastingBody is Body for a complete reply that is to be parked while another goroutine reads it. It is valid until
+// the handler lets the reply go, which it must do with Replace, and for ever if the connection ends first.
+func (r *Reply) LastingBody() []byte {
+	if r.stream.held == nil || r.stream.replaced {
+		return slices.Clone(r.Body())
+	}
+	r.stream.shared = true
+	return r.Body()
+}
+
 // Replace has reply go on in place of this one, at the same version.
 func (r *Reply) Replace(reply kmsg.Response) {
 	if kmsg.Key(reply.Key()) != r.Key() {
@@ -187,7 +198,7 @@ func (r *Reply) Replace(reply kmsg.Response) {
 	r.replaceBody(reply.AppendTo, fetchBytes(reply))
 }
 
-// fetchBytes is about the size of a Fetch reply, which may have gained megabytes, and 0 for any other.
+// fetchBytes is about the size of a Fetch reply, which may have gained or lost megabytes, and 0 for any other.
 func fetchBytes(reply kmsg.Response) (bytes int) {
 	const fieldBytes = 64
 	if fetch, ok := reply.(*kmsg.FetchResponse); ok {

@@ -50,6 +50,7 @@ type stream struct {
 	held   []byte // the current frame, when it has to wait
 	need   int    // held is judged again at this length
 	parked bool
+	shared bool // another goroutine may be reading held
 
 	remaining int  // bytes still to come of a frame that has been decided
 	dropping  bool // they go nowhere
@@ -222,7 +223,7 @@ func (s *stream) dispatch(frame []byte, drop bool) {
 	default:
 		s.out.Lend(frame)
 	}
-	s.held = nil
+	s.held, s.shared = nil, false
 	if s.remaining == 0 {
 		s.side.finish()
 	}
@@ -280,7 +281,11 @@ func (s *stream) stop() {
 }
 
 func (s *stream) discard() {
-	s.out.Memory.Release(s.held)
+	if s.shared {
+		s.out.Memory.Add(-int64(cap(s.held))) // left to the collector, and not used again
+	} else {
+		s.out.Memory.Release(s.held)
+	}
 	s.out.Memory.Release(s.unread)
 	s.held, s.unread = nil, nil
 }

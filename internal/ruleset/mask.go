@@ -13,6 +13,7 @@ import (
 	"penstock/internal/expr"
 	"penstock/internal/format"
 	"penstock/internal/ruleset/internal/action"
+	"penstock/internal/setting"
 )
 
 // maskTries keeps a pause of the whole process from failing a record, which its readers would then never get.
@@ -33,9 +34,13 @@ func (c *Catalog) Mask(config *ListConfig) (*Mask, error) {
 	if err != nil {
 		return nil, err
 	}
+	if program.NeedsRegistry() {
+		return nil, setting.Invalid("ruleset", "a schema action with registry is for writes; a mask cannot have one")
+	}
 	m, digest := &Mask{program: program}, sha256.New()
 	digest.Write([]byte(program.list.kind))
 	for _, r := range program.list.rulesets {
+		r.isMask = true
 		if match := r.config.Match; match != nil && match.Expr != "" {
 			compiled, _ := expr.Compile(match.Expr) // it has been before
 			m.readsFields = m.readsFields || compiled.Uses().Value

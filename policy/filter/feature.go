@@ -74,5 +74,5 @@ func (s *settings) needs(*kafka.Client) (needs feature.Needs) {
 
 // HidesRows reports whether some reader may be kept from some records of a topic.
 func (s *settings) HidesRows(topic string) bool {
-	return slices.ContainsFunc(s.Filters, func(c filters.Config) bool { return c.Filter != "" && c.Topic.Match(topic) })
+	return slices.ContainsFunc(s.Filters, func(c filters.Config) bool { return (c.Filter != "" || c.Ruleset != nil) && c.Topic.Match(topic) })
 }

@@ -32,8 +32,6 @@ type Editor struct {
 	topics  atomic.Pointer[topicSet]
 	tails   tails
 	hidden  hiddenGaps
-	// copies has a *[]byte for each reply that is being filtered.
-	copies sync.Pool
 
 	mu      sync.Mutex
 	byOwner map[string][]setting.Pattern

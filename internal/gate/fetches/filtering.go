@@ -26,8 +26,6 @@ const (
 
 // filtering is the part of a replyEdit that takes the reply off the loop.
 type filtering struct {
-	// body is the reply's own copy.
-	body  *[]byte
 	tasks []*filterTask
 	// waiting is set while the reply is with the workers, or paused.
 	waiting bool
@@ -48,14 +46,6 @@ type filterTask struct {
 	// chunk is nil if the task has not been begun.
 	chunk *Chunk
 	err   error
-}
-
-func (e *replyEdit) keep(body []byte) []byte {
-	if e.body, _ = e.fetch.handler.editor.copies.Get().(*[]byte); e.body == nil {
-		e.body = new([]byte)
-	}
-	*e.body, e.changed = append((*e.body)[:0], body...), true
-	return *e.body
 }
 
 // withhold gives a reader nothing of a partition. Every client reports this error to its application, and keeps its position.
@@ -95,7 +85,6 @@ func (e *replyEdit) resume(r *proxy.Reply) proxy.Verdict {
 		time.AfterFunc(pause, func() { h.conn.Resume(func() { e.waiting = false }) })
 		return proxy.Park
 	}
-	defer h.editor.copies.Put(e.body)
 	return e.finish(r)
 }
 

@@ -39,11 +39,11 @@ func (x *editedFetch) reply(r *proxy.Reply) proxy.Verdict {
 	if x.parked != nil {
 		return x.parked.resume(r)
 	}
-	// The records are edited where they are. They are not copied, unless they must outlast this call.
+	// The records are not copied, and are edited where they are.
 	reply, body := &kmsg.FetchResponse{Version: r.Version()}, r.Body()
 	e := &replyEdit{fetch: x, reply: reply, now: time.Now(), room: int(x.request.MaxBytes), encodable: maxEncodedBytes}
 	if x.filtered {
-		body = e.keep(body)
+		body, e.changed = r.LastingBody(), true
 	}
 	if err := reply.ReadFrom(body); err != nil {
 		return r.Close(fmt.Errorf("read a Fetch reply: %w", err))

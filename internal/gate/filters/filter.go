@@ -38,10 +38,13 @@ type Filter struct {
 type condition struct {
 	*expr.Expr
 	reads expr.Reads
+	uses  expr.Uses
 }
 
+func conditionOf(e *expr.Expr) condition { return condition{e, expr.ReadsOf(e), e.Uses()} }
+
 func (r *revision) newFilter(e *Entry, principal, topic string, own *expr.Expr) (*Filter, error) {
-	f := &Filter{book: r.book, topic: strings.Clone(topic), own: condition{own, expr.ReadsOf(own)}, mask: e.mask, counters: r.book.metrics.countersOf(e.Topic)}
+	f := &Filter{book: r.book, topic: strings.Clone(topic), own: conditionOf(own), mask: e.mask, counters: r.book.metrics.countersOf(e.Topic)}
 	if f.table, f.isTable = r.tables[topic]; !f.isTable {
 		f.table.Decoder = format.Decoder{Format: e.Format, Registry: r.book.registry}
 	}
@@ -50,17 +53,16 @@ func (r *revision) newFilter(e *Entry, principal, topic string, own *expr.Expr) 
 		if err != nil {
 			return nil, refuse("the filter of %s is wrong for %s: %v", topic, principal, err)
 		}
-		f.policy, f.audience = condition{policy, expr.ReadsOf(policy)}, digest(policy.String())
+		f.policy, f.audience = conditionOf(policy), digest(policy.String())
 	}
-	var maskDigest []byte
-	if e.mask != nil {
-		f.catalog, maskDigest = r.catalog, e.mask.Digest()
+	if e.mask != nil { // which keeps from its readers the records that it fails on
+		f.catalog, f.audience = r.catalog, digest(f.audience, e.mask.Digest())
 	}
 	kind := "topic"
 	if f.isTable {
 		kind = "table"
 	}
-	f.id = digest(kind, topic, f.audience, maskDigest, own.String(), f.table.Decoder.Format)
+	f.id = digest(kind, topic, f.audience, own.String(), f.table.Decoder.Format)
 	return f, nil
 }
 

@@ -118,7 +118,7 @@ func (j *Judge) judge(ctx context.Context, record *kgo.Record) (_ *kgo.Record, w
 
 func (j *Judge) valueOf(record *kgo.Record) format.Part {
 	part := format.ValueOf(record)
-	if subject := j.filter.table.Subject; subject != nil && j.filter.table.Decoder.Format.NeedsRegistry() {
+	if subject := j.filter.table.Subject; subject != nil {
 		part.Topic = subject(record)
 	}
 	return part
@@ -130,18 +130,22 @@ func (j *Judge) test(ctx context.Context, c *condition, record *kgo.Record, miss
 		return nil
 	}
 	var body []byte
-	table, fields, readsValue := &j.filter.table, &j.fields, c.Uses().Value && record.Value != nil
-	if readsValue {
+	table, fields, readsValue := &j.filter.table, &j.fields, c.uses.Value && record.Value != nil
+	if !table.Decoder.Format.NeedsRegistry() {
+		_, body = format.Unframe(record.Value)
+	} else if readsValue {
 		if body, err = table.Decoder.Decode(ctx, &j.decoded, j.valueOf(record)); err != nil {
 			return err
 		}
 	}
-	fields.ResetKafka(record, body)
-	if fields.Topic = j.filter.topic; table.Key != nil && c.Uses().Metadata {
+	if !c.uses.Metadata {
+		fields.Reset(body)
+	} else if fields.ResetKafka(record, body); table.Key != nil {
 		if fields.Key, err = table.Key(ctx, record); err != nil {
 			return err
 		}
 	}
+	fields.Topic = j.filter.topic
 	fields.Pace(maxRecordWork, giveUp)
 	matches := c.Match(fields)
 	switch {
