@@ -20,8 +20,12 @@ const (
 	Progress = "penstock-progress"
 	// Reason says why a table's tombstone was written.
 	Reason = "penstock-reason"
+	// Version is a row's version, and IfRow limits a delete to one row.
+	Version, IfRow = "penstock-version", "penstock-if-row"
 	// ErrorPrefix opens the names that Kafka gives the headers of its own dead letters (KIP-1191).
 	ErrorPrefix = "__dlq.errors."
+	// ErrorMessage says why a record failed.
+	ErrorMessage = ErrorPrefix + "message"
 )
 
 // AppendErrorHeaders adds the headers that say where a failed record was, if it came from a topic, and why it failed.
@@ -33,7 +37,7 @@ func AppendErrorHeaders(headers []kgo.RecordHeader, failed *kgo.Record, message 
 			kgo.RecordHeader{Key: ErrorPrefix + "offset", Value: strconv.AppendInt(nil, failed.Offset, 10)},
 		)
 	}
-	return append(headers, kgo.RecordHeader{Key: ErrorPrefix + "message", Value: message})
+	return append(headers, kgo.RecordHeader{Key: ErrorMessage, Value: message})
 }
 
 // Clone copies headers out of the fetch that brought them, which even their names point into.

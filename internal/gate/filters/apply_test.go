@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"penstock/internal/ruleset"
+	"penstock/internal/ruleset/rulesettest"
 	"penstock/wire/records"
 )
 
@@ -74,6 +75,15 @@ func TestARecordIsShownMaskedHiddenOrWithheld(t *testing.T) {
 		}
 		if err != nil || got != c.want {
 			t.Errorf("%+v with %q on %.60q: got %.60q (%s, %v), want %q", c.entry, c.own, c.value, got, e.Reason, err, c.want)
+		}
+	}
+}
+
+func TestAMaskDropsTheHeadersThatWereMadeFromTheValue(t *testing.T) {
+	const given = "penstock-version=4111;user=ann;penstock-if-row=1:ab;__dlq.errors.message=bad card 4111¦"
+	for value, want := range map[string]string{`{"region":"eu","card":4111}`: `0 user=ann¦{"region":"eu"}`, `{"region":"us"}`: `1 user=ann¦{"region":"us"}`} {
+		if got, _ := rulesettest.Try(t, filterOf(t, Config{Ruleset: named("eu-card")}, "").evaluate, given+value); got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }

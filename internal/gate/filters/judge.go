@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -164,7 +165,11 @@ func giveUp() bool { return false }
 // mask shows the ruleset JSON, and writes its changes back in the value's own format.
 func (j *Judge) mask(ctx context.Context, record *kgo.Record) (_ *kgo.Record, err error) {
 	f, decoder := j.filter, j.filter.table.Decoder
-	switch j.draft = *record; {
+	j.draft = *record
+	if slices.ContainsFunc(record.Headers, tellsOfValue) {
+		j.draft.Headers = slices.DeleteFunc(slices.Clone(record.Headers), tellsOfValue)
+	}
+	switch {
 	case record.Value == nil:
 		j.draft.Value = []byte("{}") // so that actions on the body do not fail before those on the headers have run
 	case decoder.Format.NeedsRegistry():
@@ -181,7 +186,7 @@ func (j *Judge) mask(ctx context.Context, record *kgo.Record) (_ *kgo.Record, er
 		return &j.shown, nil
 	case err != nil:
 		return nil, err
-	case !j.runner.Changed():
+	case !j.runner.Changed() && len(j.draft.Headers) == len(record.Headers) && (j.masked.Code == ruleset.Miss || !decoder.Format.NeedsRegistry()):
 		return record, nil
 	}
 	switch j.shown = *j.runner.Record(); {
@@ -198,6 +203,11 @@ func (j *Judge) mask(ctx context.Context, record *kgo.Record) (_ *kgo.Record, er
 		j.shown.Value, err = decoder.Encode(ctx, j.valueOf(record), j.shown.Value)
 	}
 	return &j.shown, err
+}
+
+// tellsOfValue finds the headers that Penstock has made from a value, which a mask's author would not think of.
+func tellsOfValue(header kgo.RecordHeader) bool {
+	return header.Key == headers.Version || header.Key == headers.IfRow || header.Key == headers.ErrorMessage
 }
 
 // keySchemaOf gives the one header without which a consumer cannot decode the key, if the record has it.

@@ -15,7 +15,7 @@ import (
 
 // IfRow limits a delete to the row that its writer saw. It is that row's timestamp in
 // milliseconds, its digest in hex, and any version, separated by colons.
-const IfRow = "penstock-if-row"
+const IfRow = headers.IfRow
 
 // Condition is a parsed IfRow. It has no offset, since a rebuild gives the row another.
 type Condition struct {

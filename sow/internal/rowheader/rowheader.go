@@ -20,7 +20,7 @@ const (
 	// Topic names the source of a row, where the source is a glob.
 	Topic = "penstock-topic"
 	// Version is the row's version, as JSON.
-	Version = "penstock-version"
+	Version = headers.Version
 	// Time is the source record's timestamp in milliseconds, where the broker replaces the row's own.
 	Time = "penstock-timestamp"
 	// Reason says why a tombstone was written.
