@@ -88,7 +88,9 @@ func (b *dealBook) read(p *harness.Proxy, group, ownFilter string) *dealReader {
 	if ownFilter != "" {
 		conn.ClientID = "reader?filter=" + ownFilter
 	}
-	return &dealReader{b: b, Consumer: b.c.Consumer(b.t, client.ConsumerConfig{Conn: conn, Group: b.Name(group), Topics: b.tables})}
+	// kafka-go's ReadMessage commits first, and drops the record if the reply to that is lost with a proxy.
+	config := client.ConsumerConfig{Conn: conn, Group: b.Name(group), Topics: b.tables, ManualCommit: b.c.Name == client.KafkaGo}
+	return &dealReader{b: b, Consumer: b.c.Consumer(b.t, config)}
 }
 
 // dealOf spells a row as dealBook.write takes it, with "card" after it unless that is masked. A tombstone is "KEY left", if it is for a match, or "KEY".
@@ -255,4 +257,17 @@ func TestAProxyThatDoesNotHoldAFilteredTableRemovesOnlyTheRowsThatWereAllowed(t 
 	if !b.hasLedger() {
 		t.Error("there is no ledger")
 	}
+}
+
+func TestAResumedReaderLearnsNoKeyOfARowThatItsMaskWithholds(t *testing.T) {
+	b := beginDealBook(t, suite.Begin(t), suite.Client(t, client.FranzGo), `
+rulesets: [{name: fails-in-the-west, match: /desk = 'west', actions: [{json: {steps: [{op: set, selector: $.qty.deeper, value: x}]}}]}]
+filters: [{topic: table-*, ruleset: fails-in-the-west}]
+`, 1)
+	b.write("a east 1", "secret west 1", "b east 1")
+	r := b.read(b.p, "group", "")
+	r.expect("a east 1 card", "b east 1 card")
+	r.leave()
+	b.write("secret west 2", "a west 1", "secret", "c east 1")
+	b.read(b.p, "group", "").expect("a left", "c east 1 card")
 }
