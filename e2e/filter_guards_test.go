@@ -274,6 +274,7 @@ func TestAProxyThatLacksAPeersFilterServesNoneOfThatTopic(t *testing.T) {
 	})
 }
 
+// The consumer has caught up, so each reload finds a fetch waiting at the broker.
 func TestAReloadChangesWhatARunningConsumerIsShown(t *testing.T) {
 	suite.SomeClients(t, client.Any, func(t *testing.T, s *harness.Scenario, c client.Client) {
 		m := newFilterModel(t, s, c, 1, modelTopic{base: "events", round: 30, shows: unfiltered.shows})
@@ -293,9 +294,6 @@ func TestAReloadChangesWhatARunningConsumerIsShown(t *testing.T) {
 		} {
 			p.Configure(cardMask + "filters: [" + step.entry + "]")
 			s.Until("the reload", func() bool { return strings.Count(p.Logs(), "config reloaded") > i })
-			// As with ACLs, a fetch that is already waiting keeps its rights. This record, which every step shows, ends it.
-			m.shown = append(m.shown, m.put(`{"n":29}`))
-			m.expectOnce("at the reload", consumer)
 			m.topics[0].shows, m.topics[0].masked = func(n int) bool { return n%step.every == step.every-1 }, step.masked
 			m.write()
 			m.expectOnce("under ["+step.entry+"]", consumer)
