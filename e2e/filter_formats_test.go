@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -73,10 +74,12 @@ func addressFormats() map[string]addressFormat {
 
 func TestMaskedAvroAndProtobufStayReadableAndOutlastTheRegistry(t *testing.T) {
 	t.Parallel()
-	for name, format := range addressFormats() {
-		t.Run(name, func(t *testing.T) {
+	for _, variant := range []string{"avro", "protobuf", "avro table", "protobuf table"} {
+		name, isTable := strings.CutSuffix(variant, " table")
+		format := addressFormats()[name]
+		t.Run(variant, func(t *testing.T) {
 			s := suite.Begin(t)
-			topic, registry := s.Topic("addresses", 1), srfake.New()
+			topic, registry := s.Topic("addresses", 1, "cleanup.policy=compact"), srfake.New()
 			t.Cleanup(registry.Close)
 			// Only the second id is out of reach, so the outage begins in the middle of a batch.
 			var up atomic.Bool
@@ -100,7 +103,7 @@ func TestMaskedAvroAndProtobufStayReadableAndOutlastTheRegistry(t *testing.T) {
 				harness.Must(t, err)
 				frame, err := new(sr.ConfluentHeader).AppendEncode(nil, 1+int(i)/firstOfSecond, format.indexes)
 				harness.Must(t, err)
-				record := &kgo.Record{Topic: topic}
+				record := &kgo.Record{Topic: topic, Key: fmt.Append(nil, i)}
 				if i%2 == 1 {
 					record.Headers, frame = []kgo.RecordHeader{{Key: "__value_schema_id", Value: frame}}, nil
 				}
@@ -113,12 +116,19 @@ func TestMaskedAvroAndProtobufStayReadableAndOutlastTheRegistry(t *testing.T) {
 			}
 			harness.Must(t, s.Franz(s.Direct).ProduceSync(s.Context(), stored...).FirstErr())
 
-			p := s.StartProxy(`schema_registry: {url: "` + registry.URL() + `"}
+			table, entryFormat := "", name
+			if isTable {
+				table, entryFormat = "sow: [{name: addresses-$ID, format: "+name+"}]\n", "json"
+			}
+			p := s.StartProxy(table + `schema_registry: {url: "` + registry.URL() + `"}
 rulesets:
   - {name: mask, actions: [{json: {steps: [{op: set, selector: $.locality, value: "***"}, {op: remove, selector: $.recipients}]}}]}
-filters: [{topic: addresses-$ID, format: ` + name + `, filter: /region_code = 'NO', ruleset: mask, client_filter: true}]`)
+filters: [{topic: addresses-$ID, format: ` + entryFormat + `, filter: /region_code = 'NO', ruleset: mask, client_filter: true}]`)
+			if isTable {
+				p.AwaitStatus("/v1/sow/"+topic+"?limit=0", http.StatusOK)
+			}
 			read := func(got *[]string, options ...kgo.Opt) (poll func()) {
-				consumer := s.Franz(p.Conn(), append(options, kgo.ConsumeTopics(topic), kgo.FetchMaxWait(200*time.Millisecond))...)
+				consumer := s.Franz(p.Conn(), append(options, kgo.ConsumeTopics(topic))...)
 				return func() {
 					ctx, cancel := context.WithTimeout(s.Context(), 50*time.Millisecond)
 					defer cancel()

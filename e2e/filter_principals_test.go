@@ -3,11 +3,11 @@
 package e2e
 
 import (
-	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -71,18 +71,41 @@ func TestADelegationTokenDoesNotGetAroundItsOwnersFilter(t *testing.T) {
 			return err
 		})
 	}
-	for topic, allowed := range map[string]string{trades: fmt.Sprintf(`{"desk":%q}`, desks[0].Username), x.filled("table-$ID"): ""} {
-		ctx := s.Context()
-		fetches := s.Franz(loginAt(s, x.p.Addr, nil), login, kgo.ConsumeTopics(topic)).PollFetches(ctx)
-		harness.Must(t, context.Cause(ctx))
-		t.Logf("%s: %d records and %v", topic, fetches.NumRecords(), fetches.Err())
-		if err := fetches.Err(); err != nil && !errors.Is(err, kerr.TopicAuthorizationFailed) {
-			t.Errorf("%s gave %v", topic, err)
+	for _, topic := range []string{trades, x.filled("table-$ID")} {
+		fetches := s.Franz(loginAt(s, x.p.Addr, nil), login, kgo.ConsumeTopics(topic)).PollFetches(s.Context())
+		if !errors.Is(fetches.Err(), kerr.TopicAuthorizationFailed) || fetches.NumRecords() > 0 {
+			t.Errorf("%s gave %d records and %v", topic, fetches.NumRecords(), fetches.Err())
 		}
-		for r := range fetches.RecordsAll() {
-			if string(r.Value) != allowed {
-				t.Errorf("the token read %s in %s", r.Value, topic)
-			}
+	}
+}
+
+func TestARowMovesFromOnePrincipalToAnother(t *testing.T) {
+	s := suite.BeginSecured(t)
+	x := &payFixture{Secured: s, t: t, own: trustedUser(s, "penstock", "PLAIN")}
+	trades, desks := s.Topic("trades", 1), []*client.SASL{trustedUser(s, "desk-a", scram), trustedUser(s, "desk-b", scram)}
+	book := func(id, desk int) { x.write(trades, fmt.Sprintf(`{"id":%d,"desk":%q}`, id, desks[desk].Username)) }
+	book(1, 0)
+	book(2, 1)
+	x.p = s.StartProxy(x.config(`
+sow: [{name: table-$ID, source: trades-$ID, key: [/id], index: [/desk]}]
+filters: [{topic: table-$ID, principals: ["User:desk-*"], filter: /desk = PRINCIPAL()}]`))
+	table := x.filled("table-$ID")
+	var consumers []*client.Consumer
+	for _, desk := range desks {
+		config := client.ConsumerConfig{Conn: loginAt(s, x.p.Addr, desk), Group: s.Name(desk.Username), Topics: []string{table}}
+		consumers = append(consumers, suite.Client(t, client.FranzGo).Consumer(t, config))
+		consumers[len(consumers)-1].AwaitRecords(1)
+	}
+	book(2, 1)
+	book(1, 1)
+	book(3, 0)
+	for i, want := range []string{"1 row, 1 tombstone, 3 row", "2 row, 2 row, 1 row"} {
+		var got []string
+		for _, r := range consumers[i].AwaitRecords(3) {
+			got = append(got, r.Key+map[bool]string{false: " row", true: " tombstone"}[r.Tombstone])
+		}
+		if strings.Join(got, ", ") != want {
+			t.Errorf("%s got %q, want %s", desks[i].Username, got, want)
 		}
 	}
 }

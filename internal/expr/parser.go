@@ -240,11 +240,12 @@ func (p *parser) word(at int) *node {
 	isCall := name != "" && p.symbol("(") != ""
 	switch {
 	case name == "PRINCIPAL" && isCall:
-		if p.principal == nil {
+		switch {
+		case p.principal == nil:
 			p.failAt(at, "PRINCIPAL() is only for an entry of filters, and a consumer's own filter")
-		} else if p.symbol(")") == "" {
+		case p.symbol(")") == "":
 			p.expected(")")
-		} else {
+		default:
 			return literal(*p.principal)
 		}
 	case known && isCall:

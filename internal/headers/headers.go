@@ -20,8 +20,10 @@ const (
 	Progress = "penstock-progress"
 	// Reason says why a table's tombstone was written.
 	Reason = "penstock-reason"
-	// Version is a row's version, and IfRow limits a delete to one row.
-	Version, IfRow = "penstock-version", "penstock-if-row"
+	// Version is a row's version.
+	Version = "penstock-version"
+	// IfRow limits a delete to the row that its writer saw.
+	IfRow = "penstock-if-row"
 	// ErrorPrefix opens the names that Kafka gives the headers of its own dead letters (KIP-1191).
 	ErrorPrefix = "__dlq.errors."
 	// ErrorMessage says why a record failed.

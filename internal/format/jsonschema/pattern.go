@@ -39,8 +39,9 @@ func (v *validator) compilePattern(source string) (library.Regexp, error) {
 	if len(source) > maxPatternBytes {
 		return nil, fmt.Errorf("it is over %d KiB", maxPatternBytes>>10)
 	}
+	const punctuation = " !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~"
 	plain := escape.ReplaceAllStringFunc(source, func(found string) string {
-		if strings.Contains(" !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", found[1:]) {
+		if strings.Contains(punctuation, found[1:]) {
 			return fmt.Sprintf(`\x%02x`, found[1])
 		}
 		return found

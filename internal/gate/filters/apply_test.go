@@ -152,7 +152,8 @@ func TestAReaderGetsJustItsRecordsHoweverTheLogIsCut(t *testing.T) {
 			want, _ := decode(t, log, from)
 			want = slices.DeleteFunc(want, func(line string) bool {
 				var n int
-				_, _ = fmt.Sscanf(line[strings.Index(line, "{"):], `{"n":%d`, &n)
+				_, rest, _ := strings.Cut(line, `{"n":`)
+				_, _ = fmt.Sscanf(rest, "%d", &n)
 				return n >= below
 			})
 			for i := range want {

@@ -17,6 +17,7 @@ const testRulesets = `rulesets:
 - {name: no-card, actions: [{json: {steps: [{op: remove, selector: $.card}]}}]}
 - {name: eu-card, match: {expr: "/region = 'eu'"}, actions: [{json: {steps: [{op: remove, selector: $.card}]}}]}
 - {name: no-user, actions: [{format: {header: user, pieces: [{template: x}]}}]}
+- {name: registered, actions: [{schema: {registry: true}}]}
 - {name: parsed, actions: [{parse: 'id=(?P<id>\d+)'}]}
 `
 
@@ -30,7 +31,7 @@ func compileList(t testing.TB, entries ...Config) (List, error) {
 	if err := errors.Join(document.Decode(&file, nil), limits.Validate()); err != nil {
 		t.Fatal(err)
 	}
-	catalog, err := ruleset.Compile(file.Rulesets, ruleset.Env{Limits: limits})
+	catalog, err := ruleset.Compile(file.Rulesets, ruleset.Env{Limits: limits, HasRegistry: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -151,6 +152,7 @@ func TestAnEntryThatWouldNotDoWhatItSaysIsAMistake(t *testing.T) {
 		"cannot call NOW()":    {{Topic: "a", Filter: "/t < NOW()"}},
 		"column 11":            {{Topic: "a", Filter: "PRINCIPAL(1)"}},
 		"no ruleset":           {{Topic: "a", Ruleset: named("missing")}},
+		"a mask cannot have":   {{Topic: "a", Ruleset: named("registered")}},
 		"schema_registry":      {{Topic: "a", Format: "avro"}},
 	} {
 		if _, err := compileList(t, entries...); err == nil || !strings.Contains(err.Error(), want) {

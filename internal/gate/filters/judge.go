@@ -225,7 +225,8 @@ func (j *Judge) Removal(_ context.Context, record *kgo.Record) *kgo.Record {
 	if record.Value == nil {
 		reason, hasReason = headers.Last(record.Headers, headers.Reason)
 	}
-	kept := append(j.removal.Headers[:0], keySchemaOf(record)...)
+	kept := j.removal.Headers[:0]
+	kept = append(kept, keySchemaOf(record)...)
 	if hasReason {
 		kept = append(kept, kgo.RecordHeader{Key: headers.Reason, Value: reason})
 	}
