@@ -24,7 +24,7 @@ import (
 // filterPrices binds every reader of the table prices.
 func (n *node) filterPrices(filter string) {
 	n.w.t.Helper()
-	list, err := filters.Compile([]filters.Config{{Topic: "prices", Filter: filter}}, nil, false)
+	list, err := filters.Compile([]filters.Config{{Topic: "prices", Filter: filters.Source(filter)}}, nil, false)
 	n.w.must(err)
 	n.host.Filters.Configure(list)
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -67,7 +66,10 @@ func (r *Runner) Mask(ctx context.Context, m *Mask, record *kgo.Record) (result 
 	r.Prepare(p.catalog, format.Decoder{})
 	for range maskTries {
 		r.Begin(record)
-		if result = r.RunInTime(ctx, p); result.Code != Failure || time.Since(r.work.Now) < p.catalog.limits.MaxRecordTime {
+		timed, cancel := p.withTimeout(ctx)
+		result = r.Run(timed, p)
+		late := timed.Err() != nil
+		if cancel(); result.Code != Failure || !late {
 			break
 		}
 	}

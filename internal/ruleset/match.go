@@ -59,16 +59,7 @@ func compileExpression(text string) (test, error) {
 		return nil, err
 	}
 	reads := expr.ReadsOf(compiled)
-	return func(ctx context.Context, w *action.Work) (bool, error) {
-		record, err := w.Read(ctx, reads)
-		switch {
-		case err != nil:
-			return false, err
-		case !compiled.Match(record):
-			return false, record.Overrun()
-		}
-		return true, nil
-	}, nil
+	return func(ctx context.Context, w *action.Work) (bool, error) { return w.Matches(ctx, compiled, reads) }, nil
 }
 
 // condition is a pattern on a header, or with no name on the body.

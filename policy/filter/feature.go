@@ -47,6 +47,9 @@ func (s *settings) Validate(config *feature.Config) (err error) {
 	rules := feature.Find[ruleset.Provider](config.Settings)
 	s.config = config
 	s.list, err = filters.Compile(s.Filters, rules.Catalog(), config.SchemaRegistry != nil)
+	for _, warning := range s.list.Warnings() {
+		config.Warn("%s", warning)
+	}
 	return setting.Under(err, "filters")
 }
 

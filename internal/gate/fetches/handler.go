@@ -3,6 +3,7 @@ package fetches
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -39,6 +40,9 @@ type handler struct {
 	// stopFiltering is set while a reply is with the workers.
 	stopFiltering context.CancelFunc
 	member        member
+	// These tell whose snapshot a hiddenGap is from.
+	snapshotsRead map[topicPartition]snapshotRead
+	uncommitted   map[topicPartition]time.Time
 	// awaited counts the fetches whose replies are due, of which the first outdated were sent before a change to the filters.
 	awaited, outdated int
 	// onFetchReply is dropOutdated, which would otherwise be allocated for each fetch.

@@ -10,8 +10,12 @@ import (
 	"penstock/internal/gate/filters"
 )
 
-// maxHiddenGaps bounds them over all readers.
-const maxHiddenGaps = 1 << 18
+const (
+	// maxHiddenGaps bounds them over all readers.
+	maxHiddenGaps = 1 << 18
+	// firstFetchTime is ample from a member's OffsetFetch to its first records, and less than tailLifetime.
+	firstFetchTime = 10 * time.Second
+)
 
 // hiddenGaps remembers the gap at which each filtered reader stands in each partition, for
 // the commits that come on its other connections. It is safe for any goroutine.
@@ -23,20 +27,34 @@ type hiddenGaps struct {
 	byReader map[filters.Reader]map[topicPartition]hiddenGap
 }
 
+// A hiddenGap holds nothing for any reader with that filter. But on a table, which tombstones a reader
+// is due depends on the rows that it holds, and nothing on the wire says which group a fetch is for.
 type hiddenGap struct {
 	Gap
 	filter  string
 	expires time.Time
-	// Which tombstones a table's reader is due depends on the rows that it holds. So a gap is not to be
-	// used while two connections with one principal and client id have read the partition lately.
+	// sharedUntil is set once two connections with one principal and client id have read a table's partition.
 	conn        uint64
 	sharedUntil time.Time
+	snapshot    snapshotRead
+}
+
+// snapshotRead is the last snapshot of a partition on one connection. What that left out may be the removal of a row that another reader holds.
+type snapshotRead struct {
+	end   int64
+	began time.Time
 }
 
 func (g *hiddenGaps) any() bool { return g.count.Load() > 0 }
 
 // note replaces a reader's gap, which may be empty.
-func (g *hiddenGaps) note(h *handler, at topicPartition, filter *filters.Filter, gap Gap, now time.Time) {
+func (g *hiddenGaps) note(h *handler, at topicPartition, filter *filters.Filter, snapshot Snapshot, gap Gap, now time.Time) {
+	if snapshot != nil && h.snapshotsRead[at].end != snapshot.End() {
+		if h.snapshotsRead == nil {
+			h.snapshotsRead = map[topicPartition]snapshotRead{} // as many as the tables have partitions
+		}
+		h.snapshotsRead[at] = snapshotRead{snapshot.End(), now}
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	reader := h.reader.Reader()
@@ -54,7 +72,7 @@ func (g *hiddenGaps) note(h *handler, at topicPartition, filter *filters.Filter,
 	if g.byReader[reader] == nil {
 		g.byReader[reader] = map[topicPartition]hiddenGap{}
 	}
-	g.byReader[reader][at] = hiddenGap{gap, filter.ID(), now.Add(tailLifetime), h.conn.ID(), old.sharedUntil}
+	g.byReader[reader][at] = hiddenGap{gap, filter.ID(), now.Add(tailLifetime), h.conn.ID(), old.sharedUntil, h.snapshotsRead[at]}
 }
 
 // sweep comes again for as long as there are any.
@@ -86,8 +104,23 @@ func (h *handler) hiddenGap(at topicPartition, now time.Time) Gap {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if found := g.byReader[h.reader.Reader()][at]; found.filter == filter.ID() && now.Before(found.expires) && now.After(found.sharedUntil) {
-		return found.Gap
+	found := g.byReader[h.reader.Reader()][at]
+	if found.filter != filter.ID() || now.After(found.expires) || now.Before(found.sharedUntil) {
+		return Gap{}
 	}
-	return Gap{}
+	// The snapshot is this member's own, or older, only if the member has begun with nothing and nobody else has read since.
+	if started, fresh := h.uncommitted[at]; !fresh || found.snapshot.began.Sub(started) > firstFetchTime || !found.sharedUntil.IsZero() {
+		found.From = max(found.From, found.snapshot.end)
+	}
+	return found.Gap
+}
+
+// noteUncommitted follows a member that is told that its group has no offset in a table's partition.
+func (h *handler) noteUncommitted(at topicPartition, now time.Time) {
+	if h.uncommitted == nil || len(h.uncommitted) >= maxGaps {
+		h.uncommitted = map[topicPartition]time.Time{}
+	}
+	if _, known := h.uncommitted[at]; !known {
+		h.uncommitted[at] = now
+	}
 }

@@ -54,8 +54,11 @@ func (s *startRaiser) raise(r *proxy.Reply) (verdict proxy.Verdict) {
 		}
 		filtered := map[string][]int64{}
 		h.editor.eachCommitted(s.reply, func(at topicPartition, offset *int64, _ *int32) {
-			if *offset >= 0 && h.reader.Decide(at.topic).Filter != nil {
+			switch filter := h.reader.Decide(at.topic).Filter; {
+			case filter != nil && *offset >= 0:
 				filtered[at.topic] = nil
+			case filter != nil && filter.OnTable():
+				h.noteUncommitted(at, time.Now())
 			}
 		})
 		if len(filtered) == 0 {

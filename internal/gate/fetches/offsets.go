@@ -145,14 +145,18 @@ func (e *Editor) eachCommitted(reply *kmsg.OffsetFetchResponse, visit func(at to
 	for _, t := range reply.Topics { // up to v7
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
-			visit(topicPartition{t.Topic, p.Partition}, &p.Offset, &p.LeaderEpoch)
+			if p.ErrorCode == 0 {
+				visit(topicPartition{t.Topic, p.Partition}, &p.Offset, &p.LeaderEpoch)
+			}
 		}
 	}
 	for _, group := range reply.Groups {
 		for _, t := range group.Topics {
 			for i := range t.Partitions {
 				p := &t.Partitions[i]
-				visit(topicPartition{e.nameOf(t.Topic, t.TopicID), p.Partition}, &p.Offset, &p.LeaderEpoch)
+				if p.ErrorCode == 0 {
+					visit(topicPartition{e.nameOf(t.Topic, t.TopicID), p.Partition}, &p.Offset, &p.LeaderEpoch)
+				}
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package filters
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -88,6 +89,17 @@ func TestAMaskDropsTheHeadersThatWereMadeFromTheValue(t *testing.T) {
 	}
 }
 
+func TestAMaskThatIsTooSlowWithholdsItsRecordThoughTheReaderHasStoppedWaiting(t *testing.T) {
+	j, _ := filterOf(t, Config{Ruleset: named("slow")}, "").Open()
+	defer j.Close()
+	ended, end := context.WithCancel(t.Context())
+	end()
+	record := &kgo.Record{Value: []byte(`{"t":"` + strings.Repeat("ab ", 3<<20) + `"}`)}
+	if _, why := j.judge(ended, record); why == nil || isOutage(ended, why) || !strings.Contains(why.Error(), "max_record_time") {
+		t.Errorf("got %v", why)
+	}
+}
+
 // randomLog has every codec, both kinds of timestamp, and offsets that compaction has removed.
 func randomLog(random *rand.Rand, batches int) (log []byte) {
 	var compressor records.Compressor
@@ -143,7 +155,7 @@ func readThrough(t *testing.T, f *Filter, log []byte, from int64, random *rand.R
 
 func TestAReaderGetsJustItsRecordsHoweverTheLogIsCut(t *testing.T) {
 	for seed, below := range []int{0, 1, 50, 100, 100} {
-		random, entry := rand.New(rand.NewPCG(uint64(seed), 1)), Config{Filter: fmt.Sprint("/n < ", below)}
+		random, entry := rand.New(rand.NewPCG(uint64(seed), 1)), Config{Filter: Source(fmt.Sprint("/n < ", below))}
 		if seed%2 == 0 {
 			entry.Ruleset = named("no-card")
 		}

@@ -21,11 +21,22 @@ type Config struct {
 	Topic setting.Pattern `yaml:"topic"`
 	// Principals is empty for all.
 	Principals []setting.Pattern   `yaml:"principals"`
-	Filter     string              `yaml:"filter"`
+	Filter     Source              `yaml:"filter"`
 	Ruleset    *ruleset.ListConfig `yaml:"ruleset"`
 	// Format is that of the values, unless the topic is a table's.
 	Format       format.Format `yaml:"format"`
 	ClientFilter bool          `yaml:"client_filter"`
+}
+
+// Source is an expression's text.
+type Source string
+
+// UnmarshalText refuses an empty one, which is what a template gives for a value that it lacks, and would show everything.
+func (s *Source) UnmarshalText(text []byte) error {
+	if *s = Source(text); len(text) == 0 {
+		return errors.New("give an expression, or leave the key out to show every record")
+	}
+	return nil
 }
 
 // Entry is a compiled Config.
@@ -65,7 +76,7 @@ func (c *Config) compile(earlier List, hasRegistry bool) (_ *Entry, err error) {
 	}
 	e, canonical, maskDigest := &Entry{Config: *c}, "", []byte(nil)
 	if c.Filter != "" {
-		compiled, err := compileFilter("\x00", c.Filter) // no principal's name, so that the digest tells PRINCIPAL() from any
+		compiled, err := compileFilter("\x00", string(c.Filter)) // no principal's name, so that the digest tells PRINCIPAL() from any
 		if err != nil {
 			return nil, setting.Under(err, "filter")
 		}
@@ -77,8 +88,35 @@ func (c *Config) compile(earlier List, hasRegistry bool) (_ *Entry, err error) {
 		}
 		maskDigest = e.mask.Digest()
 	}
-	e.Digest = digest(slices.Sorted(slices.Values(c.Principals)), canonical, c.Format, maskDigest)
+	parts := []any{slices.Sorted(slices.Values(c.Principals)), canonical, c.Format, maskDigest}
+	for _, other := range earlier.Entries {
+		if other.mayPrecede(e) { // and so take readers from it
+			parts = append(parts, other.Topic, slices.Sorted(slices.Values(other.Principals)))
+		}
+	}
+	e.Digest = digest(parts...)
 	return e, nil
+}
+
+// mayPrecede reports whether some reader of some topic matches both entries.
+func (e *Entry) mayPrecede(later *Entry) bool {
+	return e.overlaps(later.Topic) && (e.Principals == nil || later.Principals == nil ||
+		slices.ContainsFunc(e.Principals, func(p setting.Pattern) bool { return slices.ContainsFunc(later.Principals, p.Overlaps) }))
+}
+
+// Warnings names each entry that was perhaps meant only to allow readers' own filters, and frees many readers from a later one.
+func (l List) Warnings() (warnings []string) {
+	for at, e := range l.Entries {
+		if e.Restricts() || !e.ClientFilter || e.Principals != nil && !slices.ContainsFunc(e.Principals, setting.Pattern.IsGlob) {
+			continue
+		}
+		for _, later := range l.Entries[at+1:] {
+			if later.Restricts() && e.mayPrecede(later) {
+				warnings = append(warnings, fmt.Sprintf("in filters, the entry for %q shows its readers everything, so the later one for %q does not bind them; move it down unless that is meant", e.Topic, later.Topic))
+			}
+		}
+	}
+	return warnings
 }
 
 // checkPrincipals refuses what would bind nobody, and so show everything.

@@ -44,28 +44,25 @@ func refuse(format string, args ...any) error {
 
 // binds is false if the reader has every topic whole.
 func (r *revision) binds(clientID string) bool {
-	return len(r.Entries)+len(r.lacking) > 0 || ownFilterAt(clientID) >= 0
+	return len(r.Entries)+len(r.lacking) > 0 || namesFilter(clientID)
 }
 
-// ownFilterAt finds a misspelt mark too, which must not pass for part of a name.
-func ownFilterAt(clientID string) int {
-	for at, c := range []byte(clientID) {
-		if rest := clientID[at+1:]; c == '?' {
-			if rest = strings.TrimLeft(rest, " "); len(rest) >= len("filter") && strings.EqualFold(rest[:len("filter")], "filter") {
-				return at
-			}
-		}
+// namesFilter finds a misspelt mark too, which must not pass for part of a name.
+func namesFilter(clientID string) bool {
+	if !strings.ContainsAny(clientID, "?=") {
+		return false
 	}
-	return -1
+	plain := strings.ToLower(strings.ReplaceAll(clientID, " ", ""))
+	_, query, _ := strings.Cut(plain, "?")
+	return strings.Contains(plain, "?filter") || strings.Contains(plain, "filter=") || strings.Contains(query, "=")
 }
 
 // ownFilter gives nil for a reader that has none.
 func ownFilter(reader Reader) (*expr.Expr, error) {
-	at := ownFilterAt(reader.ClientID)
-	if at < 0 {
+	if !namesFilter(reader.ClientID) {
 		return nil, nil
 	}
-	source, marked := strings.CutPrefix(reader.ClientID[at:], ownFilterMark)
+	_, source, marked := strings.Cut(reader.ClientID, ownFilterMark)
 	if !marked {
 		return nil, refuse("the client id seems to name a filter; spell it NAME%sEXPRESSION", ownFilterMark)
 	}

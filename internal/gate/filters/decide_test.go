@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
@@ -18,6 +19,7 @@ const testRulesets = `rulesets:
 - {name: eu-card, match: {expr: "/region = 'eu'"}, actions: [{json: {steps: [{op: remove, selector: $.card}]}}]}
 - {name: no-user, actions: [{format: {header: user, pieces: [{template: x}]}}]}
 - {name: registered, actions: [{schema: {registry: true}}]}
+- {name: slow, match: "/t MATCHES '[ab ]{900}c'", actions: [{json: {steps: [{op: remove, selector: $.t}]}}]}
 - {name: parsed, actions: [{parse: 'id=(?P<id>\d+)'}]}
 `
 
@@ -26,7 +28,7 @@ func compileList(t testing.TB, entries ...Config) (List, error) {
 	var file struct {
 		Rulesets []ruleset.Config `yaml:"rulesets"`
 	}
-	var limits ruleset.Limits
+	limits := ruleset.Limits{MaxRecordTime: 200 * time.Millisecond}
 	document, _ := strict.Parse("rules.yaml", []byte(testRulesets))
 	if err := errors.Join(document.Decode(&file, nil), limits.Validate()); err != nil {
 		t.Fatal(err)
@@ -101,6 +103,10 @@ func TestAReaderIsShownAllFilteredOrRefused(t *testing.T) {
 		{"User:other", "a?filter=/t < NOW()", "news", "cannot call NOW()"},
 		{"User:other", "a?Filter=/x", "news", "spell it NAME?filter=EXPRESSION"},
 		{"User:other", "a?filter /x", "news", "spell it NAME?filter=EXPRESSION"},
+		{"User:other", "a?b=c&filter=/x", "news", "spell it NAME?filter=EXPRESSION"},
+		{"User:other", "filter=/x", "news", "spell it NAME?filter=EXPRESSION"},
+		{"User:other", "a?fliter=/x", "news", "spell it NAME?filter=EXPRESSION"},
+		{"User:other", "spam-filter,zone=a", "plain", "all"},
 		{"User:admin", "", "_penstock.shown", "tells which keys"},
 	} {
 		f, err := book.For(Reader{c.principal, c.clientID}, c.topic)
@@ -161,6 +167,19 @@ func TestAnEntryThatWouldNotDoWhatItSaysIsAMistake(t *testing.T) {
 	}
 }
 
+func TestAnEntryThatShowsEverythingByAccidentIsNoticed(t *testing.T) {
+	document, _ := strict.Parse("entry.yaml", []byte(`{topic: a, filter: ""}`))
+	if err := document.Decode(new(Config), nil); err == nil || !strings.Contains(err.Error(), "give an expression") {
+		t.Errorf("an empty filter gave %v", err)
+	}
+	for principal, want := range map[setting.Pattern]int{"User:*": 1, "User:admin": 0} {
+		list, _ := compileList(t, Config{Topic: "p*", Principals: []setting.Pattern{principal}, ClientFilter: true}, Config{Topic: "pay", Filter: "/x"})
+		if got := list.Warnings(); len(got) != want {
+			t.Errorf("%s: got %q", principal, got)
+		}
+	}
+}
+
 // Peers compare digests through the control log, and tables store audiences.
 func TestDigestsDependOnMeaningAndNeverChange(t *testing.T) {
 	digestOf := func(c Config) string {
@@ -171,6 +190,12 @@ func TestDigestsDependOnMeaningAndNeverChange(t *testing.T) {
 	if plain != digestOf(Config{Filter: "/desk=principal( )", ClientFilter: true}) || plain == digestOf(Config{Filter: "/desk = ''"}) ||
 		digestOf(Config{Ruleset: named("no-card")}) == digestOf(Config{Ruleset: named("eu-card")}) {
 		t.Error("a digest depends on spelling, or not on meaning")
+	}
+	behind := func(exempt Config) string {
+		return newBook(t, exempt, Config{Topic: "a", Filter: "/desk = PRINCIPAL()"}).current.Load().Entries[1].Digest
+	}
+	if plain == behind(Config{Topic: "a*", Principals: []setting.Pattern{"User:admin"}}) || plain != behind(Config{Topic: "b"}) {
+		t.Error("a digest does not depend on just the entries that take readers from it")
 	}
 	f, _ := newBook(t, Config{Topic: "a", Filter: "/desk = PRINCIPAL()"}).For(Reader{Principal: "User:fx"}, "a")
 	if got := plain + " " + f.Audience(); got != "92c1741b42b76e32eaee463be66e40d9 c85fa4bd609d87189a9327d5f7c2f0dd" {

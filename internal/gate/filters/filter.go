@@ -49,7 +49,7 @@ func (r *revision) newFilter(e *Entry, principal, topic string, own *expr.Expr) 
 		f.table.Decoder = format.Decoder{Format: e.Format, Registry: r.book.registry}
 	}
 	if e.Filter != "" {
-		policy, err := compileFilter(principal, e.Filter)
+		policy, err := compileFilter(principal, string(e.Filter))
 		if err != nil {
 			return nil, refuse("the filter of %s is wrong for %s: %v", topic, principal, err)
 		}

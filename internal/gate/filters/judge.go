@@ -38,9 +38,12 @@ func isHidden(why error) bool {
 	return is
 }
 
+// faultError is a record's own failure, even if it took until its reader had stopped waiting.
+type faultError struct{ error }
+
 // isOutage reports a failure that is not the record's own.
 func isOutage(ctx context.Context, err error) bool {
-	return errors.Is(err, format.ErrUnavailable) || ctx.Err() != nil
+	return errors.Is(err, format.ErrUnavailable) || ctx.Err() != nil && !errors.As(err, new(faultError))
 }
 
 // A Judge applies a Filter to one record after another.
@@ -151,7 +154,7 @@ func (j *Judge) test(ctx context.Context, c *condition, record *kgo.Record, miss
 	matches := c.Match(fields)
 	switch {
 	case fields.Abandoned() || fields.Overrun() != nil:
-		return errors.New("the filter takes too much work or memory for it")
+		return faultError{errors.New("the filter takes too much work or memory for it")}
 	case readsValue && (fields.MetFault() || matches && !fields.IsJSON()):
 		return errors.New("the value is not JSON; if it is Avro or Protobuf, set the entry's format")
 	case !matches:
@@ -185,7 +188,7 @@ func (j *Judge) mask(ctx context.Context, record *kgo.Record) (_ *kgo.Record, er
 		j.shown.Headers = keySchemaOf(record)
 		return &j.shown, nil
 	case err != nil:
-		return nil, err
+		return nil, faultError{err}
 	case !j.runner.Changed() && len(j.draft.Headers) == len(record.Headers) && (j.masked.Code == ruleset.Miss || !decoder.Format.NeedsRegistry()):
 		return record, nil
 	}

@@ -59,6 +59,9 @@ type Work struct {
 	versions uint64
 	indexed  uint64
 	index    expr.Record
+	// goOn asks whether matching has ended. It is made only once.
+	matching context.Context
+	goOn     func() bool
 
 	ambiguous       bool
 	ambiguousHeader string
@@ -104,6 +107,26 @@ func (w *Work) Indexed(ctx context.Context) (*expr.Record, error) {
 		w.indexed, w.index.Now, w.index.Headers = w.version, w.Now.UnixMilli(), (*expressionHeaders)(w)
 	}
 	return &w.index, err
+}
+
+// Matches tests a ruleset's expression, and stops in the middle of a value when ctx ends.
+func (w *Work) Matches(ctx context.Context, e *expr.Expr, reads expr.Reads) (bool, error) {
+	record, err := w.Read(ctx, reads)
+	if err != nil {
+		return false, err
+	}
+	if w.matching = ctx; w.goOn == nil {
+		w.goOn = func() bool { return w.matching.Err() == nil }
+	}
+	record.Pace(expr.WorkPerPause, w.goOn)
+	matches := e.Match(record)
+	if record.Abandoned() {
+		matches, err = false, context.Cause(ctx)
+	} else if !matches {
+		err = record.Overrun()
+	}
+	record.Pace(0, nil) // for the others that read it
+	return matches, err
 }
 
 func (w *Work) touch() {
