@@ -227,7 +227,9 @@ func (r *Reader) decode(record *kgo.Record, spare *[]kgo.RecordHeader) error {
 	}
 	src := kbin.Reader{Src: b.unread[width:end]}
 	b.unread, b.passed = b.unread[end:], b.passed+int64(end)
-	*record = b.template
+	if record.Headers = nil; !r.lends || b.left == b.Records { // a record that is used again has all the rest
+		*record = b.template
+	}
 	p, _, count := readRecord(&src, record)
 	if record.Offset = b.BaseOffset + int64(p.offsetDelta); b.Attributes&AppendTimeBit == 0 {
 		record.Timestamp = time.UnixMilli(b.firstTime + p.timeDelta)

@@ -45,11 +45,36 @@ func bodySize(record *kgo.Record) int {
 
 // readRecord reads from after a record's length up to its headers, of which it gives the number.
 func readRecord(src *kbin.Reader, record *kgo.Record) (p prefix, bodyBytes, headers int) {
+	// Most records have only short numbers, which are read here with no call.
+	b := src.Src
+	timeDelta, at := shortVarint(b, 1)
+	offsetDelta, body := shortVarint(b, at)
+	keyBytes, key := shortVarint(b, body)
+	valueBytes, value := shortVarint(b, key+max(keyBytes, 0))
+	if headers, end := shortVarint(b, value+max(valueBytes, 0)); end <= len(b) && valueBytes >= 0 {
+		if record.Key, record.Value, src.Src = nil, b[value:][:valueBytes:valueBytes], b[end:]; keyBytes >= 0 {
+			record.Key = b[key:][:keyBytes:keyBytes]
+		}
+		return prefix{int64(timeDelta), int32(offsetDelta)}, len(b) - body, headers
+	}
 	src.Int8()
 	p.timeDelta, p.offsetDelta = src.Varlong(), src.Varint()
 	bodyBytes = len(src.Src)
 	record.Key, record.Value = src.VarintBytes(), src.VarintBytes()
 	return p, bodyBytes, int(src.Varint())
+}
+
+// shortVarint reads a number of one or two bytes. If there is none at that index, next is past the end.
+func shortVarint(b []byte, at int) (value, next int) {
+	switch {
+	case at < len(b) && b[at] < 0x80:
+		value, next = int(b[at]), at+1
+	case at+1 < len(b) && b[at+1] < 0x80:
+		value, next = int(b[at]&0x7f)|int(b[at+1])<<7, at+2
+	default:
+		return 0, len(b) + 1
+	}
+	return value>>1 ^ -(value & 1), next
 }
 
 func readHeader(src *kbin.Reader) kgo.RecordHeader {
