@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -281,18 +280,7 @@ func TestAFilterWaitsForTheRegistryAndMasksAvro(t *testing.T) {
 	w, server := newWorld(t, 1), srfake.New()
 	t.Cleanup(server.Close)
 	server.SeedSchema("prices", 1, 1, sr.Schema{Schema: `{"type":"record","name":"P","fields":[{"name":"desk","type":"string"},{"name":"card","type":"int"}]}`})
-	var up atomic.Bool
-	server.Intercept(func(reply http.ResponseWriter, _ *http.Request) bool {
-		down := !up.Load()
-		if down {
-			reply.WriteHeader(http.StatusServiceUnavailable)
-		}
-		return down
-	})
-	config := &format.RegistryConfig{URL: server.URL()}
-	w.must(config.Load(nil))
-	w.registry = new(format.Registry)
-	w.registry.Configure(config)
+	up := w.useRegistry(server)
 	w.topic("prices", 1, "compact")
 	const frame = "\x00\x00\x00\x00\x01"
 	w.write("prices", 0, "mine="+frame+"\x02a\x12", "hidden="+frame+"\x02b\x12", "withheld=not avro")

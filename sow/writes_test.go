@@ -145,10 +145,8 @@ func TestAGlobTakesInNewTopicsButNoTable(t *testing.T) {
 	same(t, n.rows("orders.all"), `["orders.eu",1]={"id":1}`, `["orders.us",1]={"id":1}`)
 }
 
-func TestARegistryThatIsDownDelaysATableAndDropsNothing(t *testing.T) {
-	w, server := ordersWorld(t), srfake.New()
-	t.Cleanup(server.Close)
-	server.SeedSchema("orders", 1, 1, sr.Schema{Schema: `{"type":"record","name":"O","fields":[{"name":"id","type":"int"},{"name":"q","type":"int"}]}`})
+// useRegistry has the registry down until the flag is set.
+func (w *world) useRegistry(server *srfake.Registry) *atomic.Bool {
 	var up atomic.Bool
 	server.Intercept(func(reply http.ResponseWriter, _ *http.Request) bool {
 		down := !up.Load()
@@ -161,6 +159,14 @@ func TestARegistryThatIsDownDelaysATableAndDropsNothing(t *testing.T) {
 	w.must(config.Load(nil))
 	w.registry = new(format.Registry)
 	w.registry.Configure(config)
+	return &up
+}
+
+func TestARegistryThatIsDownDelaysATableAndDropsNothing(t *testing.T) {
+	w, server := ordersWorld(t), srfake.New()
+	t.Cleanup(server.Close)
+	server.SeedSchema("orders", 1, 1, sr.Schema{Schema: `{"type":"record","name":"O","fields":[{"name":"id","type":"int"},{"name":"q","type":"int"}]}`})
+	up := w.useRegistry(server)
 	const frame = "\x00\x00\x00\x00\x01"
 	w.write("orders", 0, "="+frame+"\x02\x12", "="+frame+"\x04\x02", `={"id":3}`)
 	w.writeWith(merge, "orders", 0, "="+frame+"\x02\x02")
