@@ -20,10 +20,16 @@ type kafkaGoConsumer struct {
 	mu          sync.Mutex
 	held        map[string][]int32
 	uncommitted []kafkago.Message
+
+	// A seek comes between two reads. One that was waiting would still take a message from before it.
+	seeking   sync.RWMutex
+	reading   context.Context
+	interrupt context.CancelFunc
 }
 
 func openKafkaGoConsumer(h *host, addrs []string, dialer *kafkago.Dialer) library {
 	c, k := h.consumer, &kafkaGoConsumer{host: h}
+	k.reading, k.interrupt = context.WithCancel(h.alive)
 	cfg := kafkago.ReaderConfig{Brokers: addrs, Dialer: dialer}
 	if c.Isolation == ReadCommitted {
 		cfg.IsolationLevel = kafkago.ReadCommitted
@@ -81,9 +87,14 @@ func (k *kafkaGoConsumer) poll(reader *kafkago.Reader) {
 		}
 	}
 	for k.room() > 0 {
-		m, err := read(k.alive)
+		k.seeking.RLock()
+		ctx := k.reading
+		m, err := read(ctx)
+		k.seeking.RUnlock()
 		if errors.Is(err, io.EOF) || k.alive.Err() != nil {
 			return
+		} else if err != nil && ctx.Err() != nil {
+			continue
 		} else if err != nil {
 			k.fail(err)
 			time.Sleep(rejoinPause)
@@ -117,6 +128,10 @@ func (k *kafkaGoConsumer) seek(to Record) error {
 	if i < 0 {
 		return errors.New("kafka-go can seek only in a partition that was assigned by hand")
 	}
+	k.interrupt()
+	k.seeking.Lock()
+	defer k.seeking.Unlock()
+	k.reading, k.interrupt = context.WithCancel(k.alive)
 	return k.readers[i].SetOffset(to.Offset)
 }
 

@@ -47,8 +47,9 @@ type snapshotRead struct {
 
 func (g *hiddenGaps) any() bool { return g.count.Load() > 0 }
 
-// note replaces a reader's gap, which may be empty.
-func (g *hiddenGaps) note(h *handler, at topicPartition, filter *filters.Filter, snapshot Snapshot, gap Gap, now time.Time) {
+// note replaces a reader's gap, which may be empty. One that came with no records continues the
+// last, though that was on another connection, as it is after a leader has moved.
+func (g *hiddenGaps) note(h *handler, at topicPartition, filter *filters.Filter, snapshot Snapshot, gap Gap, alone bool, now time.Time) {
 	if snapshot != nil && h.snapshotsRead[at].end != snapshot.End() {
 		if h.snapshotsRead == nil {
 			h.snapshotsRead = map[topicPartition]snapshotRead{} // as many as the tables have partitions
@@ -72,7 +73,13 @@ func (g *hiddenGaps) note(h *handler, at topicPartition, filter *filters.Filter,
 	if g.byReader[reader] == nil {
 		g.byReader[reader] = map[topicPartition]hiddenGap{}
 	}
-	g.byReader[reader][at] = hiddenGap{gap, filter.ID(), now.Add(tailLifetime), h.conn.ID(), old.sharedUntil, h.snapshotsRead[at]}
+	next := hiddenGap{gap, filter.ID(), now.Add(tailLifetime), h.conn.ID(), old.sharedUntil, h.snapshotsRead[at]}
+	if alone && old.filter == next.filter && now.Before(old.expires) && old.touches(gap.From) {
+		if next.Gap = gap.after(old.Gap); old.snapshot.end > next.snapshot.end {
+			next.snapshot = old.snapshot
+		}
+	}
+	g.byReader[reader][at] = next
 }
 
 // sweep comes again for as long as there are any.

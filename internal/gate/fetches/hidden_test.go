@@ -41,10 +41,31 @@ func TestASnapshotsGapMovesNoCommitOfAReaderThatMayHoldOlderRows(t *testing.T) {
 			committer.noteUncommitted(at, taken.Add(-c.toldAgo))
 		}
 		filter := fetcher.reader.Decide(at.topic).Filter
-		editor.hidden.note(fetcher, at, filter, snapshotTo{end: 12}, Gap{5, 12}, taken)
-		editor.hidden.note(fetcher, at, filter, nil, Gap{5, 20}, taken.Add(time.Minute))
+		editor.hidden.note(fetcher, at, filter, snapshotTo{end: 12}, Gap{5, 12}, false, taken)
+		editor.hidden.note(fetcher, at, filter, nil, Gap{5, 20}, true, taken.Add(time.Minute))
 		if got := committer.hiddenGap(at, taken.Add(time.Minute)); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestAHiddenGapGoesOnWithANewLeaderUntilARecordIsShown(t *testing.T) {
+	book := filters.New(nil, zap.NewNop(), nil)
+	list, err := filters.Compile([]filters.Config{{Topic: "t", Filter: "/x"}}, nil, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	book.Configure(list)
+	editor, at, now := New(nil, book), topicPartition{"t", 0}, time.Now()
+	for _, reply := range []struct {
+		gap, want Gap
+		alone     bool
+	}{{Gap{408, 500}, Gap{408, 500}, false}, {Gap{500, 500}, Gap{408, 500}, true}, {Gap{500, 501}, Gap{408, 501}, true}, {Gap{450, 460}, Gap{450, 460}, false}} {
+		h := editor.Open(new(proxy.Conn)).(*handler)
+		h.reader.Begin(nil)
+		editor.hidden.note(h, at, h.reader.Decide(at.topic).Filter, nil, reply.gap, reply.alone, now)
+		if got := h.hiddenGap(at, now); got != reply.want {
+			t.Errorf("after %v: got %v, want %v", reply.gap, got, reply.want)
 		}
 	}
 }

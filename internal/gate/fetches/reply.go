@@ -161,7 +161,7 @@ func (e *replyEdit) put(ref partitionRef, at position, p *kmsg.FetchResponseTopi
 	if at.Filter != nil {
 		// What is hidden from this reader says nothing for others.
 		seen = Gap{}
-		h.editor.hidden.note(h, topicPartition{at.topic, ref.number}, at.Filter, at.snapshot, gap, e.now)
+		h.editor.hidden.note(h, topicPartition{at.topic, ref.number}, at.Filter, at.snapshot, gap, len(chunk.Batches) == 0, e.now)
 	}
 	if gap.empty() {
 		delete(h.gaps, ref)
