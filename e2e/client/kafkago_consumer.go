@@ -91,11 +91,12 @@ func (k *kafkaGoConsumer) poll(reader *kafkago.Reader) {
 		ctx := k.reading
 		m, err := read(ctx)
 		k.seeking.RUnlock()
-		if errors.Is(err, io.EOF) || k.alive.Err() != nil {
+		switch {
+		case errors.Is(err, io.EOF) || k.alive.Err() != nil:
 			return
-		} else if err != nil && ctx.Err() != nil {
+		case err != nil && ctx.Err() != nil:
 			continue
-		} else if err != nil {
+		case err != nil:
 			k.fail(err)
 			time.Sleep(rejoinPause)
 			continue

@@ -59,10 +59,6 @@ func (c *call) show(ctx context.Context, records []*kgo.Record, visit func(store
 				if err != nil {
 					return err
 				}
-				// A table's tombstone may name a key that the caller was never shown, unless it is allowed every row.
-				if stored.Value == nil && filter.OnTable() && filter.Audience() == "" {
-					shown = judge.Removal(ctx, stored)
-				}
 				if shown != nil {
 					shown = headers.CloneRecord(shown)
 				}

@@ -221,9 +221,9 @@ func keySchemaOf(record *kgo.Record) []kgo.RecordHeader {
 	return nil
 }
 
-// Removal gives the tombstone that stands for a table's record which is not shown. It has none of
+// removalOf gives the tombstone that stands for a table's record which is not shown. It has none of
 // the record's headers, which may tell of a row that its reader may not see. It is good until the next call.
-func (j *Judge) Removal(_ context.Context, record *kgo.Record) *kgo.Record {
+func (j *Judge) removalOf(record *kgo.Record) *kgo.Record {
 	reason, hasReason := []byte("match"), true
 	if record.Value == nil {
 		reason, hasReason = headers.Last(record.Headers, headers.Reason)

@@ -27,7 +27,7 @@ const (
 	recordsPerLook, bytesPerLook = 16, 16 << 10
 )
 
-// A Change is a table's record as a filter has judged it: shown, or else as its Removal.
+// A Change is a table's record as a filter has judged it: shown, or else as a bare tombstone.
 type Change struct {
 	Offset int64
 	// Key is as Kafka has it.
@@ -180,7 +180,7 @@ func (m *pieceMaker) take(ctx context.Context, record *kgo.Record) bool {
 	}
 	m.next, m.whole = record.Offset+1, m.whole && shown == record
 	if m.judge.filter.isTable {
-		m.addChange(ctx, record, shown)
+		m.addChange(record, shown)
 	} else if shown != nil {
 		m.bodies, m.shownTo = records.AppendBody(m.bodies[:0], shown), m.next
 		m.builder.Put(record.Offset, record.Timestamp.UnixMilli(), record.Attrs.TimestampType() == 1, view(m.bodies))
@@ -193,10 +193,10 @@ func (m *pieceMaker) take(ctx context.Context, record *kgo.Record) bool {
 	return !m.stopped
 }
 
-func (m *pieceMaker) addChange(ctx context.Context, record, shown *kgo.Record) {
+func (m *pieceMaker) addChange(record, shown *kgo.Record) {
 	c := Change{Offset: record.Offset, Shown: shown != nil, timestamp: record.Timestamp.UnixMilli(), appendTime: record.Attrs.TimestampType() == 1}
 	if shown == nil {
-		shown = m.judge.Removal(ctx, record)
+		shown = m.judge.removalOf(record)
 	}
 	start := len(m.bodies)
 	m.bodies = records.AppendBody(append(m.bodies, record.Key...), shown)
