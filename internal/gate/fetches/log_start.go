@@ -19,17 +19,18 @@ import (
 // logStartWait is how long the reply to an OffsetFetch waits for leaders.
 const logStartWait = 3 * time.Second
 
-func (e *Editor) logStarts(ctx context.Context, name string) ([]int64, error) {
+// logStarts gives 0 for the partitions that are not wanted.
+func (e *Editor) logStarts(ctx context.Context, name string, wanted ...int32) ([]int64, error) {
 	topic, err := e.cluster.Describe(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	return e.cluster.Offsets(ctx, topic, kafka.LogStart)
+	return e.cluster.Offsets(ctx, topic.Only(wanted...), kafka.LogStart)
 }
 
 // findLogStart follows OFFSET_OUT_OF_RANGE. It makes a gap of what lies before the start, or else lets the error stand.
 func (t *filterTask) findLogStart(ctx context.Context, editor *Editor) {
-	starts, err := editor.logStarts(ctx, t.at.topic)
+	starts, err := editor.logStarts(ctx, t.at.topic, t.ref.number)
 	if t.err = err; int(t.ref.number) < len(starts) && t.at.sent >= 0 && t.at.sent < starts[t.ref.number] {
 		t.chunk.Gap = Gap{t.at.sent, starts[t.ref.number]}
 	} else if err == nil || errors.Is(err, kerr.TopicAuthorizationFailed) {
@@ -52,11 +53,11 @@ func (s *startRaiser) raise(r *proxy.Reply) (verdict proxy.Verdict) {
 		if s.reply, verdict = proxy.DecodeReply[*kmsg.OffsetFetchResponse](r); s.reply == nil {
 			return verdict
 		}
-		filtered := map[string][]int64{}
+		filtered := map[string][]int32{}
 		h.editor.eachCommitted(s.reply, func(at topicPartition, offset *int64, _ *int32) {
 			switch filter := h.reader.Decide(at.topic).Filter; {
 			case filter != nil && *offset >= 0:
-				filtered[at.topic] = nil
+				filtered[at.topic] = append(filtered[at.topic], at.number)
 			case filter != nil && filter.OnTable():
 				h.noteUncommitted(at, time.Now())
 			}
@@ -80,11 +81,12 @@ func (s *startRaiser) raise(r *proxy.Reply) (verdict proxy.Verdict) {
 }
 
 // ask leaves out the topics that it cannot ask about, whose offsets then stay as they are.
-func (s *startRaiser) ask(starts map[string][]int64) {
+func (s *startRaiser) ask(partitions map[string][]int32) {
 	ctx, cancel := context.WithTimeout(context.Background(), logStartWait)
 	defer cancel()
-	for topic := range starts {
-		starts[topic], _ = s.handler.editor.logStarts(ctx, topic)
+	starts := map[string][]int64{}
+	for topic, wanted := range partitions {
+		starts[topic], _ = s.handler.editor.logStarts(ctx, topic, wanted...)
 	}
 	s.handler.conn.Resume(func() { s.starts = starts })
 }

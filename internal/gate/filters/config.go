@@ -12,6 +12,7 @@ import (
 	"penstock/internal/expr"
 	"penstock/internal/format"
 	"penstock/internal/kafka"
+	"penstock/internal/leased"
 	"penstock/internal/ruleset"
 	"penstock/internal/setting"
 )
@@ -125,7 +126,7 @@ func (c *Config) checkPrincipals() error {
 		return setting.Invalid("principals", "list some, or leave the key out to bind all")
 	}
 	for at, p := range c.Principals {
-		if !slices.ContainsFunc([]setting.Pattern{"User:*", "Token:*", "DelegationToken:*", "Mechanism:*"}, p.Overlaps) {
+		if !slices.ContainsFunc([]setting.Pattern{"User:*", leased.TokenPrefix + "*", "DelegationToken:*", "Mechanism:*"}, p.Overlaps) {
 			return setting.Under(fmt.Errorf("%q matches no principal; begin it with its type, as in \"User:billing\", or \"Token:dashboard\" for an HTTP token", p), "principals", at)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"penstock/internal/expr"
 	"penstock/internal/kafka"
+	"penstock/internal/leased"
 	"penstock/internal/ruleset"
 	"penstock/internal/setting"
 )
@@ -109,7 +110,7 @@ func (r *revision) filterFor(reader Reader, topic string) (*Filter, error) {
 
 // mayBe reports that the entry may be meant for a reader whose principal does not say who it is, such as a delegation token's.
 func (e *Entry) mayBe(principal string) bool {
-	return e.Restricts() && !strings.HasPrefix(principal, "User:") && !strings.HasPrefix(principal, "Token:")
+	return e.Restricts() && !strings.HasPrefix(principal, "User:") && !strings.HasPrefix(principal, leased.TokenPrefix)
 }
 
 // entryFor gives an empty entry if none applies.

@@ -12,6 +12,7 @@ import (
 
 	"penstock/internal/cache"
 	"penstock/internal/headers"
+	"penstock/internal/rawjson"
 	"penstock/wire"
 	"penstock/wire/records"
 )
@@ -183,7 +184,7 @@ func (m *pieceMaker) take(ctx context.Context, record *kgo.Record) bool {
 		m.addChange(record, shown)
 	} else if shown != nil {
 		m.bodies, m.shownTo = records.AppendBody(m.bodies[:0], shown), m.next
-		m.builder.Put(record.Offset, record.Timestamp.UnixMilli(), record.Attrs.TimestampType() == 1, view(m.bodies))
+		m.builder.Put(record.Offset, record.Timestamp.UnixMilli(), record.Attrs.TimestampType() == 1, rawjson.View(m.bodies))
 	}
 	m.unlooked, m.unlookedBytes = m.unlooked+1, m.unlookedBytes+len(record.Value)
 	if shown != nil || m.unlooked >= recordsPerLook || m.unlookedBytes >= bytesPerLook {
@@ -200,8 +201,6 @@ func (m *pieceMaker) addChange(record, shown *kgo.Record) {
 	}
 	start := len(m.bodies)
 	m.bodies = records.AppendBody(append(m.bodies, record.Key...), shown)
-	c.Key, c.body = slices.Clip(m.bodies[start:][:len(record.Key)]), view(m.bodies[start+len(record.Key):])
+	c.Key, c.body = slices.Clip(m.bodies[start:][:len(record.Key)]), rawjson.View(m.bodies[start+len(record.Key):])
 	m.changes = append(m.changes, c)
 }
-
-func view(text []byte) string { return unsafe.String(unsafe.SliceData(text), len(text)) }
